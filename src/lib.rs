@@ -1,0 +1,1 @@
+//! An operator for etcd, and the agents that back it up and restore it.
