@@ -1,0 +1,11 @@
+//! Real servers on loopback, for tests that need neither root nor Kubernetes.
+
+mod etcd;
+mod minio;
+mod pki;
+mod port;
+
+pub use etcd::Etcd;
+pub use minio::{Minio, S3};
+pub use pki::{Identity, Pki};
+pub use port::Port;

@@ -1,0 +1,217 @@
+//! Finds the programs that tests need, and installs those that are missing under [`home`].
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::process::output;
+
+/// Where programs and the testbed's state live: `$ETCD_TESTBED_HOME`, else under `/var/tmp`.
+pub fn home() -> PathBuf {
+    if let Some(home) = std::env::var_os("ETCD_TESTBED_HOME").filter(|home| !home.is_empty()) {
+        return std::path::absolute(&home).unwrap_or_else(|_| home.into());
+    }
+    match rustix::process::geteuid().as_raw() {
+        0 => "/var/tmp/etcd-testbed".into(),
+        user => format!("/var/tmp/etcd-testbed-{user}").into(),
+    }
+}
+
+/// Opens the file behind a machine-wide lock, without taking it.
+pub(crate) fn lock_file(name: &str) -> Result<File> {
+    let folder = home().join("locks");
+    fs::create_dir_all(&folder)
+        .and_then(|()| File::create(folder.join(name)))
+        .with_context(|| {
+            let folder = folder.display();
+            format!("cannot write in {folder}; set ETCD_TESTBED_HOME to a folder of yours")
+        })
+}
+
+/// Takes a machine-wide lock, which lasts until the file is dropped or the process dies.
+pub(crate) fn lock(name: &str) -> Result<File> {
+    let file = lock_file(name)?;
+    file.lock()?;
+    Ok(file)
+}
+
+/// Finds a program on `PATH` or in the system's own folders.
+pub fn which(program: &str) -> Option<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    std::env::split_paths(&path)
+        .chain(["/usr/sbin", "/sbin"].map(PathBuf::from))
+        .map(|folder| folder.join(program))
+        .find(|candidate| candidate.is_file())
+}
+
+/// Runs `install` once for each `name`. A half-made folder is never trusted.
+fn installed(name: &str, install: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+    let folder = home().join("tools").join(name);
+    let done = folder.join(".installed");
+    if !done.exists() {
+        let _lock = lock(&format!("install-{name}"))?;
+        if !done.exists() {
+            eprintln!("Installing {name} in {}", folder.display());
+            let _ = fs::remove_dir_all(&folder);
+            fs::create_dir_all(home().join("tools"))?;
+            install(&folder).with_context(|| format!("cannot install {name}"))?;
+            File::create(done)?;
+        }
+    }
+    Ok(folder)
+}
+
+/// The prefix that holds conda-forge's `packages`, such as `["minio-server"]` or `["helm=4"]`.
+/// Programs are in its `bin`.
+pub fn conda(packages: &[&str]) -> Result<PathBuf> {
+    let name = packages.join("+").replace('=', "-");
+    installed(&name, |prefix| {
+        let micromamba = which("micromamba").context(
+            "micromamba is missing: get it from https://mamba.readthedocs.io and put it on PATH",
+        )?;
+        let mut create = Command::new(micromamba);
+        create.args(["create", "--yes", "--quiet", "--channel", "conda-forge"]);
+        output(create.arg("--prefix").arg(prefix).args(packages)).map(drop)
+    })
+}
+
+/// One program of one conda-forge package: `conda_program("minio-server", "minio")`.
+pub fn conda_program(package: &str, program: &str) -> Result<PathBuf> {
+    let path = conda(&[package])?.join("bin").join(program);
+    ensure!(path.exists(), "the package {package} has no {program}");
+    Ok(path)
+}
+
+fn apt() -> Result<Command> {
+    let apt = which("apt-get").context(
+        "apt-get is missing: use Debian 12 or later, or set ETCD_BINARIES to a folder with etcd, \
+         etcdctl and etcdutl for the tests that need no testbed",
+    )?;
+    let mut command = Command::new(apt);
+    command.arg("-qq").env("DEBIAN_FRONTEND", "noninteractive");
+    Ok(command)
+}
+
+/// The Debian mirror that this machine uses, else Debian's own.
+fn debian_mirror() -> Result<String> {
+    let format = "$(REPO_URI) $(RELEASE)";
+    let targets = output(apt()?.args(["indextargets", "--no-release-info", "--format", format]))?;
+    let mirror = targets
+        .lines()
+        .filter(|line| line.contains("debian") && !line.contains("security"))
+        .find_map(|line| {
+            line.split(' ')
+                .next()
+                .filter(|uri| uri.ends_with("/debian/"))
+        });
+    Ok(mirror.unwrap_or("http://deb.debian.org/debian").to_owned())
+}
+
+/// The `usr/bin` of `packages` from a Debian suite, unpacked without touching the system.
+pub fn debian(suite: &str, packages: &[&str]) -> Result<PathBuf> {
+    const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
+    let root = installed(&format!("{suite}+{}", packages.join("+")), |root| {
+        let mirror = debian_mirror()?;
+        ensure!(
+            Path::new(KEYRING).exists(),
+            "Debian's keys are missing: run `apt-get install debian-archive-keyring`"
+        );
+        let state = root.join("apt");
+        fs::create_dir_all(state.join("lists/partial"))?;
+        let source = format!("deb [signed-by={KEYRING}] {mirror} {suite} main\n");
+        fs::write(state.join("sources.list"), source)?;
+        let private_apt = || -> Result<Command> {
+            let (mut apt, at) = (apt()?, state.display());
+            apt.current_dir(&state).args([
+                format!("-oDir::Etc::sourcelist={at}/sources.list"),
+                format!("-oDir::State::lists={at}/lists"),
+                format!("-oDir::Cache={at}"),
+                "-oDir::Etc::sourceparts=/dev/null".into(),
+                "-oAcquire::Languages=none".into(),
+                "-oAPT::Sandbox::User=root".into(),
+            ]);
+            Ok(apt)
+        };
+        output(private_apt()?.arg("update"))?;
+        output(private_apt()?.arg("download").args(packages))?;
+        for entry in fs::read_dir(&state)? {
+            let path = entry?.path();
+            if path.extension().is_some_and(|suffix| suffix == "deb") {
+                output(Command::new("dpkg-deb").arg("-x").arg(path).arg(root))?;
+            }
+        }
+        Ok(fs::remove_dir_all(state)?)
+    })?;
+    Ok(root.join("usr/bin"))
+}
+
+/// The etcd releases that tests run on. With `ETCD_BINARIES=DIR`, each means the one in `DIR`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Release {
+    /// Debian 12's: 3.4.
+    Oldest,
+    /// Debian 13's: 3.5.16.
+    Middle,
+    /// Debian unstable's, whatever that is at the time of installing.
+    Newest,
+}
+
+/// One etcd's programs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct EtcdBuild {
+    pub bin: PathBuf,
+    /// Such as `3.5.16`.
+    pub version: String,
+}
+
+impl EtcdBuild {
+    /// Before 3.5 there is no `etcdutl`, and `etcdctl` has its subcommands.
+    pub fn etcdutl(&self) -> PathBuf {
+        let etcdutl = self.bin.join("etcdutl");
+        if etcdutl.exists() {
+            etcdutl
+        } else {
+            self.etcdctl()
+        }
+    }
+
+    pub fn etcdctl(&self) -> PathBuf {
+        self.bin.join("etcdctl")
+    }
+
+    pub fn etcd(&self) -> PathBuf {
+        self.bin.join("etcd")
+    }
+}
+
+pub fn etcd(release: Release) -> Result<EtcdBuild> {
+    let suite = match release {
+        Release::Oldest => "bookworm",
+        Release::Middle => "trixie",
+        Release::Newest => "sid",
+    };
+    let bin = match std::env::var_os("ETCD_BINARIES").filter(|folder| !folder.is_empty()) {
+        Some(folder) => std::path::absolute(folder)?,
+        None => debian(suite, &["etcd-server", "etcd-client"])?,
+    };
+    // Unstable's build may come to need a newer C library than this machine has.
+    let banner = output(Command::new(bin.join("etcd")).arg("--version")).context(
+        "this etcd does not run here: set ETCD_BINARIES to a folder with etcd, etcdctl and etcdutl",
+    )?;
+    let version = banner.split_whitespace().nth(2);
+    let version = version.context("`etcd --version` printed no version")?;
+    Ok(EtcdBuild {
+        bin,
+        version: version.to_owned(),
+    })
+}
+
+/// Every distinct etcd, oldest first.
+pub fn etcds() -> Result<Vec<EtcdBuild>> {
+    let releases = [Release::Oldest, Release::Middle, Release::Newest];
+    let mut builds = releases.into_iter().map(etcd).collect::<Result<Vec<_>>>()?;
+    builds.dedup_by(|a, b| a.version == b.version);
+    Ok(builds)
+}
