@@ -1,0 +1,176 @@
+//! Changes a bbolt file by appending pages and then rewriting the metas. The pages
+//! that this orphans are harmless: bbolt frees whatever it cannot reach.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use super::page::{self, HEADER, Meta};
+use super::reader::{Bucket, Entry, Reader};
+use super::tree::TreeBuilder;
+use crate::datadir::error::{IoContext, Result};
+use crate::datadir::receive::start_writeback;
+
+const WRITE_BUFFER: usize = 1 << 20;
+
+pub struct Editor {
+    /// The database as it was opened; edits show only after [`Editor::commit`].
+    before: Reader,
+    /// Finished pages that go to the file at `written`.
+    buffer: Vec<u8>,
+    written: u64,
+    /// The headers of the buckets that changed.
+    buckets: BTreeMap<Vec<u8>, Vec<u8>>,
+}
+
+impl Editor {
+    pub fn open(path: &Path) -> Result<Self> {
+        let file = File::options().read(true).write(true).open(path);
+        let before = Reader::new(file.during("open", path)?, path)?;
+        Ok(Self {
+            written: before.size(),
+            before,
+            buffer: Vec::new(),
+            buckets: BTreeMap::new(),
+        })
+    }
+
+    /// Creates a database without buckets, for tests to fill.
+    #[cfg(test)]
+    pub fn create(path: &Path, page_size: usize) -> Result<Self> {
+        let meta = Meta {
+            page_size,
+            root: 2,
+            sequence: 0,
+            pages: 3,
+            txid: 0,
+        };
+        let mut bytes = meta.encode().0;
+        bytes.resize(2 * page_size, 0);
+        page::put_header(&mut bytes, 2, page::LEAF, 0, 0);
+        bytes.resize(3 * page_size, 0);
+        std::fs::write(path, bytes).during("write", path)?;
+        Self::open(path)
+    }
+
+    pub fn before(&self) -> &Reader {
+        &self.before
+    }
+
+    /// Starts a bucket afresh; [`Editor::install`] puts it in place.
+    pub fn replace(&self, name: &str) -> Result<TreeBuilder> {
+        let old = self.before.bucket(name)?;
+        Ok(TreeBuilder::new(old.map_or(0, |old| old.sequence)))
+    }
+
+    /// Continues a bucket after its last key; [`Editor::install`] puts it in place.
+    pub fn extend(&self, name: &str) -> Result<TreeBuilder> {
+        Ok(match self.before.bucket(name)? {
+            Some(old) => TreeBuilder::resume(&self.before.spine(&old)?, old.sequence),
+            None => TreeBuilder::new(0),
+        })
+    }
+
+    pub fn install(&mut self, name: &str, tree: TreeBuilder) -> Result<()> {
+        let sequence = tree.sequence;
+        let header = [tree.finish(self)?, sequence].map(u64::to_le_bytes);
+        self.buckets.insert(name.into(), header.concat());
+        Ok(())
+    }
+
+    /// Rewrites a bucket with `entries`, which are sorted, laid over its own.
+    pub fn put_all<K: AsRef<[u8]>, V: AsRef<[u8]>>(
+        &mut self,
+        name: &str,
+        entries: impl IntoIterator<Item = (K, V)>,
+    ) -> Result<()> {
+        let tree = self.merge(self.before.bucket(name)?, entries, 0)?;
+        self.install(name, tree)
+    }
+
+    /// Makes the edits current. Syncing the file is left to the caller.
+    pub fn commit(mut self) -> Result<()> {
+        let buckets = std::mem::take(&mut self.buckets);
+        let root = self.merge(Some(self.before.root()), buckets, page::BUCKET)?;
+        let root = root.finish(&mut self)?;
+        self.flush()?;
+        let Reader { file, path, meta } = &self.before;
+        file.set_len(self.written).during("write", path)?;
+        for step in [1, 2] {
+            let next = Meta {
+                root,
+                pages: self.written / meta.page_size as u64,
+                txid: meta.txid + step,
+                ..*meta
+            };
+            let (page, offset) = next.encode();
+            file.write_all_at(&page, offset).during("write", path)?;
+        }
+        Ok(())
+    }
+
+    fn merge<K: AsRef<[u8]>, V: AsRef<[u8]>>(
+        &mut self,
+        old: Option<Bucket>,
+        entries: impl IntoIterator<Item = (K, V)>,
+        flags: u32,
+    ) -> Result<TreeBuilder> {
+        let mut tree = TreeBuilder::new(old.as_ref().map_or(0, |old| old.sequence));
+        let mut entries = entries.into_iter().peekable();
+        let push = |tree: &mut TreeBuilder, editor: &mut Self, (key, value): (K, V)| {
+            let (key, value) = (key.as_ref(), value.as_ref());
+            tree.push_entry(editor, Entry { key, value, flags })
+        };
+        if let Some(old) = old {
+            let mut cursor = self.before.cursor(&old)?;
+            while let Some(kept) = cursor.advance()? {
+                let mut replaced = false;
+                while let Some(new) = entries.next_if(|(key, _)| key.as_ref() <= kept.key) {
+                    replaced = new.0.as_ref() == kept.key;
+                    push(&mut tree, self, new)?;
+                }
+                if !replaced {
+                    tree.push_entry(self, kept)?;
+                }
+            }
+        }
+        entries.try_for_each(|new| push(&mut tree, self, new))?;
+        Ok(tree)
+    }
+
+    pub(super) fn page_size(&self) -> usize {
+        self.before.meta.page_size
+    }
+
+    /// Appends a node whose `size` bytes after the header come from `fill`, and returns its page.
+    pub(super) fn append_node(
+        &mut self,
+        kind: u16,
+        count: u16,
+        size: usize,
+        fill: impl FnOnce(&mut Vec<u8>),
+    ) -> Result<u64> {
+        let (start, page_size) = (self.buffer.len(), self.page_size());
+        let id = (self.written + start as u64) / page_size as u64;
+        let span = (HEADER + size).div_ceil(page_size);
+        page::put_header(&mut self.buffer, id, kind, count, span as u32 - 1);
+        fill(&mut self.buffer);
+        self.buffer.resize(start + span * page_size, 0);
+        if self.buffer.len() >= WRITE_BUFFER {
+            self.flush()?;
+        }
+        Ok(id)
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        let Reader { file, path, .. } = &self.before;
+        file.write_all_at(&self.buffer, self.written)
+            .during("write", path)?;
+        let end = self.written + self.buffer.len() as u64;
+        start_writeback(file, self.written..end);
+        self.written = end;
+        self.buffer.clear();
+        Ok(())
+    }
+}

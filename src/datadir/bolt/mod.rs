@@ -1,0 +1,15 @@
+//! The part of bbolt that a restore needs: a reader that trusts nothing in the
+//! file, and an editor that only appends pages.
+
+mod editor;
+mod page;
+mod reader;
+mod tree;
+
+pub use editor::Editor;
+pub(super) use page::Meta;
+pub use reader::{Bucket, Cursor, Entry, Reader};
+pub use tree::TreeBuilder;
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,23 @@
+//! etcd's files at rest: the bbolt database, the WAL and the snap file.
+//! Everything here is synchronous and touches no network.
+
+pub mod bolt;
+mod database;
+mod draft;
+mod error;
+mod inspect;
+mod membership;
+mod raft;
+mod receive;
+mod staging;
+
+pub use database::{Change, Database, KeyValue, Version};
+pub use draft::Draft;
+pub use error::{Error, Result};
+pub use inspect::{PrefixUsage, Summary};
+pub use membership::{Member, Membership};
+pub use receive::{Checksum, Received, Receiver};
+pub use staging::Staging;
+
+#[cfg(test)]
+mod tests;
