@@ -1,0 +1,99 @@
+//! The HTTP/2 transport to one member, dialled when first needed.
+
+use std::{
+    sync::{Mutex, PoisonError},
+    time::Duration,
+};
+
+use hyper_util::rt::TokioIo;
+use tokio::{io::BufReader, net::TcpStream};
+use tonic::transport::{self, Channel};
+
+use super::{Endpoint, Error, Result, Tls, error::root_cause};
+
+const DIAL_TIMEOUT: Duration = Duration::from_secs(15);
+/// etcd hangs up on a client that pings more often than every 5 s, or with no call open.
+const PING_INTERVAL: Duration = Duration::from_secs(10);
+const PING_TIMEOUT: Duration = Duration::from_secs(20);
+/// The most that etcd may send ahead of a slow reader. It costs no memory until then.
+const WINDOW: u32 = 4 << 20;
+/// HTTP/2 alone would make a system call for every 16 KiB frame.
+const BULK_READ_BUFFER: usize = 256 << 10;
+
+pub(super) struct Link {
+    config: transport::Endpoint,
+    /// For bulk transfers: the address that our own, buffered connector dials.
+    bulk: Option<String>,
+    channel: Mutex<Option<Channel>>,
+}
+
+impl Link {
+    pub fn new(endpoint: &Endpoint, tls: Option<&Tls>) -> Result<Self> {
+        let encrypted = endpoint.tls.unwrap_or(tls.is_some());
+        let scheme = if encrypted { "https" } else { "http" };
+        let mut config =
+            transport::Endpoint::from_shared(format!("{scheme}://{}", endpoint.authority))
+                .map_err(|e| Error::Invalid(format!("endpoint {endpoint}: {}", root_cause(&e))))?
+                .connect_timeout(DIAL_TIMEOUT)
+                .tcp_keepalive(Some(Duration::from_secs(30)))
+                .http2_keep_alive_interval(PING_INTERVAL)
+                .keep_alive_timeout(PING_TIMEOUT)
+                .initial_stream_window_size(WINDOW)
+                // Twice, so that a stalled stream leaves room for other calls.
+                .initial_connection_window_size(2 * WINDOW)
+                .buffer_size(16);
+        if encrypted {
+            let system_roots = Tls::default();
+            let tls = tls.unwrap_or(&system_roots).config(&endpoint.server_name)?;
+            config = config.tls_config(tls).map_err(|e| {
+                Error::Tls(match root_cause(&e) {
+                    cause if cause.contains("KeyMismatch") => {
+                        "the client key does not belong to the client certificate".into()
+                    }
+                    cause => format!("the TLS settings for {endpoint} are unusable: {cause}"),
+                })
+            })?;
+        }
+        Ok(Self {
+            config,
+            bulk: None,
+            channel: Mutex::default(),
+        })
+    }
+
+    /// A separate link to the same member that spends memory on throughput.
+    pub fn bulk(&self, endpoint: &Endpoint) -> Self {
+        Self {
+            config: self.config.clone(),
+            bulk: Some(endpoint.authority.clone()),
+            channel: Mutex::default(),
+        }
+    }
+
+    pub fn channel(&self) -> Channel {
+        let mut channel = self.channel.lock().unwrap_or_else(PoisonError::into_inner);
+        channel.get_or_insert_with(|| self.open()).clone()
+    }
+
+    /// Makes the next call dial afresh; calls under way go on. After a network cut, the old
+    /// socket could sit in TCP's back-off for minutes while the member is long back.
+    pub fn reset(&self) {
+        *self.channel.lock().unwrap_or_else(PoisonError::into_inner) = None;
+    }
+
+    fn open(&self) -> Channel {
+        let Some(address) = self.bulk.clone() else {
+            return self.config.connect_lazy();
+        };
+        self.config
+            .connect_with_connector_lazy(tower::service_fn(move |_| {
+                let address = address.clone();
+                async move {
+                    let socket = TcpStream::connect(address).await?;
+                    socket.set_nodelay(true)?;
+                    let socket = BufReader::with_capacity(BULK_READ_BUFFER, socket);
+                    Ok::<_, std::io::Error>(TokioIo::new(socket))
+                }
+            }))
+    }
+}

@@ -1,0 +1,31 @@
+//! The client for live etcd members. It knows nothing of Kubernetes.
+//!
+//! A [`Connection`] talks to exactly one member, because status, defragmentation and snapshots
+//! concern one member. A [`Cluster`] chooses among several.
+
+mod cluster;
+mod connection;
+mod endpoint;
+mod error;
+mod link;
+mod maintenance;
+mod membership;
+mod metrics;
+mod pool;
+mod security;
+mod snapshot;
+pub mod vitals;
+mod wire;
+
+pub use cluster::{Cluster, SnapshotSource, Survey};
+pub use connection::{CALL_TIMEOUT, Connection};
+pub use endpoint::Endpoint;
+pub use error::Error;
+pub use maintenance::{Alarm, AlarmKind, KvHash, Status};
+pub use membership::{Consistency, Member, MemberId, Membership, Promotion};
+pub use metrics::CallMetrics;
+pub use pool::Pool;
+pub use security::{Identity, Login, Security, Tls};
+pub use snapshot::SnapshotStream;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;

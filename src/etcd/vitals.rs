@@ -1,0 +1,184 @@
+//! What a member's metrics port tells.
+//!
+//! That port needs no certificate, login or quorum, and answers while the client port is still
+//! silent after a restart.
+
+use std::{collections::BTreeSet, net::SocketAddr, time::Duration};
+
+use bytes::Bytes;
+use http::{Request, header};
+use http_body_util::{BodyExt, Empty};
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpStream;
+
+use super::{Error, MemberId, Result, error::root_cause};
+
+/// etcd's page is about 150 KiB, and under 1 MiB with `--metrics=extensive`.
+const PAGE_LIMIT: usize = 8 << 20;
+const LINE_LIMIT: usize = 64 << 10;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Vitals {
+    pub id: Option<MemberId>,
+    /// Such as `3.5.30`.
+    pub version: Option<String>,
+    /// Such as `3.5`.
+    pub cluster_version: Option<String>,
+    pub has_leader: bool,
+    pub is_leader: bool,
+    pub is_learner: bool,
+    /// Zero after a restart, until the member applies an entry.
+    pub applied_index: u64,
+    /// The members to which this one has a working link.
+    pub active_peers: BTreeSet<MemberId>,
+    pub db_size: u64,
+    pub db_size_in_use: u64,
+    pub leader_changes: u64,
+}
+
+/// Reads `http://ADDRESS/metrics`, a line at a time.
+pub async fn scrape(address: SocketAddr, timeout: Duration) -> Result<Vitals> {
+    tokio::time::timeout(timeout, fetch(address))
+        .await
+        .unwrap_or_else(|_| Err(Error::Timeout(format!("no answer in {timeout:?}"))))
+        .map_err(|error| error.map_message(|why| format!("etcd metrics at {address}: {why}")))
+}
+
+async fn fetch(address: SocketAddr) -> Result<Vitals> {
+    let socket = TcpStream::connect(address).await.map_err(unreachable)?;
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(socket))
+        .await
+        .map_err(unreachable)?;
+    let read = async move {
+        let request = Request::get("/metrics")
+            .header(header::HOST, address.to_string())
+            .header(header::CONNECTION, "close")
+            .body(Empty::<Bytes>::new())
+            .map_err(|error| Error::Invalid(error.to_string()))?;
+        let response = sender.send_request(request).await.map_err(unreachable)?;
+        if !response.status().is_success() {
+            return Err(Error::Other(format!("HTTP {}", response.status())));
+        }
+        let mut body = response.into_body();
+        let mut page = Page::default();
+        while let Some(frame) = body.frame().await {
+            if let Some(data) = frame.map_err(unreachable)?.data_ref() {
+                page.feed(data)?;
+            }
+        }
+        page.finish()
+    };
+    // Driven here and not spawned, so that a timeout closes the socket.
+    let drive = async { connection.await.map_err(unreachable) };
+    Ok(tokio::try_join!(read, drive)?.0)
+}
+
+fn unreachable(error: impl std::error::Error + 'static) -> Error {
+    Error::Unreachable(root_cause(&error))
+}
+
+#[derive(Default)]
+struct Page {
+    vitals: Vitals,
+    is_etcd: bool,
+    line: Vec<u8>,
+    size: usize,
+}
+
+impl Page {
+    fn feed(&mut self, data: &[u8]) -> Result<()> {
+        self.size += data.len();
+        self.line.extend_from_slice(data);
+        let mut pending = std::mem::take(&mut self.line);
+        let whole = pending.iter().rposition(|&byte| byte == b'\n');
+        let whole = whole.map_or(0, |newline| newline + 1);
+        for line in String::from_utf8_lossy(&pending[..whole]).lines() {
+            self.sample(line);
+        }
+        pending.drain(..whole);
+        self.line = pending;
+        if self.size > PAGE_LIMIT || self.line.len() > LINE_LIMIT {
+            return Err(Error::Other("the page is too large to be etcd's".into()));
+        }
+        Ok(())
+    }
+
+    fn sample(&mut self, line: &str) -> Option<()> {
+        let (series, value) = line.strip_prefix("etcd_")?.rsplit_once(' ')?;
+        let (name, labels) = series.split_once('{').unwrap_or((series, ""));
+        let label = |key: &str| {
+            let (_, rest) = labels.split_once(key)?;
+            Some(rest.strip_prefix("=\"")?.split_once('"')?.0)
+        };
+        // Large gauges are printed like 1.2345678e+07.
+        let number = value.parse::<f64>().ok()? as u64;
+        let set = number > 0;
+        let vitals = &mut self.vitals;
+        match name {
+            "server_has_leader" => (vitals.has_leader, self.is_etcd) = (set, true),
+            "server_is_leader" => vitals.is_leader = set,
+            "server_is_learner" => vitals.is_learner = set,
+            "server_id" if set => vitals.id = label("server_id")?.parse().ok(),
+            "server_version" if set => vitals.version = Some(label("server_version")?.into()),
+            "cluster_version" if set => {
+                vitals.cluster_version = Some(label("cluster_version")?.into());
+            }
+            "server_proposals_applied_total" => vitals.applied_index = number,
+            "server_leader_changes_seen_total" => vitals.leader_changes = number,
+            "network_active_peers" if set => {
+                vitals.active_peers.insert(label("Remote")?.parse().ok()?);
+            }
+            "mvcc_db_total_size_in_bytes" => vitals.db_size = number,
+            "mvcc_db_total_size_in_use_in_bytes" => vitals.db_size_in_use = number,
+            _ => {}
+        }
+        Some(())
+    }
+
+    fn finish(self) -> Result<Vitals> {
+        if self.is_etcd {
+            Ok(self.vitals)
+        } else {
+            Err(Error::Other("the page holds no etcd metrics".into()))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_a_page_however_it_is_split() {
+        let text = "# HELP etcd_server_is_leader 1\n\
+            etcd_cluster_version{cluster_version=\"3.5\"} 1\n\
+            etcd_cluster_version{cluster_version=\"3.4\"} 0\n\
+            etcd_mvcc_db_total_size_in_bytes 2.147483648e+09\n\
+            etcd_network_active_peers{Local=\"a\",Remote=\"b\"} 0\n\
+            etcd_network_active_peers{Local=\"a\",Remote=\"ffffffffffffffff\"} 1\n\
+            etcd_server_has_leader 1\n";
+        let expected = Vitals {
+            cluster_version: Some("3.5".into()),
+            db_size: 1 << 31,
+            active_peers: [MemberId(u64::MAX)].into(),
+            has_leader: true,
+            ..Vitals::default()
+        };
+        for size in [1, 7, 4096] {
+            let mut page = Page::default();
+            for chunk in text.as_bytes().chunks(size) {
+                page.feed(chunk).unwrap();
+            }
+            assert_eq!(page.finish().unwrap(), expected);
+        }
+    }
+
+    #[test]
+    fn refuses_a_foreign_or_endless_page() {
+        let mut page = Page::default();
+        page.feed(b"go_goroutines 12\n").unwrap();
+        assert!(page.finish().is_err());
+        assert!(Page::default().feed(&[b'x'; LINE_LIMIT + 1]).is_err());
+        assert!(Page::default().feed(&b"x 1\n".repeat(3 << 20)).is_err());
+    }
+}
