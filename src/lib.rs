@@ -1,4 +1,7 @@
 //! An operator for etcd, and the agents that back it up and restore it.
 
+pub mod agent;
+pub mod contract;
 pub mod datadir;
 pub mod etcd;
+pub mod store;

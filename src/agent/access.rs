@@ -1,0 +1,53 @@
+//! From an agent's settings to a client for etcd.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+
+use crate::contract::EtcdAccess;
+use crate::etcd::{Cluster, Endpoint, Identity, Login, Pool, Security, Tls};
+
+/// Reads the certificates as they are now. Nothing is dialled until the first call.
+pub fn cluster(access: &EtcdAccess) -> Result<Cluster> {
+    let endpoints = access
+        .endpoints
+        .iter()
+        .map(|text| Endpoint::parse(text))
+        .collect::<Result<Vec<_>, _>>()?;
+    Ok(Cluster::new(
+        &Pool::default(),
+        &endpoints,
+        &security(access)?,
+    )?)
+}
+
+fn security(access: &EtcdAccess) -> Result<Security> {
+    let read =
+        |path: &Path| std::fs::read(path).with_context(|| format!("read {}", path.display()));
+    let identity = match (&access.cert_path, &access.key_path) {
+        (Some(cert), Some(key)) => Some(Identity {
+            cert: read(cert)?,
+            key: read(key)?,
+        }),
+        (None, None) => None,
+        _ => bail!(
+            "a client certificate needs both ETCD_TLS_CERT_PATH (--cert) and ETCD_TLS_KEY_PATH (--key)"
+        ),
+    };
+    let ca = access.ca_path.as_deref().map(read).transpose()?;
+    let login = match (&access.username, &access.password) {
+        (Some(user), Some(password)) => Some(Login {
+            user: user.clone(),
+            password: password.expose().to_owned(),
+        }),
+        (Some(user), None) if user.contains(':') => bail!(
+            "give the password in ETCD_PASSWORD or --password-file, not after the user's name"
+        ),
+        // As with etcd's own client, half a login is none; a certificate may be the login.
+        _ => None,
+    };
+    Ok(Security {
+        tls: (ca.is_some() || identity.is_some()).then_some(Tls { ca, identity }),
+        login,
+    })
+}

@@ -1,0 +1,57 @@
+//! `copy-agent`: the backups of one folder into another.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+use tokio::time::Instant;
+
+use crate::contract::{CopyJob, Report, text};
+use crate::store::{Catalog, Folder};
+
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
+
+pub async fn run(job: CopyJob) -> Result<Report> {
+    let source = Folder::open(&job.source).context("the source")?;
+    let target = Folder::open(&job.target).context("the target")?;
+    let catalog = match job.wait_for_final {
+        Some(patience) => {
+            // Wrong keys for the target should show now, not once the cluster has stopped.
+            target.list().await?;
+            wait_for_final(&source, patience).await?
+        }
+        None => Catalog::read(&source).await?,
+    };
+    let report = catalog
+        .copy_to(&target, job.limits, Timestamp::now())
+        .await?;
+    super::say(format_args!(
+        "backups copied: copied={} skipped={} size={} newest={:?}",
+        report.copied, report.skipped, report.bytes, report.newest_uri
+    ));
+    Ok(Report::Copy(report))
+}
+
+/// A final snapshot counts only as the newest: a later one shows that the cluster went on.
+async fn wait_for_final(source: &Folder, patience: Duration) -> Result<Catalog> {
+    let started = Instant::now();
+    tracing::info!("waiting for a final snapshot in {}", source.uri(""));
+    loop {
+        let catalog = Catalog::read(source).await?;
+        if catalog
+            .backups()
+            .next()
+            .is_some_and(|newest| newest.is_final)
+        {
+            return Ok(catalog);
+        }
+        let left = patience.saturating_sub(started.elapsed());
+        ensure!(
+            !left.is_zero(),
+            "no final snapshot appeared in {} within {}; take one with `final` set",
+            source.uri(""),
+            text::show_duration(patience)
+        );
+        tokio::time::sleep(left.min(POLL_INTERVAL)).await;
+    }
+}

@@ -1,0 +1,162 @@
+//! `snapshot-agent`: one pass from etcd into a backup folder.
+
+use anyhow::{Context, Result, bail};
+use etcd_client::{EventType, WatchOptions};
+use futures::TryStreamExt;
+use jiff::Timestamp;
+
+use crate::contract::{FolderReport, Report, Retention, SnapshotJob, SnapshotReport};
+use crate::etcd::{CALL_TIMEOUT, Connection, SnapshotSource};
+use crate::store::{Catalog, Draft, Encoder, Folder, Manifest, Revisions, Uploaded};
+
+pub async fn run(job: SnapshotJob) -> Result<Report> {
+    let folder = Folder::open(&job.location)?;
+    let manifest = take(&job, &folder).await?;
+    let uri = folder.uri(&manifest.object);
+    super::say(format_args!(
+        "snapshot uploaded: uri={uri:?} size={} sha256={}",
+        manifest.stored.size, manifest.stored.sha256
+    ));
+    let folder = if owns_folder(&job) {
+        Some(apply_retention(&job, &folder, &manifest).await)
+    } else {
+        None
+    };
+    Ok(Report::Snapshot(SnapshotReport {
+        uri,
+        size: manifest.stored.size,
+        sha256: manifest.stored.sha256,
+        revision: manifest.revision.at_least,
+        time: manifest.time,
+        etcd_version: manifest.etcd_version,
+        lineage: manifest.lineage,
+        timeline: manifest.timeline,
+        folder,
+    }))
+}
+
+fn owns_folder(job: &SnapshotJob) -> bool {
+    job.exclusive || job.retention.is_set()
+}
+
+async fn take(job: &SnapshotJob, folder: &Folder) -> Result<Manifest> {
+    let encoder = Encoder::new(&job.codecs)?;
+    let object = format!("{}.db{}", job.name, encoder.suffix());
+    let cluster = super::access::cluster(&job.etcd)?;
+    // A retry of a finished snapshot must not depend on etcd.
+    if let Some(done) = Draft::finished(folder, &job.name, job.uid.as_deref()).await? {
+        return Ok(done);
+    }
+    let SnapshotSource { connection, status } = cluster.snapshot_source().await?;
+    let timeline = format!("{:x}", status.cluster_id);
+    let lineage = job.lineage.clone().unwrap_or_else(|| timeline.clone());
+    if owns_folder(job) {
+        // Makes room on a full volume. Age waits for a success, or failing runs would wear the folder down.
+        let by_count = Retention {
+            max_age: None,
+            ..job.retention
+        };
+        Catalog::read(folder)
+            .await?
+            .prune(&lineage, by_count, &object, Timestamp::now())
+            .await?;
+    }
+    let mut draft = Draft::begin(folder, &object, job.uid.as_deref()).await?;
+
+    let at_least = connection.linearizable_revision().await?;
+    let chunks = connection.snapshot().await?;
+    let time = Timestamp::now();
+    let at_most = connection.status().await?.revision;
+    let size = chunks.size();
+    let chunks =
+        chunks.map_err(|error| anyhow::Error::from(error).context("etcd's stream broke off"));
+    let Uploaded { stored, snapshot } = draft.upload_snapshot(chunks, encoder, size).await?;
+
+    let manifest = Manifest {
+        format: Manifest::FORMAT,
+        object,
+        uid: job.uid.clone(),
+        cluster: job.cluster.clone(),
+        lineage,
+        timeline,
+        etcd_version: status.version,
+        revision: Revisions { at_least, at_most },
+        time,
+        is_final: job.is_final,
+        compression: job.codecs.compression,
+        recipients: job.codecs.recipients.clone(),
+        stored,
+        snapshot,
+    };
+    if job.is_final
+        && let Err(error) = check_no_writes_since(&connection, at_least).await
+    {
+        draft.discard().await;
+        return Err(error.context("the snapshot cannot be final"));
+    }
+    draft.commit(&manifest).await?;
+    Ok(manifest)
+}
+
+/// Leases go on expiring in a cluster that clients cannot reach, and their keys are no loss.
+async fn check_no_writes_since(connection: &Connection, revision: i64) -> Result<()> {
+    let now = connection.linearizable_revision().await?;
+    let read_history = async {
+        let options = WatchOptions::new()
+            .with_all_keys()
+            .with_prev_key()
+            .with_start_revision(revision + 1);
+        let mut client = connection
+            .client()
+            .await?
+            .watch_client()
+            .max_decoding_message_size(32 << 20);
+        let mut history = client.watch("", Some(options)).await?;
+        let mut seen = revision;
+        while seen < now {
+            let Some(reply) = history.message().await?.filter(|reply| !reply.canceled()) else {
+                bail!("etcd went on from revision {revision} to {now}, and no longer shows why");
+            };
+            for event in reply.events() {
+                seen = event.kv().map_or(seen, |kv| kv.mod_revision());
+                if event.event_type() == EventType::Put
+                    || event.prev_kv().is_none_or(|kv| kv.lease() == 0)
+                {
+                    bail!("etcd took a write at revision {seen}; stop its clients first");
+                }
+            }
+        }
+        Ok(())
+    };
+    if now == revision {
+        return Ok(());
+    }
+    tokio::time::timeout(CALL_TIMEOUT, read_history)
+        .await
+        .context("etcd did not show its last writes in time")?
+}
+
+/// The snapshot is good whatever happens here, so trouble is a warning.
+async fn apply_retention(job: &SnapshotJob, folder: &Folder, newest: &Manifest) -> FolderReport {
+    let pruned = async {
+        Catalog::read(folder)
+            .await?
+            .prune(
+                &newest.lineage,
+                job.retention,
+                &newest.object,
+                Timestamp::now(),
+            )
+            .await
+    };
+    let mut report = pruned.await.unwrap_or_else(|error| FolderReport {
+        warning: Some(format!("{error:#}")),
+        ..FolderReport::default()
+    });
+    if let Some(warning) = &mut report.warning {
+        tracing::warn!("retention: {warning}");
+        // The whole report must fit in a termination message.
+        warning.truncate(warning.floor_char_boundary(1000));
+    }
+    report
+}

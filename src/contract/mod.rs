@@ -1,0 +1,36 @@
+//! What a controller tells an agent, and what the agent answers.
+//!
+//! Each agent has one type here. A controller fills it and calls [`Contract::to_env`]; the agent
+//! gets it back from [`Invocation::parse`]. Secrets are never rendered: the controller maps the
+//! variables named in [`secret`] from Kubernetes Secrets.
+
+mod copy;
+mod etcd;
+mod location;
+mod report;
+mod restore;
+mod snapshot;
+pub mod text;
+mod vars;
+
+pub use copy::CopyJob;
+pub use etcd::EtcdAccess;
+pub use location::{Checksum, Credentials, Location, Place, S3, ServerSideEncryption};
+pub use report::{CopyReport, FolderReport, Report, RestoreReport, SnapshotReport, TrialReport};
+pub use restore::{RestoreJob, Target};
+pub use snapshot::{Codecs, Compression, Retention, SnapshotJob};
+pub use vars::{Contract, Env, Invocation, Secret, Values, Var};
+
+/// The variables that carry secrets. A store's Secret uses the same names as its keys.
+pub mod secret {
+    pub const ETCD_PASSWORD: &str = "ETCD_PASSWORD";
+    pub const AWS_ACCESS_KEY_ID: &str = "AWS_ACCESS_KEY_ID";
+    pub const AWS_SECRET_ACCESS_KEY: &str = "AWS_SECRET_ACCESS_KEY";
+    pub const AWS_SESSION_TOKEN: &str = "AWS_SESSION_TOKEN";
+    pub const GCS_SERVICE_ACCOUNT_KEY: &str = "GCS_SERVICE_ACCOUNT_KEY";
+    pub const AZURE_STORAGE_KEY: &str = "AZURE_STORAGE_KEY";
+    pub const AZURE_STORAGE_SAS_TOKEN: &str = "AZURE_STORAGE_SAS_TOKEN";
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,216 @@
+use std::fmt::Debug;
+use std::time::Duration;
+
+use super::*;
+
+fn parse<C: Contract>(args: &[&str], env: &[(&str, &str)]) -> anyhow::Result<C> {
+    let lookup = |name: &str| {
+        env.iter()
+            .find(|(key, _)| *key == name)
+            .map(|(_, value)| value.into())
+    };
+    Ok(Invocation::<C>::parse(args.iter().map(Into::into), lookup)?.job)
+}
+
+fn survives<C: Contract + PartialEq + Debug>(job: C) {
+    let env = job.to_env();
+    let env: Vec<_> = env
+        .iter()
+        .map(|(name, value)| (name.as_str(), value.as_str()))
+        .collect();
+    assert_eq!(parse::<C>(&[], &env).unwrap(), job);
+}
+
+fn locations() -> Vec<Location> {
+    let endpoint = Some("https://store.test:9000".to_owned());
+    let s3 = S3 {
+        endpoint: endpoint.clone(),
+        bucket: "b".into(),
+        region: Some("r".into()),
+        force_path_style: true,
+        checksum: Checksum::Sha256,
+        encryption: Some(ServerSideEncryption::Kms {
+            key_id: Some("k".into()),
+        }),
+    };
+    let places = [
+        Place::S3(s3),
+        Place::Gcs {
+            bucket: "b".into(),
+            endpoint: endpoint.clone(),
+        },
+        Place::Azure {
+            account: "a".into(),
+            container: "c".into(),
+            endpoint,
+        },
+        Place::Pvc {
+            mount: "/mnt".into(),
+        },
+    ];
+    let location = |place| Location {
+        ca_path: Some("/ca".into()),
+        insecure_skip_verify: true,
+        workload_identity: true,
+        retry_for: Some(Duration::from_millis(90_500)),
+        parallel: Some(3),
+        ..Location::new(place, "a b/ü%20#?/")
+    };
+    places.map(location).into()
+}
+
+#[test]
+fn an_agent_reads_what_the_controller_wrote() {
+    let retention = Retention {
+        max_count: Some(3),
+        max_age: Some(Duration::from_hours(720)),
+    };
+    for (location, other) in locations().into_iter().zip(locations().into_iter().rev()) {
+        survives(SnapshotJob {
+            etcd: EtcdAccess {
+                endpoints: vec!["https://a:2379".into(), "https://[::1]:2379".into()],
+                ca_path: Some("/ca".into()),
+                cert_path: Some("/crt".into()),
+                key_path: Some("/key".into()),
+                username: Some("root".into()),
+                password: None,
+            },
+            location: location.clone(),
+            name: "n".into(),
+            uid: Some("u".into()),
+            codecs: Codecs {
+                compression: Compression::Zstd,
+                recipients: vec!["age1a".into(), "age1b".into()],
+            },
+            cluster: Some("ns/c".into()),
+            lineage: Some("l".into()),
+            exclusive: true,
+            is_final: true,
+            retention,
+        });
+        survives(RestoreJob {
+            data_dir: "/d".into(),
+            member_name: Some("m".into()),
+            initial_cluster: Some("m=http://m:2380".into()),
+            initial_cluster_token: Some("t".into()),
+            peer_urls: vec!["http://m:2380".into()],
+            target: Target::Time("2026-12-25T10:00:00.5Z".parse().unwrap()),
+            bump_revision: 7,
+            identity_path: Some("/id".into()),
+            etcd_version: Some("3.5.1".into()),
+            etcdutl_path: Some("/etcdutl".into()),
+            quota_bytes: Some(9),
+            trial: true,
+            ..RestoreJob::new(location.clone())
+        });
+        survives(CopyJob {
+            source: location,
+            target: other,
+            limits: retention,
+            wait_for_final: Some(Duration::from_mins(30)),
+        });
+    }
+}
+
+#[test]
+fn flags_win_and_untidy_values_are_cleaned() {
+    let dir = tempfile::tempdir().unwrap();
+    let password = dir.path().join("password");
+    std::fs::write(&password, "\u{feff} hunter2 \r\n").unwrap();
+    let job: SnapshotJob = parse(
+        &[
+            "s3://bucket//a/./b/",
+            "--name=flag",
+            "--s3-force-path-style",
+            "--password-file",
+            password.to_str().unwrap(),
+        ],
+        &[
+            ("ETCD_ENDPOINTS", " http://a:1, http://b:1,\n"),
+            ("SNAPSHOT_NAME", "variable"),
+            ("SNAPSHOT_DEST_KIND", "pvc"),
+            ("SNAPSHOT_COMPRESSION", ""),
+            ("SNAPSHOT_AGE_RECIPIENTS", "# ops\r\nage1a\r\nage1b\r\n"),
+            ("AWS_SECRET_ACCESS_KEY", "hunter3\n"),
+        ],
+    )
+    .unwrap();
+    assert_eq!(job.name, "flag");
+    assert_eq!(job.etcd.endpoints, ["http://a:1", "http://b:1"]);
+    assert_eq!(job.codecs.recipients, ["age1a", "age1b"]);
+    assert_eq!(job.location.segments().unwrap(), ["a", "b"]);
+    assert_eq!(
+        job.location.place,
+        Place::S3(S3 {
+            bucket: "bucket".into(),
+            force_path_style: true,
+            ..S3::default()
+        })
+    );
+    assert_eq!(job.etcd.password, Some(Secret::new(" hunter2 ")));
+    assert_eq!(
+        job.location.credentials.aws_secret_access_key,
+        Some(Secret::new("hunter3"))
+    );
+    assert!(!format!("{job:?} {:?}", job.to_env()).contains("hunter"));
+}
+
+#[test]
+fn mistakes_are_named() {
+    for (args, cause) in [
+        (&[][..], "no location"),
+        (&["--kind=s3"], "S3_BUCKET (--s3-bucket) is not set"),
+        (&["--kind=s3", "--s3-bucket=b"], "has no key"),
+        (
+            &["--kind=s3", "--s3-bucket=s3://b"],
+            "not the name of a bucket",
+        ),
+        (&["--kind=ftp"], "want s3, gcs, azure or pvc"),
+        (&["https://minio/b/k"], "--s3-endpoint"),
+        (&["s3://b/../k"], "`..`"),
+        (&["s3://b/k", "--time=2026-12-25 10:00"], "no zone"),
+        (
+            &["s3://b/k", "--time=2026-12-25T10:00:00Z", "--revision=4"],
+            "not both",
+        ),
+        (&["s3://b/k", "--timeout=30"], "with a unit"),
+        (&["s3://b/k", "--bump-revision=-1"], "not negative"),
+    ] {
+        let error = format!("{:#}", parse::<RestoreJob>(args, &[]).unwrap_err());
+        assert!(error.contains(cause), "{args:?}: {error}");
+    }
+}
+
+#[test]
+fn times_have_many_spellings() {
+    for spelling in [
+        "2026-12-25 10:00:00Z",
+        "2026-12-25t10:00z",
+        "2026-12-25 10:00:00 UTC",
+        "2026-12-25 10:00:00 +0000 UTC",
+        "2026-12-25 11:00:00 +0100",
+        "2026-12-25T05:00:00-05:00",
+        "Fri, 25 Dec 2026 10:00:00 GMT",
+    ] {
+        assert_eq!(
+            text::time(spelling).expect(spelling).to_string(),
+            "2026-12-25T10:00:00Z"
+        );
+    }
+}
+
+#[test]
+fn a_termination_message_is_a_report_or_a_cause() {
+    let sample = r#"{"format":1,"snapshot":{"uri":"s3://b/n.db","size":5,"later":true}}"#;
+    let report = Report::Snapshot(SnapshotReport {
+        uri: "s3://b/n.db".into(),
+        size: 5,
+        ..Default::default()
+    });
+    assert_eq!(Report::from_message(sample), Ok(report.clone()));
+    assert_eq!(Report::from_message(&report.to_message()), Ok(report));
+    assert_eq!(
+        Report::from_message("copy agent failed: disk full\n"),
+        Err("disk full".into())
+    );
+}

@@ -1,0 +1,99 @@
+//! Copies backups between folders as they are stored, which needs no key.
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use jiff::Timestamp;
+
+use super::{Catalog, Damaged, Draft, Folder, Manifest};
+use crate::contract::{CopyReport, Retention};
+
+impl Catalog {
+    /// Copies the backups within `limits` that `target` lacks, newest first. A damaged one fails
+    /// the copy, but only after the others have been made safe.
+    pub async fn copy_to(
+        &self,
+        target: &Folder,
+        limits: Retention,
+        now: Timestamp,
+    ) -> Result<CopyReport> {
+        let newest = self
+            .manifests
+            .first()
+            .with_context(|| format!("{} holds no backup with a manifest", self.folder.uri("")))?;
+        let present = Catalog::read(target).await?;
+        if let Some(other) = present.manifests.iter().find(|other| {
+            self.manifests
+                .iter()
+                .all(|own| own.lineage != other.lineage)
+        }) {
+            bail!(
+                "{} holds backups of another cluster (lineage {}); copy to a folder of its own",
+                target.uri(""),
+                other.lineage
+            );
+        }
+        let mut report = CopyReport {
+            newest_uri: target.uri(&newest.object),
+            newest_is_final: newest.is_final,
+            ..CopyReport::default()
+        };
+        let mut damage = self.check_newest_is_readable().err();
+        for manifest in self.partition(limits, now).0 {
+            let uri = self.folder.uri(&manifest.object);
+            match self.copy_one(manifest, &present).await {
+                Ok(true) => {
+                    tracing::info!("copied {uri}");
+                    report.copied += 1;
+                    report.bytes += manifest.stored.size;
+                }
+                Ok(false) => report.skipped += 1,
+                // The source's retention was deleting it: the object goes first.
+                Err(_)
+                    if manifest != newest
+                        && matches!(self.folder.stat(&manifest.object).await, Ok(None)) => {}
+                Err(error) if error.is::<Damaged>() => {
+                    damage = damage.or(Some(anyhow!("{uri} is damaged: {error:#}")))
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        match damage {
+            Some(damage) => bail!(
+                "{damage:#}; the {} good backups are in {}",
+                report.copied + report.skipped,
+                target.uri("")
+            ),
+            None => Ok(report),
+        }
+    }
+
+    /// Says false if the target has it already.
+    async fn copy_one(&self, manifest: &Manifest, present: &Catalog) -> Result<bool> {
+        let target = &present.folder;
+        let twin = present
+            .manifests
+            .iter()
+            .find(|other| other.name() == manifest.name());
+        if let Some(twin) = twin {
+            ensure!(
+                (&twin.object, &twin.stored) == (&manifest.object, &manifest.stored),
+                "{} is a different backup of the same name; refusing to overwrite it",
+                target.uri(&twin.object)
+            );
+            if present.entry(twin).is_ok() {
+                return Ok(false);
+            }
+        }
+        let entry = self.entry(manifest)?;
+        if twin.is_some() {
+            target.delete(&manifest.object).await?;
+            target.delete(&Manifest::file_name(manifest.name())).await?;
+        }
+        // The hash serves as the UID by which a rerun knows its own leftovers.
+        let mut draft =
+            Draft::begin(target, &manifest.object, Some(&manifest.stored.sha256)).await?;
+        draft
+            .upload_copy(self.folder.read(entry), manifest.stored.clone())
+            .await?;
+        draft.commit(manifest).await.map(|()| true)
+    }
+}

@@ -1,0 +1,262 @@
+//! A backup between its first byte and its manifest.
+//!
+//! A writer first leaves a claim, `NAME.pending.json`. It shows whose an object without a manifest
+//! is, and it names the unfinished upload, so that whoever comes after a kill can clear both. A
+//! second writer of the same name takes the claim over, and the first then fails.
+
+use std::sync::Mutex;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+use tokio::task::JoinHandle;
+
+use super::{Entry, Folder, Manifest, manifest};
+
+pub(super) const CLAIM_SUFFIX: &str = ".pending.json";
+const CLAIM_FORMAT: u32 = 1;
+
+static CLEAN_UPS: Mutex<Vec<JoinHandle<()>>> = Mutex::new(Vec::new());
+
+/// Waits until the drafts that were dropped unfinished have cleared up after themselves.
+pub async fn finish_clean_ups() {
+    let tasks = CLEAN_UPS
+        .lock()
+        .map(|mut tasks| std::mem::take(&mut *tasks))
+        .unwrap_or_default();
+    futures::future::join_all(tasks).await;
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Claim {
+    format: u32,
+    /// Differs for every run.
+    writer: String,
+    uid: Option<String>,
+    pub object: String,
+    pub upload: Option<String>,
+    /// Set just before the object appears.
+    size: Option<u64>,
+}
+
+impl Claim {
+    /// A file that does not parse, or speaks for another name, is no claim.
+    pub async fn load(folder: &Folder, name: &str) -> Result<Option<Self>> {
+        let bytes = folder
+            .get(&format!("{name}{CLAIM_SUFFIX}"), manifest::SIZE_LIMIT)
+            .await?;
+        let claim = bytes.and_then(|bytes| serde_json::from_slice::<Self>(&bytes).ok());
+        Ok(claim.filter(|claim| {
+            claim.format == CLAIM_FORMAT && manifest::backup_name(&claim.object) == Some(name)
+        }))
+    }
+
+    fn name(&self) -> &str {
+        manifest::backup_name(&self.object).unwrap_or(&self.object)
+    }
+
+    /// Whether this claim's writer made the object.
+    pub fn wrote(&self, entry: &Entry) -> bool {
+        self.object == entry.name && self.size == Some(entry.size)
+    }
+
+    pub fn file_name(&self) -> String {
+        format!("{}{CLAIM_SUFFIX}", self.name())
+    }
+
+    async fn save(&self, folder: &Folder) -> Result<()> {
+        folder
+            .put(&self.file_name(), serde_json::to_vec(self)?.into())
+            .await
+    }
+
+    async fn is_held(&self, folder: &Folder) -> Result<bool> {
+        Ok(Self::load(folder, self.name())
+            .await?
+            .is_some_and(|claim| claim.writer == self.writer))
+    }
+
+    pub async fn abort_upload(&self, folder: &Folder) -> Result<()> {
+        let Some(upload) = &self.upload else {
+            return Ok(());
+        };
+        let aborted = folder
+            .backend
+            .abort(&folder.key(&self.object), upload)
+            .await;
+        aborted.with_context(|| format!("abort the upload of {}", folder.uri(&self.object)))
+    }
+}
+
+/// Dropped before [`Draft::commit`], it removes its upload and its claim.
+pub struct Draft {
+    pub(super) folder: Folder,
+    pub(super) claim: Claim,
+}
+
+impl Draft {
+    /// The whole backup that an earlier attempt with this `uid` made. Another's backup of that
+    /// name is an error, and a damaged one of its own is removed.
+    pub async fn finished(
+        folder: &Folder,
+        name: &str,
+        uid: Option<&str>,
+    ) -> Result<Option<Manifest>> {
+        let Some(manifest) = Manifest::load(folder, name).await? else {
+            return Ok(None);
+        };
+        ensure!(
+            uid.is_some() && uid == manifest.uid.as_deref(),
+            taken(folder, &manifest.object)
+        );
+        if folder
+            .stat(&manifest.object)
+            .await?
+            .is_some_and(|entry| entry.size == manifest.stored.size)
+        {
+            return Ok(Some(manifest));
+        }
+        folder.delete(&manifest.object).await?;
+        folder
+            .delete(&Manifest::file_name(name))
+            .await
+            .map(|()| None)
+    }
+
+    /// Claims `object`, which is `NAME.db` and the codecs' suffixes. Whatever exists under that
+    /// name is refused, unless `uid` shows it to be the leftover of an earlier attempt.
+    pub async fn begin(folder: &Folder, object: &str, uid: Option<&str>) -> Result<Self> {
+        let name = manifest::backup_name(object)
+            .with_context(|| format!("{object:?} is not the name of a snapshot's object"))?;
+        let is_own = |other: &Option<String>| uid.is_some() && uid == other.as_deref();
+        let manifest = Manifest::file_name(name);
+        ensure!(
+            folder.stat(&manifest).await?.is_none(),
+            taken(folder, &manifest)
+        );
+        let earlier = Claim::load(folder, name).await?;
+        if let Some(entry) = folder.stat(object).await? {
+            ensure!(
+                earlier
+                    .as_ref()
+                    .is_some_and(|claim| is_own(&claim.uid) && claim.wrote(&entry)),
+                taken(folder, object)
+            );
+            folder.delete(object).await?;
+        }
+        if let Some(earlier) = earlier
+            && let Err(error) = earlier.abort_upload(folder).await
+        {
+            tracing::warn!("{error:#}");
+        }
+        let claim = Claim {
+            format: CLAIM_FORMAT,
+            writer: super::random_token(),
+            uid: uid.map(Into::into),
+            object: object.into(),
+            upload: None,
+            size: None,
+        };
+        let draft = Self {
+            folder: folder.clone(),
+            claim,
+        };
+        draft.claim.save(folder).await?;
+        Ok(draft)
+    }
+
+    /// Starts the multipart upload and returns its ID.
+    pub(super) async fn start_upload(&mut self) -> Result<String> {
+        let Self { folder, claim, .. } = self;
+        let upload = folder.backend.start(&folder.key(&claim.object)).await;
+        let upload =
+            upload.with_context(|| format!("start the upload of {}", folder.uri(&claim.object)))?;
+        claim.upload = Some(upload.clone());
+        claim.save(folder).await.map(|()| upload)
+    }
+
+    /// The last look before the object appears: multipart uploads have no put-if-absent.
+    pub(super) async fn prepare_to_publish(&mut self, size: u64) -> Result<()> {
+        let Self { folder, claim, .. } = self;
+        ensure!(
+            claim.is_held(folder).await?,
+            "another run took over {}; give each snapshot its own name",
+            folder.uri(&claim.object)
+        );
+        ensure!(
+            folder.stat(&claim.object).await?.is_none(),
+            taken(folder, &claim.object)
+        );
+        claim.size = Some(size);
+        claim.save(folder).await
+    }
+
+    /// Undoes [`Self::prepare_to_publish`] where the name turned out to be taken.
+    pub(super) fn yield_name(&mut self) -> anyhow::Error {
+        self.claim.size = None;
+        anyhow::anyhow!(taken(&self.folder, &self.claim.object))
+    }
+
+    /// Removes an uploaded object that is not to become a backup.
+    pub async fn discard(mut self) {
+        match self.folder.delete(&self.claim.object).await {
+            Ok(()) => self.claim.size = None,
+            Err(error) => tracing::warn!("{error:#}"),
+        }
+    }
+
+    /// Writes the manifest, which makes the uploaded object a backup.
+    pub async fn commit(mut self, manifest: &Manifest) -> Result<()> {
+        self.claim.upload = None;
+        let Self { folder, claim, .. } = &self;
+        let stored = folder.stat(&claim.object).await?.map(|entry| entry.size);
+        let size = manifest.stored.size;
+        ensure!(
+            stored == Some(size),
+            "the store took {size} bytes for {}, but now shows {}",
+            folder.uri(&claim.object),
+            stored.unwrap_or(0)
+        );
+        if !folder
+            .create(&Manifest::file_name(claim.name()), manifest.to_bytes()?)
+            .await?
+        {
+            bail!(taken(folder, &Manifest::file_name(claim.name())));
+        }
+        // Keys that may not delete still make good backups.
+        if let Err(error) = folder.delete(&claim.file_name()).await {
+            tracing::warn!("{error:#}");
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        let (folder, claim) = (self.folder.clone(), self.claim.clone());
+        let clean_up = async move {
+            claim.abort_upload(&folder).await?;
+            // Once the object may exist the claim stays, to say whose it is.
+            if claim.size.is_none() && claim.is_held(&folder).await? {
+                folder.delete(&claim.file_name()).await?;
+            }
+            anyhow::Ok(())
+        };
+        if let (Ok(runtime), Ok(mut tasks)) =
+            (tokio::runtime::Handle::try_current(), CLEAN_UPS.lock())
+        {
+            tasks.retain(|task| !task.is_finished());
+            tasks.push(runtime.spawn(async {
+                if let Err(error) = clean_up.await {
+                    tracing::warn!("leftovers stay for a later run to clear: {error:#}");
+                }
+            }));
+        }
+    }
+}
+
+fn taken(folder: &Folder, object: &str) -> String {
+    format!(
+        "{} already exists and was not written by this snapshot; refusing to overwrite (use another name or folder)",
+        folder.uri(object)
+    )
+}

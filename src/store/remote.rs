@@ -1,0 +1,353 @@
+//! An object store, with a deadline and retries on every request.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use anyhow::Result;
+use bytes::Bytes;
+use futures::StreamExt;
+use jiff::Timestamp;
+use object_store::multipart::PartId;
+use object_store::path::Path;
+use object_store::{GetOptions, ListResult, ObjectMeta, ObjectStoreExt, PutMode};
+use tokio::time::timeout;
+
+use super::backend::{Backend, Entry, Part, Reply};
+use super::buffer::Buffer;
+use super::client::Client;
+use super::retry::{Backoff, Failure};
+
+/// The longest silence in a reply.
+const SILENCE: Duration = Duration::from_secs(30);
+/// For a whole listing, and for joining the parts of an upload.
+const LONG_CALL: Duration = Duration::from_mins(10);
+/// In bytes a second. Progress is not visible on the way out, so a write has a deadline instead.
+const SLOWEST_LINK: u64 = 32 << 10;
+
+pub(super) struct Remote {
+    client: Arc<dyn Client>,
+    /// Takes over once the store has demanded checksums.
+    with_checksums: Option<Arc<dyn Client>>,
+    needs_checksums: AtomicBool,
+    lacks_conditional_writes: AtomicBool,
+    patience: Duration,
+}
+
+impl Remote {
+    pub fn new(
+        client: Arc<dyn Client>,
+        with_checksums: Option<Arc<dyn Client>>,
+        patience: Duration,
+    ) -> Self {
+        Self {
+            client,
+            with_checksums,
+            needs_checksums: false.into(),
+            lacks_conditional_writes: false.into(),
+            patience,
+        }
+    }
+
+    fn client(&self) -> &dyn Client {
+        self.with_checksums
+            .as_deref()
+            .filter(|_| self.needs_checksums.load(Relaxed))
+            .unwrap_or(&*self.client)
+    }
+
+    async fn call<T, E: Into<Failure>, F: Future<Output = Result<T, E>>>(
+        &self,
+        limit: Duration,
+        request: impl Fn() -> F,
+    ) -> Result<T, Failure> {
+        let mut backoff = Backoff::new(self.patience);
+        loop {
+            match timeout(limit, request()).await {
+                Ok(Ok(reply)) => return Ok(reply),
+                Ok(Err(failure)) => backoff.wait(failure.into()).await?,
+                Err(_) => backoff.wait(Failure::silent(limit)).await?,
+            }
+        }
+    }
+
+    async fn listing(&self, folder: &str) -> Result<ListResult> {
+        let folder = Path::parse(folder)?;
+        Ok(self
+            .call(LONG_CALL, || {
+                self.client().list_with_delimiter(Some(&folder))
+            })
+            .await?)
+    }
+
+    /// Reads what `buffer` still lacks of `range`, keeping whatever arrives before a failure.
+    async fn read_rest(
+        &self,
+        path: &Path,
+        entry: &Entry,
+        range: &Range<u64>,
+        buffer: &mut Buffer,
+    ) -> Result<(), Failure> {
+        let silent = |_| Failure::silent(SILENCE);
+        let rest = range.start + buffer.len() as u64..range.end;
+        let options = GetOptions {
+            range: Some(rest.into()),
+            ..GetOptions::default()
+        };
+        let reply = timeout(SILENCE, self.client().get_opts(path, options))
+            .await
+            .map_err(silent)??;
+        let etag = |etag: &Option<String>| {
+            etag.as_deref()
+                .map(|etag| etag.trim_matches('"').to_owned())
+        };
+        if reply.meta.size != entry.size
+            || etag(&reply.meta.e_tag)
+                .zip(etag(&entry.etag))
+                .is_some_and(|(now, before)| now != before)
+        {
+            return Err(Failure::permanent(
+                "the object was replaced while it was read",
+            ));
+        }
+        let length = (range.end - range.start) as usize;
+        let mut body = reply.into_stream();
+        while let Some(bytes) = timeout(SILENCE, body.next()).await.map_err(silent)? {
+            let bytes = bytes?;
+            if buffer.len() + bytes.len() > length {
+                return Err(Failure::permanent(
+                    "the store sent more than the range that was asked for",
+                ));
+            }
+            buffer.extend_from_slice(&bytes);
+        }
+        if buffer.len() < length {
+            Err(Failure::transient("the store's reply ended early"))
+        } else {
+            Ok(())
+        }
+    }
+
+    async fn write(&self, key: &str, bytes: Bytes, replace: bool) -> Result<bool> {
+        let path = Path::parse(key)?;
+        loop {
+            let conditional = !replace && !self.lacks_conditional_writes.load(Relaxed);
+            if !replace && !conditional && self.stat(key).await?.is_some() {
+                return Ok(false);
+            }
+            let had_checksums = self.needs_checksums.load(Relaxed);
+            let mode = if conditional {
+                PutMode::Create
+            } else {
+                PutMode::Overwrite
+            };
+            let request = || {
+                self.client()
+                    .put_opts(&path, bytes.clone().into(), mode.clone().into())
+            };
+            let Err(failure) = self.call(transfer_limit(bytes.len() as u64), request).await else {
+                return Ok(true);
+            };
+            match failure.status {
+                Some(304 | 409 | 412) if conditional => {
+                    // An earlier try may have arrived though its answer did not.
+                    let same_size = self
+                        .stat(key)
+                        .await?
+                        .is_some_and(|entry| entry.size == bytes.len() as u64);
+                    return Ok(same_size && self.get(key, bytes.len() as u64).await? == Some(bytes));
+                }
+                Some(400)
+                    if !had_checksums
+                        && self.with_checksums.is_some()
+                        && (failure.mentions("content-md5") || failure.mentions("checksum")) =>
+                {
+                    self.needs_checksums.store(true, Relaxed);
+                }
+                Some(400 | 501) if conditional => {
+                    self.lacks_conditional_writes.store(true, Relaxed)
+                }
+                _ => return Err(failure.into()),
+            }
+        }
+    }
+}
+
+impl Backend for Remote {
+    fn list<'a>(&'a self, folder: &'a str) -> Reply<'a, Vec<Entry>> {
+        Box::pin(async move {
+            // Consoles mark a folder with an empty object of its name.
+            let objects = self
+                .listing(folder)
+                .await?
+                .objects
+                .into_iter()
+                .filter(|object| object.location.as_ref() != folder);
+            Ok(objects.map(entry).collect())
+        })
+    }
+
+    fn subfolders<'a>(&'a self, folder: &'a str) -> Reply<'a, Vec<String>> {
+        Box::pin(async {
+            Ok(self
+                .listing(folder)
+                .await?
+                .common_prefixes
+                .iter()
+                .filter_map(Path::filename)
+                .map(str::to_owned)
+                .collect())
+        })
+    }
+
+    fn stat<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Entry>> {
+        Box::pin(async move {
+            let path = Path::parse(key)?;
+            Ok(if_found(self.call(SILENCE, || self.client().head(&path)).await)?.map(entry))
+        })
+    }
+
+    fn get<'a>(&'a self, key: &'a str, limit: u64) -> Reply<'a, Option<Bytes>> {
+        Box::pin(async move {
+            let path = Path::parse(key)?;
+            let request = || async {
+                let reply = timeout(SILENCE, self.client().get(&path))
+                    .await
+                    .map_err(|_| Failure::silent(SILENCE))??;
+                if reply.meta.size > limit {
+                    return Err(Failure::permanent(format!(
+                        "it is larger than the {limit} bytes expected at most"
+                    )));
+                }
+                let limit = transfer_limit(reply.meta.size);
+                Ok(timeout(limit, reply.bytes())
+                    .await
+                    .map_err(|_| Failure::silent(limit))??)
+            };
+            if_found(self.call(Duration::MAX, request).await)
+        })
+    }
+
+    fn read<'a>(
+        &'a self,
+        key: &'a str,
+        entry: &'a Entry,
+        range: Range<u64>,
+        mut buffer: Buffer,
+    ) -> Reply<'a, Buffer> {
+        Box::pin(async move {
+            let path = Path::parse(key)?;
+            let mut backoff = Backoff::new(self.patience);
+            while (buffer.len() as u64) < range.end - range.start {
+                let before = buffer.len();
+                if let Err(failure) = self.read_rest(&path, entry, &range, &mut buffer).await {
+                    if buffer.len() > before {
+                        backoff = Backoff::new(self.patience);
+                    }
+                    backoff.wait(failure).await?;
+                }
+            }
+            Ok(buffer)
+        })
+    }
+
+    fn put<'a>(&'a self, key: &'a str, bytes: Bytes, replace: bool) -> Reply<'a, bool> {
+        Box::pin(self.write(key, bytes, replace))
+    }
+
+    fn delete<'a>(&'a self, key: &'a str) -> Reply<'a, ()> {
+        Box::pin(async move {
+            let path = Path::parse(key)?;
+            if_found(self.call(SILENCE, || self.client().delete(&path)).await).map(drop)
+        })
+    }
+
+    fn start<'a>(&'a self, key: &'a str) -> Reply<'a, String> {
+        Box::pin(async move {
+            let path = Path::parse(key)?;
+            Ok(self
+                .call(SILENCE, || self.client().create_multipart(&path))
+                .await?)
+        })
+    }
+
+    fn put_part<'a>(&'a self, key: &'a str, upload: &'a str, part: Part) -> Reply<'a, String> {
+        Box::pin(async move {
+            let (path, upload) = (Path::parse(key)?, upload.to_owned());
+            let request = || {
+                self.client()
+                    .put_part(&path, &upload, part.index, part.bytes.clone().into())
+            };
+            Ok(self
+                .call(transfer_limit(part.bytes.len() as u64), request)
+                .await?
+                .content_id)
+        })
+    }
+
+    fn complete<'a>(
+        &'a self,
+        key: &'a str,
+        upload: &'a str,
+        receipts: Vec<String>,
+    ) -> Reply<'a, ()> {
+        Box::pin(async move {
+            let (path, upload) = (Path::parse(key)?, upload.to_owned());
+            let parts: Vec<_> = receipts
+                .into_iter()
+                .map(|content_id| PartId { content_id })
+                .collect();
+            let (tries, repeated) = (AtomicBool::new(false), AtomicBool::new(false));
+            let request = || {
+                repeated.store(tries.swap(true, Relaxed), Relaxed);
+                self.client()
+                    .complete_multipart(&path, &upload, parts.clone())
+            };
+            match self.call(LONG_CALL, request).await {
+                Ok(_) => Ok(()),
+                // An earlier try arrived though its answer did not.
+                Err(failure)
+                    if failure.is_absent()
+                        && repeated.load(Relaxed)
+                        && self.stat(key).await?.is_some() =>
+                {
+                    Ok(())
+                }
+                Err(failure) => Err(failure.into()),
+            }
+        })
+    }
+
+    fn abort<'a>(&'a self, key: &'a str, upload: &'a str) -> Reply<'a, ()> {
+        Box::pin(async move {
+            let (path, upload) = (Path::parse(key)?, upload.to_owned());
+            if_found(
+                self.call(SILENCE, || self.client().abort_multipart(&path, &upload))
+                    .await,
+            )
+            .map(drop)
+        })
+    }
+}
+
+fn transfer_limit(size: u64) -> Duration {
+    SILENCE + Duration::from_secs(size / SLOWEST_LINK)
+}
+
+fn if_found<T>(reply: Result<T, Failure>) -> Result<Option<T>> {
+    match reply {
+        Err(failure) if failure.is_absent() => Ok(None),
+        other => Ok(Some(other?)),
+    }
+}
+
+fn entry(object: ObjectMeta) -> Entry {
+    Entry {
+        name: object.location.filename().unwrap_or_default().to_owned(),
+        size: object.size,
+        modified: Timestamp::from_millisecond(object.last_modified.timestamp_millis())
+            .unwrap_or_default(),
+        etag: object.e_tag,
+    }
+}
