@@ -2,6 +2,7 @@
 
 pub mod agent;
 pub mod contract;
+pub mod api;
 pub mod datadir;
 pub mod etcd;
 pub mod store;

@@ -1,0 +1,198 @@
+use super::{Agents, MemberSettings, Metadata, Restore, Span, is_default};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+/// The cluster that you want.
+#[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "etcd-operator.cozystack.io",
+    version = "v1alpha2",
+    kind = "EtcdCluster",
+    namespaced,
+    category = "etcd",
+    status = "EtcdClusterStatus",
+    doc = "An etcd cluster that the operator forms, heals, scales and upgrades.",
+    validation = Rule::new("size(self.metadata.name) <= 56 && self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')")
+        .message("the name becomes a Service's: use at most 56 lower-case letters, digits and dashes, starting with a letter"),
+    scale(
+        spec_replicas_path = ".spec.replicas",
+        status_replicas_path = ".status.readyMembers",
+        label_selector_path = ".status.selector"
+    ),
+    printcolumn = r#"{"name":"Version","type":"string","jsonPath":".spec.version"}"#,
+    printcolumn = r#"{"name":"Replicas","type":"integer","jsonPath":".spec.replicas"}"#,
+    printcolumn = r#"{"name":"Ready","type":"integer","jsonPath":".status.readyMembers"}"#,
+    printcolumn = r#"{"name":"Leader","type":"string","jsonPath":".status.leader"}"#,
+    printcolumn = r#"{"name":"Status","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
+)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "self.replicas > 0 || self.storage.medium != 'Memory'",
+     "message": "a cluster in memory cannot pause at 0 replicas: its data would be lost"},
+    {"rule": "quantity(string(self.storage.size)).isGreaterThan(quantity('0'))",
+     "message": "storage.size must be above zero"},
+    {"rule": "self.storage.medium == oldSelf.storage.medium",
+     "message": "storage.medium cannot change: take a snapshot and restore it into a new cluster"},
+    {"rule": "quantity(string(self.storage.size)).compareTo(quantity(string(oldSelf.storage.size))) >= 0",
+     "message": "storage.size cannot shrink"},
+    {"rule": "has(self.bootstrap) == has(oldSelf.bootstrap) && (!has(self.bootstrap) || self.bootstrap == oldSelf.bootstrap)",
+     "message": "bootstrap is read only when the cluster is created and cannot change: create a new EtcdCluster"},
+    {"rule": "!has(self.bootstrap) || !has(self.bootstrap.restore) || self.storage.medium != 'Memory'",
+     "message": "bootstrap.restore needs a volume: storage.medium cannot be Memory"},
+]))]
+pub struct EtcdClusterSpec {
+    /// The number of voting members. 0 stops them all and keeps their data.
+    #[serde(default = "default_replicas")]
+    #[schemars(range(min = 0, max = 15))]
+    pub replicas: i32,
+    #[serde(flatten)]
+    pub members: MemberSettings,
+    /// Labels and annotations for every object of the cluster. They change in place.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub additional_metadata: Metadata,
+    /// The Service through which clients reach the members.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub client_service: ClientService,
+    /// Settings for the Pods of the backup agents.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub agents: Agents,
+    /// How the cluster starts. It cannot change later.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub bootstrap: Option<Bootstrap>,
+    /// When broken members are replaced.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub healing: Healing,
+    /// After this long without reaching the spec, Progressing reports DeadlineExceeded. The
+    /// operator keeps trying.
+    #[serde(default = "default_progress_deadline")]
+    #[schemars(range(min = 1))]
+    pub progress_deadline_seconds: i32,
+    /// Observe and report, but change nothing.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub suspend: bool,
+}
+
+fn default_replicas() -> i32 {
+    3
+}
+
+fn default_progress_deadline() -> i32 {
+    600
+}
+
+impl EtcdClusterSpec {
+    pub fn restore(&self) -> Option<&Restore> {
+        self.bootstrap.as_ref()?.restore.as_ref()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Bootstrap {
+    /// Start from a backup.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub restore: Option<Restore>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Healing {
+    /// How long a member may stay unreachable before it is replaced. A member whose data is
+    /// proven lost does not wait.
+    #[serde(default = "Healing::default_replace_after")]
+    pub replace_after: Span,
+}
+
+impl Healing {
+    fn default_replace_after() -> Span {
+        Span("5m".into())
+    }
+}
+
+impl Default for Healing {
+    fn default() -> Self {
+        Self {
+            replace_after: Self::default_replace_after(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ClientService {
+    /// The Service's type; ClusterIP unless set.
+    #[serde(default, rename = "type", skip_serializing_if = "is_default")]
+    pub kind: ServiceType,
+    /// Annotations for this Service alone.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub annotations: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ServiceType {
+    #[default]
+    ClusterIP,
+    NodePort,
+    LoadBalancer,
+}
+
+/// What the operator last saw.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct EtcdClusterStatus {
+    /// The generation of the spec that this status describes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub observed_generation: Option<i64>,
+    /// Available, Progressing, Degraded, Initialized and Ready.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub conditions: Vec<Condition>,
+    /// The number of healthy voters.
+    #[serde(default)]
+    pub ready_members: i32,
+    /// The number of members whose data is lost.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub broken_members: i32,
+    /// The member that leads.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub leader: Option<String>,
+    /// etcd's cluster ID, in hexadecimal.
+    #[serde(default, rename = "clusterID", skip_serializing_if = "is_default")]
+    pub cluster_id: Option<String>,
+    /// The token from which etcd derived the cluster ID.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cluster_token: Option<String>,
+    /// The label selector of the members' Pods.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub selector: Option<String>,
+    /// When the work under way will count as overdue.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub progress_deadline: Option<Time>,
+    /// The settings that the operator is working towards.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub observed: Option<ObservedSpec>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ObservedSpec {
+    pub replicas: i32,
+    #[serde(flatten)]
+    pub members: MemberSettings,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub additional_metadata: Metadata,
+}
+
+impl EtcdCluster {
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        let conditions = &self.status.as_ref()?.conditions;
+        conditions.iter().find(|condition| condition.type_ == kind)
+    }
+
+    /// Whether a condition is true.
+    pub fn is(&self, kind: &str) -> bool {
+        self.condition(kind).is_some_and(|c| c.status == "True")
+    }
+}

@@ -1,0 +1,73 @@
+use super::{EtcdCluster, EtcdMember, EtcdSnapshot};
+use kube::CustomResourceExt;
+use serde_json::Value;
+
+/// Every CustomResourceDefinition, as one YAML stream.
+pub fn crds_yaml() -> String {
+    definitions()
+        .map(|crd| {
+            format!(
+                "---\n{}",
+                serde_yaml::to_string(&crd).expect("JSON is YAML")
+            )
+        })
+        .collect()
+}
+
+fn definitions() -> impl Iterator<Item = Value> {
+    [EtcdCluster::crd(), EtcdMember::crd(), EtcdSnapshot::crd()]
+        .into_iter()
+        .map(|crd| {
+            let mut crd = serde_json::to_value(crd).expect("a CRD is JSON");
+            shorten(&mut crd, 0);
+            crd
+        })
+}
+
+/// Kubernetes' own types bring pages of prose, and `kubectl apply` must fit a whole CRD into one
+/// annotation. Keeps the first sentence inside those types; `kubectl explain pod` has the rest.
+fn shorten(schema: &mut Value, depth_in_borrowed: u8) {
+    const BORROWED: [&str; 7] = [
+        "affinity",
+        "conditions",
+        "env",
+        "observed",
+        "resources",
+        "tolerations",
+        "topologySpreadConstraints",
+    ];
+    match schema {
+        Value::Array(items) => items
+            .iter_mut()
+            .for_each(|item| shorten(item, depth_in_borrowed)),
+        Value::Object(fields) => {
+            if let (2.., Some(Value::String(text))) =
+                (depth_in_borrowed, fields.get_mut("description"))
+            {
+                let ends = [". ", "\n"].map(|end| text.find(end).map_or(text.len(), |at| at + 1));
+                text.truncate(ends[0].min(ends[1]));
+                text.truncate(text.trim_end().len());
+            }
+            for (key, value) in fields {
+                let inside = depth_in_borrowed > 0 || BORROWED.contains(&key.as_str());
+                shorten(value, depth_in_borrowed + u8::from(inside));
+            }
+        }
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn each_fits_the_annotation_of_kubectl_apply() {
+        for crd in super::definitions() {
+            let size = crd.to_string().len();
+            assert!(
+                size < 200 << 10,
+                "{} has {size} bytes",
+                crd["metadata"]["name"]
+            );
+        }
+    }
+}

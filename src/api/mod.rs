@@ -1,0 +1,36 @@
+//! The custom resources, and the names of everything made for them.
+
+mod cluster;
+mod crds;
+mod location;
+mod member;
+pub mod names;
+mod pod_settings;
+mod snapshot;
+mod units;
+
+pub use cluster::*;
+pub use crds::crds_yaml;
+pub use location::*;
+pub use member::*;
+pub use pod_settings::*;
+pub use snapshot::*;
+pub use units::*;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Names an object in the same namespace.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-map-type" = "atomic"))]
+pub struct Reference {
+    /// The object's name.
+    #[serde(default)]
+    #[schemars(length(max = 253))]
+    pub name: String,
+}
+
+/// Keeps unset fields out of objects, so that a new field changes no stored hash.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

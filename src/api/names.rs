@@ -1,0 +1,64 @@
+//! Labels, annotations, ports and derived names. Users' scripts depend on these.
+
+pub const PREFIX: &str = "etcd-operator.cozystack.io/";
+pub const MANAGER: &str = "etcd-operator";
+
+pub const CLUSTER_LABEL: &str = "etcd-operator.cozystack.io/cluster";
+pub const MEMBER_LABEL: &str = "app.kubernetes.io/component";
+pub const APP_LABEL: &str = "app.kubernetes.io/name";
+pub const ROLE_LABEL: &str = "etcd-operator.cozystack.io/role";
+pub const VOTER: &str = "voter";
+/// On the Pods that the client Service selects. Its value is the timeline.
+pub const SERVING_LABEL: &str = "etcd-operator.cozystack.io/serving";
+/// On a volume: the timeline whose data it holds.
+pub const TIMELINE_LABEL: &str = "etcd-operator.cozystack.io/timeline";
+pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
+
+/// On an agent's Job and Pod: the `Kind/name` of the object that it works for.
+pub const TASK_ANNOTATION: &str = "etcd-operator.cozystack.io/task";
+/// On an EtcdCluster: its own UID once it has formed. A copied manifest does not inherit that.
+pub const BORN_ANNOTATION: &str = "etcd-operator.cozystack.io/born";
+/// On a Pod: the hash of the settings that it was made from.
+pub const TEMPLATE_ANNOTATION: &str = "etcd-operator.cozystack.io/template";
+/// On a Pod: changed to make the kubelet look at a held container again.
+pub const NUDGE_ANNOTATION: &str = "etcd-operator.cozystack.io/released-at";
+/// On a volume: the etcd version that last ran on it.
+pub const VERSION_ANNOTATION: &str = "etcd-operator.cozystack.io/etcd-version";
+/// On a volume: the size in bytes to which its storage class refused to grow it.
+pub const CANNOT_GROW_ANNOTATION: &str = "etcd-operator.cozystack.io/cannot-grow-to";
+/// The label and annotation keys that came from the spec, so that dropped ones can be removed.
+pub const APPLIED_ANNOTATION: &str = "etcd-operator.cozystack.io/applied-metadata";
+
+pub const CONTAINER: &str = "etcd";
+pub const DATA_VOLUME: &str = "data";
+pub const DATA_DIR: &str = "/var/lib/etcd";
+pub const CLIENT_PORT: u16 = 2379;
+pub const PEER_PORT: u16 = 2380;
+pub const METRICS_PORT: u16 = 2381;
+/// The user and group of every container.
+pub const USER_ID: i64 = 65532;
+
+pub fn member(cluster: &str, ordinal: u32) -> String {
+    format!("{cluster}-{ordinal}")
+}
+
+pub fn ordinal(cluster: &str, member: &str) -> Option<u32> {
+    let suffix = member.strip_prefix(cluster)?.strip_prefix('-')?;
+    suffix.parse().ok()
+}
+
+pub fn claim(member: &str) -> String {
+    format!("data-{member}")
+}
+
+pub fn client_service(cluster: &str) -> String {
+    format!("{cluster}-client")
+}
+
+pub fn roster(cluster: &str) -> String {
+    format!("{cluster}-roster")
+}
+
+pub fn member_host(member: &str, service: &str, namespace: &str) -> String {
+    format!("{member}.{service}.{namespace}.svc")
+}

@@ -1,0 +1,169 @@
+//! What users can say about the Pods of members and agents.
+
+use super::{Reference, Size, Version, is_default};
+use k8s_openapi::api::core::v1::{
+    Affinity, EnvVar, ResourceRequirements, Toleration, TopologySpreadConstraint,
+};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+/// The settings that shape a member's Pod. A change to any of them rolls the members.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct MemberSettings {
+    /// The etcd version, such as 3.5.30. Raise it by one minor version at a time.
+    pub version: Version,
+    /// Where each member keeps its data.
+    #[serde(default)]
+    pub storage: Storage,
+    /// etcd's own settings.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub options: Options,
+    /// The etcd container's resources. Unset, it requests 100m of CPU and 128Mi of memory.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub resources: ResourceRequirements,
+    /// The Pods' affinity. With no podAntiAffinity and no topologySpreadConstraints, members
+    /// prefer separate nodes and zones.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub affinity: Affinity,
+    /// The Pods' topology spread constraints.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub topology_spread_constraints: Vec<TopologySpreadConstraint>,
+    /// Labels that a member's node must have.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub node_selector: BTreeMap<String, String>,
+    /// The Pods' tolerations.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tolerations: Vec<Toleration>,
+    /// The Pods' priority class.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub priority_class_name: String,
+    /// Secrets for pulling the etcd and operator images.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub image_pull_secrets: Vec<Reference>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Storage {
+    /// Empty for a PersistentVolumeClaim, or Memory for a tmpfs that goes with the Pod.
+    #[serde(default)]
+    pub medium: Medium,
+    /// The size of each member's volume. It can grow but not shrink.
+    #[serde(default = "Storage::default_size")]
+    pub size: Size,
+    /// The volumes' class. Changing it moves the members to new volumes, one at a time.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub storage_class_name: Option<String>,
+    /// Delete (the default): the volumes go with the EtcdCluster. Retain: they stay, and a new
+    /// EtcdCluster of the same name resumes from them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub when_deleted: WhenDeleted,
+}
+
+impl Storage {
+    fn default_size() -> Size {
+        Size::new("1Gi")
+    }
+
+    pub fn in_memory(&self) -> bool {
+        self.medium == Medium::Memory
+    }
+}
+
+impl Default for Storage {
+    fn default() -> Self {
+        Self {
+            medium: Medium::Volume,
+            size: Self::default_size(),
+            storage_class_name: None,
+            when_deleted: WhenDeleted::Delete,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Medium {
+    #[default]
+    #[serde(rename = "")]
+    Volume,
+    Memory,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum WhenDeleted {
+    #[default]
+    Delete,
+    Retain,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Options {
+    /// The database size at which etcd refuses writes; 0 is etcd's 2 GiB. Unset, it is chosen to
+    /// leave room on the volume for the write-ahead log and a defragmentation.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(min = 0))]
+    pub quota_backend_bytes: Option<i64>,
+    /// Whether autoCompactionRetention counts time or revisions.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub auto_compaction_mode: Option<CompactionMode>,
+    /// How much history etcd keeps: a duration such as 1h, or a number of hours or revisions.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(pattern(r"^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$|^[0-9]+$"))]
+    pub auto_compaction_retention: Option<String>,
+    /// The number of raft entries between etcd's internal snapshots.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(min = 1))]
+    pub snapshot_count: Option<i64>,
+    /// Further etcd flags, without their dashes, such as max-txn-ops: "512". Flags that the
+    /// operator owns are refused.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(extend("maxProperties" = 64, "x-kubernetes-validations" = [
+        {"rule": "self.all(flag, flag.matches('^[a-z][a-z0-9-]*$'))",
+         "message": "write flag names in lower case and without leading dashes, such as max-txn-ops"},
+        {"rule": "self.all(flag, !flag.matches('^(name|data-dir|wal-dir|config-file|force-new-cluster|strict-reconfig-check|initial-cluster.*|.*-urls|discovery.*|proxy.*|.*(cert|key|ca)-file|.*cert-auth|.*auto-tls|log-outputs?)$'))",
+         "message": "the operator owns etcd's name, directories, URLs, bootstrap, log output and certificate flags"},
+        {"rule": "self.all(flag, !(flag in ['quota-backend-bytes', 'auto-compaction-mode', 'auto-compaction-retention', 'snapshot-count']))",
+         "message": "set the quota, compaction and snapshot count through their own fields under options"},
+    ]))]
+    pub extra_args: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum CompactionMode {
+    Periodic,
+    Revision,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Metadata {
+    /// Labels to add. The operator's own keys win.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub labels: BTreeMap<String, String>,
+    /// Annotations to add. The operator's own keys win.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub annotations: BTreeMap<String, String>,
+}
+
+/// Settings for the Pods of agents.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Agents {
+    #[serde(flatten)]
+    pub metadata: Metadata,
+    /// The agent container's resources.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub resources: ResourceRequirements,
+    /// Labels that an agent's node must have.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub node_selector: BTreeMap<String, String>,
+    /// The Pods' tolerations.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tolerations: Vec<Toleration>,
+    /// Further variables, such as HTTPS_PROXY. The operator's own win.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub env: Vec<EnvVar>,
+}

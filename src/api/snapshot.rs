@@ -1,0 +1,72 @@
+use super::{Location, Reference, is_default};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// What to back up, and where to. It cannot change.
+#[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "etcd-operator.cozystack.io",
+    version = "v1alpha2",
+    kind = "EtcdSnapshot",
+    namespaced,
+    category = "etcd",
+    status = "EtcdSnapshotStatus",
+    doc = "One snapshot of an EtcdCluster. Deleting it deletes no backup.",
+    printcolumn = r#"{"name":"Cluster","type":"string","jsonPath":".spec.clusterRef.name"}"#,
+    printcolumn = r#"{"name":"Phase","type":"string","jsonPath":".status.phase"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"URI","type":"string","priority":1,"jsonPath":".status.artifact.uri"}"#
+)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "self == oldSelf", "message": "a snapshot's spec cannot change: create another EtcdSnapshot"},
+    {"rule": "size(self.clusterRef.name) > 0", "message": "clusterRef.name must name an EtcdCluster"},
+]))]
+pub struct EtcdSnapshotSpec {
+    /// The cluster to back up.
+    pub cluster_ref: Reference,
+    /// The folder that receives NAME.db.
+    pub destination: Location,
+    /// Delete this object so long after it has completed or failed. The backup stays.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(min = 0))]
+    pub ttl_seconds_after_finished: Option<i32>,
+}
+
+/// How the snapshot went.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct EtcdSnapshotStatus {
+    /// Pending, Started, and in the end Complete or Failed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub phase: Option<SnapshotPhase>,
+    /// Ready, whose message names the cause of a wait or failure.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub conditions: Vec<Condition>,
+    /// The object that was stored.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub artifact: Option<Artifact>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum SnapshotPhase {
+    Pending,
+    Started,
+    Complete,
+    Failed,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Artifact {
+    /// Where the snapshot is.
+    pub uri: String,
+    /// Its size in the store.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub size_bytes: Option<i64>,
+    /// Its SHA-256, as sha256:HEX.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub checksum: Option<String>,
+}
