@@ -1,8 +1,9 @@
 //! An operator for etcd, and the agents that back it up and restore it.
 
 pub mod agent;
-pub mod contract;
 pub mod api;
+pub mod contract;
+pub mod control;
 pub mod datadir;
 pub mod etcd;
 pub mod store;

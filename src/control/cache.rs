@@ -1,0 +1,226 @@
+//! Watched objects, grouped by the cluster that they belong to.
+
+use super::Key;
+use crate::api::names;
+use futures::StreamExt;
+use kube::{
+    Api, Resource, ResourceExt,
+    core::DeserializeGuard,
+    runtime::{WatchStreamExt, watcher},
+};
+use serde::de::DeserializeOwned;
+use std::{
+    collections::{BTreeMap, HashMap},
+    fmt::Debug,
+    sync::{Arc, RwLock},
+};
+use tokio::sync::watch;
+
+/// A kind that can be watched.
+pub trait Kind:
+    Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static
+{
+}
+impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static> Kind
+    for K
+{
+}
+
+/// How one kind is watched and kept.
+pub struct Watch<K> {
+    pub labels: Option<String>,
+    /// The name of the cluster that an object belongs to.
+    pub cluster: fn(&K) -> Option<String>,
+    /// Drops what no controller reads.
+    pub trim: fn(&mut K),
+    /// The kind is useful but not needed: lacking the right to watch it holds nothing up.
+    pub optional: bool,
+}
+
+impl<K: Kind> Watch<K> {
+    /// The objects that carry a cluster's label.
+    pub fn labelled() -> Self {
+        Self {
+            labels: Some(names::CLUSTER_LABEL.into()),
+            ..Self::all(|object| object.labels().get(names::CLUSTER_LABEL).cloned())
+        }
+    }
+
+    pub fn all(cluster: fn(&K) -> Option<String>) -> Self {
+        Self {
+            labels: None,
+            cluster,
+            trim: |_| {},
+            optional: false,
+        }
+    }
+
+    pub fn trimmed(self, trim: fn(&mut K)) -> Self {
+        Self { trim, ..self }
+    }
+}
+
+struct Objects<K> {
+    by_name: HashMap<Key, Arc<K>>,
+    by_cluster: HashMap<Key, BTreeMap<String, Arc<K>>>,
+}
+
+/// A lagging copy of one kind. Whatever destroys something must read live instead.
+pub struct Cache<K> {
+    objects: Arc<RwLock<Objects<K>>>,
+    listed: Vec<watch::Receiver<bool>>,
+}
+
+/// Told of each change: the object before, and after.
+type OnChange<K> = Arc<dyn Fn(Option<&K>, Option<&K>) + Send + Sync>;
+
+impl<K: Kind> Cache<K> {
+    pub fn start(
+        apis: Vec<Api<DeserializeGuard<K>>>,
+        how: Watch<K>,
+        on_change: impl Fn(Option<&K>, Option<&K>) + Send + Sync + 'static,
+    ) -> Self {
+        let objects = Arc::new(RwLock::new(Objects {
+            by_name: HashMap::new(),
+            by_cluster: HashMap::new(),
+        }));
+        let (how, on_change) = (Arc::new(how), Arc::new(on_change) as OnChange<K>);
+        let listed = apis
+            .into_iter()
+            .map(|api| {
+                let (done, listed) = watch::channel(false);
+                let writer = Writer {
+                    objects: objects.clone(),
+                    how: how.clone(),
+                    on_change: on_change.clone(),
+                };
+                tokio::spawn(writer.follow(api, done));
+                listed
+            })
+            .collect();
+        Self { objects, listed }
+    }
+
+    pub async fn synced(&self) {
+        for listed in &self.listed {
+            let _ = listed.clone().wait_for(|done| *done).await;
+        }
+    }
+
+    fn read<T>(&self, look: impl FnOnce(&Objects<K>) -> T) -> T {
+        look(&self.objects.read().expect("no panic under this lock"))
+    }
+
+    pub fn get(&self, key: &Key) -> Option<Arc<K>> {
+        self.read(|objects| objects.by_name.get(key).cloned())
+    }
+
+    /// A cluster's objects, by name.
+    pub fn of(&self, cluster: &Key) -> Vec<Arc<K>> {
+        self.read(|objects| {
+            objects
+                .by_cluster
+                .get(cluster)
+                .into_iter()
+                .flat_map(|group| group.values().cloned())
+                .collect()
+        })
+    }
+
+    pub fn all(&self) -> Vec<Arc<K>> {
+        self.read(|objects| objects.by_name.values().cloned().collect())
+    }
+}
+
+struct Writer<K> {
+    objects: Arc<RwLock<Objects<K>>>,
+    how: Arc<Watch<K>>,
+    on_change: OnChange<K>,
+}
+
+impl<K: Kind> Writer<K> {
+    async fn follow(self, api: Api<DeserializeGuard<K>>, listed: watch::Sender<bool>) {
+        let namespace = api.namespace().map(str::to_owned);
+        // Small pages keep the first list from setting the process's peak memory.
+        let config = watcher::Config {
+            label_selector: self.how.labels.clone(),
+            ..Default::default()
+        }
+        .page_size(100);
+        let mut events = watcher(api, config).default_backoff().boxed();
+        let mut unseen = std::collections::HashSet::new();
+        while let Some(event) = events.next().await {
+            match event {
+                Ok(watcher::Event::Init) => {
+                    let objects = self.objects.read().expect("no panic under this lock");
+                    let ours = |key: &&Key| namespace.as_ref().is_none_or(|n| *n == key.namespace);
+                    unseen = objects.by_name.keys().filter(ours).cloned().collect();
+                }
+                Ok(watcher::Event::InitApply(object) | watcher::Event::Apply(object)) => {
+                    let key = Key::of(&object);
+                    unseen.remove(&key);
+                    let parsed = object.0.inspect_err(|invalid| {
+                        tracing::error!(kind = %K::kind(&()), object = %key, "ignored until it is corrected: {invalid}");
+                    });
+                    self.put(key, parsed.ok());
+                }
+                Ok(watcher::Event::Delete(object)) => self.put(Key::of(&object), None),
+                Ok(watcher::Event::InitDone) => {
+                    std::mem::take(&mut unseen)
+                        .into_iter()
+                        .for_each(|key| self.put(key, None));
+                    listed.send_replace(true);
+                }
+                Err(watcher::Error::InitialListFailed(kube::Error::Api(status)))
+                    if self.how.optional && status.is_forbidden() =>
+                {
+                    if !listed.send_replace(true) {
+                        tracing::info!(kind = %K::kind(&()), "running without the right to watch this kind");
+                    }
+                }
+                Err(error) => {
+                    tracing::warn!(kind = %K::kind(&()), "the watch will restart: {error}")
+                }
+            }
+        }
+    }
+
+    fn put(&self, key: Key, object: Option<K>) {
+        let after = object.map(|mut object| {
+            object.meta_mut().managed_fields = None;
+            object
+                .annotations_mut()
+                .remove("kubectl.kubernetes.io/last-applied-configuration");
+            (self.how.trim)(&mut object);
+            Arc::new(object)
+        });
+        let group = |object: &Arc<K>| {
+            Some(Key {
+                namespace: key.namespace.clone(),
+                name: (self.how.cluster)(object)?,
+            })
+        };
+        let mut objects = self.objects.write().expect("no panic under this lock");
+        let before = objects.by_name.remove(&key);
+        if let Some(cluster) = before.as_ref().and_then(group)
+            && let Some(siblings) = objects.by_cluster.get_mut(&cluster)
+        {
+            siblings.remove(&key.name);
+            if siblings.is_empty() {
+                objects.by_cluster.remove(&cluster);
+            }
+        }
+        if let Some(object) = &after {
+            if let Some(cluster) = group(object) {
+                objects
+                    .by_cluster
+                    .entry(cluster)
+                    .or_default()
+                    .insert(key.name.clone(), object.clone());
+            }
+            objects.by_name.insert(key, object.clone());
+        }
+        drop(objects);
+        (self.on_change)(before.as_deref(), after.as_deref());
+    }
+}

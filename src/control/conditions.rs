@@ -1,0 +1,63 @@
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+
+/// A condition without its bookkeeping.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Verdict {
+    pub holds: bool,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl Verdict {
+    pub fn yes(reason: &'static str, message: impl Into<String>) -> Self {
+        Self {
+            holds: true,
+            reason,
+            message: message.into(),
+        }
+    }
+
+    pub fn no(reason: &'static str, message: impl Into<String>) -> Self {
+        Self {
+            holds: false,
+            reason,
+            message: message.into(),
+        }
+    }
+}
+
+/// Sets one condition. Its transition time moves only when its status does.
+pub fn set(
+    conditions: &mut Vec<Condition>,
+    kind: &str,
+    verdict: Verdict,
+    generation: Option<i64>,
+    now: Timestamp,
+) {
+    let status = if verdict.holds { "True" } else { "False" };
+    let at = conditions.iter().position(|c| c.type_ == kind);
+    let unchanged = at.map(|at| &conditions[at]).filter(|c| c.status == status);
+    let condition = Condition {
+        type_: kind.into(),
+        status: status.into(),
+        reason: verdict.reason.into(),
+        message: clipped(verdict.message, 2048),
+        observed_generation: generation,
+        last_transition_time: unchanged.map_or(time(now), |c| c.last_transition_time.clone()),
+    };
+    match at {
+        Some(at) => conditions[at] = condition,
+        None => conditions.push(condition),
+    }
+}
+
+/// Kubernetes stores whole seconds; anything finer would look changed on every read.
+pub fn time(at: Timestamp) -> Time {
+    Time(Timestamp::from_second(at.as_second()).unwrap_or(at))
+}
+
+pub fn clipped(mut text: String, bytes: usize) -> String {
+    text.truncate(text.floor_char_boundary(bytes));
+    text
+}

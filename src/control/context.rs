@@ -1,0 +1,235 @@
+use super::{
+    Key, Queue, Settings,
+    cache::{Cache, Kind, Watch},
+    conditions::clipped,
+};
+use crate::{
+    api::{EtcdCluster, EtcdMember, EtcdSnapshot, names},
+    etcd,
+};
+use k8s_openapi::{
+    NamespaceResourceScope,
+    api::{
+        batch::v1::Job,
+        core::v1::{ConfigMap, Node, NodeSpec, PersistentVolumeClaim, Pod, PodSpec, Service},
+        policy::v1::PodDisruptionBudget,
+    },
+};
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    api::{Patch, PatchParams},
+    runtime::events::{Event, EventType, Recorder, Reporter},
+};
+use prometheus_client::registry::Registry;
+use serde::Serialize;
+use serde_json::json;
+
+/// One queue for each controller.
+#[derive(Clone, Default)]
+pub struct Wakers {
+    pub clusters: Queue,
+    pub snapshots: Queue,
+}
+
+/// The clients, caches and queues of one manager. One watch for each kind serves all controllers.
+pub struct Context {
+    pub client: Client,
+    pub settings: Settings,
+    pub etcd: etcd::Pool,
+    pub wakers: Wakers,
+    pub clusters: Cache<EtcdCluster>,
+    pub members: Cache<EtcdMember>,
+    pub snapshots: Cache<EtcdSnapshot>,
+    /// Members' and agents' Pods, with no more of their specs than the node's name.
+    pub pods: Cache<Pod>,
+    pub claims: Cache<PersistentVolumeClaim>,
+    pub config_maps: Cache<ConfigMap>,
+    pub services: Cache<Service>,
+    pub budgets: Cache<PodDisruptionBudget>,
+    /// Agents' Jobs, without their specs.
+    pub jobs: Cache<Job>,
+    /// Empty where the manager may not read nodes.
+    pub nodes: Cache<Node>,
+    recorder: Recorder,
+}
+
+impl Context {
+    pub fn start(client: Client, settings: Settings, registry: &mut Registry) -> Self {
+        let wakers = Wakers::default();
+        let watches = Watches {
+            client: &client,
+            settings: &settings,
+            wakers: &wakers,
+        };
+        let clusters = Watch {
+            labels: settings.cluster_selector.clone(),
+            ..Watch::<EtcdCluster>::all(|c| c.metadata.name.clone())
+        };
+        let reporter = Reporter {
+            controller: names::MANAGER.into(),
+            instance: Some(settings.instance.clone()),
+        };
+        Self {
+            clusters: watches.start(clusters, |_, _| {}),
+            members: watches.start(Watch::labelled(), |_, _| {}),
+            snapshots: watches.start(
+                Watch::<EtcdSnapshot>::all(|snapshot| Some(snapshot.spec.cluster_ref.name.clone())),
+                |wakers, snapshot| wakers.snapshots.wake(Key::of(snapshot)),
+            ),
+            pods: watches.start(Watch::labelled().trimmed(trim_pod), wake_task),
+            claims: watches.start(Watch::labelled(), |_, _| {}),
+            config_maps: watches.start(Watch::labelled(), |_, _| {}),
+            services: watches.start(Watch::labelled(), |_, _| {}),
+            budgets: watches.start(Watch::labelled(), |_, _| {}),
+            jobs: watches.start(
+                Watch::<Job>::labelled().trimmed(|job| job.spec = None),
+                wake_task,
+            ),
+            // Members are polled often enough to notice a cordon; nodes wake nobody.
+            nodes: Cache::start(
+                vec![Api::all(client.clone())],
+                Watch {
+                    optional: true,
+                    ..Watch::all(|_| None).trimmed(trim_node)
+                },
+                |_, _| {},
+            ),
+            etcd: etcd::Pool::new(etcd::CallMetrics::register(registry)),
+            recorder: Recorder::new(client.clone(), reporter),
+            client,
+            settings,
+            wakers,
+        }
+    }
+
+    pub async fn synced(&self) {
+        self.clusters.synced().await;
+        self.members.synced().await;
+        self.snapshots.synced().await;
+        self.pods.synced().await;
+        self.claims.synced().await;
+        self.config_maps.synced().await;
+        self.services.synced().await;
+        self.budgets.synced().await;
+        self.jobs.synced().await;
+        self.nodes.synced().await;
+    }
+
+    pub fn api<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(
+        &self,
+        namespace: &str,
+    ) -> Api<K> {
+        Api::namespaced(self.client.clone(), namespace)
+    }
+
+    /// Logs a line and records it as an Event. A lost Event is no reason to stop.
+    pub async fn tell(
+        &self,
+        object: &impl Resource<DynamicType = ()>,
+        kind: EventType,
+        reason: &str,
+        note: String,
+    ) {
+        tracing::info!(reason, "{note}");
+        // The recorder folds Events of one reason and action into a series and keeps only the
+        // first note, so the action carries the note.
+        let event = Event {
+            type_: kind,
+            reason: reason.into(),
+            action: clipped(note.clone(), 128),
+            note: Some(clipped(note, 1024)),
+            secondary: None,
+        };
+        if let Err(error) = self.recorder.publish(&event, &object.object_ref(&())).await {
+            tracing::warn!("could not record an Event: {error}");
+        }
+    }
+
+    /// Replaces an object's whole status, unless the object has been made anew meanwhile.
+    pub async fn write_status<K>(&self, object: &K, status: &impl Serialize) -> kube::Result<K>
+    where
+        K: Kind + Resource<Scope = NamespaceResourceScope>,
+    {
+        let operations = json!([
+            {"op": "test", "path": "/metadata/uid", "value": object.uid()},
+            {"op": "add", "path": "/status", "value": status},
+        ]);
+        let patch =
+            Patch::<()>::Json(serde_json::from_value(operations).map_err(kube::Error::SerdeError)?);
+        let key = Key::of(object);
+        self.api::<K>(&key.namespace)
+            .patch_status(&key.name, &PatchParams::default(), &patch)
+            .await
+    }
+}
+
+struct Watches<'a> {
+    client: &'a Client,
+    settings: &'a Settings,
+    wakers: &'a Wakers,
+}
+
+impl Watches<'_> {
+    /// Every change wakes the object's cluster, and whatever `also` names.
+    fn start<K>(&self, how: Watch<K>, also: fn(&Wakers, &K)) -> Cache<K>
+    where
+        K: Kind + Resource<Scope = NamespaceResourceScope>,
+    {
+        let apis = match self.settings.namespaces.as_slice() {
+            [] => vec![Api::all(self.client.clone())],
+            some => some
+                .iter()
+                .map(|n| Api::namespaced(self.client.clone(), n))
+                .collect(),
+        };
+        let (wakers, cluster) = (self.wakers.clone(), how.cluster);
+        Cache::start(apis, how, move |before, after| {
+            for object in before.into_iter().chain(after) {
+                if let Some(name) = cluster(object) {
+                    wakers.clusters.wake(Key {
+                        name,
+                        ..Key::of(object)
+                    });
+                }
+                also(&wakers, object);
+            }
+        })
+    }
+}
+
+/// An agent's Job and Pod name the task that they serve in an annotation.
+fn wake_task<K: Resource>(wakers: &Wakers, object: &K) {
+    let Some((kind, name)) = object
+        .annotations()
+        .get(names::TASK_ANNOTATION)
+        .and_then(|task| task.split_once('/'))
+    else {
+        return;
+    };
+    let key = Key {
+        name: name.into(),
+        ..Key::of(object)
+    };
+    if kind == EtcdSnapshot::kind(&()) {
+        wakers.snapshots.wake(key);
+    }
+}
+
+fn trim_pod(pod: &mut Pod) {
+    let node_name = pod.spec.take().and_then(|spec| spec.node_name);
+    pod.spec = Some(PodSpec {
+        node_name,
+        ..Default::default()
+    });
+}
+
+fn trim_node(node: &mut Node) {
+    node.status = None;
+    node.metadata.annotations = None;
+    node.labels_mut().retain(|key, _| key == names::ZONE_LABEL);
+    node.spec = node.spec.take().map(|spec| NodeSpec {
+        unschedulable: spec.unschedulable,
+        taints: spec.taints,
+        ..Default::default()
+    });
+}

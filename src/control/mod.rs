@@ -1,0 +1,13 @@
+//! What every controller shares: watches, work queues, Events, conditions and access to etcd.
+
+pub mod access;
+pub mod cache;
+pub mod conditions;
+mod context;
+pub mod metadata;
+mod queue;
+mod settings;
+
+pub use context::{Context, Wakers};
+pub use queue::{Key, Next, Queue};
+pub use settings::Settings;
