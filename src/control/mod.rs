@@ -1,6 +1,7 @@
 //! What every controller shares: watches, work queues, Events, conditions and access to etcd.
 
 pub mod access;
+pub mod agent_pod;
 pub mod cache;
 pub mod conditions;
 mod context;

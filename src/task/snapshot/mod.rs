@@ -1,0 +1,224 @@
+//! The EtcdSnapshot controller: one Job for each snapshot, run once.
+
+mod plan;
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+use jiff::Timestamp;
+use k8s_openapi::api::batch::v1::Job;
+use kube::{
+    Resource, ResourceExt,
+    api::{DeleteParams, PostParams, Preconditions},
+    runtime::events::EventType,
+};
+
+use self::plan::{Outcome, Step};
+use super::job;
+use crate::{
+    api::{EtcdCluster, EtcdSnapshot, SnapshotPhase},
+    contract::{EtcdAccess, SnapshotJob},
+    control::{
+        Context, Key, Next,
+        access::{self, AgentAccess},
+        agent_pod::{self, Attachments, StoreUse},
+        cache::Kind,
+    },
+};
+
+/// How often an unfinished snapshot is looked at, since clusters and Events do not wake it.
+const POLL: Duration = Duration::from_secs(3);
+/// How long a finished Job stays, for its log. The controller deletes it: a TTL on the Job could
+/// take the result away while no manager runs.
+const KEEP_JOB: Duration = Duration::from_secs(600);
+
+pub async fn reconcile(context: Arc<Context>, key: Key) -> Result<Next> {
+    let Some(cached) = context.snapshots.get(&key) else {
+        return Ok(Next::OnChange);
+    };
+    if let Some(finished) = plan::finished_at(&cached) {
+        return tidy_up(&context, &cached, finished).await;
+    }
+    let cluster_key = Key::new(&key.namespace, &cached.spec.cluster_ref.name);
+    let cluster = context.clusters.get(&cluster_key);
+    if cluster.is_none() {
+        let clusters = context.api::<EtcdCluster>(&key.namespace);
+        if could_be_a_name(&cluster_key.name)
+            && clusters
+                .get_metadata_opt(&cluster_key.name)
+                .await?
+                .is_some()
+        {
+            // It belongs to another manager's selector, or the cache is about to show it.
+            return Ok(Next::After(POLL));
+        }
+    }
+    // Live, so that a stale phase can neither start a second Job nor overwrite a result.
+    let live = context
+        .api::<EtcdSnapshot>(&key.namespace)
+        .get_opt(&key.name)
+        .await?;
+    let Some(snapshot) =
+        live.filter(|s| plan::finished_at(s).is_none() && s.meta().deletion_timestamp.is_none())
+    else {
+        return Ok(Next::OnChange);
+    };
+    let outcome = advance(&context, &snapshot, cluster.as_deref()).await?;
+    record(&context, &snapshot, outcome).await?;
+    Ok(Next::After(POLL))
+}
+
+/// The name goes into a URL's path.
+fn could_be_a_name(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '.'))
+}
+
+async fn advance(
+    context: &Context,
+    snapshot: &EtcdSnapshot,
+    cluster: Option<&EtcdCluster>,
+) -> Result<Outcome> {
+    let key = job_key(snapshot);
+    let jobs = context.api::<Job>(&key.namespace);
+    let existing = jobs.get_opt(&key.name).await?;
+    if let Some(job) = existing.as_ref().filter(|job| belongs_to(job, snapshot)) {
+        let progress = job::observe(context, job).await?;
+        return Ok(plan::follow(snapshot, &key.name, progress));
+    }
+    let access = cluster
+        .map(|cluster| access::for_agent(context, cluster))
+        .unwrap_or_default();
+    let facts = plan::Facts {
+        snapshot,
+        cluster,
+        operator_image: context.settings.operator_image.as_deref(),
+        has_endpoints: !access.endpoints.is_empty(),
+        name_taken: existing.map(|job| job.name_any()),
+        now: Timestamp::now(),
+    };
+    let job = match plan::start(&facts) {
+        Step::Report(outcome) => return Ok(outcome),
+        Step::CreateJob { cluster, image } => render(snapshot, cluster, access, image),
+    };
+    match jobs.create(&PostParams::default(), &job).await {
+        Ok(_) => Ok(plan::follow(snapshot, &key.name, job::Progress::Starting)),
+        // Invalid settings, a quota or a policy: the user must hear of it.
+        Err(kube::Error::Api(refusal)) if matches!(refusal.code, 400 | 403 | 422) => {
+            let cause = format!("the Job was refused: {}", refusal.message);
+            Ok(facts.wait("JobRefused", cause))
+        }
+        Err(error) => Err(error.into()),
+    }
+}
+
+fn render(snapshot: &EtcdSnapshot, cluster: &EtcdCluster, access: AgentAccess, image: &str) -> Job {
+    let etcd = EtcdAccess {
+        endpoints: access.endpoints,
+        ..EtcdAccess::default()
+    };
+    let mut attached = Attachments {
+        env: access.env,
+        volumes: access.volumes,
+        mounts: access.mounts,
+    };
+    let folder = attached.store(&snapshot.spec.destination, StoreUse::Write);
+    let work = SnapshotJob {
+        uid: snapshot.uid(),
+        cluster: Some(Key::of(cluster).to_string()),
+        ..SnapshotJob::new(etcd, folder, snapshot.name_any())
+    };
+    agent_pod::job(
+        &job_key(snapshot).name,
+        snapshot,
+        cluster,
+        &work,
+        attached,
+        image,
+    )
+}
+
+async fn record(context: &Context, snapshot: &EtcdSnapshot, outcome: Outcome) -> Result<()> {
+    let status = plan::status(snapshot, outcome.clone(), Timestamp::now());
+    if snapshot.status.as_ref() == Some(&status) {
+        return Ok(());
+    }
+    context.write_status(snapshot, &status).await?;
+    let kind = match outcome.phase {
+        SnapshotPhase::Complete => EventType::Normal,
+        SnapshotPhase::Failed => EventType::Warning,
+        SnapshotPhase::Pending | SnapshotPhase::Started => return Ok(()),
+    };
+    context
+        .tell(snapshot, kind, outcome.reason, outcome.message)
+        .await;
+    Ok(())
+}
+
+/// Deletes the Job, and with a TTL the EtcdSnapshot, each in its time. The backup stays.
+async fn tidy_up(context: &Context, snapshot: &EtcdSnapshot, finished: Timestamp) -> Result<Next> {
+    let age = Timestamp::now()
+        .duration_since(finished)
+        .try_into()
+        .unwrap_or_default();
+    let mut waits = Vec::new();
+    if let Some(ttl) = snapshot.spec.ttl_seconds_after_finished {
+        match Duration::from_secs(ttl.try_into().unwrap_or(0)).checked_sub(age) {
+            Some(left) => waits.push(left),
+            None => delete(context, snapshot).await?,
+        }
+    }
+    if let Some(job) = context
+        .jobs
+        .get(&job_key(snapshot))
+        .filter(|job| belongs_to(job, snapshot))
+    {
+        match KEEP_JOB.checked_sub(age) {
+            Some(left) => waits.push(left),
+            None => delete(context, &*job).await?,
+        }
+    }
+    // Timers have a limited range, and a TTL may be decades.
+    let wait = waits
+        .into_iter()
+        .min()
+        .map(|wait| wait.min(Duration::from_hours(24)));
+    Ok(wait.map_or(Next::OnChange, Next::After))
+}
+
+async fn delete<K>(context: &Context, object: &K) -> Result<()>
+where
+    K: Kind + Resource<Scope = k8s_openapi::NamespaceResourceScope>,
+{
+    if object.meta().deletion_timestamp.is_some() {
+        return Ok(());
+    }
+    let this_one = DeleteParams::background().preconditions(Preconditions {
+        uid: object.uid(),
+        resource_version: None,
+    });
+    let key = Key::of(object);
+    match context
+        .api::<K>(&key.namespace)
+        .delete(&key.name, &this_one)
+        .await
+    {
+        Err(kube::Error::Api(gone)) if matches!(gone.code, 404 | 409) => Ok(()),
+        result => Ok(result.map(drop)?),
+    }
+}
+
+fn job_key(snapshot: &EtcdSnapshot) -> Key {
+    let key = Key::of(snapshot);
+    Key {
+        name: job::name(&key.name, "snapshot"),
+        ..key
+    }
+}
+
+fn belongs_to(job: &Job, snapshot: &EtcdSnapshot) -> bool {
+    let mut owners = job.owner_references().iter();
+    owners.any(|owner| Some(&owner.uid) == snapshot.meta().uid.as_ref())
+}

@@ -1,0 +1,306 @@
+//! What becomes of a snapshot, as pure functions of what was observed.
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+
+use crate::{
+    api::{Artifact, EtcdCluster, EtcdSnapshot, EtcdSnapshotStatus, SnapshotPhase},
+    contract::Report,
+    control::conditions::{self, Verdict},
+    task::job::Progress,
+};
+
+const READY: &str = "Ready";
+const CANNOT_START: &str = "PodCannotStart";
+const RETRYING: &str = "Retrying";
+/// A snapshot that began much later than asked would not hold the state that its owner expects.
+const START_LIMIT: SignedDuration = SignedDuration::from_mins(15);
+/// One `kubectl apply` may create the snapshot just before its cluster.
+const CLUSTER_GRACE: SignedDuration = SignedDuration::from_secs(10);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Outcome {
+    pub phase: SnapshotPhase,
+    pub reason: &'static str,
+    pub message: String,
+    pub artifact: Option<Artifact>,
+}
+
+/// What is known of a snapshot that has no Job.
+pub struct Facts<'a> {
+    pub snapshot: &'a EtcdSnapshot,
+    pub cluster: Option<&'a EtcdCluster>,
+    pub operator_image: Option<&'a str>,
+    pub has_endpoints: bool,
+    /// The Job's name, if something else has it.
+    pub name_taken: Option<String>,
+    pub now: Timestamp,
+}
+
+pub enum Step<'a> {
+    CreateJob {
+        cluster: &'a EtcdCluster,
+        image: &'a str,
+    },
+    Report(Outcome),
+}
+
+impl Outcome {
+    fn new(phase: SnapshotPhase, reason: &'static str, message: impl Into<String>) -> Self {
+        Self {
+            phase,
+            reason,
+            message: message.into(),
+            artifact: None,
+        }
+    }
+}
+
+impl Facts<'_> {
+    /// Pending for `cause`, and Failed once that has lasted too long.
+    pub fn wait(&self, reason: &'static str, cause: String) -> Outcome {
+        self.wait_up_to(START_LIMIT, reason, cause)
+    }
+
+    fn wait_up_to(&self, limit: SignedDuration, reason: &'static str, cause: String) -> Outcome {
+        let created = self.snapshot.metadata.creation_timestamp.as_ref();
+        if created.is_some_and(|created| self.now.duration_since(created.0) > limit) {
+            Outcome::new(
+                SnapshotPhase::Failed,
+                reason,
+                format!("gave up after {limit:#}: {cause}"),
+            )
+        } else {
+            Outcome::new(SnapshotPhase::Pending, reason, cause)
+        }
+    }
+}
+
+pub fn start<'a>(facts: &Facts<'a>) -> Step<'a> {
+    let failed =
+        |reason, message| Step::Report(Outcome::new(SnapshotPhase::Failed, reason, message));
+    let name = &facts.snapshot.spec.cluster_ref.name;
+    if phase(facts.snapshot) == Some(SnapshotPhase::Started) {
+        return failed(
+            "SnapshotJobLost",
+            "the Job was deleted before its result was recorded; create another EtcdSnapshot",
+        );
+    }
+    let Some(image) = facts.operator_image else {
+        return failed(
+            "OperatorImageNotConfigured",
+            "the manager does not know its own image; set its --operator-image or OPERATOR_IMAGE",
+        );
+    };
+    let Some(cluster) = facts.cluster else {
+        let cause = format!("there is no EtcdCluster {name:?} in this namespace");
+        return Step::Report(facts.wait_up_to(CLUSTER_GRACE, "ClusterNotFound", cause));
+    };
+    let (reason, cause) = if cluster.spec.replicas == 0 {
+        (
+            "ClusterPaused",
+            format!("EtcdCluster {name} is paused; raise its spec.replicas above 0"),
+        )
+    } else if !cluster.is("Available") || !facts.has_endpoints {
+        let verdict = cluster
+            .condition("Available")
+            .filter(|c| c.status != "True");
+        let why = verdict.map_or("no member serves clients yet", |c| &c.reason);
+        (
+            "ClusterNotAvailable",
+            format!("EtcdCluster {name} is not available ({why})"),
+        )
+    } else if let Some(job) = &facts.name_taken {
+        (
+            "JobNameTaken",
+            format!("the Job {job} belongs to something else; delete it if it stays"),
+        )
+    } else {
+        return Step::CreateJob { cluster, image };
+    };
+    Step::Report(facts.wait(reason, cause))
+}
+
+pub fn follow(snapshot: &EtcdSnapshot, job: &str, progress: Progress) -> Outcome {
+    let started = |reason, message| Outcome::new(SnapshotPhase::Started, reason, message);
+    let stored = |message| Outcome::new(SnapshotPhase::Complete, "SnapshotStored", message);
+    // Past its deadline a Job deletes its Pods, and with them the cause that was shown before.
+    let earlier = ready(snapshot).filter(|c| [CANNOT_START, RETRYING].contains(&c.reason.as_str()));
+    match progress {
+        Progress::Starting => match earlier.filter(|c| c.reason == CANNOT_START) {
+            Some(earlier) => started(CANNOT_START, earlier.message.clone()),
+            None => started("JobCreated", format!("the Job {job} is starting")),
+        },
+        Progress::Running => started("JobRunning", format!("the Job {job} is running")),
+        Progress::Blocked(cause) => started(
+            CANNOT_START,
+            format!("the Pod of Job {job} cannot start: {cause}"),
+        ),
+        Progress::Retrying(cause) => started(RETRYING, format!("an attempt failed: {cause}")),
+        Progress::Succeeded(Some(Report::Snapshot(report))) => Outcome {
+            artifact: Some(Artifact {
+                uri: report.uri.clone(),
+                size_bytes: report.size.try_into().ok(),
+                checksum: Some(format!("sha256:{}", report.sha256)),
+            }),
+            ..stored(format!(
+                "revision {} is stored at {}",
+                report.revision, report.uri
+            ))
+        },
+        Progress::Succeeded(_) => stored(format!(
+            "the Job {job} succeeded but its report is gone; the backup folder has the details"
+        )),
+        Progress::Failed { cause, verdict } => {
+            let message = match cause.or_else(|| earlier.map(|c| c.message.clone())) {
+                Some(cause) => format!("{cause} ({verdict})"),
+                None => verdict,
+            };
+            Outcome::new(SnapshotPhase::Failed, "JobFailed", message)
+        }
+    }
+}
+
+pub fn status(snapshot: &EtcdSnapshot, outcome: Outcome, now: Timestamp) -> EtcdSnapshotStatus {
+    let mut status = snapshot.status.clone().unwrap_or_default();
+    if is_final(outcome.phase) {
+        // The transition time then says when it finished, also where Ready stays false.
+        status
+            .conditions
+            .retain(|condition| condition.type_ != READY);
+    }
+    let verdict = Verdict {
+        holds: outcome.phase == SnapshotPhase::Complete,
+        reason: outcome.reason,
+        message: outcome.message,
+    };
+    conditions::set(
+        &mut status.conditions,
+        READY,
+        verdict,
+        snapshot.metadata.generation,
+        now,
+    );
+    status.phase = Some(outcome.phase);
+    status.artifact = outcome.artifact;
+    status
+}
+
+pub fn finished_at(snapshot: &EtcdSnapshot) -> Option<Timestamp> {
+    phase(snapshot).filter(|&phase| is_final(phase))?;
+    let time = ready(snapshot).map(|ready| &ready.last_transition_time);
+    let time = time.or(snapshot.metadata.creation_timestamp.as_ref());
+    Some(time.map_or(Timestamp::UNIX_EPOCH, |time| time.0))
+}
+
+fn is_final(phase: SnapshotPhase) -> bool {
+    matches!(phase, SnapshotPhase::Complete | SnapshotPhase::Failed)
+}
+
+fn phase(snapshot: &EtcdSnapshot) -> Option<SnapshotPhase> {
+    snapshot.status.as_ref()?.phase
+}
+
+fn ready(snapshot: &EtcdSnapshot) -> Option<&Condition> {
+    let conditions = &snapshot.status.as_ref()?.conditions;
+    conditions.iter().find(|condition| condition.type_ == READY)
+}
+
+#[cfg(test)]
+mod tests {
+    use SnapshotPhase::{Failed, Pending};
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    fn at(second: i64) -> Timestamp {
+        Timestamp::from_second(second).unwrap()
+    }
+
+    fn snapshot() -> EtcdSnapshot {
+        let spec = json!({"clusterRef": {"name": "c"}, "destination": {"pvc": {"claimName": "b"}}});
+        from_value(json!({"metadata": {"name": "s", "creationTimestamp": at(0)}, "spec": spec}))
+            .unwrap()
+    }
+
+    fn cluster(replicas: i32, available: &str) -> EtcdCluster {
+        let condition = json!({"type": "Available", "status": available, "reason": "Why", "message": "", "lastTransitionTime": at(0)});
+        let spec = json!({"version": "3.5.30", "replicas": replicas});
+        from_value(
+            json!({"metadata": {"name": "c"}, "spec": spec, "status": {"conditions": [condition]}}),
+        )
+        .unwrap()
+    }
+
+    #[test]
+    fn a_job_is_created_once_and_only_for_a_serving_cluster() {
+        let step = |snapshot, cluster, operator_image, second| {
+            let facts = Facts {
+                snapshot,
+                cluster,
+                operator_image,
+                has_endpoints: true,
+                name_taken: None,
+                now: at(second),
+            };
+            match start(&facts) {
+                Step::CreateJob { .. } => None,
+                Step::Report(outcome) => Some((outcome.phase, outcome.reason)),
+            }
+        };
+        let (new, mut started, image) = (snapshot(), snapshot(), Some("operator"));
+        started.status = Some(status(&new, follow(&new, "j", Progress::Starting), at(1)));
+        let (up, down, paused) = (cluster(3, "True"), cluster(3, "False"), cluster(0, "False"));
+        assert_eq!(step(&new, Some(&up), image, 0), None);
+        assert_eq!(
+            step(&started, Some(&up), image, 2),
+            Some((Failed, "SnapshotJobLost"))
+        );
+        assert_eq!(
+            step(&new, Some(&up), None, 0),
+            Some((Failed, "OperatorImageNotConfigured"))
+        );
+        assert_eq!(
+            step(&new, None, image, 1),
+            Some((Pending, "ClusterNotFound"))
+        );
+        assert_eq!(
+            step(&new, None, image, 11),
+            Some((Failed, "ClusterNotFound"))
+        );
+        assert_eq!(
+            step(&new, Some(&down), image, 900),
+            Some((Pending, "ClusterNotAvailable"))
+        );
+        assert_eq!(
+            step(&new, Some(&paused), image, 901),
+            Some((Failed, "ClusterPaused"))
+        );
+    }
+
+    #[test]
+    fn the_cause_outlives_the_pod_and_the_ttl_counts_from_the_failure() {
+        let mut snapshot = snapshot();
+        let mut apply = |progress, second| {
+            let next = status(&snapshot, follow(&snapshot, "j", progress), at(second));
+            snapshot.status.replace(next.clone()) != Some(next)
+        };
+        assert!(apply(Progress::Blocked("no such Secret".into()), 1));
+        assert!(!apply(Progress::Blocked("no such Secret".into()), 2));
+        assert!(!apply(Progress::Starting, 1800));
+        assert!(apply(
+            Progress::Failed {
+                cause: None,
+                verdict: "deadline".into()
+            },
+            1801
+        ));
+        assert!(
+            ready(&snapshot)
+                .unwrap()
+                .message
+                .ends_with("no such Secret (deadline)")
+        );
+        assert_eq!(finished_at(&snapshot), Some(at(1801)));
+    }
+}
