@@ -6,4 +6,6 @@ pub mod contract;
 pub mod control;
 pub mod datadir;
 pub mod etcd;
+pub mod manager;
 pub mod store;
+pub mod task;

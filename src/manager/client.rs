@@ -1,0 +1,175 @@
+//! The Kubernetes client: credentials, deadlines and the fence.
+
+use std::{future::poll_fn, path::Path, pin::pin, sync::Arc, task::Poll, time::Duration};
+
+use anyhow::{Context, Result};
+use http::{Request, Response};
+use jiff::{SignedDuration, Timestamp};
+use kube::{
+    Client, Config,
+    client::Body,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use tokio::{sync::Mutex, time::timeout};
+use tower::BoxError;
+
+use super::{fence::Fence, metrics::Metrics};
+
+/// Covers a whole call, or the start of a watch.
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+const CERTIFICATE_MARGIN: SignedDuration = SignedDuration::from_secs(10);
+
+/// One set of connections and credentials, from which clients with different fences are made.
+#[derive(Clone)]
+pub struct ApiServer(Arc<Shared>);
+
+struct Shared {
+    config: Config,
+    client: Mutex<Client>,
+    metrics: Metrics,
+}
+
+impl ApiServer {
+    pub async fn connect(kubeconfig: Option<&Path>, metrics: Metrics) -> Result<Self> {
+        let config = load_config(kubeconfig).await?;
+        tracing::info!(url = %config.cluster_url, "using the API server");
+        Self::new(config, metrics).await
+    }
+
+    async fn new(mut config: Config, metrics: Metrics) -> Result<Self> {
+        // It would repeat writes for minutes, long after the decision behind them.
+        config.default_retry = false;
+        let agent = format!("etcd-operator/{}", super::VERSION);
+        let agent = (http::header::USER_AGENT, agent.try_into()?);
+        config.headers.push(agent);
+        let client = Mutex::new(authenticate(config.clone()).await?);
+        Ok(Self(Arc::new(Shared {
+            config,
+            client,
+            metrics,
+        })))
+    }
+
+    /// A client whose requests pass `fence`, have a deadline and are never repeated.
+    pub fn client(&self, fence: Fence) -> Client {
+        let server = self.clone();
+        let service = tower::service_fn(move |request| server.clone().call(fence.clone(), request));
+        Client::new(service, &self.0.config.default_namespace)
+    }
+
+    async fn call(self, fence: Fence, request: Request<Body>) -> Result<Response<Body>, BoxError> {
+        let method = request.method().clone();
+        let mut sending = pin!(timeout(CALL_TIMEOUT, self.send(request)));
+        // Checked at every step, as a request may wait for a connection or for credentials.
+        let outcome = poll_fn(|cx| {
+            if !fence.admits(&method) {
+                return Poll::Ready(Err("this manager does not hold the Lease".into()));
+            }
+            sending.as_mut().poll(cx).map(|answer| {
+                answer.unwrap_or_else(|_| Err(format!("no answer in {CALL_TIMEOUT:?}").into()))
+            })
+        })
+        .await;
+        let status = outcome.as_ref().ok().map(Response::status);
+        self.0.metrics.count_request(&method, status);
+        outcome
+    }
+
+    async fn send(&self, request: Request<Body>) -> Result<Response<Body>, BoxError> {
+        let mut query = request.uri().query().unwrap_or_default().split('&');
+        let is_watch = query.any(|pair| pair == "watch=true");
+        let response = self.current().await?.send(request).await?;
+        if is_watch {
+            return Ok(response);
+        }
+        let (head, body) = response.into_parts();
+        Ok(Response::from_parts(
+            head,
+            body.collect_bytes().await?.into(),
+        ))
+    }
+
+    /// kube renews an exec plugin's token, but a certificate from one needs a new client.
+    async fn current(&self) -> Result<Client> {
+        let mut client = self.0.client.lock().await;
+        let expiry = *client.valid_until();
+        if expiry.is_some_and(|expiry| Timestamp::now().duration_until(expiry) < CERTIFICATE_MARGIN)
+        {
+            *client = authenticate(self.0.config.clone()).await?;
+        }
+        Ok(client.clone())
+    }
+}
+
+/// Building a client runs the kubeconfig's exec plugin, which blocks.
+async fn authenticate(config: Config) -> Result<Client> {
+    let building = tokio::task::spawn_blocking(|| Client::try_from(config));
+    let built = timeout(CALL_TIMEOUT, building).await;
+    let built = built.context("the kubeconfig's credential plugin did not finish")?;
+    built?.context("cannot use the Kubernetes credentials")
+}
+
+/// Looks where controller-runtime does, in its order.
+async fn load_config(flag: Option<&Path>) -> Result<Config> {
+    let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+    let kubeconfig = match flag {
+        Some(path) => Kubeconfig::read_from(path)
+            .with_context(|| format!("cannot read --kubeconfig {}", path.display()))?,
+        None if is_set("KUBECONFIG") => Kubeconfig::read().context("cannot read $KUBECONFIG")?,
+        None if is_set("KUBERNETES_SERVICE_HOST") => {
+            return Config::incluster().context("cannot use the Pod's service account");
+        }
+        None => Kubeconfig::read()
+            .context("not in a Pod and no ~/.kube/config; set --kubeconfig or KUBECONFIG")?,
+    };
+    Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default())
+        .await
+        .context("cannot use the kubeconfig")
+}
+
+/// An error with its innermost cause, which kube's own messages leave out.
+pub fn cause(error: &kube::Error) -> String {
+    if let kube::Error::Api(status) = error {
+        return status.message.clone();
+    }
+    let text = error.to_string();
+    match anyhow::Chain::new(error).last().map(ToString::to_string) {
+        Some(root) if !text.contains(&root) => format!("{text}: {root}"),
+        _ => text,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+    use super::{super::fence::Deadline, *};
+
+    #[tokio::test]
+    async fn a_request_is_sent_once_or_not_at_all() -> Result<()> {
+        let received = Arc::new(AtomicUsize::new(0));
+        let counter = received.clone();
+        let overloaded = axum::Router::new().fallback(move || {
+            counter.fetch_add(1, SeqCst);
+            std::future::ready(http::StatusCode::SERVICE_UNAVAILABLE)
+        });
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+        let config = Config::new(format!("http://{}", listener.local_addr()?).parse()?);
+        tokio::spawn(axum::serve(listener, overloaded).into_future());
+        let fence = Fence::standby();
+        let server = ApiServer::new(config, Metrics::default()).await?;
+        let client = server.client(fence.clone());
+        let arrivals = async |method: &str| {
+            let request = Request::builder().method(method).uri("/api");
+            let _ = client.send(request.body(Vec::new().into()).unwrap()).await;
+            received.swap(0, SeqCst)
+        };
+
+        assert_eq!((arrivals("GET").await, arrivals("PATCH").await), (1, 0));
+        fence.lead_until(Deadline::after(Duration::from_secs(3600)));
+        assert_eq!((arrivals("GET").await, arrivals("PATCH").await), (1, 1));
+        fence.lead_until(Deadline::after(Duration::ZERO));
+        assert_eq!((arrivals("GET").await, arrivals("PATCH").await), (0, 0));
+        Ok(())
+    }
+}

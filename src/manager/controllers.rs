@@ -1,0 +1,30 @@
+//! Starts the watches, and runs the controllers over them.
+
+use std::sync::Arc;
+
+use prometheus_client::registry::Registry;
+
+use crate::{
+    control::{Context, Settings},
+    task,
+};
+
+pub struct Controllers(Arc<Context>);
+
+impl Controllers {
+    /// Standbys watch too, so that they take over with warm caches.
+    pub fn start(client: kube::Client, settings: Settings, registry: &mut Registry) -> Self {
+        Self(Arc::new(Context::start(client, settings, registry)))
+    }
+
+    pub async fn synced(&self) {
+        self.0.synced().await;
+    }
+
+    /// Runs until dropped.
+    pub async fn run(self) {
+        let context = self.0;
+        let snapshot = |key| task::snapshot::reconcile(context.clone(), key);
+        context.wakers.snapshots.run("snapshot", snapshot).await;
+    }
+}

@@ -1,0 +1,135 @@
+//! The two HTTP listeners: probes and metrics.
+
+use std::{
+    io::ErrorKind,
+    net::{Ipv4Addr, Ipv6Addr},
+    str::FromStr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use anyhow::{Context, Result};
+use axum::{Router, routing::get};
+use http::{StatusCode, header::CONTENT_TYPE};
+use prometheus_client::{encoding::text::encode, registry::Registry};
+use tokio::net::TcpListener;
+
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// An address as Go programs take it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum BindAddress {
+    Off,
+    /// `:PORT`: every address, of both families.
+    Any(u16),
+    Host(String, u16),
+}
+
+impl FromStr for BindAddress {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        const FORMS: &str = "write :PORT, HOST:PORT or [IPV6]:PORT, or 0 for off";
+        let text = text.trim();
+        if matches!(text, "0" | "") {
+            return Ok(Self::Off);
+        }
+        let (host, port) = text.rsplit_once(':').ok_or(FORMS)?;
+        let port = port.parse().map_err(|_| FORMS)?;
+        match host.strip_prefix('[').and_then(|h| h.strip_suffix(']')) {
+            Some(ipv6) => Ok(Self::Host(ipv6.into(), port)),
+            None if host.is_empty() => Ok(Self::Any(port)),
+            None if host.contains([':', '/']) => Err(FORMS),
+            None => Ok(Self::Host(host.into(), port)),
+        }
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Readiness(Arc<AtomicBool>);
+
+impl Readiness {
+    pub fn set(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+
+    fn answer(&self) -> (StatusCode, &'static str) {
+        if self.0.load(Ordering::Relaxed) {
+            (StatusCode::OK, "ok")
+        } else {
+            let why = "the watches have not caught up; the log says what they wait for";
+            (StatusCode::SERVICE_UNAVAILABLE, why)
+        }
+    }
+}
+
+/// Liveness does not depend on the API server: a restart would not bring that back.
+pub async fn probes(address: &BindAddress) -> Result<Readiness> {
+    let readiness = Readiness::default();
+    let shared = readiness.clone();
+    let routes = Router::new()
+        .route("/healthz", get(async || "ok"))
+        .route("/readyz", get(move || std::future::ready(shared.answer())));
+    serve("probes", address, routes)
+        .await
+        .context("cannot listen at --health-probe-bind-address")?;
+    Ok(readiness)
+}
+
+pub async fn metrics(address: &BindAddress, registry: Arc<Registry>) -> Result<()> {
+    let page = move || {
+        let mut text = String::new();
+        std::future::ready(match encode(&mut text, &registry) {
+            Ok(()) => Ok(([(CONTENT_TYPE, OPEN_METRICS)], text)),
+            Err(_) => Err(StatusCode::INTERNAL_SERVER_ERROR),
+        })
+    };
+    serve(
+        "metrics",
+        address,
+        Router::new().route("/metrics", get(page)),
+    )
+    .await
+    .context("cannot listen at --metrics-bind-address")
+}
+
+async fn serve(what: &str, address: &BindAddress, routes: Router) -> Result<()> {
+    let listener = match address {
+        BindAddress::Off => return Ok(()),
+        BindAddress::Host(host, port) => TcpListener::bind((host.as_str(), *port))
+            .await
+            .with_context(|| format!("{host} port {port}"))?,
+        BindAddress::Any(port) => match TcpListener::bind((Ipv6Addr::UNSPECIFIED, *port)).await {
+            // A kernel without IPv6.
+            Err(error) if error.kind() != ErrorKind::AddrInUse => {
+                TcpListener::bind((Ipv4Addr::UNSPECIFIED, *port)).await
+            }
+            dual_stack => dual_stack,
+        }
+        .with_context(|| format!("port {port}"))?,
+    };
+    tracing::info!(address = %listener.local_addr()?, "serving {what}");
+    tokio::spawn(axum::serve(listener, routes).into_future());
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_go_addresses() {
+        assert_eq!("0".parse(), Ok(BindAddress::Off));
+        assert_eq!(":8080".parse(), Ok(BindAddress::Any(8080)));
+        assert_eq!("[::1]:1".parse(), Ok(BindAddress::Host("::1".into(), 1)));
+        assert_eq!(
+            "localhost:0".parse(),
+            Ok(BindAddress::Host("localhost".into(), 0))
+        );
+        for bad in ["8080", "::1:80", ":65536", "http://a:1", "[::1]"] {
+            assert!(bad.parse::<BindAddress>().is_err(), "{bad}");
+        }
+    }
+}
