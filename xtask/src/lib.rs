@@ -1,8 +1,23 @@
 //! What tests, the demo and the benchmarks run against. Never shipped.
 
+pub mod cargo;
+pub mod deploy;
+pub mod harness;
 pub mod local;
-mod process;
+pub mod process;
+pub mod testbed;
 pub mod tools;
 mod wait;
 
 pub use wait::{PATIENCE, wait_for, wait_until};
+
+/// The root of this checkout.
+pub fn repository() -> &'static std::path::Path {
+    let xtask = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
+    xtask.parent().unwrap_or(xtask)
+}
+
+/// SHA-256, in hex.
+fn digest(bytes: &[u8]) -> String {
+    hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes))
+}

@@ -1,1 +1,120 @@
-fn main() {}
+//! `cargo xtask`: the project's own tasks.
+
+mod suite;
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use clap::{Parser, Subcommand};
+use xtask::testbed::{self, Node};
+use xtask::{cargo, deploy};
+
+#[derive(Parser)]
+#[command(
+    bin_name = "cargo xtask",
+    about = "Tests, shows and measures etcd-operator"
+)]
+enum Task {
+    /// Run every check and test, installing what is missing
+    Test,
+    /// Run the end-to-end tests on the testbed, which is started if need be and left up
+    E2e {
+        /// Name filters and flags for the test executable, such as --nocapture
+        #[arg(allow_hyphen_values = true)]
+        args: Vec<String>,
+    },
+    /// Rewrite deploy/crds and deploy/install.yaml
+    Generate,
+    /// Check that `cargo install --locked --git` of the last commit gives a working executable
+    InstallCheck {
+        /// Build without optimisation, reusing the dependencies in target/
+        #[arg(long)]
+        debug: bool,
+    },
+    /// Manage the three-node Kubernetes on this machine (Linux, root)
+    #[command(subcommand)]
+    Testbed(Testbed),
+}
+
+#[derive(Subcommand)]
+enum Testbed {
+    /// Start whatever is not running
+    Up,
+    /// Stop everything and remove its state
+    Down,
+    /// Show the nodes, the images and the object store
+    Status,
+    /// Run a command inside, where kubectl, helm, Pod addresses and cluster names work
+    Exec {
+        program: OsString,
+        #[arg(allow_hyphen_values = true)]
+        args: Vec<OsString>,
+    },
+    /// Build the operator's image, load it on the nodes and print its name
+    Image {
+        /// Build with optimisation
+        #[arg(long)]
+        release: bool,
+    },
+    /// Fault a node, or undo the fault
+    Node { action: NodeAction, node: Node },
+    #[command(hide = true)]
+    Provision,
+}
+
+#[derive(Clone, clap::ValueEnum)]
+enum NodeAction {
+    PowerOff,
+    PowerOn,
+    Cut,
+    Mend,
+}
+
+fn main() -> ExitCode {
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let outcome = match Task::parse() {
+        Task::Test => suite::test(),
+        Task::E2e { args } => suite::e2e(&args),
+        Task::Generate => cargo::build_operator().and_then(|operator| deploy::generate(&operator)),
+        Task::InstallCheck { debug } => suite::install_check(debug),
+        Task::Testbed(task) => manage_testbed(task),
+    };
+    if let Err(error) = outcome {
+        eprintln!("error: {error:#}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}
+
+fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::runtime::Runtime::new()?.block_on(work)
+}
+
+fn manage_testbed(task: Testbed) -> Result<()> {
+    if matches!(task, Testbed::Exec { .. } | Testbed::Node { .. }) {
+        ensure!(
+            testbed::is_up(),
+            "the testbed is down: run `cargo xtask testbed up`"
+        );
+    }
+    match task {
+        Testbed::Up => {
+            testbed::up()?;
+            print!("{}", testbed::status()?);
+        }
+        Testbed::Down => testbed::down()?,
+        Testbed::Status => print!("{}", testbed::status()?),
+        Testbed::Exec { program, args } => Err(testbed::command(program)?.args(args).exec())?,
+        Testbed::Image { release } => println!("{}", testbed::up_with_operator(release)?),
+        Testbed::Node { action, node } => match action {
+            NodeAction::PowerOff => node.power_off()?,
+            NodeAction::PowerOn => node.power_on()?,
+            NodeAction::Cut => node.cut()?,
+            NodeAction::Mend => node.mend()?,
+        },
+        Testbed::Provision => block_on(testbed::volumes::serve())?,
+    }
+    Ok(())
+}

@@ -14,7 +14,7 @@ pub fn output(command: &mut Command) -> Result<String> {
 }
 
 /// The standard output of a command that succeeded, or an error with its complaint.
-pub fn stdout_of(command: &Command, result: std::io::Result<Output>) -> Result<String> {
+fn stdout_of(command: &Command, result: std::io::Result<Output>) -> Result<String> {
     let output = result.with_context(|| format!("cannot run {}", describe(command)))?;
     ensure!(
         output.status.success(),
@@ -99,4 +99,20 @@ impl Drop for Server {
         let _ = self.0.kill();
         let _ = self.0.wait();
     }
+}
+
+/// Runs a command on this terminal.
+pub fn run(command: &mut Command) -> Result<()> {
+    let status = command.status();
+    let status = status.with_context(|| format!("cannot run {}", describe(command)))?;
+    ensure!(status.success(), "{} failed ({status})", describe(command));
+    Ok(())
+}
+
+/// [`output`] that does not block its thread, and kills the command when dropped.
+pub async fn output_async(command: Command) -> Result<String> {
+    let mut command = tokio::process::Command::from(command);
+    let result = command.stdin(Stdio::null()).kill_on_drop(true).output();
+    let result = result.await;
+    stdout_of(command.as_std(), result)
 }

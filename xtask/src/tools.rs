@@ -84,6 +84,28 @@ pub fn conda_program(package: &str, program: &str) -> Result<PathBuf> {
     Ok(path)
 }
 
+pub fn kubectl() -> Result<PathBuf> {
+    conda_program("kubernetes-client=1.34", "kubectl")
+}
+
+pub fn helm() -> Result<PathBuf> {
+    conda_program("kubernetes-helm=4", "helm")
+}
+
+/// Installs on the system itself, as root, the package of each program that is missing.
+pub fn system(programs_and_packages: &[(&str, &str)]) -> Result<()> {
+    let missing = programs_and_packages.iter();
+    let missing = missing.filter(|(program, _)| which(program).is_none());
+    let packages: Vec<_> = missing.map(|(_, package)| *package).collect();
+    if !packages.is_empty() {
+        let _lock = lock("install-system")?;
+        eprintln!("Installing {} with apt", packages.join(", "));
+        output(apt()?.arg("update"))?;
+        output(apt()?.args(["install", "--yes"]).args(packages))?;
+    }
+    Ok(())
+}
+
 fn apt() -> Result<Command> {
     let apt = which("apt-get").context(
         "apt-get is missing: use Debian 12 or later, or set ETCD_BINARIES to a folder with etcd, \

@@ -1,0 +1,46 @@
+{{- define "operator.name" -}}
+{{ .Values.nameOverride | default .Chart.Name | trunc 63 | trimSuffix "-" }}
+{{- end }}
+
+{{- define "operator.fullname" -}}
+{{- $name := include "operator.name" . }}
+{{- $derived := ternary .Release.Name (printf "%s-%s" .Release.Name $name) (contains $name .Release.Name) }}
+{{- .Values.fullnameOverride | default $derived | trunc 63 | trimSuffix "-" }}
+{{- end }}
+
+{{/* For objects outside the release's namespace, where two releases could meet. */}}
+{{- define "operator.globalName" -}}
+{{ include "operator.fullname" . }}:{{ .Release.Namespace }}
+{{- end }}
+
+{{- define "operator.serviceAccount" -}}
+{{ .Values.serviceAccount.name | default (ternary (include "operator.fullname" .) "default" .Values.serviceAccount.create) }}
+{{- end }}
+
+{{- define "operator.image" -}}
+{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- end }}
+
+{{- define "operator.selector" -}}
+app.kubernetes.io/name: {{ include "operator.name" . | quote }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "operator.labels" -}}
+{{ include "operator.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+{{- end }}
+
+{{- define "operator.metadata" -}}
+name: {{ include "operator.fullname" . | quote }}
+namespace: {{ .Release.Namespace | quote }}
+labels:
+  {{- include "operator.labels" . | nindent 2 }}
+{{- end }}
+
+{{- define "operator.subjects" -}}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "operator.serviceAccount" . | quote }}
+    namespace: {{ .Release.Namespace | quote }}
+{{- end }}

@@ -1,0 +1,65 @@
+{{/* What the manager may do wherever it runs clusters. */}}
+{{- define "operator.namespacedRules" -}}
+{{- $kinds := list }}
+{{- range $path, $_ := .Files.Glob "crd-files/*.yaml" }}
+{{- $kinds = append $kinds (base $path | trimSuffix ".yaml") }}
+{{- end }}
+{{- if $kinds -}}
+# Act on the operator's own kinds, and create members, scheduled snapshots and defragmentations.
+- apiGroups: [etcd-operator.cozystack.io]
+  resources: [{{ join ", " $kinds }}]
+  verbs: [get, list, watch, create, update, patch, delete]
+# Report on them.
+- apiGroups: [etcd-operator.cozystack.io]
+  resources: [{{ join "/status, " $kinds }}/status]
+  verbs: [get, update, patch]
+# Name them as owners that wait for their dependents.
+- apiGroups: [etcd-operator.cozystack.io]
+  resources: [{{ join "/finalizers, " $kinds }}/finalizers]
+  verbs: [update]
+{{ end -}}
+# Run members: their Pods, volumes, Services and start-up settings.
+- apiGroups: [""]
+  resources: [pods, persistentvolumeclaims, services, configmaps]
+  verbs: [get, list, watch, create, patch, delete]
+# Stop a voter within the disruption budget, so that a roll and a drain cannot each take one.
+- apiGroups: [""]
+  resources: [pods/eviction]
+  verbs: [create]
+# Keep drains from taking a quorum.
+- apiGroups: [policy]
+  resources: [poddisruptionbudgets]
+  verbs: [get, list, watch, create, patch, delete]
+# Run the snapshot agent.
+- apiGroups: [batch]
+  resources: [jobs]
+  verbs: [get, list, watch, create, patch, delete]
+# Read certificates and passwords, and store those that the operator issues.
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [get, list, watch, create, patch]
+# Hold a member until its name resolves.
+- apiGroups: [discovery.k8s.io]
+  resources: [endpointslices]
+  verbs: [get, list, watch]
+# Tell people what it does.
+- apiGroups: [events.k8s.io]
+  resources: [events]
+  verbs: [create, patch]
+{{- end }}
+
+{{/* What the manager may read outside any namespace. */}}
+{{- define "operator.clusterRules" -}}
+# Tell a member on a lost node from one that is only slow.
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [get, list, watch]
+# Learn which node a volume is tied to.
+- apiGroups: [""]
+  resources: [persistentvolumes]
+  verbs: [get]
+# Learn whether a volume can grow.
+- apiGroups: [storage.k8s.io]
+  resources: [storageclasses]
+  verbs: [get]
+{{- end }}

@@ -1,0 +1,63 @@
+image:
+  # No image is published: build the Containerfile, push it, and name it here.
+  repository: localhost/etcd-operator
+  # Empty means the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+etcdImage:
+  # Members run this repository's tag v<spec.version>.
+  repository: quay.io/coreos/etcd
+
+# One replica leads. The others wait to take over.
+replicaCount: 1
+
+crds:
+  enabled: true
+  # Uninstalling leaves the CRDs. Deleting them would delete every cluster and its data.
+  keep: true
+
+namespace:
+  # Renders the release's Namespace too, for use with `helm template`.
+  create: false
+
+manager:
+  # Empty watches all namespaces. Otherwise the manager gets a Role in each of these.
+  watchNamespaces: []
+  # Further flags, such as --zap-log-level=debug.
+  extraArgs: []
+  # Further variables, as in a container's env.
+  env: []
+  resources:
+    requests:
+      cpu: 10m
+      memory: 64Mi
+    limits:
+      memory: 512Mi
+
+rbac:
+  # Lets the manager read nodes, volumes and storage classes. With watchNamespaces set, false
+  # leaves the release with no ClusterRole.
+  readClusterResources: true
+
+serviceAccount:
+  create: true
+  name: ""
+  annotations: {}
+
+metrics:
+  serviceMonitor:
+    # Needs the Prometheus operator's CRDs.
+    enabled: false
+    labels: {}
+
+nameOverride: ""
+fullnameOverride: ""
+podLabels: {}
+podAnnotations: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+# Empty prefers a different node for each replica.
+affinity: {}

@@ -1,0 +1,3 @@
+//! Tests on a real Kubernetes. `cargo xtask e2e [FILTER]` runs those that are marked as ignored.
+
+mod testbed;

@@ -1,0 +1,99 @@
+//! The files under `deploy/`: reading, rendering and generating them.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::process::output;
+use crate::{repository, tools};
+
+/// Where `install.yaml` puts the manager.
+pub const INSTALL_NAMESPACE: &str = "etcd-operator-system";
+
+pub fn path(name: &str) -> PathBuf {
+    repository().join("deploy").join(name)
+}
+
+/// The text of each `.yaml` file in a folder under `deploy/`.
+pub fn manifests(folder: &str) -> Result<BTreeMap<PathBuf, String>> {
+    let entries = fs::read_dir(path(folder)).into_iter().flatten().flatten();
+    (entries.map(|entry| entry.path()))
+        .filter(|file| file.extension().is_some_and(|suffix| suffix == "yaml"))
+        .map(|file| Ok((file.clone(), fs::read_to_string(file)?)))
+        .collect()
+}
+
+/// The committed CRDs, as one YAML stream.
+pub fn crds() -> Result<String> {
+    let files: Vec<_> = manifests("crds")?.into_values().collect();
+    Ok(files.join("---\n"))
+}
+
+/// The objects in a YAML stream.
+pub fn parse(yaml: &str) -> Result<Vec<Value>> {
+    let documents = serde_yaml::Deserializer::from_str(yaml).map(Value::deserialize);
+    let mut objects = documents.collect::<Result<Vec<_>, _>>()?;
+    objects.retain(|object| !object.is_null());
+    Ok(objects)
+}
+
+/// What `helm install etcd-operator` would apply.
+pub fn render_chart(namespace: &str, values: &Value) -> Result<String> {
+    let file = tempfile::NamedTempFile::new()?;
+    serde_json::to_writer(&file, values)?;
+    let mut helm = Command::new(tools::helm()?);
+    helm.args(["template", "etcd-operator"]).arg(path("chart"));
+    helm.args(["--namespace", namespace, "--kube-version=1.34.0"]);
+    output(helm.arg("--values").arg(file.path()))
+}
+
+/// The chart's values for an image such as `example.com/etcd-operator:1`.
+pub fn image_values(image: &str) -> Result<Value> {
+    let parts = image.rsplit_once(':').filter(|(_, tag)| !tag.contains('/'));
+    let (repository, tag) = parts.with_context(|| format!("the image {image} needs a tag"))?;
+    Ok(serde_json::json!({"repository": repository, "tag": tag}))
+}
+
+/// What `deploy/crds` must hold, by the word of the `operator` executable.
+pub fn expected_crds(operator: &Path) -> Result<BTreeMap<PathBuf, String>> {
+    let stream = format!("\n{}", output(Command::new(operator).arg("crds"))?);
+    let mut files = BTreeMap::new();
+    for text in stream
+        .split("\n---\n")
+        .filter(|text| !text.trim().is_empty())
+    {
+        let crd: Value = serde_yaml::from_str(text)?;
+        let plural = crd["spec"]["names"]["plural"].as_str();
+        let name = format!("crds/{}.yaml", plural.context("a CRD has no plural")?);
+        files.insert(path(&name), format!("{}\n", text.trim()));
+    }
+    Ok(files)
+}
+
+/// What `deploy/install.yaml` must hold.
+pub fn expected_install() -> Result<String> {
+    let values = serde_json::json!({"namespace": {"create": true}});
+    let rendered = render_chart(INSTALL_NAMESPACE, &values)?;
+    // Written anew, so that Helm's version does not show in the layout.
+    let mut install = String::from("# Made from deploy/chart by `cargo xtask generate`.\n");
+    for object in parse(&rendered)? {
+        install += &format!("---\n{}", serde_yaml::to_string(&object)?);
+    }
+    Ok(install)
+}
+
+/// Rewrites the CRDs and `install.yaml`.
+pub fn generate(operator: &Path) -> Result<()> {
+    let crds = expected_crds(operator)?;
+    fs::create_dir_all(path("crds"))?;
+    manifests("crds")?.keys().try_for_each(fs::remove_file)?;
+    for (file, text) in crds {
+        fs::write(file, text)?;
+    }
+    Ok(fs::write(path("install.yaml"), expected_install()?)?)
+}

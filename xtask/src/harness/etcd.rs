@@ -1,0 +1,132 @@
+//! Clients of a cluster that the operator runs.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use etcd_client::{Certificate, Client, ConnectOptions, Identity, TlsOptions};
+use k8s_openapi::api::core::v1::Secret;
+use serde_json::Value;
+
+use super::{Harness, Namespace};
+use crate::{PATIENCE, wait_for};
+
+impl Harness {
+    /// Access to a cluster, with no TLS and no login until they are added.
+    pub fn etcd(&self, cluster: &str) -> EtcdAccess {
+        EtcdAccess {
+            namespace: self.namespace.clone(),
+            cluster: cluster.into(),
+            tls: None,
+            login: None,
+        }
+    }
+}
+
+#[derive(Clone)]
+enum Tls {
+    Secret(String),
+    Given(Box<TlsOptions>),
+}
+
+/// Dials addresses and checks certificates against names, so that no DNS cache is in the way.
+#[derive(Clone)]
+pub struct EtcdAccess {
+    pub(super) namespace: Namespace,
+    pub(super) cluster: String,
+    tls: Option<Tls>,
+    login: Option<(String, String)>,
+}
+
+impl EtcdAccess {
+    /// Trusts a Secret's `ca.crt` and presents its `tls.crt`, if any. Each dial reads it anew.
+    pub fn with_tls_secret(mut self, secret: &str) -> Self {
+        self.tls = Some(Tls::Secret(secret.into()));
+        self
+    }
+
+    pub fn with_tls(mut self, options: TlsOptions) -> Self {
+        self.tls = Some(Tls::Given(options.into()));
+        self
+    }
+
+    pub fn with_login(mut self, user: &str, password: &str) -> Self {
+        self.login = Some((user.into(), password.into()));
+        self
+    }
+
+    /// A client of the Service `C-client`, once that answers.
+    pub async fn client(&self) -> Result<Client> {
+        wait_for("the client Service to answer", PATIENCE, || async {
+            let mut client = self.dial_service().await?;
+            client.member_list().await?;
+            Ok(client)
+        })
+        .await
+    }
+
+    /// A client of the Service `C-client`, with no wait and no retry.
+    pub async fn dial_service(&self) -> Result<Client> {
+        let name = format!("{}-client", self.cluster);
+        let service = self.namespace.get("Service", &name).await?;
+        self.dial(&service["spec"]["clusterIP"], &name).await
+    }
+
+    /// A client of one member's present Pod, with no wait and no retry.
+    pub async fn member(&self, member: &str) -> Result<Client> {
+        let pod = self.namespace.get("Pod", member).await?;
+        let name = format!("{member}.{}", self.cluster);
+        self.dial(&pod["status"]["podIP"], &name).await
+    }
+
+    /// The name of the member that says it leads.
+    pub async fn leader(&self) -> Result<String> {
+        wait_for("a leader", PATIENCE, || async {
+            for member in self.namespace.members(&self.cluster).await? {
+                let status = async { anyhow::Ok(self.member(&member).await?.status().await?) };
+                if let Ok(status) = status.await
+                    && status.header().map(|header| header.member_id()) == Some(status.leader())
+                {
+                    return Ok(member);
+                }
+            }
+            anyhow::bail!("no member leads")
+        })
+        .await
+    }
+
+    async fn dial(&self, address: &Value, name: &str) -> Result<Client> {
+        let address = address
+            .as_str()
+            .with_context(|| format!("{name} has no address"))?;
+        let mut options = ConnectOptions::new()
+            .with_connect_timeout(Duration::from_secs(3))
+            .with_timeout(Duration::from_secs(30));
+        if let Some((user, password)) = &self.login {
+            options = options.with_user(user, password);
+        }
+        let mut scheme = "http";
+        if let Some(tls) = &self.tls {
+            let tls = match tls {
+                Tls::Given(options) => (**options).clone(),
+                Tls::Secret(secret) => self.read_tls(secret).await?,
+            };
+            options =
+                options.with_tls(tls.domain_name(format!("{name}.{}.svc", self.namespace.name)));
+            scheme = "https";
+        }
+        Ok(Client::connect([format!("{scheme}://{address}:2379")], Some(options)).await?)
+    }
+
+    async fn read_tls(&self, name: &str) -> Result<TlsOptions> {
+        let secret: Secret = serde_json::from_value(self.namespace.get("Secret", name).await?)?;
+        let data = secret.data.unwrap_or_default();
+        let ca = data
+            .get("ca.crt")
+            .with_context(|| format!("{name} has no ca.crt"))?;
+        let tls = TlsOptions::new().ca_certificate(Certificate::from_pem(&ca.0));
+        Ok(match (data.get("tls.crt"), data.get("tls.key")) {
+            (Some(cert), Some(key)) => tls.identity(Identity::from_pem(&cert.0, &key.0)),
+            _ => tls,
+        })
+    }
+}

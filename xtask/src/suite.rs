@@ -1,0 +1,85 @@
+//! The commands that check the project.
+
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use xtask::harness::IMAGE_VARIABLE;
+use xtask::process::{output, run};
+use xtask::{cargo, repository, testbed, tools};
+
+fn run_cargo(words: &str) -> Result<()> {
+    eprintln!("==> cargo {words}");
+    run(cargo::command().args(words.split(' ')))
+}
+
+pub fn test() -> Result<()> {
+    run_cargo("fmt --all --check")?;
+    run_cargo("clippy --workspace --all-targets --locked -- -D warnings")?;
+    let tree = ["tree", "--workspace", "--locked", "--prefix=none"];
+    let crates = output(cargo::command().args(tree))?;
+    ensure!(
+        !crates.lines().any(|line| line.starts_with("ring v")),
+        "ring is linked beside aws-lc-rs, so rustls cannot choose: see `cargo tree -i ring`"
+    );
+    // Here, so that a missing tool is reported once and not by every test.
+    tools::etcds()?;
+    tools::helm()?;
+    run_cargo("test --workspace --locked")?;
+
+    if let Some(obstacle) = testbed::obstacle() {
+        eprintln!("==> Skipped the end-to-end tests: {obstacle}. All the others passed.");
+        return Ok(());
+    }
+    eprintln!("==> cargo xtask e2e");
+    let was_up = testbed::is_up();
+    let outcome = e2e(&[]);
+    if was_up {
+        outcome
+    } else {
+        outcome.and(testbed::down())
+    }
+}
+
+pub fn e2e(args: &[String]) -> Result<()> {
+    let mut build = cargo::command();
+    build.args(["test", "--workspace", "--test=e2e", "--no-run"]);
+    let tests = cargo::executable(build, "e2e", &[])?;
+    let image = testbed::up_with_operator(false)?;
+    let mut command = testbed::command(tests)?;
+    command.env(IMAGE_VARIABLE, image).current_dir(repository());
+    // The tests mostly wait, but each runs a manager and several etcds.
+    if std::env::var_os("RUST_TEST_THREADS").is_none() {
+        command.env("RUST_TEST_THREADS", "3");
+    }
+    let status = command.arg("--ignored").args(args).status()?;
+    ensure!(status.success(), "the end-to-end tests failed");
+    Ok(())
+}
+
+pub fn install_check(debug: bool) -> Result<()> {
+    let root = tempfile::tempdir()?;
+    let commit = output(
+        Command::new("git")
+            .arg("-C")
+            .arg(repository())
+            .args(["rev-parse", "HEAD"]),
+    )?;
+    let url = format!("file://{}", repository().display());
+    let mut install = cargo::command();
+    install.args(["install", "--locked", "--git", &url, "--rev", commit.trim()]);
+    install.args(["etcd-operator", "--root"]).arg(root.path());
+    if debug {
+        install.args(["--debug", "--target-dir=target"]);
+    }
+    run(&mut install)?;
+
+    let installed = root.path().join("bin/etcd-operator");
+    let version = output(Command::new(&installed).arg("--version"))?;
+    let crds = output(Command::new(&installed).arg("crds"))?;
+    ensure!(
+        crds.contains("kind: EtcdCluster"),
+        "`etcd-operator crds` printed no EtcdCluster"
+    );
+    print!("Installed and ran {version}");
+    Ok(())
+}

@@ -1,0 +1,109 @@
+//! All that runs in the hub.
+
+use std::fs;
+use std::process::Command;
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::network::{self, API_SERVICE_ADDRESS, HUB_ADDRESS, SERVICE_RANGE};
+use super::{daemon, kubeconfig, kubectl, retry, s3, state_dir};
+use crate::local::Pki;
+use crate::tools::{self, Release};
+
+/// Set as kubeadm sets it, so misses and answers are cached for as long as on users' clusters.
+const COREFILE: &str = "\
+.:53 {
+    errors
+    kubernetes cluster.local in-addr.arpa ip6.arpa {
+        kubeconfig kubeconfig testbed
+        pods insecure
+        ttl 30
+    }
+    cache 30
+}
+";
+
+pub fn configure() -> Result<()> {
+    let state = state_dir();
+    let pki = Pki::new()?;
+    let names = [HUB_ADDRESS, API_SERVICE_ADDRESS, "kubernetes.default.svc"];
+    let server = pki.issue("apiserver", &names)?;
+    fs::copy(pki.ca(), state.join("ca.crt"))?;
+    fs::copy(pki.ca_key(), state.join("ca.key"))?;
+    fs::copy(server.cert, state.join("apiserver.crt"))?;
+    fs::copy(server.key, state.join("apiserver.key"))?;
+    let accounts = rcgen::KeyPair::generate()?;
+    fs::write(state.join("accounts.key"), accounts.serialize_pem())?;
+    fs::write(state.join("accounts.pub"), accounts.public_key_pem())?;
+
+    let token = format!("{:032x}", fastrand::u128(..));
+    let tokens = format!("{token},admin,admin,system:masters\n");
+    fs::write(state.join("tokens.csv"), tokens)?;
+    let config = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "testbed",
+        "contexts": [{"name": "testbed", "context": {"cluster": "testbed", "user": "admin"}}],
+        "users": [{"name": "admin", "user": {"token": token}}],
+        "clusters": [{"name": "testbed", "cluster": {
+            "server": format!("https://{HUB_ADDRESS}:6443"),
+            "certificate-authority": state.join("ca.crt"),
+        }}],
+    });
+    fs::write(kubeconfig(), serde_yaml::to_string(&config)?)?;
+    fs::write(state.join("Corefile"), COREFILE)?;
+    // A copy, since the original may be rebuilt or removed while the testbed runs.
+    fs::copy(std::env::current_exe()?, state.join("xtask"))?;
+    Ok(())
+}
+
+/// Starts each part that is not running. Paths are relative to the state folder.
+pub fn start() -> Result<()> {
+    let hub = network::hub();
+    let run = |name: &str, program: &std::path::Path, flags: &str| {
+        daemon::start(
+            name,
+            &hub,
+            Command::new(program).args(flags.split_whitespace()),
+        )
+    };
+    let etcd = tools::etcd(Release::Middle)?.etcd();
+    run(
+        "etcd",
+        &etcd,
+        "--data-dir=etcd --unsafe-no-fsync --log-level=warn",
+    )?;
+    let apiserver = format!(
+        "--etcd-servers=http://127.0.0.1:2379 --advertise-address={HUB_ADDRESS}
+         --service-cluster-ip-range={SERVICE_RANGE} --kubelet-preferred-address-types=InternalIP
+         --tls-cert-file=apiserver.crt --tls-private-key-file=apiserver.key
+         --client-ca-file=ca.crt --token-auth-file=tokens.csv --authorization-mode=RBAC
+         --service-account-issuer=https://kubernetes.default.svc
+         --service-account-key-file=accounts.pub --service-account-signing-key-file=accounts.key
+         --enable-admission-plugins=OwnerReferencesPermissionEnforcement
+         --enable-priority-and-fairness=false --profiling=false"
+    );
+    if run("apiserver", "kube-apiserver".as_ref(), &apiserver)? {
+        retry("the API server", || kubectl(&["get", "--raw=/readyz"]))?;
+    }
+    let client = "--kubeconfig=kubeconfig --leader-elect=false --secure-port=0 \
+                  --kube-api-qps=200 --kube-api-burst=400";
+    let controllers = format!(
+        "{client} --root-ca-file=ca.crt --service-account-private-key-file=accounts.key
+         --cluster-signing-cert-file=ca.crt --cluster-signing-key-file=ca.key
+         --flex-volume-plugin-dir=flex --node-monitor-grace-period=40s"
+    );
+    run(
+        "controllers",
+        "kube-controller-manager".as_ref(),
+        &controllers,
+    )?;
+    run("scheduler", "kube-scheduler".as_ref(), client)?;
+    run("coredns", "coredns".as_ref(), "-conf Corefile")?;
+    let mut provisioner = Command::new(state_dir().join("xtask"));
+    provisioner.args(["testbed", "provision"]);
+    provisioner.env("ETCD_TESTBED_HOME", tools::home());
+    daemon::start("provisioner", &hub, &provisioner)?;
+    daemon::start("minio", &hub, &s3().server(&state_dir().join("minio"))?).map(drop)
+}

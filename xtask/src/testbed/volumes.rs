@@ -1,0 +1,134 @@
+//! The volume provisioner. A volume is a folder, tied to one node unless it is ReadWriteMany.
+//!
+//! The class `local` is the default, and `expandable` also lets claims grow. Sizes are only noted.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use k8s_openapi::api::storage::v1::StorageClass;
+use kube::api::{Patch, PatchParams};
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, Client, ResourceExt};
+use serde_json::{Value, json};
+
+use super::state_dir;
+use crate::{PATIENCE, wait_for};
+
+const PROVISIONER: &str = "testbed.invalid/folder";
+const CLASSES: [&str; 2] = ["local", "expandable"];
+
+/// The files of a PersistentVolume.
+pub fn folder(volume: &str) -> PathBuf {
+    state_dir().join("volumes").join(volume)
+}
+
+/// Provisions and reclaims until killed.
+pub async fn serve() -> Result<()> {
+    let client = crate::harness::connect(&super::kubeconfig()).await?;
+    for name in CLASSES {
+        let default = (name == "local").to_string();
+        let class = json!({
+            "apiVersion": "storage.k8s.io/v1",
+            "kind": "StorageClass",
+            "metadata": {
+                "name": name,
+                "annotations": {"storageclass.kubernetes.io/is-default-class": default},
+            },
+            "provisioner": PROVISIONER,
+            "volumeBindingMode": "WaitForFirstConsumer",
+            "allowVolumeExpansion": name == "expandable",
+        });
+        let classes = Api::<StorageClass>::all(client.clone());
+        (classes.patch(name, &PatchParams::apply("testbed"), &Patch::Apply(class))).await?;
+    }
+    tokio::join!(on_change(&client, provision), on_change(&client, reclaim));
+    Ok(())
+}
+
+async fn on_change<K>(client: &Client, handle: impl AsyncFn(&Client, &K) -> Result<()>)
+where
+    K: kube::Resource<DynamicType = ()> + serde::de::DeserializeOwned,
+    K: Clone + std::fmt::Debug + Send + 'static,
+{
+    let changes = watcher(Api::<K>::all(client.clone()), watcher::Config::default());
+    let mut changes = std::pin::pin!(changes.default_backoff().applied_objects());
+    while let Some(change) = changes.next().await {
+        let Ok(object) = change else { continue };
+        let handled = wait_for("a volume", PATIENCE / 6, || handle(client, &object)).await;
+        if let Err(error) = handled {
+            eprintln!("{}: {error:#}", object.name_any());
+        }
+    }
+}
+
+async fn provision(client: &Client, claim: &PersistentVolumeClaim) -> Result<()> {
+    let whole = serde_json::to_value(claim)?;
+    let (spec, uid) = (&whole["spec"], claim.uid().context("no UID")?);
+    let (name, size) = (format!("pvc-{uid}"), &spec["resources"]["requests"]);
+    let ours = CLASSES
+        .iter()
+        .any(|class| spec["storageClassName"] == *class);
+    let node = (claim.annotations()).get("volume.kubernetes.io/selected-node");
+    let Some(node) = node.filter(|_| ours && claim.metadata.deletion_timestamp.is_none()) else {
+        return Ok(());
+    };
+    let volumes = Api::<PersistentVolume>::all(client.clone());
+    let namespace = claim.namespace().context("no namespace")?;
+
+    if whole["status"]["phase"] == "Bound" && whole["status"]["capacity"] != *size {
+        let params = PatchParams::default();
+        let grown = Patch::Merge(json!({"spec": {"capacity": size}}));
+        volumes.patch(&name, &params, &grown).await?;
+        let claims = Api::<PersistentVolumeClaim>::namespaced(client.clone(), &namespace);
+        let grown = Patch::Merge(json!({"status": {"capacity": size}}));
+        (claims.patch_status(&claim.name_any(), &params, &grown)).await?;
+    }
+    if !spec["volumeName"].is_null() || volumes.get_opt(&name).await?.is_some() {
+        return Ok(());
+    }
+
+    let mut modes = spec["accessModes"].as_array().into_iter().flatten();
+    let nodes: Value = if modes.any(|mode| mode == "ReadWriteMany") {
+        super::NODES.map(|node| node.to_string()).into()
+    } else {
+        json!([node])
+    };
+    fs::create_dir_all(folder(&name))?;
+    let volume = json!({
+        "metadata": {"name": name, "annotations": {"pv.kubernetes.io/provisioned-by": PROVISIONER}},
+        "spec": {
+            "claimRef": {"namespace": namespace, "name": claim.name_any(), "uid": uid},
+            "storageClassName": spec["storageClassName"],
+            "accessModes": spec["accessModes"],
+            "capacity": size,
+            "persistentVolumeReclaimPolicy": "Delete",
+            "local": {"path": folder(&name)},
+            "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [
+                {"key": "kubernetes.io/hostname", "operator": "In", "values": nodes},
+            ]}]}},
+        },
+    });
+    let volume = serde_json::from_value(volume)?;
+    volumes.create(&Default::default(), &volume).await?;
+    Ok(())
+}
+
+async fn reclaim(client: &Client, volume: &PersistentVolume) -> Result<()> {
+    let whole = serde_json::to_value(volume)?;
+    let (name, volumes) = (
+        volume.name_any(),
+        Api::<PersistentVolume>::all(client.clone()),
+    );
+    if whole["status"]["phase"] == "Released"
+        && whole["spec"]["persistentVolumeReclaimPolicy"] == "Delete"
+        && volume.metadata.deletion_timestamp.is_none()
+        && folder(&name).exists()
+    {
+        fs::remove_dir_all(folder(&name))?;
+        volumes.delete(&name, &Default::default()).await?;
+    }
+    Ok(())
+}
