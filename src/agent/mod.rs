@@ -2,6 +2,8 @@
 
 mod access;
 pub mod copy;
+pub mod log;
+pub mod restore;
 pub mod snapshot;
 
 use std::ffi::OsString;
@@ -35,7 +37,11 @@ pub fn main<C: Contract>(
     let outcome =
         Invocation::<C>::parse(args, |name| std::env::var_os(name)).and_then(|invocation| {
             report_path = invocation.report_path.or(report_path.take());
-            supervise(work(invocation.job), invocation.timeout.or(C::TIME_LIMIT))
+            supervise(
+                work(invocation.job),
+                C::HANDLES_SIGNALS,
+                invocation.timeout.or(C::TIME_LIMIT),
+            )
         });
     let (message, code) = match outcome {
         Ok(report) => (report.to_message(), ExitCode::SUCCESS),
@@ -83,6 +89,7 @@ pub fn say(line: impl std::fmt::Display) {
 
 fn supervise(
     work: impl Future<Output = Result<Report>>,
+    handles_signals: bool,
     limit: Option<Duration>,
 ) -> Result<Report> {
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
@@ -101,7 +108,7 @@ fn supervise(
         .build()
         .context("start the runtime")?;
     let outcome = runtime.block_on(async {
-        let outcome = until_stopped(work, limit).await;
+        let outcome = until_stopped(work, handles_signals, limit).await;
         let _ = tokio::time::timeout(CLEAN_UP_LIMIT, store::finish_clean_ups()).await;
         outcome
     });
@@ -109,18 +116,29 @@ fn supervise(
     outcome
 }
 
-async fn until_stopped(
-    work: impl Future<Output = Result<Report>>,
-    limit: Option<Duration>,
-) -> Result<Report> {
+/// Resolves to the name of the first signal that asks the process to end.
+fn stop_signal() -> Result<impl Future<Output = &'static str>> {
     // PID 1 has no default action for signals: without handlers it would ignore them.
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => "SIGTERM",
+            _ = interrupt.recv() => "SIGINT",
+        }
+    })
+}
+
+async fn until_stopped(
+    work: impl Future<Output = Result<Report>>,
+    handles_signals: bool,
+    limit: Option<Duration>,
+) -> Result<Report> {
+    let signal = stop_signal()?;
     let limit = limit.unwrap_or(Duration::MAX);
     tokio::select! {
         outcome = work => outcome,
-        _ = terminate.recv() => bail!("stopped by SIGTERM"),
-        _ = interrupt.recv() => bail!("stopped by SIGINT"),
+        name = signal, if !handles_signals => bail!("stopped by {name}"),
         () = tokio::time::sleep(limit) => bail!("gave up after {}; --timeout (AGENT_TIMEOUT) allows longer", text::show_duration(limit)),
     }
 }

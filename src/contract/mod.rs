@@ -7,6 +7,7 @@
 mod copy;
 mod etcd;
 mod location;
+mod log;
 mod report;
 mod restore;
 mod snapshot;
@@ -16,7 +17,10 @@ mod vars;
 pub use copy::CopyJob;
 pub use etcd::EtcdAccess;
 pub use location::{Checksum, Credentials, Location, Place, S3, ServerSideEncryption};
-pub use report::{CopyReport, FolderReport, Report, RestoreReport, SnapshotReport, TrialReport};
+pub use log::{LogGap, LogJob, LogPoint, LogState, LogStatus, LogWindow};
+pub use report::{
+    CopyReport, FolderReport, Report, RestoreReport, RestoreSource, SnapshotReport, TrialReport,
+};
 pub use restore::{RestoreJob, Target};
 pub use snapshot::{Codecs, Compression, Retention, SnapshotJob};
 pub use vars::{Contract, Env, Invocation, Secret, Values, Var};

@@ -4,6 +4,8 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::LogStatus;
+
 const FORMAT: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -13,6 +15,7 @@ pub enum Report {
     Restore(RestoreReport),
     Trial(TrialReport),
     Copy(CopyReport),
+    Log(LogStatus),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -49,9 +52,16 @@ pub struct FolderReport {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct RestoreReport {
-    /// The data directory already had a member, so nothing was done and the rest is empty.
+    /// The data directory already had a member, so nothing was done. The rest repeats the report
+    /// of the restore that made it, and is empty if none did.
     pub skipped: bool,
+    pub source: RestoreSource,
+    /// The snapshot's object, the member's endpoint or the path of its database.
     pub uri: String,
+    /// The source's revision that the data is at.
+    pub restored_revision: i64,
+    /// How many revisions came from the log.
+    pub replayed: i64,
     /// The revision that etcd will start at.
     pub revision: i64,
     pub db_size: u64,
@@ -59,6 +69,29 @@ pub struct RestoreReport {
     pub cluster_id: Option<String>,
     /// From the backup's manifest. The new cluster inherits it.
     pub lineage: Option<String>,
+    /// What a person should know, such as a source that could not be used.
+    pub warnings: Vec<String>,
+}
+
+impl RestoreReport {
+    /// Keeps the whole report within a termination message.
+    pub fn warn(&mut self, warning: impl Into<String>) {
+        let mut warning = warning.into();
+        warning.truncate(warning.floor_char_boundary(350));
+        if self.warnings.len() < 6 {
+            self.warnings.push(warning);
+        }
+    }
+}
+
+/// From either kind of member, writes that were acknowledged may be missing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum RestoreSource {
+    #[default]
+    Backup,
+    Member,
+    DataDir,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -67,8 +100,7 @@ pub struct TrialReport {
     pub uri: String,
     pub revision: i64,
     pub db_size: u64,
-    /// Entries of the key bucket that were read, old revisions included.
-    pub entries: u64,
+    pub keys: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

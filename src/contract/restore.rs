@@ -3,24 +3,36 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 
-use super::{Contract, Env, Location, Values, Var, text};
+use super::{Contract, Env, EtcdAccess, Location, Values, Var, text};
 
 const DEFAULT_DATA_DIR: &str = "/var/lib/etcd";
 
+/// Of the sources (`location`, `from_members`, `from_data_dirs`), the newest that works is used.
 #[derive(Clone, Debug, PartialEq)]
 pub struct RestoreJob {
     /// One object or, ending in `/`, a backup folder.
-    pub location: Location,
+    pub location: Option<Location>,
+    /// Running members, which need no quorum.
+    pub from_members: Option<EtcdAccess>,
+    /// The data directories of stopped members.
+    pub from_data_dirs: Vec<PathBuf>,
+    /// The cluster ID that a folder's backups and running members must have.
+    pub timeline: Option<u64>,
     pub data_dir: PathBuf,
     pub member_name: Option<String>,
     pub initial_cluster: Option<String>,
     pub initial_cluster_token: Option<String>,
     pub peer_urls: Vec<String>,
     pub target: Target,
+    /// The bump counts from at least here, and from the highest revision that any source knows
+    /// in any timeline. Without a floor it counts from the restored revision.
+    pub revision_floor: Option<i64>,
     pub bump_revision: u64,
+    /// Accept a snapshot whose trailer is missing.
+    pub skip_hash_check: bool,
     pub identity_path: Option<PathBuf>,
     /// The version of the etcd that will run on the result.
     pub etcd_version: Option<String>,
@@ -43,7 +55,25 @@ pub enum Target {
 impl RestoreJob {
     pub fn new(location: Location) -> Self {
         Self {
-            location,
+            location: Some(location),
+            ..Self::default()
+        }
+    }
+
+    pub fn has_survivors(&self) -> bool {
+        self.from_members.is_some() || !self.from_data_dirs.is_empty()
+    }
+}
+
+impl Default for RestoreJob {
+    fn default() -> Self {
+        Self {
+            location: None,
+            from_members: None,
+            from_data_dirs: Vec::new(),
+            timeline: None,
+            revision_floor: None,
+            skip_hash_check: false,
             data_dir: DEFAULT_DATA_DIR.into(),
             member_name: None,
             initial_cluster: None,
@@ -116,7 +146,7 @@ impl Contract for RestoreJob {
             Var::value(
                 "ETCDUTL_PATH",
                 "etcdutl",
-                "The etcdutl to run for versions that are not restored natively",
+                "Let this etcdutl write the directory (default: only for an etcd newer than 3.6)",
             ),
             Var::value(
                 "RESTORE_QUOTA_BYTES",
@@ -128,14 +158,59 @@ impl Contract for RestoreJob {
                 "trial",
                 "Restore into scratch space under the data directory, check the result and remove it",
             ),
+            Var::value(
+                "RESTORE_TIMELINE",
+                "timeline",
+                "Restore the backups or members of this cluster ID, in hex",
+            ),
+            Var::value(
+                "RESTORE_REVISION_FLOOR",
+                "revision-floor",
+                "Bump from at least this revision, and from the highest that any source knows",
+            ),
+            Var::switch(
+                "RESTORE_SKIP_HASH_CHECK",
+                "skip-hash-check",
+                "Accept a snapshot that lacks etcd's SHA-256 trailer",
+            ),
+            Var::switch(
+                "RESTORE_FROM_MEMBERS",
+                "from-members",
+                "Take the running members at --endpoints as sources too; the newest source wins",
+            ),
+            Var::value(
+                "RESTORE_FROM_DATA_DIRS",
+                "from-data-dirs",
+                "Take these stopped members' data directories, separated by `:`, as sources too",
+            ),
         ];
-        [own, Location::variables()].concat()
+        [own, EtcdAccess::variables(), Location::variables()].concat()
     }
 
     fn read(values: &Values) -> Result<Self> {
-        let location = Location::read(values)?;
+        // A switch, because ETCD_ENDPOINTS may be left in a shell from taking the snapshot.
+        let from_members = values
+            .switch("RESTORE_FROM_MEMBERS")?
+            .then(|| EtcdAccess::read(values))
+            .transpose()?;
+        let dirs = values.text("RESTORE_FROM_DATA_DIRS").unwrap_or_default();
+        let from_data_dirs: Vec<_> = dirs
+            .split(':')
+            .filter(|dir| !dir.is_empty())
+            .map(PathBuf::from)
+            .collect();
+        let has_survivors = from_members.is_some() || !from_data_dirs.is_empty();
+        let has_location = values
+            .text("STORE_URL")
+            .or(values.text("SNAPSHOT_DEST_KIND"))
+            .is_some();
+        let location = (has_location || !has_survivors)
+            .then(|| Location::read(values))
+            .transpose()?;
         ensure!(
-            !location.key.is_empty(),
+            location
+                .as_ref()
+                .is_none_or(|location| !location.key.is_empty()),
             "the source has no key: name the snapshot's object, or a backup folder ending in `/`"
         );
         let target = match (
@@ -152,8 +227,22 @@ impl Contract for RestoreJob {
             (None, Some(time)) => Target::Time(time),
             (None, None) => Target::Newest,
         };
+        ensure!(
+            target == Target::Newest || !has_survivors,
+            "a member has only its newest state; restore to a revision or a time from the backup folder alone"
+        );
+        let hex = |text: &str| {
+            u64::from_str_radix(text.trim_start_matches("0x"), 16)
+                .ok()
+                .context("want a cluster ID in hex")
+        };
         Ok(Self {
             location,
+            from_members,
+            from_data_dirs,
+            timeline: values.parse("RESTORE_TIMELINE", hex)?,
+            revision_floor: values.number("RESTORE_REVISION_FLOOR")?,
+            skip_hash_check: values.switch("RESTORE_SKIP_HASH_CHECK")?,
             data_dir: values
                 .path("ETCD_DATA_DIR")
                 .unwrap_or_else(|| DEFAULT_DATA_DIR.into()),
@@ -172,7 +261,25 @@ impl Contract for RestoreJob {
     }
 
     fn write(&self, env: &mut Env) {
-        self.location.write(env);
+        if let Some(location) = &self.location {
+            location.write(env);
+        }
+        if let Some(members) = &self.from_members {
+            env.switch("RESTORE_FROM_MEMBERS", true);
+            members.write(env);
+        }
+        let dirs: Vec<_> = self
+            .from_data_dirs
+            .iter()
+            .map(|dir| dir.to_string_lossy())
+            .collect();
+        env.set("RESTORE_FROM_DATA_DIRS", dirs.join(":"));
+        env.maybe(
+            "RESTORE_TIMELINE",
+            self.timeline.map(|id| format!("{id:x}")),
+        );
+        env.maybe("RESTORE_REVISION_FLOOR", self.revision_floor);
+        env.switch("RESTORE_SKIP_HASH_CHECK", self.skip_hash_check);
         env.set("ETCD_DATA_DIR", self.data_dir.display());
         env.maybe("ETCD_MEMBER_NAME", self.member_name.as_ref());
         env.maybe("ETCD_INITIAL_CLUSTER", self.initial_cluster.as_ref());

@@ -19,6 +19,8 @@ pub trait Contract: Sized {
     const ABOUT: &'static str;
     /// When the agent gives up, unless `--timeout` says otherwise.
     const TIME_LIMIT: Option<Duration>;
+    /// The agent ends by itself on SIGTERM and SIGINT, so it is not cut short.
+    const HANDLES_SIGNALS: bool = false;
 
     fn variables() -> Vec<Var>;
     fn read(values: &Values) -> Result<Self>;

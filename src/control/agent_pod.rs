@@ -372,7 +372,7 @@ mod tests {
 
         let expanded = |name: &str| Some(value(name)?.replace("$$", "$").into());
         let job = Invocation::<RestoreJob>::parse([], expanded).unwrap().job;
-        assert_eq!(job.location.key, key);
+        assert_eq!(job.location.unwrap().key, key);
         assert_eq!(job.member_name.unwrap(), "c-0");
         assert_eq!(job.bump_revision, 7);
     }

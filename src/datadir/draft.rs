@@ -48,6 +48,10 @@ impl Draft {
         self.revision
     }
 
+    pub fn size(&self) -> u64 {
+        self.editor.size()
+    }
+
     /// Adds the next revision, whole.
     pub fn append(&mut self, revision: i64, changes: &[Change]) -> Result<()> {
         if self.revision.checked_add(1) != Some(revision) || changes.is_empty() {

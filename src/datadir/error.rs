@@ -14,11 +14,6 @@ pub enum Error {
          use another backup, or set RESTORE_SKIP_HASH_CHECK=true if you trust this one"
     )]
     NoTrailer,
-    #[error(
-        "the snapshot does not match its SHA-256 trailer, so it was altered or damaged; \
-         use another backup"
-    )]
-    Altered,
     #[error("the database is damaged: {0}")]
     Damaged(String),
     #[error("no space left for {}: {detail}; enlarge the volume", path.display())]

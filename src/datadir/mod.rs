@@ -16,7 +16,7 @@ pub use draft::Draft;
 pub use error::{Error, Result};
 pub use inspect::{PrefixUsage, Summary};
 pub use membership::{Member, Membership};
-pub use receive::{Checksum, Received, Receiver};
+pub use receive::{Receiver, Trailer};
 pub use staging::Staging;
 
 #[cfg(test)]

@@ -1,15 +1,9 @@
-//! Takes a snapshot as a stream and leaves it as a database file, in one pass: the
-//! caller's thread writes while another hashes.
+//! Takes a snapshot as a stream and leaves it as a database file, without its trailer.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{self, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{SyncSender, sync_channel};
-use std::thread::JoinHandle;
-
-use aws_lc_rs::digest::{Context, SHA256};
-use bytes::Bytes;
 
 use super::bolt::Meta;
 use super::database::Database;
@@ -17,29 +11,19 @@ use super::error::{Error, IoContext, Result};
 use super::staging::create_private;
 
 const TRAILER: u64 = 32;
-/// Chunks that wait to be hashed.
-const QUEUE: usize = 8;
 const WRITEBACK_STEP: u64 = 8 << 20;
 /// For the edited pages, the WAL and the snap file.
 const SPARE_BYTES: u64 = 256 << 10;
 
-/// What vouches for a file's bytes.
+/// What the sender found of etcd's SHA-256 trailer. Where there was none, the
+/// structure of the whole file is checked in its place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Checksum {
-    /// etcd's SHA-256 trailer. A member's own `db` file has none and passes all the same
-    /// if it is longer than its pages, because no snapshot that was cut short can be.
-    Required,
-    /// The trailer is not looked at; the structure of the whole file is checked instead.
-    Skipped,
-}
-
-pub struct Received {
-    pub database: Database,
-    /// The length and the SHA-256 of the stream, with its trailer.
-    pub size: u64,
-    pub sha256: [u8; 32],
-    /// The trailer, if there was one and it matched.
-    pub trailer: Option<[u8; 32]>,
+pub enum Trailer {
+    Verified,
+    /// Passes only for a member's own `db` file, which is longer than its pages,
+    /// as no snapshot that was cut short can be.
+    Missing,
+    Waived,
 }
 
 pub struct Receiver {
@@ -48,48 +32,31 @@ pub struct Receiver {
     /// The start of the stream, until it is long enough to hold the metas.
     head: Vec<u8>,
     meta: Option<Meta>,
-    size: u64,
+    received: u64,
     written_back: u64,
-    /// The first bytes after the last page.
-    trailer: Vec<u8>,
-    to_hasher: SyncSender<Bytes>,
-    hasher: JoinHandle<Context>,
 }
 
 impl Receiver {
     pub(super) fn create(path: &Path) -> Result<Self> {
-        let (to_hasher, chunks) = sync_channel::<Bytes>(QUEUE);
-        let hash = move || {
-            let mut hash = Context::new(&SHA256);
-            chunks.iter().for_each(|chunk| hash.update(&chunk));
-            hash
-        };
         Ok(Self {
             file: create_private(path)?,
             path: path.into(),
             head: Vec::new(),
             meta: None,
-            size: 0,
+            received: 0,
             written_back: 0,
-            trailer: Vec::new(),
-            to_hasher,
-            hasher: std::thread::Builder::new()
-                .spawn(hash)
-                .during("hash", path)?,
         })
     }
 
-    pub fn write(&mut self, chunk: Bytes) -> Result<()> {
-        match self.meta {
-            Some(meta) => self.store(meta, chunk),
-            None => {
-                self.head.extend_from_slice(&chunk);
-                if self.head.len() >= Meta::HEAD {
-                    self.start()?;
-                }
-                Ok(())
-            }
+    fn accept(&mut self, chunk: &[u8]) -> Result<()> {
+        if let Some(meta) = self.meta {
+            return self.store(meta, chunk);
         }
+        self.head.extend_from_slice(chunk);
+        if self.head.len() >= Meta::HEAD {
+            self.start()?;
+        }
+        Ok(())
     }
 
     /// The metas tell the size, so a foreign file or a small volume fails at once.
@@ -107,62 +74,47 @@ impl Receiver {
         }
         self.meta = Some(meta);
         let head = std::mem::take(&mut self.head);
-        self.store(meta, head.into())?;
+        self.store(meta, &head)?;
         Ok(meta)
     }
 
-    fn store(&mut self, meta: Meta, mut pages: Bytes) -> Result<()> {
-        let remaining = meta.size().saturating_sub(self.size);
-        self.size += pages.len() as u64;
-        let beyond = pages.split_off(remaining.min(pages.len() as u64) as usize);
-        let wanted = TRAILER as usize - self.trailer.len();
-        self.trailer.extend(beyond.iter().take(wanted));
-        // Were the hasher gone, `finish` would say so.
-        let _ = self.to_hasher.send(pages.clone());
-        self.file.write_all(&pages).during("write", &self.path)?;
-        if self.size - self.written_back >= WRITEBACK_STEP {
-            let end = self.size - self.size % WRITEBACK_STEP;
+    fn store(&mut self, meta: Meta, chunk: &[u8]) -> Result<()> {
+        let wanted = meta.size().saturating_sub(self.received);
+        let pages = &chunk[..wanted.min(chunk.len() as u64) as usize];
+        self.file.write_all(pages).during("write", &self.path)?;
+        self.received += chunk.len() as u64;
+        if self.received - self.written_back >= WRITEBACK_STEP {
+            let end = self.received - self.received % WRITEBACK_STEP;
             start_writeback(&self.file, self.written_back..end);
             self.written_back = end;
         }
         Ok(())
     }
 
-    pub fn finish(mut self, checksum: Checksum) -> Result<Received> {
-        let meta = self.meta.map_or_else(|| self.start(), Ok)?;
-        drop(self.to_hasher);
-        let hash = self.hasher.join();
-        let mut hash = hash.map_err(|_| Error::Invalid("hashing the snapshot failed".into()))?;
-        let digest = |hash: Context| {
-            let digest = hash.finish();
-            std::array::from_fn::<u8, 32, _>(|i| digest.as_ref()[i])
-        };
-        let of_pages = digest(hash.clone());
-        hash.update(&self.trailer);
-
-        let (actual, expected) = (self.size, meta.size() + TRAILER);
-        let intact = actual == expected && self.trailer == of_pages;
-        let member_file = actual > expected && actual.is_multiple_of(meta.page_size as u64);
-        if actual < meta.size() {
-            return Err(Error::Truncated { actual, expected });
-        }
-        if checksum == Checksum::Required && !intact && !member_file {
-            return Err(match actual {
-                _ if actual == meta.size() => Error::NoTrailer,
-                _ if actual < expected => Error::Truncated { actual, expected },
-                _ => Error::Altered,
-            });
+    pub fn finish(mut self, trailer: Trailer) -> Result<Database> {
+        let pages = self.meta.map_or_else(|| self.start(), Ok)?.size();
+        let (actual, expected) = (self.received, pages + TRAILER);
+        match trailer {
+            _ if actual < pages => return Err(Error::Truncated { actual, expected }),
+            Trailer::Missing if actual == pages => return Err(Error::NoTrailer),
+            _ => {}
         }
         let database = Database::open(&self.path)?;
-        if !intact {
+        if trailer != Trailer::Verified {
             database.verify()?;
         }
-        Ok(Received {
-            database,
-            size: actual,
-            sha256: digest(hash),
-            trailer: intact.then_some(of_pages),
-        })
+        Ok(database)
+    }
+}
+
+impl Write for Receiver {
+    fn write(&mut self, chunk: &[u8]) -> io::Result<usize> {
+        self.accept(chunk).map_err(io::Error::other)?;
+        Ok(chunk.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 
@@ -172,12 +124,8 @@ pub(super) fn start_writeback(file: &File, range: Range<u64>) {
     if let Some(length) = std::num::NonZeroU64::new(range.end - range.start) {
         // Linux starts writeback for this advice, and keeps the pages that are still dirty.
         // It is only a hint, so a file system that refuses it is no error.
-        let _ = rustix::fs::fadvise(
-            file,
-            range.start,
-            Some(length),
-            rustix::fs::Advice::DontNeed,
-        );
+        let advice = rustix::fs::Advice::DontNeed;
+        let _ = rustix::fs::fadvise(file, range.start, Some(length), advice);
     }
     #[cfg(not(target_os = "linux"))]
     let _ = (file, range);

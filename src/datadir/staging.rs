@@ -13,6 +13,7 @@ use super::raft;
 use super::receive::Receiver;
 
 const STAGING: &str = ".restore";
+const NOTE: &str = "restore-report.json";
 
 pub struct Staging {
     data_dir: PathBuf,
@@ -25,6 +26,11 @@ impl Staging {
     pub fn is_initialized(data_dir: &Path) -> Result<bool> {
         let member = data_dir.join("member");
         member.try_exists().during("inspect", &member)
+    }
+
+    /// The note that came with the restore which made this data directory.
+    pub fn note(data_dir: &Path) -> Option<String> {
+        fs::read_to_string(data_dir.join("member").join(NOTE)).ok()
     }
 
     /// Clears what killed runs left. `None` if the directory already holds a member.
@@ -73,7 +79,7 @@ impl Staging {
     }
 
     /// Completes the data directory around `draft`, and puts it in place.
-    pub fn commit(&self, mut draft: Draft, membership: &Membership) -> Result<()> {
+    pub fn commit(&self, mut draft: Draft, membership: &Membership, note: &str) -> Result<()> {
         draft.set_membership(membership)?;
         draft.commit()?;
         let member = self.root.join("member");
@@ -85,7 +91,7 @@ impl Staging {
                 .write_all(&bytes)
                 .during("write", &path)?;
         }
-        self.publish(&member)
+        self.publish(&member, note)
     }
 
     /// A folder that does not exist yet, in which another tool may build the data directory.
@@ -94,11 +100,15 @@ impl Staging {
     }
 
     /// Puts in place what was built in [`Staging::external_dir`].
-    pub fn commit_external(&self) -> Result<()> {
-        self.publish(&self.external_dir().join("member"))
+    pub fn commit_external(&self, note: &str) -> Result<()> {
+        self.publish(&self.external_dir().join("member"), note)
     }
 
-    fn publish(&self, member: &Path) -> Result<()> {
+    fn publish(&self, member: &Path, note: &str) -> Result<()> {
+        let path = member.join(NOTE);
+        create_private(&path)?
+            .write_all(note.as_bytes())
+            .during("write", &path)?;
         sync_tree(member)?;
         let target = self.data_dir.join("member");
         fs::rename(member, &target).during("create", &target)?;

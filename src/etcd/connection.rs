@@ -257,7 +257,7 @@ pub(super) fn request<Q>(method: Method, message: Q, token: Token) -> Request<Q>
     request
 }
 
-fn cheapest_read() -> wire::RangeRequest {
+pub(super) fn cheapest_read() -> wire::RangeRequest {
     wire::RangeRequest {
         key: "health".into(),
         count_only: true,

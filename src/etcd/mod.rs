@@ -15,6 +15,7 @@ mod pool;
 mod security;
 mod snapshot;
 pub mod vitals;
+mod watch;
 mod wire;
 
 pub use cluster::{Cluster, SnapshotSource, Survey};
@@ -27,5 +28,6 @@ pub use metrics::CallMetrics;
 pub use pool::Pool;
 pub use security::{Identity, Login, Security, Tls};
 pub use snapshot::SnapshotStream;
+pub use watch::{Watch, WatchEvent, WatchReply};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -48,6 +48,11 @@ pub(super) trait Backend: Send + Sync {
     /// Succeeds if the object is already gone.
     fn delete<'a>(&'a self, key: &'a str) -> Reply<'a, ()>;
 
+    /// Only a file system keeps a folder that has no objects.
+    fn remove_if_empty<'a>(&'a self, _folder: &'a str) -> Reply<'a, ()> {
+        Box::pin(async { Ok(()) })
+    }
+
     /// Starts an upload that stays invisible until it is completed, and returns its ID.
     fn start<'a>(&'a self, key: &'a str) -> Reply<'a, String>;
     /// Returns the part's receipt.

@@ -18,7 +18,7 @@ pub struct Catalog {
     pub(super) manifests: Vec<Manifest>,
     pub(super) objects: BTreeMap<String, Entry>,
     /// When each manifest that makes no sense was written, and what is wrong with it.
-    unreadable: Vec<(Timestamp, String)>,
+    pub(super) unreadable: Vec<(Timestamp, String)>,
 }
 
 impl Catalog {

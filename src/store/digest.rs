@@ -43,9 +43,15 @@ impl Hasher {
 
 /// Checks the SHA-256 that etcd appends to a snapshot, and hashes the whole file, in one pass:
 /// the file's hash only continues the database's over 32 more bytes.
-pub(super) struct SnapshotHasher {
+pub struct SnapshotHasher {
     sectors: Hasher,
     tail: Vec<u8>,
+}
+
+impl Default for SnapshotHasher {
+    fn default() -> Self {
+        Self::new()
+    }
 }
 
 impl SnapshotHasher {

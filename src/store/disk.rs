@@ -149,6 +149,10 @@ impl Backend for Disk {
         self.run(key, remove)
     }
 
+    fn remove_if_empty<'a>(&'a self, folder: &'a str) -> Reply<'a, ()> {
+        self.run(folder, |path| fs::remove_dir(path))
+    }
+
     fn start<'a>(&'a self, key: &'a str) -> Reply<'a, String> {
         self.run(key, |path| {
             let upload = super::random_token();

@@ -177,6 +177,11 @@ impl Folder {
             .with_context(|| format!("delete {}", self.uri(name)))
     }
 
+    /// Tidying only, so a folder that is in use or cannot be removed is no error.
+    pub(super) async fn remove_if_empty(&self) {
+        let _ = self.backend.remove_if_empty(&self.path).await;
+    }
+
     /// The object's bytes in order, fetched as parallel ranges that resume where they broke off.
     pub fn read(&self, entry: &Entry) -> BoxStream<'static, Result<Bytes>> {
         let (size, pool) = (entry.size, Pool::new(RANGE_SIZE));

@@ -87,6 +87,7 @@ impl Catalog {
                 Err(error) => failures.push(error),
             }
         }
+        failures.extend(super::log::prune(folder).await.err());
         Ok(FolderReport {
             backups: self.backups().count(),
             bytes: self.backups().map(|manifest| manifest.stored.size).sum(),

@@ -58,6 +58,11 @@ impl Editor {
         &self.before
     }
 
+    /// The file's size with the pages appended so far.
+    pub fn size(&self) -> u64 {
+        self.written + self.buffer.len() as u64
+    }
+
     /// Starts a bucket afresh; [`Editor::install`] puts it in place.
     pub fn replace(&self, name: &str) -> Result<TreeBuilder> {
         let old = self.before.bucket(name)?;

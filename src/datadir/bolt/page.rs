@@ -87,15 +87,10 @@ impl Meta {
         if head.get(HEADER..HEADER + 4) == Some(&MAGIC.to_le_bytes()) {
             return damaged("neither of its two meta pages is valid");
         }
-        let kind = match head {
-            [] => "the file is empty",
-            [0x1f, 0x8b, ..] => "it is a gzip file; unpack it first",
-            [b'P', b'K', 3, 4, ..] => "it is a zip archive; unpack it first",
-            [b'{', ..] => "it looks like JSON; name the .db file, not its manifest",
-            _ if head.get(257..262) == Some(b"ustar") => "it is a tar archive; unpack it first",
-            _ => "it does not start like a bbolt database",
-        };
-        Error::Foreign(kind.into())
+        Error::Foreign(match head {
+            [] => "the file is empty".into(),
+            _ => "it does not start like a bbolt database".into(),
+        })
     }
 
     /// The bytes that the database occupies, which a snapshot holds exactly.

@@ -1,5 +1,6 @@
 mod fuzz;
 
+use std::io::Write;
 use std::path::Path;
 
 use bytes::Bytes;
@@ -40,17 +41,17 @@ fn real_snapshot() -> Vec<u8> {
     zstd::decode_all(&include_bytes!("../../../testdata/etcd-3.5.db.zst")[..]).unwrap()
 }
 
-fn with_trailer(pages: &[u8]) -> Vec<u8> {
-    let hash = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, pages);
-    [pages, hash.as_ref()].concat()
-}
-
-fn receive(staging: &Staging, stream: &[u8], chunk: usize, checksum: Checksum) -> Result<Received> {
+fn receive(
+    staging: &Staging,
+    stream: &[u8],
+    chunk: usize,
+    trailer: Trailer,
+) -> anyhow::Result<Database> {
     let mut receiver = staging.receive()?;
-    for chunk in stream.chunks(chunk) {
-        receiver.write(Bytes::copy_from_slice(chunk))?;
-    }
-    receiver.finish(checksum)
+    stream
+        .chunks(chunk)
+        .try_for_each(|chunk| receiver.write_all(chunk))?;
+    Ok(receiver.finish(trailer)?)
 }
 
 fn lone_member() -> Membership {
@@ -93,55 +94,44 @@ fn summarises_a_database_before_and_after_a_bump() {
 fn a_stream_is_judged_alike_however_it_is_cut() {
     let dir = tempfile::tempdir().unwrap();
     let pages = sample(&dir.path().join("db"));
-    let good = with_trailer(&pages);
-    let mut altered = good.clone();
-    altered[pages.len() / 2] ^= 1;
+    let (snapshot, member_file) = (
+        [&pages[..], &[1; 32]].concat(),
+        [&pages[..], &[0; 4096]].concat(),
+    );
+    let mut broken = member_file.clone();
+    broken[20 << 10..30 << 10].fill(0);
     let mut other = Editor::create(&dir.path().join("other"), 4096).unwrap();
     other.put_all("users", [("a", "b")]).unwrap();
     other.commit().unwrap();
-    let other = with_trailer(&std::fs::read(dir.path().join("other")).unwrap());
+    let other = std::fs::read(dir.path().join("other")).unwrap();
     let staging = Staging::begin(&dir.path().join("data")).unwrap().unwrap();
 
     for chunk in [31, 4096, 1 << 20] {
-        let received = receive(&staging, &good, chunk, Checksum::Required).unwrap();
-        assert_eq!(received.sha256, with_trailer(&good)[good.len()..]);
-        assert_eq!(std::fs::read(staging.database_path()).unwrap(), pages);
-        for (stream, cause) in [
-            (&good[..good.len() - 1], "truncated"),
-            (&good[..8192], "truncated"),
-            (&pages[..], "without its SHA-256 trailer"),
-            (&altered[..], "altered"),
-            (&[&good[..], b"\n"].concat()[..], "altered"),
-            (&[][..], "empty"),
-            (&[0x1f, 0x8b, 8][..], "gzip"),
-            (&other[..], "another program"),
+        for (stream, trailer) in [
+            (&snapshot, Trailer::Verified),
+            (&member_file, Trailer::Missing),
+            (&pages, Trailer::Waived),
         ] {
-            let error = receive(&staging, stream, chunk, Checksum::Required)
-                .err()
-                .unwrap();
+            receive(&staging, stream, chunk, trailer).unwrap();
+            assert_eq!(std::fs::read(staging.database_path()).unwrap(), pages);
+        }
+        for (stream, trailer, cause) in [
+            (&pages[..8192], Trailer::Waived, "truncated"),
+            (&pages[..], Trailer::Missing, "without its SHA-256 trailer"),
+            (&broken[..], Trailer::Missing, "damaged"),
+            (&[][..], Trailer::Missing, "empty"),
+            (&other[..], Trailer::Waived, "another program"),
+        ] {
+            let error = receive(&staging, stream, chunk, trailer).unwrap_err();
             assert!(error.to_string().contains(cause), "{error}");
         }
-    }
-    let member_file = [&pages[..], &[0; 4096]].concat();
-    for (stream, checksum) in [
-        (&member_file, Checksum::Required),
-        (&pages, Checksum::Skipped),
-    ] {
-        assert_eq!(
-            receive(&staging, stream, 4096, checksum).unwrap().trailer,
-            None
-        );
-        let mut broken = stream.clone();
-        broken[20 << 10..30 << 10].fill(0);
-        let error = receive(&staging, &broken, 4096, checksum).err().unwrap();
-        assert!(matches!(error, Error::Damaged(_)), "{error}");
     }
 }
 
 #[test]
 fn staging_is_exclusive_and_trusts_no_leftovers() {
     let dir = tempfile::tempdir().unwrap();
-    let snapshot = with_trailer(&sample(&dir.path().join("db")));
+    let snapshot = real_snapshot();
     let data = dir.path().join("data");
     std::fs::create_dir_all(data.join(".restore/member/wal")).unwrap();
     for leftover in [
@@ -153,9 +143,9 @@ fn staging_is_exclusive_and_trusts_no_leftovers() {
     }
     let staging = Staging::begin(&data).unwrap().unwrap();
     assert!(Staging::begin(&data).is_err());
-    receive(&staging, &snapshot, 4096, Checksum::Required).unwrap();
+    receive(&staging, &snapshot, 4096, Trailer::Verified).unwrap();
     let draft = Draft::open(&staging.database_path()).unwrap();
-    staging.commit(draft, &lone_member()).unwrap();
+    staging.commit(draft, &lone_member(), "").unwrap();
     drop(staging);
     let names = |dir: &Path| {
         let entries = std::fs::read_dir(dir).unwrap();
@@ -213,9 +203,9 @@ fn restores_a_3_6_snapshot_as_its_etcdutl_does() {
 
     let staging = Staging::begin(&ours).unwrap().unwrap();
     let snapshot = zstd::decode_all(&compressed[..]).unwrap();
-    receive(&staging, &snapshot, 32 << 10, Checksum::Required).unwrap();
+    receive(&staging, &snapshot, 32 << 10, Trailer::Verified).unwrap();
     let draft = Draft::open(&staging.database_path()).unwrap();
-    staging.commit(draft, &lone_member()).unwrap();
+    staging.commit(draft, &lone_member(), "").unwrap();
 
     let wal = |dir: &Path| std::fs::read(dir.join("member/wal").join(raft::WAL_NAME)).unwrap();
     let mut padded = wal(&ours);
@@ -267,11 +257,11 @@ fn restores_a_3_6_snapshot_as_its_etcdutl_does() {
 fn reads_a_snapshot_as_the_etcd_that_wrote_it() {
     let dir = tempfile::tempdir().unwrap();
     let staging = Staging::begin(dir.path()).unwrap().unwrap();
-    let received = receive(&staging, &real_snapshot(), 32 << 10, Checksum::Required).unwrap();
-    let summary = received.database.summary().unwrap();
+    let database = receive(&staging, &real_snapshot(), 32 << 10, Trailer::Verified).unwrap();
+    let summary = database.summary().unwrap();
     assert_eq!(
         (summary.revision, summary.compact_revision, summary.keys),
         (43, 20, 25)
     );
-    assert_eq!(received.database.hash_kv(43).unwrap(), 634_785_828);
+    assert_eq!(database.hash_kv(43).unwrap(), 634_785_828);
 }

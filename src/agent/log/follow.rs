@@ -1,0 +1,243 @@
+//! Reads revisions from whichever member has quorum, onto the tape.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use futures::{StreamExt, TryStreamExt, stream};
+use jiff::{SignedDuration, Timestamp};
+use prost::Message;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::status::{Board, Side};
+use super::tape::{OVERHEAD, Tape};
+use super::{End, RETRY_PAUSE};
+use crate::agent::access;
+use crate::contract::EtcdAccess;
+use crate::etcd::{Connection, SnapshotSource, Watch, WatchEvent, WatchReply};
+use crate::store::log::{Event, Lease, MAX_REVISION_BYTES};
+
+/// A member that is slower than this is left for another.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// A watch is given up if it stays silent this long while etcd has news.
+const STALL: SignedDuration = SignedDuration::from_secs(20);
+/// A lease's ID can be used again, so its TTL is not remembered for long.
+const LEASE_MEMORY: Duration = Duration::from_secs(10);
+const PARALLEL_LOOKUPS: usize = 32;
+
+/// The fields of etcd's `KeyValue` that the agent looks at.
+#[derive(Message)]
+struct Stamp {
+    #[prost(int64, tag = "3")]
+    revision: i64,
+    #[prost(int64, tag = "6")]
+    lease: i64,
+}
+
+/// A caught-up member with quorum, a follower if possible. The certificates are read
+/// anew each time, since the agent outlives them.
+pub async fn choose_member(etcd: &EtcdAccess) -> Result<SnapshotSource> {
+    Ok(access::cluster(etcd)?
+        .with_timeout(PATIENCE)
+        .snapshot_source()
+        .await?)
+}
+
+pub struct Follower<'a> {
+    pub access: &'a EtcdAccess,
+    pub tape: &'a Tape,
+    pub board: &'a Board,
+    pub reading_interval: Duration,
+}
+
+impl Follower<'_> {
+    /// Goes on through every failure of a member or of the network.
+    pub async fn run(&self, first: Connection) -> End {
+        let mut member = Ok(first);
+        loop {
+            match async { self.follow(member?).await }.await {
+                Ok(end) => return end,
+                Err(error) => self.board.fail(Side::Etcd, &error),
+            }
+            sleep(RETRY_PAUSE.min(self.reading_interval)).await;
+            member = choose_member(self.access)
+                .await
+                .map(|source| source.connection);
+        }
+    }
+
+    async fn follow(&self, member: Connection) -> Result<End> {
+        let member = member.with_timeout(PATIENCE);
+        // One revision early: older releases drop the deletions of a revision that they have
+        // compacted to, yet let a watch start there.
+        let watch = member.watch_all(self.tape.revision()).await?;
+        if watch.cluster_id != self.tape.timeline {
+            return Ok(End::Replan);
+        }
+        if let Some(end) = self.take_reading(&member).await? {
+            return Ok(end);
+        }
+        self.board.succeed(Side::Etcd);
+        let readings = async {
+            loop {
+                sleep(self.reading_interval).await;
+                if let Some(end) = self.take_reading(&member).await? {
+                    return Ok(end);
+                }
+            }
+        };
+        tokio::select! {
+            end = readings => end,
+            end = self.receive(&member, watch) => end,
+        }
+    }
+
+    /// Also proves that the member still has quorum, which a quiet watch does not.
+    async fn take_reading(&self, member: &Connection) -> Result<Option<End>> {
+        let (received, asked) = (self.tape.revision(), Timestamp::now());
+        let (cluster_id, revision) = member.cluster_revision().await?;
+        if cluster_id != self.tape.timeline {
+            return Ok(Some(End::Replan));
+        }
+        if revision < received {
+            return Ok(Some(End::Rewound { revision }));
+        }
+        self.tape.record_reading(revision, asked);
+        self.board.update(|status| status.etcd_revision = revision);
+        Ok(None)
+    }
+
+    async fn receive(&self, member: &Connection, mut watch: Watch) -> Result<End> {
+        let mut ttls = Ttls {
+            known: HashMap::new(),
+            since: Instant::now(),
+        };
+        let mut open = OpenRevision::default();
+        loop {
+            let (events, continued) = match self.next_reply(&mut watch).await? {
+                WatchReply::Events { events, continued } => (events, continued),
+                WatchReply::Compacted(revision) => {
+                    return Ok(End::Gap {
+                        up_to: revision,
+                        cause: format!("etcd has compacted its history up to revision {revision}"),
+                    });
+                }
+            };
+            let stamp = |event: &WatchEvent| Stamp::decode(&event.key_value[..]);
+            let stamps = events
+                .iter()
+                .map(stamp)
+                .collect::<Result<Vec<_>, _>>()
+                .context("etcd sent a malformed event")?;
+            ttls.look_up(member, &stamps).await?;
+            for (
+                WatchEvent {
+                    is_delete,
+                    key_value,
+                },
+                Stamp { revision, lease },
+            ) in events.into_iter().zip(stamps)
+            {
+                if revision != open.number {
+                    self.close(&mut open).await;
+                }
+                let expected = self.tape.revision() + 1;
+                if revision < expected {
+                    continue;
+                }
+                if revision > expected {
+                    let up_to = revision - 1;
+                    return Ok(End::Gap {
+                        up_to,
+                        cause: format!("etcd's watch skipped revisions {expected} to {up_to}"),
+                    });
+                }
+                open.number = revision;
+                open.bytes += OVERHEAD + key_value.len();
+                if open.bytes > MAX_REVISION_BYTES {
+                    let cause = format!(
+                        "revision {revision} changes more than the {} MiB that the log takes",
+                        MAX_REVISION_BYTES >> 20
+                    );
+                    return Ok(End::Gap {
+                        up_to: revision,
+                        cause,
+                    });
+                }
+                open.events.push(Event {
+                    is_delete,
+                    key_value,
+                });
+                open.leases
+                    .extend(ttls.known.get(&lease).map(|&ttl| Lease { id: lease, ttl }));
+            }
+            if !continued {
+                self.close(&mut open).await;
+            }
+        }
+    }
+
+    async fn next_reply(&self, watch: &mut Watch) -> Result<WatchReply> {
+        loop {
+            if let Ok(reply) = timeout(STALL.unsigned_abs(), watch.next()).await {
+                return Ok(reply?);
+            }
+            if self
+                .tape
+                .behind_since()
+                .is_some_and(|since| Timestamp::now().duration_since(since) > STALL)
+            {
+                bail!(
+                    "etcd has revisions after {}, but its watch has been silent for {STALL:#}",
+                    self.tape.revision()
+                );
+            }
+        }
+    }
+
+    async fn close(&self, open: &mut OpenRevision) {
+        let OpenRevision { events, leases, .. } = std::mem::take(open);
+        if !events.is_empty() {
+            self.tape.push(events, leases).await;
+        }
+    }
+}
+
+/// A revision of which more events may come.
+#[derive(Default)]
+struct OpenRevision {
+    number: i64,
+    events: Vec<Event>,
+    leases: Vec<Lease>,
+    bytes: usize,
+}
+
+/// Watches do not carry grants, so each lease is looked up when a key first uses it.
+struct Ttls {
+    known: HashMap<i64, Option<i64>>,
+    since: Instant,
+}
+
+impl Ttls {
+    async fn look_up(&mut self, member: &Connection, stamps: &[Stamp]) -> Result<()> {
+        if self.since.elapsed() > LEASE_MEMORY {
+            (self.known, self.since) = (HashMap::new(), Instant::now());
+        }
+        let is_unknown = |id: &i64| *id != 0 && !matches!(self.known.get(id), Some(Some(_)));
+        let mut unknown: Vec<_> = stamps
+            .iter()
+            .map(|stamp| stamp.lease)
+            .filter(is_unknown)
+            .collect();
+        unknown.sort_unstable();
+        unknown.dedup();
+        let look_up = |id| async move { member.granted_ttl(id).await.map(|ttl| (id, ttl)) };
+        let found: Vec<_> = stream::iter(unknown)
+            .map(look_up)
+            .buffer_unordered(PARALLEL_LOOKUPS)
+            .try_collect()
+            .await?;
+        self.known.extend(found);
+        Ok(())
+    }
+}

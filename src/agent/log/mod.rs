@@ -1,0 +1,285 @@
+//! `log-agent`: archives every revision into a backup folder.
+//!
+//! All that it knows is in the folder, so it can be killed at any moment, and two
+//! at once only write the same revisions twice.
+
+mod clock;
+mod follow;
+mod status;
+mod tape;
+mod upload;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use jiff::Timestamp;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+use self::follow::{Follower, choose_member};
+use self::status::{Board, Side};
+use self::tape::Tape;
+use self::upload::Uploader;
+use crate::contract::{LogJob, LogPoint, LogState, LogStatus, Report};
+use crate::etcd::Connection;
+use crate::store::log::{Log, Timeline};
+use crate::store::{Catalog, Encoder, Folder};
+
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+const READING_INTERVAL: Duration = Duration::from_secs(1);
+/// The folder's listing is compared once in this many flush intervals.
+const FLUSHES_PER_LOOK: u32 = 6;
+/// The whole log is listed when the snapshots change, and this often.
+const AUDIT_INTERVAL: Duration = Duration::from_hours(1);
+/// Fits in a Pod's default grace period.
+const LAST_FLUSH_LIMIT: Duration = Duration::from_secs(15);
+
+/// Why a stretch of archiving ended.
+enum End {
+    /// The revisions up to this one cannot be had from etcd.
+    Gap { up_to: i64, cause: String },
+    /// The cluster or the folder is no longer what it was.
+    Replan,
+    /// etcd is at an earlier revision than the log, under the same cluster ID.
+    Rewound { revision: i64 },
+}
+
+/// What stands in the way of a timeline's log.
+#[derive(Clone, Copy)]
+enum Obstacle {
+    Gap { up_to: i64 },
+    Rewound { from: i64, to: i64 },
+}
+
+struct Agent {
+    job: LogJob,
+
+    folder: Folder,
+    encoder: Arc<Encoder>,
+    board: Board,
+    stop: CancellationToken,
+}
+
+pub async fn run(job: LogJob) -> Result<Report> {
+    let signal = super::stop_signal()?;
+    // Settings that can never work end the process; all else is retried.
+    super::access::cluster(&job.etcd)?;
+    let agent = Agent {
+        folder: Folder::open(&job.location)?,
+        encoder: Encoder::new(&job.codecs)?.into(),
+        board: Board::default(),
+        stop: CancellationToken::new(),
+        job,
+    };
+    agent.board.serve(&agent.job.metrics_address).await?;
+    let stopping = async {
+        signal.await;
+        agent.stop.cancel();
+        sleep(LAST_FLUSH_LIMIT).await;
+    };
+    tokio::select! {
+        () = agent.run() => Ok(Report::Log(agent.board.status())),
+        () = stopping => bail!("stopped before the store took the last revisions; the next run fetches them again"),
+    }
+}
+
+impl Agent {
+    async fn run(&self) {
+        let mut obstacle = None;
+        while let Some(prepared) = self
+            .stop
+            .run_until_cancelled(self.prepare(&mut obstacle))
+            .await
+        {
+            let ended = async {
+                let (member, timeline, start) = prepared?;
+                self.archive(member, timeline, start)
+                    .await
+                    .map(|met| met.map(|met| (timeline, met)))
+            };
+            match ended.await {
+                Ok(met) => obstacle = met,
+                Err(error) => self.board.fail(Side::Folder, &error),
+            }
+            self.stop
+                .run_until_cancelled(sleep(self.poll_interval()))
+                .await;
+        }
+    }
+
+    fn poll_interval(&self) -> Duration {
+        READING_INTERVAL.min(self.job.flush_interval / 2)
+    }
+
+    /// Waits until there is a member to follow and a point in the folder to go on from.
+    async fn prepare(
+        &self,
+        obstacle: &mut Option<(u64, Obstacle)>,
+    ) -> Result<(Connection, u64, LogPoint)> {
+        let mut examined = None;
+        loop {
+            let source = choose_member(&self.job.etcd).await?;
+            let id = source.status.cluster_id;
+            obstacle.take_if(|(timeline, _)| *timeline != id);
+            self.board.update(|status| {
+                let timeline = Some(format!("{id:x}"));
+                if status.timeline != timeline {
+                    *status = LogStatus {
+                        timeline,
+                        ..Default::default()
+                    };
+                }
+                status.etcd_revision = source.status.revision;
+            });
+            let gap = match obstacle.map(|(_, obstacle)| obstacle) {
+                None => None,
+                Some(Obstacle::Gap { up_to }) => Some(up_to),
+                Some(Obstacle::Rewound { from, to }) => bail!(
+                    "etcd went back from revision {from} to {to} and kept its cluster ID, so this log cannot go on; \
+                     restore with a new initial cluster token, or back up to another folder"
+                ),
+            };
+            let now = Some((id, self.listing().await?));
+            self.board.succeed(Side::Folder);
+            self.board.succeed(Side::Etcd);
+            if now != examined {
+                examined = now;
+                let timeline = self.timeline(id).await?;
+                let start = timeline.resume_point(gap);
+                self.show(&timeline, start);
+                if let Some(start) = start {
+                    tracing::info!(
+                        "archiving timeline {id:x} after revision {}",
+                        start.revision
+                    );
+                    return Ok((source.connection, id, start));
+                }
+                tracing::info!(
+                    "waiting for a snapshot of timeline {id:x} in {}",
+                    self.folder.uri("")
+                );
+            }
+            sleep(2 * self.poll_interval()).await;
+        }
+    }
+
+    async fn archive(
+        &self,
+        member: Connection,
+        timeline: u64,
+        start: LogPoint,
+    ) -> Result<Option<Obstacle>> {
+        let (tape, board, closed) = (
+            &Tape::new(timeline, start),
+            &self.board,
+            CancellationToken::new(),
+        );
+        let follower = Follower {
+            access: &self.job.etcd,
+            tape,
+            board,
+            reading_interval: self.poll_interval(),
+        };
+        let (log, encoder) = (Log::new(&self.folder, timeline), self.encoder.clone());
+        let uploader = Uploader {
+            log,
+            encoder,
+            tape,
+            board,
+            flush_interval: self.job.flush_interval,
+        };
+        let receiving = async {
+            let _closing = closed.drop_guard_ref();
+            tokio::select! {
+                end = follower.run(member) => Ok(end),
+                () = self.audit(timeline) => Ok(End::Replan),
+                () = self.stop.cancelled() => Ok(End::Replan),
+            }
+        };
+        let (end, ()) = tokio::try_join!(receiving, uploader.run(start, &closed))?;
+        Ok(match end {
+            End::Replan => None,
+            End::Rewound { revision } => Some(Obstacle::Rewound {
+                from: tape.revision(),
+                to: revision,
+            }),
+            End::Gap { up_to, cause } => {
+                board.gap(tape.revision(), cause);
+                Some(Obstacle::Gap { up_to })
+            }
+        })
+    }
+
+    /// Keeps the window true while snapshots come and go. Returns if the folder
+    /// has lost the snapshot or a segment that the newest state needs.
+    async fn audit(&self, id: u64) {
+        let (mut examined, mut due) = (None, Instant::now());
+        loop {
+            sleep(self.job.flush_interval * FLUSHES_PER_LOOK).await;
+            let look = async {
+                let now = Some(self.listing().await?);
+                if now == examined && Instant::now() < due {
+                    return Ok(true);
+                }
+                let archived = self.board.status().archived.unwrap_or_default();
+                let timeline = self.timeline(id).await?;
+                (examined, due) = (now, Instant::now() + AUDIT_INTERVAL);
+                let whole = timeline.reaches(archived.revision);
+                if whole {
+                    self.show(&timeline, self.board.status().archived);
+                }
+                anyhow::Ok(whole)
+            };
+            match look.await {
+                Ok(true) => self.board.succeed(Side::Folder),
+                Ok(false) => {
+                    return tracing::warn!(
+                        "a snapshot or a part of the log has gone from {}",
+                        self.folder.uri("")
+                    );
+                }
+                Err(error) => self.board.fail(Side::Folder, &error),
+            }
+        }
+    }
+
+    /// Changes whenever the folder's snapshots do, and takes one request.
+    async fn listing(&self) -> Result<Vec<(String, Timestamp)>> {
+        Ok(self
+            .folder
+            .list()
+            .await?
+            .into_iter()
+            .map(|object| (object.name, object.modified))
+            .collect())
+    }
+
+    async fn timeline(&self, id: u64) -> Result<Timeline> {
+        let catalog = Catalog::read(&self.folder).await?;
+        let lineage = self.job.lineage.as_deref();
+        lineage.map_or(Ok(()), |lineage| catalog.check_lineage(lineage))?;
+        Timeline::read(&catalog, id).await.context("read the log")
+    }
+
+    /// Publishes the window that ends at `archived` or, if the log cannot go on, the newest one.
+    fn show(&self, timeline: &Timeline, archived: Option<LogPoint>) {
+        let windows = timeline.windows();
+        self.board.update(|status| {
+            let Some(archived) = archived else {
+                (status.state, status.window) = (LogState::NeedsSnapshot, windows.last().copied());
+                return;
+            };
+            (status.state, status.archived) = (LogState::Archiving, Some(archived));
+            status.window = windows
+                .into_iter()
+                .rfind(|window| window.from.revision <= archived.revision);
+            if let Some(window) = &mut status.window {
+                window.to = window.to.max(archived);
+            }
+            if let Some(gap) = &mut status.gap {
+                gap.closed_at_revision.get_or_insert(archived.revision);
+            }
+        });
+    }
+}

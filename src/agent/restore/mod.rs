@@ -1,0 +1,183 @@
+//! `restore-agent`: builds a member's data directory from a backup or a survivor.
+
+mod backup;
+mod etcdutl;
+mod source;
+mod survivor;
+
+pub use etcdutl::install_tools;
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use tokio::task::spawn_blocking;
+
+use self::etcdutl::Etcdutl;
+use self::source::Staged;
+use super::say;
+use crate::contract::{Report, RestoreJob, RestoreReport, TrialReport};
+use crate::datadir::{Database, Membership, Staging, Version};
+
+// The defaults of etcd and etcdutl.
+const DEFAULT_NAME: &str = "default";
+const DEFAULT_PEER_URL: &str = "http://localhost:2380";
+const DEFAULT_TOKEN: &str = "etcd-cluster";
+
+pub async fn run(job: RestoreJob) -> Result<Report> {
+    if job.trial {
+        return trial(&job).await;
+    }
+    if Staging::is_initialized(&job.data_dir)? {
+        return Ok(skipped(&job));
+    }
+    let membership = membership(&job)?;
+    let etcd_version = job
+        .etcd_version
+        .as_deref()
+        .map(str::parse::<Version>)
+        .transpose()?;
+    // Looked for before the download, where it is already known to be needed.
+    let asked = job.etcdutl_path.is_some() || etcd_version > Some(Version::NEWEST_NATIVE);
+    let etcdutl = asked
+        .then(|| Etcdutl::find(job.etcdutl_path.as_deref()))
+        .transpose()?;
+    let Some(staging) = Staging::begin(&job.data_dir)?.map(Arc::new) else {
+        return Ok(skipped(&job));
+    };
+
+    let Staged {
+        mut draft,
+        storage_version,
+        mut report,
+        highest_revision,
+        known_timeline,
+    } = source::stage(&job, &staging, membership.cluster_id()).await?;
+    let uri = &report.uri;
+    if let Some((needed, actual)) = storage_version.zip(etcd_version) {
+        ensure!(
+            needed <= actual,
+            "{uri} needs etcd {needed} or later, and this member runs {actual}"
+        );
+    }
+    let etcdutl = match (etcdutl, storage_version) {
+        (None, Some(version)) if version > Version::NEWEST_NATIVE => Some(
+            Etcdutl::find(None).with_context(|| format!("{uri} has storage version {version}"))?,
+        ),
+        (etcdutl, _) => etcdutl,
+    };
+    check_quota(&job, draft.size())?;
+    let floor = job
+        .revision_floor
+        .map_or(0, |floor| floor.max(highest_revision));
+    let raised = draft
+        .revision()
+        .max(floor)
+        .saturating_add_unsigned(job.bump_revision);
+    draft.raise_revision(raised)?;
+    if known_timeline {
+        report.warn("the new cluster has the ID of one in this backup, so their logs would mix; use a new ETCD_INITIAL_CLUSTER_TOKEN for each restore");
+    }
+    report.revision = raised;
+    report.db_size = draft.size();
+    report.cluster_id = Some(format!("{:x}", membership.cluster_id()));
+
+    let note = Report::Restore(report.clone()).to_message();
+    // The blocking work owns a share of the staging folder, so a signal cannot clear it midway.
+    match etcdutl {
+        None => spawn_blocking(move || staging.commit(draft, &membership, &note)).await??,
+        Some(etcdutl) => {
+            draft.commit()?;
+            etcdutl.restore(&staging, &membership).await?;
+            spawn_blocking(move || staging.commit_external(&note)).await??;
+        }
+    }
+    for warning in &report.warnings {
+        tracing::warn!("{warning}");
+    }
+    say(format_args!(
+        "restore: completed into {} from {:?} at revision {}; etcd starts at revision {raised} as cluster {}",
+        job.data_dir.join("member").display(),
+        report.uri,
+        report.restored_revision,
+        report.cluster_id.as_deref().unwrap_or_default(),
+    ));
+    Ok(Report::Restore(report))
+}
+
+/// Repeats the report of the run that made the directory, which may have died before giving it.
+fn skipped(job: &RestoreJob) -> Report {
+    say(format_args!(
+        "restore: {} already initialized, skipping",
+        job.data_dir.join("member").display()
+    ));
+    let earlier = match Staging::note(&job.data_dir).map(|note| Report::from_message(&note)) {
+        Some(Ok(Report::Restore(earlier))) => earlier,
+        _ => RestoreReport::default(),
+    };
+    Report::Restore(RestoreReport {
+        skipped: true,
+        ..earlier
+    })
+}
+
+fn membership(job: &RestoreJob) -> Result<Membership> {
+    let peer_urls = match job.initial_cluster {
+        None if job.peer_urls.is_empty() => DEFAULT_PEER_URL.into(),
+        _ => job.peer_urls.join(","),
+    };
+    Ok(Membership::new(
+        job.member_name.as_deref().unwrap_or(DEFAULT_NAME),
+        job.initial_cluster.as_deref().unwrap_or_default(),
+        job.initial_cluster_token
+            .as_deref()
+            .unwrap_or(DEFAULT_TOKEN),
+        &peer_urls,
+    )?)
+}
+
+/// etcd would start, raise its NOSPACE alarm and refuse every write.
+fn check_quota(job: &RestoreJob, size: u64) -> Result<()> {
+    let quota = job
+        .quota_bytes
+        .filter(|&quota| quota > 0)
+        .unwrap_or(u64::MAX);
+    ensure!(
+        size <= quota,
+        "the database has {size} bytes, and etcd's quota is {quota}; raise the quota"
+    );
+    Ok(())
+}
+
+/// Restores into scratch space, reads every page and every key, and keeps nothing.
+async fn trial(job: &RestoreJob) -> Result<Report> {
+    let scratch = job.data_dir.join(".trial");
+    let staging =
+        Staging::begin(&scratch)?.with_context(|| format!("{} is in use", scratch.display()))?;
+    let staging = Arc::new(staging);
+    let checked = async move {
+        let Staged { draft, report, .. } = source::stage(job, &staging, 0).await?;
+        check_quota(job, draft.size())?;
+        let inspect = move || {
+            draft.commit()?;
+            let database = Database::open(&staging.database_path())?;
+            database.verify().and_then(|()| database.summary())
+        };
+        let summary = spawn_blocking(inspect)
+            .await?
+            .with_context(|| format!("check {}", report.uri))?;
+        anyhow::Ok((report.uri, summary))
+    };
+    let checked = checked.await;
+    let _ = std::fs::remove_dir(&scratch);
+    let (uri, summary) = checked?;
+    say(format_args!(
+        "restore: {uri:?} restores to revision {} with {} keys",
+        summary.revision, summary.keys
+    ));
+    Ok(Report::Trial(TrialReport {
+        uri,
+        revision: summary.revision,
+        db_size: summary.size,
+        keys: summary.keys,
+    }))
+}

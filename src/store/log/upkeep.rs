@@ -1,0 +1,85 @@
+//! Keeps the log in step with the snapshots, through retention and copies.
+
+use anyhow::Result;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::{Entry, Log, MAX_STORED_BYTES, PARALLEL, parse_timeline};
+use crate::store::{Catalog, Folder};
+
+/// The revision from which the oldest snapshot of a timeline needs the log.
+fn needed_from(catalog: &Catalog, timeline: u64) -> Option<i64> {
+    let snapshots = catalog
+        .manifests
+        .iter()
+        .filter(|snapshot| parse_timeline(&snapshot.timeline) == Some(timeline));
+    snapshots.map(|snapshot| snapshot.revision.at_least).min()
+}
+
+/// Deletes the segments that none of the folder's snapshots leads to.
+pub async fn prune(folder: &Folder) -> Result<()> {
+    let timelines = Log::timelines(folder).await?;
+    if timelines.is_empty() {
+        return Ok(());
+    }
+    // Read second: a timeline's log starts after its first snapshot, so none is taken for an orphan.
+    let catalog = Catalog::read(folder).await?;
+    if catalog.manifests.is_empty() || !catalog.unreadable.is_empty() {
+        return Ok(());
+    }
+    for timeline in timelines {
+        let (log, needed) = (
+            Log::new(folder, timeline),
+            needed_from(&catalog, timeline).unwrap_or(i64::MAX),
+        );
+        let mut hours = std::pin::pin!(log.hours().await?);
+        while let Some((hour, entries)) = hours.try_next().await? {
+            let (spent, kept): (Vec<_>, Vec<_>) =
+                entries.into_iter().partition(|entry| entry.last < needed);
+            let delete = |entry: Entry| {
+                let log = &log;
+                async move { log.delete(&entry).await }
+            };
+            stream::iter(spent)
+                .map(Ok)
+                .try_for_each_concurrent(PARALLEL, delete)
+                .await?;
+            if !kept.is_empty() {
+                break;
+            }
+            log.folder.child(&hour).remove_if_empty().await;
+        }
+        log.folder.remove_if_empty().await;
+    }
+    Ok(())
+}
+
+/// Copies the segments that `target`'s snapshots lead to and that it lacks. Returns their size.
+pub async fn carry(source: &Folder, target: &Folder) -> Result<u64> {
+    let timelines = Log::timelines(source).await?;
+    if timelines.is_empty() {
+        return Ok(0);
+    }
+    let catalog = Catalog::read(target).await?;
+    let mut copied = 0;
+    for timeline in timelines {
+        let Some(needed) = needed_from(&catalog, timeline) else {
+            continue;
+        };
+        let (from, to) = (Log::new(source, timeline), Log::new(target, timeline));
+        let (present, mut missing) = (to.entries().await?, from.entries().await?);
+        missing.retain(|entry| entry.last >= needed && present.binary_search(entry).is_err());
+        let fetch = |entry: Entry| {
+            let folder = &from.folder;
+            async move { anyhow::Ok((entry, folder.get(&entry.path(), MAX_STORED_BYTES).await?)) }
+        };
+        let mut fetched = stream::iter(missing).map(fetch).buffered(PARALLEL);
+        // Written in order, so that a copy which is cut short leaves no hole.
+        while let Some((entry, stored)) = fetched.try_next().await? {
+            // An agent deletes its empty segments as they are superseded.
+            let Some(stored) = stored else { continue };
+            copied += stored.len() as u64;
+            to.write(&entry, stored).await?;
+        }
+    }
+    Ok(copied)
+}

@@ -1,0 +1,5 @@
+//! `restore-agent` and `log-agent` against real etcd and MinIO processes.
+
+mod faults;
+mod native;
+mod support;
