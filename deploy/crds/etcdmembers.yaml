@@ -1,0 +1,978 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: etcdmembers.etcd-operator.cozystack.io
+spec:
+  group: etcd-operator.cozystack.io
+  names:
+    categories:
+    - etcd
+    kind: EtcdMember
+    plural: etcdmembers
+    singular: etcdmember
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.clusterName
+      name: Cluster
+      type: string
+    - jsonPath: .spec.version
+      name: Version
+      type: string
+    - jsonPath: .status.version
+      name: Running
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Status
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha2
+    schema:
+      openAPIV3Schema:
+        description: One member of an EtcdCluster. Deleting it asks for the member to be replaced, when that is safe.
+        properties:
+          spec:
+            description: The settings that this member runs with. The operator writes them; edit the EtcdCluster.
+            properties:
+              additionalMetadata:
+                description: Labels and annotations for the member's Pod and volume.
+                properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Annotations to add. The operator's own keys win.
+                    type: object
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: Labels to add. The operator's own keys win.
+                    type: object
+                type: object
+              affinity:
+                description: |-
+                  The Pods' affinity. With no podAntiAffinity and no topologySpreadConstraints, members
+                  prefer separate nodes and zones.
+                properties:
+                  nodeAffinity:
+                    description: Describes node affinity scheduling rules for the pod.
+                    properties:
+                      preferredDuringSchedulingIgnoredDuringExecution:
+                        description: The scheduler will prefer to schedule pods to nodes that satisfy the affinity expressions specified by this field, but it may choose a node that violates one or more of the expressions.
+                        items:
+                          description: An empty preferred scheduling term matches all objects with implicit weight 0 (i.e.
+                          properties:
+                            preference:
+                              description: A node selector term, associated with the corresponding weight.
+                              properties:
+                                matchExpressions:
+                                  description: A list of node selector requirements by node's labels.
+                                  items:
+                                    description: A node selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                    properties:
+                                      key:
+                                        description: The label key that the selector applies to.
+                                        type: string
+                                      operator:
+                                        description: Represents a key's relationship to a set of values.
+                                        type: string
+                                      values:
+                                        description: An array of string values.
+                                        items:
+                                          type: string
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                  type: array
+                                matchFields:
+                                  description: A list of node selector requirements by node's fields.
+                                  items:
+                                    description: A node selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                    properties:
+                                      key:
+                                        description: The label key that the selector applies to.
+                                        type: string
+                                      operator:
+                                        description: Represents a key's relationship to a set of values.
+                                        type: string
+                                      values:
+                                        description: An array of string values.
+                                        items:
+                                          type: string
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                  type: array
+                              type: object
+                            weight:
+                              description: Weight associated with matching the corresponding nodeSelectorTerm, in the range 1-100.
+                              format: int32
+                              type: integer
+                          required:
+                          - preference
+                          - weight
+                          type: object
+                        type: array
+                      requiredDuringSchedulingIgnoredDuringExecution:
+                        description: If the affinity requirements specified by this field are not met at scheduling time, the pod will not be scheduled onto the node.
+                        properties:
+                          nodeSelectorTerms:
+                            description: Required.
+                            items:
+                              description: A null or empty node selector term matches no objects.
+                              properties:
+                                matchExpressions:
+                                  description: A list of node selector requirements by node's labels.
+                                  items:
+                                    description: A node selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                    properties:
+                                      key:
+                                        description: The label key that the selector applies to.
+                                        type: string
+                                      operator:
+                                        description: Represents a key's relationship to a set of values.
+                                        type: string
+                                      values:
+                                        description: An array of string values.
+                                        items:
+                                          type: string
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                  type: array
+                                matchFields:
+                                  description: A list of node selector requirements by node's fields.
+                                  items:
+                                    description: A node selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                    properties:
+                                      key:
+                                        description: The label key that the selector applies to.
+                                        type: string
+                                      operator:
+                                        description: Represents a key's relationship to a set of values.
+                                        type: string
+                                      values:
+                                        description: An array of string values.
+                                        items:
+                                          type: string
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                  type: array
+                              type: object
+                            type: array
+                        required:
+                        - nodeSelectorTerms
+                        type: object
+                    type: object
+                  podAffinity:
+                    description: Describes pod affinity scheduling rules (e.g.
+                    properties:
+                      preferredDuringSchedulingIgnoredDuringExecution:
+                        description: The scheduler will prefer to schedule pods to nodes that satisfy the affinity expressions specified by this field, but it may choose a node that violates one or more of the expressions.
+                        items:
+                          description: The weights of all of the matched WeightedPodAffinityTerm fields are added per-node to find the most preferred node(s)
+                          properties:
+                            podAffinityTerm:
+                              description: Required.
+                              properties:
+                                labelSelector:
+                                  description: A label query over a set of resources, in this case pods.
+                                  properties:
+                                    matchExpressions:
+                                      description: matchExpressions is a list of label selector requirements.
+                                      items:
+                                        description: A label selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                        properties:
+                                          key:
+                                            description: key is the label key that the selector applies to.
+                                            type: string
+                                          operator:
+                                            description: operator represents a key's relationship to a set of values.
+                                            type: string
+                                          values:
+                                            description: values is an array of string values.
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      description: matchLabels is a map of {key,value} pairs.
+                                      type: object
+                                  type: object
+                                matchLabelKeys:
+                                  description: MatchLabelKeys is a set of pod label keys to select which pods will be taken into consideration.
+                                  items:
+                                    type: string
+                                  type: array
+                                mismatchLabelKeys:
+                                  description: MismatchLabelKeys is a set of pod label keys to select which pods will be taken into consideration.
+                                  items:
+                                    type: string
+                                  type: array
+                                namespaceSelector:
+                                  description: A label query over the set of namespaces that the term applies to.
+                                  properties:
+                                    matchExpressions:
+                                      description: matchExpressions is a list of label selector requirements.
+                                      items:
+                                        description: A label selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                        properties:
+                                          key:
+                                            description: key is the label key that the selector applies to.
+                                            type: string
+                                          operator:
+                                            description: operator represents a key's relationship to a set of values.
+                                            type: string
+                                          values:
+                                            description: values is an array of string values.
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      description: matchLabels is a map of {key,value} pairs.
+                                      type: object
+                                  type: object
+                                namespaces:
+                                  description: namespaces specifies a static list of namespace names that the term applies to.
+                                  items:
+                                    type: string
+                                  type: array
+                                topologyKey:
+                                  description: This pod should be co-located (affinity) or not co-located (anti-affinity) with the pods matching the labelSelector in the specified namespaces, where co-located is defined as running on a node whose value of the label with key topologyKey matches that of any node on which any of the selected pods is running.
+                                  type: string
+                              required:
+                              - topologyKey
+                              type: object
+                            weight:
+                              description: weight associated with matching the corresponding podAffinityTerm, in the range 1-100.
+                              format: int32
+                              type: integer
+                          required:
+                          - podAffinityTerm
+                          - weight
+                          type: object
+                        type: array
+                      requiredDuringSchedulingIgnoredDuringExecution:
+                        description: If the affinity requirements specified by this field are not met at scheduling time, the pod will not be scheduled onto the node.
+                        items:
+                          description: Defines a set of pods (namely those matching the labelSelector relative to the given namespace(s)) that this pod should be co-located (affinity) or not co-located (anti-affinity) with, where co-located is defined as running on a node whose value of the label with key <topologyKey> matches that of any node on which a pod of the set of pods is running
+                          properties:
+                            labelSelector:
+                              description: A label query over a set of resources, in this case pods.
+                              properties:
+                                matchExpressions:
+                                  description: matchExpressions is a list of label selector requirements.
+                                  items:
+                                    description: A label selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                    properties:
+                                      key:
+                                        description: key is the label key that the selector applies to.
+                                        type: string
+                                      operator:
+                                        description: operator represents a key's relationship to a set of values.
+                                        type: string
+                                      values:
+                                        description: values is an array of string values.
+                                        items:
+                                          type: string
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                  type: array
+                                matchLabels:
+                                  additionalProperties:
+                                    type: string
+                                  description: matchLabels is a map of {key,value} pairs.
+                                  type: object
+                              type: object
+                            matchLabelKeys:
+                              description: MatchLabelKeys is a set of pod label keys to select which pods will be taken into consideration.
+                              items:
+                                type: string
+                              type: array
+                            mismatchLabelKeys:
+                              description: MismatchLabelKeys is a set of pod label keys to select which pods will be taken into consideration.
+                              items:
+                                type: string
+                              type: array
+                            namespaceSelector:
+                              description: A label query over the set of namespaces that the term applies to.
+                              properties:
+                                matchExpressions:
+                                  description: matchExpressions is a list of label selector requirements.
+                                  items:
+                                    description: A label selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                    properties:
+                                      key:
+                                        description: key is the label key that the selector applies to.
+                                        type: string
+                                      operator:
+                                        description: operator represents a key's relationship to a set of values.
+                                        type: string
+                                      values:
+                                        description: values is an array of string values.
+                                        items:
+                                          type: string
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                  type: array
+                                matchLabels:
+                                  additionalProperties:
+                                    type: string
+                                  description: matchLabels is a map of {key,value} pairs.
+                                  type: object
+                              type: object
+                            namespaces:
+                              description: namespaces specifies a static list of namespace names that the term applies to.
+                              items:
+                                type: string
+                              type: array
+                            topologyKey:
+                              description: This pod should be co-located (affinity) or not co-located (anti-affinity) with the pods matching the labelSelector in the specified namespaces, where co-located is defined as running on a node whose value of the label with key topologyKey matches that of any node on which any of the selected pods is running.
+                              type: string
+                          required:
+                          - topologyKey
+                          type: object
+                        type: array
+                    type: object
+                  podAntiAffinity:
+                    description: Describes pod anti-affinity scheduling rules (e.g.
+                    properties:
+                      preferredDuringSchedulingIgnoredDuringExecution:
+                        description: The scheduler will prefer to schedule pods to nodes that satisfy the anti-affinity expressions specified by this field, but it may choose a node that violates one or more of the expressions.
+                        items:
+                          description: The weights of all of the matched WeightedPodAffinityTerm fields are added per-node to find the most preferred node(s)
+                          properties:
+                            podAffinityTerm:
+                              description: Required.
+                              properties:
+                                labelSelector:
+                                  description: A label query over a set of resources, in this case pods.
+                                  properties:
+                                    matchExpressions:
+                                      description: matchExpressions is a list of label selector requirements.
+                                      items:
+                                        description: A label selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                        properties:
+                                          key:
+                                            description: key is the label key that the selector applies to.
+                                            type: string
+                                          operator:
+                                            description: operator represents a key's relationship to a set of values.
+                                            type: string
+                                          values:
+                                            description: values is an array of string values.
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      description: matchLabels is a map of {key,value} pairs.
+                                      type: object
+                                  type: object
+                                matchLabelKeys:
+                                  description: MatchLabelKeys is a set of pod label keys to select which pods will be taken into consideration.
+                                  items:
+                                    type: string
+                                  type: array
+                                mismatchLabelKeys:
+                                  description: MismatchLabelKeys is a set of pod label keys to select which pods will be taken into consideration.
+                                  items:
+                                    type: string
+                                  type: array
+                                namespaceSelector:
+                                  description: A label query over the set of namespaces that the term applies to.
+                                  properties:
+                                    matchExpressions:
+                                      description: matchExpressions is a list of label selector requirements.
+                                      items:
+                                        description: A label selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                        properties:
+                                          key:
+                                            description: key is the label key that the selector applies to.
+                                            type: string
+                                          operator:
+                                            description: operator represents a key's relationship to a set of values.
+                                            type: string
+                                          values:
+                                            description: values is an array of string values.
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      description: matchLabels is a map of {key,value} pairs.
+                                      type: object
+                                  type: object
+                                namespaces:
+                                  description: namespaces specifies a static list of namespace names that the term applies to.
+                                  items:
+                                    type: string
+                                  type: array
+                                topologyKey:
+                                  description: This pod should be co-located (affinity) or not co-located (anti-affinity) with the pods matching the labelSelector in the specified namespaces, where co-located is defined as running on a node whose value of the label with key topologyKey matches that of any node on which any of the selected pods is running.
+                                  type: string
+                              required:
+                              - topologyKey
+                              type: object
+                            weight:
+                              description: weight associated with matching the corresponding podAffinityTerm, in the range 1-100.
+                              format: int32
+                              type: integer
+                          required:
+                          - podAffinityTerm
+                          - weight
+                          type: object
+                        type: array
+                      requiredDuringSchedulingIgnoredDuringExecution:
+                        description: If the anti-affinity requirements specified by this field are not met at scheduling time, the pod will not be scheduled onto the node.
+                        items:
+                          description: Defines a set of pods (namely those matching the labelSelector relative to the given namespace(s)) that this pod should be co-located (affinity) or not co-located (anti-affinity) with, where co-located is defined as running on a node whose value of the label with key <topologyKey> matches that of any node on which a pod of the set of pods is running
+                          properties:
+                            labelSelector:
+                              description: A label query over a set of resources, in this case pods.
+                              properties:
+                                matchExpressions:
+                                  description: matchExpressions is a list of label selector requirements.
+                                  items:
+                                    description: A label selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                    properties:
+                                      key:
+                                        description: key is the label key that the selector applies to.
+                                        type: string
+                                      operator:
+                                        description: operator represents a key's relationship to a set of values.
+                                        type: string
+                                      values:
+                                        description: values is an array of string values.
+                                        items:
+                                          type: string
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                  type: array
+                                matchLabels:
+                                  additionalProperties:
+                                    type: string
+                                  description: matchLabels is a map of {key,value} pairs.
+                                  type: object
+                              type: object
+                            matchLabelKeys:
+                              description: MatchLabelKeys is a set of pod label keys to select which pods will be taken into consideration.
+                              items:
+                                type: string
+                              type: array
+                            mismatchLabelKeys:
+                              description: MismatchLabelKeys is a set of pod label keys to select which pods will be taken into consideration.
+                              items:
+                                type: string
+                              type: array
+                            namespaceSelector:
+                              description: A label query over the set of namespaces that the term applies to.
+                              properties:
+                                matchExpressions:
+                                  description: matchExpressions is a list of label selector requirements.
+                                  items:
+                                    description: A label selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                    properties:
+                                      key:
+                                        description: key is the label key that the selector applies to.
+                                        type: string
+                                      operator:
+                                        description: operator represents a key's relationship to a set of values.
+                                        type: string
+                                      values:
+                                        description: values is an array of string values.
+                                        items:
+                                          type: string
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                  type: array
+                                matchLabels:
+                                  additionalProperties:
+                                    type: string
+                                  description: matchLabels is a map of {key,value} pairs.
+                                  type: object
+                              type: object
+                            namespaces:
+                              description: namespaces specifies a static list of namespace names that the term applies to.
+                              items:
+                                type: string
+                              type: array
+                            topologyKey:
+                              description: This pod should be co-located (affinity) or not co-located (anti-affinity) with the pods matching the labelSelector in the specified namespaces, where co-located is defined as running on a node whose value of the label with key topologyKey matches that of any node on which any of the selected pods is running.
+                              type: string
+                          required:
+                          - topologyKey
+                          type: object
+                        type: array
+                    type: object
+                type: object
+              bootstrap:
+                description: Whether this member is founding the cluster.
+                type: boolean
+              clusterName:
+                description: The EtcdCluster that this member belongs to.
+                minLength: 1
+                type: string
+              clusterToken:
+                description: etcd's initial cluster token.
+                type: string
+              dormant:
+                description: Whether this member is stopped because its cluster is paused.
+                type: boolean
+              imagePullSecrets:
+                description: Secrets for pulling the etcd and operator images.
+                items:
+                  description: Names an object in the same namespace.
+                  properties:
+                    name:
+                      default: ''
+                      description: The object's name.
+                      maxLength: 253
+                      type: string
+                  type: object
+                  x-kubernetes-map-type: atomic
+                type: array
+              initialCluster:
+                description: The peers that etcd is told of when it starts.
+                type: string
+              nodeSelector:
+                additionalProperties:
+                  type: string
+                description: Labels that a member's node must have.
+                type: object
+              options:
+                description: etcd's own settings.
+                properties:
+                  autoCompactionMode:
+                    description: Whether autoCompactionRetention counts time or revisions.
+                    enum:
+                    - periodic
+                    - revision
+                    - null
+                    nullable: true
+                    type: string
+                  autoCompactionRetention:
+                    description: 'How much history etcd keeps: a duration such as 1h, or a number of hours or revisions.'
+                    nullable: true
+                    pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$|^[0-9]+$
+                    type: string
+                  extraArgs:
+                    additionalProperties:
+                      type: string
+                    description: |-
+                      Further etcd flags, without their dashes, such as max-txn-ops: "512". Flags that the
+                      operator owns are refused.
+                    maxProperties: 64
+                    type: object
+                    x-kubernetes-validations:
+                    - message: write flag names in lower case and without leading dashes, such as max-txn-ops
+                      rule: self.all(flag, flag.matches('^[a-z][a-z0-9-]*$'))
+                    - message: the operator owns etcd's name, directories, URLs, bootstrap, log output and certificate flags
+                      rule: self.all(flag, !flag.matches('^(name|data-dir|wal-dir|config-file|force-new-cluster|strict-reconfig-check|initial-cluster.*|.*-urls|discovery.*|proxy.*|.*(cert|key|ca)-file|.*cert-auth|.*auto-tls|log-outputs?)$'))
+                    - message: set the quota, compaction and snapshot count through their own fields under options
+                      rule: self.all(flag, !(flag in ['quota-backend-bytes', 'auto-compaction-mode', 'auto-compaction-retention', 'snapshot-count']))
+                  quotaBackendBytes:
+                    description: |-
+                      The database size at which etcd refuses writes; 0 is etcd's 2 GiB. Unset, it is chosen to
+                      leave room on the volume for the write-ahead log and a defragmentation.
+                    format: int64
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  snapshotCount:
+                    description: The number of raft entries between etcd's internal snapshots.
+                    format: int64
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                type: object
+              priorityClassName:
+                description: The Pods' priority class.
+                type: string
+              replicas:
+                default: 1
+                description: Always 1.
+                format: int32
+                maximum: 1.0
+                minimum: 1.0
+                type: integer
+              resources:
+                description: The etcd container's resources. Unset, it requests 100m of CPU and 128Mi of memory.
+                properties:
+                  claims:
+                    description: Claims lists the names of resources, defined in spec.resourceClaims, that are used by this container.
+                    items:
+                      description: ResourceClaim references one entry in PodSpec.ResourceClaims.
+                      properties:
+                        name:
+                          description: Name must match the name of one entry in pod.spec.resourceClaims of the Pod where this field is used.
+                          type: string
+                        request:
+                          description: Request is the name chosen for a request in the referenced claim.
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    type: array
+                  limits:
+                    additionalProperties:
+                      description: Quantity is a fixed-point representation of a number.
+                      x-kubernetes-int-or-string: true
+                    description: Limits describes the maximum amount of compute resources allowed.
+                    type: object
+                  requests:
+                    additionalProperties:
+                      description: Quantity is a fixed-point representation of a number.
+                      x-kubernetes-int-or-string: true
+                    description: Requests describes the minimum amount of compute resources required.
+                    type: object
+                type: object
+              restore:
+                description: The backup that is being restored to this member's volume.
+                nullable: true
+                properties:
+                  bumpRevision:
+                    description: |-
+                      Raise the revision by this much and mark it compacted, so that clients of the source
+                      cluster drop their caches. Use 1000000000 under a Kubernetes API server.
+                    format: int64
+                    maximum: 1000000000000000.0
+                    minimum: 0.0
+                    type: integer
+                  source:
+                    description: One snapshot, or a backup folder for its newest state.
+                    properties:
+                      pvc:
+                        description: A volume in the same namespace.
+                        nullable: true
+                        properties:
+                          claimName:
+                            description: The PersistentVolumeClaim.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          subPath:
+                            description: For a backup, the folder. For a restore, one file or, ending in `/`, a folder.
+                            maxLength: 1024
+                            type: string
+                        required:
+                        - claimName
+                        type: object
+                      s3:
+                        description: A bucket of S3, or of a store with its API.
+                        nullable: true
+                        properties:
+                          bucket:
+                            description: The bucket, which must exist.
+                            maxLength: 255
+                            minLength: 1
+                            type: string
+                          credentialsSecretRef:
+                            description: A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
+                            properties:
+                              name:
+                                default: ''
+                                description: The object's name.
+                                maxLength: 253
+                                type: string
+                            type: object
+                            x-kubernetes-map-type: atomic
+                          endpoint:
+                            description: The store's URL, such as https://s3.eu-west-1.amazonaws.com.
+                            maxLength: 2048
+                            minLength: 1
+                            type: string
+                          forcePathStyle:
+                            description: Put the bucket in the path, not in the host name, as MinIO and Ceph usually need.
+                            type: boolean
+                          key:
+                            description: For a backup, the folder. For a restore, one object or, ending in `/`, a folder.
+                            maxLength: 1024
+                            type: string
+                          region:
+                            description: The region that requests are signed for.
+                            maxLength: 255
+                            type: string
+                        required:
+                        - bucket
+                        - credentialsSecretRef
+                        - endpoint
+                        type: object
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set exactly one of s3 and pvc
+                      rule: has(self.s3) != has(self.pvc)
+                required:
+                - source
+                type: object
+                x-kubernetes-validations:
+                - message: source.s3.key must name a snapshot, or a backup folder ending in /
+                  rule: '!has(self.source.s3) || (has(self.source.s3.key) && size(self.source.s3.key) > 0)'
+                - message: source.pvc.subPath must name a snapshot, or a backup folder ending in /
+                  rule: '!has(self.source.pvc) || (has(self.source.pvc.subPath) && size(self.source.pvc.subPath) > 0)'
+              storage:
+                default:
+                  medium: ''
+                  size: 1Gi
+                description: Where each member keeps its data.
+                properties:
+                  medium:
+                    default: ''
+                    description: Empty for a PersistentVolumeClaim, or Memory for a tmpfs that goes with the Pod.
+                    enum:
+                    - ''
+                    - Memory
+                    type: string
+                  size:
+                    default: 1Gi
+                    description: The size of each member's volume. It can grow but not shrink.
+                    maxLength: 32
+                    nullable: true
+                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                    x-kubernetes-int-or-string: true
+                  storageClassName:
+                    description: The volumes' class. Changing it moves the members to new volumes, one at a time.
+                    nullable: true
+                    type: string
+                  whenDeleted:
+                    description: |-
+                      Delete (the default): the volumes go with the EtcdCluster. Retain: they stay, and a new
+                      EtcdCluster of the same name resumes from them.
+                    enum:
+                    - Delete
+                    - Retain
+                    type: string
+                type: object
+              tolerations:
+                description: The Pods' tolerations.
+                items:
+                  description: The pod this Toleration is attached to tolerates any taint that matches the triple <key,value,effect> using the matching operator <operator>.
+                  properties:
+                    effect:
+                      description: Effect indicates the taint effect to match.
+                      type: string
+                    key:
+                      description: Key is the taint key that the toleration applies to.
+                      type: string
+                    operator:
+                      description: Operator represents a key's relationship to the value.
+                      type: string
+                    tolerationSeconds:
+                      description: TolerationSeconds represents the period of time the toleration (which must be of effect NoExecute, otherwise this field is ignored) tolerates the taint.
+                      format: int64
+                      type: integer
+                    value:
+                      description: Value is the taint value the toleration matches to.
+                      type: string
+                  type: object
+                type: array
+              topologySpreadConstraints:
+                description: The Pods' topology spread constraints.
+                items:
+                  description: TopologySpreadConstraint specifies how to spread matching pods among the given topology.
+                  properties:
+                    labelSelector:
+                      description: LabelSelector is used to find matching pods.
+                      properties:
+                        matchExpressions:
+                          description: matchExpressions is a list of label selector requirements.
+                          items:
+                            description: A label selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                            properties:
+                              key:
+                                description: key is the label key that the selector applies to.
+                                type: string
+                              operator:
+                                description: operator represents a key's relationship to a set of values.
+                                type: string
+                              values:
+                                description: values is an array of string values.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: matchLabels is a map of {key,value} pairs.
+                          type: object
+                      type: object
+                    matchLabelKeys:
+                      description: MatchLabelKeys is a set of pod label keys to select the pods over which spreading will be calculated.
+                      items:
+                        type: string
+                      type: array
+                    maxSkew:
+                      description: MaxSkew describes the degree to which pods may be unevenly distributed.
+                      format: int32
+                      type: integer
+                    minDomains:
+                      description: MinDomains indicates a minimum number of eligible domains.
+                      format: int32
+                      type: integer
+                    nodeAffinityPolicy:
+                      description: NodeAffinityPolicy indicates how we will treat Pod's nodeAffinity/nodeSelector when calculating pod topology spread skew.
+                      type: string
+                    nodeTaintsPolicy:
+                      description: NodeTaintsPolicy indicates how we will treat node taints when calculating pod topology spread skew.
+                      type: string
+                    topologyKey:
+                      description: TopologyKey is the key of node labels.
+                      type: string
+                    whenUnsatisfiable:
+                      description: WhenUnsatisfiable indicates how to deal with a pod if it doesn't satisfy the spread constraint.
+                      type: string
+                  required:
+                  - maxSkew
+                  - topologyKey
+                  - whenUnsatisfiable
+                  type: object
+                type: array
+              version:
+                description: The etcd version, such as 3.5.30. Raise it by one minor version at a time.
+                maxLength: 20
+                pattern: ^\d+\.\d+\.\d+$
+                type: string
+            required:
+            - clusterName
+            - clusterToken
+            - initialCluster
+            - version
+            type: object
+          status:
+            description: What the operator last saw of this member.
+            nullable: true
+            properties:
+              conditions:
+                description: 'Ready: whether the member is a healthy voter, and otherwise why not.'
+                items:
+                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition transitioned from one status to another.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating details about the transition.
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation that the condition was set based upon.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              isVoter:
+                default: false
+                description: Whether the member votes.
+                type: boolean
+              memberID:
+                description: etcd's member ID, in hexadecimal.
+                nullable: true
+                type: string
+              podName:
+                description: The member's Pod.
+                nullable: true
+                type: string
+              podUID:
+                description: The UID of the member's Pod.
+                nullable: true
+                type: string
+              pvcName:
+                description: The member's PersistentVolumeClaim.
+                nullable: true
+                type: string
+              replicas:
+                default: 0
+                description: 1 while the member has a Pod.
+                format: int32
+                type: integer
+              selector:
+                description: The label selector of the member's Pod.
+                nullable: true
+                type: string
+              version:
+                description: The etcd version that the member last reported.
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: EtcdMember
+        type: object
+    served: true
+    storage: true
+    subresources:
+      scale:
+        labelSelectorPath: .status.selector
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
+      status: {}
