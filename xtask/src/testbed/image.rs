@@ -60,6 +60,8 @@ impl Image {
     fn layer(&self) -> Result<Vec<u8>> {
         let mut layer = tar::Builder::new(Vec::new());
         layer.mode(tar::HeaderMode::Deterministic);
+        // The linker leaves holes, and containerd cannot unpack a sparse entry.
+        layer.sparse(false);
         for (target, source) in &self.files {
             layer
                 .append_path_with_name(source, target.strip_prefix("/")?)
@@ -159,7 +161,7 @@ pub fn build_operator(release: bool) -> Result<PathBuf> {
 
 /// Loads an image like the Containerfile's around a static `executable`, and gives its name.
 pub fn load_operator(executable: &Path) -> Result<String> {
-    let reference = format!("{OPERATOR}:h{}", &digest(&fs::read(executable)?)[..12]);
+    let reference = format!("{OPERATOR}:sha-{}", &digest(&fs::read(executable)?)[..12]);
     Image::default()
         .file(executable, "/manager")
         .file(CA_ROOTS, CA_ROOTS)

@@ -39,15 +39,24 @@ fn crd_marker() -> PathBuf {
 impl Lease {
     /// Blocks until the testbed is free for this kind of use.
     pub fn acquire(access: Access) -> Result<Self> {
+        Self::acquire_with(access, &deploy::crds()?)
+    }
+
+    /// A shared lease for one who needs sound nodes, and does not care which CRDs are installed.
+    pub(super) fn on_nodes() -> Result<Self> {
+        Self::acquire_with(Access::Shared, "")
+    }
+
+    fn acquire_with(access: Access, crds: &str) -> Result<Self> {
         // Whoever waits to be alone holds the turnstile, so that newcomers cannot starve it.
         let _turnstile = tools::lock("turnstile")?;
         let users = tools::lock_file("users")?;
         users.lock_shared()?;
         ensure!(is_up(), "the testbed is down: run `cargo xtask testbed up`");
 
-        let crds = deploy::crds()?;
         let wanted = digest(crds.as_bytes());
-        let crds_differ = fs::read_to_string(crd_marker()).ok() != Some(wanted.clone());
+        let crds_differ =
+            !crds.is_empty() && fs::read_to_string(crd_marker()).ok() != Some(wanted.clone());
         if access == Access::Exclusive || crds_differ || is_faulted() {
             users.unlock()?;
             users.lock()?;
@@ -56,7 +65,7 @@ impl Lease {
             repair()?;
         }
         if crds_differ {
-            apply_crds(&crds)?;
+            apply_crds(crds)?;
             fs::write(crd_marker(), wanted)?;
         }
         match access {
@@ -92,9 +101,6 @@ fn repair() -> Result<()> {
 
 fn apply_crds(crds: &str) -> Result<()> {
     let _ = fs::remove_file(crd_marker());
-    if crds.is_empty() {
-        return Ok(());
-    }
     let path = state_dir().join("crds.yaml");
     fs::write(&path, crds)?;
     let file = format!("--filename={}", path.display());

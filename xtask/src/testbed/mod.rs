@@ -229,6 +229,6 @@ pub fn up_with_operator(release: bool) -> Result<String> {
     let executable = build_operator(release)?;
     up()?;
     // Every node must be on to take an image.
-    let _lease = Lease::acquire(Access::Shared)?;
+    let _lease = Lease::on_nodes()?;
     load_operator(&executable)
 }
