@@ -1,5 +1,6 @@
 //! `cargo xtask`: the project's own tasks.
 
+mod demo;
 mod suite;
 
 use std::ffi::OsString;
@@ -17,6 +18,8 @@ use xtask::{cargo, deploy};
     about = "Tests, shows and measures etcd-operator"
 )]
 enum Task {
+    /// Form a cluster, snapshot it and restore it into a new one, installing what is missing
+    Demo(demo::Options),
     /// Run every check and test, installing what is missing
     Test,
     /// Run the end-to-end tests on the testbed, which is started if need be and left up
@@ -75,6 +78,7 @@ enum NodeAction {
 fn main() -> ExitCode {
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let outcome = match Task::parse() {
+        Task::Demo(options) => demo::run(options),
         Task::Test => suite::test(),
         Task::E2e { args } => suite::e2e(&args),
         Task::Generate => cargo::build_operator().and_then(|operator| deploy::generate(&operator)),

@@ -102,7 +102,7 @@ pub fn condition<'a>(object: &'a Value, type_: &str) -> &'a Value {
 pub struct Namespace {
     pub name: String,
     pub client: Client,
-    kubeconfig: PathBuf,
+    pub kubeconfig: PathBuf,
 }
 
 impl Namespace {

@@ -1,0 +1,12 @@
+FROM docker.io/library/rust:1.95-bookworm AS build
+WORKDIR /src
+COPY . .
+# The flag reaches only the last link: procedural macros cannot be built with it.
+RUN cargo rustc --locked --release --package etcd-operator --bin etcd-operator \
+    -- -C target-feature=+crt-static
+
+FROM scratch
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/ca-certificates.crt
+COPY --from=build /src/target/release/etcd-operator /manager
+USER 65532:65532
+ENTRYPOINT ["/manager"]

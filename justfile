@@ -1,0 +1,45 @@
+# List the tasks
+default:
+    @just --list
+
+# Form a cluster, snapshot it and restore it
+demo *args:
+    cargo xtask demo {{args}}
+
+# Run every check and test
+test:
+    cargo xtask test
+
+# Format, then lint
+lint:
+    cargo fmt --all
+    cargo clippy --workspace --all-targets -- -D warnings
+
+# Run the tests that need neither root nor Kubernetes
+unit *args:
+    cargo test --workspace {{args}}
+
+# Run the end-to-end tests, leaving the testbed up
+e2e *args:
+    cargo xtask e2e {{args}}
+
+# Rewrite deploy/crds and deploy/install.yaml
+generate:
+    cargo xtask generate
+
+# Start the testbed
+up:
+    cargo xtask testbed up
+
+# Stop the testbed and remove its state
+down:
+    cargo xtask testbed down
+
+# Run kubectl on the testbed
+[positional-arguments]
+kubectl *args:
+    @cargo xtask testbed exec kubectl "$@"
+
+# Build the container image
+image name="localhost/etcd-operator:0.1.0" engine="docker":
+    {{engine}} build --file Containerfile --tag {{name}} .

@@ -1,0 +1,192 @@
+//! The chart, `install.yaml` and the examples.
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+use xtask::harness::{self, MANAGER, name_of};
+use xtask::testbed::Access;
+use xtask::{deploy, tools};
+
+#[test]
+fn generated_files_are_current() -> Result<()> {
+    let operator = std::env::var("CARGO_BIN_EXE_etcd-operator")?;
+    let crds = deploy::expected_crds(operator.as_ref())?;
+    assert!(
+        crds == deploy::manifests("crds")?,
+        "deploy/crds is stale: run `cargo xtask generate`"
+    );
+    let install = std::fs::read_to_string(deploy::path("install.yaml"))?;
+    assert!(
+        install == deploy::expected_install()?,
+        "install.yaml is stale: run `cargo xtask generate`"
+    );
+    Ok(())
+}
+
+fn render(values: Value) -> Result<Vec<Value>> {
+    deploy::parse(&deploy::render_chart("home", &values)?)
+}
+
+fn of_kind<'a>(objects: &'a [Value], kind: &str) -> Vec<&'a Value> {
+    objects
+        .iter()
+        .filter(|object| object["kind"] == kind)
+        .collect()
+}
+
+#[test]
+fn watching_some_namespaces_needs_no_right_beyond_them() -> Result<()> {
+    let mut values = json!({"manager": {"watchNamespaces": ["a", "123"]}});
+    let objects = render(values.clone())?;
+    let roles = of_kind(&objects, "Role").into_iter();
+    let places: Vec<_> = roles.map(|role| &role["metadata"]["namespace"]).collect();
+    assert_eq!(places, ["home", "a", "123"]);
+    for rule in of_kind(&objects, "ClusterRole")[0]["rules"]
+        .as_array()
+        .unwrap()
+    {
+        let resource = rule["resources"][0].as_str().unwrap();
+        assert!(
+            ["nodes", "persistentvolumes", "storageclasses"].contains(&resource),
+            "{rule}"
+        );
+        let reads = |verb: &Value| ["get", "list", "watch"].iter().any(|read| verb == read);
+        assert!(
+            rule["verbs"].as_array().unwrap().iter().all(reads),
+            "{rule}"
+        );
+    }
+
+    values["rbac"] = json!({"readClusterResources": false});
+    let objects = render(values)?;
+    assert!(of_kind(&objects, "ClusterRole").is_empty());
+    assert!(of_kind(&objects, "ClusterRoleBinding").is_empty());
+    Ok(())
+}
+
+#[test]
+fn crds_are_kept_unless_the_values_say_otherwise() -> Result<()> {
+    let policies = |values| -> Result<Vec<Value>> {
+        let objects = render(values)?;
+        let crds = of_kind(&objects, "CustomResourceDefinition").into_iter();
+        Ok(crds
+            .map(|crd| crd["metadata"]["annotations"]["helm.sh/resource-policy"].clone())
+            .collect())
+    };
+    let count = deploy::manifests("crds")?.len();
+    assert!(count > 0);
+    assert_eq!(policies(json!({}))?, vec![json!("keep"); count]);
+    assert_eq!(
+        policies(json!({"crds": {"keep": false}}))?,
+        vec![Value::Null; count]
+    );
+    assert!(policies(json!({"crds": {"enabled": false}}))?.is_empty());
+    Ok(())
+}
+
+#[test]
+fn values_reach_the_pod() -> Result<()> {
+    let objects = render(json!({
+        "fullnameOverride": "op",
+        "image": {"repository": "example.com:5000/op", "tag": "2"},
+        "etcdImage": {"repository": "example.com/etcd"},
+        "imagePullSecrets": [{"name": "pull"}],
+        "serviceAccount": {"create": false, "name": "mine"},
+        "nodeSelector": {"pool": "system"},
+        "tolerations": [{"operator": "Exists"}],
+        "affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": []}},
+        "podLabels": {"team": "a", "app.kubernetes.io/name": "would break the selector"},
+        "podAnnotations": {"note": "a: b"},
+        "metrics": {"serviceMonitor": {"enabled": true, "labels": {"release": "prometheus"}}},
+    }))?;
+    let deployment = of_kind(&objects, "Deployment")[0];
+    let Value::Object(template) = &deployment["spec"]["template"] else {
+        panic!("{deployment}")
+    };
+    let (metadata, pod) = (&template["metadata"], &template["spec"]);
+    let manager = &pod["containers"][0];
+    assert_eq!(name_of(deployment), "op");
+    assert_eq!(manager["image"], "example.com:5000/op:2");
+    assert_eq!(
+        manager["env"][0],
+        json!({"name": "OPERATOR_IMAGE", "value": manager["image"]})
+    );
+    assert_eq!(
+        manager["args"][1],
+        "--etcd-image-repository=example.com/etcd"
+    );
+    assert_eq!(pod["imagePullSecrets"][0]["name"], "pull");
+    assert_eq!(pod["serviceAccountName"], "mine");
+    assert_eq!(pod["nodeSelector"]["pool"], "system");
+    assert_eq!(pod["tolerations"][0]["operator"], "Exists");
+    assert!(
+        pod["affinity"]["nodeAffinity"].is_object() && pod["affinity"]["podAntiAffinity"].is_null()
+    );
+    assert_eq!(metadata["labels"]["team"], "a");
+    assert_eq!(
+        metadata["labels"]["app.kubernetes.io/name"],
+        "etcd-operator"
+    );
+    assert_eq!(metadata["annotations"]["note"], "a: b");
+    assert!(of_kind(&objects, "ServiceAccount").is_empty());
+    assert_eq!(
+        of_kind(&objects, "RoleBinding")[0]["subjects"][0]["name"],
+        "mine"
+    );
+    assert_eq!(
+        of_kind(&objects, "ServiceMonitor")[0]["metadata"]["labels"]["release"],
+        "prometheus"
+    );
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs the testbed: cargo xtask e2e"]
+fn install_yaml_runs_the_first_example() {
+    harness::test_without_manager(Access::Exclusive, async |t| {
+        let install = std::fs::read_to_string(deploy::path("install.yaml"))?
+            .replace(
+                concat!("localhost/etcd-operator:", env!("CARGO_PKG_VERSION")),
+                &t.image,
+            )
+            .replace(deploy::INSTALL_NAMESPACE, &t.name);
+        let file = tempfile::NamedTempFile::new()?;
+        std::fs::write(&file, install)?;
+        t.kubectl(&["apply", "--filename", file.path().to_str().unwrap()])
+            .await?;
+        t.wait_rolled_out(MANAGER).await?;
+
+        let example = std::fs::read_to_string(deploy::path("examples/cluster.yaml"))?;
+        let mut cluster = deploy::parse(&example)?.remove(0);
+        cluster["spec"]["version"] = tools::etcd(tools::Release::Middle)?.version.into();
+        t.apply_json(cluster).await?;
+        t.wait_ready("EtcdCluster", "example").await?;
+        t.etcd("example").writer().await?.finish().await?;
+
+        let log = t
+            .kubectl(&["logs", &format!("deployment/{MANAGER}")])
+            .await?;
+        assert!(
+            !log.contains("is forbidden"),
+            "the manager lacks a right:\n{log}"
+        );
+        let service = format!("/api/v1/namespaces/{}/services/{MANAGER}:metrics", t.name);
+        let metrics = t
+            .kubectl(&["get", &format!("--raw={service}/proxy/metrics")])
+            .await?;
+        assert!(metrics.contains("# TYPE "), "{metrics}");
+        Ok(())
+    });
+}
+
+#[test]
+#[ignore = "needs the testbed: cargo xtask e2e"]
+fn every_example_is_accepted() {
+    harness::test_without_manager(Access::Shared, async |t| {
+        let examples = deploy::manifests("examples")?;
+        assert!(!examples.is_empty());
+        for (file, example) in examples {
+            (t.apply(&example).await).with_context(|| file.display().to_string())?;
+        }
+        Ok(())
+    });
+}
