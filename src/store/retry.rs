@@ -124,6 +124,12 @@ impl From<object_store::Error> for Failure {
             let body = reply.split_once(": ").map_or("", |(_, body)| body);
             return Self::of_reply(reply.get(..3).and_then(|status| status.parse().ok()), body);
         }
+        // Azure deletes in batches, whose parts have their own status.
+        if let Some((detail, status)) = text.rsplit_once(" (code: ")
+            && let Ok(status) = status.trim_end_matches(')').parse()
+        {
+            return Self::of_reply(Some(status), detail.rsplit(": ").next().unwrap_or(detail));
+        }
         match text.split_once("Server returned error response: ") {
             Some((_, body)) => Self::of_reply(None, body),
             None if text.contains("redirect without LOCATION") => Self::of_reply(Some(301), ""),

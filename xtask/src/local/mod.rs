@@ -4,8 +4,10 @@ mod etcd;
 mod minio;
 mod pki;
 mod port;
+mod stores;
 
 pub use etcd::Etcd;
 pub use minio::{Minio, S3};
 pub use pki::{Identity, Pki};
 pub use port::Port;
+pub use stores::{Azurite, S3Server};
