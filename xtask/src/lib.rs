@@ -1,5 +1,6 @@
 //! What tests, the demo and the benchmarks run against. Never shipped.
 
+pub mod bench;
 pub mod cargo;
 pub mod deploy;
 pub mod harness;

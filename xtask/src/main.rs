@@ -28,6 +28,8 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         args: Vec<String>,
     },
+    /// Measure against the stock tools, in the same run
+    Bench(xtask::bench::Options),
     /// Rewrite deploy/crds and deploy/install.yaml
     Generate,
     /// Check that `cargo install --locked --git` of the last commit gives a working executable
@@ -81,6 +83,7 @@ fn main() -> ExitCode {
         Task::Demo(options) => demo::run(options),
         Task::Test => suite::test(),
         Task::E2e { args } => suite::e2e(&args),
+        Task::Bench(options) => xtask::bench::run(options),
         Task::Generate => cargo::build_operator().and_then(|operator| deploy::generate(&operator)),
         Task::InstallCheck { debug } => suite::install_check(debug),
         Task::Testbed(task) => manage_testbed(task),

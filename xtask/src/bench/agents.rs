@@ -1,0 +1,402 @@
+//! The agents against the stock tools, with etcd and MinIO on the same machine.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+use futures::{StreamExt, TryStreamExt};
+use object_store::ObjectStoreExt;
+use tempfile::TempDir;
+
+use super::link::Link;
+use super::measure::{Cost, cost, summary};
+use super::{Bench, Target, data};
+use crate::local::{Etcd, Minio};
+use crate::process::output;
+use crate::tools::{self, EtcdBuild};
+
+const MIB: f64 = (1 << 20) as f64;
+/// Time for each GiB may grow this much from the smallest size to the largest.
+const LINEAR: Target = Target::AtMost(1.25);
+const MEMBER: [&str; 3] = [
+    "--name=m",
+    "--initial-cluster=m=http://127.0.0.1:2380",
+    "--initial-advertise-peer-urls=http://127.0.0.1:2380",
+];
+
+pub async fn snapshot(bench: &Bench) -> Result<()> {
+    let mut times = Vec::new();
+    for &gib in &bench.options.gib {
+        let rig = Rig::start(bench, gib).await?;
+        let baseline = || {
+            vec![
+                rig.etcdctl_save(),
+                rig.upload(&rig.minio.s3.endpoint, "stock.db"),
+            ]
+        };
+        let race = rig.race(baseline, || rig.snapshot("run/")).await?;
+        race.report(bench, gib, 1.8, 64.0);
+        bench.figure(
+            format!("{gib} GiB: written to local disk"),
+            race.ours.written as f64 / MIB,
+            "MiB",
+            Target::AtMost(0.0),
+            "",
+        );
+        times.push((gib, race.ours.seconds));
+    }
+    report_linearity(bench, &times);
+    Ok(())
+}
+
+pub async fn restore(bench: &Bench) -> Result<()> {
+    let mut times = Vec::new();
+    for &gib in &bench.options.gib {
+        let mut rig = Rig::start(bench, gib).await?;
+        let size = rig.keep_snapshot().await?;
+        let baseline = || {
+            let mut etcdutl = rig.command(rig.build.etcdutl());
+            etcdutl
+                .args(["snapshot", "restore", "stock.db", "--data-dir=data"])
+                .args(MEMBER);
+            vec![rig.download(&rig.minio.s3.endpoint), etcdutl]
+        };
+        let race = rig.race(baseline, || rig.restore()).await?;
+        race.report(bench, gib, 1.8, 64.0);
+        let stock = race
+            .steps
+            .iter()
+            .map(|step| step.peak_disk)
+            .max()
+            .unwrap_or(0) as f64
+            / size;
+        let detail = format!("stock tools {stock:.2}");
+        bench.figure(
+            format!("{gib} GiB: peak disk over the database's size"),
+            race.ours.peak_disk as f64 / size,
+            "x",
+            Target::AtMost(1.05),
+            detail,
+        );
+        times.push((gib, race.ours.seconds));
+    }
+    report_linearity(bench, &times);
+    Ok(())
+}
+
+pub async fn codecs(bench: &Bench) -> Result<()> {
+    let (age, zstd) = (
+        tools::conda_program("age", "age")?,
+        tools::conda_program("zstd", "zstd")?,
+    );
+    let keys = TempDir::new()?;
+    let (identity, keygen) = (
+        keys.path().join("identity"),
+        age.with_file_name("age-keygen"),
+    );
+    output(Command::new(&keygen).arg("-o").arg(&identity))?;
+    let recipient = output(Command::new(&keygen).arg("-y").arg(&identity))?
+        .trim()
+        .to_owned();
+    let mut times = Vec::new();
+    for &gib in &bench.options.gib {
+        let mut rig = Rig::start(bench, gib).await?;
+        let baseline = || {
+            let (mut compress, mut encrypt) = (rig.command(&zstd), rig.command(&age));
+            compress.args(["-3", "-q", "stock.db"]);
+            encrypt.args(["-r", &recipient, "-o", "stock.db.zst.age", "stock.db.zst"]);
+            vec![
+                rig.etcdctl_save(),
+                compress,
+                encrypt,
+                rig.upload(&rig.minio.s3.endpoint, "stock.db.zst.age"),
+            ]
+        };
+        let encoded = |rig: &Rig, folder| {
+            let mut agent = rig.snapshot(folder);
+            agent.args(["--compression=zstd", "--age-recipients", &recipient]);
+            agent
+        };
+        let race = rig.race(baseline, || encoded(&rig, "run/")).await?;
+        race.report(bench, gib, 2.0, 96.0);
+        times.push((gib, race.ours.seconds));
+
+        output(&mut encoded(&rig, "kept/"))?;
+        rig.etcd.kill();
+        let stored = rig
+            .minio
+            .s3
+            .client()?
+            .head(&"kept/snapshot.db.zst.age".into())
+            .await?
+            .size;
+        rig.reset().await?;
+        let _quiet = bench.quiet()?;
+        let back = cost(
+            rig.restore().arg("--age-identity").arg(&identity),
+            rig.scratch.path(),
+        )?;
+        let detail = format!(
+            "restored in {:.2} s from {:.0} MiB",
+            back.seconds,
+            stored as f64 / MIB
+        );
+        bench.figure(
+            format!("{gib} GiB: peak memory of its restore"),
+            back.peak_memory as f64 / MIB,
+            "MiB",
+            Target::AtMost(96.0),
+            detail,
+        );
+    }
+    report_linearity(bench, &times);
+    Ok(())
+}
+
+/// The link sets the pace, so each side runs once.
+pub async fn latency(bench: &Bench) -> Result<()> {
+    for &gib in &bench.options.gib {
+        let mut rig = Rig::start(bench, gib).await?;
+        let link = Link::to(&rig.minio.s3.endpoint).await?;
+        let scratch = rig.scratch.path().to_owned();
+        let ours = |mut agent: Command| {
+            let _quiet = bench.quiet()?;
+            cost(agent.env("S3_ENDPOINT", &link.url), &scratch)
+        };
+        let up = ours(rig.snapshot("kept/"))?;
+        rig.etcd.kill();
+        let down = ours(rig.restore())?;
+        rig.reset().await?;
+        let single_down = cost(&mut rig.download(&link.url), &scratch)?;
+        let single_up = cost(&mut rig.upload(&link.url, "stock.db"), &scratch)?;
+        let mib = scratch.join("stock.db").metadata()?.len() as f64 / MIB;
+        for (what, ours, single) in [("snapshot", up, single_up), ("restore", down, single_down)] {
+            let detail = format!(
+                "{:.0} against {:.0} MiB/s",
+                mib / ours.seconds,
+                mib / single.seconds
+            );
+            bench.figure(
+                format!("{gib} GiB: {what} over one stream"),
+                single.seconds / ours.seconds,
+                "x",
+                Target::AtLeast(3.0),
+                detail,
+            );
+            bench.figure(
+                format!("{gib} GiB: {what}'s peak memory"),
+                ours.peak_memory as f64 / MIB,
+                "MiB",
+                Target::AtMost(64.0),
+                "",
+            );
+        }
+    }
+    Ok(())
+}
+
+fn report_linearity(bench: &Bench, times: &[(u64, f64)]) {
+    if let [(small, first), .., (large, last)] = times {
+        let growth = (last / *large as f64) / (first / *small as f64);
+        bench.figure(
+            format!("time for each GiB, {large} GiB over {small} GiB"),
+            growth,
+            "x",
+            LINEAR,
+            "",
+        );
+    }
+}
+
+struct Race {
+    steps: Vec<Cost>,
+    ours: Cost,
+}
+
+impl Race {
+    fn report(&self, bench: &Bench, gib: u64, speed_up: f64, memory: f64) {
+        let stock: f64 = self.steps.iter().map(|step| step.seconds).sum();
+        let steps: Vec<_> = self
+            .steps
+            .iter()
+            .map(|step| format!("{:.2}", step.seconds))
+            .collect();
+        let detail = format!("{:.2} s against {} s", self.ours.seconds, steps.join(" + "));
+        bench.figure(
+            format!("{gib} GiB: speed over the stock tools'"),
+            stock / self.ours.seconds,
+            "x",
+            Target::AtLeast(speed_up),
+            detail,
+        );
+        bench.figure(
+            format!("{gib} GiB: peak memory"),
+            self.ours.peak_memory as f64 / MIB,
+            "MiB",
+            Target::AtMost(memory),
+            "",
+        );
+    }
+}
+
+/// A full etcd, a MinIO, and the folder that every command runs in. Objects under `run/` last for
+/// one measurement, and those under `kept/` for the rig's life.
+struct Rig<'a> {
+    bench: &'a Bench,
+    etcd: Etcd,
+    build: EtcdBuild,
+    minio: Minio,
+    scratch: TempDir,
+    curl: PathBuf,
+}
+
+impl<'a> Rig<'a> {
+    async fn start(bench: &'a Bench, gib: u64) -> Result<Self> {
+        let curl = tools::which("curl").map_or_else(|| tools::conda_program("curl", "curl"), Ok)?;
+        let (etcd, minio) = (data::etcd(gib).await?, Minio::start().await?);
+        Ok(Self {
+            bench,
+            build: etcd.build.clone(),
+            etcd,
+            minio,
+            scratch: TempDir::new_in(tools::home())?,
+            curl,
+        })
+    }
+
+    /// Runs the baseline's steps and our command in turns.
+    async fn race(
+        &self,
+        baseline: impl Fn() -> Vec<Command>,
+        ours: impl Fn() -> Command,
+    ) -> Result<Race> {
+        let (mut stock, mut own) = (Vec::new(), Vec::new());
+        for _ in 0..self.bench.options.runs {
+            stock.push(self.measure(baseline()).await?);
+            own.extend(self.measure(vec![ours()]).await?);
+        }
+        let step = |index| summary(&stock.iter().map(|run| run[index]).collect::<Vec<_>>());
+        Ok(Race {
+            steps: (0..stock[0].len()).map(step).collect(),
+            ours: summary(&own),
+        })
+    }
+
+    async fn measure(&self, mut steps: Vec<Command>) -> Result<Vec<Cost>> {
+        let _quiet = self.bench.quiet()?;
+        self.reset().await?;
+        steps
+            .iter_mut()
+            .map(|step| cost(step, self.scratch.path()))
+            .collect()
+    }
+
+    /// Removes what the last run made, and waits until the disk has nothing left to do for it.
+    async fn reset(&self) -> Result<()> {
+        let client = self.minio.s3.client()?;
+        let objects = client
+            .list(Some(&"run".into()))
+            .map_ok(|object| object.location);
+        client
+            .delete_stream(objects.boxed())
+            .try_collect::<Vec<_>>()
+            .await?;
+        // MinIO would free the space minutes later, in the middle of some other run.
+        for folder in [
+            self.scratch.path(),
+            &self.minio.data_dir().join(".minio.sys/tmp/.trash"),
+        ] {
+            for entry in std::fs::read_dir(folder).into_iter().flatten() {
+                let path = entry?.path();
+                let _ = std::fs::remove_file(&path).or_else(|_| std::fs::remove_dir_all(&path));
+            }
+        }
+        rustix::fs::sync();
+        Ok(())
+    }
+
+    /// Stores a snapshot under `kept/`, stops etcd, and returns the snapshot's size.
+    async fn keep_snapshot(&mut self) -> Result<f64> {
+        output(&mut self.snapshot("kept/"))?;
+        self.etcd.kill();
+        Ok(self
+            .minio
+            .s3
+            .client()?
+            .head(&"kept/snapshot.db".into())
+            .await?
+            .size as f64)
+    }
+
+    fn command(&self, program: impl AsRef<Path>) -> Command {
+        let mut command = Command::new(program.as_ref());
+        command.env_clear().current_dir(self.scratch.path());
+        command
+    }
+
+    fn agent(&self, role: &str, key: &str) -> Command {
+        let mut agent = self.command(&self.bench.executable);
+        agent
+            .arg(role)
+            .envs(self.minio.s3.agent_env())
+            .env("S3_KEY", key);
+        agent
+    }
+
+    fn snapshot(&self, folder: &str) -> Command {
+        let mut agent = self.agent("snapshot-agent", folder);
+        agent.env("ETCD_ENDPOINTS", self.etcd.client_url());
+        agent
+    }
+
+    fn restore(&self) -> Command {
+        let mut agent = self.agent("restore-agent", "kept/");
+        agent.arg("--data-dir=data").args(MEMBER);
+        agent
+    }
+
+    fn etcdctl_save(&self) -> Command {
+        let mut etcdctl = self.command(self.build.etcdctl());
+        etcdctl.args([
+            "--endpoints",
+            &self.etcd.client_url(),
+            "snapshot",
+            "save",
+            "stock.db",
+        ]);
+        etcdctl
+    }
+
+    /// One request, whose body curl neither hashes nor signs.
+    fn curl(&self, endpoint: &str, key: &str) -> Command {
+        let s3 = &self.minio.s3;
+        let mut curl = self.command(&self.curl);
+        curl.args([
+            "--silent",
+            "--show-error",
+            "--fail",
+            "--header",
+            "x-amz-content-sha256: UNSIGNED-PAYLOAD",
+        ]);
+        curl.args([
+            "--aws-sigv4",
+            &format!("aws:amz:{}:s3", s3.region),
+            "--user",
+            &format!("{}:{}", s3.access_key, s3.secret_key),
+        ]);
+        curl.arg(format!("{endpoint}/{}/{key}", s3.bucket));
+        curl
+    }
+
+    fn upload(&self, endpoint: &str, file: &str) -> Command {
+        let mut curl = self.curl(endpoint, &format!("run/{file}"));
+        curl.args(["--upload-file", file]);
+        curl
+    }
+
+    fn download(&self, endpoint: &str) -> Command {
+        let mut curl = self.curl(endpoint, "kept/snapshot.db");
+        curl.args(["--output", "stock.db"]);
+        curl
+    }
+}

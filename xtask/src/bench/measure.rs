@@ -1,0 +1,97 @@
+//! What one process costs.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+
+const SAMPLE_EVERY: Duration = Duration::from_millis(20);
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cost {
+    pub seconds: f64,
+    /// The kernel's high-water mark of resident memory, in bytes.
+    pub peak_memory: u64,
+    /// Bytes that the process sent to a disk.
+    pub written: u64,
+    /// The most that the watched folder took on disk.
+    pub peak_disk: u64,
+}
+
+/// Runs a command that must succeed, watching the size of `folder`.
+pub fn cost(command: &mut Command, folder: &Path) -> Result<Cost> {
+    let started = Instant::now();
+    let child = command
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::piped())
+        .spawn()?;
+    let pid = child.id();
+    let waiter = std::thread::spawn(move || (child.wait_with_output(), started.elapsed()));
+    let mut cost = Cost::default();
+    loop {
+        let finished = waiter.is_finished();
+        cost.peak_disk = cost.peak_disk.max(disk_use(folder));
+        if finished {
+            break;
+        }
+        cost.peak_memory = cost
+            .peak_memory
+            .max(proc_field(pid, "status", "VmHWM:") << 10);
+        cost.written = cost.written.max(proc_field(pid, "io", "write_bytes:"));
+        std::thread::sleep(SAMPLE_EVERY);
+    }
+    let (output, elapsed) = waiter.join().expect("waiting does not panic");
+    let output = output?;
+    ensure!(
+        output.status.success(),
+        "{:?} failed: {}",
+        command.get_program(),
+        String::from_utf8_lossy(&output.stderr)
+    );
+    Ok(Cost {
+        seconds: elapsed.as_secs_f64(),
+        ..cost
+    })
+}
+
+/// The median time, and the worst of everything else.
+pub fn summary(costs: &[Cost]) -> Cost {
+    let mut seconds: Vec<_> = costs.iter().map(|cost| cost.seconds).collect();
+    seconds.sort_by(f64::total_cmp);
+    let worst = |field: fn(&Cost) -> u64| costs.iter().map(field).max().unwrap_or(0);
+    Cost {
+        seconds: (seconds[seconds.len() / 2] + seconds[(seconds.len() - 1) / 2]) / 2.0,
+        peak_memory: worst(|cost| cost.peak_memory),
+        written: worst(|cost| cost.written),
+        peak_disk: worst(|cost| cost.peak_disk),
+    }
+}
+
+fn proc_field(pid: u32, file: &str, label: &str) -> u64 {
+    let text = std::fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
+    text.lines()
+        .find_map(|line| {
+            line.strip_prefix(label)?
+                .split_whitespace()
+                .next()?
+                .parse()
+                .ok()
+        })
+        .unwrap_or(0)
+}
+
+fn disk_use(path: &Path) -> u64 {
+    let below: u64 = std::fs::read_dir(path)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| disk_use(&entry.path()))
+        .sum();
+    below
+        + path
+            .symlink_metadata()
+            .map_or(0, |metadata| metadata.blocks() * 512)
+}

@@ -1,0 +1,142 @@
+//! `cargo xtask bench`: each figure beside its baseline from the same run, and its target.
+//!
+//! A benchmark is a function that measures and calls [`Bench::figure`], and a line in [`BENCHMARKS`].
+
+mod agents;
+pub mod data;
+mod link;
+pub mod measure;
+
+use std::cell::Cell;
+use std::fmt::Display;
+use std::fs::File;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+
+type Benchmark = (&'static str, &'static str, fn(&Bench) -> Result<()>);
+
+#[rustfmt::skip]
+const BENCHMARKS: &[Benchmark] = &[
+    ("snapshot", "snapshot-agent to MinIO, against etcdctl and an upload", |bench| block_on(agents::snapshot(bench))),
+    ("restore", "restore-agent from MinIO, against a download and etcdutl", |bench| block_on(agents::restore(bench))),
+    ("codecs", "snapshot-agent with zstd and age, against the commands", |bench| block_on(agents::codecs(bench))),
+    ("latency", "parallel parts and ranges over a 100 ms round trip, against one stream", |bench| block_on(agents::latency(bench))),
+];
+
+#[derive(clap::Args)]
+#[command(after_help = list())]
+pub struct Options {
+    /// The benchmarks to run (default: all)
+    names: Vec<String>,
+    /// Sizes of the database
+    #[arg(long, value_delimiter = ',', default_value = "1,8")]
+    pub gib: Vec<u64>,
+    /// How often each side runs; the median counts
+    #[arg(long, default_value = "3", value_parser = clap::value_parser!(u64).range(1..))]
+    pub runs: u64,
+    /// Measure this etcd-operator, and build none
+    #[arg(long, env = "BENCH_EXECUTABLE")]
+    executable: Option<PathBuf>,
+    /// Hold this file's lock while measuring, on a machine where other jobs respect it
+    #[arg(long, env = "BENCH_LOCK")]
+    lock: Option<PathBuf>,
+}
+
+pub struct Bench {
+    pub options: Options,
+    /// A release build.
+    pub executable: PathBuf,
+    missed: Cell<usize>,
+}
+
+pub enum Target {
+    AtLeast(f64),
+    AtMost(f64),
+    /// The figure is only reported.
+    None,
+}
+
+impl Bench {
+    /// Prints one result. `detail` says what it was computed from.
+    pub fn figure(
+        &self,
+        what: impl Display,
+        value: f64,
+        unit: &str,
+        target: Target,
+        detail: impl Display,
+    ) {
+        let (met, target) = match target {
+            Target::AtLeast(limit) => (value >= limit, format!(">= {limit}")),
+            Target::AtMost(limit) => (value <= limit, format!("<= {limit}")),
+            Target::None => (true, String::new()),
+        };
+        self.missed.set(self.missed.get() + usize::from(!met));
+        let verdict = if met { "" } else { "MISSED" };
+        println!(
+            "  {:<44}{value:>8.2} {unit:<5}{target:<8}{verdict:<7}{detail}",
+            what.to_string()
+        );
+    }
+
+    /// Keep the result for as long as a measurement runs.
+    pub fn quiet(&self) -> Result<Option<File>> {
+        let Some(path) = &self.options.lock else {
+            return Ok(None);
+        };
+        let file = File::options()
+            .create(true)
+            .append(true)
+            .open(path)
+            .with_context(|| format!("open {}", path.display()))?;
+        file.lock()?;
+        Ok(Some(file))
+    }
+}
+
+pub fn run(options: Options) -> Result<()> {
+    for name in &options.names {
+        ensure!(
+            BENCHMARKS.iter().any(|benchmark| benchmark.0 == name),
+            "there is no benchmark {name:?}\n\n{}",
+            list()
+        );
+    }
+    let executable = match &options.executable {
+        Some(path) => path
+            .canonicalize()
+            .with_context(|| format!("find {}", path.display()))?,
+        None => crate::testbed::build_operator(true)?,
+    };
+    let bench = Bench {
+        options,
+        executable,
+        missed: Cell::new(0),
+    };
+    let names = &bench.options.names;
+    for (name, about, run) in BENCHMARKS
+        .iter()
+        .filter(|benchmark| names.is_empty() || names.iter().any(|name| name == benchmark.0))
+    {
+        println!("{name}: {about}");
+        run(&bench).with_context(|| format!("the benchmark {name} failed"))?;
+    }
+    ensure!(
+        bench.missed.get() == 0,
+        "{} of the targets were missed",
+        bench.missed.get()
+    );
+    Ok(())
+}
+
+fn list() -> String {
+    let lines = BENCHMARKS
+        .iter()
+        .map(|(name, about, _)| format!("  {name:<12}{about}\n"));
+    format!("Benchmarks:\n{}", lines.collect::<String>())
+}
+
+fn block_on(benchmark: impl Future<Output = Result<()>>) -> Result<()> {
+    tokio::runtime::Runtime::new()?.block_on(benchmark)
+}
