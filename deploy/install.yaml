@@ -3177,6 +3177,7 @@ rules:
   - list
   - watch
   - create
+  - update
   - patch
   - delete
 - apiGroups:

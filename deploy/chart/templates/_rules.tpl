@@ -21,7 +21,7 @@
 # Run members: their Pods, volumes, Services and start-up settings.
 - apiGroups: [""]
   resources: [pods, persistentvolumeclaims, services, configmaps]
-  verbs: [get, list, watch, create, patch, delete]
+  verbs: [get, list, watch, create, update, patch, delete]
 # Stop a voter within the disruption budget, so that a roll and a drain cannot each take one.
 - apiGroups: [""]
   resources: [pods/eviction]
