@@ -116,19 +116,20 @@ fn apt() -> Result<Command> {
     Ok(command)
 }
 
-/// The Debian mirror that this machine uses, else Debian's own.
+/// `$DEBIAN_MIRROR`, else the mirror that this machine's own release comes from.
 fn debian_mirror() -> Result<String> {
+    const SUITES: [&str; 7] = [
+        "bookworm", "trixie", "forky", "sid", "stable", "testing", "unstable",
+    ];
+    if let Ok(mirror) = std::env::var("DEBIAN_MIRROR") {
+        return Ok(mirror);
+    }
     let format = "$(REPO_URI) $(RELEASE)";
     let targets = output(apt()?.args(["indextargets", "--no-release-info", "--format", format]))?;
-    let mirror = targets
-        .lines()
-        .filter(|line| line.contains("debian") && !line.contains("security"))
-        .find_map(|line| {
-            line.split(' ')
-                .next()
-                .filter(|uri| uri.ends_with("/debian/"))
-        });
-    Ok(mirror.unwrap_or("http://deb.debian.org/debian").to_owned())
+    (targets.lines().filter_map(|line| line.split_once(' ')))
+        .find(|(uri, suite)| uri.contains("debian") && SUITES.contains(suite))
+        .map(|(uri, _)| uri.to_owned())
+        .context("apt knows no Debian mirror: set DEBIAN_MIRROR to the URL of one")
 }
 
 /// The `usr/bin` of `packages` from a Debian suite, unpacked without touching the system.

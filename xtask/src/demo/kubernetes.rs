@@ -29,7 +29,7 @@ pub async fn on_testbed(image: &str, keep: bool) -> Result<()> {
     install(&harness, &values).await?;
     println!("\nThe clusters are still running. To look at them, and to end them:");
     println!(
-        "    cargo xtask testbed exec kubectl -n {} get etcd,pods",
+        "    cargo xtask testbed exec kubectl -n {} get etcdclusters,pods",
         harness.name
     );
     println!("    cargo xtask testbed down");
@@ -65,14 +65,23 @@ pub async fn on_given(kubeconfig: &Path, image: &str, version: &str, keep: bool)
     let outcome = outcome.await;
     if keep {
         println!("\nThe clusters are still running. To remove all that the demo made:");
-        println!("    kubectl -n {} delete etcd --all", namespace.name);
+        println!(
+            "    kubectl -n {} delete etcdsnapshots,etcdclusters --all",
+            namespace.name
+        );
         println!("    helm -n {} uninstall {MANAGER}", namespace.name);
         println!("    kubectl delete namespace {}", namespace.name);
         return outcome;
     }
     let clean_up = async {
         // This fails where the chart was never installed, and then there is nothing to delete.
-        let _ = (namespace.kubectl(&["delete", "etcd", "--all", "--timeout=3m"])).await;
+        let _ = (namespace.kubectl(&[
+            "delete",
+            "etcdsnapshots,etcdclusters",
+            "--all",
+            "--timeout=3m",
+        ]))
+        .await;
         let mut uninstall = helm(&namespace)?;
         uninstall.args(["uninstall", MANAGER, "--ignore-not-found"]);
         output_async(uninstall).await?;
