@@ -2,6 +2,7 @@
 
 pub mod agent;
 pub mod api;
+pub mod cluster;
 pub mod contract;
 pub mod control;
 pub mod datadir;

@@ -1140,6 +1140,12 @@ spec:
                 description: The member that leads.
                 nullable: true
                 type: string
+              lineage:
+                description: |-
+                  Names the data's descent. A cluster that starts empty begins a lineage, and one that is
+                  restored continues its backup's. A backup folder belongs to one lineage.
+                nullable: true
+                type: string
               observed:
                 description: The settings that the operator is working towards.
                 nullable: true

@@ -164,6 +164,10 @@ pub struct EtcdClusterStatus {
     /// The token from which etcd derived the cluster ID.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cluster_token: Option<String>,
+    /// Names the data's descent. A cluster that starts empty begins a lineage, and one that is
+    /// restored continues its backup's. A backup folder belongs to one lineage.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lineage: Option<String>,
     /// The label selector of the members' Pods.
     #[serde(default, skip_serializing_if = "is_default")]
     pub selector: Option<String>,

@@ -22,6 +22,12 @@ pub const BORN_ANNOTATION: &str = "etcd-operator.cozystack.io/born";
 pub const TEMPLATE_ANNOTATION: &str = "etcd-operator.cozystack.io/template";
 /// On a Pod: changed to make the kubelet look at a held container again.
 pub const NUDGE_ANNOTATION: &str = "etcd-operator.cozystack.io/released-at";
+/// On a Pod that has the init container of a restore.
+pub const RESTORING_ANNOTATION: &str = "etcd-operator.cozystack.io/restoring";
+/// On a volume of a cluster whose unset quota follows the volume's size.
+pub const DEFAULT_QUOTA_ANNOTATION: &str = "etcd-operator.cozystack.io/default-quota";
+/// On a volume: the lineage of its data.
+pub const LINEAGE_ANNOTATION: &str = "etcd-operator.cozystack.io/lineage";
 /// On a volume: the etcd version that last ran on it.
 pub const VERSION_ANNOTATION: &str = "etcd-operator.cozystack.io/etcd-version";
 /// On a volume: the size in bytes to which its storage class refused to grow it.

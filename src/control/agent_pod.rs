@@ -211,11 +211,7 @@ pub fn job<C: Contract, T: Resource<DynamicType = ()>>(
         image_pull_secrets: Some(pull_secrets.collect()),
         node_selector: Some(agents.node_selector.clone()),
         tolerations: Some(agents.tolerations.clone()),
-        security_context: Some(PodSecurityContext {
-            fs_group: Some(names::USER_ID),
-            fs_group_change_policy: Some("OnRootMismatch".into()),
-            ..PodSecurityContext::default()
-        }),
+        security_context: Some(pod_security()),
         ..PodSpec::default()
     };
     Job {
@@ -273,6 +269,33 @@ fn container<C: Contract>(
     }
 }
 
+pub fn pod_security() -> PodSecurityContext {
+    PodSecurityContext {
+        fs_group: Some(names::USER_ID),
+        fs_group_change_policy: Some("OnRootMismatch".into()),
+        ..PodSecurityContext::default()
+    }
+}
+
+pub fn container_security() -> SecurityContext {
+    SecurityContext {
+        allow_privilege_escalation: Some(false),
+        capabilities: Some(Capabilities {
+            add: None,
+            drop: Some(vec!["ALL".into()]),
+        }),
+        read_only_root_filesystem: Some(true),
+        run_as_non_root: Some(true),
+        run_as_user: Some(names::USER_ID),
+        run_as_group: Some(names::USER_ID),
+        seccomp_profile: Some(SeccompProfile {
+            type_: "RuntimeDefault".into(),
+            localhost_profile: None,
+        }),
+        ..SecurityContext::default()
+    }
+}
+
 /// Runs `role` within the `restricted` Pod Security level, whatever the Pod's own settings.
 fn confined(role: &str, image: &str) -> Container {
     Container {
@@ -280,22 +303,7 @@ fn confined(role: &str, image: &str) -> Container {
         image: Some(image.into()),
         command: Some(vec![EXECUTABLE.into(), role.into()]),
         termination_message_policy: Some("FallbackToLogsOnError".into()),
-        security_context: Some(SecurityContext {
-            allow_privilege_escalation: Some(false),
-            capabilities: Some(Capabilities {
-                add: None,
-                drop: Some(vec!["ALL".into()]),
-            }),
-            read_only_root_filesystem: Some(true),
-            run_as_non_root: Some(true),
-            run_as_user: Some(names::USER_ID),
-            run_as_group: Some(names::USER_ID),
-            seccomp_profile: Some(SeccompProfile {
-                type_: "RuntimeDefault".into(),
-                localhost_profile: None,
-            }),
-            ..SecurityContext::default()
-        }),
+        security_context: Some(container_security()),
         ..Container::default()
     }
 }

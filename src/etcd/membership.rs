@@ -5,7 +5,9 @@ use std::{fmt, str::FromStr};
 use super::{Connection, Error, Result, wire};
 
 /// Shown and parsed as hex, like etcd's own logs.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub struct MemberId(pub u64);
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use prometheus_client::registry::Registry;
 
 use crate::{
+    cluster,
     control::{Context, Settings},
     task,
 };
@@ -25,6 +26,10 @@ impl Controllers {
     pub async fn run(self) {
         let context = self.0;
         let snapshot = |key| task::snapshot::reconcile(context.clone(), key);
-        context.wakers.snapshots.run("snapshot", snapshot).await;
+        let cluster = |key| cluster::reconcile(context.clone(), key);
+        tokio::join!(
+            context.wakers.clusters.run("cluster", cluster),
+            context.wakers.snapshots.run("snapshot", snapshot),
+        );
     }
 }

@@ -2,4 +2,5 @@
 
 mod deploy;
 mod main_job;
+mod forming;
 mod testbed;

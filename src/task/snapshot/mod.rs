@@ -127,6 +127,7 @@ fn render(snapshot: &EtcdSnapshot, cluster: &EtcdCluster, access: AgentAccess, i
     let folder = attached.store(&snapshot.spec.destination, StoreUse::Write);
     let work = SnapshotJob {
         uid: snapshot.uid(),
+        lineage: cluster.status.as_ref().and_then(|s| s.lineage.clone()),
         cluster: Some(Key::of(cluster).to_string()),
         ..SnapshotJob::new(etcd, folder, snapshot.name_any())
     };

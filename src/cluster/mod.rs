@@ -1,0 +1,14 @@
+//! The EtcdCluster controller: observe, plan, act.
+
+mod act;
+mod observation;
+mod observe;
+mod plan;
+mod reconcile;
+mod render;
+mod roster;
+mod status;
+mod template;
+mod upkeep;
+
+pub use reconcile::reconcile;

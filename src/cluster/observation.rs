@@ -1,0 +1,168 @@
+//! Everything that a decision rests on, as one plain value.
+
+use super::{roster::Roster, template::Template};
+use crate::{
+    api::{Version, names},
+    etcd::{MemberId, Membership, Status},
+};
+use jiff::Timestamp;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+#[derive(Clone, Debug)]
+pub struct Observation {
+    pub now: Timestamp,
+    pub spec: Spec,
+    pub roster: Option<Roster>,
+    /// The EtcdCluster's annotation says that it has formed.
+    pub marked_born: bool,
+    /// The cluster ID in the EtcdCluster's status, which says the same.
+    pub recorded_id: Option<u64>,
+    /// Objects of an earlier cluster of this name still await the garbage collector.
+    pub leftovers: bool,
+    /// By member name, whether or not the roster knows it.
+    pub members: BTreeMap<String, Seen>,
+    /// From a linearizable read, so it proves a quorum. `None` is no answer, never no members.
+    pub membership: Option<Membership>,
+    /// The disruption budget's `minAvailable`.
+    pub budget: Option<usize>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Spec {
+    pub name: String,
+    pub namespace: String,
+    /// The token that a cluster founded now would get.
+    pub token: String,
+    /// The lineage that a cluster has if nothing says otherwise.
+    pub lineage: String,
+    pub replicas: usize,
+    pub template: Template,
+    /// The same, with an unset quota left to etcd.
+    pub template_without_quota: Template,
+    pub replace_after: Duration,
+    pub restore: bool,
+    pub suspend: bool,
+}
+
+impl Spec {
+    pub fn host(&self, member: &str) -> String {
+        names::member_host(member, &self.name, &self.namespace)
+    }
+
+    pub fn peer_url(&self, member: &str) -> String {
+        format!("http://{}:{}", self.host(member), names::PEER_PORT)
+    }
+
+    pub fn in_memory(&self) -> bool {
+        self.template.settings.storage.in_memory()
+    }
+}
+
+/// The member that a peer URL names: the first label of its host.
+pub fn member_in(url: &str) -> Option<&str> {
+    url.split_once("://")?.1.split(['.', ':']).next()
+}
+
+/// What exists under one member's name.
+#[derive(Clone, Debug, Default)]
+pub struct Seen {
+    pub pod: Option<PodFacts>,
+    pub volume: Option<VolumeFacts>,
+    pub object: Option<ObjectFacts>,
+    /// `None` is no answer.
+    pub answer: Option<Status>,
+    /// `None` is not measured.
+    pub links: Option<Links>,
+    /// Why the API server has just refused to create or grow one of its objects.
+    pub refused: Option<String>,
+}
+
+/// What the metrics port says, which answers without quorum or login.
+#[derive(Clone, Debug, Default)]
+pub struct Links {
+    /// The members that this one has a connection with.
+    pub peers: BTreeSet<MemberId>,
+    pub cluster_version: Option<Version>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct PodFacts {
+    pub state: PodState,
+    pub ready: bool,
+    pub terminating: bool,
+    /// The hash of the template that it was made from.
+    pub template: String,
+    /// It has the init container of a restore.
+    pub restoring: bool,
+    /// The lineage of the backup that its init container has restored.
+    pub restored_lineage: Option<String>,
+    pub voter_label: bool,
+    pub serving_label: bool,
+    pub nudged: Option<Timestamp>,
+    pub node: String,
+    pub zone: String,
+    pub cordoned: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum PodState {
+    /// On its way, with nothing wrong so far.
+    #[default]
+    Starting,
+    /// Its container waits for its keys in the roster's ConfigMap, and its name resolves.
+    Held,
+    Running,
+    Failing(Fault, String),
+    /// The kubelet has given it up, as on an eviction for pressure or a node's shutdown.
+    Ended,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    Unschedulable,
+    /// Unschedulable because every node that would do already has a member.
+    Crowded,
+    /// The image, or something that the container refers to, is missing.
+    CannotStart,
+    OutOfMemory,
+    RestoreFailed,
+    /// etcd says that its data is blank or corrupt.
+    DataLost,
+    Crashed,
+}
+
+impl PodFacts {
+    pub fn fault(&self) -> Option<Fault> {
+        match self.state {
+            PodState::Failing(fault, _) => Some(fault),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct VolumeFacts {
+    pub terminating: bool,
+    pub timeline: u32,
+    pub class: Option<String>,
+    pub requested: u64,
+    /// `None` until it is bound.
+    pub capacity: Option<u64>,
+    /// Its class has refused to grow it to the size in the spec.
+    pub cannot_grow: bool,
+    /// Its file system grows only when it is mounted again.
+    pub needs_remount: bool,
+    pub default_quota: bool,
+    pub ran: Option<Version>,
+    pub lineage: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ObjectFacts {
+    pub terminating: bool,
+    pub template: Template,
+    pub token: String,
+}

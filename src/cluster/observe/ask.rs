@@ -1,0 +1,101 @@
+//! What the members say, asked in parallel so that one that hangs costs one timeout.
+
+use super::objects::Objects;
+use crate::{
+    api::names,
+    cluster::observation::{Links, Observation, member_in},
+    control::{Context, Key, access},
+    etcd::{Connection, Consistency, Membership, Security, vitals},
+};
+use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
+use std::{collections::BTreeMap, net::SocketAddr, time::Duration};
+
+/// A ready Pod gets longer, so that a busy member is not taken for a silent one.
+fn patience(ready: bool) -> Duration {
+    Duration::from_millis(if ready { 3000 } else { 700 })
+}
+
+/// Fills in each member's answer and the membership, and returns the connections used.
+pub async fn ask(
+    context: &Context,
+    objects: &Objects,
+    security: &Security,
+    with_links: bool,
+    observation: &mut Observation,
+) -> anyhow::Result<BTreeMap<String, Connection>> {
+    let key = Key::of(&*objects.cluster);
+    let mut connections = BTreeMap::new();
+    for (name, pod) in &objects.pods {
+        if let Some(endpoint) = access::endpoint(&key, pod) {
+            connections.insert(name.clone(), context.etcd.connection(&endpoint, security)?);
+        }
+    }
+    let questions = observation.members.iter_mut().filter_map(|(name, seen)| {
+        let (connection, ip) = (
+            connections.get(name)?,
+            access::pod_ip(objects.pods.get(name)?)?,
+        );
+        let patience = patience(seen.pod.as_ref()?.ready);
+        Some(async move {
+            let connection = connection.with_timeout(patience);
+            let vitals = async {
+                match with_links {
+                    true => vitals::scrape(SocketAddr::new(ip, names::METRICS_PORT), patience)
+                        .await
+                        .ok(),
+                    false => None,
+                }
+            };
+            let (status, vitals) = tokio::join!(connection.status(), vitals);
+            seen.answer = status
+                .inspect_err(|error| tracing::debug!(member = name, "no status: {error}"))
+                .ok();
+            seen.links = vitals.map(|vitals| Links {
+                peers: vitals.active_peers,
+                cluster_version: vitals
+                    .cluster_version
+                    .and_then(|version| version.parse().ok()),
+            });
+        })
+    });
+    join_all(questions).await;
+    observation.membership = membership(observation, &connections).await;
+    Ok(connections)
+}
+
+/// Asks the leader and, if that fails, the other voters at once.
+async fn membership(
+    observation: &Observation,
+    connections: &BTreeMap<String, Connection>,
+) -> Option<Membership> {
+    let answers = observation
+        .members
+        .iter()
+        .filter_map(|(name, seen)| Some((name, seen.answer.as_ref()?)));
+    let voters = answers.filter(|(_, answer)| answer.leader.is_some() && !answer.is_learner);
+    let (leaders, followers): (Vec<_>, Vec<_>) = voters.partition(|(_, answer)| answer.is_leader());
+    for group in [leaders, followers] {
+        let mut lists =
+            FuturesUnordered::from_iter(group.into_iter().map(|(name, answer)| async move {
+                let list = connections
+                    .get(name)?
+                    .with_timeout(patience(true))
+                    .members(Consistency::Linearizable)
+                    .await
+                    .ok()?;
+                // A Pod's old address may have passed to a member of some other cluster.
+                let urls = &list.get(answer.member_id)?.peer_urls;
+                let namespace = format!(".{}.", observation.spec.namespace);
+                let ours = urls
+                    .iter()
+                    .any(|url| member_in(url) == Some(name) && url.contains(&namespace));
+                ours.then_some(list)
+            }));
+        while let Some(list) = lists.next().await {
+            if list.is_some() {
+                return list;
+            }
+        }
+    }
+    None
+}

@@ -1,0 +1,203 @@
+//! Turns a cluster's objects and its members' answers into an [`Observation`].
+
+mod ask;
+mod objects;
+mod pod;
+
+pub use objects::Objects;
+
+use super::{
+    observation::{ObjectFacts, Observation, Seen, Spec, VolumeFacts},
+    render,
+    roster::Roster,
+    template::Template,
+};
+use crate::{
+    api::{EtcdCluster, Size, names},
+    control::{Context, Key, access},
+    etcd::Connection,
+};
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::{
+    api::{
+        core::v1::{PersistentVolumeClaim, Pod},
+        discovery::v1::EndpointSlice,
+    },
+    apimachinery::pkg::util::intstr::IntOrString,
+};
+use kube::{ResourceExt, api::ListParams};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// An observation, with the objects and connections that it was made from.
+pub struct World {
+    pub observation: Observation,
+    pub objects: Objects,
+    pub connections: BTreeMap<String, Connection>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Depth {
+    /// Enough to confirm that all is well.
+    Glance,
+    /// Also which members reach each other and which names resolve, as acting needs.
+    Full,
+}
+
+pub async fn observe(context: &Context, objects: Objects, depth: Depth) -> anyhow::Result<World> {
+    let cluster = &*objects.cluster;
+    let spec = spec(cluster);
+    let now = Timestamp::now();
+    let starting = objects.pods.values().any(|pod| {
+        pod.status
+            .as_ref()
+            .is_some_and(|s| s.phase.as_deref() == Some("Pending") && s.pod_ip.is_some())
+    });
+    let resolving = match depth == Depth::Full && starting {
+        true => endpoints(context, &Key::of(cluster)).await?,
+        false => BTreeSet::new(),
+    };
+
+    let mut members: BTreeMap<String, Seen> = BTreeMap::new();
+    for (name, pod) in &objects.pods {
+        let node = pod::node_name(pod).and_then(|node| context.nodes.get(&Key::new("", node)));
+        let resolves = pod
+            .metadata
+            .uid
+            .as_ref()
+            .is_some_and(|uid| resolving.contains(uid));
+        members.entry(name.clone()).or_default().pod =
+            Some(pod::facts(pod, node.as_deref(), resolves));
+    }
+    for (name, claim) in &objects.claims {
+        let pod = objects.pods.get(name).map(|pod| &**pod);
+        members.entry(name.clone()).or_default().volume = Some(volume(claim, pod, &spec, now));
+    }
+    for (name, member) in &objects.members {
+        members.entry(name.clone()).or_default().object = Some(ObjectFacts {
+            terminating: member.metadata.deletion_timestamp.is_some(),
+            template: Template::new(member.spec.settings.clone()),
+            token: member.spec.cluster_token.clone(),
+        });
+    }
+    let status = cluster.status.as_ref();
+    let mut observation = Observation {
+        now,
+        roster: objects
+            .roster
+            .as_deref()
+            .and_then(render::roster::text)
+            .map(Roster::parse)
+            .transpose()?,
+        marked_born: cluster
+            .annotations()
+            .get(names::BORN_ANNOTATION)
+            .is_some_and(|uid| Some(uid) == cluster.metadata.uid.as_ref()),
+        recorded_id: status
+            .and_then(|status| u64::from_str_radix(status.cluster_id.as_ref()?, 16).ok()),
+        leftovers: objects.leftovers,
+        members,
+        membership: None,
+        budget: objects.budget.as_ref().and_then(|budget| {
+            match budget.spec.as_ref()?.min_available {
+                Some(IntOrString::Int(count)) => count.try_into().ok(),
+                _ => None,
+            }
+        }),
+        spec,
+    };
+    let security = access::security(context, cluster).await?;
+    let connections = ask::ask(
+        context,
+        &objects,
+        &security,
+        depth == Depth::Full,
+        &mut observation,
+    )
+    .await?;
+    Ok(World {
+        observation,
+        objects,
+        connections,
+    })
+}
+
+fn spec(cluster: &EtcdCluster) -> Spec {
+    let Key { namespace, name } = Key::of(cluster);
+    let uid = cluster.uid().unwrap_or_default();
+    Spec {
+        token: format!("{namespace}-{name}-{uid}"),
+        lineage: cluster
+            .status
+            .as_ref()
+            .and_then(|status| status.lineage.clone())
+            .unwrap_or(uid),
+        name,
+        namespace,
+        replicas: cluster.spec.replicas.try_into().unwrap_or(0),
+        template: Template::with_default_quota(cluster.spec.members.clone()),
+        template_without_quota: Template::new(cluster.spec.members.clone()),
+        replace_after: cluster.spec.healing.replace_after.duration(),
+        restore: cluster.spec.restore().is_some(),
+        suspend: cluster.spec.suspend,
+    }
+}
+
+/// The UIDs of the Pods that the headless Service lists, which is what cluster DNS serves.
+async fn endpoints(context: &Context, key: &Key) -> kube::Result<BTreeSet<String>> {
+    let selector =
+        ListParams::default().labels(&format!("kubernetes.io/service-name={}", key.name));
+    let slices = context
+        .api::<EndpointSlice>(&key.namespace)
+        .list(&selector)
+        .await?;
+    let endpoints = slices.items.into_iter().flat_map(|slice| slice.endpoints);
+    Ok(endpoints
+        .filter_map(|endpoint| endpoint.target_ref?.uid)
+        .collect())
+}
+
+fn volume(
+    claim: &PersistentVolumeClaim,
+    pod: Option<&Pod>,
+    spec: &Spec,
+    now: Timestamp,
+) -> VolumeFacts {
+    /// A file system that can grow while mounted has done so by then.
+    const ONLINE_RESIZE: SignedDuration = SignedDuration::from_mins(5);
+    let (asked, status) = (
+        claim.spec.clone().unwrap_or_default(),
+        claim.status.clone().unwrap_or_default(),
+    );
+    let bytes =
+        |sizes: Option<BTreeMap<_, _>>| sizes?.remove("storage").map(|size| Size(size).bytes());
+    let annotation = |key| claim.annotations().get(key);
+    let resize_pending = status
+        .conditions
+        .iter()
+        .flatten()
+        .find(|c| c.type_ == "FileSystemResizePending" && c.status == "True");
+    let pending_since =
+        resize_pending.and_then(|condition| condition.last_transition_time.as_ref());
+    let pod_created = pod.and_then(|pod| pod.metadata.creation_timestamp.as_ref());
+    VolumeFacts {
+        terminating: claim.metadata.deletion_timestamp.is_some(),
+        timeline: claim
+            .labels()
+            .get(names::TIMELINE_LABEL)
+            .and_then(|n| n.parse().ok())
+            .unwrap_or(0),
+        class: asked.storage_class_name,
+        requested: bytes(asked.resources.and_then(|resources| resources.requests)).unwrap_or(0),
+        capacity: bytes(status.capacity),
+        cannot_grow: annotation(names::CANNOT_GROW_ANNOTATION).and_then(|n| n.parse().ok())
+            == Some(spec.template.settings.storage.size.bytes()),
+        needs_remount: pending_since
+            .zip(pod_created)
+            .is_some_and(|(since, created)| {
+                created < since && now.duration_since(since.0) > ONLINE_RESIZE
+            }),
+        default_quota: annotation(names::DEFAULT_QUOTA_ANNOTATION).is_some(),
+        ran: annotation(names::VERSION_ANNOTATION).and_then(|version| version.parse().ok()),
+        lineage: annotation(names::LINEAGE_ANNOTATION).cloned(),
+    }
+}

@@ -1,0 +1,268 @@
+//! What a Pod's status says about the member in it.
+
+use crate::{
+    api::names,
+    cluster::observation::{Fault, PodFacts, PodState},
+    contract::Report,
+    control::conditions::clipped,
+};
+use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Node, Pod, PodStatus};
+use kube::ResourceExt;
+
+/// What etcd's last words contain when its data is blank or corrupt.
+const LOSS: &[&str] = &[
+    "cannot fetch cluster info from peer urls",
+    "has already been bootstrapped",
+    "Was the raft log corrupted",
+    "crc mismatch",
+    "wal: ",
+    "walpb: ",
+    "snap: ",
+    "invalid database",
+    "checksum error",
+    "file size too small",
+    "failed to get all reachable pages",
+    "failed to find database snapshot file",
+    "failed to recover v3 backend from snapshot",
+    "unexpected fault address",
+    "invalid page type",
+    "assertion failed: Page expected",
+    "data inconsistency",
+    "failed to read WAL, cannot be repaired",
+    "failed to unmarshal mvccpb.KeyValue",
+];
+/// Troubles of the volume, under which the data may be whole.
+const NOT_LOSS: &[&str] = &[
+    "no space left",
+    "permission denied",
+    "read-only file system",
+    "file already locked",
+];
+
+pub fn facts(pod: &Pod, node: Option<&Node>, resolves: bool) -> PodFacts {
+    let status = pod.status.clone().unwrap_or_default();
+    let annotation = |key| pod.annotations().get(key);
+    PodFacts {
+        state: state(&status, resolves),
+        ready: status
+            .conditions
+            .iter()
+            .flatten()
+            .any(|c| c.type_ == "Ready" && c.status == "True"),
+        terminating: pod.metadata.deletion_timestamp.is_some(),
+        template: annotation(names::TEMPLATE_ANNOTATION)
+            .cloned()
+            .unwrap_or_default(),
+        restoring: annotation(names::RESTORING_ANNOTATION).is_some(),
+        restored_lineage: status
+            .init_container_statuses
+            .iter()
+            .flatten()
+            .find_map(|init| {
+                match Report::from_message(
+                    init.state.as_ref()?.terminated.as_ref()?.message.as_ref()?,
+                ) {
+                    Ok(Report::Restore(report)) => report.lineage,
+                    _ => None,
+                }
+            }),
+        voter_label: pod
+            .labels()
+            .get(names::ROLE_LABEL)
+            .is_some_and(|role| role == names::VOTER),
+        serving_label: pod.labels().contains_key(names::SERVING_LABEL),
+        nudged: annotation(names::NUDGE_ANNOTATION).and_then(|at| at.parse().ok()),
+        node: node_name(pod).unwrap_or_default().into(),
+        zone: node
+            .and_then(|node| node.labels().get(names::ZONE_LABEL))
+            .cloned()
+            .unwrap_or_default(),
+        cordoned: node
+            .and_then(|node| node.spec.as_ref()?.unschedulable)
+            .unwrap_or(false),
+    }
+}
+
+pub fn node_name(pod: &Pod) -> Option<&str> {
+    pod.spec.as_ref()?.node_name.as_deref()
+}
+
+fn state(status: &PodStatus, resolves: bool) -> PodState {
+    if matches!(status.phase.as_deref(), Some("Failed" | "Succeeded")) {
+        return PodState::Ended;
+    }
+    let mut conditions = status.conditions.iter().flatten();
+    if let Some(unscheduled) = conditions.find(|c| c.type_ == "PodScheduled" && c.status == "False")
+    {
+        let why = unscheduled.message.clone().unwrap_or_default();
+        let why = why
+            .split(" preemption:")
+            .next()
+            .unwrap_or_default()
+            .trim_end_matches('.');
+        let crowded = why.contains("anti-affinity") || why.contains("topology spread");
+        return PodState::Failing(
+            if crowded {
+                Fault::Crowded
+            } else {
+                Fault::Unschedulable
+            },
+            why.into(),
+        );
+    }
+    for init in status.init_container_statuses.iter().flatten() {
+        if let Some(why) = cannot_start(init) {
+            return PodState::Failing(Fault::CannotStart, why);
+        }
+        let done = init
+            .state
+            .as_ref()
+            .and_then(|state| state.terminated.as_ref())
+            .is_some_and(|end| end.exit_code == 0);
+        // A failure stays in view while the restore is tried again.
+        if let Some(end) = last_end(init).filter(|_| !done) {
+            let cause = Report::from_message(end.message.as_deref().unwrap_or_default())
+                .err()
+                .filter(|cause| !cause.is_empty());
+            return PodState::Failing(Fault::RestoreFailed, cause.unwrap_or_else(|| exit(end)));
+        }
+    }
+    let Some(etcd) = status
+        .container_statuses
+        .iter()
+        .flatten()
+        .find(|c| c.name == names::CONTAINER)
+    else {
+        return PodState::Starting;
+    };
+    if etcd
+        .state
+        .as_ref()
+        .is_some_and(|state| state.running.is_some())
+    {
+        return PodState::Running;
+    }
+    match (cannot_start(etcd), last_end(etcd)) {
+        (Some(why), _) if why.contains("ConfigMap") || why.contains("configmap") => {
+            if resolves {
+                PodState::Held
+            } else {
+                PodState::Starting
+            }
+        }
+        (Some(why), _) => PodState::Failing(Fault::CannotStart, why),
+        (None, Some(end)) => crash(end),
+        (None, None) => PodState::Starting,
+    }
+}
+
+fn cannot_start(container: &ContainerStatus) -> Option<String> {
+    let waiting = container.state.as_ref()?.waiting.as_ref()?;
+    match waiting.reason.as_deref()? {
+        "ContainerCreating" | "PodInitializing" | "CrashLoopBackOff" => None,
+        // The kubelet's own words alternate while it backs off.
+        reason if reason.contains("Image") => {
+            Some(format!("the image {} cannot be pulled", container.image))
+        }
+        reason => Some(waiting.message.clone().unwrap_or_else(|| reason.into())),
+    }
+}
+
+fn last_end(container: &ContainerStatus) -> Option<&ContainerStateTerminated> {
+    [&container.state, &container.last_state]
+        .into_iter()
+        .find_map(|state| state.as_ref()?.terminated.as_ref())
+}
+
+fn exit(end: &ContainerStateTerminated) -> String {
+    format!(
+        "exit code {} ({})",
+        end.exit_code,
+        end.reason.as_deref().unwrap_or("no reason given")
+    )
+}
+
+fn crash(end: &ContainerStateTerminated) -> PodState {
+    if end.reason.as_deref() == Some("OOMKilled") {
+        return PodState::Failing(Fault::OutOfMemory, String::new());
+    }
+    let Some(words) = last_words(end.message.as_deref().unwrap_or_default()) else {
+        return PodState::Failing(Fault::Crashed, exit(end));
+    };
+    let has = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
+    let fault = if has(LOSS) && !has(NOT_LOSS) {
+        Fault::DataLost
+    } else {
+        Fault::Crashed
+    };
+    PodState::Failing(fault, clipped(words, 300))
+}
+
+/// The cause of death in the tail of etcd's log. Warnings before it prove nothing.
+fn last_words(tail: &str) -> Option<String> {
+    let mut lines = tail.lines();
+    let fatal = lines.clone().rev().find_map(|line| {
+        let entry: serde_json::Value = serde_json::from_str(line).ok()?;
+        let (level, message) = (entry["level"].as_str()?, entry["msg"].as_str()?);
+        let deadly = matches!(level, "fatal" | "panic") || message == "failed to verify flags";
+        deadly.then(|| {
+            entry["error"]
+                .as_str()
+                .map_or(message.into(), |error| format!("{message}: {error}"))
+        })
+    });
+    let starts = [
+        "panic: ",
+        "fatal error: ",
+        "unexpected fault address",
+        "flag provided but not defined",
+        "invalid value ",
+        "invalid boolean ",
+    ];
+    fatal.or_else(|| {
+        lines
+            .find(|line| starts.iter().any(|start| line.starts_with(start)))
+            .map(str::to_owned)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fault(log: &str) -> Fault {
+        match crash(&ContainerStateTerminated {
+            message: Some(log.into()),
+            exit_code: 1,
+            ..Default::default()
+        }) {
+            PodState::Failing(fault, _) => fault,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn only_the_cause_of_death_proves_loss() {
+        let blank = r#"{"level":"fatal","msg":"discovery failed","error":"cannot fetch cluster info from peer urls: could not retrieve"}"#;
+        assert_eq!(fault(blank), Fault::DataLost);
+        assert_eq!(
+            fault("panic: freepages: failed to get all reachable pages"),
+            Fault::DataLost
+        );
+        assert_eq!(
+            fault(r#"{"level":"warn","msg":"repairing","error":"wal: crc mismatch"}"#),
+            Fault::Crashed
+        );
+        assert_eq!(
+            fault(
+                r#"{"level":"fatal","msg":"failed to open WAL","error":"wal: no space left on device"}"#
+            ),
+            Fault::Crashed
+        );
+        assert_eq!(
+            fault("flag provided but not defined: -nonsense\nUsage:"),
+            Fault::Crashed
+        );
+        assert_eq!(fault(""), Fault::Crashed);
+    }
+}

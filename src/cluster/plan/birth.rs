@@ -1,0 +1,218 @@
+//! A cluster is born once: its first roster, its founding, and the marks that it has formed.
+
+use super::{
+    facts,
+    step::{Plan, Step},
+    version,
+    view::{Member, View},
+    wait::Wait,
+};
+use crate::cluster::{
+    observation::{Fault, Observation},
+    roster::{FORMAT, Roster, Stage},
+};
+use std::time::Duration;
+
+/// How long founders wait for each other's Pods. Those that take longer join as learners.
+const GATHERING: Duration = Duration::from_secs(10);
+/// How long a cluster with a quorum waits for its last founders to start before it seals them.
+const STARTING: Duration = Duration::from_secs(30);
+
+/// Without a roster, anything that may hold data is taken to be a member of a cluster that has
+/// formed. Only where there is no trace of one does a new cluster begin.
+pub fn first_roster(observation: &Observation) -> Plan {
+    let (spec, seen) = (&observation.spec, || observation.members.values());
+    let volumes = || seen().filter_map(|seen| seen.volume.as_ref());
+    let has_data = seen().any(|seen| seen.volume.is_some() || seen.pod.is_some());
+    if observation.leftovers {
+        return Plan::Wait(Wait::Leftovers);
+    }
+    if !has_data && (observation.marked_born || observation.recorded_id.is_some()) {
+        return Plan::Wait(Wait::DataGone);
+    }
+    if !has_data && let Some(refusal) = version::check(None, None, spec.template.version()) {
+        return Plan::Wait(Wait::VersionRefused(refusal));
+    }
+    let token = seen()
+        .find_map(|seen| seen.object.as_ref())
+        .filter(|_| has_data)
+        .map_or(&spec.token, |o| &o.token);
+    let mut roster = Roster {
+        format: FORMAT,
+        token: token.clone(),
+        lineage: volumes()
+            .find_map(|volume| volume.lineage.clone())
+            .unwrap_or(spec.lineage.clone()),
+        timeline: volumes().map(|volume| volume.timeline).max().unwrap_or(0),
+        born: has_data,
+        cluster_id: None,
+        default_quota: !has_data
+            || volumes().any(|volume| volume.default_quota)
+            || seen().any(|seen| {
+                seen.pod
+                    .as_ref()
+                    .is_some_and(|pod| *pod.template == *spec.template.hash)
+            }),
+        next_ordinal: 0,
+        size: 0,
+        failed_joins: 0,
+        aside: None,
+        seats: Vec::new(),
+    };
+    if !has_data {
+        return Plan::Do(vec![roster.into()], None);
+    }
+    facts::seat_the_unknown(observation, &mut roster);
+    let message = format!("resuming from {} existing members", roster.seats.len());
+    Plan::Do(
+        vec![roster.into()],
+        Some(super::Note {
+            reason: "Resuming",
+            message,
+        }),
+    )
+}
+
+/// The mark outlives the roster and the status. It comes before the first client does.
+pub fn mark_born(view: &View) -> Option<Plan> {
+    (view.roster.born && !view.observation.marked_born)
+        .then(|| Plan::Do(vec![Step::MarkBorn], None))
+}
+
+pub fn found(view: &View) -> Option<Plan> {
+    if view.roster.born {
+        return None;
+    }
+    let started = || {
+        view.members
+            .iter()
+            .filter(|m| m.seat.stage != Stage::Planned)
+    };
+    let progress = match started().next() {
+        None if view.members.len() < wanted_founders(view) => plan_founders(view),
+        None => release_founders(view),
+        Some(member) if member.seat.stage == Stage::Restoring => finish_restore(view, member),
+        Some(first) => {
+            let all_up = started().all(|member| member.seen.answer.is_some());
+            (all_up || view.has_passed(STARTING, first.seat.since))
+                .then(|| seal_founders(view))
+                .flatten()
+        }
+    };
+    progress.or_else(|| {
+        let failing = |m: &Member| {
+            m.seen.refused.is_some() || m.fault().is_some_and(|f| f != Fault::Unschedulable)
+        };
+        let troubles = view.troubles();
+        Some(Plan::Wait(match view.members.iter().any(failing) {
+            true => Wait::BootstrapFailed { troubles },
+            false => Wait::Forming { troubles },
+        }))
+    })
+}
+
+/// A backup is restored once, and the other members copy it from the first.
+fn wanted_founders(view: &View) -> usize {
+    if view.spec.restore {
+        1
+    } else {
+        view.spec.replicas
+    }
+}
+
+fn plan_founders(view: &View) -> Option<Plan> {
+    if let Some(refusal) = &view.refusal {
+        return Some(Plan::Wait(Wait::VersionRefused(refusal.clone())));
+    }
+    let stage = if view.spec.restore {
+        Stage::Restoring
+    } else {
+        Stage::Planned
+    };
+    let (roster, names) =
+        super::join::with_new_seats(view, wanted_founders(view) - view.members.len(), &stage);
+    let (reason, doing) = if view.spec.restore {
+        ("Restoring", "restoring the backup to")
+    } else {
+        ("Forming", "creating")
+    };
+    Plan::noting(vec![roster.into()], reason, format!("{doing} {names}"))
+}
+
+/// Cluster DNS remembers a miss for 30 s, so nobody starts before all founders' names resolve.
+fn release_founders(view: &View) -> Option<Plan> {
+    let held: Vec<_> = view
+        .members
+        .iter()
+        .filter(|member| member.is_held())
+        .collect();
+    let gathered =
+        held.len() == view.members.len() || view.has_passed(GATHERING, held.first()?.seat.since);
+    if !gathered {
+        return None;
+    }
+    let peers = Vec::from_iter(
+        held.iter()
+            .map(|m| format!("{}={}", m.name(), view.spec.peer_url(m.name()))),
+    )
+    .join(",");
+    let mut roster = view.roster.clone();
+    for seat in roster
+        .seats
+        .iter_mut()
+        .filter(|seat| held.iter().any(|m| m.name() == seat.name))
+    {
+        seat.enter(
+            Stage::Founding {
+                peers: peers.clone(),
+            },
+            view.now,
+        );
+        seat.voter = true;
+    }
+    let names = Vec::from_iter(held.iter().map(|m| m.name())).join(", ");
+    Plan::noting(vec![roster.into()], "Forming", format!("starting {names}"))
+}
+
+/// etcd never runs in the Pod that restored it: that Pod is made again without its init
+/// container, so that no later restart can replay the restore.
+fn finish_restore(view: &View, member: &Member) -> Option<Plan> {
+    if !member.is_held() {
+        return None;
+    }
+    let mut roster = view.roster.with_seat(member.name(), |seat| {
+        seat.enter(Stage::Sealed, view.now);
+        seat.voter = true;
+    });
+    roster.lineage = member
+        .pod()?
+        .restored_lineage
+        .clone()
+        .unwrap_or(roster.lineage);
+    Plan::noting(
+        vec![roster.into()],
+        "Restored",
+        format!("restored the backup to {}", member.name()),
+    )
+}
+
+fn seal_founders(view: &View) -> Option<Plan> {
+    let cluster_id = view.membership?.cluster_id;
+    let mut roster = Roster {
+        born: true,
+        cluster_id: Some(cluster_id),
+        ..view.roster.clone()
+    };
+    for seat in roster
+        .seats
+        .iter_mut()
+        .filter(|seat| matches!(seat.stage, Stage::Founding { .. }))
+    {
+        seat.enter(Stage::Sealed, view.now);
+    }
+    Plan::noting(
+        vec![roster.into()],
+        "Formed",
+        format!("cluster {cluster_id:016x} has formed"),
+    )
+}

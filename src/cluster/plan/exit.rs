@@ -1,0 +1,88 @@
+//! Why a member must be replaced. This is worked out anew each time and never stored, so a member
+//! whose reason goes away stays.
+
+use super::view::{Member, View};
+use crate::cluster::observation::Fault;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Exit {
+    #[error("its data is lost")]
+    Lost,
+    #[error("its EtcdMember was deleted")]
+    Requested,
+    #[error("it has been down for longer than healing.replaceAfter")]
+    Down,
+    #[error("its Pod fits no node that has its volume")]
+    Stranded,
+    #[error("its PersistentVolumeClaim was deleted")]
+    VolumeDeleted,
+    #[error("its volume cannot be changed in place")]
+    Storage,
+    #[error("its Pod is out of date and holds its data in memory")]
+    Outdated,
+    #[error("its node is cordoned and the cluster is too small to do without it")]
+    Cordoned,
+}
+
+impl View<'_> {
+    pub fn exit(&self, member: &Member) -> Option<Exit> {
+        let (seat, seen) = (member.seat, member.seen);
+        let storage = &self.spec.template.settings.storage;
+        let wrong_volume = seen.volume.as_ref().is_some_and(|volume| {
+            let wrong_class = storage
+                .storage_class_name
+                .as_ref()
+                .is_some_and(|class| volume.class.as_ref() != Some(class));
+            wrong_class || volume.cannot_grow
+        });
+        let unschedulable = matches!(member.fault(), Some(Fault::Unschedulable | Fault::Crowded));
+        if member.is_lost() {
+            Some(Exit::Lost)
+        } else if seat.listed && seen.object.as_ref().is_none_or(|object| object.terminating) {
+            Some(Exit::Requested)
+        } else if self.is_down_for_good(member) {
+            Some(Exit::Down)
+        } else if unschedulable && member.votes() && !seat.proven && seat.ran.is_some() {
+            Some(Exit::Stranded)
+        } else if seen
+            .volume
+            .as_ref()
+            .is_some_and(|volume| volume.terminating)
+        {
+            Some(Exit::VolumeDeleted)
+        } else if wrong_volume {
+            Some(Exit::Storage)
+        } else if self.spec.in_memory()
+            && self.refusal.is_none()
+            && member.pod().is_some()
+            && !member.runs(self.wanted)
+        {
+            Some(Exit::Outdated)
+        } else if self.spec.replicas <= 2
+            && member.votes()
+            && member.pod().is_some_and(|pod| pod.cordoned)
+        {
+            Some(Exit::Cordoned)
+        } else {
+            None
+        }
+    }
+
+    /// A fault that a new member would share is no reason to give up this one's data.
+    fn is_down_for_good(&self, member: &Member) -> bool {
+        let shared = match member.fault() {
+            Some(Fault::OutOfMemory | Fault::CannotStart) => true,
+            Some(Fault::Crashed) => !self
+                .voters()
+                .any(|other| other.healthy && other.runs(&member.seat.template)),
+            // It runs and answers on its metrics port, yet has never worked with these settings.
+            None => member.seen.links.is_some() && !self.is_proven(&member.seat.template),
+            Some(_) => false,
+        };
+        !shared
+            && member
+                .seat
+                .down_since
+                .is_some_and(|since| self.has_passed(self.spec.replace_after, since))
+    }
+}

@@ -1,0 +1,87 @@
+//! From an observation to the next steps, or to the reason for waiting. Pure: no client, no clock.
+//!
+//! The rules are asked in order. The first that has something to do wins; if none has, the first
+//! reason for waiting does.
+
+mod birth;
+mod disrupt;
+mod exit;
+mod facts;
+mod gate;
+mod join;
+mod marks;
+mod pods;
+mod roll;
+mod shrink;
+mod step;
+mod version;
+mod view;
+mod wait;
+
+pub use step::{Note, Part, Plan, Step};
+pub use view::{Member, View};
+pub use wait::Wait;
+
+use super::observation::Observation;
+
+/// `None` passes the question on.
+type Rule = fn(&View) -> Option<Plan>;
+
+const RULES: &[Rule] = &[
+    // Catch up with what has happened, and finish what is half done.
+    facts::record,
+    birth::mark_born,
+    pods::dispose_of_retired,
+    pods::pause,
+    // Bring every seat to a running Pod.
+    join::give_up,
+    pods::mend,
+    pods::provide,
+    birth::found,
+    marks::sync,
+    // From here on, nothing happens without a quorum.
+    report_lost_quorum,
+    disrupt::next,
+    join::advance,
+    join::plan_joiners,
+    roll::grow_volumes,
+    report_unhealthy,
+];
+
+pub fn plan(observation: &Observation) -> Plan {
+    let plan = match &observation.roster {
+        Some(roster) => apply_rules(&View::new(observation, roster)),
+        None => birth::first_roster(observation),
+    };
+    match plan {
+        Plan::Do(..) if observation.spec.suspend => Plan::Wait(Wait::Suspended),
+        plan => plan,
+    }
+}
+
+fn apply_rules(view: &View) -> Plan {
+    let mut first_wait = None;
+    for rule in RULES {
+        match rule(view) {
+            Some(Plan::Wait(wait)) if !wait.is_exclusive() => drop(first_wait.get_or_insert(wait)),
+            Some(plan) => return plan,
+            None => {}
+        }
+    }
+    first_wait.map_or(Plan::Settled, Plan::Wait)
+}
+
+fn report_lost_quorum(view: &View) -> Option<Plan> {
+    view.without_quorum().map(Plan::Wait)
+}
+
+fn report_unhealthy(view: &View) -> Option<Plan> {
+    let wait = match view.members.iter().find(|member| !member.healthy) {
+        Some(member) => Wait::Member {
+            member: member.name().into(),
+            trouble: member.trouble(),
+        },
+        None => Wait::VersionRefused(view.refusal.clone()?),
+    };
+    Some(Plan::Wait(wait))
+}

@@ -1,0 +1,89 @@
+use std::time::Duration;
+
+/// Why nothing can be done now. The text says what is awaited, and what a person can do. It holds
+/// no countdown, so a cluster that waits writes nothing.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Wait {
+    #[error("spec.suspend is set, and there is work to do; unset it to go on")]
+    Suspended,
+    #[error("paused at 0 replicas with the data kept; raise spec.replicas to resume")]
+    Paused,
+    #[error("waiting for the objects of an earlier cluster of this name to be deleted")]
+    Leftovers,
+    #[error(
+        "this cluster has formed before, but none of its volumes or Pods is left; it will not start again empty: restore a backup into a new EtcdCluster"
+    )]
+    DataGone,
+    #[error("{0}")]
+    VersionRefused(String),
+    #[error("forming the cluster: {troubles}")]
+    Forming { troubles: String },
+    #[error("the cluster cannot form: {troubles}")]
+    BootstrapFailed { troubles: String },
+    #[error(
+        "no quorum, so membership and data are left alone until enough members return: {troubles}"
+    )]
+    NoQuorum { troubles: String },
+    #[error(
+        "the members are ready but do not answer the operator; let it reach ports 2379 and 2381 of their Pods"
+    )]
+    Unreachable,
+    #[error("waiting for {member}, which {trouble}")]
+    Member { member: String, trouble: String },
+    #[error("waiting for the new member {member}, which {trouble}")]
+    Joiner { member: String, trouble: String },
+    #[error("waiting for clients to leave {member}")]
+    Draining { member: String },
+    #[error(
+        "{member} must stay as it is until {needed} other voters are healthy and connected to each other, and {fit} are"
+    )]
+    Gate {
+        member: String,
+        fit: usize,
+        needed: usize,
+    },
+    #[error("Kubernetes refused an object of {member}: {cause}")]
+    Refused { member: String, cause: String },
+    #[error("waiting for the volume of {member} to grow")]
+    VolumeGrowing { member: String },
+}
+
+impl Wait {
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::Suspended => "Suspended",
+            Self::Paused => "Paused",
+            Self::Leftovers => "WaitingForCleanup",
+            Self::DataGone => "DataGone",
+            Self::VersionRefused(_) => "VersionRefused",
+            Self::Forming { .. } => "Forming",
+            Self::BootstrapFailed { .. } => "BootstrapFailed",
+            Self::NoQuorum { .. } => "QuorumLost",
+            Self::Unreachable => "ClusterUnreachable",
+            Self::Member { .. } => "WaitingForMember",
+            Self::Joiner { .. } => "WaitingForJoiner",
+            Self::Draining { .. } => "Draining",
+            Self::Gate { .. } => "WaitingForQuorumMargin",
+            Self::Refused { .. } => "ObjectRefused",
+            Self::VolumeGrowing { .. } => "GrowingVolume",
+        }
+    }
+
+    /// No later rule may act during this wait.
+    pub(super) fn is_exclusive(&self) -> bool {
+        matches!(self, Self::Paused | Self::Draining { .. })
+    }
+
+    /// How soon what is awaited may come about with no Kubernetes event to tell of it.
+    pub fn poll(&self) -> Duration {
+        match self {
+            Self::Forming { .. } | Self::Joiner { .. } | Self::Draining { .. } => {
+                Duration::from_millis(250)
+            }
+            Self::NoQuorum { .. } | Self::Member { .. } | Self::Gate { .. } => {
+                Duration::from_secs(1)
+            }
+            _ => Duration::from_secs(5),
+        }
+    }
+}

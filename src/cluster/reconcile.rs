@@ -1,0 +1,233 @@
+use super::{
+    act::{Actor, Setback},
+    observe::{Depth, Objects, observe},
+    plan::{Note, Plan, Wait, plan},
+    status, upkeep,
+};
+use crate::{
+    api::{EtcdCluster, EtcdClusterStatus},
+    control::{Context, Key, Next},
+};
+use futures::future::join_all;
+use jiff::Timestamp;
+use kube::runtime::events::EventType;
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+/// How often a cluster at rest is asked whether it is still well.
+const AT_REST: Duration = Duration::from_secs(8);
+const AFTER_NOT_YET: Duration = Duration::from_millis(300);
+/// Passes in a row before the cluster goes to the back of the queue.
+const BURST: usize = 40;
+
+pub async fn reconcile(context: Arc<Context>, key: Key) -> anyhow::Result<Next> {
+    let Some(cluster) = context.clusters.get(&key) else {
+        return Ok(Next::OnChange);
+    };
+    if is_at_rest(&context, cluster).await {
+        return Ok(jittered(AT_REST));
+    }
+    // Caches lag, so every write rests on a live read.
+    let mut refused = BTreeMap::new();
+    for _ in 0..BURST {
+        let Some(objects) = Objects::live(&context, &key).await? else {
+            return Ok(Next::OnChange);
+        };
+        let cluster = objects.cluster.clone();
+        match pass(&context, objects, &mut refused).await {
+            Ok(Some(wait)) => return Ok(jittered(wait)),
+            Ok(None) => {}
+            Err(error) => {
+                let note = Note {
+                    reason: "Error",
+                    message: format!("{error:#}"),
+                };
+                let status = status::with_work(
+                    cluster.status.clone().unwrap_or_default(),
+                    &cluster,
+                    Some(note),
+                    Timestamp::now(),
+                );
+                publish(&context, &cluster, status).await?;
+                return Err(error);
+            }
+        }
+    }
+    Ok(Next::After(AFTER_NOT_YET))
+}
+
+/// Whether the caches and the members show nothing to do or to say. This asks nothing of the API.
+async fn is_at_rest(context: &Context, cluster: Arc<EtcdCluster>) -> bool {
+    let resting = cluster.condition("Progressing").is_some_and(|progressing| {
+        progressing.observed_generation == cluster.metadata.generation
+            && matches!(&*progressing.reason, "Reconciled" | "Paused")
+    });
+    if !resting {
+        return false;
+    }
+    let Ok(world) = observe(
+        context,
+        Objects::cached(context, cluster.clone()),
+        Depth::Glance,
+    )
+    .await
+    else {
+        return false;
+    };
+    let plan = plan(&world.observation);
+    matches!(plan, Plan::Settled | Plan::Wait(Wait::Paused))
+        && upkeep::chores(&Actor {
+            context,
+            world: &world,
+        })
+        .is_empty()
+        && cluster.status == Some(status::of_cluster(&cluster, &world.observation, &plan))
+}
+
+/// Observes, plans and acts once. Returns how long to wait, or nothing to go straight on.
+async fn pass(
+    context: &Context,
+    objects: Objects,
+    refused: &mut BTreeMap<String, String>,
+) -> anyhow::Result<Option<Duration>> {
+    let mut world = observe(context, objects, Depth::Full).await?;
+    for (member, cause) in refused.iter() {
+        world
+            .observation
+            .members
+            .entry(member.clone())
+            .or_default()
+            .refused = Some(cause.clone());
+    }
+    let (cluster, actor) = (
+        &*world.objects.cluster,
+        Actor {
+            context,
+            world: &world,
+        },
+    );
+    let mut plan = plan(&world.observation);
+
+    let wait = match &mut plan {
+        Plan::Settled => Some(AT_REST),
+        Plan::Wait(wait) => Some(wait.poll()),
+        Plan::Do(steps, note) => {
+            let outcome = async {
+                for step in steps.iter() {
+                    tracing::debug!(?step, "acting");
+                    actor.take(step).await?;
+                }
+                Ok(())
+            };
+            match (outcome.await, note) {
+                (Ok(()), Some(Note { reason, message })) => {
+                    context
+                        .tell(cluster, EventType::Normal, reason, message.clone())
+                        .await;
+                    None
+                }
+                (Ok(()) | Err(Setback::Stale), _) => return Ok(None),
+                (Err(Setback::Refused { member, cause }), _) => {
+                    refused.insert(member, cause);
+                    return Ok(None);
+                }
+                (Err(Setback::NotYet(why)), note) => {
+                    note.iter_mut().for_each(|note| {
+                        note.message = format!("{}; waiting: {why}", note.message)
+                    });
+                    Some(AFTER_NOT_YET)
+                }
+                (Err(Setback::Failed(error)), note) => {
+                    return Err(error.context(
+                        note.take()
+                            .map_or("updating the cluster's objects".into(), |note| note.message),
+                    ));
+                }
+            }
+        }
+    };
+    // Chores rest on the observation, so they wait for a pass that has changed nothing.
+    if wait.is_some() {
+        let chores = upkeep::chores(&actor);
+        let settling = !chores.is_empty() && matches!(plan, Plan::Settled);
+        let failure = join_all(chores)
+            .await
+            .into_iter()
+            .find_map(|outcome| match outcome {
+                Err(Setback::Failed(error)) => Some(format!("{error:#}")),
+                _ => None,
+            });
+        match failure {
+            Some(message) => {
+                let status = status::of_cluster(cluster, &world.observation, &plan);
+                let note = Note {
+                    reason: "ObjectRefused",
+                    message,
+                };
+                publish(
+                    context,
+                    cluster,
+                    status::with_work(status, cluster, Some(note), world.observation.now),
+                )
+                .await?;
+                return Ok(wait);
+            }
+            None if settling => return Ok(None),
+            None => {}
+        }
+    }
+    publish(
+        context,
+        cluster,
+        status::of_cluster(cluster, &world.observation, &plan),
+    )
+    .await?;
+    Ok(wait)
+}
+
+/// Writes the status if it has changed, with an Event for each turn for the worse or the better.
+async fn publish(
+    context: &Context,
+    cluster: &EtcdCluster,
+    mut status: EtcdClusterStatus,
+) -> anyhow::Result<()> {
+    // A condition that was set twice in one pass has not moved.
+    for condition in &mut status.conditions {
+        if let Some(old) = cluster
+            .condition(&condition.type_)
+            .filter(|old| old.status == condition.status)
+        {
+            condition.last_transition_time = old.last_transition_time.clone();
+        }
+    }
+    if cluster.status.as_ref() == Some(&status) {
+        return Ok(());
+    }
+    context.write_status(cluster, &status).await?;
+    let changed = status.conditions.iter().filter(|new| {
+        cluster
+            .condition(&new.type_)
+            .is_none_or(|old| old.reason != new.reason)
+    });
+    for condition in changed {
+        let kind = match (&*condition.type_, &*condition.status, &*condition.reason) {
+            ("Ready", "True", _) => EventType::Normal,
+            ("Degraded", "True", _)
+            | (
+                "Progressing",
+                _,
+                "DeadlineExceeded" | "BootstrapFailed" | "VersionRefused" | "ObjectRefused"
+                | "Error",
+            ) => EventType::Warning,
+            _ => continue,
+        };
+        context
+            .tell(cluster, kind, &condition.reason, condition.message.clone())
+            .await;
+    }
+    Ok(())
+}
+
+/// Keeps clusters that started together from polling together.
+fn jittered(wait: Duration) -> Next {
+    Next::After(wait.mul_f64(0.8 + 0.4 * fastrand::f64()))
+}

@@ -1,0 +1,141 @@
+//! etcd's command line, in the spelling of each version.
+
+use crate::{
+    api::{CompactionMode, Version, names},
+    cluster::{observation::Spec, roster::Seat},
+};
+use std::collections::BTreeMap;
+
+/// The flags that lost their `experimental-` prefix in 3.6, and have no such form in 3.7.
+const PROMOTED: &[&str] = &[
+    "bootstrap-defrag-threshold-megabytes",
+    "compact-hash-check-time",
+    "compaction-batch-limit",
+    "compaction-sleep-interval",
+    "corrupt-check-time",
+    "distributed-tracing-address",
+    "distributed-tracing-instance-id",
+    "distributed-tracing-sampling-rate",
+    "distributed-tracing-service-name",
+    "downgrade-check-time",
+    "enable-distributed-tracing",
+    "memory-mlock",
+    "peer-skip-client-san-verification",
+    "snapshot-catchup-entries",
+    "warning-apply-duration",
+    "warning-unary-request-duration",
+    "watch-progress-notify-interval",
+];
+
+pub fn command(spec: &Spec, token: &str, seat: &Seat) -> Vec<String> {
+    let (version, options) = (seat.template.version(), &seat.template.settings.options);
+    let listen = |port| format!("http://0.0.0.0:{port}");
+    let mut flags = BTreeMap::from(
+        [
+            ("name", seat.name.clone()),
+            ("data-dir", names::DATA_DIR.into()),
+            ("initial-cluster-token", token.into()),
+            ("initial-advertise-peer-urls", spec.peer_url(&seat.name)),
+            (
+                "advertise-client-urls",
+                format!("http://{}:{}", spec.host(&seat.name), names::CLIENT_PORT),
+            ),
+            // Go listens on IPv6 too when it is given 0.0.0.0.
+            ("listen-client-urls", listen(names::CLIENT_PORT)),
+            ("listen-peer-urls", listen(names::PEER_PORT)),
+            ("listen-metrics-urls", listen(names::METRICS_PORT)),
+        ]
+        .map(|(flag, value)| (flag.to_owned(), value)),
+    );
+    let legacy = version < Version::new(3, 5, 0);
+    let optional = [
+        ("logger", legacy.then(|| "zap".into())),
+        ("pre-vote", legacy.then(|| "true".into())),
+        (
+            "quota-backend-bytes",
+            options.quota_backend_bytes.map(|bytes| bytes.to_string()),
+        ),
+        (
+            "auto-compaction-retention",
+            options.auto_compaction_retention.clone(),
+        ),
+        (
+            "snapshot-count",
+            options.snapshot_count.map(|count| count.to_string()),
+        ),
+        (
+            "auto-compaction-mode",
+            options.auto_compaction_mode.map(|mode| match mode {
+                CompactionMode::Periodic => "periodic".into(),
+                CompactionMode::Revision => "revision".into(),
+            }),
+        ),
+    ];
+    flags.extend(
+        optional
+            .into_iter()
+            .filter_map(|(flag, value)| Some((flag.into(), value?))),
+    );
+    flags.extend(
+        options
+            .extra_args
+            .iter()
+            .map(|(flag, value)| (spelling(flag, version), value.clone())),
+    );
+
+    // Kubernetes would expand $(NAME) in a user's value.
+    let arguments = flags
+        .iter()
+        .map(|(flag, value)| match value.trim_end_matches(['\r', '\n']) {
+            "" => format!("--{flag}"),
+            value => format!("--{flag}={}", value.replace('$', "$$")),
+        });
+    ["etcd".into()].into_iter().chain(arguments).collect()
+}
+
+/// Either spelling works with every version, so that an upgrade needs no second edit.
+fn spelling(flag: &str, version: Version) -> String {
+    let plain = flag.strip_prefix("experimental-").unwrap_or(flag);
+    match PROMOTED.contains(&plain) {
+        true if version < Version::new(3, 6, 0) => format!("experimental-{plain}"),
+        true => plain.into(),
+        false => flag.into(),
+    }
+}
+
+/// `/readyz` ignores a full quota, under which reads still work.
+pub fn readiness_path(version: Version) -> &'static str {
+    let since = if version.minor == 4 {
+        Version::new(3, 4, 29)
+    } else {
+        Version::new(3, 5, 11)
+    };
+    if version >= since {
+        "/readyz"
+    } else {
+        "/health?exclude=NOSPACE"
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn flags_follow_the_version() {
+        for written in ["corrupt-check-time", "experimental-corrupt-check-time"] {
+            assert_eq!(
+                spelling(written, Version::new(3, 5, 30)),
+                "experimental-corrupt-check-time"
+            );
+            assert_eq!(
+                spelling(written, Version::new(3, 7, 1)),
+                "corrupt-check-time"
+            );
+        }
+        assert_eq!(
+            spelling("max-txn-ops", Version::new(3, 4, 23)),
+            "max-txn-ops"
+        );
+    }
+}

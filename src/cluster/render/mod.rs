@@ -1,0 +1,38 @@
+//! Pure builders of a cluster's Kubernetes objects.
+
+pub mod budget;
+mod flags;
+pub mod member;
+pub mod pod;
+pub mod roster;
+pub mod service;
+pub mod volume;
+
+use crate::api::names;
+use std::collections::BTreeMap;
+
+/// Selects a cluster's members, and not its agents, with further labels.
+fn selector<'a>(
+    cluster: &'a str,
+    more: impl IntoIterator<Item = (&'a str, &'a str)>,
+) -> BTreeMap<String, String> {
+    let labels = [(names::CLUSTER_LABEL, cluster), (names::APP_LABEL, "etcd")]
+        .into_iter()
+        .chain(more);
+    labels
+        .map(|(key, value)| (key.into(), value.into()))
+        .collect()
+}
+
+/// The same, as `kubectl --selector` takes it.
+pub fn selector_text<'a>(
+    cluster: &'a str,
+    more: impl IntoIterator<Item = (&'a str, &'a str)>,
+) -> String {
+    Vec::from_iter(
+        selector(cluster, more)
+            .iter()
+            .map(|(key, value)| format!("{key}={value}")),
+    )
+    .join(",")
+}
