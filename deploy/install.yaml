@@ -3233,6 +3233,12 @@ rules:
   - list
   - watch
 - apiGroups:
+  - ''
+  resources:
+  - events
+  verbs:
+  - list
+- apiGroups:
   - events.k8s.io
   resources:
   - events

@@ -42,6 +42,10 @@
 - apiGroups: [discovery.k8s.io]
   resources: [endpointslices]
   verbs: [get, list, watch]
+# Learn why an agent's Pod cannot start.
+- apiGroups: [""]
+  resources: [events]
+  verbs: [list]
 # Tell people what it does.
 - apiGroups: [events.k8s.io]
   resources: [events]
