@@ -88,6 +88,23 @@ fn an_agent_reads_what_the_controller_wrote() {
             is_final: true,
             retention,
         });
+        let etcd = EtcdAccess {
+            endpoints: vec!["a:2379".into()],
+            ..EtcdAccess::default()
+        };
+        survives(RestoreJob {
+            from_members: Some(etcd.clone()),
+            from_data_dirs: vec!["/old, first".into(), "/old 2".into()],
+            timeline: Some(u64::MAX),
+            revision_floor: Some(0),
+            skip_hash_check: true,
+            ..RestoreJob::default()
+        });
+        survives(LogJob {
+            flush_interval: Duration::from_millis(1500),
+            lineage: Some("l".into()),
+            ..LogJob::new(etcd.clone(), location.clone())
+        });
         survives(RestoreJob {
             data_dir: "/d".into(),
             member_name: Some("m".into()),

@@ -1,5 +1,9 @@
 //! `restore-agent` and `log-agent` against real etcd and MinIO processes.
 
+mod archive;
 mod faults;
+mod log;
 mod native;
+mod recover;
+mod replay;
 mod support;

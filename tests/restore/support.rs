@@ -112,3 +112,15 @@ pub async fn revision(client: &Client) -> Result<i64> {
     let reply = client.clone().get("any", None).await?;
     Ok(reply.header().map_or(0, |header| header.revision()))
 }
+
+/// Writes one key, and returns the revision of that.
+pub async fn put(client: &Client, key: &str, value: &str) -> Result<i64> {
+    let reply = client.clone().put(key, value, None).await?;
+    Ok(reply.header().map_or(0, |header| header.revision()))
+}
+
+pub fn database(member: &Etcd) -> Result<etcd_operator::datadir::Database> {
+    Ok(etcd_operator::datadir::Database::open(
+        &member.data_dir.join("member/snap/db"),
+    )?)
+}

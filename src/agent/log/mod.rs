@@ -120,6 +120,7 @@ impl Agent {
         let mut examined = None;
         loop {
             let source = choose_member(&self.job.etcd).await?;
+            self.board.succeed(Side::Etcd);
             let id = source.status.cluster_id;
             obstacle.take_if(|(timeline, _)| *timeline != id);
             self.board.update(|status| {
@@ -142,7 +143,7 @@ impl Agent {
             };
             let now = Some((id, self.listing().await?));
             self.board.succeed(Side::Folder);
-            self.board.succeed(Side::Etcd);
+
             if now != examined {
                 examined = now;
                 let timeline = self.timeline(id).await?;
