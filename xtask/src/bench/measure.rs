@@ -37,9 +37,7 @@ pub fn cost(command: &mut Command, folder: &Path) -> Result<Cost> {
         if finished {
             break;
         }
-        cost.peak_memory = cost
-            .peak_memory
-            .max(proc_field(pid, "status", "VmHWM:") << 10);
+        cost.peak_memory = cost.peak_memory.max(peak_memory(pid));
         cost.written = cost.written.max(proc_field(pid, "io", "write_bytes:"));
         std::thread::sleep(SAMPLE_EVERY);
     }
@@ -68,6 +66,11 @@ pub fn summary(costs: &[Cost]) -> Cost {
         written: worst(|cost| cost.written),
         peak_disk: worst(|cost| cost.peak_disk),
     }
+}
+
+/// The most resident memory that a running process has had, in bytes.
+pub fn peak_memory(pid: u32) -> u64 {
+    proc_field(pid, "status", "VmHWM:") << 10
 }
 
 fn proc_field(pid: u32, file: &str, label: &str) -> u64 {

@@ -5,6 +5,7 @@
 mod agents;
 pub mod data;
 mod link;
+mod log;
 pub mod measure;
 
 use std::cell::Cell;
@@ -22,6 +23,8 @@ const BENCHMARKS: &[Benchmark] = &[
     ("restore", "restore-agent from MinIO, against a download and etcdutl", |bench| block_on(agents::restore(bench))),
     ("codecs", "snapshot-agent with zstd and age, against the commands", |bench| block_on(agents::codecs(bench))),
     ("latency", "parallel parts and ranges over a 100 ms round trip, against one stream", |bench| block_on(agents::latency(bench))),
+    ("replay", "replaying the log offline, against feeding it to etcd", |bench| block_on(log::replay(bench))),
+    ("log-lag", "how far log-agent is behind at 2,000 writes a second", |bench| block_on(log::lag(bench))),
 ];
 
 #[derive(clap::Args)]
