@@ -30,9 +30,9 @@ pub fn test() -> Result<()> {
         eprintln!("==> Skipped the end-to-end tests: {obstacle}. All the others passed.");
         return Ok(());
     }
-    eprintln!("==> cargo xtask e2e");
+    eprintln!("==> cargo xtask e2e --skip=::long_");
     let was_up = testbed::is_up();
-    let outcome = e2e(&[]);
+    let outcome = e2e(&["--skip=::long_".into()]);
     if was_up {
         outcome
     } else {

@@ -179,6 +179,11 @@ impl Harness {
 
     /// Sends SIGKILL to a running container, which its kubelet then treats as a crash.
     pub async fn kill_container(&self, pod: &str, container: &str) -> Result<()> {
+        self.signal_container(pod, container, "KILL").await
+    }
+
+    /// `STOP` freezes a container, and `CONT` thaws it.
+    pub async fn signal_container(&self, pod: &str, container: &str, signal: &str) -> Result<()> {
         let pod = self.get("Pod", pod).await?;
         let statuses = ["containerStatuses", "initContainerStatuses"].into_iter();
         let id = statuses
@@ -186,7 +191,7 @@ impl Harness {
             .find(|status| status["name"] == container)
             .and_then(|status| status["containerID"].as_str()?.rsplit('/').next())
             .with_context(|| format!("the container {container} has not started"))?;
-        node_of(&pod)?.kill_container(id)
+        node_of(&pod)?.signal_container(id, signal)
     }
 
     /// Applies an EtcdCluster of three members and the newest etcd, with `spec` merged over that.

@@ -5,6 +5,7 @@
 
 mod cgroup;
 mod control_plane;
+mod crds;
 mod daemon;
 mod image;
 mod lease;

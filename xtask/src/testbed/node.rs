@@ -91,8 +91,9 @@ impl Node {
         Ok(ctr)
     }
 
-    pub(crate) fn kill_container(self, id: &str) -> Result<()> {
-        output(self.ctr()?.args(["tasks", "kill", "--signal=SIGKILL", id])).map(drop)
+    pub(crate) fn signal_container(self, id: &str, signal: &str) -> Result<()> {
+        let signal = format!("--signal=SIG{signal}");
+        output(self.ctr()?.args(["tasks", "kill", &signal, id])).map(drop)
     }
 
     pub(super) fn boot(self) -> Result<()> {
