@@ -1,0 +1,127 @@
+//! Nodes that are drained, cut off or powered off. The testbed's volumes are tied to their nodes.
+
+use crate::support::*;
+use anyhow::{Result, ensure};
+use serde_json::json;
+use xtask::harness::{self, Harness};
+
+/// The manager has several replicas, so that losing a node does not stop it.
+async fn with_spare_managers(t: &Harness) -> Result<()> {
+    t.install_manager(json!({"replicaCount": 3})).await
+}
+
+async fn drain(t: &Harness, node: &str) -> Result<String> {
+    let ours = format!(
+        "--pod-selector=app.kubernetes.io/instance=c,test={}",
+        t.name
+    );
+    t.kubectl(&["drain", node, &ours, "--timeout=3m"]).await
+}
+
+#[test]
+#[ignore = "needs the testbed: cargo xtask e2e"]
+fn each_node_drains_in_turn_even_while_a_replacement_is_stuck() {
+    harness::exclusive_test(async |t| {
+        let mut writer = running(
+            t,
+            json!({"additionalMetadata": {"labels": {"test": t.name}}}),
+        )
+        .await?;
+        let (before, volumes, nodes) = (
+            ids(t).await?,
+            claims(t).await?,
+            of_pods(t, "/spec/nodeName").await?,
+        );
+        forbid_new_volumes(t).await?;
+        t.delete("EtcdMember", "c-0").await?;
+        says(t, "exceeded quota").await?;
+
+        let leader = t.etcd("c").leader().await?;
+        t.kubectl(&["cordon", &nodes[&leader]]).await?;
+        t.wait(CLUSTER, "c", |cluster| {
+            cluster["status"]["leader"]
+                .as_str()
+                .is_some_and(|now| now != leader)
+        })
+        .await?;
+        t.kubectl(&["uncordon", &nodes[&leader]]).await?;
+
+        for node in nodes.values() {
+            drain(t, node).await?;
+            t.wait(CLUSTER, "c", |cluster| {
+                cluster["status"]["readyMembers"] == 2
+            })
+            .await?;
+            writer.wait_for_writes(5).await?;
+            t.kubectl(&["uncordon", node]).await?;
+            t.wait(CLUSTER, "c", |cluster| {
+                cluster["status"]["readyMembers"] == 3
+            })
+            .await?;
+        }
+        ensure!(ids(t).await? == before && claims(t).await? == volumes);
+        writer.finish().await.map(drop)
+    });
+}
+
+#[test]
+#[ignore = "needs the testbed: cargo xtask e2e"]
+fn long_a_lone_member_moves_off_a_drained_node_and_to_where_it_is_placed() {
+    harness::exclusive_test(async |t| {
+        let writer = running(
+            t,
+            json!({"replicas": 1, "additionalMetadata": {"labels": {"test": t.name}}}),
+        )
+        .await?;
+        let node = t.node_of("c-0").await?.to_string();
+        drain(t, &node).await?;
+        replaced(t, &["c-0"]).await?;
+        t.kubectl(&["uncordon", &node]).await?;
+
+        change(t, json!({"replicas": 3})).await?;
+        change(t, json!({"nodeSelector": {"kubernetes.io/hostname": node}})).await?;
+        ensure!(
+            of_pods(t, "/spec/nodeName")
+                .await?
+                .values()
+                .all(|on| *on == node)
+        );
+        writer.finish().await.map(drop)
+    });
+}
+
+async fn lose_a_node(t: &Harness, cut_off: bool) -> Result<()> {
+    with_spare_managers(t).await?;
+    let writer = running(t, json!({"healing": {"replaceAfter": "15s"}})).await?;
+    // The control plane reaches Services through the first node.
+    let nodes = of_pods(t, "/spec/nodeName").await?;
+    let member = nodes
+        .iter()
+        .find(|(_, node)| *node != "node1")
+        .map_or("c-0", |(member, _)| member);
+    let node = t.node_of(member).await?;
+    if cut_off {
+        node.cut()?
+    } else {
+        node.power_off()?
+    }
+    replaced(t, &[member]).await?;
+    if cut_off {
+        node.mend()?
+    } else {
+        node.power_on()?
+    }
+    writer.finish().await.map(drop)
+}
+
+#[test]
+#[ignore = "needs the testbed: cargo xtask e2e"]
+fn long_a_member_on_a_dead_node_is_replaced() {
+    harness::exclusive_test(async |t| lose_a_node(t, false).await);
+}
+
+#[test]
+#[ignore = "needs the testbed: cargo xtask e2e"]
+fn long_a_member_on_a_cut_off_node_is_replaced() {
+    harness::exclusive_test(async |t| lose_a_node(t, true).await);
+}

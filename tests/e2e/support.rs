@@ -1,0 +1,164 @@
+//! Questions that the tests of members ask again and again.
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+use std::collections::{BTreeMap, BTreeSet};
+use xtask::harness::{Harness, Writer, condition, name_of};
+use xtask::{PATIENCE, wait_for};
+
+pub const CLUSTER: &str = "EtcdCluster";
+
+/// A ready cluster `c` under a writer.
+pub async fn running(t: &Harness, spec: Value) -> Result<Writer> {
+    t.create_cluster("c", spec).await?;
+    t.wait_ready(CLUSTER, "c").await?;
+    t.etcd("c").writer().await
+}
+
+pub async fn edit(t: &Harness, spec: Value) -> Result<()> {
+    t.patch(CLUSTER, "c", json!({"spec": spec})).await
+}
+
+/// Edits the spec and waits until the cluster has reached it.
+pub async fn change(t: &Harness, spec: Value) -> Result<Value> {
+    edit(t, spec).await?;
+    t.wait_ready(CLUSTER, "c").await
+}
+
+/// Waits until the status of the current spec says this about what is awaited.
+pub async fn says(t: &Harness, words: &str) -> Result<Value> {
+    let said = t.wait(CLUSTER, "c", |cluster| {
+        let ready = condition(cluster, "Ready");
+        ready["observedGeneration"] == cluster["metadata"]["generation"]
+            && ready["message"]
+                .as_str()
+                .is_some_and(|message| message.contains(words))
+    });
+    said.await.with_context(|| format!("wanted {words:?}"))
+}
+
+/// etcd's own list: each member's ID by name.
+pub async fn ids(t: &Harness) -> Result<BTreeMap<String, u64>> {
+    wait_for("the member list", PATIENCE, || async {
+        let list = t.etcd("c").dial_service().await?.member_list().await?;
+        Ok(list
+            .members()
+            .iter()
+            .map(|member| (member.name().to_owned(), member.id()))
+            .collect())
+    })
+    .await
+}
+
+/// One field of each member's Pod, by name.
+pub async fn of_pods(t: &Harness, pointer: &str) -> Result<BTreeMap<String, String>> {
+    let pods = t.member_pods("c").await?;
+    let field = |pod: &Value| {
+        pod.pointer(pointer)
+            .and_then(Value::as_str)
+            .unwrap_or_default()
+            .to_owned()
+    };
+    Ok(pods
+        .iter()
+        .map(|pod| (name_of(pod).to_owned(), field(pod)))
+        .collect())
+}
+
+pub async fn pod_uids(t: &Harness) -> Result<BTreeMap<String, String>> {
+    of_pods(t, "/metadata/uid").await
+}
+
+pub async fn claims(t: &Harness) -> Result<BTreeSet<String>> {
+    let claims = t.list("PersistentVolumeClaim", "").await?;
+    Ok(claims
+        .iter()
+        .map(|claim| name_of(claim).to_owned())
+        .collect())
+}
+
+/// Waits until these members have left etcd and Kubernetes, and the cluster is whole again.
+pub async fn replaced(t: &Harness, old: &[&str]) -> Result<()> {
+    for member in old {
+        t.wait_gone("Pod", member).await?;
+        t.wait_gone("PersistentVolumeClaim", &format!("data-{member}"))
+            .await?;
+    }
+    wait_for("the cluster to be whole", PATIENCE, || async {
+        let cluster = t.wait_ready(CLUSTER, "c").await?;
+        let ids = ids(t).await?;
+        ensure!(
+            old.iter().all(|member| !ids.contains_key(*member)),
+            "etcd lists {ids:?}"
+        );
+        ensure!(
+            cluster["spec"]["replicas"] == ids.len() && t.members("c").await?.iter().eq(ids.keys()),
+            "etcd lists {ids:?}"
+        );
+        Ok(())
+    })
+    .await
+}
+
+/// Waits until each of these Pods has been made again, and the cluster is ready.
+pub async fn returned(t: &Harness, old: &BTreeMap<String, String>) -> Result<()> {
+    for (name, uid) in old {
+        t.wait("Pod", name, |pod| {
+            pod["metadata"]["uid"] != *uid && condition(pod, "Ready")["status"] == "True"
+        })
+        .await?;
+    }
+    t.wait_ready(CLUSTER, "c").await.map(drop)
+}
+
+/// What the operator's Events of one reason said, oldest first.
+pub async fn events(t: &Harness, reason: &str) -> Result<Vec<String>> {
+    let mut events = t.list("Event", "").await?;
+    events.retain(|event| event["reason"] == reason);
+    events.sort_by_key(|event| event["eventTime"].as_str().map(str::to_owned));
+    Ok(events
+        .iter()
+        .filter_map(|event| {
+            Some(
+                event["note"]
+                    .as_str()
+                    .or(event["message"].as_str())?
+                    .to_owned(),
+            )
+        })
+        .collect())
+}
+
+/// Whether the disruption budget would let this Pod go; unless `dry_run`, it then does.
+pub async fn evict(t: &Harness, pod: &str, dry_run: bool) -> Result<bool> {
+    let eviction =
+        json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}});
+    let params = kube::api::PostParams {
+        dry_run,
+        field_manager: None,
+    };
+    match t
+        .api("Pod")?
+        .create_subresource::<_, Value>("eviction", pod, &params, &eviction)
+        .await
+    {
+        Ok(_) => Ok(true),
+        Err(kube::Error::Api(status)) if status.code == 429 => Ok(false),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// Lets Kubernetes create no volume in the namespace, so that no new member can start.
+pub async fn forbid_new_volumes(t: &Harness) -> Result<()> {
+    t.apply_spec(
+        "ResourceQuota",
+        "no-volumes",
+        json!({"hard": {"persistentvolumeclaims": "0"}}),
+    )
+    .await?;
+    t.wait("ResourceQuota", "no-volumes", |quota| {
+        quota["status"]["hard"].is_object()
+    })
+    .await
+    .map(drop)
+}
