@@ -165,7 +165,12 @@ async fn three_members_restore_from_one_encrypted_object() -> Result<()> {
         restore
             .envs(minio.s3.agent_env())
             .env("RESTORE_AGE_IDENTITY_PATH", &identity);
-        let report = restored(restore.envs([("S3_KEY", key), ("ETCD_INITIAL_CLUSTER", &cluster)]))?;
+        restore.envs([("S3_KEY", key), ("ETCD_INITIAL_CLUSTER", &cluster)]);
+        if key.ends_with('/') {
+            assert_refused(&mut restore, &member.data_dir, &["the very same state"]);
+            restore.env("RESTORE_REVISION", "404");
+        }
+        let report = restored(&mut restore)?;
         assert_eq!(report.lineage.as_deref(), Some("family"));
     }
     assert_same_wal(
@@ -280,9 +285,20 @@ async fn bump_ends_old_watches_and_alarms(build: &EtcdBuild, with_etcdutl: bool)
         )
         .await?;
     member.restart().await?;
+    let expected = contents(&member.client().await?, 0).await?;
+
+    // The mark of the first bump is still there when a second is made.
+    let again = Etcd::new(build)?;
+    restored(
+        restore_into(&again)
+            .arg(save(&member, dir.path())?)
+            .arg("--bump-revision=5"),
+    )?;
+    let again = again.started().await?;
+    let client = again.client().await?;
     assert_eq!(
-        revision(&member.client().await?).await?,
-        report.revision + 1
+        (contents(&client, 0).await?, revision(&client).await?),
+        (expected, report.revision + 6)
     );
     Ok(())
 }

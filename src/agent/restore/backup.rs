@@ -118,7 +118,7 @@ impl Backup {
                 .await
             }
             Plan::Folder { history, route } => {
-                let mut staged = self.receive_base(job, staging, history, route).await?;
+                let (mut staged, taken) = self.receive_base(job, staging, history, route).await?;
                 let base = staged.draft.revision();
                 ensure!(
                     job.target != Target::Revision(route.last_revision)
@@ -129,7 +129,14 @@ impl Backup {
                     staged.report.uri,
                 );
                 let segments = route.read_after(base, &self.identities).await?;
-                replay(&mut staged.draft, segments, route.last_revision, job.target).await?;
+                replay(
+                    &mut staged.draft,
+                    segments,
+                    route.last_revision,
+                    job.target,
+                    taken,
+                )
+                .await?;
                 staged.report.replayed = staged.draft.revision() - base;
                 Ok(staged)
             }
@@ -137,13 +144,14 @@ impl Backup {
     }
 
     /// In place of a damaged snapshot, takes an older one from which the log leads to the same state.
+    /// Also returns when the snapshot was taken.
     async fn receive_base(
         &self,
         job: &RestoreJob,
         staging: &Staging,
         history: &History,
         route: &Route,
-    ) -> Result<Staged> {
+    ) -> Result<(Staged, Timestamp)> {
         let mut damage = None;
         for base in &route.bases {
             let download = Download::open_backup(&history.catalog, base, &self.identities);
@@ -154,7 +162,7 @@ impl Backup {
                             .report
                             .warn(format!("replayed from an older snapshot: {error:#}"));
                     }
-                    return Ok(staged);
+                    return Ok((staged, base.time));
                 }
                 Err(error) if error.is::<Damaged>() => drop(damage.get_or_insert((error, base))),
                 Err(error) => return Err(error),
@@ -188,7 +196,13 @@ async fn receive(job: &RestoreJob, staging: &Staging, download: Download) -> Res
     Staged::open(staging, &database, report)
 }
 
-async fn replay(draft: &mut Draft, mut segments: Reader, last: i64, target: Target) -> Result<()> {
+async fn replay(
+    draft: &mut Draft,
+    mut segments: Reader,
+    last: i64,
+    target: Target,
+    snapshot_time: Timestamp,
+) -> Result<()> {
     while let Some(segment) = segments.next().await? {
         for lease in &segment.leases {
             // One that only a later revision uses has no keys here, and expires unnoticed.
@@ -203,7 +217,7 @@ async fn replay(draft: &mut Draft, mut segments: Reader, last: i64, target: Targ
             if let Target::Time(time) = target
                 && revision.not_after > time.as_microsecond()
             {
-                return check_is_later(revision, time);
+                return check_is_later(revision, time, snapshot_time);
             }
             draft.append(revision.number, &changes(revision)?)?;
         }
@@ -212,8 +226,8 @@ async fn replay(draft: &mut Draft, mut segments: Reader, last: i64, target: Targ
 }
 
 /// `revision` is the first that is left out. That must not be a guess.
-fn check_is_later(revision: &Revision, time: Timestamp) -> Result<()> {
-    let not_before = Timestamp::from_microsecond(revision.not_before)?;
+fn check_is_later(revision: &Revision, time: Timestamp, snapshot_time: Timestamp) -> Result<()> {
+    let not_before = Timestamp::from_microsecond(revision.not_before)?.max(snapshot_time);
     ensure!(
         time.duration_since(not_before) <= TIME_TOLERANCE,
         "the log has no times between {not_before} and {}, when its agent was away, so it cannot tell the state at {time}; \
@@ -251,10 +265,12 @@ mod tests {
             not_after: 900_000_000,
             events: Vec::new(),
         };
-        assert!(
-            check_is_later(&revision, at(50)).is_ok() && check_is_later(&revision, at(160)).is_ok()
-        );
-        let refusal = check_is_later(&revision, at(161)).unwrap_err().to_string();
+        for (time, snapshot) in [(50, 0), (160, 0), (530, 500)] {
+            check_is_later(&revision, at(time), at(snapshot)).unwrap();
+        }
+        let refusal = check_is_later(&revision, at(161), at(0))
+            .unwrap_err()
+            .to_string();
         assert!(
             refusal.contains("00:01:40Z and 1970-01-01T00:15:00Z")
                 && refusal.contains("7 is the last"),

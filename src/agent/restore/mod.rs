@@ -15,7 +15,7 @@ use tokio::task::spawn_blocking;
 use self::etcdutl::Etcdutl;
 use self::source::Staged;
 use super::say;
-use crate::contract::{Report, RestoreJob, RestoreReport, TrialReport};
+use crate::contract::{Report, RestoreJob, RestoreReport, Target, TrialReport};
 use crate::datadir::{Database, Membership, Staging, Version};
 
 // The defaults of etcd and etcdutl.
@@ -125,14 +125,28 @@ fn membership(job: &RestoreJob) -> Result<Membership> {
         None if job.peer_urls.is_empty() => DEFAULT_PEER_URL.into(),
         _ => job.peer_urls.join(","),
     };
-    Ok(Membership::new(
+    let membership = Membership::new(
         job.member_name.as_deref().unwrap_or(DEFAULT_NAME),
         job.initial_cluster.as_deref().unwrap_or_default(),
         job.initial_cluster_token
             .as_deref()
             .unwrap_or(DEFAULT_TOKEN),
         &peer_urls,
-    )?)
+    )?;
+    // Members that start from different data agree on their raft log, and so never find out.
+    let names_object = job
+        .location
+        .as_ref()
+        .is_some_and(|location| !location.names_folder());
+    let repeatable = (names_object || matches!(job.target, Target::Revision(_)))
+        && !job.has_survivors()
+        && job.revision_floor.is_none();
+    ensure!(
+        repeatable || membership.members().len() == 1,
+        "each member of the initial cluster must restore the very same state, and this source can change between their runs; \
+         name one object or a revision, without a revision floor, or restore one member and add the others"
+    );
+    Ok(membership)
 }
 
 /// etcd would start, raise its NOSPACE alarm and refuse every write.

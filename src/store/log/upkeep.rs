@@ -4,7 +4,12 @@ use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{Entry, Log, MAX_STORED_BYTES, PARALLEL, parse_timeline};
+use crate::store::disk::PARTIAL_SUFFIX;
 use crate::store::{Catalog, Folder};
+
+/// Up to this many segments are copied in order, so that a routine copy which is cut short
+/// leaves no hole. A first copy of a long log would take hours that way.
+const COPIED_IN_ORDER: usize = 1000;
 
 /// The revision from which the oldest snapshot of a timeline needs the log.
 fn needed_from(catalog: &Catalog, timeline: u64) -> Option<i64> {
@@ -46,10 +51,21 @@ pub async fn prune(folder: &Folder) -> Result<()> {
             if !kept.is_empty() {
                 break;
             }
-            log.folder.child(&hour).remove_if_empty().await;
+            remove_spent_hour(&log.folder.child(&hour)).await?;
         }
         log.folder.remove_if_empty().await;
     }
+    Ok(())
+}
+
+async fn remove_spent_hour(hour: &Folder) -> Result<()> {
+    for object in hour.list().await? {
+        // Left by an agent that was killed. One that is alive writes the segment again.
+        if object.name.ends_with(PARTIAL_SUFFIX) {
+            hour.delete(&object.name).await?;
+        }
+    }
+    hour.remove_if_empty().await;
     Ok(())
 }
 
@@ -68,17 +84,23 @@ pub async fn carry(source: &Folder, target: &Folder) -> Result<u64> {
         let (from, to) = (Log::new(source, timeline), Log::new(target, timeline));
         let (present, mut missing) = (to.entries().await?, from.entries().await?);
         missing.retain(|entry| entry.last >= needed && present.binary_search(entry).is_err());
-        let fetch = |entry: Entry| {
-            let folder = &from.folder;
-            async move { anyhow::Ok((entry, folder.get(&entry.path(), MAX_STORED_BYTES).await?)) }
+        let parallel = if missing.len() > COPIED_IN_ORDER {
+            PARALLEL
+        } else {
+            1
         };
-        let mut fetched = stream::iter(missing).map(fetch).buffered(PARALLEL);
-        // Written in order, so that a copy which is cut short leaves no hole.
-        while let Some((entry, stored)) = fetched.try_next().await? {
+        let (from, to) = (&from, &to);
+        let copy = |entry: Entry| async move {
             // An agent deletes its empty segments as they are superseded.
-            let Some(stored) = stored else { continue };
-            copied += stored.len() as u64;
-            to.write(&entry, stored).await?;
+            let Some(stored) = from.folder.get(&entry.path(), MAX_STORED_BYTES).await? else {
+                return Ok(0);
+            };
+            let size = stored.len() as u64;
+            to.write(&entry, stored).await.map(|()| size)
+        };
+        let mut copies = stream::iter(missing).map(copy).buffered(parallel);
+        while let Some(size) = copies.try_next().await? {
+            copied += size;
         }
     }
     Ok(copied)
