@@ -266,10 +266,15 @@ impl Namespace {
     ) -> Result<Value> {
         wait_for(&format!("{kind} {name}"), PATIENCE, || async {
             let object = self.get(kind, name).await?;
-            ensure!(holds(&object), "its status is {}", object["status"]);
-            Ok(object)
+            if holds(&object) {
+                return Ok(Ok(object));
+            }
+            let complaint = format!("its status is {}", object["status"]);
+            // No wait brings a right that the chart does not grant.
+            ensure!(complaint.contains("is forbidden: User"), complaint);
+            Ok(Err(anyhow::anyhow!("{kind} {name}: {complaint}")))
         })
-        .await
+        .await?
     }
 
     /// Waits until a condition, judged on the current spec, has this status or reason:
