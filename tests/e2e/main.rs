@@ -2,13 +2,13 @@
 
 mod deploy;
 mod forming;
-mod main_job;
-mod manager;
-mod snapshot;
 mod healing;
 mod main_job;
+mod main_job;
+mod manager;
 mod nodes;
 mod rolling;
 mod scaling;
+mod snapshot;
 mod support;
 mod testbed;

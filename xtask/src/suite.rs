@@ -69,9 +69,13 @@ pub fn install_check(debug: bool) -> Result<()> {
     install.args(["install", "--locked", "--git", &url, "--rev", commit.trim()]);
     install.args(["etcd-operator", "--root"]).arg(root.path());
     if debug {
-        install.args(["--debug", "--target-dir=target"]);
+        // In one target folder, cargo takes the work tree's build for the clone's, and the reverse.
+        let forget = || run_cargo("clean --package=etcd-operator");
+        forget()?;
+        run(install.args(["--debug", "--target-dir=target"])).and(forget())?;
+    } else {
+        run(&mut install)?;
     }
-    run(&mut install)?;
 
     let installed = root.path().join("bin/etcd-operator");
     let version = output(Command::new(&installed).arg("--version"))?;
