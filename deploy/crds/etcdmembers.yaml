@@ -689,9 +689,97 @@ spec:
                     maximum: 1000000000000000.0
                     minimum: 0.0
                     type: integer
+                  identitySecretRef:
+                    description: |-
+                      A Secret whose entry `identity` decrypts the backup. Unless set, the one of
+                      spec.backup.encryption.
+                    nullable: true
+                    properties:
+                      key:
+                        description: The entry, if it is not the usual one.
+                        maxLength: 253
+                        nullable: true
+                        pattern: ^[-._a-zA-Z0-9]+$
+                        type: string
+                      name:
+                        description: The Secret's name.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                    required:
+                    - name
+                    type: object
                   source:
                     description: One snapshot, or a backup folder for its newest state.
                     properties:
+                      azure:
+                        description: A container of Azure Blob Storage.
+                        nullable: true
+                        properties:
+                          account:
+                            description: The storage account.
+                            maxLength: 63
+                            minLength: 1
+                            type: string
+                          container:
+                            description: The container, which must exist.
+                            maxLength: 63
+                            minLength: 1
+                            type: string
+                          credentialsSecretRef:
+                            description: A Secret with AZURE_STORAGE_KEY or AZURE_STORAGE_SAS_TOKEN.
+                            nullable: true
+                            properties:
+                              name:
+                                default: ''
+                                description: The object's name.
+                                maxLength: 253
+                                type: string
+                            type: object
+                            x-kubernetes-map-type: atomic
+                          endpoint:
+                            description: The account's URL; in Azure's public cloud unless set.
+                            maxLength: 2048
+                            type: string
+                          key:
+                            description: For a backup, the folder. For a restore, one blob or, ending in `/`, a folder.
+                            maxLength: 1024
+                            type: string
+                        required:
+                        - account
+                        - container
+                        type: object
+                      gcs:
+                        description: A bucket of Google Cloud Storage.
+                        nullable: true
+                        properties:
+                          bucket:
+                            description: The bucket, which must exist.
+                            maxLength: 255
+                            minLength: 1
+                            type: string
+                          credentialsSecretRef:
+                            description: A Secret with GCS_SERVICE_ACCOUNT_KEY, the JSON key.
+                            nullable: true
+                            properties:
+                              name:
+                                default: ''
+                                description: The object's name.
+                                maxLength: 253
+                                type: string
+                            type: object
+                            x-kubernetes-map-type: atomic
+                          endpoint:
+                            description: The service's URL; Google's unless set.
+                            maxLength: 2048
+                            type: string
+                          key:
+                            description: For a backup, the folder. For a restore, one object or, ending in `/`, a folder.
+                            maxLength: 1024
+                            type: string
+                        required:
+                        - bucket
+                        type: object
                       pvc:
                         description: A volume in the same namespace.
                         nullable: true
@@ -717,8 +805,34 @@ spec:
                             maxLength: 255
                             minLength: 1
                             type: string
+                          caSecretRef:
+                            description: A Secret whose ca.crt is trusted for the endpoint.
+                            nullable: true
+                            properties:
+                              key:
+                                description: The entry, if it is not the usual one.
+                                maxLength: 253
+                                nullable: true
+                                pattern: ^[-._a-zA-Z0-9]+$
+                                type: string
+                              name:
+                                description: The Secret's name.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          checksum:
+                            description: Whether uploads carry a checksum header. Unless set, once the store has demanded one.
+                            enum:
+                            - auto
+                            - sha256
+                            - none
+                            type: string
                           credentialsSecretRef:
                             description: A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
+                            nullable: true
                             properties:
                               name:
                                 default: ''
@@ -728,12 +842,15 @@ spec:
                             type: object
                             x-kubernetes-map-type: atomic
                           endpoint:
-                            description: The store's URL, such as https://s3.eu-west-1.amazonaws.com.
+                            description: The store's URL; AWS unless set.
                             maxLength: 2048
                             minLength: 1
                             type: string
                           forcePathStyle:
                             description: Put the bucket in the path, not in the host name, as MinIO and Ceph usually need.
+                            type: boolean
+                          insecureSkipVerify:
+                            description: Accept any certificate from the endpoint.
                             type: boolean
                           key:
                             description: For a backup, the folder. For a restore, one object or, ending in `/`, a folder.
@@ -743,15 +860,64 @@ spec:
                             description: The region that requests are signed for.
                             maxLength: 255
                             type: string
+                          serverSideEncryption:
+                            description: Have the store encrypt what it receives.
+                            nullable: true
+                            properties:
+                              algorithm:
+                                description: AES256 or aws:kms.
+                                enum:
+                                - AES256
+                                - aws:kms
+                                type: string
+                              kmsKeyID:
+                                description: The key for aws:kms; the bucket's own unless set.
+                                maxLength: 2048
+                                minLength: 1
+                                nullable: true
+                                type: string
+                            required:
+                            - algorithm
+                            type: object
+                            x-kubernetes-validations:
+                            - message: kmsKeyID needs the algorithm aws:kms
+                              rule: '!has(self.kmsKeyID) || self.algorithm == ''aws:kms'''
                         required:
                         - bucket
-                        - credentialsSecretRef
-                        - endpoint
                         type: object
+                      serviceAccountName:
+                        description: |-
+                          Run the agent as this ServiceAccount and use its workload identity. Without it, an agent
+                          never looks for ambient credentials.
+                        maxLength: 253
+                        minLength: 1
+                        nullable: true
+                        type: string
                     type: object
                     x-kubernetes-validations:
-                    - message: set exactly one of s3 and pvc
-                      rule: has(self.s3) != has(self.pvc)
+                    - message: set exactly one of s3, pvc, gcs and azure
+                      rule: '[has(self.s3), has(self.pvc), has(self.gcs), has(self.azure)].exists_one(given, given)'
+                    - message: the store needs a credentialsSecretRef, or serviceAccountName beside it for workload identity
+                      rule: has(self.pvc) || has(self.serviceAccountName) || (has(self.s3) && has(self.s3.credentialsSecretRef)) || (has(self.gcs) && has(self.gcs.credentialsSecretRef)) || (has(self.azure) && has(self.azure.credentialsSecretRef))
+                  target:
+                    description: An earlier state of the folder than its newest.
+                    nullable: true
+                    properties:
+                      revision:
+                        description: The last revision to keep.
+                        format: int64
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                      time:
+                        description: The moment to return to, such as 2026-12-25T10:00:00Z.
+                        format: date-time
+                        nullable: true
+                        type: string
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set exactly one of revision and time
+                      rule: has(self.revision) != has(self.time)
                 required:
                 - source
                 type: object
@@ -760,6 +926,10 @@ spec:
                   rule: '!has(self.source.s3) || (has(self.source.s3.key) && size(self.source.s3.key) > 0)'
                 - message: source.pvc.subPath must name a snapshot, or a backup folder ending in /
                   rule: '!has(self.source.pvc) || (has(self.source.pvc.subPath) && size(self.source.pvc.subPath) > 0)'
+                - message: source.gcs.key must name a snapshot, or a backup folder ending in /
+                  rule: '!has(self.source.gcs) || (has(self.source.gcs.key) && size(self.source.gcs.key) > 0)'
+                - message: source.azure.key must name a snapshot, or a backup folder ending in /
+                  rule: '!has(self.source.azure) || (has(self.source.azure.key) && size(self.source.azure.key) > 0)'
               storage:
                 default:
                   medium: ''

@@ -44,9 +44,86 @@ spec:
                     type: string
                 type: object
                 x-kubernetes-map-type: atomic
+              compression:
+                description: 'zstd or none. Unless set: the cluster''s in its own folder, and none elsewhere.'
+                enum:
+                - none
+                - zstd
+                - null
+                nullable: true
+                type: string
               destination:
-                description: The folder that receives NAME.db.
+                description: The folder that receives NAME.db; unless set, the one of the cluster's spec.backup.
+                nullable: true
                 properties:
+                  azure:
+                    description: A container of Azure Blob Storage.
+                    nullable: true
+                    properties:
+                      account:
+                        description: The storage account.
+                        maxLength: 63
+                        minLength: 1
+                        type: string
+                      container:
+                        description: The container, which must exist.
+                        maxLength: 63
+                        minLength: 1
+                        type: string
+                      credentialsSecretRef:
+                        description: A Secret with AZURE_STORAGE_KEY or AZURE_STORAGE_SAS_TOKEN.
+                        nullable: true
+                        properties:
+                          name:
+                            default: ''
+                            description: The object's name.
+                            maxLength: 253
+                            type: string
+                        type: object
+                        x-kubernetes-map-type: atomic
+                      endpoint:
+                        description: The account's URL; in Azure's public cloud unless set.
+                        maxLength: 2048
+                        type: string
+                      key:
+                        description: For a backup, the folder. For a restore, one blob or, ending in `/`, a folder.
+                        maxLength: 1024
+                        type: string
+                    required:
+                    - account
+                    - container
+                    type: object
+                  gcs:
+                    description: A bucket of Google Cloud Storage.
+                    nullable: true
+                    properties:
+                      bucket:
+                        description: The bucket, which must exist.
+                        maxLength: 255
+                        minLength: 1
+                        type: string
+                      credentialsSecretRef:
+                        description: A Secret with GCS_SERVICE_ACCOUNT_KEY, the JSON key.
+                        nullable: true
+                        properties:
+                          name:
+                            default: ''
+                            description: The object's name.
+                            maxLength: 253
+                            type: string
+                        type: object
+                        x-kubernetes-map-type: atomic
+                      endpoint:
+                        description: The service's URL; Google's unless set.
+                        maxLength: 2048
+                        type: string
+                      key:
+                        description: For a backup, the folder. For a restore, one object or, ending in `/`, a folder.
+                        maxLength: 1024
+                        type: string
+                    required:
+                    - bucket
+                    type: object
                   pvc:
                     description: A volume in the same namespace.
                     nullable: true
@@ -72,8 +149,34 @@ spec:
                         maxLength: 255
                         minLength: 1
                         type: string
+                      caSecretRef:
+                        description: A Secret whose ca.crt is trusted for the endpoint.
+                        nullable: true
+                        properties:
+                          key:
+                            description: The entry, if it is not the usual one.
+                            maxLength: 253
+                            nullable: true
+                            pattern: ^[-._a-zA-Z0-9]+$
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      checksum:
+                        description: Whether uploads carry a checksum header. Unless set, once the store has demanded one.
+                        enum:
+                        - auto
+                        - sha256
+                        - none
+                        type: string
                       credentialsSecretRef:
                         description: A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
+                        nullable: true
                         properties:
                           name:
                             default: ''
@@ -83,12 +186,15 @@ spec:
                         type: object
                         x-kubernetes-map-type: atomic
                       endpoint:
-                        description: The store's URL, such as https://s3.eu-west-1.amazonaws.com.
+                        description: The store's URL; AWS unless set.
                         maxLength: 2048
                         minLength: 1
                         type: string
                       forcePathStyle:
                         description: Put the bucket in the path, not in the host name, as MinIO and Ceph usually need.
+                        type: boolean
+                      insecureSkipVerify:
+                        description: Accept any certificate from the endpoint.
                         type: boolean
                       key:
                         description: For a backup, the folder. For a restore, one object or, ending in `/`, a folder.
@@ -98,15 +204,85 @@ spec:
                         description: The region that requests are signed for.
                         maxLength: 255
                         type: string
+                      serverSideEncryption:
+                        description: Have the store encrypt what it receives.
+                        nullable: true
+                        properties:
+                          algorithm:
+                            description: AES256 or aws:kms.
+                            enum:
+                            - AES256
+                            - aws:kms
+                            type: string
+                          kmsKeyID:
+                            description: The key for aws:kms; the bucket's own unless set.
+                            maxLength: 2048
+                            minLength: 1
+                            nullable: true
+                            type: string
+                        required:
+                        - algorithm
+                        type: object
+                        x-kubernetes-validations:
+                        - message: kmsKeyID needs the algorithm aws:kms
+                          rule: '!has(self.kmsKeyID) || self.algorithm == ''aws:kms'''
                     required:
                     - bucket
-                    - credentialsSecretRef
-                    - endpoint
                     type: object
+                  serviceAccountName:
+                    description: |-
+                      Run the agent as this ServiceAccount and use its workload identity. Without it, an agent
+                      never looks for ambient credentials.
+                    maxLength: 253
+                    minLength: 1
+                    nullable: true
+                    type: string
                 type: object
                 x-kubernetes-validations:
-                - message: set exactly one of s3 and pvc
-                  rule: has(self.s3) != has(self.pvc)
+                - message: set exactly one of s3, pvc, gcs and azure
+                  rule: '[has(self.s3), has(self.pvc), has(self.gcs), has(self.azure)].exists_one(given, given)'
+                - message: the store needs a credentialsSecretRef, or serviceAccountName beside it for workload identity
+                  rule: has(self.pvc) || has(self.serviceAccountName) || (has(self.s3) && has(self.s3.credentialsSecretRef)) || (has(self.gcs) && has(self.gcs.credentialsSecretRef)) || (has(self.azure) && has(self.azure.credentialsSecretRef))
+              encryption:
+                description: 'Encrypt with age. Unless set: as the cluster does in its own folder, and not elsewhere.'
+                nullable: true
+                properties:
+                  identitySecretRef:
+                    description: A Secret whose entry `identity` decrypts. Only restores read it.
+                    nullable: true
+                    properties:
+                      key:
+                        description: The entry, if it is not the usual one.
+                        maxLength: 253
+                        nullable: true
+                        pattern: ^[-._a-zA-Z0-9]+$
+                        type: string
+                      name:
+                        description: The Secret's name.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  recipients:
+                    description: age public keys. Any one of their identities decrypts.
+                    items:
+                      maxLength: 4096
+                      pattern: ^\s*age1[0-9a-z]+\s*$
+                      type: string
+                    maxItems: 32
+                    minItems: 1
+                    type: array
+                required:
+                - recipients
+                type: object
+              final:
+                description: |-
+                  First stop the cluster from taking writes, so that the snapshot holds every one. They
+                  stay stopped until the annotation etcd-operator.cozystack.io/frozen-by is removed from
+                  the EtcdCluster.
+                type: boolean
               ttlSecondsAfterFinished:
                 description: Delete this object so long after it has completed or failed. The backup stays.
                 format: int32
@@ -115,7 +291,6 @@ spec:
                 type: integer
             required:
             - clusterRef
-            - destination
             type: object
             x-kubernetes-validations:
             - message: 'a snapshot''s spec cannot change: create another EtcdSnapshot'
@@ -134,11 +309,25 @@ spec:
                     description: Its SHA-256, as sha256:HEX.
                     nullable: true
                     type: string
+                  clusterID:
+                    description: The cluster ID that it was taken under.
+                    nullable: true
+                    type: string
+                  revision:
+                    description: It holds every write up to this revision.
+                    format: int64
+                    nullable: true
+                    type: integer
                   sizeBytes:
                     description: Its size in the store.
                     format: int64
                     nullable: true
                     type: integer
+                  time:
+                    description: When it was taken.
+                    format: date-time
+                    nullable: true
+                    type: string
                   uri:
                     description: Where the snapshot is.
                     type: string

@@ -61,6 +61,9 @@ pub struct EtcdClusterSpec {
     /// Settings for the Pods of the backup agents.
     #[serde(default, skip_serializing_if = "is_default")]
     pub agents: Agents,
+    /// Scheduled and continuous backups.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub backup: Option<super::Backup>,
     /// How the cluster starts. It cannot change later.
     #[serde(default, skip_serializing_if = "is_default")]
     pub bootstrap: Option<Bootstrap>,
@@ -168,6 +171,9 @@ pub struct EtcdClusterStatus {
     /// restored continues its backup's. A backup folder belongs to one lineage.
     #[serde(default, skip_serializing_if = "is_default")]
     pub lineage: Option<String>,
+    /// The state of spec.backup.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub backup: Option<super::BackupStatus>,
     /// The label selector of the members' Pods.
     #[serde(default, skip_serializing_if = "is_default")]
     pub selector: Option<String>,

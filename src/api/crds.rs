@@ -15,13 +15,18 @@ pub fn crds_yaml() -> String {
 }
 
 fn definitions() -> impl Iterator<Item = Value> {
-    [EtcdCluster::crd(), EtcdMember::crd(), EtcdSnapshot::crd()]
-        .into_iter()
-        .map(|crd| {
-            let mut crd = serde_json::to_value(crd).expect("a CRD is JSON");
-            shorten(&mut crd, 0);
-            crd
-        })
+    [
+        EtcdCluster::crd(),
+        EtcdMember::crd(),
+        EtcdSnapshot::crd(),
+        super::EtcdBackupCopy::crd(),
+    ]
+    .into_iter()
+    .map(|crd| {
+        let mut crd = serde_json::to_value(crd).expect("a CRD is JSON");
+        shorten(&mut crd, 0);
+        crd
+    })
 }
 
 /// Kubernetes' own types bring pages of prose, and `kubectl apply` must fit a whole CRD into one

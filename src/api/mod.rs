@@ -1,5 +1,7 @@
 //! The custom resources, and the names of everything made for them.
 
+mod backup;
+mod backup_copy;
 mod cluster;
 mod crds;
 mod location;
@@ -9,6 +11,8 @@ mod pod_settings;
 mod snapshot;
 mod units;
 
+pub use backup::*;
+pub use backup_copy::*;
 pub use cluster::*;
 pub use crds::crds_yaml;
 pub use location::*;

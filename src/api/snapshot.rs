@@ -1,5 +1,5 @@
-use super::{Location, Reference, is_default};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use super::{Compression, Encryption, Location, Reference, is_default};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -27,8 +27,20 @@ use serde::{Deserialize, Serialize};
 pub struct EtcdSnapshotSpec {
     /// The cluster to back up.
     pub cluster_ref: Reference,
-    /// The folder that receives NAME.db.
-    pub destination: Location,
+    /// The folder that receives NAME.db; unless set, the one of the cluster's spec.backup.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub destination: Option<Location>,
+    /// zstd or none. Unless set: the cluster's in its own folder, and none elsewhere.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub compression: Option<Compression>,
+    /// Encrypt with age. Unless set: as the cluster does in its own folder, and not elsewhere.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub encryption: Option<Encryption>,
+    /// First stop the cluster from taking writes, so that the snapshot holds every one. They
+    /// stay stopped until the annotation etcd-operator.cozystack.io/frozen-by is removed from
+    /// the EtcdCluster.
+    #[serde(default, rename = "final", skip_serializing_if = "is_default")]
+    pub is_final: bool,
     /// Delete this object so long after it has completed or failed. The backup stays.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(range(min = 0))]
@@ -69,4 +81,13 @@ pub struct Artifact {
     /// Its SHA-256, as sha256:HEX.
     #[serde(default, skip_serializing_if = "is_default")]
     pub checksum: Option<String>,
+    /// It holds every write up to this revision.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub revision: Option<i64>,
+    /// When it was taken.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub time: Option<Time>,
+    /// The cluster ID that it was taken under.
+    #[serde(default, rename = "clusterID", skip_serializing_if = "is_default")]
+    pub cluster_id: Option<String>,
 }

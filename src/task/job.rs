@@ -8,7 +8,11 @@ use k8s_openapi::api::{
 };
 use kube::{ResourceExt, api::ListParams};
 
-use crate::{contract::Report, control::Context};
+use crate::{
+    api::Span,
+    contract::{Report, Retention},
+    control::Context,
+};
 
 /// A Job's name becomes a label value on its Pods.
 const NAME_LIMIT: usize = 63;
@@ -41,6 +45,13 @@ pub fn name(task: &str, suffix: &str) -> String {
     let room = NAME_LIMIT - suffix.len() - hash.len() - 2;
     let stem = task[..task.floor_char_boundary(room)].trim_end_matches(['.', '-']);
     format!("{stem}-{hash}-{suffix}")
+}
+
+pub fn limits(max_count: Option<i32>, max_age: Option<&Span>) -> Retention {
+    Retention {
+        max_count: max_count.and_then(|count| count.try_into().ok()),
+        max_age: max_age.map(Span::duration),
+    }
 }
 
 /// Reads the Pods live: a cache could show the Job finished before it shows the Pod's report.

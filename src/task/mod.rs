@@ -1,4 +1,4 @@
 //! The controllers of the one-shot kinds.
 
-mod job;
+pub mod job;
 pub mod snapshot;

@@ -79,6 +79,7 @@ pub fn pod(
     let spec = PodSpec {
         hostname: Some(seat.name.clone()),
         subdomain: Some(view.spec.name.clone()),
+        service_account_name: init.service_account,
         automount_service_account_token: Some(false),
         // A Service named etcd would inject ETCD_* variables, which etcd reads as flags.
         enable_service_links: Some(false),

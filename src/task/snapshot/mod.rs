@@ -16,8 +16,8 @@ use kube::{
 use self::plan::{Outcome, Step};
 use super::job;
 use crate::{
-    api::{EtcdCluster, EtcdSnapshot, SnapshotPhase},
-    contract::{EtcdAccess, SnapshotJob},
+    api::{Compression, EtcdCluster, EtcdSnapshot, Location, SnapshotPhase},
+    contract::{Retention, SnapshotJob},
     control::{
         Context, Key, Next,
         access::{self, AgentAccess},
@@ -101,7 +101,11 @@ async fn advance(
     };
     let job = match plan::start(&facts) {
         Step::Report(outcome) => return Ok(outcome),
-        Step::CreateJob { cluster, image } => render(snapshot, cluster, access, image),
+        Step::CreateJob {
+            cluster,
+            folder,
+            image,
+        } => render(snapshot, cluster, folder, access, image),
     };
     match jobs.create(&PostParams::default(), &job).await {
         Ok(_) => Ok(plan::follow(snapshot, &key.name, job::Progress::Starting)),
@@ -114,18 +118,33 @@ async fn advance(
     }
 }
 
-fn render(snapshot: &EtcdSnapshot, cluster: &EtcdCluster, access: AgentAccess, image: &str) -> Job {
-    let etcd = EtcdAccess {
-        endpoints: access.endpoints,
-        ..EtcdAccess::default()
-    };
-    let mut attached = Attachments {
-        env: access.env,
-        volumes: access.volumes,
-        mounts: access.mounts,
-    };
-    let folder = attached.store(&snapshot.spec.destination, StoreUse::Write);
+fn render(
+    snapshot: &EtcdSnapshot,
+    cluster: &EtcdCluster,
+    folder: &Location,
+    access: AgentAccess,
+    image: &str,
+) -> Job {
+    let spec = &snapshot.spec;
+    // Only in the cluster's own folder does it prune, refuse strangers and inherit codecs.
+    let own = cluster.spec.backup.as_ref();
+    let own = own.filter(|backup| backup.destination.folder_id() == folder.folder_id());
+    let compression = spec.compression.or(own.map(|backup| backup.compression));
+    let inherited = own.and_then(|backup| backup.encryption.as_ref());
+    let retention = own.map(|backup| &backup.retention);
+    let mut attached = Attachments::default();
+    let etcd = attached.etcd(access);
+    let folder = attached.store(folder, StoreUse::Write);
     let work = SnapshotJob {
+        codecs: agent_pod::codecs(
+            compression.unwrap_or(Compression::None),
+            spec.encryption.as_ref().or(inherited),
+        ),
+        exclusive: own.is_some(),
+        retention: retention.map_or_else(Retention::default, |keep| {
+            job::limits(keep.max_count, keep.max_age.as_ref())
+        }),
+        is_final: spec.is_final,
         uid: snapshot.uid(),
         lineage: cluster.status.as_ref().and_then(|s| s.lineage.clone()),
         cluster: Some(Key::of(cluster).to_string()),

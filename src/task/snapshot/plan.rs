@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 use crate::{
-    api::{Artifact, EtcdCluster, EtcdSnapshot, EtcdSnapshotStatus, SnapshotPhase},
+    api::{Artifact, EtcdCluster, EtcdSnapshot, EtcdSnapshotStatus, Location, SnapshotPhase},
     contract::Report,
     control::conditions::{self, Verdict},
     task::job::Progress,
@@ -40,6 +40,7 @@ pub struct Facts<'a> {
 pub enum Step<'a> {
     CreateJob {
         cluster: &'a EtcdCluster,
+        folder: &'a Location,
         image: &'a str,
     },
     Report(Outcome),
@@ -96,6 +97,11 @@ pub fn start<'a>(facts: &Facts<'a>) -> Step<'a> {
         let cause = format!("there is no EtcdCluster {name:?} in this namespace");
         return Step::Report(facts.wait_up_to(CLUSTER_GRACE, "ClusterNotFound", cause));
     };
+    let own_folder = cluster.spec.backup.as_ref().map(|b| &b.destination);
+    let Some(folder) = facts.snapshot.spec.destination.as_ref().or(own_folder) else {
+        let cause = format!("set spec.destination, or spec.backup of EtcdCluster {name}");
+        return Step::Report(facts.wait_up_to(CLUSTER_GRACE, "NoDestination", cause));
+    };
     let (reason, cause) = if cluster.spec.replicas == 0 {
         (
             "ClusterPaused",
@@ -116,7 +122,11 @@ pub fn start<'a>(facts: &Facts<'a>) -> Step<'a> {
             format!("the Job {job} belongs to something else; delete it if it stays"),
         )
     } else {
-        return Step::CreateJob { cluster, image };
+        return Step::CreateJob {
+            cluster,
+            folder,
+            image,
+        };
     };
     Step::Report(facts.wait(reason, cause))
 }
@@ -142,6 +152,9 @@ pub fn follow(snapshot: &EtcdSnapshot, job: &str, progress: Progress) -> Outcome
                 uri: report.uri.clone(),
                 size_bytes: report.size.try_into().ok(),
                 checksum: Some(format!("sha256:{}", report.sha256)),
+                revision: Some(report.revision),
+                time: Some(conditions::time(report.time)),
+                cluster_id: Some(format!("{:0>16}", report.timeline)),
             }),
             ..stored(format!(
                 "revision {} is stored at {}",

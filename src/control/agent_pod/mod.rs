@@ -1,12 +1,13 @@
 //! Pure builders for whatever runs an agent: Jobs, and a member's init containers.
 
+mod attachments;
+
 use k8s_openapi::{
     api::{
         batch::v1::{Job, JobSpec},
         core::v1::{
-            Capabilities, Container, EmptyDirVolumeSource, EnvVar, EnvVarSource,
-            LocalObjectReference, PersistentVolumeClaimVolumeSource, PodSecurityContext, PodSpec,
-            PodTemplateSpec, ResourceRequirements, SeccompProfile, SecretKeySelector,
+            Capabilities, Container, EmptyDirVolumeSource, EnvVar, LocalObjectReference,
+            PodSecurityContext, PodSpec, PodTemplateSpec, ResourceRequirements, SeccompProfile,
             SecurityContext, Volume, VolumeMount,
         },
     },
@@ -14,15 +15,16 @@ use k8s_openapi::{
 };
 use kube::{Resource, ResourceExt};
 
+pub use self::attachments::{Attachments, StoreUse, codecs, target};
 use super::metadata;
 use crate::{
     api::{self, Agents, EtcdCluster, Version, names},
-    contract::{self, Contract, Place, RestoreJob, secret},
+    contract::{self, Contract, RestoreJob},
 };
 
 const EXECUTABLE: &str = "/manager";
-const STORE_VOLUME: &str = "backups";
-const STORE_MOUNT: &str = "/snapshot/data";
+/// Not "etcd", which would make an agent's Pod look like a member.
+pub const APP: &str = "etcd-agent";
 const TOOLS_VOLUME: &str = "restore-tools";
 const TOOLS_MOUNT: &str = "/tools";
 /// From this version on, the member's own `etcdutl` writes the data directory.
@@ -30,68 +32,6 @@ const FIRST_NOT_NATIVE: Version = Version::new(3, 7, 0);
 const JOB_RETRIES: i32 = 3;
 /// What a Job may take beyond its agent's own limit, to be scheduled and pull its image.
 const JOB_START_SECONDS: i64 = 300;
-
-/// What an agent's container needs beside its contract: Secrets and volumes.
-#[derive(Debug, Default)]
-pub struct Attachments {
-    pub env: Vec<EnvVar>,
-    pub volumes: Vec<Volume>,
-    pub mounts: Vec<VolumeMount>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum StoreUse {
-    Read,
-    Write,
-}
-
-impl Attachments {
-    /// Attaches a store, and returns its location as the agent will see it.
-    pub fn store(&mut self, location: &api::Location, usage: StoreUse) -> contract::Location {
-        if let Some(pvc) = &location.pvc {
-            let read_only = (usage == StoreUse::Read).then_some(true);
-            self.volumes.push(Volume {
-                name: STORE_VOLUME.into(),
-                persistent_volume_claim: Some(PersistentVolumeClaimVolumeSource {
-                    claim_name: pvc.claim_name.clone(),
-                    read_only,
-                }),
-                ..Volume::default()
-            });
-            self.mounts.push(VolumeMount {
-                read_only,
-                ..mount(STORE_VOLUME, STORE_MOUNT)
-            });
-            let mount = STORE_MOUNT.into();
-            return contract::Location::new(Place::Pvc { mount }, &pvc.sub_path);
-        }
-        // The schema demands one store. Were there none, the agent would say that it lacks a bucket.
-        let s3 = location.s3.clone().unwrap_or_default();
-        let place = Place::S3(contract::S3 {
-            endpoint: Some(s3.endpoint),
-            bucket: s3.bucket,
-            region: Some(s3.region),
-            force_path_style: s3.force_path_style,
-            ..contract::S3::default()
-        });
-        // The keys are required, so that the kubelet names a missing Secret and waits for it.
-        let from_secret = |&key: &&str| EnvVar {
-            name: key.into(),
-            value_from: Some(EnvVarSource {
-                secret_key_ref: Some(SecretKeySelector {
-                    name: s3.credentials_secret_ref.name.clone(),
-                    key: key.into(),
-                    optional: (key == secret::AWS_SESSION_TOKEN).then_some(true),
-                }),
-                ..EnvVarSource::default()
-            }),
-            ..EnvVar::default()
-        };
-        self.env
-            .extend(place.secret_variables().iter().map(from_secret));
-        contract::Location::new(place, s3.key)
-    }
-}
 
 /// The member that a restore creates.
 #[derive(Clone, Debug)]
@@ -107,6 +47,8 @@ pub struct RestoreTarget {
 pub struct InitParts {
     pub containers: Vec<Container>,
     pub volumes: Vec<Volume>,
+    /// The Pod must run as this, for workload identity.
+    pub service_account: Option<String>,
 }
 
 /// Fills the Pod's data volume from a backup before etcd starts. The last container reports.
@@ -119,7 +61,10 @@ pub fn restore_init(
     let agents = &cluster.spec.agents;
     let mut attached = Attachments::default();
     let quota = cluster.spec.members.options.quota_backend_bytes;
+    let identity = restore.identity_secret_ref.as_ref();
     let work = RestoreJob {
+        target: target(restore.target),
+        identity_path: attached.identity(identity.or(cluster.spec.backup_identity())),
         data_dir: names::DATA_DIR.into(),
         member_name: Some(member.name.clone()),
         initial_cluster: Some(format!("{}={}", member.name, member.peer_url)),
@@ -143,6 +88,7 @@ pub fn restore_init(
     let mut parts = InitParts {
         containers: Vec::new(),
         volumes: attached.volumes,
+        service_account: attached.service_account,
     };
     if member.version >= FIRST_NOT_NATIVE {
         // etcd's image has no shell, so the agent copies itself to where that image can run it.
@@ -184,48 +130,72 @@ pub fn job<C: Contract, T: Resource<DynamicType = ()>>(
     attached: Attachments,
     operator_image: &str,
 ) -> Job {
-    let agents = &cluster.spec.agents;
-    let mut meta = metadata::for_object(cluster, name, Some(&role::<C>()), &[&agents.metadata]);
+    let mut meta = cluster_metadata::<C>(cluster, name);
     meta.owner_references = Some(metadata::owned_by(task));
-    // Not "etcd", which would make the Pod look like a member.
-    let labels = meta.labels.get_or_insert_default();
-    labels.insert(names::APP_LABEL.into(), "etcd-agent".into());
     meta.annotations.get_or_insert_default().insert(
         names::TASK_ANNOTATION.into(),
         format!("{}/{}", T::kind(&()), task.name_any()),
     );
-    let pull_secrets = cluster.spec.members.image_pull_secrets.iter();
-    let pull_secrets = pull_secrets.map(|secret| LocalObjectReference {
-        name: secret.name.clone(),
-    });
-    let pod = PodSpec {
+    let agents = &cluster.spec.agents;
+    let mut pod = pod(work, agents, attached, operator_image);
+    pod.image_pull_secrets = Some(pull_secrets(cluster));
+    job_of::<C>(meta, pod, agents)
+}
+
+/// The metadata of an agent that works for a cluster.
+pub fn cluster_metadata<C: Contract>(cluster: &EtcdCluster, name: &str) -> ObjectMeta {
+    let extra = [&cluster.spec.agents.metadata];
+    let mut meta = metadata::for_object(cluster, name, Some(&role::<C>()), &extra);
+    let labels = meta.labels.get_or_insert_default();
+    labels.insert(names::APP_LABEL.into(), APP.into());
+    meta
+}
+
+pub fn pull_secrets(cluster: &EtcdCluster) -> Vec<LocalObjectReference> {
+    let secrets = cluster.spec.members.image_pull_secrets.iter();
+    let reference = |name: &String| LocalObjectReference { name: name.clone() };
+    secrets.map(|secret| reference(&secret.name)).collect()
+}
+
+/// A Pod whose one container does `work`.
+pub fn pod<C: Contract>(work: &C, agents: &Agents, attached: Attachments, image: &str) -> PodSpec {
+    PodSpec {
         containers: vec![Container {
             resources: Some(resources(agents, Some("256Mi"))),
-            ..container(work, agents, &attached, operator_image)
+            ..container(work, agents, &attached, image)
         }],
         volumes: Some(attached.volumes),
-        restart_policy: Some("Never".into()),
+        service_account_name: attached.service_account,
         automount_service_account_token: Some(false),
         // A Service called "etcd" or "s3" would otherwise add variables that look like ours.
         enable_service_links: Some(false),
-        image_pull_secrets: Some(pull_secrets.collect()),
         node_selector: Some(agents.node_selector.clone()),
         tolerations: Some(agents.tolerations.clone()),
         security_context: Some(pod_security()),
         ..PodSpec::default()
-    };
+    }
+}
+
+/// The Pods get the labels and annotations of `meta`.
+pub fn template(meta: &ObjectMeta, pod: PodSpec) -> PodTemplateSpec {
+    PodTemplateSpec {
+        metadata: Some(ObjectMeta {
+            labels: meta.labels.clone(),
+            annotations: meta.annotations.clone(),
+            ..ObjectMeta::default()
+        }),
+        spec: Some(pod),
+    }
+}
+
+/// A Job that runs `pod` until it succeeds, with a few retries.
+pub fn job_of<C: Contract>(meta: ObjectMeta, mut pod: PodSpec, agents: &Agents) -> Job {
+    pod.restart_policy = Some("Never".into());
     Job {
         spec: Some(JobSpec {
             backoff_limit: Some(JOB_RETRIES),
             active_deadline_seconds: job_deadline::<C>(agents),
-            template: PodTemplateSpec {
-                metadata: Some(ObjectMeta {
-                    labels: meta.labels.clone(),
-                    annotations: meta.annotations.clone(),
-                    ..ObjectMeta::default()
-                }),
-                spec: Some(pod),
-            },
+            template: template(&meta, pod),
             ..JobSpec::default()
         }),
         metadata: meta,
@@ -241,7 +211,7 @@ fn job_deadline<C: Contract>(agents: &Agents) -> Option<i64> {
     Some(i64::from(seconds) + JOB_START_SECONDS)
 }
 
-fn role<C: Contract>() -> String {
+pub fn role<C: Contract>() -> String {
     format!("{}-agent", C::AGENT)
 }
 
@@ -329,7 +299,7 @@ fn literal(name: &str, value: &str) -> EnvVar {
     }
 }
 
-fn mount(volume: &str, path: &str) -> VolumeMount {
+pub fn mount(volume: &str, path: &str) -> VolumeMount {
     VolumeMount {
         name: volume.into(),
         mount_path: path.into(),

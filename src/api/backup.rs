@@ -1,0 +1,156 @@
+use super::{EtcdClusterSpec, Location, SecretFile, Span, is_default};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Backups that run themselves.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "!has(self.verifySchedule) || !has(self.encryption) || has(self.encryption.identitySecretRef)",
+     "message": "a trial restore of encrypted backups needs encryption.identitySecretRef"},
+]))]
+pub struct Backup {
+    /// The cluster's backup folder. No other cluster may write to it.
+    pub destination: Location,
+    /// When to take snapshots, in cron's five fields or as @hourly, @daily or @weekly.
+    #[serde(default = "default_schedule")]
+    #[schemars(length(min = 1, max = 256))]
+    pub schedule: String,
+    /// The zone of both schedules, such as Europe/Berlin; UTC unless set.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 64))]
+    pub time_zone: String,
+    /// Which backups to keep; all unless set. The newest always stays.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retention: Retention,
+    /// zstd or none.
+    #[serde(default)]
+    pub compression: Compression,
+    /// Encrypt with age before anything leaves the agent.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub encryption: Option<Encryption>,
+    /// Also archive every revision between snapshots, for restores to a point in time.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub continuous: Option<Continuous>,
+    /// When to restore the newest backup to scratch space and check it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(min = 1, max = 256))]
+    pub verify_schedule: Option<String>,
+}
+
+fn default_schedule() -> String {
+    "0 * * * *".into()
+}
+
+impl EtcdClusterSpec {
+    /// The key that opens the cluster's own backups.
+    pub fn backup_identity(&self) -> Option<&SecretFile> {
+        let encryption = self.backup.as_ref()?.encryption.as_ref()?;
+        encryption.identity_secret_ref.as_ref()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Retention {
+    /// Keep no more than this many, the newest.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(min = 1))]
+    pub max_count: Option<i32>,
+    /// Keep none older than this, such as 30d.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub max_age: Option<Span>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Compression {
+    None,
+    #[default]
+    Zstd,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Encryption {
+    /// age public keys. Any one of their identities decrypts.
+    #[schemars(
+        length(min = 1, max = 32),
+        inner(length(max = 4096), pattern(r"^\s*age1[0-9a-z]+\s*$"))
+    )]
+    pub recipients: Vec<String>,
+    /// A Secret whose entry `identity` decrypts. Only restores read it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub identity_secret_ref: Option<SecretFile>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Continuous {
+    /// How long a write may wait before it is uploaded: 100ms to 24h.
+    #[serde(default = "default_flush_interval")]
+    pub flush_interval: Span,
+}
+
+fn default_flush_interval() -> Span {
+    Span("5s".into())
+}
+
+/// What the backup folder is known to hold.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct BackupStatus {
+    /// The folder that the rest describes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub folder: String,
+    /// Since when backups go to that folder.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub since: Option<Time>,
+    /// When the newest good snapshot was taken.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub last_snapshot_time: Option<Time>,
+    /// Where it is.
+    #[serde(
+        default,
+        rename = "lastSnapshotURI",
+        skip_serializing_if = "is_default"
+    )]
+    pub last_snapshot_uri: Option<String>,
+    /// Its size in the store.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub last_snapshot_size_bytes: Option<i64>,
+    /// The cluster ID that it was taken under.
+    #[serde(
+        default,
+        rename = "lastSnapshotClusterID",
+        skip_serializing_if = "is_default"
+    )]
+    pub last_snapshot_cluster_id: Option<String>,
+    /// How many snapshots have failed since.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failures: i32,
+    /// The last of those.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub last_failure: Option<BackupFailure>,
+    /// When a trial restore last succeeded.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub last_verified_time: Option<Time>,
+    /// The last trial restore, if it failed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub verify_failure: Option<BackupFailure>,
+    /// With continuous backup, the earliest moment that can be restored.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub restorable_from: Option<Time>,
+    /// The latest moment that can be restored, updated once a minute.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub restorable_to: Option<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct BackupFailure {
+    /// When it failed.
+    pub time: Time,
+    /// The cause.
+    pub message: String,
+}
