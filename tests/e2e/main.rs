@@ -4,6 +4,7 @@ mod deploy;
 mod forming;
 mod healing;
 mod main_job;
+mod main_job;
 mod manager;
 mod nodes;
 mod rolling;

@@ -64,12 +64,16 @@ pub async fn replay(bench: &Bench) -> Result<()> {
     let etcd = Etcd::start().await?;
     let (mut client, writes) = (etcd.client().await?, Vec::from_iter(pods().take(REVISIONS)));
     let bytes: usize = writes.iter().map(|(_, value)| value.len()).sum();
-    let _quiet = bench.quiet()?;
-    let started = Instant::now();
-    for (key, value) in writes {
-        client.put(key, value, None).await?;
+    let mut fed = 0.0;
+    // In parts, so that other jobs get the machine in between.
+    for part in writes.chunks(REVISIONS / 5) {
+        let _quiet = bench.quiet()?;
+        let started = Instant::now();
+        for (key, value) in part {
+            client.put(key.as_str(), value.as_str(), None).await?;
+        }
+        fed += started.elapsed().as_secs_f64();
     }
-    let fed = started.elapsed().as_secs_f64();
 
     let detail = format!(
         "{:.2} s against {fed:.1} s, values of {} bytes",
