@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow};
 use futures::future::{FutureExt, RemoteHandle};
 
 use super::{Entry, Log, MAX_STORED_BYTES, Segment, segment};
-use crate::store::Identities;
+use crate::store::{Identities, codec};
 
 const READ_AHEAD: usize = 6;
 
@@ -99,14 +99,16 @@ impl Reader {
 async fn fetch(log: Log, entry: Entry, identities: Identities) -> Result<Segment> {
     let stored = log.folder.get(&entry.path(), MAX_STORED_BYTES).await?;
     let stored = stored.context("it was deleted meanwhile")?;
-    let decode = move || {
-        let mut plain = Vec::with_capacity(stored.len());
-        let decoded = identities
-            .decode(&stored[..])?
-            .take(segment::MAX_BYTES as u64)
-            .read_to_end(&mut plain);
-        decoded.context("it is truncated or altered")?;
-        Segment::from_bytes(plain.into(), log.timeline, &entry)
-    };
-    tokio::task::spawn_blocking(decode).await?
+    if !codec::is_encoded(&stored) {
+        return Segment::from_bytes(stored, log.timeline, &entry);
+    }
+    // These few milliseconds stay on the runtime's two threads. Spread over the blocking pool,
+    // each of its threads would keep a heap of its own, which doubles the peak memory.
+    let mut plain = Vec::with_capacity(segment::TARGET_BYTES * 9 / 8);
+    let decoded = identities
+        .decode(&stored[..])?
+        .take(segment::MAX_BYTES as u64)
+        .read_to_end(&mut plain);
+    decoded.context("it is truncated or altered")?;
+    Segment::from_bytes(plain.into(), log.timeline, &entry)
 }
