@@ -4,7 +4,6 @@ mod deploy;
 mod forming;
 mod healing;
 mod main_job;
-mod main_job;
 mod manager;
 mod nodes;
 mod rolling;
