@@ -1295,6 +1295,82 @@ spec:
                   type: object
                   x-kubernetes-map-type: atomic
                 type: array
+              maintenance:
+                description: Defragmentation, and the comparison of the members' data.
+                properties:
+                  consistencyCheckInterval:
+                    description: How often the members' data is compared; 1h unless set, and never at 0s.
+                    maxLength: 32
+                    nullable: true
+                    pattern: ^([0-9]{1,9}(\.[0-9]+)?(ms|s|m|h|d|w))+$
+                    type: string
+                  defrag:
+                    description: Creates EtcdDefrags. Unset, only a full quota does.
+                    nullable: true
+                    properties:
+                      rule:
+                        description: Which members are worth it. Unset, those with more than 200Mi to give back.
+                        properties:
+                          all:
+                            description: Every member, whatever its size.
+                            type: boolean
+                          freeSpaceAbove:
+                            description: A member whose database has more free space than this; 200Mi unless set.
+                            maxLength: 32
+                            nullable: true
+                            pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                            x-kubernetes-int-or-string: true
+                          minReclaim:
+                            description: The free space that such a member must have as well; 32Mi unless set.
+                            maxLength: 32
+                            nullable: true
+                            pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                            x-kubernetes-int-or-string: true
+                          quotaUsageAbove:
+                            description: Also a member whose database is over this share of the quota, such as 80%.
+                            nullable: true
+                            pattern: ^([1-9][0-9]?|100)%$
+                            type: string
+                        type: object
+                        x-kubernetes-validations:
+                        - message: 'all takes every member: leave out freeSpaceAbove, quotaUsageAbove and minReclaim'
+                          rule: '!has(self.all) || !self.all || !(has(self.freeSpaceAbove) || has(self.quotaUsageAbove) || has(self.minReclaim))'
+                        - message: freeSpaceAbove must be above zero
+                          rule: '!has(self.freeSpaceAbove) || quantity(string(self.freeSpaceAbove)).isGreaterThan(quantity(''0''))'
+                        - message: minReclaim must be above zero
+                          rule: '!has(self.minReclaim) || quantity(string(self.minReclaim)).isGreaterThan(quantity(''0''))'
+                        - message: minReclaim applies only with quotaUsageAbove
+                          rule: '!has(self.minReclaim) || has(self.quotaUsageAbove)'
+                        - message: minReclaim cannot be more than freeSpaceAbove
+                          rule: '!has(self.minReclaim) || !has(self.freeSpaceAbove) || !quantity(string(self.minReclaim)).isGreaterThan(quantity(string(self.freeSpaceAbove)))'
+                      schedule:
+                        description: |-
+                          A cron schedule, such as "0 3 * * *". A run starts within an hour of its time, if the rule
+                          holds. Unset, one starts whenever the rule holds.
+                        maxLength: 128
+                        minLength: 1
+                        nullable: true
+                        type: string
+                      timeZone:
+                        description: The schedule's time zone, such as Europe/Berlin; UTC unless set.
+                        maxLength: 64
+                        minLength: 1
+                        nullable: true
+                        type: string
+                    type: object
+                    x-kubernetes-validations:
+                    - message: rule.all needs a schedule, or the members would be defragmented without end
+                      rule: has(self.schedule) || !has(self.rule) || !has(self.rule.all) || !self.rule.all
+                  disconnectClientsAbove:
+                    description: |-
+                      A member with more data than this is restarted before it is defragmented, so that its
+                      clients move to the others and do not stall; 128Mi unless set. It applies to three or more
+                      members on volumes.
+                    maxLength: 32
+                    nullable: true
+                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                    x-kubernetes-int-or-string: true
+                type: object
               nodeSelector:
                 additionalProperties:
                   type: string
@@ -1668,6 +1744,26 @@ spec:
                   - reason
                   - status
                   - type
+                  type: object
+                type: array
+              endpoints:
+                description: Each voter's own URL, for clients that balance by themselves.
+                items:
+                  description: Where one voter takes clients.
+                  properties:
+                    member:
+                      description: The member's name.
+                      type: string
+                    serving:
+                      description: False while it is unhealthy, or stands aside for a restart or a defragmentation.
+                      type: boolean
+                    url:
+                      description: Its client URL, which lasts as long as the member does.
+                      type: string
+                  required:
+                  - member
+                  - serving
+                  - url
                   type: object
                 type: array
               leader:

@@ -70,6 +70,9 @@ pub struct EtcdClusterSpec {
     /// When broken members are replaced.
     #[serde(default, skip_serializing_if = "is_default")]
     pub healing: Healing,
+    /// Defragmentation, and the comparison of the members' data.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub maintenance: super::Maintenance,
     /// After this long without reaching the spec, Progressing reports DeadlineExceeded. The
     /// operator keeps trying.
     #[serde(default = "default_progress_deadline")]
@@ -161,6 +164,9 @@ pub struct EtcdClusterStatus {
     /// The member that leads.
     #[serde(default, skip_serializing_if = "is_default")]
     pub leader: Option<String>,
+    /// Each voter's own URL, for clients that balance by themselves.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub endpoints: Vec<super::MemberEndpoint>,
     /// etcd's cluster ID, in hexadecimal.
     #[serde(default, rename = "clusterID", skip_serializing_if = "is_default")]
     pub cluster_id: Option<String>,

@@ -17,6 +17,7 @@ pub fn crds_yaml() -> String {
 fn definitions() -> impl Iterator<Item = Value> {
     [
         EtcdCluster::crd(),
+        super::EtcdDefrag::crd(),
         EtcdMember::crd(),
         EtcdSnapshot::crd(),
         super::EtcdBackupCopy::crd(),

@@ -12,6 +12,8 @@ pub const VOTER: &str = "voter";
 pub const SERVING_LABEL: &str = "etcd-operator.cozystack.io/serving";
 /// On a volume: the timeline whose data it holds.
 pub const TIMELINE_LABEL: &str = "etcd-operator.cozystack.io/timeline";
+/// On a volume that is no member's any more and stays for a person to look at. Its value says why.
+pub const KEPT_LABEL: &str = "etcd-operator.cozystack.io/kept";
 pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 
 /// On an agent's Job and Pod: the `Kind/name` of the object that it works for.

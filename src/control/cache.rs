@@ -66,6 +66,7 @@ struct Objects<K> {
 }
 
 /// A lagging copy of one kind. Whatever destroys something must read live instead.
+#[derive(Clone)]
 pub struct Cache<K> {
     objects: Arc<RwLock<Objects<K>>>,
     listed: Vec<watch::Receiver<bool>>,

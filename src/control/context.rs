@@ -2,6 +2,7 @@ use super::{
     Key, Queue, Settings,
     cache::{Cache, Kind, Watch},
     conditions::clipped,
+    gauges::Gauges,
 };
 use crate::{
     api::{EtcdCluster, EtcdMember, EtcdSnapshot, names},
@@ -36,6 +37,7 @@ pub struct Context {
     pub client: Client,
     pub settings: Settings,
     pub etcd: etcd::Pool,
+    pub gauges: Gauges,
     pub wakers: Wakers,
     pub clusters: Cache<EtcdCluster>,
     pub members: Cache<EtcdMember>,
@@ -69,8 +71,11 @@ impl Context {
             controller: names::MANAGER.into(),
             instance: Some(settings.instance.clone()),
         };
+        let clusters = watches.start(clusters, |_, _| {});
+        super::passes::register(registry);
         Self {
-            clusters: watches.start(clusters, |_, _| {}),
+            gauges: Gauges::register(registry, clusters.clone()),
+            clusters,
             members: watches.start(Watch::labelled(), |_, _| {}),
             snapshots: watches.start(
                 Watch::<EtcdSnapshot>::all(|snapshot| Some(snapshot.spec.cluster_ref.name.clone())),

@@ -5,7 +5,9 @@ pub mod agent_pod;
 pub mod cache;
 pub mod conditions;
 mod context;
+pub mod gauges;
 pub mod metadata;
+mod passes;
 mod queue;
 mod settings;
 

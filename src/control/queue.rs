@@ -106,7 +106,13 @@ impl Queue {
                     }
                     let span = tracing::info_span!("reconcile", controller, object = %key);
                     let pass = tokio::time::timeout(LONGEST_PASS, reconcile(key.clone()));
-                    let task = tasks.spawn(async { pass.await? }.instrument(span));
+                    let measured = async move {
+                        let started = Instant::now();
+                        let outcome = pass.await.unwrap_or_else(|late| Err(late.into()));
+                        super::passes::record(controller, started.elapsed(), outcome.as_ref().ok());
+                        outcome
+                    };
+                    let task = tasks.spawn(measured.instrument(span));
                     keys.insert(task.id(), key.clone());
                     woken_while_busy.insert(key, false);
                 }
