@@ -47,7 +47,9 @@ pub fn install(yaml: &str) -> Result<()> {
     let staged = state_dir().join("crds.next.json");
     fs::write(&staged, all.to_string())?;
     let file = format!("--filename={}", staged.display());
-    kubectl(&["apply", "--server-side", "--force-conflicts", &file])?;
+    // kubectl checks a List by itself, and refuses the null that a nullable enum holds.
+    let apply = "apply --server-side --force-conflicts --validate=false";
+    kubectl(&Vec::from_iter(apply.split(' ').chain([&*file])))?;
     // Until a new CRD has any condition, this fails at once.
     super::retry("the CRDs to be served", || {
         kubectl(&["wait", "--for=condition=Established", &file]).map(drop)
