@@ -86,7 +86,7 @@ mod tests {
             "resources": {"limits": {"memory": "1Gi"}},
             "tolerations": [{"key": "a", "operator": "Exists"}],
         })));
-        assert_eq!(&*template.hash, "HASH");
+        assert_eq!(&*template.hash, "9614e7fd8550fb5f");
     }
 
     #[test]
