@@ -7,6 +7,7 @@ pub mod data;
 mod link;
 mod log;
 pub mod measure;
+pub mod members;
 
 use std::cell::Cell;
 use std::fmt::Display;
@@ -14,6 +15,9 @@ use std::fs::File;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+
+use crate::harness::Harness;
+use crate::testbed::{self, Access};
 
 type Benchmark = (&'static str, &'static str, fn(&Bench) -> Result<()>);
 
@@ -25,6 +29,9 @@ const BENCHMARKS: &[Benchmark] = &[
     ("latency", "parallel parts and ranges over a 100 ms round trip, against one stream", |bench| block_on(agents::latency(bench))),
     ("replay", "replaying the log offline, against feeding it to etcd", |bench| block_on(log::replay(bench))),
     ("log-lag", "how far log-agent is behind at 2,000 writes a second", |bench| block_on(log::lag(bench))),
+    ("form", "three members Ready, against a StatefulSet", |bench| on_testbed(bench, "form", members::form)),
+    ("heal", "replacing a wiped member, growing, and noticing lost quorum", |bench| on_testbed(bench, "heal", members::heal)),
+    ("roll", "a client's longest wait in a roll, against a StatefulSet's rollout", |bench| on_testbed(bench, "roll", members::roll)),
 ];
 
 #[derive(clap::Args)]
@@ -110,7 +117,7 @@ pub fn run(options: Options) -> Result<()> {
         Some(path) => path
             .canonicalize()
             .with_context(|| format!("find {}", path.display()))?,
-        None => crate::testbed::build_operator(true)?,
+        None => testbed::build_operator(true)?,
     };
     let bench = Bench {
         options,
@@ -122,7 +129,9 @@ pub fn run(options: Options) -> Result<()> {
         .iter()
         .filter(|benchmark| names.is_empty() || names.iter().any(|name| name == benchmark.0))
     {
-        println!("{name}: {about}");
+        if !testbed::is_inside() {
+            println!("{name}: {about}");
+        }
         run(&bench).with_context(|| format!("the benchmark {name} failed"))?;
     }
     ensure!(
@@ -130,6 +139,37 @@ pub fn run(options: Options) -> Result<()> {
         "{} of the targets were missed",
         bench.missed.get()
     );
+    Ok(())
+}
+
+/// Runs a benchmark in a namespace with a manager. Only a process inside the testbed reaches Pods,
+/// so this one starts itself again there.
+fn on_testbed(
+    bench: &Bench,
+    name: &str,
+    body: impl AsyncFnOnce(&Bench, &Harness) -> Result<()>,
+) -> Result<()> {
+    if testbed::is_inside() {
+        return block_on(async {
+            let image = testbed::load_operator(&bench.executable)?;
+            let harness = Harness::start(&format!("bench-{name}"), &image, Access::Shared).await?;
+            harness.install_manager(serde_json::json!({})).await?;
+            let outcome = body(bench, &harness).await;
+            outcome.and(harness.finish().await)
+        });
+    }
+    if let Some(obstacle) = testbed::obstacle() {
+        println!("  skipped: {obstacle}");
+        return Ok(());
+    }
+    testbed::up()?;
+    let mut inside = testbed::command(std::env::current_exe()?)?;
+    inside.args(["bench", name, &format!("--runs={}", bench.options.runs)]);
+    inside.env("BENCH_EXECUTABLE", &bench.executable);
+    inside.envs(bench.options.lock.iter().map(|lock| ("BENCH_LOCK", lock)));
+    bench
+        .missed
+        .set(bench.missed.get() + usize::from(!inside.status()?.success()));
     Ok(())
 }
 
