@@ -209,7 +209,11 @@ impl Node {
             "imageGCLowThresholdPercent": 99,
             // Without CAP_SYS_RESOURCE no OOM score can be lowered, and the gate tolerates that.
             "oomScoreAdj": 0,
-            "featureGates": {"KubeletInUserNamespace": true},
+            "featureGates": {
+                "KubeletInUserNamespace": true,
+                // With no cgroup for each Pod, the kubelet panics when it thinks one was resized.
+                "InPlacePodVerticalScaling": false,
+            },
         });
         Ok(write("kubelet.json", &kubelet.to_string())?)
     }
