@@ -1,7 +1,7 @@
 //! A cluster is born once: its first roster, its founding, and the marks that it has formed.
 
 use super::{
-    facts,
+    Check, facts,
     step::{Plan, Step},
     version,
     view::{Member, View},
@@ -23,11 +23,14 @@ const STARTING: Duration = Duration::from_secs(30);
 pub fn first_roster(observation: &Observation) -> Plan {
     let (spec, seen) = (&observation.spec, || observation.members.values());
     let volumes = || seen().filter_map(|seen| seen.volume.as_ref());
-    let has_data = seen().any(|seen| seen.volume.is_some() || seen.pod.is_some());
+    let has_data =
+        seen().any(|seen| seen.volume.is_some() || seen.pod.is_some()) && Check::BornByData.is_on();
+    let marked = observation.marked_born && Check::BornByMark.is_on();
+    let recorded = observation.recorded_id.is_some() && Check::BornByStatus.is_on();
     if observation.leftovers {
         return Plan::Wait(Wait::Leftovers);
     }
-    if !has_data && (observation.marked_born || observation.recorded_id.is_some()) {
+    if !has_data && (marked || recorded) {
         return Plan::Wait(Wait::DataGone);
     }
     if !has_data && let Some(refusal) = version::check(None, None, spec.template.version()) {
@@ -206,7 +209,7 @@ fn seal_founders(view: &View) -> Option<Plan> {
     for seat in roster
         .seats
         .iter_mut()
-        .filter(|seat| matches!(seat.stage, Stage::Founding { .. }))
+        .filter(|seat| matches!(seat.stage, Stage::Founding { .. }) && Check::SealFounders.is_on())
     {
         seat.enter(Stage::Sealed, view.now);
     }

@@ -1,7 +1,10 @@
 //! Why a member must be replaced. This is worked out anew each time and never stored, so a member
 //! whose reason goes away stays.
 
-use super::view::{Member, View};
+use super::{
+    Check,
+    view::{Member, View},
+};
 use crate::cluster::observation::Fault;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -68,8 +71,14 @@ impl View<'_> {
         }
     }
 
-    /// A fault that a new member would share is no reason to give up this one's data.
     fn is_down_for_good(&self, member: &Member) -> bool {
+        let since = member.seat.down_since;
+        since.is_some_and(|since| self.has_passed(self.spec.replace_after, since))
+    }
+
+    /// A fault that a new member would share is no reason to give up this one's data, so the time
+    /// spent in it does not count as down.
+    pub fn has_shared_fault(&self, member: &Member) -> bool {
         let shared = match member.fault() {
             Some(Fault::OutOfMemory | Fault::CannotStart) => true,
             Some(Fault::Crashed) => !self
@@ -79,10 +88,7 @@ impl View<'_> {
             None => member.seen.links.is_some() && !self.is_proven(&member.seat.template),
             Some(_) => false,
         };
-        !shared
-            && member
-                .seat
-                .down_since
-                .is_some_and(|since| self.has_passed(self.spec.replace_after, since))
+        // On a dead node a Pod's last state stays in view for ever.
+        shared && member.pod().is_some_and(|pod| !pod.terminating) && Check::SharedFault.is_on()
     }
 }

@@ -2,6 +2,7 @@
 //! only this module can make one. A missing measurement counts as no.
 
 use super::{
+    Check,
     view::{Member, View},
     wait::Wait,
 };
@@ -35,11 +36,13 @@ pub fn disrupt(
         .voters()
         .any(|m| m.id() == Some(subject.id) && m.healthy);
     let needed = match purpose {
+        Purpose::Remove if Check::RemoveQuorum.is_off() => 0,
+        Purpose::Restart if Check::RestartQuorum.is_off() => 0,
         Purpose::Remove => quorum(voters.saturating_sub(1)),
         // One or two voters have none to spare, so the user who asks for them accepts the outage.
         Purpose::Restart if voters <= 2 && view.spec.replicas <= 2 => voters.saturating_sub(1),
         // One at a time: a healthy voter waits for all the others, not only for a quorum.
-        Purpose::Restart if healthy => quorum(voters).max(voters - 1),
+        Purpose::Restart if healthy && Check::OneAtATime.is_on() => quorum(voters).max(voters - 1),
         Purpose::Restart => quorum(voters),
     };
     let others = view.voters().filter(|m| m.id() != Some(subject.id));
@@ -54,16 +57,28 @@ pub fn promote(view: &View, learner: &Member) -> Result<Permit, Wait> {
     } else {
         0
     };
-    enough(learner.name(), fit, quorum(voters + 1))
+    let needed = if Check::PromoteQuorum.is_on() {
+        quorum(voters + 1)
+    } else {
+        0
+    };
+    enough(learner.name(), fit, needed)
 }
 
-/// May this Pod be deleted with no regard to quorum? Only if etcd does not run in it, and its
-/// data does not go with it.
+/// May this Pod be deleted with no regard to quorum? Only if it is no part of one, and its data
+/// does not go with it.
 pub fn idle(view: &View, member: &Member) -> Option<Permit> {
     let pod = member.pod()?;
     let stopped = pod.state != PodState::Running && member.seen.answer.is_none();
-    let keeps_data = !view.spec.in_memory() || member.seat.stage != Stage::Sealed;
-    (stopped && keeps_data).then_some(Permit(()))
+    let no_part = stopped || member.is_alone() || member.is_unsealed_joiner();
+    (no_part && keeps_data(view, member)).then_some(Permit(()))
+}
+
+/// Whether its data outlives its Pod. A deleted claim lasts only as long as the Pod that uses it.
+pub fn keeps_data(view: &View, member: &Member) -> bool {
+    let deleted = member.seen.volume.as_ref().is_some_and(|v| v.terminating);
+    let goes_with_pod = view.spec.in_memory() || deleted;
+    !goes_with_pod || member.seat.stage != Stage::Sealed || Check::KeepsData.is_off()
 }
 
 /// May every Pod stop? Only when the user asks for no replicas, and the data outlives the Pods.
@@ -79,7 +94,8 @@ pub fn dispose(seat: &Seat) -> Option<Permit> {
 /// May this seat retire? Only if it never had data, or a quorum says that it is no member.
 pub fn may_retire(view: &View, member: &Member) -> bool {
     let never_started = member.seat.stage == Stage::Planned;
-    let confirmed = view.roster.born && view.membership.is_some();
+    let confirmed =
+        view.roster.born && (view.membership.is_some() || Check::RetireConfirmed.is_off());
     member.entry.is_none() && (never_started || confirmed)
 }
 
@@ -114,7 +130,7 @@ fn connected<'a>(candidates: impl Iterator<Item = &'a Member<'a>>) -> usize {
             .enumerate()
             .max_by_key(|&(_, count)| count)
         {
-            Some((worst, 1..)) => drop(group.swap_remove(worst)),
+            Some((worst, 1..)) if Check::Links.is_on() => drop(group.swap_remove(worst)),
             _ => return group.len(),
         }
     }

@@ -2,6 +2,7 @@
 //! sealed, promoted.
 
 use super::{
+    Check,
     exit::Exit,
     gate,
     step::{Plan, Step},
@@ -188,17 +189,19 @@ pub fn advance(view: &View) -> Option<Plan> {
         peers: peer_list(membership),
     };
     match &member.seat.stage {
-        Stage::Sealed if member.healthy => match gate::promote(view, member) {
-            Ok(permit) => Plan::noting(
-                vec![Step::Promote {
-                    id: entry.id,
-                    permit,
-                }],
-                "Promoting",
-                format!("promoting {name} to a voter"),
-            ),
-            Err(wait) => Some(Plan::Wait(wait)),
-        },
+        stage if member.healthy && (*stage == Stage::Sealed || Check::SealJoiners.is_off()) => {
+            match gate::promote(view, member) {
+                Ok(permit) => Plan::noting(
+                    vec![Step::Promote {
+                        id: entry.id,
+                        permit,
+                    }],
+                    "Promoting",
+                    format!("promoting {name} to a voter"),
+                ),
+                Err(wait) => Some(Plan::Wait(wait)),
+            }
+        }
         Stage::Sealed => view.wait_for_joiner(member),
         // A member that answers has its log, and needs no peer list again.
         _ if member

@@ -1,6 +1,7 @@
 //! The labels that the client Service and the disruption budget select, and the budget itself.
 
 use super::{
+    Check,
     gate::quorum,
     step::{Plan, Step},
     view::{Member, View},
@@ -42,9 +43,28 @@ impl View<'_> {
             .aside
             .as_ref()
             .filter(|aside| aside.member == member.name());
-        let voter = member.votes() && aside.is_none_or(|aside| aside.purpose != Purpose::Remove);
-        let sealed = self.roster.born && member.seat.stage == Stage::Sealed;
-        (voter, voter && sealed && aside.is_none())
+        // A drain may evict a Pod that the budget does not count, so one that the quorum needs is
+        // counted until it has left, and from just before it votes.
+        let needed = |voters| {
+            let others = self
+                .voters()
+                .filter(|m| m.healthy && m.name() != member.name());
+            others.count() < quorum(voters) && Check::BudgetCoversNeeded.is_on()
+        };
+        let voters = voters(self);
+        let leaving = aside.is_some_and(|aside| aside.purpose == Purpose::Remove)
+            && Check::BudgetDropsLeaver.is_on();
+        let voter = match member.votes() {
+            true => !leaving || needed(voters),
+            false => {
+                is_about_to_vote(member)
+                    && quorum(voters + 1) > quorum(voters)
+                    && needed(voters + 1)
+            }
+        };
+        let sealed = self.roster.born
+            && (member.seat.stage == Stage::Sealed || Check::SealFounders.is_off());
+        (voter, member.votes() && sealed && aside.is_none())
     }
 }
 
@@ -53,14 +73,27 @@ impl View<'_> {
 fn min_available(view: &View) -> usize {
     let about_to_vote = view
         .joiners()
-        .filter(|member| member.seat.stage == Stage::Sealed && member.healthy)
+        .filter(|member| is_about_to_vote(member))
         .count();
-    let voters = view
-        .membership
-        .map_or(view.voters().count(), |m| m.voters().count());
-    let needed = quorum((voters + about_to_vote).max(view.roster.size));
+    let voters = voters(view);
+    let reached = if Check::BudgetKeepsSize.is_on() {
+        view.roster.size
+    } else {
+        0
+    };
+    let needed = quorum((voters + about_to_vote).max(reached));
     match view.membership {
         Some(_) => needed,
         None => needed.max(view.observation.budget.unwrap_or(0)),
     }
+}
+
+fn is_about_to_vote(learner: &Member) -> bool {
+    learner.seat.stage == Stage::Sealed && learner.healthy && Check::BudgetCountsLearner.is_on()
+}
+
+/// Strays count too, since a quorum is of all that etcd lists.
+fn voters(view: &View) -> usize {
+    view.membership
+        .map_or(view.voters().count(), |m| m.voters().count())
 }

@@ -4,6 +4,7 @@
 //! reason for waiting does.
 
 mod birth;
+mod check;
 mod disrupt;
 mod exit;
 mod facts;
@@ -18,6 +19,7 @@ mod version;
 mod view;
 mod wait;
 
+pub use check::Check;
 pub use step::{Note, Part, Plan, Step};
 pub use view::{Member, View};
 pub use wait::Wait;

@@ -1,7 +1,7 @@
 //! Keeps a volume, a Pod and an EtcdMember for each seat, and none for a retired one.
 
 use super::{
-    gate,
+    Check, gate,
     step::{Part, Plan, Step},
     view::{Member, View},
     wait::Wait,
@@ -63,13 +63,18 @@ pub fn pause(view: &View) -> Option<Plan> {
         .members
         .iter()
         .filter(|member| member.pod().is_some_and(|pod| !pod.terminating));
-    let steps = Vec::from_iter(running.map(|m| Step::Delete {
+    let (free, bound): (Vec<_>, Vec<_>) = running.partition(|m| gate::keeps_data(view, m));
+    let steps = Vec::from_iter(free.iter().map(|m| Step::Delete {
         member: m.name().into(),
         part: Part::Pod,
         permit,
     }));
     match steps.is_empty() {
-        true => Some(Plan::Wait(Wait::Paused)),
+        true => Some(Plan::Wait(bound.first().map_or(Wait::Paused, |member| {
+            Wait::CannotPause {
+                member: member.name().into(),
+            }
+        }))),
         false => Plan::noting(
             steps,
             "Pausing",
@@ -107,6 +112,16 @@ pub fn mend(view: &View) -> Option<Plan> {
                 PodState::Failing(..) if retemplate && !member.runs(view.wanted) => {
                     "with the current spec"
                 }
+                // With a quorum, the roll does this.
+                PodState::Running
+                    if retemplate
+                        && !member.runs(view.wanted)
+                        && view.membership.is_none()
+                        && member.is_alone() =>
+                {
+                    "with the current spec"
+                }
+                _ if must_give_way(view, member) => "later, so that a voter can have its node",
                 _ => return None,
             };
             steps.push(Step::Delete {
@@ -122,6 +137,16 @@ pub fn mend(view: &View) -> Option<Plan> {
         })
 }
 
+/// A joiner may have taken the one node that has a voter's volume, and without that voter there is
+/// no quorum to let it join.
+fn must_give_way(view: &View, member: &Member) -> bool {
+    view.membership.is_none()
+        && member.is_unsealed_joiner()
+        && view
+            .voters()
+            .any(|voter| voter.fault() == Some(Fault::Crowded))
+}
+
 /// A member that fails, or whose template never worked, has nothing to lose by the wanted one:
 /// unless another member is already failing on it.
 fn should_try_wanted(view: &View, member: &Member) -> bool {
@@ -130,7 +155,9 @@ fn should_try_wanted(view: &View, member: &Member) -> bool {
     let on_trial = |other: &Member| {
         other.name() != member.name() && other.seat.template == *view.wanted && other.votes()
     };
-    let suspect = !view.is_proven(view.wanted) && view.members.iter().any(on_trial);
+    let suspect = !view.is_proven(view.wanted)
+        && view.members.iter().any(on_trial)
+        && Check::OneOnTrial.is_on();
     // Without a quorum nothing can prove the template, and only a spec that mends all can help.
     let all_failing =
         view.membership.is_none() && !matches!(member.fault(), None | Some(Fault::Crashed));
@@ -161,7 +188,7 @@ pub fn provide(view: &View) -> Option<Plan> {
         let has_home = new_volume
             || seen.volume.as_ref().is_some_and(|v| !v.terminating)
             || view.spec.in_memory();
-        if seen.pod.is_none() && has_home && !member.is_lost() {
+        if seen.pod.is_none() && has_home && !member.is_lost() && !must_give_way(view, member) {
             create(Part::Pod);
             returning.extend((seat.stage == Stage::Sealed).then_some(member.name()));
         }

@@ -1,7 +1,9 @@
 //! Brings running members to the spec: their volumes in place, their Pods one at a time.
 
 use super::{
+    Check,
     disrupt::approach,
+    gate,
     step::{Part, Plan, Step},
     view::{Member, View},
     wait::Wait,
@@ -44,6 +46,8 @@ pub fn restart(view: &View) -> Option<Plan> {
     let joining = view
         .joiners()
         .any(|joiner| joiner.entry.is_some() || joiner.is_held());
+    // The budget counts the voters that await replacement, and would refuse for ever.
+    let short = view.voters().count() < view.roster.size;
     if view.refusal.is_some() || view.spec.in_memory() || !view.roster.born {
         return None;
     }
@@ -63,11 +67,11 @@ pub fn restart(view: &View) -> Option<Plan> {
             needs_remount(member) || (!member.runs(view.wanted) && !is_too_small(view, member));
         // A member that is merely unreachable keeps its Pod; one that its settings broke does not.
         let at_hand = if member.healthy {
-            !joining && view.exit(member).is_none()
+            !joining && !short && view.exit(member).is_none()
         } else {
             !member.seat.proven
         };
-        running && due && at_hand
+        running && due && at_hand && gate::keeps_data(view, member)
     });
     let aside = |member: &Member| {
         view.roster
@@ -90,17 +94,19 @@ pub fn restart(view: &View) -> Option<Plan> {
         let roster = view.roster.with_seat(name, |seat| seat.adopt(view.wanted));
         let mut steps = Vec::from_iter((roster != *view.roster).then(|| roster.into()));
         // Through the budget, so that a roll and a node drain cannot each take one.
-        steps.push(match small || !member.pod()?.ready {
-            true => Step::Delete {
-                member: name.into(),
-                part: Part::Pod,
-                permit,
+        steps.push(
+            match small || !member.pod()?.ready || Check::Eviction.is_off() {
+                true => Step::Delete {
+                    member: name.into(),
+                    part: Part::Pod,
+                    permit,
+                },
+                false => Step::Evict {
+                    member: name.into(),
+                    permit,
+                },
             },
-            false => Step::Evict {
-                member: name.into(),
-                permit,
-            },
-        });
+        );
         let outage = if small {
             "; with fewer than three voters, the cluster is unavailable until it is back"
         } else {

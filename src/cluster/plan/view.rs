@@ -1,6 +1,6 @@
 //! The observation as the rules read it: each seat joined with its objects and etcd's word on it.
 
-use super::{step::Plan, version, wait::Wait};
+use super::{Check, step::Plan, version, wait::Wait};
 use crate::{
     cluster::{
         observation::{Fault, Observation, PodFacts, PodState, Seen, Spec, member_in},
@@ -46,8 +46,9 @@ impl<'a> View<'a> {
         static NOTHING: LazyLock<Seen> = LazyLock::new(Seen::default);
         let spec = &observation.spec;
         let membership = observation.membership.as_ref();
-        let membership =
-            membership.filter(|m| roster.cluster_id.is_none_or(|id| id == m.cluster_id));
+        let membership = membership.filter(|m| {
+            roster.cluster_id.is_none_or(|id| id == m.cluster_id) || Check::ClusterId.is_off()
+        });
         let ours =
             |answer: &&etcd::Status| membership.is_some_and(|m| m.cluster_id == answer.cluster_id);
         let answers = || {
@@ -76,8 +77,9 @@ impl<'a> View<'a> {
                         answer.member_id == entry.id
                             && answer.leader.is_some()
                             && answer.leader == leader
-                            && answer.applied_index + ALLOWED_LAG >= newest
-                            && !pod.terminating
+                            && (answer.applied_index + ALLOWED_LAG >= newest
+                                || Check::CaughtUp.is_off())
+                            && (!pod.terminating || Check::Stopping.is_off())
                             && (pod.ready || entry.is_learner)
                     }
                     _ => false,
@@ -99,7 +101,8 @@ impl<'a> View<'a> {
         } else {
             &spec.template_without_quota
         };
-        let refusal = version::refusal(&members, asked.version());
+        let refusal =
+            version::refusal(&members, asked.version()).filter(|_| Check::Versions.is_on());
         let running = || {
             members
                 .iter()
@@ -236,6 +239,17 @@ impl<'a> Member<'a> {
         }
     }
 
+    /// A joiner that cannot have been promoted, whatever etcd would say.
+    pub fn is_unsealed_joiner(&self) -> bool {
+        self.is_joiner() && self.seat.stage != Stage::Sealed
+    }
+
+    /// etcd runs, but by its own account has no peer, and it serves nobody.
+    pub fn is_alone(&self) -> bool {
+        let no_peer = self.seen.links.as_ref().is_some_and(|l| l.peers.is_empty());
+        no_peer && self.seen.answer.is_none() && self.pod().is_some_and(|pod| !pod.ready)
+    }
+
     /// Its Pod has a node, a volume, an image and a name that resolves, and only awaits release.
     pub fn is_held(&self) -> bool {
         self.pod()
@@ -260,7 +274,10 @@ impl<'a> Member<'a> {
             (_, pod) if self.in_memory => pod.is_none_or(|pod| pod.state == PodState::Ended),
             // No Pod can start on a claim that is being deleted.
             (Some(volume), pod) => {
-                volume.terminating && pod.is_none_or(|pod| pod.terminating || pod.node.is_empty())
+                volume.terminating
+                    && pod.is_none_or(|pod| {
+                        pod.terminating || pod.node.is_empty() || pod.state == PodState::Ended
+                    })
             }
             (None, pod) => pod.is_none_or(|pod| pod.state != PodState::Running),
         };

@@ -8,6 +8,10 @@ pub enum Wait {
     Suspended,
     #[error("paused at 0 replicas with the data kept; raise spec.replicas to resume")]
     Paused,
+    #[error(
+        "{member} keeps running, because its PersistentVolumeClaim was deleted and its data would go with its Pod; raise spec.replicas to have it replaced"
+    )]
+    CannotPause { member: String },
     #[error("waiting for the objects of an earlier cluster of this name to be deleted")]
     Leftovers,
     #[error(
@@ -53,6 +57,7 @@ impl Wait {
         match self {
             Self::Suspended => "Suspended",
             Self::Paused => "Paused",
+            Self::CannotPause { .. } => "CannotPause",
             Self::Leftovers => "WaitingForCleanup",
             Self::DataGone => "DataGone",
             Self::VersionRefused(_) => "VersionRefused",
@@ -71,7 +76,10 @@ impl Wait {
 
     /// No later rule may act during this wait.
     pub(super) fn is_exclusive(&self) -> bool {
-        matches!(self, Self::Paused | Self::Draining { .. })
+        matches!(
+            self,
+            Self::Paused | Self::CannotPause { .. } | Self::Draining { .. }
+        )
     }
 
     /// How soon what is awaited may come about with no Kubernetes event to tell of it.

@@ -1,0 +1,83 @@
+//! The planner's safety checks, by name. A test takes each out in turn, and the simulator must then
+//! fail. Outside tests none can be off.
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Check {
+    /// A restart leaves a quorum.
+    RestartQuorum,
+    /// A healthy voter restarts only when all the others are healthy.
+    OneAtATime,
+    /// A removal leaves a quorum.
+    RemoveQuorum,
+    /// A promotion leaves a quorum.
+    PromoteQuorum,
+    /// The voters that remain reach each other.
+    Links,
+    /// A member that trails the leader is not healthy.
+    CaughtUp,
+    /// A Pod that is stopping is not healthy.
+    Stopping,
+    /// Only this cluster's member list counts.
+    ClusterId,
+    /// A Pod that holds the only way to its data is not deleted.
+    KeepsData,
+    /// A seat retires only on the word of a quorum.
+    RetireConfirmed,
+    /// A founder is sealed before clients come.
+    SealFounders,
+    /// A learner is sealed before it votes.
+    SealJoiners,
+    /// The mark on the EtcdCluster shows that it has formed.
+    BornByMark,
+    /// So does the cluster ID in its status.
+    BornByStatus,
+    /// So does a volume or a Pod.
+    BornByData,
+    /// A restart goes through the disruption budget.
+    Eviction,
+    /// The budget does not refill as voters are lost.
+    BudgetKeepsSize,
+    /// The budget counts the learner that is about to vote.
+    BudgetCountsLearner,
+    /// A voter leaves the budget before it leaves etcd.
+    BudgetDropsLeaver,
+    /// The budget covers every Pod that the quorum needs.
+    BudgetCoversNeeded,
+    /// A fault that a new member would share replaces nobody.
+    SharedFault,
+    /// An unproven template goes to one member only.
+    OneOnTrial,
+    /// etcd's rules for versions.
+    Versions,
+}
+
+#[cfg(not(test))]
+impl Check {
+    pub const fn is_on(self) -> bool {
+        true
+    }
+}
+
+#[cfg(test)]
+thread_local!(static OFF: std::cell::Cell<Option<Check>> = const { std::cell::Cell::new(None) });
+
+#[cfg(test)]
+impl Check {
+    pub fn is_on(self) -> bool {
+        OFF.get() != Some(self)
+    }
+
+    /// Runs `work` with this check out, on this thread alone.
+    pub fn without<T>(self, work: impl FnOnce() -> T) -> T {
+        OFF.set(Some(self));
+        let outcome = work();
+        OFF.set(None);
+        outcome
+    }
+}
+
+impl Check {
+    pub fn is_off(self) -> bool {
+        !self.is_on()
+    }
+}
