@@ -7,6 +7,8 @@ mod plan;
 mod reconcile;
 mod render;
 mod roster;
+#[cfg(test)]
+mod sim;
 mod status;
 mod template;
 mod upkeep;

@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Observation {
     pub now: Timestamp,
     pub spec: Spec,
@@ -30,7 +30,7 @@ pub struct Observation {
     pub budget: Option<usize>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Spec {
     pub name: String,
     pub namespace: String,
@@ -160,7 +160,7 @@ pub struct VolumeFacts {
     pub lineage: Option<String>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct ObjectFacts {
     pub terminating: bool,
     pub template: Template,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 /// A member's settings, with the hash that its Pod carries. Only what the user asked for is
 /// hashed, never the rendered Pod, so that upgrading the operator restarts nothing.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Template {
     pub hash: Arc<str>,
     pub settings: Arc<MemberSettings>,

@@ -8,7 +8,7 @@ use super::{CALL_TIMEOUT, Connection, Error, MemberId, Result, wire};
 const SLOWEST_REWRITE: u64 = 5 << 20;
 
 /// What one member says of itself.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Status {
     pub member_id: MemberId,
     pub cluster_id: u64,

@@ -28,6 +28,14 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         args: Vec<String>,
     },
+    /// Drive the planner through simulated histories of faults, in an optimised build
+    Simulate {
+        #[arg(long, default_value_t = 1_000_000)]
+        histories: u64,
+        /// The first history's seed. A single history prints its trace
+        #[arg(long, default_value_t = 0)]
+        seed: u64,
+    },
     /// Measure against the stock tools, in the same run
     Bench(xtask::bench::Options),
     /// Rewrite deploy/crds and deploy/install.yaml
@@ -83,6 +91,7 @@ fn main() -> ExitCode {
         Task::Demo(options) => demo::run(options),
         Task::Test => suite::test(),
         Task::E2e { args } => suite::e2e(&args),
+        Task::Simulate { histories, seed } => suite::simulate(histories, seed),
         Task::Bench(options) => xtask::bench::run(options),
         Task::Generate => cargo::build_operator().and_then(|operator| deploy::generate(&operator)),
         Task::InstallCheck { debug } => suite::install_check(debug),

@@ -56,6 +56,16 @@ pub fn e2e(args: &[String]) -> Result<()> {
     Ok(())
 }
 
+pub fn simulate(histories: u64, seed: u64) -> Result<()> {
+    let mut test = cargo::command();
+    test.args(["test", "--workspace", "--locked", "--lib"]);
+    // A few histories take less time than an optimised build.
+    test.args((histories > 1000).then_some("--release"));
+    test.args(["sim::many_histories", "--", "--ignored", "--nocapture"]);
+    test.env("SIMULATE_HISTORIES", histories.to_string());
+    run(test.env("SIMULATE_SEED", seed.to_string()))
+}
+
 pub fn install_check(debug: bool) -> Result<()> {
     let root = tempfile::tempdir()?;
     let commit = output(

@@ -1,0 +1,301 @@
+//! What goes wrong, and what people do. A new fault is a variant and an arm of `strike`.
+
+use super::{
+    settings::{Flaw, VERSIONS},
+    world::{Node, SECOND, Time, World, trace},
+};
+
+macro_rules! faults {
+    ($($(#[$doc:meta])* $name:ident,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        pub enum Fault { $($(#[$doc])* $name,)* }
+
+        impl Fault {
+            pub const ALL: &[Self] = &[$(Self::$name,)*];
+        }
+    };
+}
+
+faults! {
+    Scale,
+    Pause,
+    Suspend,
+    Reconfigure,
+    BadTemplate,
+    Revert,
+    ChangeVersion,
+    GrowStorage,
+    ChangeClass,
+    Drain,
+    KillProcess,
+    /// One member crashes at every start, for a reason of its own.
+    CrashLoop,
+    /// The kubelet gives a Pod up.
+    EndPod,
+    DeletePod,
+    DeleteAllPods,
+    DeleteClaim,
+    DeleteObject,
+    DeleteAllObjects,
+    DeleteRoster,
+    /// The EtcdCluster loses its status or its annotations.
+    Forget,
+    /// Everything with the cluster's label is deleted.
+    DeleteEverything,
+    WipeDisk,
+    CorruptDisk,
+    PowerOff,
+    CutNode,
+    LoseNode,
+    /// Two members cannot reach each other.
+    SeverLink,
+    /// The manager cannot reach one member, or any.
+    Hide,
+    /// Another cluster answers at a member's address.
+    Impostor,
+    StrayMember,
+    RemoveByHand,
+    RegistryOutage,
+    QuotaExceeded,
+}
+
+/// The sign of its birth that no fault takes from a cluster. With none left it cannot be known.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Evidence {
+    #[default]
+    Mark,
+    Status,
+    Volumes,
+}
+
+#[derive(Default)]
+pub struct Storm {
+    pub kinds: Vec<Fault>,
+    /// How many faults are still to come.
+    pub left: u32,
+    /// The chances to strike that go by before the next one does.
+    pub countdown: u32,
+    pub keeps: Evidence,
+    pub severed: (Time, [usize; 2]),
+    pub hidden: (Time, Option<usize>),
+    pub crashing: Option<usize>,
+    pub impostor_until: Time,
+    pub no_registry_until: Time,
+    pub no_quota_until: Time,
+    /// The edition before the last bad template.
+    pub good_edition: u8,
+}
+
+impl Storm {
+    pub fn is_on(&self) -> bool {
+        self.left > 0
+    }
+}
+
+impl World {
+    /// A point between two of the manager's reads or writes, where anything may happen.
+    pub fn interleave(&mut self) {
+        if !self.storm.is_on() {
+            return;
+        }
+        match self.storm.countdown.checked_sub(1) {
+            Some(countdown) => self.storm.countdown = countdown,
+            None => self.next_fault(),
+        }
+        if self.one_in(12) {
+            let lag = self.rng.u64(..2 * SECOND);
+            self.elapse(lag);
+        }
+    }
+
+    pub fn next_fault(&mut self) {
+        self.storm.left -= 1;
+        let longest = [4, 30, 120][self.rng.usize(..3)];
+        self.storm.countdown = self.rng.u32(..longest);
+        // The last turn strikes nothing, so that the fault before it has time to work.
+        if self.storm.is_on() {
+            let fault = self.storm.kinds[self.rng.usize(..self.storm.kinds.len())];
+            let present = (0..self.slots.len()).filter(|&slot| self.pod(slot).is_some());
+            let victim = self.rng.choice(Vec::from_iter(present));
+            let longest = [5, 60, 900][self.rng.usize(..3)];
+            let until = self.within(longest * SECOND);
+            trace!(
+                self,
+                "FAULT {fault:?} (victim {}, until {})",
+                victim.map_or("none", |slot| &self.slots[slot].name),
+                until / SECOND
+            );
+            if self.change_spec(fault).is_none() && self.strike(fault, victim, until).is_some() {
+                self.note_fault(fault);
+            }
+        }
+    }
+
+    /// `None` if this is no edit of the spec.
+    fn change_spec(&mut self, fault: Fault) -> Option<()> {
+        let (mut settings, rng) = (self.settings, &mut self.rng);
+        let members = &mut settings.members;
+        match fault {
+            Fault::Scale => settings.replicas = rng.usize(1..=self.site.nodes.min(5)),
+            Fault::Pause if members.in_memory => {}
+            Fault::Pause => settings.replicas = if settings.replicas == 0 { 3 } else { 0 },
+            Fault::Suspend => settings.suspend ^= true,
+            Fault::Reconfigure => {
+                (members.edition, members.flaw) = ((members.edition + 1) % 4, None);
+                self.storm.good_edition = members.edition;
+            }
+            Fault::BadTemplate => members.flaw = rng.choice(Flaw::ALL),
+            Fault::Revert => (members.edition, members.flaw) = (self.storm.good_edition, None),
+            Fault::ChangeVersion => {
+                let at = VERSIONS
+                    .iter()
+                    .position(|&version| version == members.version)?;
+                let to = at.saturating_add_signed([-2, -1, -1, 1, 1, 1, 2, 3][rng.usize(..8)]);
+                members.version = VERSIONS[to.min(VERSIONS.len() - 1)];
+            }
+            Fault::GrowStorage => members.gibibytes = (members.gibibytes + 1).min(3),
+            Fault::ChangeClass => members.class ^= 1,
+            _ => return None,
+        }
+        self.edit(|old| *old = settings);
+        Some(())
+    }
+
+    /// `None` if the fault finds nothing to strike.
+    fn strike(&mut self, fault: Fault, victim: Option<usize>, until: Time) -> Option<()> {
+        let node = victim.and_then(|slot| self.pod(slot)?.node);
+        let everyone = 0..self.slots.len();
+        let keeps = self.storm.keeps;
+        match fault {
+            Fault::Drain => self.nodes[node?].drained_until = until,
+            Fault::KillProcess => self.kill(victim?),
+            Fault::CrashLoop => {
+                self.storm.crashing = victim;
+                self.kill(victim?);
+            }
+            Fault::EndPod => {
+                let pod = self.pod_mut(victim?).filter(|pod| pod.node.is_some())?;
+                (pod.process, pod.ended) = (None, true);
+                if self.spec.in_memory() {
+                    self.wipe(victim?);
+                }
+            }
+            Fault::DeletePod => self.delete_pod(victim?),
+            Fault::DeleteAllPods => everyone.for_each(|slot| self.delete_pod(slot)),
+            Fault::DeleteClaim if keeps != Evidence::Volumes => {
+                self.slots[victim?].claim.as_mut()?.terminating = true;
+                if self.one_in(2) {
+                    self.delete_pod(victim?);
+                }
+            }
+            Fault::DeleteObject => self.slots[victim?].object = None,
+            Fault::DeleteAllObjects => everyone.for_each(|slot| self.slots[slot].object = None),
+            Fault::DeleteRoster => self.roster = None,
+            Fault::Forget => self.forget(),
+            Fault::DeleteEverything => {
+                for slot in everyone {
+                    self.delete_pod(slot);
+                    self.slots[slot].object = None;
+                    if let Some(claim) = &mut self.slots[slot].claim {
+                        claim.terminating |= keeps != Evidence::Volumes;
+                    }
+                }
+                (self.roster, self.budget) = (None, None);
+                self.forget();
+                let away = self.rng.u64(..10 * SECOND);
+                self.note_fault(fault);
+                self.elapse(away);
+            }
+            Fault::WipeDisk => self.wipe(victim?),
+            Fault::CorruptDisk => {
+                self.kill(victim?);
+                self.slots[victim?].data.as_mut()?.corrupt = true;
+            }
+            Fault::PowerOff => {
+                self.nodes[node?].off_until = until;
+                self.stop_node(node?);
+            }
+            Fault::CutNode => self.nodes[node?].cut_until = until,
+            Fault::LoseNode => {
+                self.nodes[node?].deleted = true;
+                self.stop_node(node?);
+                for slot in everyone {
+                    if self.slots[slot]
+                        .claim
+                        .as_ref()
+                        .is_some_and(|claim| claim.node == node)
+                    {
+                        self.wipe(slot);
+                    }
+                }
+                self.nodes.push(Node {
+                    heard: self.now,
+                    ..Default::default()
+                });
+            }
+            Fault::SeverLink => {
+                let other = everyone
+                    .rev()
+                    .find(|&s| Some(s) != victim && self.votes(s))?;
+                self.storm.severed = (until, [victim?, other]);
+            }
+            Fault::Hide => self.storm.hidden = (until, victim.filter(|_| self.rng.bool())),
+            Fault::Impostor => self.storm.impostor_until = until,
+            Fault::StrayMember => {
+                let (raft, id) = (self.raft_behind(victim?).ok()?, self.next_serial());
+                let state = &mut self.rafts[raft];
+                let has_learner = state.membership.members.len() > state.voters();
+                let is_learner = !has_learner && (state.voters() < 3 || self.rng.bool());
+                (is_learner || state.voters() >= 3).then_some(())?;
+                state.add(id, &format!("http://stray{id}:2380"), is_learner);
+            }
+            Fault::RemoveByHand => {
+                let via = self.rafts[self.raft_behind(victim?).ok()?].leader?;
+                self.remove(via, self.slots[victim?].data?.id).ok()?;
+            }
+            Fault::RegistryOutage => self.storm.no_registry_until = until,
+            Fault::QuotaExceeded => self.storm.no_quota_until = until,
+            _ => return None,
+        }
+        Some(())
+    }
+
+    fn wipe(&mut self, slot: usize) {
+        self.kill(slot);
+        self.slots[slot].data = None;
+    }
+
+    fn stop_node(&mut self, node: usize) {
+        for slot in 0..self.slots.len() {
+            if self.pod(slot).is_some_and(|pod| pod.node == Some(node)) {
+                match self.spec.in_memory() {
+                    true => self.wipe(slot),
+                    false => self.kill(slot),
+                }
+            }
+        }
+    }
+
+    fn forget(&mut self) {
+        match self.storm.keeps {
+            Evidence::Mark => self.recorded_id = None,
+            Evidence::Status => self.marked_born &= self.recorded_id.is_none(),
+            Evidence::Volumes => (self.marked_born, self.recorded_id) = (false, None),
+        }
+    }
+
+    /// Ends every fault that can end, and corrects the spec.
+    pub fn calm(&mut self) {
+        trace!(self, "CALM");
+        self.storm = Storm::default();
+        for node in &mut self.nodes {
+            (node.off_until, node.cut_until, node.drained_until) = (0, 0, 0);
+        }
+        self.edit(|settings| {
+            (settings.suspend, settings.members.flaw) = (false, None);
+            if settings.replicas == 0 {
+                settings.replicas = 3;
+            }
+        });
+    }
+}

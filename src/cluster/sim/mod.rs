@@ -1,0 +1,103 @@
+//! Drives the real planner through seeded histories of a model of etcd and Kubernetes, and checks
+//! the promises after every step. See docs/simulator.md.
+
+#![allow(
+    clippy::needless_update,
+    reason = "a field that is added to an observation must not break the model"
+)]
+
+mod etcd;
+mod faults;
+mod history;
+mod kubernetes;
+mod manager;
+mod observe;
+mod promises;
+mod settings;
+
+mod teeth;
+mod world;
+
+use history::{Ending, Setup};
+use std::{
+    ops::Range,
+    sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    time::Instant,
+};
+
+/// Runs these seeds, and panics with the story of one that fails. Returns how many settled.
+fn run(seeds: Range<u64>, threads: usize) -> u64 {
+    let (next, settled) = (AtomicU64::new(seeds.start), AtomicU64::new(0));
+    let failed = AtomicBool::new(false);
+    let work = || {
+        loop {
+            let seed = next.fetch_add(1, Relaxed);
+            if seed >= seeds.end || failed.load(Relaxed) {
+                return None;
+            }
+            if seed > seeds.start && (seed - seeds.start).is_multiple_of(50_000) {
+                println!("{} histories", seed - seeds.start);
+            }
+            match std::panic::catch_unwind(|| Setup::new(seed).run()) {
+                Ok(Ok(ending)) => settled.fetch_add(u64::from(ending == Ending::Settled), Relaxed),
+                _ => {
+                    failed.store(true, Relaxed);
+                    return Some(seed);
+                }
+            };
+        }
+    };
+    let failure = std::thread::scope(|scope| {
+        let workers = Vec::from_iter((0..threads).map(|_| scope.spawn(work)));
+        workers
+            .into_iter()
+            .filter_map(|worker| worker.join().unwrap())
+            .min()
+    });
+    if let Some(seed) = failure {
+        println!(
+            "seed {seed} fails; repeat it with `cargo xtask simulate --seed {seed} --histories 1`"
+        );
+        panic!("{}\nseed {seed}", Setup::new(seed).story());
+    }
+    settled.into_inner()
+}
+
+#[test]
+fn the_promises_hold() {
+    const HISTORIES: u64 = 400;
+    let settled = run(0..HISTORIES, 1);
+    assert!(
+        settled > HISTORIES * 2 / 3,
+        "only {settled} histories leave a cluster to judge"
+    );
+}
+
+#[test]
+fn a_seed_gives_one_history() {
+    assert_eq!(Setup::new(7).story(), Setup::new(7).story());
+}
+
+#[test]
+#[ignore = "run by `cargo xtask simulate`"]
+fn many_histories() {
+    let number = |name| {
+        std::env::var(name)
+            .ok()
+            .map(|text| text.parse::<u64>().expect(name))
+    };
+    let first = number("SIMULATE_SEED").unwrap_or(0);
+    let histories = number("SIMULATE_HISTORIES").unwrap_or(1_000_000);
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    let began = Instant::now();
+    let settled = run(first..first.saturating_add(histories), threads);
+    let seconds = began.elapsed().as_secs_f64();
+    if histories == 1 {
+        println!("{}", Setup::new(first).story());
+    }
+    println!(
+        "{histories} histories in {seconds:.1} s on {threads} threads, {:.0} a second: {settled} settled, {} beyond repair",
+        histories as f64 / seconds,
+        histories - settled
+    );
+}

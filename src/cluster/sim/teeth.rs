@@ -1,0 +1,59 @@
+//! The simulator must fail with each of the planner's safety checks taken out.
+
+use super::{
+    faults::Fault::{self, *},
+    history::Setup,
+};
+use crate::cluster::plan::Check;
+
+/// Each check, the promise that it keeps, and the faults that soonest show its absence.
+const TEETH: &[(Check, u8, &[Fault])] = &[
+    (Check::RestartQuorum, 1, &[Reconfigure, CutNode, PowerOff]),
+    (Check::OneAtATime, 1, &[Reconfigure, Scale]),
+    (Check::CaughtUp, 1, &[Reconfigure, Scale, CutNode]),
+    (Check::Stopping, 1, &[Reconfigure, DeletePod, Scale]),
+    (Check::ClusterId, 2, &[Impostor]),
+    (Check::KeepsData, 2, &[DeleteClaim, Pause]),
+    (Check::RetireConfirmed, 2, &[DeleteAllPods]),
+    (Check::SealFounders, 3, &[WipeDisk]),
+    (Check::SealJoiners, 3, &[Scale, WipeDisk]),
+    (Check::BornByMark, 3, &[DeleteEverything]),
+    (Check::BornByStatus, 3, &[DeleteEverything]),
+    (Check::BornByData, 3, &[DeleteEverything]),
+    (Check::Eviction, 1, &[Reconfigure, Drain]),
+    (Check::BudgetCountsLearner, 1, &[DeleteObject, Drain]),
+    (Check::BudgetCoversNeeded, 1, &[Drain]),
+    (Check::SharedFault, 2, &[BadTemplate]),
+    (Check::OneOnTrial, 1, &[BadTemplate, CrashLoop, KillProcess]),
+    (Check::Versions, 1, &[ChangeVersion]),
+];
+
+/// The first history of these faults that breaks the promise when the check is out.
+fn bite(check: Check, promise: u8, kinds: &[Fault], seeds: std::ops::Range<u64>) -> Option<Setup> {
+    let broken = format!("promise {promise}:");
+    let mut setups = seeds.map(|seed| Setup {
+        kinds: kinds.into(),
+        faults: 8,
+        early: false,
+        ..Setup::new(seed)
+    });
+    setups.find(|setup| {
+        check
+            .without(|| setup.run())
+            .is_err_and(|why| why.starts_with(&broken))
+    })
+}
+
+#[test]
+fn each_safety_check_is_missed() {
+    for &(check, promise, kinds) in TEETH {
+        let setup = bite(check, promise, kinds, 0..3000);
+        let setup = setup.unwrap_or_else(|| panic!("no history misses {check:?}"));
+        println!("{check:?}: seed {}", setup.seed);
+        assert!(
+            setup.run().is_ok(),
+            "it fails with {check:?} too:\n{}",
+            setup.story()
+        );
+    }
+}
