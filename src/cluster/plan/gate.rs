@@ -78,7 +78,8 @@ pub fn idle(view: &View, member: &Member) -> Option<Permit> {
 pub fn keeps_data(view: &View, member: &Member) -> bool {
     let deleted = member.seen.volume.as_ref().is_some_and(|v| v.terminating);
     let goes_with_pod = view.spec.in_memory() || deleted;
-    !goes_with_pod || member.seat.stage != Stage::Sealed || Check::KeepsData.is_off()
+    let has_writes = view.roster.born && member.seat.stage == Stage::Sealed;
+    !goes_with_pod || !has_writes || Check::KeepsData.is_off()
 }
 
 /// May every Pod stop? Only when the user asks for no replicas, and the data outlives the Pods.

@@ -77,13 +77,14 @@ fn report_lost_quorum(view: &View) -> Option<Plan> {
     view.without_quorum().map(Plan::Wait)
 }
 
+/// A refusal comes first: it holds back the rest of the spec, which may be what would mend a member.
 fn report_unhealthy(view: &View) -> Option<Plan> {
-    let wait = match view.members.iter().find(|member| !member.healthy) {
-        Some(member) => Wait::Member {
-            member: member.name().into(),
-            trouble: member.trouble(),
-        },
-        None => Wait::VersionRefused(view.refusal.clone()?),
-    };
-    Some(Plan::Wait(wait))
+    if let Some(refusal) = &view.refusal {
+        return Some(Plan::Wait(Wait::VersionRefused(refusal.clone())));
+    }
+    let member = view.members.iter().find(|member| !member.healthy)?;
+    Some(Plan::Wait(Wait::Member {
+        member: member.name().into(),
+        trouble: member.trouble(),
+    }))
 }

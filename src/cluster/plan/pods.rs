@@ -15,6 +15,9 @@ use std::time::Duration;
 /// The kubelet may look at a nudged Pod before it has seen the ConfigMap change.
 const NUDGE_AGAIN: Duration = Duration::from_secs(1);
 
+/// A rebuilt roster has no proven seat. Its members get this long to find each other as they are.
+const REGROUPING: Duration = Duration::from_secs(60);
+
 pub fn dispose_of_retired(view: &View) -> Option<Plan> {
     view.roster.seats.iter().find_map(|seat| {
         let permit = gate::dispose(seat)?;
@@ -117,7 +120,8 @@ pub fn mend(view: &View) -> Option<Plan> {
                     if retemplate
                         && !member.runs(view.wanted)
                         && view.membership.is_none()
-                        && member.is_alone() =>
+                        && member.is_alone()
+                        && view.has_passed(REGROUPING, member.seat.since) =>
                 {
                     "with the current spec"
                 }
@@ -161,7 +165,9 @@ fn should_try_wanted(view: &View, member: &Member) -> bool {
     // Without a quorum nothing can prove the template, and only a spec that mends all can help.
     let all_failing =
         view.membership.is_none() && !matches!(member.fault(), None | Some(Fault::Crashed));
-    view.refusal.is_none() && in_trouble && (!suspect || !member.seat.proven || all_failing)
+    // While the spec is refused, the wanted template is that of another member.
+    let allowed = view.refusal.is_none() || view.is_proven(view.wanted);
+    allowed && in_trouble && (!suspect || !member.seat.proven || all_failing)
 }
 
 pub fn provide(view: &View) -> Option<Plan> {

@@ -48,7 +48,8 @@ pub fn restart(view: &View) -> Option<Plan> {
         .any(|joiner| joiner.entry.is_some() || joiner.is_held());
     // The budget counts the voters that await replacement, and would refuse for ever.
     let short = view.voters().count() < view.roster.size;
-    if view.refusal.is_some() || view.spec.in_memory() || !view.roster.born {
+    let refused = view.refusal.is_some();
+    if (refused && !view.is_proven(view.wanted)) || view.spec.in_memory() || !view.roster.born {
         return None;
     }
     let needs_remount = |member: &Member| {
@@ -67,7 +68,7 @@ pub fn restart(view: &View) -> Option<Plan> {
             needs_remount(member) || (!member.runs(view.wanted) && !is_too_small(view, member));
         // A member that is merely unreachable keeps its Pod; one that its settings broke does not.
         let at_hand = if member.healthy {
-            !joining && !short && view.exit(member).is_none()
+            !refused && !joining && !short && view.exit(member).is_none()
         } else {
             !member.seat.proven
         };

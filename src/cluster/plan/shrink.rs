@@ -77,16 +77,16 @@ fn is_due(view: &View, member: &Member, exit: Exit) -> bool {
     // Required anti-affinity with no spare node: the newcomer fits only where this member is.
     let in_the_way =
         target >= 3 && voters >= target && planned().any(|j| j.fault() == Some(Fault::Crowded));
+    let relieved =
+        voters > target || in_the_way || view.joiners().any(|j| j.is_held() || j.entry.is_some());
     match exit {
         Exit::Lost => true,
         _ if member.healthy => healthy > target || (in_the_way && healthy == voters),
         Exit::Requested if member.seen.answer.is_none() && !view.is_heard(member) => true,
         // While no replacement can run, a member that may yet return is worth more than none.
-        Exit::Down | Exit::Stranded => {
-            voters > target
-                || in_the_way
-                || view.joiners().any(|j| j.is_held() || j.entry.is_some())
-        }
+        Exit::Down | Exit::Stranded | Exit::VolumeDeleted => relieved,
+        // Its Pod cannot be made again, and nobody can join while it is down.
+        Exit::Outdated if view.has_shared_fault(member) => relieved,
         _ => healthy >= target,
     }
 }

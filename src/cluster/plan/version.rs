@@ -11,7 +11,15 @@ const STEPPING_STONES: [Version; 2] = [Version::new(3, 5, 26), Version::new(3, 6
 
 /// Why these members may not move to `target`, with the path that works.
 pub fn refusal(members: &[Member], target: Version) -> Option<String> {
-    let ran = members.iter().filter_map(|member| member.seat.ran);
+    // A member that is being rolled back may run its older release before it has said so.
+    let ran = members.iter().filter_map(|member| {
+        let (ran, given) = (member.seat.ran?, member.seat.template.version());
+        Some(if given.series() == ran.series() {
+            ran.min(given)
+        } else {
+            ran
+        })
+    });
     let agreed = members
         .iter()
         .filter_map(|member| member.seen.links.as_ref()?.cluster_version)
