@@ -147,3 +147,35 @@ impl Seat {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SAMPLE: &str = include_str!("../../testdata/roster-v1.json");
+
+    #[test]
+    fn the_first_format_opens() {
+        let roster = Roster::parse(SAMPLE).unwrap();
+        assert_eq!(roster.cluster_id, Some(0xcdf8_1819_4e3a_8c32));
+        assert_eq!(roster.aside.as_ref().unwrap().purpose, Purpose::Remove);
+        let [old, joiner] = &roster.seats[..] else {
+            panic!("{roster:?}");
+        };
+        assert_eq!(old.stage, Stage::Sealed);
+        assert_eq!(old.id, Some(MemberId(0x8e9e_05c5_2164_694d)));
+        assert_eq!(old.ran, Some(Version::new(3, 5, 30)));
+        assert_eq!(&*old.template.hash, "5f0c1a7be2d94c36");
+        assert_eq!(old.template.settings.storage.size.bytes(), 1 << 30);
+        assert!(matches!(&joiner.stage, Stage::Joining { peers } if peers.contains("c-1=")));
+        let written = serde_json::to_string(&roster).unwrap();
+        assert_eq!(Roster::parse(&written).unwrap(), roster);
+    }
+
+    #[test]
+    fn a_newer_or_damaged_roster_names_the_remedy() {
+        let error = |json: &str| Roster::parse(json).unwrap_err().to_string();
+        assert!(error(r#"{"format": 99}"#).contains("upgrade this one"));
+        assert!(error(&SAMPLE[..200]).contains("delete its ConfigMap"));
+    }
+}

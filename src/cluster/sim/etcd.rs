@@ -1,6 +1,7 @@
 //! etcd: how a member starts, who reaches whom, elections, the log, and the membership rules.
 
 use super::{
+    faults,
     settings::Flaw,
     world::{Data, Process, SECOND, Time, World, trace},
 };
@@ -154,7 +155,9 @@ impl World {
     pub fn start_etcd(&mut self, slot: usize, boot: &Boot) -> Result<(), Fault> {
         let template = &self.pod(slot).ok_or(Fault::Crashed)?.template;
         let (version, flaw) = (template.version(), Flaw::of(template));
+        let outgrown = self.slots[slot].outgrown.as_ref() == Some(template);
         match flaw {
+            _ if outgrown => return Err(Fault::OutOfMemory),
             Some(Flaw::BadFlag) => return Err(Fault::Crashed),
             Some(Flaw::TooLittleMemory) => return Err(Fault::OutOfMemory),
             _ => {}
@@ -289,6 +292,8 @@ impl World {
 
     fn replicate(&mut self, raft: usize, running: &[usize]) {
         let (now, leader) = (self.now, self.rafts[raft].leader);
+        let lagger =
+            Some(self.storm.slow.1).filter(|&slot| now < self.storm.slow.0 && Some(slot) != leader);
         let mut level = Vec::with_capacity(running.len());
         for &slot in running {
             let follows = leader.is_some_and(|leader| self.linked(leader, slot));
@@ -299,16 +304,24 @@ impl World {
             let Some(process) = self.pod_mut(slot).and_then(|pod| pod.process.as_mut()) else {
                 continue;
             };
+            process.heard = leader
+                .filter(|_| follows)
+                .map(|leader| (leader, now))
+                .or(process.heard);
             process.following = follows.then(|| process.following.unwrap_or(now));
             process.level_at = (follows && !is_level).then(|| process.level_at.unwrap_or(level_at));
-            if follows && process.level_at.is_none_or(|at| now >= at) {
+            if follows && lagger != Some(slot) && process.level_at.is_none_or(|at| now >= at) {
                 level.push(slot);
             }
         }
         let backers = level.iter().filter(|&&slot| self.votes(slot)).count();
         let commits = backers >= quorum(self.rafts[raft].voters());
         if commits && level.iter().any(|&slot| self.takes_clients(slot)) {
-            self.rafts[raft].commit += self.rng.u64(1..2 * NEARLY_LEVEL);
+            if lagger.is_some_and(|slot| self.is_level(slot)) {
+                self.rafts[raft].commit += NEARLY_LEVEL;
+                self.note_fault(faults::Fault::SlowDisk);
+            }
+            self.rafts[raft].commit += self.rng.u64(1..NEARLY_LEVEL);
             self.judge_write(raft);
         }
         for slot in level {
@@ -454,6 +467,7 @@ impl World {
             return Err("request timed out");
         }
         self.lead(raft, Some(heir));
+        self.run_etcd();
         Ok(())
     }
 }

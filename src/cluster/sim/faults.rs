@@ -30,7 +30,9 @@ faults! {
     KillProcess,
     /// One member crashes at every start, for a reason of its own.
     CrashLoop,
-    /// The kubelet gives a Pod up.
+    /// One member outgrows its memory limit, until its template changes.
+Outgrow,
+/// The kubelet gives a Pod up.
     EndPod,
     DeletePod,
     DeleteAllPods,
@@ -44,8 +46,9 @@ faults! {
     DeleteEverything,
     WipeDisk,
     CorruptDisk,
-    PowerOff,
-    CutNode,
+    /// A member falls behind under a burst of writes.
+SlowDisk,
+PowerOff, CutNode,
     LoseNode,
     /// Two members cannot reach each other.
     SeverLink,
@@ -78,6 +81,7 @@ pub struct Storm {
     pub keeps: Evidence,
     pub severed: (Time, [usize; 2]),
     pub hidden: (Time, Option<usize>),
+    pub slow: (Time, usize),
     pub crashing: Option<usize>,
     pub impostor_until: Time,
     pub no_registry_until: Time,
@@ -173,6 +177,10 @@ impl World {
                 self.storm.crashing = victim;
                 self.kill(victim?);
             }
+            Fault::Outgrow => {
+                self.slots[victim?].outgrown = Some(self.pod(victim?)?.template.clone());
+                self.kill(victim?);
+            }
             Fault::EndPod => {
                 let pod = self.pod_mut(victim?).filter(|pod| pod.node.is_some())?;
                 (pod.process, pod.ended) = (None, true);
@@ -210,6 +218,10 @@ impl World {
             Fault::CorruptDisk => {
                 self.kill(victim?);
                 self.slots[victim?].data.as_mut()?.corrupt = true;
+            }
+            Fault::SlowDisk => {
+                self.storm.slow = (until, victim?);
+                self.run_etcd();
             }
             Fault::PowerOff => {
                 self.nodes[node?].off_until = until;
@@ -291,7 +303,11 @@ impl World {
         for node in &mut self.nodes {
             (node.off_until, node.cut_until, node.drained_until) = (0, 0, 0);
         }
+        let outgrown = self.slots.iter().any(|slot| slot.outgrown.is_some());
         self.edit(|settings| {
+            if outgrown {
+                settings.members.edition = 4;
+            }
             (settings.suspend, settings.members.flaw) = (false, None);
             if settings.replicas == 0 {
                 settings.replicas = 3;

@@ -4,9 +4,12 @@ use super::{
     faults::{Evidence, Fault, Storm},
     manager::Outcome,
     settings::{Members, Settings, VERSIONS},
-    world::{Node, SECOND, Site, Time, World, trace},
+    world::{Node, SECOND, Site, Slot, Time, World, trace},
 };
-use crate::cluster::plan::{Plan, View, Wait};
+use crate::cluster::{
+    plan::{Plan, View, Wait},
+    roster::Stage,
+};
 use fastrand::Rng;
 
 /// Longer than any timer of the planner's, so a wait that lasts this long lasts for ever.
@@ -159,6 +162,10 @@ impl World {
             let all_landed = self.late.is_empty();
             let plan = self.turn(&mut idle)?;
             let waited = self.now - quiet_since;
+            if idle > 4 && (self.follow_version_advice() || self.make_room(plan.as_ref())) {
+                idle = 0;
+                continue;
+            }
             match plan {
                 None => quiet_since = self.now,
                 Some(Plan::Settled) if all_landed && self.shortfall().is_none() => {
@@ -169,7 +176,7 @@ impl World {
                     complaint = "it does not stay silent".into();
                     break;
                 }
-                Some(Plan::Wait(_)) if idle > 4 && self.follow_version_advice() => idle = 0,
+
                 Some(Plan::Wait(wait))
                     if idle > 6 && self.is_beyond_repair() && admits_loss(&wait) =>
                 {
@@ -187,6 +194,23 @@ impl World {
         }
         self.violate(5, complaint);
         Err(self.ledger.violation.clone().unwrap_or_default())
+    }
+
+    /// Without a quorum the manager moves no sealed member off the node that has a voter's volume.
+    /// It reports the scheduler's words, and a person relaxes the anti-affinity.
+    fn make_room(&mut self, plan: Option<&Plan>) -> bool {
+        let blocked = |slot: &Slot| {
+            let home = slot.claim.as_ref().and_then(|claim| claim.node);
+            let blocks = |other: &Slot| {
+                let seat = self.roster().and_then(|roster| roster.seat(&other.name));
+                other.name != slot.name
+                    && other.pod.as_ref().is_some_and(|pod| pod.node == home)
+                    && seat.is_some_and(|seat| seat.stage == Stage::Sealed)
+            };
+            home.is_some() && slot.data.is_some() && self.slots.iter().any(blocks)
+        };
+        let stuck = matches!(plan, Some(Plan::Wait(Wait::NoQuorum { .. })));
+        stuck && self.slots.iter().any(blocked) && std::mem::take(&mut self.site.one_per_node)
     }
 
     /// Where a version is refused, a person goes back to the series that the cluster runs.

@@ -201,7 +201,7 @@ impl World {
         match self.pod(slot) {
             Some(pod) if pod.node.is_none() => self.remove_pod(slot),
             Some(pod) if !pod.terminating => {
-                let due = self.within(3 * SECOND);
+                let due = self.within(8 * SECOND);
                 self.change_pod(slot, |pod| (pod.terminating, pod.due) = (true, due));
             }
             _ => {}

@@ -60,6 +60,7 @@ impl World {
         });
         let Plan::Do(steps, note) = plan else {
             self.refused.clear();
+            self.ledger.rested = moment;
             self.keep_up(&basis.observation);
             if !basis.observation.spec.suspend {
                 self.note_flaws(&basis.observation);
@@ -73,6 +74,14 @@ impl World {
             self.violate(5, "it acts while suspended".into());
         }
         for step in steps {
+            // A promotion or a disruption is near, and a fault then does the most harm.
+            let critical = matches!(
+                step,
+                Step::Budget { .. } | Step::Label { .. } | Step::MoveLeader { .. }
+            );
+            if critical && self.one_in(3) {
+                self.storm.countdown = self.storm.countdown.min(self.rng.u32(..10));
+            }
             self.interleave();
             let call = Call {
                 step,

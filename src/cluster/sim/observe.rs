@@ -1,7 +1,7 @@
 //! What the manager sees. The objects, the members' answers and the member list are read at three
 //! different moments, as they really are.
 
-use super::world::{Claim, Pod, World};
+use super::world::{Claim, Pod, SECOND, World};
 use crate::{
     cluster::observation::{Links, Observation, PodFacts, Seen, VolumeFacts},
     etcd::{Membership, Status},
@@ -119,7 +119,9 @@ impl World {
     fn status(&self, slot: usize) -> Option<Status> {
         let (process, data) = (self.process(slot)?, self.slots[slot].data?);
         let raft = &self.rafts[data.raft];
-        let leader = raft.leader.filter(|_| process.following.is_some());
+        // It takes an election timeout to miss a leader.
+        let heard = process.heard.filter(|(_, at)| self.now < at + 2 * SECOND);
+        let leader = heard.map(|(leader, _)| leader);
         process.published.then(|| Status {
             member_id: data.id,
             cluster_id: raft.membership.cluster_id,

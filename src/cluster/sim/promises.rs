@@ -45,6 +45,8 @@ pub struct Ledger {
     /// Until when the labels and the budget may be wrong through no fault of the manager's.
     meddled_until: Time,
     roster_lost: bool,
+    /// When the manager last had nothing to write.
+    pub rested: Moment,
 }
 
 /// The truth just before a step.
@@ -125,7 +127,17 @@ impl World {
         let Some(raft) = self.the_raft() else {
             return self.ledger.stillborn;
         };
-        let whole = (0..self.slots.len()).filter(|&slot| self.votes(slot) && self.holds_data(slot));
+        // No other Pod can ever use a tmpfs or a deleted claim.
+        let trapped = |slot: usize| {
+            let deleted = self.slots[slot]
+                .claim
+                .as_ref()
+                .is_some_and(|claim| claim.terminating);
+            (deleted || self.spec.in_memory())
+                && self.process(slot).is_none_or(|process| process.hung)
+        };
+        let whole = (0..self.slots.len())
+            .filter(|&slot| self.votes(slot) && self.holds_data(slot) && !trapped(slot));
         whole.count() < quorum(self.rafts[raft].voters())
     }
 
@@ -191,15 +203,18 @@ impl World {
                 seen.and_then(|seen| seen.pod.as_ref())
                     .is_none_or(|pod| !pod.ready)
             }
-            Step::Evict { .. } => false,
-            _ => true,
+            Step::Promote { .. } => true,
+            _ => false,
         };
         let raced = unbudgeted && then.evictions != now.evictions;
-        if before.had_quorum && !self.has_quorum(raft) && !asked_for && !raced {
+        let paused = self.spec.replicas == 0;
+        if before.had_quorum && !self.has_quorum(raft) && !paused && !asked_for && !raced {
             return self.violate(1, format!("{step:?} costs the quorum"));
         }
         match (step, before.slot) {
-            (_, Some(slot)) if stops && before.was_fit && spec.replicas > 0 => {
+            (_, Some(slot))
+                if stops && before.was_fit && before.had_quorum && spec.replicas > 0 =>
+            {
                 self.judge_turn(slot);
             }
             (Step::Remove { .. }, Some(slot)) if before.voted => {
@@ -208,6 +223,10 @@ impl World {
             (Step::Record(_), _) => self.judge_templates(call, raft),
             _ => {}
         }
+    }
+
+    pub fn note_returns(&mut self) {
+        self.ledger.stopped = self.ledger.stopped.filter(|&slot| !self.is_fit(slot));
     }
 
     /// One at a time: the voter that was stopped last must be back, or gone for good.
@@ -275,12 +294,12 @@ impl World {
             .iter()
             .filter(|seat| seat.stage == Stage::Sealed && seat.voter)
         {
-            if old
+            let Some(old) = old
                 .seat(&seat.name)
-                .is_none_or(|old| old.template == seat.template)
-            {
+                .filter(|old| old.template != seat.template)
+            else {
                 continue;
-            }
+            };
             let (version, series) = (seat.template.version(), self.rafts[raft].series);
             let ran = (0..self.slots.len()).filter(|&slot| self.votes(slot));
             let oldest = ran
@@ -308,7 +327,7 @@ impl World {
                 .basis
                 .view()
                 .is_ok_and(|view| view.membership.is_some());
-            let spreads = Flaw::of(&seat.template).is_some() && sharing.count() > 1;
+            let spreads = Flaw::of(&seat.template).is_some() && old.proven && sharing.count() > 1;
             if spreads && has_quorum && !self.ledger.roster_lost {
                 return self.violate(1, format!("a bad template spreads to {}", seat.name));
             }
@@ -333,8 +352,17 @@ impl World {
         let staying = (0..self.slots.len())
             .filter(|&slot| slot != evicted && counts(slot))
             .count();
-        let needed = quorum(self.rafts[raft].voters().max(self.ledger.size));
-        if staying < needed && !misled && self.now >= self.ledger.meddled_until {
+        // A learner that is about to vote makes up for a lost voter, but is no part of a quorum yet.
+        let about_to_vote = (0..self.slots.len()).any(|slot| {
+            self.entry(slot).is_some_and(|entry| entry.is_learner)
+                && self.pod(slot).is_some_and(|pod| pod.voter_label)
+        });
+        let needed = quorum(self.rafts[raft].voters())
+            .max(quorum(self.ledger.size) - usize::from(about_to_vote));
+        // A Pod that the quorum did not need until a fault has yet to be labelled.
+        let unlabelled = self.pod(evicted).is_some_and(|pod| !pod.voter_label);
+        let surprised = unlabelled && self.ledger.rested.faults != self.ledger.moment.faults;
+        if staying < needed && !misled && !surprised && self.now >= self.ledger.meddled_until {
             let name = &self.slots[evicted].name;
             self.violate(
                 1,

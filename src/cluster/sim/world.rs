@@ -86,6 +86,8 @@ pub struct Slot {
     pub data: Option<Data>,
     /// When the manager last saw it broken by its template.
     pub flawed: Option<Timestamp>,
+    /// The template on which it runs out of memory.
+    pub outgrown: Option<Template>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -132,6 +134,8 @@ pub struct Process {
     pub published: bool,
     /// Since when it has been in touch with the leader.
     pub following: Option<Time>,
+    /// The leader that it last heard from, and when.
+    pub heard: Option<(usize, Time)>,
     /// When it will have caught up, if it is far behind.
     pub level_at: Option<Time>,
     /// When it could last serve a linearizable read.
@@ -233,6 +237,7 @@ impl World {
             self.land_late_calls();
             self.run_kubernetes();
             self.run_etcd();
+            self.note_returns();
             self.report_readiness();
             self.drain_nodes();
         }
