@@ -77,7 +77,7 @@ impl World {
         let loses_roster = matches!(fault, DeleteRoster | DeleteEverything);
         let destroys = matches!(
             fault,
-            DeleteClaim | WipeDisk | CorruptDisk | LoseNode | RemoveByHand
+            DeleteClaim | WipeDisk | CorruptDisk | LoseNode | RemoveByHand | StrayMember
         );
         let destroys = destroys || loses_roster || self.settings.members.in_memory;
         ledger.stillborn |= destroys && ledger.acknowledged.is_none();
