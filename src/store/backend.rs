@@ -5,11 +5,14 @@ use std::ops::Range;
 use anyhow::Result;
 use bytes::Bytes;
 use futures::future::BoxFuture;
+use futures::stream::BoxStream;
 use jiff::Timestamp;
 
 use super::buffer::Buffer;
 
 pub(super) type Reply<'a, T> = BoxFuture<'a, Result<T>>;
+
+pub(super) type Chunks = BoxStream<'static, Result<Bytes>>;
 
 /// One object of a folder.
 #[derive(Clone, Debug)]
@@ -43,6 +46,15 @@ pub(super) trait Backend: Send + Sync {
         range: Range<u64>,
         buffer: Buffer,
     ) -> Reply<'a, Buffer>;
+    /// The object from `offset` on in one request that is not retried, where that costs less than ranges.
+    fn stream<'a>(
+        &'a self,
+        _key: &'a str,
+        _entry: &'a Entry,
+        _offset: u64,
+    ) -> Reply<'a, Option<Chunks>> {
+        Box::pin(async { Ok(None) })
+    }
     /// Writes a whole object at once. Says false if it exists and `replace` is off.
     fn put<'a>(&'a self, key: &'a str, bytes: Bytes, replace: bool) -> Reply<'a, bool>;
     /// Succeeds if the object is already gone.

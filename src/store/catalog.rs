@@ -152,7 +152,7 @@ impl Catalog {
         };
         bail!(
             "{} holds backups of another cluster (lineage {}, last at {}), and this one (lineage {lineage}) was not restored from them; \
-             restore from that folder, or back up to another",
+             restore from that folder, back up to another or, if it does descend from them, give it their lineage",
             self.folder.uri(""),
             other.lineage,
             other.time

@@ -7,18 +7,35 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey, Checksum as Algorithm};
 use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
 use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::multipart::MultipartStore;
 use object_store::{Certificate, ClientOptions, ObjectStore, RetryConfig};
 use url::{Host, Url};
 
-use crate::contract::{Location, S3, ServerSideEncryption, secret};
+use crate::contract::{Checksum, Location, S3, ServerSideEncryption, secret};
 
 pub(super) trait Client: ObjectStore + MultipartStore {}
 
 impl<T: ObjectStore + MultipartStore> Client for T {}
+
+/// A client has one kind of checksum, and which kind suits an S3 service shows only in use.
+pub(super) struct Clients {
+    pub usual: Arc<dyn Client>,
+    pub with_sha256: Option<Arc<dyn Client>>,
+    pub with_crc: Option<Arc<dyn Client>>,
+}
+
+impl From<Arc<dyn Client>> for Clients {
+    fn from(usual: Arc<dyn Client>) -> Self {
+        Self {
+            usual,
+            with_sha256: None,
+            with_crc: None,
+        }
+    }
+}
 
 /// What EKS injects for IRSA and for Pod Identity.
 const AWS_IDENTITY: [&str; 7] = [
@@ -38,23 +55,49 @@ const AZURE_IDENTITY: [&str; 4] = [
     "AZURE_AUTHORITY_HOST",
 ];
 
-pub(super) fn s3(location: &Location, s3: &S3, checksum: bool) -> Result<Arc<dyn Client>> {
+pub(super) fn s3(location: &Location, s3: &S3) -> Result<Clients> {
     let region = s3.region.as_deref().unwrap_or("us-east-1");
     let (endpoint, virtual_hosted) = s3_endpoint(s3, region)?;
-    let mut builder = AmazonS3Builder::new()
-        .with_client_options(options(location)?)
-        .with_retry(no_retries())
-        .with_bucket_name(&s3.bucket)
+    let builder = s3_builder(location, s3)?
         .with_region(region)
         .with_endpoint(base(&endpoint))
-        .with_virtual_hosted_style_request(virtual_hosted)
+        .with_virtual_hosted_style_request(virtual_hosted);
+    // TLS already protects each byte; in the clear the signed hash does.
+    let in_the_clear = endpoint.scheme() == "http";
+    let build = |checksum: Option<Algorithm>| -> Result<Arc<dyn Client>> {
+        let builder = builder
+            .clone()
+            .with_unsigned_payload(!in_the_clear || checksum == Some(Algorithm::CRC64NVME));
+        Ok(Arc::new(
+            checksum
+                .into_iter()
+                .fold(builder, AmazonS3Builder::with_checksum_algorithm)
+                .build()?,
+        ))
+    };
+    let auto = s3.checksum == Checksum::Auto;
+    Ok(Clients {
+        usual: build((s3.checksum == Checksum::Sha256).then_some(Algorithm::SHA256))?,
+        with_sha256: auto.then(|| build(Some(Algorithm::SHA256))).transpose()?,
+        with_crc: (auto && in_the_clear)
+            .then(|| build(Some(Algorithm::CRC64NVME)))
+            .transpose()?,
+    })
+}
+
+fn s3_builder(location: &Location, s3: &S3) -> Result<AmazonS3Builder> {
+    // Loading the system's roots takes longer than a small backup.
+    let never_tls = !location.workload_identity
+        && s3
+            .endpoint
+            .as_ref()
+            .is_some_and(|url| url.starts_with("http://"));
+    let mut builder = AmazonS3Builder::new()
+        .with_client_options(options(location)?.with_no_system_certificates(never_tls))
+        .with_retry(no_retries())
+        .with_bucket_name(&s3.bucket)
         // Not every look-alike has the bulk call.
-        .with_disable_bulk_delete(true)
-        // TLS already protects each byte; in the clear the signed hash does.
-        .with_unsigned_payload(endpoint.scheme() == "https");
-    if checksum {
-        builder = builder.with_checksum_algorithm(object_store::aws::Checksum::SHA256);
-    }
+        .with_disable_bulk_delete(true);
     let encryption: AmazonS3ConfigKey = "aws_server_side_encryption".parse()?;
     builder = match &s3.encryption {
         None => builder,
@@ -78,7 +121,7 @@ pub(super) fn s3(location: &Location, s3: &S3, checksum: bool) -> Result<Arc<dyn
             builder = builder.with_config(name.parse()?, value);
         }
     }
-    Ok(Arc::new(builder.build()?))
+    Ok(builder)
 }
 
 pub(super) fn gcs(

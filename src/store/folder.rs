@@ -5,20 +5,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
-use futures::stream::BoxStream;
-use futures::{StreamExt, stream};
-use tokio::task::JoinSet;
 
 use super::backend::{Backend, Entry};
-use super::buffer::Pool;
+use super::client;
 use super::disk::Disk;
 use super::remote::Remote;
-use super::{MIB, client};
-use crate::contract::{Checksum, Location, Place};
+use crate::contract::{Location, Place};
 
 const RETRY_FOR: Duration = Duration::from_mins(1);
 const PARALLEL: usize = 6;
-const RANGE_SIZE: usize = 4 * MIB;
 
 /// Cheap to clone. Every request has a deadline and is retried.
 #[derive(Clone)]
@@ -49,27 +44,16 @@ impl Folder {
     }
 
     fn at(location: &Location, segments: &[&str]) -> Result<Self> {
-        let remote = |client, with_checksums| -> Arc<dyn Backend> {
-            Arc::new(Remote::new(
-                client,
-                with_checksums,
-                location.retry_for.unwrap_or(RETRY_FOR),
-            ))
-        };
+        let patience = location.retry_for.unwrap_or(RETRY_FOR);
+        let remote = |clients| -> Arc<dyn Backend> { Arc::new(Remote::new(clients, patience)) };
         let (root_uri, backend) = match &location.place {
-            Place::S3(s3) => {
-                let client = client::s3(location, s3, s3.checksum == Checksum::Sha256)?;
-                let with_checksums = (s3.checksum == Checksum::Auto)
-                    .then(|| client::s3(location, s3, true))
-                    .transpose()?;
-                (
-                    format!("s3://{}", s3.bucket),
-                    remote(client, with_checksums),
-                )
-            }
+            Place::S3(s3) => (
+                format!("s3://{}", s3.bucket),
+                remote(client::s3(location, s3)?),
+            ),
             Place::Gcs { bucket, endpoint } => (
                 format!("gs://{bucket}"),
-                remote(client::gcs(location, bucket, endpoint.as_deref())?, None),
+                remote(client::gcs(location, bucket, endpoint.as_deref())?.into()),
             ),
             Place::Azure {
                 account,
@@ -77,10 +61,7 @@ impl Folder {
                 endpoint,
             } => (
                 format!("az://{container}"),
-                remote(
-                    client::azure(location, account, container, endpoint.as_deref())?,
-                    None,
-                ),
+                remote(client::azure(location, account, container, endpoint.as_deref())?.into()),
             ),
             Place::Pvc { mount } => {
                 let disk = Disk::open(mount)?;
@@ -180,36 +161,5 @@ impl Folder {
     /// Tidying only, so a folder that is in use or cannot be removed is no error.
     pub(super) async fn remove_if_empty(&self) {
         let _ = self.backend.remove_if_empty(&self.path).await;
-    }
-
-    /// The object's bytes in order, fetched as parallel ranges that resume where they broke off.
-    pub fn read(&self, entry: &Entry) -> BoxStream<'static, Result<Bytes>> {
-        let (size, pool) = (entry.size, Pool::new(RANGE_SIZE));
-        let source = Arc::new((self.clone(), entry.clone()));
-        let fetch = move |start: u64| {
-            let (source, buffer) = (source.clone(), pool.take());
-            // A set, because it stops its task when dropped.
-            let mut task = JoinSet::new();
-            task.spawn(async move {
-                let (folder, entry) = &*source;
-                let range = start..size.min(start + RANGE_SIZE as u64);
-                let filled = folder
-                    .backend
-                    .read(&folder.key(&entry.name), entry, range, buffer)
-                    .await;
-                filled.with_context(|| format!("read {}", folder.uri(&entry.name)))
-            });
-            async move {
-                Ok(task
-                    .join_next()
-                    .await
-                    .context("the read was lost")???
-                    .freeze())
-            }
-        };
-        stream::iter((0..size).step_by(RANGE_SIZE))
-            .map(fetch)
-            .buffered(self.parallel)
-            .boxed()
     }
 }

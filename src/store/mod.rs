@@ -10,6 +10,7 @@ mod digest;
 mod disk;
 mod download;
 mod draft;
+mod fetch;
 mod folder;
 pub mod log;
 mod manifest;

@@ -1,22 +1,23 @@
 //! An object store, with a deadline and retries on every request.
 
+use std::collections::HashSet;
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
 use bytes::Bytes;
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
 use object_store::multipart::PartId;
 use object_store::path::Path;
-use object_store::{GetOptions, ListResult, ObjectMeta, ObjectStoreExt, PutMode};
+use object_store::{GetOptions, GetResult, ListResult, ObjectMeta, ObjectStoreExt, PutMode};
 use tokio::time::timeout;
 
-use super::backend::{Backend, Entry, Part, Reply};
+use super::backend::{Backend, Chunks, Entry, Part, Reply};
 use super::buffer::Buffer;
-use super::client::Client;
+use super::client::{Client, Clients};
 use super::retry::{Backoff, Failure};
 
 /// The longest silence in a reply.
@@ -26,24 +27,28 @@ const LONG_CALL: Duration = Duration::from_mins(10);
 /// In bytes a second. Progress is not visible on the way out, so a write has a deadline instead.
 const SLOWEST_LINK: u64 = 32 << 10;
 
+/// CRC-64/NVME of "trial", in base64.
+const CRC_OF_TRIAL: &str = "6dWlCwsjS5o=";
+
 pub(super) struct Remote {
     client: Arc<dyn Client>,
     /// Takes over once the store has demanded checksums.
     with_checksums: Option<Arc<dyn Client>>,
     needs_checksums: AtomicBool,
+    /// Sends a CRC in place of a signed hash, for the uploads in `crc_uploads`.
+    with_crc: Option<Arc<dyn Client>>,
+    crc_uploads: Mutex<HashSet<String>>,
     lacks_conditional_writes: AtomicBool,
     patience: Duration,
 }
 
 impl Remote {
-    pub fn new(
-        client: Arc<dyn Client>,
-        with_checksums: Option<Arc<dyn Client>>,
-        patience: Duration,
-    ) -> Self {
+    pub fn new(clients: Clients, patience: Duration) -> Self {
         Self {
-            client,
-            with_checksums,
+            client: clients.usual,
+            with_checksums: clients.with_sha256,
+            with_crc: clients.with_crc,
+            crc_uploads: Mutex::default(),
             needs_checksums: false.into(),
             lacks_conditional_writes: false.into(),
             patience,
@@ -55,6 +60,37 @@ impl Remote {
             .as_deref()
             .filter(|_| self.needs_checksums.load(Relaxed))
             .unwrap_or(&*self.client)
+    }
+
+    fn client_for(&self, upload: &str) -> &dyn Client {
+        let has_crc = self
+            .crc_uploads
+            .lock()
+            .is_ok_and(|uploads| uploads.contains(upload));
+        self.with_crc
+            .as_deref()
+            .filter(|_| has_crc)
+            .unwrap_or(self.client())
+    }
+
+    /// Over plain HTTP, signing each part costs both ends a pass of SHA-256. A CRC guards as well
+    /// against accidents, but a store may ignore it. One that checks it repeats it in the receipt,
+    /// so a trial part, which the real first part replaces, tells them apart.
+    async fn start_with_crc(&self, path: &Path) -> Option<String> {
+        let client = self.with_crc.as_deref()?;
+        let upload = timeout(SILENCE, client.create_multipart(path))
+            .await
+            .ok()?
+            .ok()?;
+        let trial = timeout(SILENCE, client.put_part(path, &upload, 0, "trial".into())).await;
+        if matches!(trial, Ok(Ok(receipt)) if receipt.content_id.contains(CRC_OF_TRIAL)) {
+            self.crc_uploads.lock().ok()?.insert(upload.clone());
+            return Some(upload);
+        }
+        let _ = self
+            .call(SILENCE, || self.client().abort_multipart(path, &upload))
+            .await;
+        None
     }
 
     async fn call<T, E: Into<Failure>, F: Future<Output = Result<T, E>>>(
@@ -81,23 +117,19 @@ impl Remote {
             .await?)
     }
 
-    /// Reads what `buffer` still lacks of `range`, keeping whatever arrives before a failure.
-    async fn read_rest(
+    async fn open_range(
         &self,
         path: &Path,
         entry: &Entry,
-        range: &Range<u64>,
-        buffer: &mut Buffer,
-    ) -> Result<(), Failure> {
-        let silent = |_| Failure::silent(SILENCE);
-        let rest = range.start + buffer.len() as u64..range.end;
+        range: Range<u64>,
+    ) -> Result<GetResult, Failure> {
         let options = GetOptions {
-            range: Some(rest.into()),
+            range: Some(range.into()),
             ..GetOptions::default()
         };
         let reply = timeout(SILENCE, self.client().get_opts(path, options))
             .await
-            .map_err(silent)??;
+            .map_err(|_| Failure::silent(SILENCE))??;
         let etag = |etag: &Option<String>| {
             etag.as_deref()
                 .map(|etag| etag.trim_matches('"').to_owned())
@@ -111,6 +143,20 @@ impl Remote {
                 "the object was replaced while it was read",
             ));
         }
+        Ok(reply)
+    }
+
+    /// Reads what `buffer` still lacks of `range`, keeping whatever arrives before a failure.
+    async fn read_rest(
+        &self,
+        path: &Path,
+        entry: &Entry,
+        range: &Range<u64>,
+        buffer: &mut Buffer,
+    ) -> Result<(), Failure> {
+        let silent = |_| Failure::silent(SILENCE);
+        let rest = range.start + buffer.len() as u64..range.end;
+        let reply = self.open_range(path, entry, rest).await?;
         let length = (range.end - range.start) as usize;
         let mut body = reply.into_stream();
         while let Some(bytes) = timeout(SILENCE, body.next()).await.map_err(silent)? {
@@ -252,6 +298,20 @@ impl Backend for Remote {
         })
     }
 
+    fn stream<'a>(
+        &'a self,
+        key: &'a str,
+        entry: &'a Entry,
+        offset: u64,
+    ) -> Reply<'a, Option<Chunks>> {
+        Box::pin(async move {
+            let reply = self
+                .open_range(&Path::parse(key)?, entry, offset..entry.size)
+                .await?;
+            Ok(Some(reply.into_stream().err_into().boxed()))
+        })
+    }
+
     fn put<'a>(&'a self, key: &'a str, bytes: Bytes, replace: bool) -> Reply<'a, bool> {
         Box::pin(self.write(key, bytes, replace))
     }
@@ -266,6 +326,9 @@ impl Backend for Remote {
     fn start<'a>(&'a self, key: &'a str) -> Reply<'a, String> {
         Box::pin(async move {
             let path = Path::parse(key)?;
+            if let Some(upload) = self.start_with_crc(&path).await {
+                return Ok(upload);
+            }
             Ok(self
                 .call(SILENCE, || self.client().create_multipart(&path))
                 .await?)
@@ -276,8 +339,12 @@ impl Backend for Remote {
         Box::pin(async move {
             let (path, upload) = (Path::parse(key)?, upload.to_owned());
             let request = || {
-                self.client()
-                    .put_part(&path, &upload, part.index, part.bytes.clone().into())
+                self.client_for(&upload).put_part(
+                    &path,
+                    &upload,
+                    part.index,
+                    part.bytes.clone().into(),
+                )
             };
             Ok(self
                 .call(transfer_limit(part.bytes.len() as u64), request)
@@ -301,7 +368,7 @@ impl Backend for Remote {
             let (tries, repeated) = (AtomicBool::new(false), AtomicBool::new(false));
             let request = || {
                 repeated.store(tries.swap(true, Relaxed), Relaxed);
-                self.client()
+                self.client_for(&upload)
                     .complete_multipart(&path, &upload, parts.clone())
             };
             match self.call(LONG_CALL, request).await {

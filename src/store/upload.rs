@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use futures::{Stream, StreamExt, TryStreamExt};
+use futures::{Stream, TryStreamExt};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tokio::task::{JoinSet, spawn_blocking};
@@ -19,7 +19,7 @@ use super::{Damaged, Digest, Draft, Encoder, MIB};
 const SMALLEST_PART: usize = 5 * MIB;
 const MOST_PARTS: u64 = 10_000;
 /// Small chunks cross to the encoder's thread together, to wake it less often.
-const BATCH: usize = MIB / 2;
+const BATCH: usize = MIB / 4;
 
 pub struct Uploaded {
     pub stored: Digest,
@@ -96,7 +96,7 @@ impl Draft {
         + 'static,
     ) -> Result<T> {
         let pool = Pool::new(part_size(expected_size));
-        let (batch_sender, mut batches) = mpsc::channel::<Vec<Bytes>>(1);
+        let (batch_sender, mut batches) = mpsc::channel(2);
         let (part_sender, parts) = mpsc::channel(1);
         let mut writer = PartWriter {
             runtime: Handle::current(),
@@ -106,7 +106,7 @@ impl Draft {
         };
         let transformer = spawn_blocking(move || {
             let result = transform(
-                &mut std::iter::from_fn(|| batches.blocking_recv()).flatten(),
+                &mut std::iter::from_fn(|| batches.blocking_recv()),
                 &mut writer,
             )?;
             anyhow::Ok((result, writer.part.freeze()))
@@ -163,23 +163,32 @@ fn part_size(expected_size: u64) -> usize {
         .max(SMALLEST_PART)
 }
 
+/// Copies small chunks together. Freed at once, on the thread that made them, they all reuse the
+/// same warm memory.
 async fn feed(
     chunks: impl Stream<Item = Result<Bytes>>,
-    batches: mpsc::Sender<Vec<Bytes>>,
+    batches: mpsc::Sender<Bytes>,
 ) -> Result<()> {
-    let mut chunks = std::pin::pin!(chunks.fuse());
-    loop {
-        let (mut batch, mut size) = (Vec::new(), 0);
-        while size < BATCH
-            && let Some(chunk) = chunks.try_next().await?
+    let mut chunks = std::pin::pin!(chunks);
+    let pool = Pool::new(BATCH);
+    let mut batch = pool.take();
+    while let Some(chunk) = chunks.try_next().await? {
+        if chunk.len() > batch.room()
+            && batches
+                .send(std::mem::replace(&mut batch, pool.take()).freeze())
+                .await
+                .is_err()
         {
-            size += chunk.len();
-            batch.push(chunk);
+            return Ok(());
         }
-        if batch.is_empty() || batches.send(batch).await.is_err() {
+        if chunk.len() <= batch.room() {
+            batch.extend_from_slice(&chunk);
+        } else if batches.send(chunk).await.is_err() {
             return Ok(());
         }
     }
+    let _ = batches.send(batch.freeze()).await;
+    Ok(())
 }
 
 #[derive(Default)]

@@ -135,11 +135,13 @@ impl Proxy {
     }
 }
 
+/// A part of an upload, other than the few bytes that try out its checksum.
 pub fn is_part(request: &HttpRequest) -> bool {
-    request
-        .uri()
-        .query()
-        .is_some_and(|query| query.contains("partNumber"))
+    request.body().content_length() > 100
+        && request
+            .uri()
+            .query()
+            .is_some_and(|query| query.contains("partNumber"))
 }
 
 async fn relay(State(shared): State<Arc<Shared>>, request: Request) -> Response {

@@ -145,6 +145,48 @@ async fn one_setting_suits_ceph_and_object_lock() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_part_altered_on_a_plain_link_never_becomes_a_backup() -> Result<()> {
+    let (minio, etcd) = (Minio::start().await?, Etcd::start().await?);
+    fill(&etcd, 6).await?;
+    // A store that ignores CRCs must get signed hashes instead.
+    for (knows_crc, cause) in [(true, "ChecksumMismatch"), (false, "SHA256Mismatch")] {
+        let s3 = minio.s3.clone();
+        let alter = move |request: &mut HttpRequest| {
+            if !knows_crc && has_header(request, "checksum") {
+                for name in [
+                    "x-amz-checksum-algorithm",
+                    "x-amz-checksum-crc64nvme",
+                    "authorization",
+                ] {
+                    request.headers_mut().remove(name);
+                }
+                s3.sign(request).unwrap();
+            } else if let Some(part) = request
+                .body()
+                .as_bytes()
+                .filter(|body| body.len() > 1 << 20)
+            {
+                let mut part = part.to_vec();
+                part[9999] ^= 1;
+                *request.body_mut() = part.into();
+            }
+            Action::Pass
+        };
+        let proxy = Proxy::start(&minio.s3.endpoint, alter).await?;
+        let store = Store::s3(&minio.s3).with("S3_ENDPOINT", &proxy.url);
+        store.snapshot(&etcd, "f", "s").fails(cause).await?;
+        assert_eq!(
+            (
+                store.names("f").await?,
+                unfinished_uploads(&minio.s3).await?
+            ),
+            (vec![], 0)
+        );
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn either_addressing_style_and_server_side_encryption() -> Result<()> {
     let (minio, sources) = (S3Server::full_minio().await?, small_and_large().await?);
     let s3 = &minio.s3;

@@ -40,7 +40,8 @@ pub async fn snapshot(bench: &Bench) -> Result<()> {
             format!("{gib} GiB: written to local disk"),
             race.ours.written as f64 / MIB,
             "MiB",
-            Target::AtMost(0.0),
+            // Starting a program can dirty a block of access times.
+            Target::AtMost(0.05),
             "",
         );
         times.push((gib, race.ours.seconds));
