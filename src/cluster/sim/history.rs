@@ -219,7 +219,10 @@ impl World {
         let roster = observation.roster.as_ref();
         let refused =
             roster.is_some_and(|roster| View::new(&observation, roster).refusal.is_some());
-        let series = self.rafts.last().and_then(|raft| raft.series);
+        let oldest =
+            roster.and_then(|roster| roster.seats.iter().filter_map(|seat| seat.ran).min());
+        let agreed = self.rafts.last().and_then(|raft| raft.series);
+        let series = agreed.max(oldest.map(|version| version.series()));
         let version = VERSIONS
             .into_iter()
             .rfind(|version| Some(version.series()) == series);
