@@ -8,5 +8,6 @@ pub mod control;
 pub mod datadir;
 pub mod etcd;
 pub mod manager;
+pub mod pki;
 pub mod store;
 pub mod task;

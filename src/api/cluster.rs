@@ -36,6 +36,10 @@ use std::collections::BTreeMap;
      "message": "a cluster in memory cannot pause at 0 replicas: its data would be lost"},
     {"rule": "quantity(string(self.storage.size)).isGreaterThan(quantity('0'))",
      "message": "storage.size must be above zero"},
+    {"rule": "!(has(self.auth) && has(self.auth.enabled) && self.auth.enabled) || (has(self.tls) && has(self.tls.client))",
+     "message": "auth.enabled needs tls.client, so that no password travels in the clear"},
+    {"rule": "!(has(self.auth) && has(self.auth.enabled) && self.auth.enabled) || has(self.auth.rootCredentialsSecretRef)",
+     "message": "auth.enabled needs auth.rootCredentialsSecretRef"},
     {"rule": "self.storage.medium == oldSelf.storage.medium",
      "message": "storage.medium cannot change: take a snapshot and restore it into a new cluster"},
     {"rule": "quantity(string(self.storage.size)).compareTo(quantity(string(oldSelf.storage.size))) >= 0",
@@ -64,6 +68,12 @@ pub struct EtcdClusterSpec {
     /// Scheduled and continuous backups.
     #[serde(default, skip_serializing_if = "is_default")]
     pub backup: Option<super::Backup>,
+    /// Encryption, for clients and between members.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tls: Option<super::Tls>,
+    /// etcd's own authentication.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub auth: Option<super::Auth>,
     /// How the cluster starts. It cannot change later.
     #[serde(default, skip_serializing_if = "is_default")]
     pub bootstrap: Option<Bootstrap>,
@@ -161,6 +171,9 @@ pub struct EtcdClusterStatus {
     /// The number of members whose data is lost.
     #[serde(default, skip_serializing_if = "is_default")]
     pub broken_members: i32,
+    /// Whether etcd has authentication on.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub auth_enabled: bool,
     /// The member that leads.
     #[serde(default, skip_serializing_if = "is_default")]
     pub leader: Option<String>,

@@ -20,6 +20,7 @@ fn definitions() -> impl Iterator<Item = Value> {
         super::EtcdDefrag::crd(),
         EtcdMember::crd(),
         EtcdSnapshot::crd(),
+        super::EtcdUser::crd(),
         super::EtcdBackupCopy::crd(),
     ]
     .into_iter()

@@ -50,6 +50,9 @@ pub struct EtcdMemberSpec {
     pub replicas: i32,
     #[serde(flatten)]
     pub settings: MemberSettings,
+    /// The member's certificates.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tls: super::MemberTls,
     /// Labels and annotations for the member's Pod and volume.
     #[serde(default, skip_serializing_if = "is_default")]
     pub additional_metadata: Metadata,

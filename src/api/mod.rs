@@ -11,7 +11,9 @@ mod member;
 pub mod names;
 mod pod_settings;
 mod snapshot;
+mod tls;
 mod units;
+mod user;
 
 pub use backup::*;
 pub use backup_copy::*;
@@ -23,7 +25,9 @@ pub use maintenance::*;
 pub use member::*;
 pub use pod_settings::*;
 pub use snapshot::*;
+pub use tls::*;
 pub use units::*;
+pub use user::*;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -24,6 +24,14 @@ pub const BORN_ANNOTATION: &str = "etcd-operator.cozystack.io/born";
 pub const TEMPLATE_ANNOTATION: &str = "etcd-operator.cozystack.io/template";
 /// On a Pod: changed to make the kubelet look at a held container again.
 pub const NUDGE_ANNOTATION: &str = "etcd-operator.cozystack.io/released-at";
+/// On a Pod: how its member uses TLS, as an EtcdMember's `spec.tls`.
+pub const TLS_ANNOTATION: &str = "etcd-operator.cozystack.io/tls";
+/// On a Pod: changed to make the kubelet fetch renewed certificates at once.
+pub const CERTIFICATES_ANNOTATION: &str = "etcd-operator.cozystack.io/certificates";
+/// On an EtcdCluster: each new value rotates the operator's CAs.
+pub const ROTATE_CA_ANNOTATION: &str = "etcd-operator.cozystack.io/rotate-ca";
+/// On an EtcdCluster without `tls.peer`: "true" has etcd make its own peer certificates.
+pub const PEER_AUTO_TLS_ANNOTATION: &str = "etcd-operator.cozystack.io/peer-auto-tls";
 /// On a Pod that has the init container of a restore.
 pub const RESTORING_ANNOTATION: &str = "etcd-operator.cozystack.io/restoring";
 /// On a volume of a cluster whose unset quota follows the volume's size.
@@ -65,6 +73,27 @@ pub fn client_service(cluster: &str) -> String {
 
 pub fn roster(cluster: &str) -> String {
     format!("{cluster}-roster")
+}
+
+/// The Secret with the certificates and the password in use, which members and agents mount.
+pub fn keyring(cluster: &str) -> String {
+    format!("{cluster}-active-tls")
+}
+
+pub fn ca(cluster: &str) -> String {
+    format!("{cluster}-ca")
+}
+
+pub fn server_tls(cluster: &str) -> String {
+    format!("{cluster}-server-tls")
+}
+
+pub fn peer_tls(cluster: &str) -> String {
+    format!("{cluster}-peer-tls")
+}
+
+pub fn operator_tls(cluster: &str) -> String {
+    format!("{cluster}-operator-client-tls")
 }
 
 pub fn member_host(member: &str, service: &str, namespace: &str) -> String {

@@ -143,6 +143,10 @@ impl Actor<'_> {
                 Promotion::NotCaughtUp => Err(Setback::NotYet("it has not caught up yet".into())),
             },
             Step::Remove { id, .. } => Ok(self.leader()?.remove(*id).await?),
+            Step::UpdatePeerUrl { id, url } => Ok(self.leader()?.update_peer_url(*id, url).await?),
+            Step::Auth(action) => {
+                Ok(super::security::act(&self.world.security, *action, &self.leader()?).await?)
+            }
             Step::MoveLeader { to } => Ok(self.leader()?.move_leader(*to).await?),
         }
     }

@@ -7,8 +7,12 @@ mod plan;
 mod reconcile;
 mod render;
 mod roster;
+<<<<<<< HEAD
 #[cfg(test)]
 mod sim;
+=======
+mod security;
+>>>>>>> 697ab05 (wip)
 mod status;
 mod template;
 mod upkeep;

@@ -28,6 +28,7 @@ pub struct Observation {
     pub membership: Option<Membership>,
     /// The disruption budget's `minAvailable`.
     pub budget: Option<usize>,
+    pub security: super::security::Facts,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -52,8 +53,19 @@ impl Spec {
         names::member_host(member, &self.name, &self.namespace)
     }
 
+    /// Of a member that would be made now.
     pub fn peer_url(&self, member: &str) -> String {
-        format!("http://{}:{}", self.host(member), names::PEER_PORT)
+        self.peer_url_under(&self.template, member)
+    }
+
+    /// Its scheme follows the seat's own template, which may not be the wanted one yet.
+    pub fn peer_url_of(&self, seat: &super::roster::Seat) -> String {
+        self.peer_url_under(&seat.template, &seat.name)
+    }
+
+    fn peer_url_under(&self, template: &Template, member: &str) -> String {
+        let scheme = template.tls.peer_scheme();
+        format!("{scheme}://{}:{}", self.host(member), names::PEER_PORT)
     }
 
     pub fn in_memory(&self) -> bool {
@@ -74,6 +86,8 @@ pub struct Seen {
     pub object: Option<ObjectFacts>,
     /// `None` is no answer.
     pub answer: Option<Status>,
+    /// Why there is no answer.
+    pub error: Option<crate::etcd::Error>,
     /// `None` is not measured.
     pub links: Option<Links>,
     /// Why the API server has just refused to create or grow one of its objects.
@@ -95,6 +109,8 @@ pub struct PodFacts {
     pub terminating: bool,
     /// The hash of the template that it was made from.
     pub template: String,
+    /// `None` if another operator made it.
+    pub tls: Option<crate::api::MemberTls>,
     /// It has the init container of a restore.
     pub restoring: bool,
     /// The lineage of the backup that its init container has restored.

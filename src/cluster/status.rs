@@ -80,6 +80,7 @@ pub fn of_cluster(
             observation.now,
         );
     }
+    super::security::report(&mut status, observation, cluster.metadata.generation);
     let work = match plan {
         Plan::Settled => None,
         Plan::Wait(wait) => Some(Note {
@@ -161,6 +162,13 @@ fn health(
     };
     if observation.spec.replicas == 0 {
         return (Verdict::no("Paused", Wait::Paused.to_string()), fine());
+    }
+    if let Some(problem) = observation.security.obstacle() {
+        let degraded = match initialized {
+            true => Verdict::yes(problem.reason, &problem.message),
+            false => fine(),
+        };
+        return (Verdict::no(problem.reason, &problem.message), degraded);
     }
     let Some(view) = born else {
         return match plan {

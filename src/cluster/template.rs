@@ -1,6 +1,6 @@
 //! What a member's Pod is made from, and how to tell that a Pod is out of date.
 
-use crate::api::{MemberSettings, Storage, Version};
+use crate::api::{MemberSettings, MemberTls, Storage, Version};
 use aws_lc_rs::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
@@ -11,6 +11,8 @@ use std::sync::Arc;
 pub struct Template {
     pub hash: Arc<str>,
     pub settings: Arc<MemberSettings>,
+    #[serde(default)]
+    pub tls: Arc<MemberTls>,
 }
 
 impl PartialEq for Template {
@@ -38,6 +40,7 @@ impl Template {
         Self {
             hash: hex::encode(&digest(&SHA256, &json).as_ref()[..8]).into(),
             settings: Arc::new(settings),
+            tls: Arc::default(),
         }
     }
 
@@ -48,6 +51,18 @@ impl Template {
             .quota_backend_bytes
             .get_or_insert(quota as i64);
         Self::new(settings)
+    }
+
+    /// Adds TLS to a template that has none.
+    #[must_use]
+    pub fn with_tls(&self, tls: MemberTls) -> Self {
+        let mut template = self.clone();
+        if tls != MemberTls::default() {
+            let json = serde_json::to_vec(&(&self.hash, &tls)).expect("settings are JSON");
+            template.hash = hex::encode(&digest(&SHA256, &json).as_ref()[..8]).into();
+            template.tls = Arc::new(tls);
+        }
+        template
     }
 
     pub fn version(&self) -> Version {

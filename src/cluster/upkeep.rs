@@ -25,7 +25,7 @@ pub fn chores<'a>(actor: &'a Actor<'a>) -> Vec<Chore<'a>> {
     } = actor.world;
     let (cluster, spec) = (&*objects.cluster, &observation.spec);
     let Some(roster) = observation.roster.as_ref().filter(|_| !spec.suspend) else {
-        return Vec::new();
+        return super::security::chores(actor);
     };
     let view = View::new(observation, roster);
     let plain = |name: &str, member| metadata::for_object(cluster, name, member, &[]);
@@ -97,6 +97,7 @@ pub fn chores<'a>(actor: &'a Actor<'a>) -> Vec<Chore<'a>> {
             relabel(actor, Some(object), &wanted.metadata)
         });
     }
+    chores.extend(super::security::chores(actor).into_iter().map(Some));
     chores.into_iter().flatten().collect()
 }
 

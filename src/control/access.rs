@@ -1,17 +1,96 @@
 //! How the manager and the agents reach a cluster's members.
 
-use super::{Context, Key};
-use crate::{
-    api::{EtcdCluster, names},
-    etcd::{Endpoint, Security},
+use super::{
+    Context, Key,
+    keyring::{self, CLIENT, Keyring, OPERATOR},
+    secrets::Reader,
 };
-use k8s_openapi::api::core::v1::{EnvVar, Pod, Volume, VolumeMount};
+use crate::{
+    api::{ClientTls, EtcdCluster, MemberTls, names},
+    contract::secret::ETCD_PASSWORD,
+    etcd::{Endpoint, Identity, Login, ROOT, Security, Tls},
+};
+use k8s_openapi::api::core::v1::{
+    EnvVar, EnvVarSource, KeyToPath, Pod, SecretKeySelector, SecretVolumeSource, Volume,
+    VolumeMount,
+};
 use kube::ResourceExt;
 use std::net::{IpAddr, SocketAddr};
 
+const AGENT_FOLDER: &str = "/etc/etcd/pki";
+
 /// The certificates and login that the manager uses for a cluster.
-pub async fn security(_context: &Context, _cluster: &EtcdCluster) -> anyhow::Result<Security> {
-    Ok(Security::default())
+pub async fn security(context: &Context, cluster: &EtcdCluster) -> anyhow::Result<Security> {
+    let (key, needs) = (Key::of(cluster), Needs::of(context, cluster));
+    if !needs.tls {
+        return Ok(Security::default());
+    }
+    let reader = Reader {
+        object: &key,
+        queue: None,
+    };
+    let secret = context
+        .secrets
+        .get(reader, &names::keyring(&key.name))
+        .await?;
+    let keyring = secret.map(|secret| Keyring::parse(&secret)).transpose()?;
+    let Keyring {
+        client, password, ..
+    } = keyring.unwrap_or_default();
+    // No password is sent without TLS.
+    let Some(port) = client else {
+        return Ok(Security::default());
+    };
+    let operator = port.operator.as_ref();
+    let is_root = needs.certificate_counts
+        && operator.is_some_and(|leaf| leaf.common_name().as_deref() == Some(ROOT));
+    Ok(Security {
+        tls: Some(Tls {
+            ca: Some(port.trust.pem().into()),
+            identity: operator.map(|leaf| Identity {
+                cert: leaf.cert_pem().into(),
+                key: leaf.key_pem().into(),
+            }),
+        }),
+        login: password.filter(|_| !is_root).map(|text| Login::root(&text)),
+    })
+}
+
+/// What it takes to reach every member, also while a roll changes that.
+struct Needs {
+    tls: bool,
+    certificate: bool,
+    /// Every member takes the name in a client's certificate for its user.
+    certificate_counts: bool,
+}
+
+impl Needs {
+    fn of(context: &Context, cluster: &EtcdCluster) -> Self {
+        let pods = context.pods.of(&Key::of(cluster));
+        let members = pods.iter().filter(|pod| is_member(pod));
+        let running = Vec::from_iter(members.filter_map(|pod| tls_of(pod)));
+        let asked = cluster.spec.client_tls();
+        let certificate = asked.is_some_and(ClientTls::requires_client_cert);
+        Self {
+            tls: asked.is_some() || running.iter().any(MemberTls::client_https),
+            certificate: certificate || running.iter().any(|tls| tls.client_mtls),
+            certificate_counts: certificate && running.iter().all(|tls| tls.client_mtls),
+        }
+    }
+}
+
+/// How a member's Pod uses TLS. `None` for one that another operator made, which is taken to be as
+/// the spec says.
+pub fn tls_of(pod: &Pod) -> Option<MemberTls> {
+    let notes = pod.annotations();
+    match notes.get(names::TLS_ANNOTATION) {
+        Some(note) => serde_json::from_str(note).ok(),
+        None => (notes.contains_key(names::TEMPLATE_ANNOTATION)).then(MemberTls::default),
+    }
+}
+
+fn is_plain(pod: &Pod) -> bool {
+    tls_of(pod).is_some_and(|tls| !tls.client_https())
 }
 
 pub fn is_member(pod: &Pod) -> bool {
@@ -31,10 +110,11 @@ pub fn pod_ip(pod: &Pod) -> Option<IpAddr> {
 /// The Pod's own address, so that no DNS cache delays a decision, with its name for TLS.
 pub fn endpoint(cluster: &Key, pod: &Pod) -> Option<Endpoint> {
     let host = names::member_host(&pod.name_any(), &cluster.name, &cluster.namespace);
-    Some(Endpoint::at(
-        SocketAddr::new(pod_ip(pod)?, names::CLIENT_PORT),
-        &host,
-    ))
+    let endpoint = Endpoint::at(SocketAddr::new(pod_ip(pod)?, names::CLIENT_PORT), &host);
+    Some(match is_plain(pod) {
+        true => endpoint.in_the_clear(),
+        false => endpoint,
+    })
 }
 
 /// What an agent's Pod needs to reach a cluster.
@@ -49,7 +129,7 @@ pub struct AgentAccess {
 }
 
 pub fn for_agent(context: &Context, cluster: &EtcdCluster) -> AgentAccess {
-    let key = Key::of(cluster);
+    let (key, needs) = (Key::of(cluster), Needs::of(context, cluster));
     let endpoints = context
         .pods
         .of(&key)
@@ -57,11 +137,92 @@ pub fn for_agent(context: &Context, cluster: &EtcdCluster) -> AgentAccess {
         .filter(|pod| is_member(pod) && pod.labels().contains_key(names::SERVING_LABEL))
         .map(|pod| {
             let host = names::member_host(&pod.name_any(), &key.name, &key.namespace);
-            format!("http://{host}:{}", names::CLIENT_PORT)
+            let tls = if needs.tls && !is_plain(pod) { "s" } else { "" };
+            format!("http{tls}://{host}:{}", names::CLIENT_PORT)
         })
         .collect();
-    AgentAccess {
+    let mut access = AgentAccess {
         endpoints,
         ..Default::default()
+    };
+    if needs.tls {
+        access.secure(cluster, &needs);
     }
+    access
+}
+
+impl AgentAccess {
+    fn secure(&mut self, cluster: &EtcdCluster, needs: &Needs) {
+        let secret = names::keyring(&cluster.name_any());
+        let variable = |name: &str, value: Option<String>| EnvVar {
+            name: name.into(),
+            value,
+            value_from: None,
+        };
+        let mut files = vec![("ETCD_TLS_CA_PATH", keyring::ca_key(CLIENT), "ca.crt")];
+        if needs.certificate {
+            files.push(("ETCD_TLS_CERT_PATH", keyring::cert_key(OPERATOR), "tls.crt"));
+            files.push(("ETCD_TLS_KEY_PATH", keyring::key_key(OPERATOR), "tls.key"));
+        }
+        for (name, _, file) in &files {
+            (self.env).push(variable(name, Some(format!("{AGENT_FOLDER}/{file}"))));
+        }
+        let files = files.into_iter().map(|(_, key, file)| (key, file));
+        let (volume, mount) = secret_files("etcd-tls", &secret, files.collect(), AGENT_FOLDER);
+        self.volumes.push(volume);
+        self.mounts.push(mount);
+
+        let managed = cluster
+            .spec
+            .client_tls()
+            .is_some_and(|t| t.managed.is_some());
+        let is_root = managed && needs.certificate_counts;
+        if cluster.spec.root_secret().is_some() && !is_root {
+            let selector = SecretKeySelector {
+                name: secret,
+                key: keyring::PASSWORD.into(),
+                optional: None,
+            };
+            self.env.push(variable("ETCD_USERNAME", Some(ROOT.into())));
+            self.env.push(EnvVar {
+                value_from: Some(EnvVarSource {
+                    secret_key_ref: Some(selector),
+                    ..Default::default()
+                }),
+                ..variable(ETCD_PASSWORD, None)
+            });
+        }
+    }
+}
+
+/// Mounts some keys of a Secret as files or, given none, all of them.
+pub fn secret_files(
+    volume: &str,
+    secret: &str,
+    files: Vec<(String, &str)>,
+    folder: &str,
+) -> (Volume, VolumeMount) {
+    let items = Vec::from_iter(files.into_iter().map(|(key, file)| KeyToPath {
+        key,
+        path: file.into(),
+        mode: None,
+    }));
+    let source = SecretVolumeSource {
+        secret_name: Some(secret.into()),
+        items: (!items.is_empty()).then_some(items),
+        default_mode: Some(0o440),
+        optional: None,
+    };
+    let mount = VolumeMount {
+        name: volume.into(),
+        mount_path: folder.into(),
+        read_only: Some(true),
+        ..Default::default()
+    };
+    let volume = Volume {
+        name: volume.into(),
+        secret: Some(source),
+        ..Default::default()
+    };
+    (volume, mount)
 }

@@ -1,8 +1,10 @@
 use super::{
     Key, Queue, Settings,
     cache::{Cache, Kind, Watch},
+    checked::Checked,
     conditions::clipped,
     gauges::Gauges,
+    secrets::Secrets,
 };
 use crate::{
     api::{EtcdCluster, EtcdMember, EtcdSnapshot, names},
@@ -29,6 +31,7 @@ use serde_json::json;
 #[derive(Clone, Default)]
 pub struct Wakers {
     pub clusters: Queue,
+    pub users: Queue,
     pub snapshots: Queue,
 }
 
@@ -41,6 +44,9 @@ pub struct Context {
     pub wakers: Wakers,
     pub clusters: Cache<EtcdCluster>,
     pub members: Cache<EtcdMember>,
+    pub users: Cache<crate::api::EtcdUser>,
+    pub secrets: Secrets,
+    pub checked: Checked,
     pub snapshots: Cache<EtcdSnapshot>,
     /// Members' and agents' Pods, with no more of their specs than the node's name.
     pub pods: Cache<Pod>,
@@ -77,6 +83,11 @@ impl Context {
             gauges: Gauges::register(registry, clusters.clone()),
             clusters,
             members: watches.start(Watch::labelled(), |_, _| {}),
+            users: watches.start(Watch::all(|_| None), |wakers, user| {
+                wakers.users.wake(Key::of(user))
+            }),
+            secrets: Secrets::start(&client, &settings),
+            checked: Checked::default(),
             snapshots: watches.start(
                 Watch::<EtcdSnapshot>::all(|snapshot| Some(snapshot.spec.cluster_ref.name.clone())),
                 |wakers, snapshot| wakers.snapshots.wake(Key::of(snapshot)),
@@ -110,6 +121,7 @@ impl Context {
     pub async fn synced(&self) {
         self.clusters.synced().await;
         self.members.synced().await;
+        self.users.synced().await;
         self.snapshots.synced().await;
         self.pods.synced().await;
         self.claims.synced().await;

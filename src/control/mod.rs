@@ -3,12 +3,15 @@
 pub mod access;
 pub mod agent_pod;
 pub mod cache;
+mod checked;
 pub mod conditions;
 mod context;
 pub mod gauges;
+pub mod keyring;
 pub mod metadata;
 mod passes;
 mod queue;
+pub mod secrets;
 mod settings;
 
 pub use context::{Context, Wakers};

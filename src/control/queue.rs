@@ -70,6 +70,10 @@ impl Queue {
         self.signal.notify_one();
     }
 
+    pub(super) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.woken, &other.woken)
+    }
+
     fn wakes(&self) -> impl Stream<Item = Key> + '_ {
         stream::repeat(())
             .then(|()| async {

@@ -148,6 +148,19 @@ impl Connection {
         self.timed("AuthStatus", probe).await
     }
 
+    /// Whether etcd takes this password. Needs quorum, and authentication on.
+    pub async fn accepts(&self, login: &Login) -> Result<bool> {
+        let request = wire::AuthenticateRequest {
+            name: login.user.clone(),
+            password: login.password.clone(),
+        };
+        let attempt = self.send::<_, ()>(wire::AUTHENTICATE, request, None);
+        match self.timed("Authenticate", Box::pin(attempt)).await {
+            Err(error) if error.says("authentication failed") => Ok(false),
+            result => result.map(|()| true),
+        }
+    }
+
     /// The cluster's revision. Success proves that this member is in a quorum and has caught up.
     pub async fn linearizable_revision(&self) -> Result<i64> {
         let response: wire::HeaderResponse = self.call(wire::RANGE, cheapest_read()).await?;

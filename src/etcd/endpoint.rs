@@ -66,6 +66,13 @@ impl Endpoint {
             server_name: server_name.to_owned(),
         }
     }
+
+    /// Without TLS, whatever the [`Security`](super::Security) holds.
+    #[must_use]
+    pub fn in_the_clear(self) -> Self {
+        let tls = Some(false);
+        Self { tls, ..self }
+    }
 }
 
 impl FromStr for Endpoint {
@@ -85,9 +92,11 @@ impl fmt::Display for Endpoint {
         } = self;
         match self.tls {
             Some(true) => write!(f, "https://{authority}"),
+            _ if !authority.contains(server_name.as_str()) => {
+                write!(f, "{server_name} ({authority})")
+            }
             Some(false) => write!(f, "http://{authority}"),
-            None if authority.contains(server_name.as_str()) => f.write_str(authority),
-            None => write!(f, "{server_name} ({authority})"),
+            None => f.write_str(authority),
         }
     }
 }

@@ -3,6 +3,7 @@
 //! A [`Connection`] talks to exactly one member, because status, defragmentation and snapshots
 //! concern one member. A [`Cluster`] chooses among several.
 
+mod auth;
 mod cluster;
 mod connection;
 mod endpoint;
@@ -18,6 +19,7 @@ pub mod vitals;
 mod watch;
 mod wire;
 
+pub use auth::{Admin, Grants, ROOT};
 pub use cluster::{Cluster, SnapshotSource, Survey};
 pub use connection::{CALL_TIMEOUT, Connection};
 pub use endpoint::Endpoint;

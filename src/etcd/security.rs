@@ -10,6 +10,7 @@ use rustls::{
 use tonic::transport::{self, ClientTlsConfig};
 
 use super::{Error, Result};
+use crate::pki::tidy;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Security {
@@ -94,17 +95,6 @@ impl Tls {
         }
         Ok(config.identity(transport::Identity::from_pem(cert, key)))
     }
-}
-
-/// Undoes what editors and concatenation do to PEM: byte-order marks, indentation, CRLF, and
-/// files joined without a final newline.
-fn tidy(pem: &[u8]) -> Vec<u8> {
-    String::from_utf8_lossy(pem)
-        .replace('\u{feff}', "")
-        .replace("----------BEGIN", "-----\n-----BEGIN")
-        .lines()
-        .flat_map(|line| line.trim().bytes().chain(*b"\n"))
-        .collect()
 }
 
 fn certificates(pem: &[u8], what: &str) -> Result<Vec<CertificateDer<'static>>> {

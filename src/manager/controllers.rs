@@ -29,6 +29,7 @@ impl Controllers {
         let cluster = |key| cluster::reconcile(context.clone(), key);
         tokio::join!(
             context.wakers.clusters.run("cluster", cluster),
+            (context.wakers.users).run("user", |key| task::user::reconcile(context.clone(), key)),
             context.wakers.snapshots.run("snapshot", snapshot),
         );
     }

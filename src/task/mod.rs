@@ -2,3 +2,4 @@
 
 pub mod job;
 pub mod snapshot;
+pub mod user;

@@ -37,7 +37,11 @@
 # Read certificates and passwords, and store those that the operator issues.
 - apiGroups: [""]
   resources: [secrets]
-  verbs: [get, list, watch, create, patch]
+  verbs: [get, list, watch, create, update]
+# Ask cert-manager for certificates.
+- apiGroups: [cert-manager.io]
+  resources: [certificates]
+  verbs: [list, create, patch, delete]
 # Hold a member until its name resolves.
 - apiGroups: [discovery.k8s.io]
   resources: [endpointslices]

@@ -47,6 +47,7 @@ pub async fn ask(
                 }
             };
             let (status, vitals) = tokio::join!(connection.status(), vitals);
+            seen.error = status.as_ref().err().cloned();
             seen.answer = status
                 .inspect_err(|error| tracing::debug!(member = name, "no status: {error}"))
                 .ok();

@@ -33,6 +33,7 @@ pub struct World {
     pub observation: Observation,
     pub objects: Objects,
     pub connections: BTreeMap<String, Connection>,
+    pub security: super::security::Material,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -75,7 +76,7 @@ pub async fn observe(context: &Context, objects: Objects, depth: Depth) -> anyho
     for (name, member) in &objects.members {
         members.entry(name.clone()).or_default().object = Some(ObjectFacts {
             terminating: member.metadata.deletion_timestamp.is_some(),
-            template: Template::new(member.spec.settings.clone()),
+            template: Template::new(member.spec.settings.clone()).with_tls(member.spec.tls.clone()),
             token: member.spec.cluster_token.clone(),
         });
     }
@@ -97,6 +98,7 @@ pub async fn observe(context: &Context, objects: Objects, depth: Depth) -> anyho
         leftovers: objects.leftovers,
         members,
         membership: None,
+        security: Default::default(),
         budget: objects.budget.as_ref().and_then(|budget| {
             match budget.spec.as_ref()?.min_available {
                 Some(IntOrString::Int(count)) => count.try_into().ok(),
@@ -114,7 +116,10 @@ pub async fn observe(context: &Context, objects: Objects, depth: Depth) -> anyho
         &mut observation,
     )
     .await?;
+    let security =
+        super::security::observe(context, &objects, &connections, &mut observation).await?;
     Ok(World {
+        security,
         observation,
         objects,
         connections,

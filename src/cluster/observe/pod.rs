@@ -53,6 +53,7 @@ pub fn facts(pod: &Pod, node: Option<&Node>, resolves: bool) -> PodFacts {
         template: annotation(names::TEMPLATE_ANNOTATION)
             .cloned()
             .unwrap_or_default(),
+        tls: crate::control::access::tls_of(pod),
         restoring: annotation(names::RESTORING_ANNOTATION).is_some(),
         restored_lineage: status
             .init_container_statuses

@@ -156,7 +156,7 @@ fn release_founders(view: &View) -> Option<Plan> {
     }
     let peers = Vec::from_iter(
         held.iter()
-            .map(|m| format!("{}={}", m.name(), view.spec.peer_url(m.name()))),
+            .map(|m| format!("{}={}", m.name(), view.spec.peer_url_of(m.seat))),
     )
     .join(",");
     let mut roster = view.roster.clone();

@@ -82,6 +82,18 @@ pub fn keeps_data(view: &View, member: &Member) -> bool {
     !goes_with_pod || !has_writes || Check::KeepsData.is_off()
 }
 
+/// May this Pod be deleted with no regard to quorum? Only if none can be seen, the member trusts
+/// none of the cluster's certificates, a new Pod would, and its data does not go with it.
+pub fn locked_out(view: &View, member: &Member) -> Option<Permit> {
+    let dead = |tls: &crate::api::MemberTls| {
+        let mut bundles = tls.client_trust.iter().chain(&tls.peer_trust);
+        bundles.any(|id| view.observation.security.dead_bundles.contains(id))
+    };
+    let pod = member.pod().filter(|pod| !pod.terminating)?;
+    let curable = dead(pod.tls.as_ref()?) && !dead(&view.wanted.tls);
+    (curable && view.membership.is_none() && !view.spec.in_memory()).then_some(Permit(()))
+}
+
 /// May every Pod stop? Only when the user asks for no replicas, and the data outlives the Pods.
 pub fn pause(view: &View) -> Option<Permit> {
     (view.spec.replicas == 0 && !view.spec.in_memory()).then_some(Permit(()))

@@ -177,7 +177,7 @@ pub fn advance(view: &View) -> Option<Plan> {
             return view.wait_for_joiner(member);
         }
         let step = Step::AddLearner {
-            peer_url: view.spec.peer_url(name),
+            peer_url: view.spec.peer_url_of(member.seat),
         };
         return Plan::noting(
             vec![step],

@@ -13,6 +13,7 @@ mod join;
 mod marks;
 mod pods;
 mod roll;
+mod security;
 mod shrink;
 mod step;
 mod version;
@@ -39,18 +40,25 @@ const RULES: &[Rule] = &[
     join::give_up,
     pods::mend,
     pods::provide,
+    security::unlock,
     birth::found,
     marks::sync,
     // From here on, nothing happens without a quorum.
     report_lost_quorum,
+    security::update_peer_url,
     disrupt::next,
     join::advance,
     join::plan_joiners,
     roll::grow_volumes,
+    security::authenticate,
     report_unhealthy,
+    security::report,
 ];
 
 pub fn plan(observation: &Observation) -> Plan {
+    if let Some(held) = security::hold(observation) {
+        return held;
+    }
     let plan = match &observation.roster {
         Some(roster) => apply_rules(&View::new(observation, roster)),
         None => birth::first_roster(observation),

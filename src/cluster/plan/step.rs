@@ -68,6 +68,11 @@ pub enum Step {
         id: MemberId,
         permit: Permit,
     },
+    UpdatePeerUrl {
+        id: MemberId,
+        url: String,
+    },
+    Auth(crate::cluster::security::Action),
     MoveLeader {
         to: MemberId,
     },

@@ -20,6 +20,8 @@ pub enum Wait {
     DataGone,
     #[error("{0}")]
     VersionRefused(String),
+    #[error("{0}")]
+    Security(crate::cluster::security::Problem),
     #[error("forming the cluster: {troubles}")]
     Forming { troubles: String },
     #[error("the cluster cannot form: {troubles}")]
@@ -60,6 +62,7 @@ impl Wait {
             Self::CannotPause { .. } => "CannotPause",
             Self::Leftovers => "WaitingForCleanup",
             Self::DataGone => "DataGone",
+            Self::Security(problem) => problem.reason,
             Self::VersionRefused(_) => "VersionRefused",
             Self::Forming { .. } => "Forming",
             Self::BootstrapFailed { .. } => "BootstrapFailed",

@@ -29,24 +29,34 @@ const PROMOTED: &[&str] = &[
 
 pub fn command(spec: &Spec, token: &str, seat: &Seat) -> Vec<String> {
     let (version, options) = (seat.template.version(), &seat.template.settings.options);
-    let listen = |port| format!("http://0.0.0.0:{port}");
+    let (client, peer) = (
+        seat.template.tls.client_scheme(),
+        seat.template.tls.peer_scheme(),
+    );
+    let listen = |scheme, port| format!("{scheme}://0.0.0.0:{port}");
     let mut flags = BTreeMap::from(
         [
             ("name", seat.name.clone()),
             ("data-dir", names::DATA_DIR.into()),
             ("initial-cluster-token", token.into()),
-            ("initial-advertise-peer-urls", spec.peer_url(&seat.name)),
+            ("initial-advertise-peer-urls", spec.peer_url_of(seat)),
             (
                 "advertise-client-urls",
-                format!("http://{}:{}", spec.host(&seat.name), names::CLIENT_PORT),
+                format!(
+                    "{client}://{}:{}",
+                    spec.host(&seat.name),
+                    names::CLIENT_PORT
+                ),
             ),
             // Go listens on IPv6 too when it is given 0.0.0.0.
-            ("listen-client-urls", listen(names::CLIENT_PORT)),
-            ("listen-peer-urls", listen(names::PEER_PORT)),
-            ("listen-metrics-urls", listen(names::METRICS_PORT)),
+            ("listen-client-urls", listen(client, names::CLIENT_PORT)),
+            ("listen-peer-urls", listen(peer, names::PEER_PORT)),
+            ("listen-metrics-urls", listen("http", names::METRICS_PORT)),
         ]
         .map(|(flag, value)| (flag.to_owned(), value)),
     );
+    let tls = super::tls::flags(spec, seat).into_iter();
+    flags.extend(tls.map(|(flag, value)| (spelling(flag, version), value)));
     let legacy = version < Version::new(3, 5, 0);
     let optional = [
         ("logger", legacy.then(|| "zap".into())),

@@ -31,6 +31,7 @@ pub fn member(cluster: &EtcdCluster, view: &View, seat: &Seat) -> EtcdMember {
                 .cloned(),
             replicas: 1,
             settings,
+            tls: (*seat.template.tls).clone(),
             additional_metadata: cluster.spec.additional_metadata.clone(),
         },
         status: None,

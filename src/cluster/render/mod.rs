@@ -6,6 +6,7 @@ pub mod member;
 pub mod pod;
 pub mod roster;
 pub mod service;
+mod tls;
 pub mod volume;
 
 use crate::api::names;

@@ -59,7 +59,7 @@ pub fn pod(
         let operator_image = operator_image.context("a restore needs the operator's image: start the manager with --operator-image or OPERATOR_IMAGE")?;
         let target = RestoreTarget {
             name: seat.name.clone(),
-            peer_url: view.spec.peer_url(&seat.name),
+            peer_url: view.spec.peer_url_of(seat),
             token: view.roster.token.clone(),
             etcd_image: image.clone(),
             version: settings.version,
@@ -101,11 +101,13 @@ pub fn pod(
         ),
         ..Default::default()
     };
-    Ok(Pod {
+    let mut pod = Pod {
         metadata,
         spec: Some(spec),
         status: None,
-    })
+    };
+    super::tls::attach(&mut pod, &view.spec.name, &seat.template.tls);
+    Ok(pod)
 }
 
 /// There is no liveness probe: etcd hangs its probes while it defragments or catches up.

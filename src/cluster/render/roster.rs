@@ -29,7 +29,7 @@ pub fn boot(spec: &Spec, seat: &Seat) -> Option<Boot> {
         // With nobody to ask, a blank member can neither found a cluster nor rejoin under its old ID.
         Stage::Sealed => (
             "existing",
-            format!("{}={}", seat.name, spec.peer_url(&seat.name)),
+            format!("{}={}", seat.name, spec.peer_url_of(seat)),
         ),
     };
     Some(Boot { state, peers })

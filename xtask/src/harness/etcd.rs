@@ -11,7 +11,8 @@ use super::{Harness, Namespace};
 use crate::{PATIENCE, wait_for};
 
 impl Harness {
-    /// Access to a cluster, with no TLS and no login until they are added.
+    /// Access to a cluster: as root by certificate if the operator issues one, else with no TLS and
+    /// no login until they are added.
     pub fn etcd(&self, cluster: &str) -> EtcdAccess {
         EtcdAccess {
             namespace: self.namespace.clone(),
@@ -105,7 +106,11 @@ impl EtcdAccess {
             options = options.with_user(user, password);
         }
         let mut scheme = "http";
-        if let Some(tls) = &self.tls {
+        let issued = match &self.tls {
+            Some(_) => None,
+            None => self.issued().await?,
+        };
+        if let Some(tls) = self.tls.as_ref().or(issued.as_ref()) {
             let tls = match tls {
                 Tls::Given(options) => (**options).clone(),
                 Tls::Secret(secret) => self.read_tls(secret).await?,
@@ -115,6 +120,12 @@ impl EtcdAccess {
             scheme = "https";
         }
         Ok(Client::connect([format!("{scheme}://{address}:2379")], Some(options)).await?)
+    }
+
+    async fn issued(&self) -> Result<Option<Tls>> {
+        let cluster = self.namespace.find("EtcdCluster", &self.cluster).await?;
+        let managed = cluster.is_some_and(|c| c["spec"]["tls"]["client"]["managed"].is_object());
+        Ok(managed.then(|| Tls::Secret(format!("{}-operator-client-tls", self.cluster))))
     }
 
     async fn read_tls(&self, name: &str) -> Result<TlsOptions> {

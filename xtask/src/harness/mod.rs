@@ -44,6 +44,9 @@ pub const MANAGER: &str = "etcd-operator";
 pub const MANAGER_PODS: &str = "app.kubernetes.io/name=etcd-operator";
 /// The Secret in each namespace that holds MinIO's keys.
 pub const S3_SECRET: &str = "s3";
+/// The Secret with the root password of default clusters.
+pub const ROOT_SECRET: &str = "root";
+pub const ROOT_PASSWORD: &str = "first root password";
 /// Marks a namespace whose test may still be running.
 const THROWAWAY: &str = "testbed.invalid/throwaway";
 const TEST_LIMIT: Duration = Duration::from_secs(15 * 60);
@@ -195,10 +198,28 @@ impl Harness {
     }
 
     /// Applies an EtcdCluster of three members and the newest etcd, with `spec` merged over that.
+    ///
+    /// It has the operator's own TLS, client certificates and authentication, unless `spec` has the
+    /// key `tls`: with `"tls": null` it is plain.
     pub async fn create_cluster(&self, name: &str, spec: Value) -> Result<()> {
         let mut all = json!({"replicas": 3, "version": tools::etcd(Release::Newest)?.version});
+        if spec.get("tls").is_none() {
+            namespace::merge(&mut all, self.secure_spec().await?);
+        }
         namespace::merge(&mut all, spec);
         self.apply_spec("EtcdCluster", name, all).await
+    }
+
+    /// The `tls` and `auth` of a default cluster. Creates the root Secret if there is none.
+    pub async fn secure_spec(&self) -> Result<Value> {
+        if self.find("Secret", ROOT_SECRET).await?.is_none() {
+            let login = [("username", "root"), ("password", ROOT_PASSWORD)];
+            self.create_secret(ROOT_SECRET, &login).await?;
+        }
+        Ok(json!({
+            "tls": {"client": {"managed": {}}, "peer": {"managed": {}}},
+            "auth": {"enabled": true, "rootCredentialsSecretRef": {"name": ROOT_SECRET}},
+        }))
     }
 
     /// A location in MinIO, for `destination` or `source`. Its key is `NAMESPACE/key`.

@@ -41,6 +41,7 @@ fn api_version(kind: &str) -> &'static str {
         _ if kind.starts_with("Etcd") => API_VERSION,
         "Deployment" | "StatefulSet" | "ReplicaSet" => "apps/v1",
         "Job" | "CronJob" => "batch/v1",
+        "Certificate" => "cert-manager.io/v1",
         "PodDisruptionBudget" => "policy/v1",
         "EndpointSlice" => "discovery.k8s.io/v1",
         "Lease" => "coordination.k8s.io/v1",

@@ -1,0 +1,256 @@
+//! Whether etcd asks for a login, and which password it takes from root.
+
+use super::{Action, Material, Problem, Shelf, source};
+use crate::{
+    api::{MemberTls, names},
+    cluster::{observation::Observation, observe::Objects},
+    control::{access, keyring::Keyring},
+    etcd::{self, Connection, Login, Status, vitals},
+};
+use std::{collections::BTreeMap, net::SocketAddr, time::Duration};
+
+const CHECK: &str = "authentication";
+const PATIENCE: Duration = Duration::from_secs(5);
+/// bcrypt, with which etcd stores passwords, takes no more.
+const LONGEST_PASSWORD: usize = 72;
+
+#[derive(Default)]
+pub struct Findings {
+    pub enabled: Option<bool>,
+    pub action: Option<Action>,
+    pub problem: Option<Problem>,
+    pub keep_out: bool,
+}
+
+/// Root's password as the user gives it.
+pub struct Asked {
+    /// Without what an editor adds.
+    pub clean: String,
+    /// Another operator may have given etcd this, and clients then depend on it.
+    pub verbatim: String,
+}
+
+/// What etcd says.
+#[derive(Clone)]
+pub enum State {
+    Off,
+    /// With the password that it accepts, if we know one.
+    On(Option<String>),
+}
+
+pub async fn observe(
+    shelf: &Shelf<'_>,
+    objects: &Objects,
+    connections: &BTreeMap<String, Connection>,
+    observation: &mut Observation,
+    keyring: &mut Keyring,
+) -> anyhow::Result<Findings> {
+    answer_from_metrics(objects, observation).await;
+    let (spec, checked) = (&shelf.cluster.spec, &shelf.context.checked);
+    let denied =
+        (observation.members.values()).any(|seen| matches!(seen.error, Some(etcd::Error::Auth(_))));
+    let status = shelf.cluster.status.as_ref();
+    let was_on = status.is_some_and(|status| status.auth_enabled);
+    let wanted = spec.root_secret().is_some();
+    let restored = spec.restore().is_some();
+    if !(wanted || denied || was_on || restored || keyring.password.is_some()) {
+        return Ok(Findings::default());
+    }
+    let (asked, unreadable) = match spec.root_secret() {
+        None => (None, None),
+        Some(secret) => match read(shelf, &secret.name).await? {
+            Ok(asked) => (Some(asked), None),
+            Err(problem) => (None, Some(problem)),
+        },
+    };
+
+    // A login costs etcd a bcrypt round and a raft entry, so a state of rest is seldom checked.
+    let cluster_id = observation.membership.as_ref().map(|m| m.cluster_id);
+    let inputs = |keyring: &Keyring, on: bool| {
+        let asked = asked.as_ref().map(|asked| asked.verbatim.clone());
+        (cluster_id, wanted, asked, keyring.password.clone(), on)
+    };
+    let unchanged = !denied && checked.lately(&shelf.key, CHECK, inputs(keyring, was_on));
+    let state = match was_on {
+        true if unchanged => Some(State::On(keyring.password.clone())),
+        false if unchanged => Some(State::Off),
+        _ => ask(observation, connections, keyring, asked.as_ref()).await,
+    };
+
+    let pods = || observation.members.values().filter_map(|s| s.pod.as_ref());
+    let encrypted = pods().all(|pod| pod.tls.as_ref().is_none_or(MemberTls::client_https));
+    let mut action = decide(wanted, asked.as_ref(), state.as_ref(), keyring);
+    let enabled = state.as_ref().map(|state| matches!(state, State::On(_)));
+    let rejected = matches!(state, Some(State::On(None))) && (wanted || denied);
+    let problem = unreadable.or_else(|| rejected.then(|| rejection(shelf)));
+    match enabled.filter(|_| action.is_none() && problem.is_none() && cluster_id.is_some()) {
+        Some(_) if unchanged => {}
+        Some(on) => checked.pass(&shelf.key, CHECK, inputs(keyring, on)),
+        None => checked.forget(&shelf.key, CHECK),
+    }
+    let pending = (wanted && enabled != Some(true))
+        .then(|| Problem::new("EnablingAuth", "authentication is not on yet"));
+    action.take_if(|action| *action == Action::Enable && !encrypted);
+
+    let formed_id = observation.roster.as_ref().and_then(|r| r.cluster_id);
+    let same_data = formed_id.is_some() && formed_id == observation.recorded_id;
+    Ok(Findings {
+        keep_out: wanted
+            && !enabled.unwrap_or(was_on && same_data)
+            && !pods().any(|pod| pod.serving_label),
+        problem: problem.or(pending.filter(|_| cluster_id.is_some())),
+        enabled,
+        action,
+    })
+}
+
+/// The next change to etcd. A password is in the keyring before etcd is given it, and the old one
+/// stays there until etcd accepts the new, so that no crash and no further edit locks us out.
+pub fn decide(
+    wanted: bool,
+    asked: Option<&Asked>,
+    state: Option<&State>,
+    keyring: &mut Keyring,
+) -> Option<Action> {
+    let clean = asked.map(|asked| asked.clean.clone());
+    keyring.password = keyring.password.take().or(clean.clone());
+    match state? {
+        State::Off if wanted => {
+            keyring.password = clean.or(keyring.password.take());
+            keyring.next_password = None;
+            keyring.password.is_some().then_some(Action::Enable)
+        }
+        State::Off => {
+            (keyring.password, keyring.next_password) = (None, None);
+            None
+        }
+        // Authentication that somebody else has turned on is theirs to turn off.
+        State::On(None) => None,
+        State::On(Some(accepted)) => {
+            keyring.password = Some(accepted.clone());
+            let differs = |new: &&Asked| new.clean != *accepted && new.verbatim != *accepted;
+            keyring.next_password = asked.filter(differs).map(|new| new.clean.clone());
+            match wanted {
+                true => keyring
+                    .next_password
+                    .is_some()
+                    .then_some(Action::ChangePassword),
+                false => Some(Action::Disable),
+            }
+        }
+    }
+}
+
+pub async fn act(material: &Material, action: Action, leader: &Connection) -> etcd::Result<()> {
+    let stored = |password: &Option<String>| {
+        let lacking = || etcd::Error::Invalid("root's password is not stored yet".into());
+        password.clone().ok_or_else(lacking)
+    };
+    let (keyring, mut admin) = (&material.keyring, leader.admin().await?);
+    match action {
+        Action::Enable => admin.enable_auth(&stored(&keyring.password)?).await,
+        Action::Disable => admin.disable_auth().await,
+        Action::ChangePassword => {
+            let next = Login::root(&stored(&keyring.next_password)?);
+            admin.set_password(&next).await
+        }
+    }
+}
+
+async fn read(shelf: &Shelf<'_>, name: &str) -> kube::Result<Result<Asked, Problem>> {
+    let secret = shelf.get(name).await?.ok_or_else(|| source::missing(name));
+    Ok(secret.and_then(|secret| {
+        let text = str::from_utf8(source::required(&secret, "password")?).unwrap_or_default();
+        let clean = text
+            .trim_start_matches('\u{feff}')
+            .trim_end_matches(['\r', '\n']);
+        if clean.is_empty() || clean.len() > LONGEST_PASSWORD {
+            let message = format!(
+                "the password in Secret {name} must be text of at most {LONGEST_PASSWORD} bytes"
+            );
+            return Err(Problem::new("PasswordInvalid", message));
+        }
+        Ok(Asked {
+            clean: clean.into(),
+            verbatim: text.into(),
+        })
+    }))
+}
+
+fn rejection(shelf: &Shelf<'_>) -> Problem {
+    let remedy = match shelf.cluster.spec.root_secret() {
+        Some(secret) => format!(
+            "etcd rejects the root password in Secret {}: put the one that etcd has there, after which it can be changed",
+            secret.name
+        ),
+        None => "etcd has authentication on: set spec.auth with its root password".into(),
+    };
+    let message = format!("{remedy}. Restored data keeps the password that it had when backed up");
+    Problem::new("AuthCredentialsRejected", message)
+}
+
+/// Asks the leader or, where a login is the obstacle, a member that demands one.
+async fn ask(
+    observation: &Observation,
+    connections: &BTreeMap<String, Connection>,
+    keyring: &Keyring,
+    asked: Option<&Asked>,
+) -> Option<State> {
+    let members = || observation.members.iter();
+    let leader = members().find(|(_, seen)| seen.answer.as_ref().is_some_and(Status::is_leader));
+    let demanding = || members().find(|(_, seen)| matches!(seen.error, Some(etcd::Error::Auth(_))));
+    let (name, _) = leader.or_else(demanding)?;
+    let connection = connections.get(name)?.with_timeout(PATIENCE);
+    if !connection.auth_enabled().await.ok()? {
+        return Some(State::Off);
+    }
+    let known = keyring.password.iter().chain(&keyring.next_password);
+    let given = asked.into_iter().flat_map(|a| [&a.clean, &a.verbatim]);
+    let mut candidates = Vec::from_iter(known.chain(given));
+    candidates.dedup();
+    for password in candidates {
+        if connection.accepts(&Login::root(password)).await.ok()? {
+            return Some(State::On(Some(password.clone())));
+        }
+    }
+    Some(State::On(None))
+}
+
+/// Learners and members without a leader take no login, and newer etcd tells its status only to a
+/// user. Their metrics say nearly as much.
+async fn answer_from_metrics(objects: &Objects, observation: &mut Observation) {
+    let answers = observation
+        .members
+        .values()
+        .filter_map(|s| s.answer.as_ref());
+    let leader = answers.max_by_key(|a| a.term).and_then(|a| a.leader);
+    let formed_id = observation.roster.as_ref().and_then(|r| r.cluster_id);
+    let Some(cluster_id) = formed_id else { return };
+    let questions = observation
+        .members
+        .iter_mut()
+        .map(|(name, seen)| async move {
+            let (etcd::Error::Learner(_) | etcd::Error::NoLeader(_)) = seen.error.as_ref()? else {
+                return None;
+            };
+            let ip = access::pod_ip(objects.pods.get(name)?)?;
+            let address = SocketAddr::new(ip, names::METRICS_PORT);
+            let vitals = vitals::scrape(address, PATIENCE).await.ok()?;
+            seen.answer = Some(Status {
+                member_id: vitals.id?,
+                cluster_id,
+                leader: leader.filter(|_| vitals.has_leader),
+                version: vitals.version?,
+                revision: 0,
+                term: 0,
+                raft_index: vitals.applied_index,
+                applied_index: vitals.applied_index,
+                db_size: vitals.db_size,
+                db_size_in_use: vitals.db_size_in_use,
+                is_learner: vitals.is_learner,
+                errors: Vec::new(),
+            });
+            Some(())
+        });
+    futures::future::join_all(Vec::from_iter(questions)).await;
+}

@@ -1,0 +1,218 @@
+//! TLS and authentication of one cluster.
+//!
+//! Certificates flow from their source (a user's Secret, cert-manager or our CA) into the
+//! [`Keyring`], which is what Pods mount. Writing it disturbs no member, so that is a chore.
+//! Whatever needs a restart becomes part of the wanted template, and the ordinary roll applies it.
+//! No phase is stored: each follows from the keyring and from what the members run with.
+
+mod auth;
+mod authorities;
+mod cert_manager;
+mod chores;
+mod expiry;
+mod facts;
+mod ladder;
+mod rotation;
+mod source;
+#[cfg(test)]
+mod tests;
+
+pub use auth::act;
+pub use chores::chores;
+pub use facts::{Action, Facts, Problem, report};
+
+use super::{observation::Observation, observe::Objects, roster::Stage};
+use crate::{
+    api::{EtcdCluster, MemberTls, names},
+    control::{
+        Context, Key,
+        conditions::Verdict,
+        keyring::Keyring,
+        secrets::{Reader, SecretData},
+    },
+    etcd::{self, Connection},
+};
+use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
+use source::Sources;
+use std::{collections::BTreeMap, sync::Arc};
+
+/// What acting needs beyond the [`Facts`], which hold no secret.
+#[derive(Default)]
+pub struct Material {
+    keyring: Keyring,
+    writes: Vec<Write>,
+    requests: cert_manager::Changes,
+}
+
+/// A Secret that is not as it should be.
+struct Write {
+    name: String,
+    current: Option<Arc<Secret>>,
+    data: SecretData,
+}
+
+/// Reads Secrets for one cluster.
+struct Shelf<'a> {
+    context: &'a Context,
+    cluster: &'a EtcdCluster,
+    key: Key,
+}
+
+impl Shelf<'_> {
+    async fn get(&self, name: &str) -> kube::Result<Option<Arc<Secret>>> {
+        let reader = Reader {
+            object: &self.key,
+            queue: Some(&self.context.wakers.clusters),
+        };
+        self.context.secrets.get(reader, name).await
+    }
+
+    /// A Secret that the operator writes. One that is not this cluster's is never touched.
+    async fn own(&self, name: &str) -> kube::Result<Result<Option<Arc<Secret>>, Problem>> {
+        let secret = self.get(name).await?;
+        let foreign = secret.as_ref().is_some_and(|secret| {
+            let mut owners = secret.owner_references().iter();
+            secret.labels().get(names::CLUSTER_LABEL) != Some(&self.key.name)
+                || owners.any(|owner| Some(&owner.uid) != self.cluster.metadata.uid.as_ref())
+        });
+        let message = format!(
+            "the operator needs the name {name} for a Secret, but one of that name is not this cluster's; delete or rename it"
+        );
+        Ok(match foreign {
+            true => Err(Problem::new("SecretNameTaken", message)),
+            false => Ok(secret),
+        })
+    }
+}
+
+impl Write {
+    fn if_changed(name: String, current: Option<Arc<Secret>>, data: SecretData) -> Option<Self> {
+        let same = current.as_ref().and_then(|secret| secret.data.as_ref()) == Some(&data);
+        (!same).then_some(Self {
+            name,
+            current,
+            data,
+        })
+    }
+}
+
+/// Completes an observation whose members have been asked: its [`Facts`], and the TLS part of the
+/// wanted template.
+pub async fn observe(
+    context: &Context,
+    objects: &Objects,
+    connections: &BTreeMap<String, Connection>,
+    observation: &mut Observation,
+) -> anyhow::Result<Material> {
+    let (cluster, now) = (&*objects.cluster, observation.now);
+    let shelf = Shelf {
+        context,
+        cluster,
+        key: Key::of(cluster),
+    };
+    let in_use = in_use(observation);
+    let asked = cluster.spec.client_tls().is_some() || cluster.spec.peer_tls().is_some();
+    let concerned = asked || in_use.iter().any(|tls| *tls != MemberTls::default());
+    let name = names::keyring(&shelf.key.name);
+    let secret = match concerned {
+        true => shelf.own(&name).await?,
+        false => Ok(None),
+    };
+    let stored = secret.iter().flatten().next().map(|s| Keyring::parse(s));
+    let stored = stored.transpose()?.unwrap_or_default();
+    (context.gauges).set(&shelf.key, "tls", expiry::samples(&stored));
+
+    let requests = cert_manager::observe(&shelf, stored.requested).await?;
+    let mut sources = Sources::read(&shelf, &requests, now).await?;
+    let (mut next, phase) = rotation::advance(cluster, &stored, &sources, &in_use, now)?;
+    next.requested = requests.any;
+    let auth = auth::observe(&shelf, objects, connections, observation, &mut next).await?;
+
+    let mut writes = Vec::from_iter(sources.authorities.take());
+    let mut problem = sources.problem().cloned();
+    for (name, data) in authorities::published(cluster, &stored) {
+        match shelf.own(&name).await? {
+            Ok(current) => writes.extend(Write::if_changed(name, current, data)),
+            Err(taken) => problem = problem.or(Some(taken)),
+        }
+    }
+    match secret {
+        Ok(current) if next != stored => {
+            writes.extend(Write::if_changed(name, current, next.data()));
+        }
+        Ok(_) => {}
+        Err(taken) => problem = Some(taken),
+    }
+
+    let lacking = (cluster.spec.client_tls().is_some() && stored.client.is_none())
+        || (cluster.spec.peer_tls().is_some() && stored.peer.is_none());
+    let issuing = || Problem::new("IssuingCertificates", "storing the certificates");
+    let problem = problem.or_else(|| lacking.then(issuing));
+    let lacks_password = cluster.spec.root_secret().is_some() && stored.password.is_none();
+    let certificates = asked.then(|| match &problem {
+        Some(problem) => Verdict::no(problem.reason, &problem.message),
+        None => phase.verdict(sources.advice.as_deref()),
+    });
+    observation.security = Facts {
+        hold: (lacking || lacks_password) && in_use.is_empty(),
+        silence: silence(observation, auth.problem.as_ref(), problem.as_ref()),
+        problem: problem
+            .or(auth.problem)
+            .or_else(|| lacks_password.then(issuing)),
+        // What etcd is told rests on a keyring that is stored.
+        action: auth.action.filter(|_| next == stored),
+        auth_enabled: auth.enabled,
+        keep_out: auth.keep_out,
+        dead_bundles: rotation::dead_bundles(&stored, &in_use, now),
+        certificates,
+    };
+
+    let tls = ladder::wanted(cluster, &stored, &ladder::Standing::of(observation, in_use));
+    let spec = &mut observation.spec;
+    spec.template = spec.template.with_tls(tls.clone());
+    spec.template_without_quota = spec.template_without_quota.with_tls(tls);
+    Ok(Material {
+        keyring: stored,
+        writes,
+        requests: requests.changes,
+    })
+}
+
+/// How members use TLS now, and how they would if their Pods were made again.
+fn in_use(observation: &Observation) -> Vec<MemberTls> {
+    let seen = || observation.members.values();
+    let templates = match &observation.roster {
+        Some(roster) => {
+            let seats = roster.seats.iter().filter(|s| s.stage != Stage::Retired);
+            Vec::from_iter(seats.map(|seat| &seat.template))
+        }
+        None => Vec::from_iter(seen().filter_map(|seen| Some(&seen.object.as_ref()?.template))),
+    };
+    let planned = templates.into_iter().map(|t| (*t.tls).clone());
+    let running = seen().filter_map(|seen| seen.pod.as_ref()?.tls.clone());
+    planned.chain(running).collect()
+}
+
+/// Why no member answers, if the cause is a certificate or the password.
+fn silence(
+    observation: &Observation,
+    auth: Option<&Problem>,
+    certificates: Option<&Problem>,
+) -> Option<Problem> {
+    let seen = || observation.members.values();
+    if observation.membership.is_some() {
+        return None;
+    }
+    seen().find_map(|seen| match seen.error.as_ref()? {
+        etcd::Error::Auth(_) => auth.cloned(),
+        etcd::Error::Tls(cause) => certificates
+            .cloned()
+            // rustls goes on to say what time it is, which would rewrite the status every second.
+            .or_else(|| {
+                let cause = cause.split(": verification time").next()?;
+                Some(Problem::new("TLSHandshakeFailed", cause))
+            }),
+        _ => None,
+    })
+}

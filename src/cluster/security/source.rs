@@ -1,0 +1,255 @@
+//! Where each port's certificates come from, and whether they are fit for use.
+
+use super::{Problem, Shelf, Write, authorities, cert_manager::Requests};
+use crate::{
+    api::{EtcdCluster, Lifetimes, names},
+    control::{
+        Key,
+        keyring::{self, CLIENT, PEER, Port},
+        secrets::value,
+    },
+    etcd::ROOT,
+    pki::{Authority, Bundle, Flaw, Leaf, Request, Usage},
+};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
+
+const BOTH: &[Usage] = &[Usage::Server, Usage::Client];
+
+pub enum Source {
+    /// The spec asks for no TLS on this port.
+    Off,
+    Unusable(Problem),
+    /// Checked certificates that somebody else has issued.
+    Given(Port),
+    Managed {
+        authority: Authority,
+        leaf: Request,
+        operator: Option<Request>,
+    },
+}
+
+pub struct Sources {
+    pub client: Source,
+    pub peer: Source,
+    /// A flaw that the cluster can live with.
+    pub advice: Option<String>,
+    /// A new CA, which is used once it is stored.
+    pub authorities: Option<Write>,
+}
+
+impl Sources {
+    pub async fn read(
+        shelf: &Shelf<'_>,
+        requests: &Requests,
+        now: Timestamp,
+    ) -> anyhow::Result<Self> {
+        let (cluster, key) = (shelf.cluster, &shelf.key);
+        let domain = &shelf.context.settings.cluster_domain;
+        let (own, authorities) = authorities::observe(shelf, now).await?;
+        let managed = |port, lifetimes: &Lifetimes, names| {
+            let validity = keyring::validity(lifetimes);
+            let request = |common_name, names, usages| Request {
+                common_name,
+                names,
+                usages,
+                validity,
+            };
+            Ok::<_, Problem>(Source::Managed {
+                authority: own.get(port)?,
+                // With a space, so that no EtcdUser can have this name.
+                leaf: request(format!("{} {port}", key.name), names, BOTH),
+                operator: (port == CLIENT)
+                    .then(|| request(ROOT.into(), BTreeSet::new(), &[Usage::Client])),
+            })
+        };
+        let fetch = async |name: String| {
+            let found = shelf.get(&name).await?;
+            kube::Result::Ok(found.ok_or_else(|| requests.explain_absence(&name)))
+        };
+
+        let mut advice = None;
+        let client = match cluster.spec.client_tls() {
+            None => Ok(Source::Off),
+            Some(tls) => match (&tls.managed, &tls.server_secret_ref) {
+                (Some(own), _) => managed(CLIENT, &own.lifetimes, server_names(cluster, domain)),
+                (None, given) => {
+                    let name = given.as_ref().map(|secret| secret.name.clone());
+                    let server = fetch(name.unwrap_or(names::server_tls(&key.name))).await?;
+                    let name = tls.operator_client_secret_ref.as_ref();
+                    let name = name.map_or(names::operator_tls(&key.name), |s| s.name.clone());
+                    let operator = match tls.requires_client_cert() {
+                        true => Some(fetch(name).await?),
+                        false => None,
+                    };
+                    server.and_then(|server| {
+                        let operator = operator.transpose()?;
+                        let port = client_port(key, &server, operator, given.is_none(), now)?;
+                        advice = lacking_names(&server, &port.leaf, server_names(cluster, domain));
+                        Ok(Source::Given(port))
+                    })
+                }
+            },
+        };
+        let peer = match cluster.spec.peer_tls() {
+            None => Ok(Source::Off),
+            Some(tls) => match (&tls.managed, &tls.secret_ref) {
+                (Some(lifetimes), _) => managed(PEER, lifetimes, peer_names(key, domain)),
+                (None, given) => {
+                    let name = given.as_ref().map(|secret| secret.name.clone());
+                    let secret = fetch(name.unwrap_or(names::peer_tls(&key.name))).await?;
+                    secret
+                        .and_then(|secret| member_port(key, &secret, BOTH, now).map(Source::Given))
+                }
+            },
+        };
+        Ok(Self {
+            client: client.unwrap_or_else(Source::Unusable),
+            peer: peer.unwrap_or_else(Source::Unusable),
+            advice,
+            authorities,
+        })
+    }
+
+    pub fn problem(&self) -> Option<&Problem> {
+        [&self.client, &self.peer]
+            .into_iter()
+            .find_map(|s| match s {
+                Source::Unusable(problem) => Some(problem),
+                _ => None,
+            })
+    }
+}
+
+fn members_name(cluster: &Key) -> String {
+    names::member_host("*", &cluster.name, &cluster.namespace)
+}
+
+pub fn peer_names(cluster: &Key, domain: &str) -> BTreeSet<String> {
+    let short = members_name(cluster);
+    [spelled(&format!("{short}.{domain}")), short].into()
+}
+
+pub fn server_names(cluster: &EtcdCluster, domain: &str) -> BTreeSet<String> {
+    let key = Key::of(cluster);
+    let mut all = peer_names(&key, domain);
+    for service in [key.name.clone(), names::client_service(&key.name)] {
+        let short = format!("{service}.{}.svc", key.namespace);
+        all.extend([spelled(&format!("{short}.{domain}")), short]);
+    }
+    all.extend(["localhost".into(), "127.0.0.1".into()]);
+    let extra = cluster.spec.client_tls().into_iter();
+    all.extend(extra.flat_map(|tls| &tls.extra_sans).map(|n| spelled(n)));
+    all
+}
+
+/// As a certificate will be read back, so that no other spelling looks like a change.
+fn spelled(name: &str) -> String {
+    match name.parse::<IpAddr>() {
+        Ok(address) => address.to_string(),
+        Err(_) => name.trim_end_matches('.').to_ascii_lowercase(),
+    }
+}
+
+/// The operator itself dials only the members' names, so clients alone can miss the others.
+fn lacking_names(secret: &Secret, leaf: &Leaf, mut names: BTreeSet<String>) -> Option<String> {
+    names.retain(|name| name != "127.0.0.1" && !leaf.covers(name));
+    let (secret, names) = (secret.name_any(), Vec::from_iter(names).join(", "));
+    (!names.is_empty())
+        .then(|| format!("tls.crt in Secret {secret} lacks names that clients may dial: {names}"))
+}
+
+/// cert-manager may use a second issuer for the operator's certificate, and then both are trusted.
+fn client_port(
+    cluster: &Key,
+    server: &Secret,
+    operator: Option<Arc<Secret>>,
+    trust_both: bool,
+    now: Timestamp,
+) -> Result<Port, Problem> {
+    let Some(secret) = operator else {
+        return member_port(cluster, server, &[Usage::Server], now);
+    };
+    // etcd's JSON gateway dials the member with the member's own certificate.
+    let mut port = member_port(cluster, server, BOTH, now)?;
+    if trust_both {
+        port.trust = port.trust.with_valid_of(&bundle(&secret)?, now);
+    }
+    let leaf = leaf(&secret)?;
+    leaf.check(Usage::Client, &port.trust, now)
+        .map_err(|flaw| {
+            let mut problem = flawed(&secret, "tls.crt", &flaw);
+            if flaw == Flaw::Untrusted {
+                problem.message += &format!(" (the ca.crt that counts is {}'s)", server.name_any());
+            }
+            problem
+        })?;
+    port.operator = Some(leaf);
+    Ok(port)
+}
+
+pub fn member_port(
+    cluster: &Key,
+    secret: &Secret,
+    usages: &[Usage],
+    now: Timestamp,
+) -> Result<Port, Problem> {
+    let (leaf, trust) = (leaf(secret)?, bundle(secret)?);
+    if let Some(expiry) = trust.expiry_for(&leaf).filter(|expiry| *expiry < now) {
+        return Err(flawed(secret, "ca.crt", &Flaw::Expired(expiry)));
+    }
+    let name = members_name(cluster);
+    let mut checks = usages.iter().map(|usage| leaf.check(*usage, &trust, now));
+    let flaw = checks.find_map(Result::err);
+    match flaw.or_else(|| (!leaf.covers(&name)).then_some(Flaw::NameMissing(name))) {
+        Some(flaw) => Err(flawed(secret, "tls.crt", &flaw)),
+        None => Ok(Port {
+            trust,
+            leaf,
+            operator: None,
+            retiring_since: None,
+        }),
+    }
+}
+
+pub fn required<'a>(secret: &'a Secret, key: &str) -> Result<&'a [u8], Problem> {
+    let found = value(secret, key).filter(|value| !value.trim_ascii().is_empty());
+    found.ok_or_else(|| {
+        let message = format!("Secret {} has no {key}", secret.name_any());
+        Problem::new("SecretKeyMissing", message)
+    })
+}
+
+pub fn missing(secret: &str) -> Problem {
+    let message = format!("there is no Secret {secret:?} in the cluster's namespace");
+    Problem::new("SecretMissing", message)
+}
+
+fn bundle(secret: &Secret) -> Result<Bundle, Problem> {
+    Bundle::parse(required(secret, "ca.crt")?).map_err(|flaw| flawed(secret, "ca.crt", &flaw))
+}
+
+fn leaf(secret: &Secret) -> Result<Leaf, Problem> {
+    let (cert, key) = (required(secret, "tls.crt")?, required(secret, "tls.key")?);
+    Leaf::parse(cert, key).map_err(|flaw| match flaw {
+        Flaw::BadKey | Flaw::KeyMismatch => flawed(secret, "tls.key", &flaw),
+        _ => flawed(secret, "tls.crt", &flaw),
+    })
+}
+
+fn flawed(secret: &Secret, key: &str, flaw: &Flaw) -> Problem {
+    let reason = match flaw {
+        Flaw::KeyMismatch => "KeyMismatch",
+        Flaw::BadKey => "KeyInvalid",
+        Flaw::Expired(_) => "CertificateExpired",
+        Flaw::NotYetValid(_) => "CertificateNotYetValid",
+        Flaw::NameMissing(_) => "NameMissing",
+        Flaw::UsageMissing(_) => "UsageMissing",
+        Flaw::Untrusted => "CertificateUntrusted",
+        Flaw::NoCertificate | Flaw::Damaged | Flaw::Refused(_) => "CertificateInvalid",
+    };
+    let secret = secret.name_any();
+    Problem::new(reason, format!("{key} in Secret {secret} {flaw}"))
+}

@@ -1,0 +1,212 @@
+//! The Secrets that objects refer to, and no others.
+//!
+//! Only metadata is watched. A Secret is read when it is first asked for, kept until the watch says
+//! that it has changed, and forgotten when nobody asks any more.
+
+use super::{Key, Queue, Settings};
+use futures::StreamExt;
+use k8s_openapi::{ByteString, api::core::v1::Secret};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ObjectMeta, PostParams},
+    core::PartialObjectMeta,
+    runtime::{WatchStreamExt, watcher},
+};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
+};
+
+const UNUSED_LIMIT: Duration = Duration::from_secs(180);
+/// Bounds the harm of a watch that has silently stopped.
+const AGE_LIMIT: Duration = Duration::from_secs(600);
+
+pub type SecretData = BTreeMap<String, ByteString>;
+
+/// The object on whose behalf Secrets are read. It reaches only those of its own namespace, and is
+/// woken when one of them changes.
+#[derive(Clone, Copy)]
+pub struct Reader<'a> {
+    pub object: &'a Key,
+    pub queue: Option<&'a Queue>,
+}
+
+#[derive(Clone)]
+pub struct Secrets {
+    client: Client,
+    entries: Arc<Mutex<HashMap<Key, Entry>>>,
+}
+
+struct Entry {
+    /// When it was read, and the Secret if it exists.
+    known: Option<(Instant, Option<Arc<Secret>>)>,
+    /// Counts changes, so that a read that one has overtaken is not kept.
+    changes: u64,
+    used: Instant,
+    readers: Vec<(Queue, Key)>,
+}
+
+impl Entry {
+    fn outdate(&mut self) {
+        (self.known, self.changes) = (None, self.changes + 1);
+        self.wake();
+    }
+
+    fn wake(&mut self) {
+        for (queue, reader) in self.readers.drain(..) {
+            queue.wake(reader);
+        }
+    }
+}
+
+impl Secrets {
+    pub(super) fn start(client: &Client, settings: &Settings) -> Self {
+        let secrets = Self {
+            client: client.clone(),
+            entries: Arc::default(),
+        };
+        if settings.namespaces.is_empty() {
+            tokio::spawn(secrets.clone().follow(Api::all(client.clone())));
+        }
+        for namespace in &settings.namespaces {
+            let api = Api::namespaced(client.clone(), namespace);
+            tokio::spawn(secrets.clone().follow(api));
+        }
+        let swept = secrets.clone();
+        tokio::spawn(async move {
+            loop {
+                tokio::time::sleep(UNUSED_LIMIT / 3).await;
+                let mut entries = swept.entries();
+                entries.retain(|_, entry| entry.used.elapsed() < UNUSED_LIMIT);
+            }
+        });
+        secrets
+    }
+
+    pub async fn get(&self, reader: Reader<'_>, name: &str) -> kube::Result<Option<Arc<Secret>>> {
+        if !is_name(name) {
+            return Ok(None);
+        }
+        let key = Key::new(&reader.object.namespace, name);
+        let changes = {
+            let mut entries = self.entries();
+            let entry = entries.entry(key.clone()).or_insert_with(|| Entry {
+                known: None,
+                changes: 0,
+                used: Instant::now(),
+                readers: Vec::new(),
+            });
+            entry.used = Instant::now();
+            if let Some(queue) = reader.queue {
+                let same = |(q, k): &(Queue, Key)| q.is(queue) && k == reader.object;
+                if !entry.readers.iter().any(same) {
+                    entry.readers.push((queue.clone(), reader.object.clone()));
+                }
+            }
+            match &entry.known {
+                Some((read, secret)) if read.elapsed() < AGE_LIMIT => return Ok(secret.clone()),
+                _ => entry.changes,
+            }
+        };
+        let secret = self.api(&key).get_opt(name).await?.map(|mut secret| {
+            secret.metadata.managed_fields = None;
+            Arc::new(secret)
+        });
+        if let Some(entry) = self.entries().get_mut(&key)
+            && entry.changes == changes
+        {
+            entry.known = Some((Instant::now(), secret.clone()));
+        }
+        Ok(secret)
+    }
+
+    /// Creates a Secret, or replaces `current` if that is still how it stands.
+    pub async fn put(
+        &self,
+        current: Option<&Secret>,
+        mut metadata: ObjectMeta,
+        data: SecretData,
+    ) -> kube::Result<()> {
+        let mut secret = current.cloned().unwrap_or_default();
+        let (labels, annotations) = (metadata.labels.take(), metadata.annotations.take());
+        secret.labels_mut().extend(labels.unwrap_or_default());
+        (secret.annotations_mut()).extend(annotations.unwrap_or_default());
+        secret.metadata.name = metadata.name;
+        secret.metadata.namespace = metadata.namespace;
+        secret.metadata.owner_references = metadata.owner_references;
+        secret.data = Some(data);
+        let (key, params) = (Key::of(&secret), PostParams::default());
+        let written = match current {
+            Some(_) => self.api(&key).replace(&key.name, &params, &secret).await,
+            None => self.api(&key).create(&params, &secret).await,
+        };
+        // Even a failure may have changed it, or shown that our copy is old. Only a success wakes
+        // its readers, or one that keeps failing would never rest.
+        if let Some(entry) = self.entries().get_mut(&key) {
+            (entry.known, entry.changes) = (None, entry.changes + 1);
+            if written.is_ok() {
+                entry.wake();
+            }
+        }
+        written.map(drop)
+    }
+
+    fn api(&self, key: &Key) -> Api<Secret> {
+        Api::namespaced(self.client.clone(), &key.namespace)
+    }
+
+    fn entries(&self) -> MutexGuard<'_, HashMap<Key, Entry>> {
+        self.entries.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn follow(self, api: Api<PartialObjectMeta<Secret>>) {
+        let config = watcher::Config::default().page_size(100);
+        let mut events = watcher(api, config).default_backoff().boxed();
+        while let Some(event) = events.next().await {
+            match event {
+                Ok(watcher::Event::Apply(secret) | watcher::Event::Delete(secret)) => {
+                    if let Some(entry) = self.entries().get_mut(&Key::of(&secret)) {
+                        entry.outdate();
+                    }
+                }
+                // Anything may have changed while the watch was down.
+                Ok(watcher::Event::InitDone) => {
+                    self.entries().values_mut().for_each(Entry::outdate)
+                }
+                Ok(_) => {}
+                Err(error) => tracing::warn!(kind = "Secret", "the watch will restart: {error}"),
+            }
+        }
+    }
+}
+
+/// One value of a Secret.
+pub fn value<'a>(secret: &'a Secret, key: &str) -> Option<&'a [u8]> {
+    Some(&secret.data.as_ref()?.get(key)?.0)
+}
+
+/// Text values as a Secret holds them.
+pub fn data<K: Into<String>>(values: impl IntoIterator<Item = (K, String)>) -> SecretData {
+    let stored = |(key, value): (K, String)| (key.into(), ByteString(value.into()));
+    values.into_iter().map(stored).collect()
+}
+
+/// The name becomes part of a URL, where a slash or two dots would lead out of the namespace.
+pub fn is_name(name: &str) -> bool {
+    name.split('.').all(|label| {
+        let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+        !label.is_empty() && label.chars().all(allowed)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_name_is_never_a_path() {
+        assert!(super::is_name("c-server.tls"));
+        for name in ["", "..", "../../other/secrets/a", "other/a", "a%2Fb", "a?b"] {
+            assert!(!super::is_name(name), "{name}");
+        }
+    }
+}

@@ -1,0 +1,62 @@
+use super::{Certificate, Flaw, Leaf};
+use aws_lc_rs::digest::{SHA256, digest};
+use jiff::Timestamp;
+use rustls::RootCertStore;
+use std::{collections::BTreeSet, fmt};
+
+/// A set of trusted CAs. Their order and spelling in the file make no difference.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Bundle(pub(super) BTreeSet<Certificate>);
+
+impl Bundle {
+    pub fn parse(pem: &[u8]) -> Result<Self, Flaw> {
+        Ok(Self(Certificate::all_in(pem)?.into_iter().collect()))
+    }
+
+    pub fn pem(&self) -> String {
+        self.0.iter().map(Certificate::pem).collect()
+    }
+
+    /// Names this very set.
+    pub fn id(&self) -> String {
+        hex::encode(&digest(&SHA256, self.pem().as_bytes()).as_ref()[..8])
+    }
+
+    pub fn includes(&self, other: &Self) -> bool {
+        self.0.is_superset(&other.0)
+    }
+
+    /// These, and those of `other` that have not expired.
+    #[must_use]
+    pub fn with_valid_of(&self, other: &Self, now: Timestamp) -> Self {
+        let all = self.0.iter().chain(other.valid(now));
+        Self(all.cloned().collect())
+    }
+
+    /// When the last CA expires that `leaf` can descend from.
+    pub fn expiry_for(&self, leaf: &Leaf) -> Option<Timestamp> {
+        let signs = |ca: &&Certificate| {
+            let mut chain = leaf.chain.iter();
+            chain.any(|link| link.fields().issuer().as_raw() == ca.fields().subject().as_raw())
+        };
+        let anchors = self.0.iter().filter(signs);
+        anchors.map(Certificate::not_after).max()
+    }
+
+    /// etcd refuses a chain whose root has expired, which rustls would not notice.
+    pub(super) fn roots(&self, now: Timestamp) -> RootCertStore {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(self.valid(now).map(Certificate::der));
+        roots
+    }
+
+    fn valid(&self, now: Timestamp) -> impl Iterator<Item = &Certificate> {
+        self.0.iter().filter(move |ca| now <= ca.not_after())
+    }
+}
+
+impl fmt::Debug for Bundle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Bundle({} of {})", self.id(), self.0.len())
+    }
+}

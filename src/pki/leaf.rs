@@ -1,0 +1,154 @@
+use super::{Bundle, Certificate, Flaw, armour, moment, tidy};
+use jiff::Timestamp;
+use rustls::{
+    CertificateError, Error,
+    client::verify_server_cert_signed_by_trust_anchor,
+    crypto::aws_lc_rs::default_provider,
+    pki_types::{PrivateKeyDer, UnixTime, pem::PemObject},
+    server::{ParsedCertificate, WebPkiClientVerifier},
+};
+use std::{collections::BTreeSet, fmt, net::IpAddr, time::Duration};
+use x509_parser::extensions::GeneralName;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Usage {
+    Server,
+    Client,
+}
+
+impl fmt::Display for Usage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Server => "serverAuth",
+            Self::Client => "clientAuth",
+        })
+    }
+}
+
+/// A certificate, its intermediates, and the key that belongs to it.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Leaf {
+    /// Never empty.
+    pub(super) chain: Vec<Certificate>,
+    pub(super) key: String,
+}
+
+impl Leaf {
+    pub fn parse(cert: &[u8], key: &[u8]) -> Result<Self, Flaw> {
+        let chain = Certificate::all_in(cert)?;
+        let key = PrivateKeyDer::from_pem_slice(&tidy(key)).map_err(|_| Flaw::BadKey)?;
+        let label = match key {
+            PrivateKeyDer::Pkcs1(_) => "RSA PRIVATE KEY",
+            PrivateKeyDer::Sec1(_) => "EC PRIVATE KEY",
+            _ => "PRIVATE KEY",
+        };
+        let pem = armour(label, key.secret_der());
+        let signer = default_provider().key_provider.load_private_key(key);
+        let signer = signer.map_err(|_| Flaw::BadKey)?;
+        let public = signer.public_key().ok_or(Flaw::BadKey)?;
+        if public.as_ref() != chain[0].fields().public_key().raw {
+            return Err(Flaw::KeyMismatch);
+        }
+        Ok(Self { chain, key: pem })
+    }
+
+    pub fn cert_pem(&self) -> String {
+        self.chain.iter().map(Certificate::pem).collect()
+    }
+
+    pub fn key_pem(&self) -> &str {
+        &self.key
+    }
+
+    pub fn not_after(&self) -> Timestamp {
+        self.chain[0].not_after()
+    }
+
+    /// The user that etcd takes its holder for.
+    pub fn common_name(&self) -> Option<String> {
+        let fields = self.chain[0].fields();
+        let name = fields.subject().iter_common_name().last()?;
+        name.as_str().ok().map(str::to_owned)
+    }
+
+    /// Its DNS names, in lower case, and its IP addresses.
+    pub fn names(&self) -> BTreeSet<String> {
+        let fields = self.chain[0].fields();
+        let alternatives = fields.subject_alternative_name().ok().flatten();
+        let names = alternatives.iter().flat_map(|all| &all.value.general_names);
+        let text = |name: &GeneralName| match *name {
+            GeneralName::DNSName(name) => Some(name.to_ascii_lowercase()),
+            GeneralName::IPAddress(bytes) => {
+                let four = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
+                let address = four.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from));
+                Some(address.ok()?.to_string())
+            }
+            _ => None,
+        };
+        names.filter_map(text).collect()
+    }
+
+    /// Only a wildcard covers a wildcard.
+    pub fn covers(&self, name: &str) -> bool {
+        let names = self.names();
+        let parent = name.split_once('.').map(|(_, parent)| parent);
+        names.contains(name) || parent.is_some_and(|parent| names.contains(&format!("*.{parent}")))
+    }
+
+    /// Whether one who trusts `trust` would now accept it for `usage`.
+    pub fn check(&self, usage: Usage, trust: &Bundle, now: Timestamp) -> Result<(), Flaw> {
+        let fields = self.chain[0].fields();
+        let not_before = moment(fields.validity().not_before.timestamp());
+        if now > self.not_after() {
+            return Err(Flaw::Expired(self.not_after()));
+        }
+        if now < not_before {
+            return Err(Flaw::NotYetValid(not_before));
+        }
+        let usages = fields.extended_key_usage().map_err(|_| Flaw::Damaged)?;
+        let allowed = usages.is_none_or(|usages| match usage {
+            Usage::Server => usages.value.server_auth,
+            Usage::Client => usages.value.client_auth,
+        });
+        if !allowed {
+            return Err(Flaw::UsageMissing(usage));
+        }
+        self.verify(usage, trust, now).map_err(|error| match error {
+            Error::InvalidCertificate(
+                CertificateError::UnknownIssuer
+                | CertificateError::BadSignature
+                | CertificateError::ExpiredContext { .. },
+            ) => Flaw::Untrusted,
+            other => Flaw::Refused(other.to_string()),
+        })
+    }
+
+    fn verify(&self, usage: Usage, trust: &Bundle, now: Timestamp) -> Result<(), Error> {
+        let (provider, roots) = (default_provider(), trust.roots(now));
+        let own = self.chain[0].der();
+        let between = Vec::from_iter(self.chain[1..].iter().map(Certificate::der));
+        let now = UnixTime::since_unix_epoch(Duration::from_secs(now.as_second().unsigned_abs()));
+        match usage {
+            Usage::Server => verify_server_cert_signed_by_trust_anchor(
+                &ParsedCertificate::try_from(&own)?,
+                &roots,
+                &between,
+                now,
+                provider.signature_verification_algorithms.all,
+            ),
+            Usage::Client => {
+                WebPkiClientVerifier::builder_with_provider(roots.into(), provider.into())
+                    .build()
+                    .map_err(|_| CertificateError::UnknownIssuer)?
+                    .verify_client_cert(&own, &between, now)
+                    .map(drop)
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Leaf {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Leaf({:?} to {})", self.common_name(), self.not_after())
+    }
+}
