@@ -45,6 +45,22 @@ impl Location {
         keys.into_iter().flatten().next().map_or("", String::as_str)
     }
 
+    /// The names of the Secrets that reaching the store takes.
+    pub fn secrets(&self) -> Vec<&str> {
+        let (s3, gcs, azure) = (self.s3.as_ref(), self.gcs.as_ref(), self.azure.as_ref());
+        let credentials = [
+            s3.and_then(|s3| s3.credentials_secret_ref.as_ref()),
+            gcs.and_then(|gcs| gcs.credentials_secret_ref.as_ref()),
+            azure.and_then(|azure| azure.credentials_secret_ref.as_ref()),
+        ];
+        let ca = s3.and_then(|s3| Some(&*s3.ca_secret_ref.as_ref()?.name));
+        let names = credentials
+            .into_iter()
+            .flatten()
+            .map(|secret| &*secret.name);
+        names.chain(ca).collect()
+    }
+
     /// A destination as the source of a restore: its key then ends in `/`.
     pub fn as_folder(&self) -> Self {
         let mut folder = self.clone();

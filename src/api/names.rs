@@ -44,6 +44,16 @@ pub const VERSION_ANNOTATION: &str = "etcd-operator.cozystack.io/etcd-version";
 pub const CANNOT_GROW_ANNOTATION: &str = "etcd-operator.cozystack.io/cannot-grow-to";
 /// The label and annotation keys that came from the spec, so that dropped ones can be removed.
 pub const APPLIED_ANNOTATION: &str = "etcd-operator.cozystack.io/applied-metadata";
+/// On an EtcdSnapshot that the operator made: why.
+pub const CAUSE_ANNOTATION: &str = "etcd-operator.cozystack.io/cause";
+/// On the same: when it fell due.
+pub const DUE_ANNOTATION: &str = "etcd-operator.cozystack.io/due";
+/// On the same: the generation that the cluster had.
+pub const GENERATION_ANNOTATION: &str = "etcd-operator.cozystack.io/cluster-generation";
+/// On an EtcdCluster that is to refuse writes: `SNAPSHOT@UID`. A person removes it.
+pub const FROZEN_ANNOTATION: &str = "etcd-operator.cozystack.io/frozen-by";
+/// On an EtcdCluster, by a person: the version to move to without a snapshot first.
+pub const SKIP_BACKUP_ANNOTATION: &str = "etcd-operator.cozystack.io/skip-backup-for-version";
 
 pub const CONTAINER: &str = "etcd";
 pub const DATA_VOLUME: &str = "data";

@@ -7,12 +7,9 @@ mod plan;
 mod reconcile;
 mod render;
 mod roster;
-<<<<<<< HEAD
+mod security;
 #[cfg(test)]
 mod sim;
-=======
-mod security;
->>>>>>> 697ab05 (wip)
 mod status;
 mod template;
 mod upkeep;

@@ -45,6 +45,8 @@ pub struct Spec {
     pub template_without_quota: Template,
     pub replace_after: Duration,
     pub restore: bool,
+    /// A change of version must wait for a snapshot.
+    pub backup_first: bool,
     pub suspend: bool,
 }
 

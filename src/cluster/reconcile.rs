@@ -80,7 +80,11 @@ async fn is_at_rest(context: &Context, cluster: Arc<EtcdCluster>) -> bool {
             world: &world,
         })
         .is_empty()
-        && cluster.status == Some(status::of_cluster(&cluster, &world.observation, &plan))
+        && cluster.status
+            == Some(context.backups.applied(
+                &cluster,
+                status::of_cluster(&cluster, &world.observation, &plan),
+            ))
 }
 
 /// Observes, plans and acts once. Returns how long to wait, or nothing to go straight on.
@@ -190,6 +194,7 @@ async fn publish(
     cluster: &EtcdCluster,
     mut status: EtcdClusterStatus,
 ) -> anyhow::Result<()> {
+    status = context.backups.applied(cluster, status);
     // A condition that was set twice in one pass has not moved.
     for condition in &mut status.conditions {
         if let Some(old) = cluster

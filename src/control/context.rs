@@ -13,6 +13,7 @@ use crate::{
 use k8s_openapi::{
     NamespaceResourceScope,
     api::{
+        apps::v1::Deployment,
         batch::v1::Job,
         core::v1::{ConfigMap, Node, NodeSpec, PersistentVolumeClaim, Pod, PodSpec, Service},
         policy::v1::PodDisruptionBudget,
@@ -33,6 +34,9 @@ pub struct Wakers {
     pub clusters: Queue,
     pub users: Queue,
     pub snapshots: Queue,
+    /// By the cluster's key.
+    pub backups: Queue,
+    pub copies: Queue,
 }
 
 /// The clients, caches and queues of one manager. One watch for each kind serves all controllers.
@@ -56,6 +60,10 @@ pub struct Context {
     pub budgets: Cache<PodDisruptionBudget>,
     /// Agents' Jobs, without their specs.
     pub jobs: Cache<Job>,
+    /// The log agents', without their Pod templates.
+    pub deployments: Cache<Deployment>,
+    pub copies: Cache<crate::api::EtcdBackupCopy>,
+    pub backups: super::backups::Reports,
     /// Empty where the manager may not read nodes.
     pub nodes: Cache<Node>,
     recorder: Recorder,
@@ -77,7 +85,7 @@ impl Context {
             controller: names::MANAGER.into(),
             instance: Some(settings.instance.clone()),
         };
-        let clusters = watches.start(clusters, |_, _| {});
+        let clusters = watches.start(clusters, |wakers, c| wakers.backups.wake(Key::of(c)));
         super::passes::register(registry);
         Self {
             gauges: Gauges::register(registry, clusters.clone()),
@@ -90,7 +98,13 @@ impl Context {
             checked: Checked::default(),
             snapshots: watches.start(
                 Watch::<EtcdSnapshot>::all(|snapshot| Some(snapshot.spec.cluster_ref.name.clone())),
-                |wakers, snapshot| wakers.snapshots.wake(Key::of(snapshot)),
+                |wakers, snapshot| {
+                    let key = Key::of(snapshot);
+                    wakers
+                        .backups
+                        .wake(Key::new(&key.namespace, &snapshot.spec.cluster_ref.name));
+                    wakers.snapshots.wake(key);
+                },
             ),
             pods: watches.start(Watch::labelled().trimmed(trim_pod), wake_task),
             claims: watches.start(Watch::labelled(), |_, _| {}),
@@ -101,6 +115,16 @@ impl Context {
                 Watch::<Job>::labelled().trimmed(|job| job.spec = None),
                 wake_task,
             ),
+            deployments: watches.start(Watch::labelled().trimmed(trim_deployment), |_, _| {}),
+            // A copy names no cluster, so its own labels say which manager it is for.
+            copies: watches.start(
+                Watch {
+                    labels: settings.cluster_selector.clone(),
+                    ..Watch::all(|_| None)
+                },
+                |wakers, copy| wakers.copies.wake(Key::of(copy)),
+            ),
+            backups: Default::default(),
             // Members are polled often enough to notice a cordon; nodes wake nobody.
             nodes: Cache::start(
                 vec![Api::all(client.clone())],
@@ -129,6 +153,8 @@ impl Context {
         self.services.synced().await;
         self.budgets.synced().await;
         self.jobs.synced().await;
+        self.deployments.synced().await;
+        self.copies.synced().await;
         self.nodes.synced().await;
     }
 
@@ -238,6 +264,12 @@ fn trim_pod(pod: &mut Pod) {
         node_name,
         ..Default::default()
     });
+}
+
+fn trim_deployment(deployment: &mut Deployment) {
+    if let Some(spec) = &mut deployment.spec {
+        spec.template = Default::default();
+    }
 }
 
 fn trim_node(node: &mut Node) {

@@ -2,6 +2,7 @@
 
 pub mod access;
 pub mod agent_pod;
+pub mod backups;
 pub mod cache;
 mod checked;
 pub mod conditions;
@@ -12,6 +13,7 @@ pub mod metadata;
 mod passes;
 mod queue;
 pub mod secrets;
+pub mod schedule;
 mod settings;
 
 pub use context::{Context, Wakers};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{CALL_TIMEOUT, Connection, Error, MemberId, Result, wire};
+use super::{CALL_TIMEOUT, Connection, Error, MemberId, Result, freeze, wire};
 
 /// The slowest disk that work over the whole database allows for, in bytes a second.
 const SLOWEST_REWRITE: u64 = 5 << 20;
@@ -21,7 +21,7 @@ pub struct Status {
     pub db_size: u64,
     pub db_size_in_use: u64,
     pub is_learner: bool,
-    /// Active alarms, and "no leader".
+    /// Active alarms, and "no leader". The alarm that freezes writes on purpose is left out.
     pub errors: Vec<String>,
 }
 
@@ -66,7 +66,7 @@ impl Connection {
             db_size: status.db_size,
             db_size_in_use: status.db_size_in_use,
             is_learner: status.is_learner,
-            errors: status.errors,
+            errors: Vec::from_iter(status.errors.into_iter().filter(|e| !freeze::is_mark(e))),
         })
     }
 
@@ -86,7 +86,7 @@ impl Connection {
             let kinds = [AlarmKind::NoSpace, AlarmKind::Corrupt];
             let kind = kinds.into_iter().find(|&kind| kind as i32 == alarm.alarm)?;
             let member = MemberId(alarm.member_id);
-            Some(Alarm { member, kind })
+            (alarm.member_id != freeze::ACCUSED).then_some(Alarm { member, kind })
         };
         Ok(response.alarms.into_iter().filter_map(known).collect())
     }

@@ -8,6 +8,7 @@ mod cluster;
 mod connection;
 mod endpoint;
 mod error;
+mod freeze;
 mod link;
 mod maintenance;
 mod membership;

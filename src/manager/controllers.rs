@@ -27,7 +27,11 @@ impl Controllers {
         let context = self.0;
         let snapshot = |key| task::snapshot::reconcile(context.clone(), key);
         let cluster = |key| cluster::reconcile(context.clone(), key);
+        let backup = |key| task::backup::reconcile(context.clone(), key);
+        let copy = |key| task::copy::reconcile(context.clone(), key);
         tokio::join!(
+            context.wakers.backups.run("backup", backup),
+            context.wakers.copies.run("copy", copy),
             context.wakers.clusters.run("cluster", cluster),
             (context.wakers.users).run("user", |key| task::user::reconcile(context.clone(), key)),
             context.wakers.snapshots.run("snapshot", snapshot),

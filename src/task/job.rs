@@ -4,14 +4,17 @@ use anyhow::Result;
 use aws_lc_rs::digest::{SHA256, digest};
 use k8s_openapi::api::{
     batch::v1::Job,
-    core::v1::{ContainerState, ContainerStateTerminated, Event, Pod},
+    core::v1::{ContainerState, ContainerStateTerminated, ContainerStatus, Event, Pod},
 };
-use kube::{ResourceExt, api::ListParams};
+use kube::{
+    Resource, ResourceExt,
+    api::{DeleteParams, ListParams, Preconditions},
+};
 
 use crate::{
     api::Span,
     contract::{Report, Retention},
-    control::Context,
+    control::{Context, Key, cache::Kind},
 };
 
 /// A Job's name becomes a label value on its Pods.
@@ -41,10 +44,50 @@ pub fn name(task: &str, suffix: &str) -> String {
     if plain.len() <= NAME_LIMIT {
         return plain;
     }
-    let hash = hex::encode(&digest(&SHA256, task.as_bytes()).as_ref()[..5]);
+    let hash = fingerprint(task);
     let room = NAME_LIMIT - suffix.len() - hash.len() - 2;
     let stem = task[..task.floor_char_boundary(room)].trim_end_matches(['.', '-']);
     format!("{stem}-{hash}-{suffix}")
+}
+
+pub async fn delete<K>(context: &Context, object: &K) -> Result<()>
+where
+    K: Kind + Resource<Scope = k8s_openapi::NamespaceResourceScope>,
+{
+    if object.meta().deletion_timestamp.is_some() {
+        return Ok(());
+    }
+    let this_one = DeleteParams::background().preconditions(Preconditions {
+        uid: object.uid(),
+        resource_version: None,
+    });
+    let key = Key::of(object);
+    match context
+        .api::<K>(&key.namespace)
+        .delete(&key.name, &this_one)
+        .await
+    {
+        Err(kube::Error::Api(gone)) if matches!(gone.code, 404 | 409) => Ok(()),
+        result => Ok(result.map(drop)?),
+    }
+}
+
+/// The name goes into a URL's path.
+pub fn could_be_a_name(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '.'))
+}
+
+pub fn belongs_to(object: &impl Resource, owner: &impl Resource) -> bool {
+    let mut owners = object.owner_references().iter();
+    owners.any(|reference| Some(&reference.uid) == owner.meta().uid.as_ref())
+}
+
+/// Ten hexadecimal digits that stand for `text` in a name.
+pub fn fingerprint(text: &str) -> String {
+    hex::encode(&digest(&SHA256, text.as_bytes()).as_ref()[..5])
 }
 
 pub fn limits(max_count: Option<i32>, max_age: Option<&Span>) -> Retention {
@@ -120,15 +163,23 @@ fn progress(job: &Job, pods: &[Pod]) -> Progress {
     }
 }
 
-/// The agent's container, among any that a webhook has injected.
+/// Why an agent that is restarted whenever it ends does not run.
+pub fn trouble(pod: &Pod) -> Option<String> {
+    let is_running = state(pod).is_some_and(|state| state.running.is_some());
+    let last_end = container(pod).and_then(|c| c.last_state.as_ref()?.terminated.as_ref());
+    let cause = failure(pod).or(last_end.map(exit_cause)).or(obstacle(pod));
+    cause.filter(|_| !is_running)
+}
+
 fn state(pod: &Pod) -> Option<&ContainerState> {
+    container(pod)?.state.as_ref()
+}
+
+/// The agent's container, among any that a webhook has injected.
+fn container(pod: &Pod) -> Option<&ContainerStatus> {
     let role = pod.labels().get(crate::api::names::MEMBER_LABEL);
     let statuses = pod.status.as_ref()?.container_statuses.as_ref()?;
-    statuses
-        .iter()
-        .find(|status| Some(&status.name) == role)?
-        .state
-        .as_ref()
+    statuses.iter().find(|status| Some(&status.name) == role)
 }
 
 fn failure(pod: &Pod) -> Option<String> {

@@ -1,5 +1,7 @@
-//! The controllers of the one-shot kinds.
+//! The controllers of backups, and of the one-shot kinds.
 
+pub mod backup;
+pub mod copy;
 pub mod job;
 pub mod snapshot;
 pub mod user;

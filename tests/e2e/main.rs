@@ -1,5 +1,6 @@
 //! Tests on a real Kubernetes. `cargo xtask e2e [FILTER]` runs those that are marked as ignored.
 
+mod backup;
 mod deploy;
 mod forming;
 mod healing;

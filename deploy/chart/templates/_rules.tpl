@@ -30,10 +30,14 @@
 - apiGroups: [policy]
   resources: [poddisruptionbudgets]
   verbs: [get, list, watch, create, patch, delete]
-# Run the snapshot agent.
+# Run the agents that take, try and copy backups.
 - apiGroups: [batch]
   resources: [jobs]
   verbs: [get, list, watch, create, patch, delete]
+# Run the log agent of a cluster with continuous backup.
+- apiGroups: [apps]
+  resources: [deployments]
+  verbs: [list, watch, create, update, delete]
 # Read certificates and passwords, and store those that the operator issues.
 - apiGroups: [""]
   resources: [secrets]

@@ -46,7 +46,8 @@ pub enum Depth {
 
 pub async fn observe(context: &Context, objects: Objects, depth: Depth) -> anyhow::Result<World> {
     let cluster = &*objects.cluster;
-    let spec = spec(cluster);
+    let mut spec = spec(cluster);
+    spec.backup_first = crate::control::backups::comes_first(context, cluster);
     let now = Timestamp::now();
     let starting = objects.pods.values().any(|pod| {
         pod.status
@@ -142,6 +143,7 @@ fn spec(cluster: &EtcdCluster) -> Spec {
         template: Template::with_default_quota(cluster.spec.members.clone()),
         template_without_quota: Template::new(cluster.spec.members.clone()),
         replace_after: cluster.spec.healing.replace_after.duration(),
+        backup_first: false,
         restore: cluster.spec.restore().is_some(),
         suspend: cluster.spec.suspend,
     }

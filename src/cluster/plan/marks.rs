@@ -43,7 +43,6 @@ impl View<'_> {
             .aside
             .as_ref()
             .filter(|aside| aside.member == member.name());
-<<<<<<< HEAD
         // A drain may evict a Pod that the budget does not count, so one that the quorum needs is
         // counted until it has left, and from just before it votes.
         let needed = |voters| {
@@ -65,13 +64,8 @@ impl View<'_> {
         };
         let sealed = self.roster.born
             && (member.seat.stage == Stage::Sealed || Check::SealFounders.is_off());
-        (voter, member.votes() && sealed && aside.is_none())
-=======
-        let voter = member.votes() && aside.is_none_or(|aside| aside.purpose != Purpose::Remove);
-        let sealed = self.roster.born && member.seat.stage == Stage::Sealed;
         let open = !self.observation.security.keep_out;
-        (voter, voter && sealed && open && aside.is_none())
->>>>>>> 697ab05 (wip)
+        (voter, member.votes() && sealed && open && aside.is_none())
     }
 }
 

@@ -3,6 +3,7 @@
 //! The rules are asked in order. The first that has something to do wins; if none has, the first
 //! reason for waiting does.
 
+mod backup;
 mod birth;
 mod check;
 mod disrupt;
@@ -87,8 +88,11 @@ fn report_lost_quorum(view: &View) -> Option<Plan> {
 
 /// A refusal comes first: it holds back the rest of the spec, which may be what would mend a member.
 fn report_unhealthy(view: &View) -> Option<Plan> {
-    if let Some(refusal) = &view.refusal {
-        return Some(Plan::Wait(Wait::VersionRefused(refusal.clone())));
+    if let Some(refusal) = view.refusal.clone() {
+        return Some(Plan::Wait(match view.awaits_backup {
+            true => Wait::Backup(refusal),
+            false => Wait::VersionRefused(refusal),
+        }));
     }
     let member = view.members.iter().find(|member| !member.healthy)?;
     Some(Plan::Wait(Wait::Member {

@@ -29,6 +29,8 @@ pub struct View<'a> {
     pub wanted: &'a Template,
     /// Why the spec's version may not be applied. Meanwhile no member is rolled.
     pub refusal: Option<String>,
+    /// The refusal lasts only until a snapshot has been taken.
+    pub awaits_backup: bool,
 }
 
 pub struct Member<'a> {
@@ -103,6 +105,9 @@ impl<'a> View<'a> {
         };
         let refusal =
             version::refusal(&members, asked.version()).filter(|_| Check::Versions.is_on());
+        let hold = super::backup::hold(spec, &members, asked.version()).filter(|_| roster.born);
+        let awaits_backup = refusal.is_none() && hold.is_some();
+        let refusal = refusal.or(hold);
         let running = || {
             members
                 .iter()
@@ -122,6 +127,7 @@ impl<'a> View<'a> {
             members,
             wanted,
             refusal,
+            awaits_backup,
         }
     }
 

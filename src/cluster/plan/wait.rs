@@ -22,6 +22,8 @@ pub enum Wait {
     VersionRefused(String),
     #[error("{0}")]
     Security(crate::cluster::security::Problem),
+    #[error("{0}")]
+    Backup(String),
     #[error("forming the cluster: {troubles}")]
     Forming { troubles: String },
     #[error("the cluster cannot form: {troubles}")]
@@ -64,6 +66,7 @@ impl Wait {
             Self::DataGone => "DataGone",
             Self::Security(problem) => problem.reason,
             Self::VersionRefused(_) => "VersionRefused",
+            Self::Backup(_) => crate::control::backups::WAITING,
             Self::Forming { .. } => "Forming",
             Self::BootstrapFailed { .. } => "BootstrapFailed",
             Self::NoQuorum { .. } => "QuorumLost",

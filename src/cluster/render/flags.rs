@@ -120,10 +120,11 @@ pub fn readiness_path(version: Version) -> &'static str {
     } else {
         Version::new(3, 5, 11)
     };
+    // An alarm is the whole cluster's, and under either kind it still serves reads.
     if version >= since {
-        "/readyz"
+        "/readyz?exclude=data_corruption"
     } else {
-        "/health?exclude=NOSPACE"
+        "/health?exclude=NOSPACE&exclude=CORRUPT"
     }
 }
 

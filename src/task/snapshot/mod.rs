@@ -1,6 +1,6 @@
 //! The EtcdSnapshot controller: one Job for each snapshot, run once.
 
-mod plan;
+pub(super) mod plan;
 
 use std::{sync::Arc, time::Duration};
 
@@ -9,20 +9,23 @@ use jiff::Timestamp;
 use k8s_openapi::api::batch::v1::Job;
 use kube::{
     Resource, ResourceExt,
-    api::{DeleteParams, PostParams, Preconditions},
+    api::{ListParams, Patch, PatchParams, PostParams},
     runtime::events::EventType,
 };
 
 use self::plan::{Outcome, Step};
 use super::job;
 use crate::{
-    api::{Compression, EtcdCluster, EtcdSnapshot, Location, SnapshotPhase},
+    api::{
+        Compression, DefragPhase, EtcdCluster, EtcdDefrag, EtcdSnapshot, Location, SnapshotPhase,
+        names,
+    },
     contract::{Retention, SnapshotJob},
     control::{
         Context, Key, Next,
         access::{self, AgentAccess},
         agent_pod::{self, Attachments, StoreUse},
-        cache::Kind,
+        backups,
     },
 };
 
@@ -43,7 +46,7 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Result<Next> {
     let cluster = context.clusters.get(&cluster_key);
     if cluster.is_none() {
         let clusters = context.api::<EtcdCluster>(&key.namespace);
-        if could_be_a_name(&cluster_key.name)
+        if job::could_be_a_name(&cluster_key.name)
             && clusters
                 .get_metadata_opt(&cluster_key.name)
                 .await?
@@ -68,14 +71,6 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Result<Next> {
     Ok(Next::After(POLL))
 }
 
-/// The name goes into a URL's path.
-fn could_be_a_name(name: &str) -> bool {
-    name.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && name
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '.'))
-}
-
 async fn advance(
     context: &Context,
     snapshot: &EtcdSnapshot,
@@ -84,7 +79,10 @@ async fn advance(
     let key = job_key(snapshot);
     let jobs = context.api::<Job>(&key.namespace);
     let existing = jobs.get_opt(&key.name).await?;
-    if let Some(job) = existing.as_ref().filter(|job| belongs_to(job, snapshot)) {
+    if let Some(job) = existing
+        .as_ref()
+        .filter(|job| job::belongs_to(*job, snapshot))
+    {
         let progress = job::observe(context, job).await?;
         return Ok(plan::follow(snapshot, &key.name, progress));
     }
@@ -97,10 +95,18 @@ async fn advance(
         operator_image: context.settings.operator_image.as_deref(),
         has_endpoints: !access.endpoints.is_empty(),
         name_taken: existing.map(|job| job.name_any()),
+        ahead: cluster.and_then(|cluster| {
+            plan::ahead(snapshot, cluster, &context.snapshots.of(&Key::of(cluster)))
+        }),
+        defragmenting: defragmenting(context, snapshot).await?,
         now: Timestamp::now(),
     };
     let job = match plan::start(&facts) {
         Step::Report(outcome) => return Ok(outcome),
+        Step::Freeze(cluster, outcome) => {
+            freeze(context, cluster, snapshot).await?;
+            return Ok(outcome);
+        }
         Step::CreateJob {
             cluster,
             folder,
@@ -116,6 +122,30 @@ async fn advance(
         }
         Err(error) => Err(error.into()),
     }
+}
+
+/// Live: a defragmentation that has just begun would freeze the member under the stream.
+async fn defragmenting(context: &Context, snapshot: &EtcdSnapshot) -> Result<Option<String>> {
+    let defrags = context.api::<EtcdDefrag>(&Key::of(snapshot).namespace);
+    let defrags = defrags.list(&ListParams::default()).await?;
+    let running = defrags.iter().find(|defrag| {
+        defrag.spec.cluster_ref == snapshot.spec.cluster_ref
+            && defrag.phase() == DefragPhase::Running
+    });
+    Ok(running.map(ResourceExt::name_any))
+}
+
+/// The backup controller acts on the annotation, and answers with the condition Frozen.
+async fn freeze(context: &Context, cluster: &EtcdCluster, snapshot: &EtcdSnapshot) -> Result<()> {
+    let mark = backups::freeze_mark(&snapshot.name_any(), cluster);
+    let metadata = serde_json::json!({"annotations": {names::FROZEN_ANNOTATION: mark}});
+    let patch = Patch::Merge(serde_json::json!({"metadata": metadata}));
+    let key = Key::of(cluster);
+    let clusters = context.api::<EtcdCluster>(&key.namespace);
+    clusters
+        .patch(&key.name, &PatchParams::default(), &patch)
+        .await?;
+    Ok(())
 }
 
 fn render(
@@ -187,17 +217,17 @@ async fn tidy_up(context: &Context, snapshot: &EtcdSnapshot, finished: Timestamp
     if let Some(ttl) = snapshot.spec.ttl_seconds_after_finished {
         match Duration::from_secs(ttl.try_into().unwrap_or(0)).checked_sub(age) {
             Some(left) => waits.push(left),
-            None => delete(context, snapshot).await?,
+            None => job::delete(context, snapshot).await?,
         }
     }
     if let Some(job) = context
         .jobs
         .get(&job_key(snapshot))
-        .filter(|job| belongs_to(job, snapshot))
+        .filter(|job| job::belongs_to(&**job, snapshot))
     {
         match KEEP_JOB.checked_sub(age) {
             Some(left) => waits.push(left),
-            None => delete(context, &*job).await?,
+            None => job::delete(context, &*job).await?,
         }
     }
     // Timers have a limited range, and a TTL may be decades.
@@ -208,37 +238,10 @@ async fn tidy_up(context: &Context, snapshot: &EtcdSnapshot, finished: Timestamp
     Ok(wait.map_or(Next::OnChange, Next::After))
 }
 
-async fn delete<K>(context: &Context, object: &K) -> Result<()>
-where
-    K: Kind + Resource<Scope = k8s_openapi::NamespaceResourceScope>,
-{
-    if object.meta().deletion_timestamp.is_some() {
-        return Ok(());
-    }
-    let this_one = DeleteParams::background().preconditions(Preconditions {
-        uid: object.uid(),
-        resource_version: None,
-    });
-    let key = Key::of(object);
-    match context
-        .api::<K>(&key.namespace)
-        .delete(&key.name, &this_one)
-        .await
-    {
-        Err(kube::Error::Api(gone)) if matches!(gone.code, 404 | 409) => Ok(()),
-        result => Ok(result.map(drop)?),
-    }
-}
-
 fn job_key(snapshot: &EtcdSnapshot) -> Key {
     let key = Key::of(snapshot);
     Key {
         name: job::name(&key.name, "snapshot"),
         ..key
     }
-}
-
-fn belongs_to(job: &Job, snapshot: &EtcdSnapshot) -> bool {
-    let mut owners = job.owner_references().iter();
-    owners.any(|owner| Some(&owner.uid) == snapshot.meta().uid.as_ref())
 }

@@ -1,20 +1,28 @@
 //! What becomes of a snapshot, as pure functions of what was observed.
 
+use std::sync::Arc;
+
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::ResourceExt;
 
 use crate::{
     api::{Artifact, EtcdCluster, EtcdSnapshot, EtcdSnapshotStatus, Location, SnapshotPhase},
     contract::Report,
-    control::conditions::{self, Verdict},
+    control::{
+        backups,
+        conditions::{self, Verdict},
+    },
     task::job::Progress,
 };
 
 const READY: &str = "Ready";
 const CANNOT_START: &str = "PodCannotStart";
-const RETRYING: &str = "Retrying";
+pub const RETRYING: &str = "Retrying";
 /// A snapshot that began much later than asked would not hold the state that its owner expects.
 const START_LIMIT: SignedDuration = SignedDuration::from_mins(15);
+/// Other work on the cluster may take long and still be well.
+const QUEUE_LIMIT: SignedDuration = SignedDuration::from_hours(2);
 /// One `kubectl apply` may create the snapshot just before its cluster.
 const CLUSTER_GRACE: SignedDuration = SignedDuration::from_secs(10);
 
@@ -34,6 +42,10 @@ pub struct Facts<'a> {
     pub has_endpoints: bool,
     /// The Job's name, if something else has it.
     pub name_taken: Option<String>,
+    /// An EtcdSnapshot that goes first.
+    pub ahead: Option<String>,
+    /// An EtcdDefrag that is running.
+    pub defragmenting: Option<String>,
     pub now: Timestamp,
 }
 
@@ -43,6 +55,8 @@ pub enum Step<'a> {
         folder: &'a Location,
         image: &'a str,
     },
+    /// Ask for writes to be stopped.
+    Freeze(&'a EtcdCluster, Outcome),
     Report(Outcome),
 }
 
@@ -121,6 +135,24 @@ pub fn start<'a>(facts: &Facts<'a>) -> Step<'a> {
             "JobNameTaken",
             format!("the Job {job} belongs to something else; delete it if it stays"),
         )
+    } else if let Some(other) = &facts.ahead {
+        let cause = format!("EtcdSnapshot {other} goes into the cluster's folder first");
+        return Step::Report(facts.wait_up_to(QUEUE_LIMIT, "Queued", cause));
+    } else if let Some(defrag) = &facts.defragmenting {
+        let cause = format!("EtcdDefrag {defrag} is running");
+        return Step::Report(facts.wait_up_to(QUEUE_LIMIT, "Defragmenting", cause));
+    } else if facts.snapshot.spec.is_final && !is_frozen(cluster) {
+        let refusal = cluster
+            .condition(backups::FROZEN)
+            .filter(|c| c.status != "True");
+        let cause = refusal.map_or(format!("stopping the writes of EtcdCluster {name}"), |c| {
+            c.message.clone()
+        });
+        let outcome = facts.wait_up_to(QUEUE_LIMIT, "Freezing", cause);
+        return match backups::frozen_by(cluster) {
+            None if outcome.phase == SnapshotPhase::Pending => Step::Freeze(cluster, outcome),
+            _ => Step::Report(outcome),
+        };
     } else {
         return Step::CreateJob {
             cluster,
@@ -129,6 +161,38 @@ pub fn start<'a>(facts: &Facts<'a>) -> Step<'a> {
         };
     };
     Step::Report(facts.wait(reason, cause))
+}
+
+fn is_frozen(cluster: &EtcdCluster) -> bool {
+    backups::frozen_by(cluster).is_some() && cluster.is(backups::FROZEN)
+}
+
+/// Snapshots into the cluster's own folder go one at a time, oldest first, since each prunes it
+/// and a final one must be its newest.
+pub fn ahead(
+    snapshot: &EtcdSnapshot,
+    cluster: &EtcdCluster,
+    all: &[Arc<EtcdSnapshot>],
+) -> Option<String> {
+    let own = cluster.spec.backup.as_ref()?.destination.folder_id();
+    let shares = |s: &EtcdSnapshot| {
+        s.spec
+            .destination
+            .as_ref()
+            .is_none_or(|d| d.folder_id() == own)
+    };
+    let place = |s: &EtcdSnapshot| {
+        let waits = phase(s) != Some(SnapshotPhase::Started);
+        (waits, s.creation_timestamp(), s.name_any())
+    };
+    let mut others = all.iter().filter(|other| {
+        other.metadata.name != snapshot.metadata.name
+            && other.metadata.deletion_timestamp.is_none()
+            && finished_at(other).is_none()
+            && shares(other)
+    });
+    let first = others.find(|other| shares(snapshot) && place(other) < place(snapshot))?;
+    Some(first.name_any())
 }
 
 pub fn follow(snapshot: &EtcdSnapshot, job: &str, progress: Progress) -> Outcome {
@@ -157,8 +221,11 @@ pub fn follow(snapshot: &EtcdSnapshot, job: &str, progress: Progress) -> Outcome
                 cluster_id: Some(format!("{:0>16}", report.timeline)),
             }),
             ..stored(format!(
-                "revision {} is stored at {}",
-                report.revision, report.uri
+                "revision {} is stored at {}{}",
+                report.revision,
+                report.uri,
+                (report.folder.and_then(|folder| folder.warning))
+                    .map_or(String::new(), |warning| format!("; retention: {warning}"))
             ))
         },
         Progress::Succeeded(_) => stored(format!(
@@ -210,11 +277,11 @@ fn is_final(phase: SnapshotPhase) -> bool {
     matches!(phase, SnapshotPhase::Complete | SnapshotPhase::Failed)
 }
 
-fn phase(snapshot: &EtcdSnapshot) -> Option<SnapshotPhase> {
+pub fn phase(snapshot: &EtcdSnapshot) -> Option<SnapshotPhase> {
     snapshot.status.as_ref()?.phase
 }
 
-fn ready(snapshot: &EtcdSnapshot) -> Option<&Condition> {
+pub fn ready(snapshot: &EtcdSnapshot) -> Option<&Condition> {
     let conditions = &snapshot.status.as_ref()?.conditions;
     conditions.iter().find(|condition| condition.type_ == READY)
 }
@@ -254,11 +321,15 @@ mod tests {
                 operator_image,
                 has_endpoints: true,
                 name_taken: None,
+                ahead: None,
+                defragmenting: None,
                 now: at(second),
             };
             match start(&facts) {
                 Step::CreateJob { .. } => None,
-                Step::Report(outcome) => Some((outcome.phase, outcome.reason)),
+                Step::Freeze(_, outcome) | Step::Report(outcome) => {
+                    Some((outcome.phase, outcome.reason))
+                }
             }
         };
         let (new, mut started, image) = (snapshot(), snapshot(), Some("operator"));
@@ -289,6 +360,50 @@ mod tests {
             step(&new, Some(&paused), image, 901),
             Some((Failed, "ClusterPaused"))
         );
+    }
+
+    #[test]
+    fn a_final_snapshot_waits_its_turn_and_then_for_writes_to_stop() {
+        let (mut last, mut cluster) = (snapshot(), cluster(3, "True"));
+        last.spec.is_final = true;
+        cluster.metadata.uid = Some("1".into());
+        cluster.spec.backup = from_value(json!({"destination": last.spec.destination})).unwrap();
+        let step = |cluster: &EtcdCluster, all: &[_], defrag: Option<&str>| {
+            let facts = Facts {
+                snapshot: &last,
+                cluster: Some(cluster),
+                operator_image: Some("operator"),
+                has_endpoints: true,
+                name_taken: None,
+                ahead: ahead(&last, cluster, all),
+                defragmenting: defrag.map(String::from),
+                now: at(1),
+            };
+            match start(&facts) {
+                Step::CreateJob { .. } => "create",
+                Step::Freeze(..) => "freeze",
+                Step::Report(outcome) => outcome.reason,
+            }
+        };
+        let other = |name: &str| {
+            let mut other = snapshot();
+            (other.metadata.name, other.spec.destination) = (Some(name.into()), None);
+            [Arc::new(other)]
+        };
+        assert_eq!(step(&cluster, &other("a"), None), "Queued");
+        assert_eq!(step(&cluster, &[], Some("d")), "Defragmenting");
+        assert_eq!(step(&cluster, &other("z"), None), "freeze");
+        let mark = backups::freeze_mark("s", &cluster);
+        cluster
+            .annotations_mut()
+            .insert(crate::api::names::FROZEN_ANNOTATION.into(), mark);
+        assert_eq!(step(&cluster, &[], None), "Freezing");
+        let all = &mut cluster.status.as_mut().unwrap().conditions;
+        conditions::set(all, backups::FROZEN, Verdict::yes("Why", ""), None, at(1));
+        assert_eq!(step(&cluster, &[], None), "create");
+        // A copy of the manifest is another cluster, and not frozen.
+        cluster.metadata.uid = Some("2".into());
+        assert_eq!(step(&cluster, &[], None), "freeze");
     }
 
     #[test]

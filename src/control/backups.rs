@@ -1,0 +1,119 @@
+//! What the backup controller has to say about each cluster.
+//!
+//! The cluster controller is the only writer of a cluster's status, and copies these reports into
+//! it. Without a report, as just after a failover, it leaves those parts as they are.
+
+use std::{
+    collections::HashMap,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+
+use super::{
+    Context, Key,
+    conditions::{self, Verdict},
+};
+use crate::api::{
+    BackupStatus, EtcdCluster, EtcdClusterStatus, EtcdSnapshot, SnapshotPhase, names,
+};
+
+pub const HEALTHY: &str = "BackupHealthy";
+pub const FROZEN: &str = "Frozen";
+/// The reason of Ready while a version change waits for its snapshot.
+pub const WAITING: &str = "WaitingForBackup";
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Report {
+    pub uid: Option<String>,
+    pub generation: Option<i64>,
+    pub status: Option<BackupStatus>,
+    pub healthy: Option<Verdict>,
+    pub frozen: Option<Verdict>,
+    /// The cluster ID under which etcd was last seen to take writes.
+    pub seen_thawed: Option<String>,
+    /// Since when the log agent has been in trouble.
+    pub log_trouble_since: Option<Timestamp>,
+}
+
+#[derive(Default)]
+pub struct Reports(Mutex<HashMap<Key, Report>>);
+
+impl Reports {
+    pub fn get(&self, cluster: &EtcdCluster) -> Option<Report> {
+        let report = self.lock().get(&Key::of(cluster)).cloned();
+        report.filter(|report| report.uid == cluster.metadata.uid)
+    }
+
+    pub fn set(&self, cluster: &Key, report: Report) {
+        self.lock().insert(cluster.clone(), report);
+    }
+
+    pub fn forget(&self, cluster: &Key) {
+        self.lock().remove(cluster);
+    }
+
+    /// `status` with the cluster's report in it.
+    pub fn applied(
+        &self,
+        cluster: &EtcdCluster,
+        mut status: EtcdClusterStatus,
+    ) -> EtcdClusterStatus {
+        let Some(report) = self.get(cluster) else {
+            return status;
+        };
+        status.backup = report.status;
+        let (all, now) = (&mut status.conditions, Timestamp::now());
+        for (kind, verdict) in [(HEALTHY, report.healthy), (FROZEN, report.frozen)] {
+            match verdict {
+                Some(verdict) => conditions::set(all, kind, verdict, report.generation, now),
+                None => all.retain(|condition| condition.type_ != kind),
+            }
+        }
+        status
+    }
+
+    fn lock(&self) -> MutexGuard<'_, HashMap<Key, Report>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Whether the operator asked for this snapshot on behalf of this very cluster.
+pub fn is_automatic(snapshot: &EtcdSnapshot, cluster: &EtcdCluster) -> bool {
+    let mut owners = snapshot.owner_references().iter();
+    snapshot.annotations().contains_key(names::CAUSE_ANNOTATION)
+        && owners.any(|owner| Some(&owner.uid) == cluster.metadata.uid.as_ref())
+}
+
+/// Whether a snapshot has been taken since the spec last changed.
+pub fn serves_this_spec(snapshot: &EtcdSnapshot, cluster: &EtcdCluster) -> bool {
+    let generation = snapshot.annotations().get(names::GENERATION_ANNOTATION);
+    is_automatic(snapshot, cluster)
+        && snapshot.status.as_ref().and_then(|status| status.phase) == Some(SnapshotPhase::Complete)
+        && generation.and_then(|text| text.parse().ok()) == cluster.metadata.generation
+}
+
+/// Whether a change of version, if the spec asks for one, has yet to get its snapshot.
+pub fn comes_first(context: &Context, cluster: &EtcdCluster) -> bool {
+    let waived = cluster.annotations().get(names::SKIP_BACKUP_ANNOTATION);
+    let waived = waived.and_then(|version| version.trim().trim_start_matches('v').parse().ok());
+    // A frozen cluster has its final snapshot, and a later one would hide that.
+    cluster.spec.backup.is_some()
+        && waived != Some(cluster.spec.members.version)
+        && frozen_by(cluster).is_none()
+        && !(context.snapshots.of(&Key::of(cluster)).iter())
+            .any(|snapshot| serves_this_spec(snapshot, cluster))
+}
+
+/// The value of [`names::FROZEN_ANNOTATION`]. With the UID in it, a copy of the manifest is free.
+pub fn freeze_mark(snapshot: &str, cluster: &EtcdCluster) -> String {
+    format!("{snapshot}@{}", cluster.uid().unwrap_or_default())
+}
+
+/// The final snapshot for which the cluster is to take no writes.
+pub fn frozen_by(cluster: &EtcdCluster) -> Option<&str> {
+    let mark = cluster.annotations().get(names::FROZEN_ANNOTATION)?;
+    let (snapshot, uid) = mark.split_once('@')?;
+    (Some(uid) == cluster.metadata.uid.as_deref()).then_some(snapshot)
+}
