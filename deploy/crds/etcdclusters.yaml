@@ -1271,8 +1271,25 @@ spec:
                     type: string
                 type: object
               healing:
-                description: When broken members are replaced.
+                description: When broken members are replaced, and what follows a lost quorum.
                 properties:
+                  onQuorumLoss:
+                    description: |-
+                      Wait for a person, or Recover after quorumLossAfter once the lost members are proven
+                      stopped. Unset is Wait, except that a cluster in memory with continuous backup recovers
+                      when all its members are lost.
+                    enum:
+                    - Wait
+                    - Recover
+                    - null
+                    nullable: true
+                    type: string
+                  quorumLossAfter:
+                    default: 10m
+                    description: 'How long the quorum must be lost before onQuorumLoss: Recover acts.'
+                    maxLength: 32
+                    pattern: ^([0-9]{1,9}(\.[0-9]+)?(ms|s|m|h|d|w))+$
+                    type: string
                   replaceAfter:
                     default: 5m
                     description: |-

@@ -1,4 +1,4 @@
-use super::{Agents, MemberSettings, Metadata, Restore, Span, is_default};
+use super::{Agents, MemberSettings, Metadata, OnQuorumLoss, Restore, Span, is_default};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -77,7 +77,7 @@ pub struct EtcdClusterSpec {
     /// How the cluster starts. It cannot change later.
     #[serde(default, skip_serializing_if = "is_default")]
     pub bootstrap: Option<Bootstrap>,
-    /// When broken members are replaced.
+    /// When broken members are replaced, and what follows a lost quorum.
     #[serde(default, skip_serializing_if = "is_default")]
     pub healing: Healing,
     /// Defragmentation, and the comparison of the members' data.
@@ -121,11 +121,23 @@ pub struct Healing {
     /// proven lost does not wait.
     #[serde(default = "Healing::default_replace_after")]
     pub replace_after: Span,
+    /// Wait for a person, or Recover after quorumLossAfter once the lost members are proven
+    /// stopped. Unset is Wait, except that a cluster in memory with continuous backup recovers
+    /// when all its members are lost.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub on_quorum_loss: Option<OnQuorumLoss>,
+    /// How long the quorum must be lost before onQuorumLoss: Recover acts.
+    #[serde(default = "Healing::default_quorum_loss_after")]
+    pub quorum_loss_after: Span,
 }
 
 impl Healing {
     fn default_replace_after() -> Span {
         Span("5m".into())
+    }
+
+    fn default_quorum_loss_after() -> Span {
+        Span("10m".into())
     }
 }
 
@@ -133,6 +145,8 @@ impl Default for Healing {
     fn default() -> Self {
         Self {
             replace_after: Self::default_replace_after(),
+            on_quorum_loss: None,
+            quorum_loss_after: Self::default_quorum_loss_after(),
         }
     }
 }

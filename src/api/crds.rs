@@ -1,4 +1,4 @@
-use super::{EtcdCluster, EtcdMember, EtcdSnapshot};
+use super::{EtcdCluster, EtcdMember, EtcdRestore, EtcdSnapshot};
 use kube::CustomResourceExt;
 use serde_json::Value;
 
@@ -19,6 +19,7 @@ fn definitions() -> impl Iterator<Item = Value> {
         EtcdCluster::crd(),
         super::EtcdDefrag::crd(),
         EtcdMember::crd(),
+        EtcdRestore::crd(),
         EtcdSnapshot::crd(),
         super::EtcdUser::crd(),
         super::EtcdBackupCopy::crd(),

@@ -63,17 +63,23 @@ impl Location {
 
     /// A destination as the source of a restore: its key then ends in `/`.
     pub fn as_folder(&self) -> Self {
-        let mut folder = self.clone();
+        let key = self.key();
+        self.with_key(&format!("{}/", key.strip_suffix('/').unwrap_or(key)))
+    }
+
+    /// Another path in the same store.
+    pub fn with_key(&self, key: &str) -> Self {
+        let mut other = self.clone();
         let keys = [
-            folder.s3.as_mut().map(|s3| &mut s3.key),
-            folder.pvc.as_mut().map(|pvc| &mut pvc.sub_path),
-            folder.gcs.as_mut().map(|gcs| &mut gcs.key),
-            folder.azure.as_mut().map(|azure| &mut azure.key),
+            other.s3.as_mut().map(|s3| &mut s3.key),
+            other.pvc.as_mut().map(|pvc| &mut pvc.sub_path),
+            other.gcs.as_mut().map(|gcs| &mut gcs.key),
+            other.azure.as_mut().map(|azure| &mut azure.key),
         ];
-        for key in keys.into_iter().flatten().filter(|key| !key.ends_with('/')) {
-            key.push('/');
+        for own in keys.into_iter().flatten() {
+            *own = key.into();
         }
-        folder
+        other
     }
 
     /// The same for all spellings of one folder, whatever the credentials.

@@ -12,7 +12,7 @@ pub const VOTER: &str = "voter";
 pub const SERVING_LABEL: &str = "etcd-operator.cozystack.io/serving";
 /// On a volume: the timeline whose data it holds.
 pub const TIMELINE_LABEL: &str = "etcd-operator.cozystack.io/timeline";
-/// On a volume that is no member's any more and stays for a person to look at. Its value says why.
+/// On a volume or Pod that is no member's and must not become one. Its value says why it is there.
 pub const KEPT_LABEL: &str = "etcd-operator.cozystack.io/kept";
 pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 

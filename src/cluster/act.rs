@@ -3,7 +3,7 @@
 use super::{
     observe::World,
     plan::{Part, Step, View},
-    render,
+    render, restore,
     roster::Roster,
 };
 use crate::{
@@ -148,10 +148,11 @@ impl Actor<'_> {
                 Ok(super::security::act(&self.world.security, *action, &self.leader()?).await?)
             }
             Step::MoveLeader { to } => Ok(self.leader()?.move_leader(*to).await?),
+            Step::Restore(action) => restore::act::take(self, action).await,
         }
     }
 
-    fn view(&self) -> anyhow::Result<View<'_>> {
+    pub fn view(&self) -> anyhow::Result<View<'_>> {
         let observation = &self.world.observation;
         Ok(View::new(
             observation,
@@ -295,7 +296,7 @@ fn as_observed(object: &impl Resource, grace_period_seconds: Option<u32>) -> Del
     }
 }
 
-fn refusal_of(member: &str, outcome: Outcome) -> Outcome {
+pub fn refusal_of(member: &str, outcome: Outcome) -> Outcome {
     outcome.map_err(|setback| match setback {
         Setback::Failed(error) => Setback::Refused {
             member: member.into(),

@@ -6,6 +6,7 @@ mod observe;
 mod plan;
 mod reconcile;
 mod render;
+mod restore;
 mod roster;
 mod security;
 #[cfg(test)]

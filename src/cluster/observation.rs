@@ -1,6 +1,6 @@
 //! Everything that a decision rests on, as one plain value.
 
-use super::{roster::Roster, template::Template};
+use super::{restore, roster::Roster, template::Template};
 use crate::{
     api::{Version, names},
     etcd::{MemberId, Membership, Status},
@@ -29,6 +29,7 @@ pub struct Observation {
     /// The disruption budget's `minAvailable`.
     pub budget: Option<usize>,
     pub security: super::security::Facts,
+    pub restores: restore::Facts,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -96,6 +97,16 @@ pub struct Seen {
     pub refused: Option<String>,
 }
 
+impl Seen {
+    /// Why these objects are there, if they are no member's.
+    pub fn kept(&self) -> Option<&str> {
+        match &self.volume {
+            Some(volume) => volume.kept.as_deref(),
+            None => self.pod.as_ref()?.kept.as_deref(),
+        }
+    }
+}
+
 /// What the metrics port says, which answers without quorum or login.
 #[derive(Clone, Debug, Default)]
 pub struct Links {
@@ -119,6 +130,9 @@ pub struct PodFacts {
     pub restored_lineage: Option<String>,
     pub voter_label: bool,
     pub serving_label: bool,
+    /// The value of that label.
+    pub timeline: u32,
+    pub kept: Option<String>,
     pub nudged: Option<Timestamp>,
     pub node: String,
     pub zone: String,
@@ -165,6 +179,7 @@ impl PodFacts {
 pub struct VolumeFacts {
     pub terminating: bool,
     pub timeline: u32,
+    pub kept: Option<String>,
     pub class: Option<String>,
     pub requested: u64,
     /// `None` until it is bound.

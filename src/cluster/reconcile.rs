@@ -2,7 +2,7 @@ use super::{
     act::{Actor, Setback},
     observe::{Depth, Objects, observe},
     plan::{Note, Plan, Wait, plan},
-    status, upkeep,
+    restore, status, upkeep,
 };
 use crate::{
     api::{EtcdCluster, EtcdClusterStatus},
@@ -21,6 +21,7 @@ const BURST: usize = 40;
 
 pub async fn reconcile(context: Arc<Context>, key: Key) -> anyhow::Result<Next> {
     let Some(cluster) = context.clusters.get(&key) else {
+        restore::act::refuse_without_cluster(&context, &key).await?;
         return Ok(Next::OnChange);
     };
     if is_at_rest(&context, cluster).await {

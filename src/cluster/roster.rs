@@ -4,7 +4,7 @@
 //! the effects that it calls for. etcd remains the truth about membership. A lost roster is
 //! rebuilt from the volumes, Pods and EtcdMembers.
 
-use super::template::Template;
+use super::{restore::Ledger, template::Template};
 use crate::{api::Version, etcd::MemberId};
 use anyhow::{Context, ensure};
 use jiff::Timestamp;
@@ -36,6 +36,8 @@ pub struct Roster {
     pub failed_joins: u32,
     pub aside: Option<Aside>,
     pub seats: Vec<Seat>,
+    #[serde(default, skip_serializing_if = "Ledger::is_empty")]
+    pub restores: Ledger,
 }
 
 /// The one member that has left the client Service, ahead of a disruption.
@@ -74,6 +76,9 @@ pub struct Seat {
     /// Its EtcdMember has existed, so that object's absence asks for a replacement.
     pub listed: bool,
     pub down_since: Option<Timestamp>,
+    /// Where it last ran, and may run still even if its Pod is deleted by force.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -134,6 +139,7 @@ impl Seat {
             voter: false,
             listed: false,
             down_since: None,
+            node: None,
         }
     }
 

@@ -195,6 +195,7 @@ fn health(
                 Verdict::yes("MembersUnhealthy", wait.to_string()),
             );
         }
+        Some(wait @ Wait::Restoring { .. }) => return (lost(&wait).0, fine()),
         Some(wait) => return lost(&wait),
         None => {}
     }

@@ -32,13 +32,16 @@ pub fn chores<'a>(actor: &'a Actor<'a>) -> Vec<Chore<'a>> {
 
     let mut chores = vec![
         service(actor, render::service::headless(cluster), true),
-        // Clients keep the Pods that they have until the new selector finds some.
+        // Clients keep the Pods that they have until the new selector finds some, unless a restore
+        // has given those up.
         service(
             actor,
             render::service::client(cluster, roster.timeline),
-            view.members
-                .iter()
-                .any(|member| member.pod().is_some_and(|pod| pod.serving_label)),
+            roster.timeline > 0
+                || view
+                    .members
+                    .iter()
+                    .any(|member| member.pod().is_some_and(|pod| pod.serving_label)),
         ),
         relabel(
             actor,

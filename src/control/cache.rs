@@ -128,6 +128,10 @@ impl<K: Kind> Cache<K> {
         })
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.read(|objects| objects.by_name.is_empty())
+    }
+
     pub fn all(&self) -> Vec<Arc<K>> {
         self.read(|objects| objects.by_name.values().cloned().collect())
     }

@@ -7,7 +7,7 @@ use super::{
     secrets::Secrets,
 };
 use crate::{
-    api::{EtcdCluster, EtcdMember, EtcdSnapshot, names},
+    api::{EtcdCluster, EtcdMember, EtcdRestore, EtcdSnapshot, names},
     etcd,
 };
 use k8s_openapi::{
@@ -51,6 +51,7 @@ pub struct Context {
     pub users: Cache<crate::api::EtcdUser>,
     pub secrets: Secrets,
     pub checked: Checked,
+    pub restores: Cache<EtcdRestore>,
     pub snapshots: Cache<EtcdSnapshot>,
     /// Members' and agents' Pods, with no more of their specs than the node's name.
     pub pods: Cache<Pod>,
@@ -96,6 +97,10 @@ impl Context {
             }),
             secrets: Secrets::start(&client, &settings),
             checked: Checked::default(),
+            restores: watches.start(
+                Watch::<EtcdRestore>::all(|restore| Some(restore.spec.cluster_ref.name.clone())),
+                |_, _| {},
+            ),
             snapshots: watches.start(
                 Watch::<EtcdSnapshot>::all(|snapshot| Some(snapshot.spec.cluster_ref.name.clone())),
                 |wakers, snapshot| {
@@ -146,6 +151,7 @@ impl Context {
         self.clusters.synced().await;
         self.members.synced().await;
         self.users.synced().await;
+        self.restores.synced().await;
         self.snapshots.synced().await;
         self.pods.synced().await;
         self.claims.synced().await;

@@ -7,6 +7,7 @@ mod healing;
 mod main_job;
 mod manager;
 mod nodes;
+mod restore;
 mod rolling;
 mod scaling;
 mod snapshot;

@@ -25,7 +25,10 @@ pub async fn ask(
 ) -> anyhow::Result<BTreeMap<String, Connection>> {
     let key = Key::of(&*objects.cluster);
     let mut connections = BTreeMap::new();
-    for (name, pod) in &objects.pods {
+    // Waiting for members that a restore has stopped would lengthen its outage.
+    let roster = observation.roster.as_ref();
+    let matters = |name: &str| !roster.is_some_and(|roster| roster.restores.has_given_up(name));
+    for (name, pod) in objects.pods.iter().filter(|(name, _)| matters(name)) {
         if let Some(endpoint) = access::endpoint(&key, pod) {
             connections.insert(name.clone(), context.etcd.connection(&endpoint, security)?);
         }

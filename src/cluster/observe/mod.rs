@@ -9,6 +9,7 @@ pub use objects::Objects;
 use super::{
     observation::{ObjectFacts, Observation, Seen, Spec, VolumeFacts},
     render,
+    restore::{self, observe::Restores},
     roster::Roster,
     template::Template,
 };
@@ -34,6 +35,7 @@ pub struct World {
     pub objects: Objects,
     pub connections: BTreeMap<String, Connection>,
     pub security: super::security::Material,
+    pub restores: Restores,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -106,8 +108,10 @@ pub async fn observe(context: &Context, objects: Objects, depth: Depth) -> anyho
                 _ => None,
             }
         }),
+        restores: Default::default(),
         spec,
     };
+    let restores = restore::observe::observe(context, &objects, depth, &mut observation).await?;
     let security = access::security(context, cluster).await?;
     let connections = ask::ask(
         context,
@@ -124,6 +128,7 @@ pub async fn observe(context: &Context, objects: Objects, depth: Depth) -> anyho
         observation,
         objects,
         connections,
+        restores,
     })
 }
 
@@ -193,6 +198,7 @@ fn volume(
             .get(names::TIMELINE_LABEL)
             .and_then(|n| n.parse().ok())
             .unwrap_or(0),
+        kept: claim.labels().get(names::KEPT_LABEL).cloned(),
         class: asked.storage_class_name,
         requested: bytes(asked.resources.and_then(|resources| resources.requests)).unwrap_or(0),
         capacity: bytes(status.capacity),

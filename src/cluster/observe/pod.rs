@@ -2,7 +2,10 @@
 
 use crate::{
     api::names,
-    cluster::observation::{Fault, PodFacts, PodState},
+    cluster::{
+        observation::{Fault, PodFacts, PodState},
+        restore::LICENCE,
+    },
     contract::Report,
     control::conditions::clipped,
 };
@@ -72,6 +75,10 @@ pub fn facts(pod: &Pod, node: Option<&Node>, resolves: bool) -> PodFacts {
             .get(names::ROLE_LABEL)
             .is_some_and(|role| role == names::VOTER),
         serving_label: pod.labels().contains_key(names::SERVING_LABEL),
+        timeline: (pod.labels().get(names::SERVING_LABEL))
+            .and_then(|timeline| timeline.parse().ok())
+            .unwrap_or(0),
+        kept: pod.labels().get(names::KEPT_LABEL).cloned(),
         nudged: annotation(names::NUDGE_ANNOTATION).and_then(|at| at.parse().ok()),
         node: node_name(pod).unwrap_or_default().into(),
         zone: node
@@ -113,6 +120,10 @@ fn state(status: &PodStatus, resolves: bool) -> PodState {
     }
     for init in status.init_container_statuses.iter().flatten() {
         if let Some(why) = cannot_start(init) {
+            // The Pod was started afresh, and its restore may not run twice.
+            if why.contains(&format!("{LICENCE} in ConfigMap")) {
+                return PodState::Ended;
+            }
             return PodState::Failing(Fault::CannotStart, why);
         }
         let done = init

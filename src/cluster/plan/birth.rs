@@ -9,6 +9,7 @@ use super::{
 };
 use crate::cluster::{
     observation::{Fault, Observation},
+    restore::Request,
     roster::{FORMAT, Roster, Stage},
 };
 use std::time::Duration;
@@ -21,7 +22,13 @@ const STARTING: Duration = Duration::from_secs(30);
 /// Without a roster, anything that may hold data is taken to be a member of a cluster that has
 /// formed. Only where there is no trace of one does a new cluster begin.
 pub fn first_roster(observation: &Observation) -> Plan {
-    let (spec, seen) = (&observation.spec, || observation.members.values());
+    let spec = &observation.spec;
+    let seen = || {
+        observation
+            .members
+            .values()
+            .filter(|seen| seen.kept().is_none())
+    };
     let volumes = || seen().filter_map(|seen| seen.volume.as_ref());
     let has_data =
         seen().any(|seen| seen.volume.is_some() || seen.pod.is_some()) && Check::BornByData.is_on();
@@ -30,7 +37,9 @@ pub fn first_roster(observation: &Observation) -> Plan {
     if observation.leftovers {
         return Plan::Wait(Wait::Leftovers);
     }
-    if !has_data && (marked || recorded) {
+    let born = has_data || marked || recorded;
+    // A restore needs a roster to work in, be it one without seats.
+    if born && !has_data && !observation.restores.requests.iter().any(Request::is_open) {
         return Plan::Wait(Wait::DataGone);
     }
     if !has_data && let Some(refusal) = version::check(None, None, spec.template.version()) {
@@ -46,8 +55,11 @@ pub fn first_roster(observation: &Observation) -> Plan {
         lineage: volumes()
             .find_map(|volume| volume.lineage.clone())
             .unwrap_or(spec.lineage.clone()),
-        timeline: volumes().map(|volume| volume.timeline).max().unwrap_or(0),
-        born: has_data,
+        timeline: (volumes().map(|volume| volume.timeline))
+            .chain(seen().filter_map(|seen| Some(seen.pod.as_ref()?.timeline)))
+            .max()
+            .unwrap_or(0),
+        born,
         cluster_id: None,
         default_quota: !has_data
             || volumes().any(|volume| volume.default_quota)
@@ -61,6 +73,7 @@ pub fn first_roster(observation: &Observation) -> Plan {
         failed_joins: 0,
         aside: None,
         seats: Vec::new(),
+        restores: Default::default(),
     };
     if !has_data {
         return Plan::Do(vec![roster.into()], None);

@@ -4,7 +4,7 @@ use super::{gate, step::Plan, view::View};
 use crate::{
     api::names,
     cluster::{
-        observation::Observation,
+        observation::{Observation, PodState},
         roster::{Roster, Seat, Stage},
     },
 };
@@ -29,6 +29,11 @@ pub fn record(view: &View) -> Option<Plan> {
             .filter(|answer| Some(answer.member_id) == seat.id)
         {
             seat.ran = answer.version.parse().ok().or(seat.ran);
+        }
+        match member.pod().map(|pod| (&pod.state, &pod.node)) {
+            Some((PodState::Running, node)) => seat.node = Some(node.clone()),
+            Some((PodState::Ended, node)) if seat.node.as_ref() == Some(node) => seat.node = None,
+            _ => {}
         }
         seat.proven |= member.healthy && member.runs(&seat.template);
 
@@ -82,7 +87,8 @@ pub fn seat_the_unknown(observation: &Observation, roster: &mut Roster) {
         let leaving = seen.volume.as_ref().is_none_or(|volume| volume.terminating)
             && seen.pod.as_ref().is_none_or(|pod| pod.terminating)
             && seen.object.as_ref().is_none_or(|object| object.terminating);
-        if other_timeline || leaving || roster.seat(name).is_some() {
+        let apart = seen.kept().is_some() || roster.restores.accounts_for(name);
+        if other_timeline || apart || leaving || roster.seat(name).is_some() {
             continue;
         }
         let template = seen

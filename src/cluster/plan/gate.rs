@@ -3,12 +3,14 @@
 
 use super::{
     Check,
+    step::Part,
     view::{Member, View},
     wait::Wait,
 };
 use crate::{
     cluster::{
         observation::PodState,
+        restore::{Build, Phase, Restoration},
         roster::{Purpose, Seat, Stage},
     },
     etcd::{self, MemberId},
@@ -110,6 +112,55 @@ pub fn may_retire(view: &View, member: &Member) -> bool {
     let confirmed =
         view.roster.born && (view.membership.is_some() || Check::RetireConfirmed.is_off());
     member.entry.is_none() && (never_started || confirmed)
+}
+
+/// May this member be stopped ahead of a restore, to be read or to make room? Only if no client
+/// and no data depends on its running.
+pub fn sideline(view: &View, member: &Member, force: bool) -> Option<Permit> {
+    if view.membership.is_some() {
+        let permit = disrupt(view, member.entry?, member.name(), Purpose::Restart);
+        return permit.ok().filter(|_| view.voters().count() >= 3);
+    }
+    let serves =
+        member.seen.answer.is_some() || (member.pod().is_some_and(|pod| pod.ready) && !force);
+    let keeps_data = !view.spec.in_memory() || member.is_lost();
+    (!serves && keeps_data && view.hiding_place(member).is_none()).then_some(Permit(()))
+}
+
+/// May every old member stop? Only while their successor holds verified data.
+pub fn supersede(view: &View, restore: &Restoration) -> Option<Permit> {
+    let first = view.observation.members.get(&restore.seat.name)?;
+    let holds_data = match view.spec.in_memory() {
+        true => {
+            let pod = first.pod.as_ref()?;
+            let built = matches!(view.observation.restores.build, Some(Build::Done(..)));
+            built && !pod.terminating && pod.state != PodState::Ended
+        }
+        false => !first.volume.as_ref()?.terminating,
+    };
+    (restore.phase == Phase::Stopping && holds_data).then_some(Permit(()))
+}
+
+/// May a new timeline start? Only if the old members that are not proven stopped are no quorum,
+/// or a person answers for them.
+pub fn succeed(view: &View, forced: bool) -> Option<Permit> {
+    (forced || !view.could_be_a_quorum(|member| view.may_run(member))).then_some(Permit(()))
+}
+
+/// May this object of a name without a seat be deleted? A volume only if it never served, or a
+/// later timeline has a quorum.
+pub fn discard(view: &View, name: &str, part: Part) -> Option<Permit> {
+    let unused = view
+        .roster
+        .restores
+        .current
+        .as_ref()
+        .is_some_and(|restore| {
+            restore.seat.name == name && matches!(restore.phase, Phase::Abandoned { .. })
+        });
+    let kept = view.observation.members.get(name)?.kept().is_some();
+    let spare = part != Part::Volume || unused || (kept && view.membership.is_some());
+    (view.roster.seat(name).is_none() && spare).then_some(Permit(()))
 }
 
 fn enough(member: &str, fit: usize, needed: usize) -> Result<Permit, Wait> {

@@ -13,6 +13,7 @@ mod gate;
 mod join;
 mod marks;
 mod pods;
+mod restore;
 mod roll;
 mod security;
 mod shrink;
@@ -22,6 +23,7 @@ mod view;
 mod wait;
 
 pub use check::Check;
+pub use gate::Permit;
 pub use step::{Note, Part, Plan, Step};
 pub use view::{Member, View};
 pub use wait::Wait;
@@ -36,6 +38,7 @@ const RULES: &[Rule] = &[
     facts::record,
     birth::mark_born,
     pods::dispose_of_retired,
+    restore::refuse,
     pods::pause,
     // Bring every seat to a running Pod.
     join::give_up,
@@ -44,6 +47,7 @@ const RULES: &[Rule] = &[
     security::unlock,
     birth::found,
     marks::sync,
+    restore::next,
     // From here on, nothing happens without a quorum.
     report_lost_quorum,
     security::update_peer_url,

@@ -177,6 +177,7 @@ pub fn provide(view: &View) -> Option<Plan> {
         .members
         .iter()
         .filter(|member| member.seen.refused.is_none())
+        .filter(|member| !view.roster.restores.has_stopped(member.name()))
     {
         let (seat, seen) = (member.seat, member.seen);
         let mut create = |part| {

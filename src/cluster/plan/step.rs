@@ -1,5 +1,8 @@
 use super::{gate::Permit, wait::Wait};
-use crate::{cluster::roster::Roster, etcd::MemberId};
+use crate::{
+    cluster::{restore, roster::Roster},
+    etcd::MemberId,
+};
 
 #[derive(Clone, Debug)]
 pub enum Plan {
@@ -76,6 +79,7 @@ pub enum Step {
     MoveLeader {
         to: MemberId,
     },
+    Restore(restore::Action),
 }
 
 /// The Kubernetes objects of one member.

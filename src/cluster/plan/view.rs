@@ -7,6 +7,7 @@ use crate::{
         roster::{Roster, Seat, Stage},
         template::Template,
     },
+    control::conditions::clipped,
     etcd::{self, MemberId, Membership},
 };
 use jiff::Timestamp;
@@ -170,6 +171,12 @@ impl<'a> View<'a> {
         if self.membership.is_some() {
             return None;
         }
+        if let Some(restore) = self.roster.restores.switching() {
+            return Some(Wait::Restoring {
+                name: restore.name.clone(),
+                doing: "switching to the restored data".into(),
+            });
+        }
         let ready = self
             .voters()
             .filter(|m| m.pod().is_some_and(|pod| pod.ready))
@@ -180,7 +187,13 @@ impl<'a> View<'a> {
             match silent && ready >= super::gate::quorum(self.voters().count()) {
                 true => Wait::Unreachable,
                 false => Wait::NoQuorum {
-                    troubles: self.troubles(),
+                    // The command after it must fit into the condition.
+                    troubles: match self.members.is_empty() {
+                        true => "no member is left".into(),
+                        false => clipped(self.troubles(), 1600),
+                    },
+                    cluster: self.spec.name.clone(),
+                    namespace: self.spec.namespace.clone(),
                 },
             },
         )

@@ -15,7 +15,7 @@ pub enum Wait {
     #[error("waiting for the objects of an earlier cluster of this name to be deleted")]
     Leftovers,
     #[error(
-        "this cluster has formed before, but none of its volumes or Pods is left; it will not start again empty: restore a backup into a new EtcdCluster"
+        "this cluster has formed before, but none of its volumes or Pods is left; it will not start again empty: restore a backup with an EtcdRestore, or with `kubectl etcd recover` if it has spec.backup"
     )]
     DataGone,
     #[error("{0}")]
@@ -29,9 +29,17 @@ pub enum Wait {
     #[error("the cluster cannot form: {troubles}")]
     BootstrapFailed { troubles: String },
     #[error(
-        "no quorum, so membership and data are left alone until enough members return: {troubles}"
+        "no quorum, so membership and data are left alone until enough members return: {troubles}; if they will not, run `kubectl etcd recover {cluster} -n {namespace}`"
     )]
-    NoQuorum { troubles: String },
+    NoQuorum {
+        troubles: String,
+        cluster: String,
+        namespace: String,
+    },
+    #[error("the restore {name} has not begun: {why}")]
+    RestorePending { name: String, why: String },
+    #[error("the restore {name} is under way: {doing}")]
+    Restoring { name: String, doing: String },
     #[error(
         "the members are ready but do not answer the operator; let it reach ports 2379 and 2381 of their Pods"
     )]
@@ -70,6 +78,8 @@ impl Wait {
             Self::Forming { .. } => "Forming",
             Self::BootstrapFailed { .. } => "BootstrapFailed",
             Self::NoQuorum { .. } => "QuorumLost",
+            Self::RestorePending { .. } => "RestorePending",
+            Self::Restoring { .. } => "Restoring",
             Self::Unreachable => "ClusterUnreachable",
             Self::Member { .. } => "WaitingForMember",
             Self::Joiner { .. } => "WaitingForJoiner",
@@ -84,7 +94,7 @@ impl Wait {
     pub(super) fn is_exclusive(&self) -> bool {
         matches!(
             self,
-            Self::Paused | Self::CannotPause { .. } | Self::Draining { .. }
+            Self::Paused | Self::CannotPause { .. } | Self::Draining { .. } | Self::Restoring { .. }
         )
     }
 
@@ -94,6 +104,7 @@ impl Wait {
             Self::Forming { .. } | Self::Joiner { .. } | Self::Draining { .. } => {
                 Duration::from_millis(250)
             }
+            Self::Restoring { .. } | Self::RestorePending { .. } => Duration::from_secs(1),
             Self::NoQuorum { .. } | Self::Member { .. } | Self::Gate { .. } => {
                 Duration::from_secs(1)
             }

@@ -54,6 +54,8 @@ pub fn config_map(cluster: &EtcdCluster, spec: &Spec, roster: &Roster) -> Config
             (peers_key(name), boot.peers),
         ]
     });
+    let licence = roster.restores.licence().map(|key| (key, "granted".into()));
+    let keys = keys.chain(licence);
     let json = serde_json::to_string(roster).expect("a roster is JSON");
     ConfigMap {
         metadata: metadata::for_object(cluster, &names::roster(&spec.name), None, &[]),

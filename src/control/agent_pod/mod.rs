@@ -58,22 +58,36 @@ pub fn restore_init(
     member: &RestoreTarget,
     operator_image: &str,
 ) -> InitParts {
-    let agents = &cluster.spec.agents;
     let mut attached = Attachments::default();
-    let quota = cluster.spec.members.options.quota_backend_bytes;
     let identity = restore.identity_secret_ref.as_ref();
     let work = RestoreJob {
         target: target(restore.target),
         identity_path: attached.identity(identity.or(cluster.spec.backup_identity())),
+        bump_revision: restore.bump_revision.try_into().unwrap_or(0),
+        ..RestoreJob::new(attached.store(&restore.source, StoreUse::Read))
+    };
+    init_parts(cluster, work, attached, member, operator_image)
+}
+
+/// The same for any sources, which `work` names.
+pub fn init_parts(
+    cluster: &EtcdCluster,
+    work: RestoreJob,
+    mut attached: Attachments,
+    member: &RestoreTarget,
+    operator_image: &str,
+) -> InitParts {
+    let agents = &cluster.spec.agents;
+    let quota = cluster.spec.members.options.quota_backend_bytes;
+    let work = RestoreJob {
         data_dir: names::DATA_DIR.into(),
         member_name: Some(member.name.clone()),
         initial_cluster: Some(format!("{}={}", member.name, member.peer_url)),
         initial_cluster_token: Some(member.token.clone()),
         peer_urls: vec![member.peer_url.clone()],
-        bump_revision: restore.bump_revision.try_into().unwrap_or(0),
         etcd_version: Some(member.version.to_string()),
         quota_bytes: quota.filter(|&bytes| bytes > 0).map(i64::unsigned_abs),
-        ..RestoreJob::new(attached.store(&restore.source, StoreUse::Read))
+        ..work
     };
     attached
         .mounts

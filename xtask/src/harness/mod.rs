@@ -13,9 +13,11 @@
 //! }
 //! ```
 
+mod apiserver;
 mod dump;
 mod etcd;
 mod namespace;
+mod partition;
 mod volume;
 mod writer;
 
@@ -29,8 +31,10 @@ use kube::ResourceExt;
 use kube::api::{DeleteParams, ListParams};
 use serde_json::{Value, json};
 
+pub use apiserver::ApiServer;
 pub use etcd::EtcdAccess;
 pub use namespace::{API_VERSION, Namespace, condition, connect, name_of};
+pub use partition::Partition;
 pub use writer::{Writer, Writes};
 
 use crate::testbed::{self, Access, Lease, Node};

@@ -86,6 +86,14 @@ pub fn plug(node: Node, plugged: bool) -> Result<()> {
     ip(&format!("-n {} link set {node} {port}", hub())).map(drop)
 }
 
+pub fn pass_packets(node: Node, from: &str, to: &str, pass: bool) -> Result<()> {
+    let (own, verb) = (namespace(node), if pass { "del" } else { "add" });
+    ip(&format!(
+        "-n {own} rule {verb} from {from} to {to} blackhole"
+    ))
+    .map(drop)
+}
+
 pub fn is_plugged(node: Node) -> bool {
     ip(&format!("-n {} link show {node}", hub())).is_ok_and(|link| link.contains("master switch"))
 }

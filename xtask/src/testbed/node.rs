@@ -91,6 +91,11 @@ impl Node {
         Ok(ctr)
     }
 
+    /// Lets the packets from one of its Pods to one address pass, or vanish.
+    pub(crate) fn pass_packets(self, from: &str, to: &str, pass: bool) -> Result<()> {
+        network::pass_packets(self, from, to, pass)
+    }
+
     pub(crate) fn signal_container(self, id: &str, signal: &str) -> Result<()> {
         let signal = format!("--signal=SIG{signal}");
         output(self.ctr()?.args(["tasks", "kill", &signal, id])).map(drop)

@@ -1,0 +1,169 @@
+//! Which EtcdRestore begins, which waits, and which is refused.
+
+use super::report;
+use crate::{
+    api::RestorePhase,
+    cluster::{
+        observation::Fault,
+        plan::{
+            gate,
+            join::with_new_seats,
+            step::Plan,
+            view::{Member, View},
+            wait::Wait,
+        },
+        restore::{Account, NodeState, Phase, Request, Restoration, Source},
+        roster::Stage,
+    },
+};
+
+/// The open requests, but for the one under way.
+fn waiting<'a>(view: &'a View) -> impl Iterator<Item = &'a Request> {
+    let current = view.roster.restores.current.as_ref();
+    let requests = view.observation.restores.requests.iter();
+    requests
+        .filter(move |request| request.is_open() && current.is_none_or(|c| c.uid != request.uid))
+}
+
+/// A request that cannot begin now fails now. If it waited, it could strike weeks later.
+pub fn refuse(view: &View) -> Option<Plan> {
+    let steps = waiting(view).filter_map(|request| {
+        let (reason, message) = refusal(view, request)?;
+        report(request, Account::new(RestorePhase::Failed, reason, message))
+    });
+    Plan::quietly(steps.collect())
+}
+
+fn refusal(view: &View, request: &Request) -> Option<(&'static str, String)> {
+    let (ledger, cluster) = (&view.roster.restores, &view.spec.name);
+    let other_id = request.cluster_id.zip(view.cluster_id());
+    Some(if request.phase() == RestorePhase::Started {
+        let message = "the cluster's roster was lost while this restore ran, so it is not run again; \
+                       if the cluster's status.clusterID is still this status.replacedClusterID, create another EtcdRestore";
+        ("RecordLost", message.into())
+    } else if let Some((asked, is)) = other_id.filter(|(asked, is)| asked != is) {
+        let message = format!(
+            "nothing was done: spec.clusterID is {asked:016x}, and {cluster} has the ID {is:016x}, so it may have been restored already"
+        );
+        ("ClusterIDChanged", message)
+    } else if request.cluster_id.is_none()
+        && !request.recover
+        && ledger.done.contains(&request.name)
+    {
+        let message = "nothing was done: an EtcdRestore of this name has restored the cluster before; \
+                       to restore it again, set spec.clusterID or use another name";
+        ("AlreadyRestored", message.into())
+    } else if let Some(current) = &ledger.current {
+        let message = format!(
+            "the restore {} is under way; wait for it, or delete it",
+            current.name
+        );
+        ("AnotherRestore", message)
+    } else if !view.roster.born {
+        let message = format!(
+            "{cluster} has not formed; a new cluster starts from a backup with spec.bootstrap.restore"
+        );
+        ("ClusterNotFormed", message)
+    } else if view.spec.replicas == 0 {
+        let message = format!(
+            "{cluster} is paused; raise its spec.replicas, then create another EtcdRestore"
+        );
+        ("ClusterPaused", message)
+    } else if request.recover && view.membership.is_some() {
+        let message = format!(
+            "{cluster} has a quorum, so there is nothing to recover; to roll it back, leave out spec.recover"
+        );
+        ("HasQuorum", message)
+    } else {
+        match &request.source {
+            Source::Unusable(why) => ("NoSource", why.clone()),
+            Source::None if !request.recover => {
+                let message =
+                    format!("{cluster} has no spec.backup; set spec.source or spec.snapshotRef");
+                ("NoSource", message)
+            }
+            _ => return None,
+        }
+    })
+}
+
+pub fn accept(view: &View) -> Option<Plan> {
+    let obstacle = |request: &Request| match &request.source {
+        Source::Awaited(what) => Some(("WaitingForSnapshot", what.clone())),
+        _ => view.doubt(request.recover).filter(|_| !request.force),
+    };
+    if let Some(request) = waiting(view).find(|request| obstacle(request).is_none()) {
+        return begin(view, request);
+    }
+    let reports = waiting(view).filter_map(|request| {
+        let (reason, message) = obstacle(request)?;
+        report(
+            request,
+            Account::new(RestorePhase::Pending, reason, message),
+        )
+    });
+    Plan::quietly(reports.collect()).or_else(|| {
+        let request = waiting(view).next()?;
+        Some(Plan::Wait(Wait::RestorePending {
+            name: request.name.clone(),
+            why: obstacle(request)?.1,
+        }))
+    })
+}
+
+fn begin(view: &View, request: &Request) -> Option<Plan> {
+    let (mut roster, _) = with_new_seats(view, 1, &Stage::Planned);
+    let seat = roster.seats.pop()?;
+    let (mut stopped, mut survivors, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
+    let mute = view.members.iter().filter(|m| m.seen.answer.is_none());
+    for member in mute.filter(|_| request.recover) {
+        let name = member.name();
+        let may_stop = gate::sideline(view, member, request.force).is_some();
+        stopped.extend(may_stop.then(|| name.to_owned()));
+        if member.is_lost() || member.seat.stage != Stage::Sealed {
+            continue;
+        }
+        match may_stop && is_readable(view, member) {
+            true => survivors.push(name.to_owned()),
+            false => warnings.push(format!(
+                "{name} may have newer data, but {}",
+                member.trouble()
+            )),
+        }
+    }
+    let phase = match survivors.is_empty() {
+        true => Phase::Building,
+        false => Phase::Reading,
+    };
+    let message = format!(
+        "the restore {} begins, with {} as the new first member",
+        request.name, seat.name
+    );
+    roster.aside = None;
+    roster.restores.current = Some(Restoration {
+        uid: request.uid.clone(),
+        name: request.name.clone(),
+        recover: request.recover,
+        phase,
+        since: view.now,
+        token: format!("{}-{}-{}", view.spec.namespace, seat.name, request.uid),
+        timeline: roster.timeline + 1,
+        seat,
+        replaced_id: view.cluster_id(),
+        floor: view.known_revision().max(roster.restores.first_revision),
+        inherits_lineage: request.source == Source::Own,
+        stopped,
+        survivors,
+        warnings,
+        report: None,
+    });
+    Plan::noting(vec![roster.into()], "Restoring", message)
+}
+
+/// A volume that fits no node now that its own is gone is tied to that node.
+fn is_readable(view: &View, member: &Member) -> bool {
+    let node = member.seat.node.as_deref().map(|node| view.node(node));
+    let stranded = node == Some(NodeState::Fenced) && member.fault() == Some(Fault::Unschedulable);
+    let volume = member.seen.volume.as_ref();
+    volume.is_some_and(|volume| !volume.terminating) && !stranded
+}

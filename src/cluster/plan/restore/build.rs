@@ -1,0 +1,262 @@
+//! Up to the point where the new data is built and verified. Whatever goes wrong here, the cluster
+//! is left as it was.
+
+use super::{Run, discard};
+use crate::{
+    api::RestorePhase,
+    cluster::{
+        observation::{Fault, PodFacts, PodState},
+        plan::{
+            gate,
+            step::{Part, Plan, Step},
+        },
+        restore::{Action, Backups, Build, LastSnapshot, NodeState, Phase, Read, Source},
+    },
+    contract::RestoreReport,
+};
+use std::time::Duration;
+
+/// How long a survivor gets to stop, and its reader to start.
+const TO_START_READING: Duration = Duration::from_secs(90);
+/// How long the new first member may stand still. A running agent has its own limit.
+const STANDSTILL: Duration = Duration::from_mins(5);
+const TO_BE_ADMITTED: Duration = Duration::from_secs(30);
+const TO_SAVE: Duration = Duration::from_mins(10);
+
+impl Run<'_> {
+    pub(super) fn call_off(&self) -> Option<Plan> {
+        if self.request.is_none() {
+            return self.abandon("Deleted", "its EtcdRestore was deleted".into());
+        }
+        let revived = self.view.membership.is_some();
+        if self.record.recover && revived {
+            return self.abandon(
+                "HasQuorum",
+                "the quorum has returned, so nothing was replaced".into(),
+            );
+        }
+        // Before any object is made, so that a lost roster cannot make the request look new.
+        if self.request?.phase() == RestorePhase::Pending {
+            return self.wait("Starting", "starting");
+        }
+        let to_stop = self.view.members.iter().filter(|member| {
+            let runs = member.pod().is_some_and(|pod| !pod.terminating);
+            runs && self.view.roster.restores.has_stopped(member.name())
+        });
+        let steps = to_stop.filter_map(|member| {
+            let permit = gate::sideline(self.view, member, self.is_forced())?;
+            let member = member.name().into();
+            Some(match self.view.membership {
+                Some(_) => Step::Evict { member, permit },
+                None => Step::Restore(Action::Stop { member, permit }),
+            })
+        });
+        Plan::quietly(steps.collect())
+    }
+
+    /// A reader that starts late would hold a volume that its member needs again.
+    pub(super) fn end_reads(&self) -> Option<Plan> {
+        let reads = self.view.observation.restores.reads.keys().cloned();
+        let over = reads.filter(|_| self.record.phase != Phase::Reading);
+        Plan::quietly(
+            over.map(|member| Step::Restore(Action::EndRead { member }))
+                .collect(),
+        )
+    }
+
+    /// No Pod can mount the volumes of several nodes, so each is read alone to find the newest.
+    pub(super) fn read(&self) -> Option<Plan> {
+        let observation = self.view.observation;
+        let overdue = self.view.has_passed(TO_START_READING, self.record.since);
+        let (mut found, mut warnings, mut awaited) = (Vec::new(), Vec::new(), Vec::new());
+        for member in &self.record.survivors {
+            let seen = observation.members.get(member);
+            let read = match observation.restores.reads.get(member) {
+                Some(read) => read.clone(),
+                None if seen.is_some_and(|seen| seen.pod.is_some()) => {
+                    Read::Waiting("its Pod has not stopped".into())
+                }
+                None => match seen.and_then(|seen| seen.refused.clone()) {
+                    Some(cause) => Read::Waiting(cause),
+                    None if self.view.has_passed(STANDSTILL, self.record.since) => {
+                        Read::Failed("its reader is gone".into())
+                    }
+                    None => {
+                        let member = member.clone();
+                        return Plan::quietly(vec![Step::Restore(Action::Read { member })]);
+                    }
+                },
+            };
+            match read {
+                Read::Revision(revision) => found.push((revision, member.clone())),
+                Read::Waiting(why) if !overdue => awaited.push(format!("{member} ({why})")),
+                Read::Running => awaited.push(member.clone()),
+                Read::Failed(why) | Read::Waiting(why) => {
+                    warnings.push(format!("the volume of {member} was passed over: {why}"));
+                }
+            }
+        }
+        if !awaited.is_empty() {
+            return self.wait(
+                "Reading",
+                format!("reading the volume of {}", awaited.join(", ")),
+            );
+        }
+        let best = found.into_iter().max();
+        let roster = self.entering(Phase::Building, |record| {
+            record.floor = record.floor.max(best.as_ref().map_or(0, |best| best.0));
+            record.survivors = Vec::from_iter(best.map(|best| best.1));
+            record.warnings.extend(warnings);
+        });
+        Plan::quietly(vec![roster.into()])
+    }
+
+    pub(super) fn build(&self) -> Option<Plan> {
+        let (view, name) = (self.view, &self.record.seat.name);
+        let seen = view
+            .observation
+            .members
+            .get(name)
+            .cloned()
+            .unwrap_or_default();
+        let (Some(pod), Some(build)) = (&seen.pod, &view.observation.restores.build) else {
+            return self.create(seen.volume.is_some(), seen.refused);
+        };
+        let lost_volume = !view.spec.in_memory() && seen.volume.is_none_or(|v| v.terminating);
+        if lost_volume || view.node(&pod.node) != NodeState::Alive {
+            return self.abandon("MemberLost", format!("{name} lost its volume or its node"));
+        }
+        if pod.state == PodState::Ended && !pod.terminating {
+            return Plan::quietly(discard(view, name, &[Part::Pod]));
+        }
+        let since = match build {
+            Build::Failed(cause) => return self.abandon("RestoreFailed", cause.clone()),
+            Build::Done(_, report) if pod.state == PodState::Held && !pod.terminating => {
+                return self.commit(report);
+            }
+            Build::Running => return self.wait("Building", format!("building the data of {name}")),
+            Build::Waiting(since) | Build::Done(since, _) => *since,
+        };
+        let trouble = match &pod.state {
+            PodState::Failing(_, cause) => format!(": {cause}"),
+            _ => String::new(),
+        };
+        if view.has_passed(STANDSTILL, since) {
+            let message = format!(
+                "{name} did not start; `kubectl describe pod` would have said more{trouble}"
+            );
+            return self.abandon("CannotStart", message);
+        }
+        self.make_room(pod)
+            .or_else(|| self.wait("Building", format!("building the data of {name}{trouble}")))
+    }
+
+    fn create(&self, has_volume: bool, refused: Option<String>) -> Option<Plan> {
+        let (view, name) = (self.view, &self.record.seat.name);
+        let lack = match &self.request?.source {
+            Source::Unusable(why) | Source::Awaited(why) => Some(why.clone()),
+            Source::None if !self.record.recover => Some("spec.backup was removed".into()),
+            Source::None
+                if self.record.survivors.is_empty() && view.running_sources().next().is_none() =>
+            {
+                let why = "no member has data that can be read, and the cluster has no spec.backup; \
+                           name a backup in the spec.source of another EtcdRestore";
+                Some(why.into())
+            }
+            _ => None,
+        };
+        if let Some(why) = lack {
+            return self.abandon("NoSource", why);
+        }
+        if let Some(cause) = refused {
+            let message = format!("{name} cannot be created: {cause}");
+            return match view.has_passed(TO_BE_ADMITTED, self.record.since) {
+                true => self.abandon("CannotStart", message),
+                false => self.wait("Building", message),
+            };
+        }
+        let volume = (!has_volume && !view.spec.in_memory()).then_some(Part::Volume);
+        let parts = volume.into_iter().chain([Part::Pod]);
+        Plan::quietly(
+            parts
+                .map(|part| Step::Restore(Action::Build(part)))
+                .collect(),
+        )
+    }
+
+    /// Under required anti-affinity with no spare node, one old member gives up its place.
+    fn make_room(&self, pod: &PodFacts) -> Option<Plan> {
+        if pod.fault() != Some(Fault::Crowded) || !self.record.stopped.is_empty() {
+            return None;
+        }
+        let placed = self.view.members.iter().filter(|member| {
+            let on_a_node = member.pod().is_some_and(|pod| !pod.node.is_empty());
+            on_a_node && gate::sideline(self.view, member, false).is_some()
+        });
+        let name = placed.min_by_key(|m| (m.healthy, m.leads))?.name();
+        let roster = self.with(|record| record.stopped.push(name.into()));
+        let message = format!("stopping {name} to make room for {}", self.record.seat.name);
+        Plan::noting(vec![roster.into()], "Restoring", message)
+    }
+
+    fn commit(&self, report: &RestoreReport) -> Option<Plan> {
+        let (view, record) = (self.view, self.record);
+        if record.recover && view.known_revision() > record.floor.max(report.restored_revision) {
+            let message =
+                "the cluster has taken writes since the recovery began, so nothing was replaced";
+            return self.abandon("HasQuorum", message.into());
+        }
+        if let Some((reason, message)) = view.doubt(record.recover).filter(|_| !self.is_forced()) {
+            return self.wait(reason, message);
+        }
+        let unsaved = match self.save() {
+            Ok(warning) => warning,
+            Err(plan) => return plan,
+        };
+        let roster = self.entering(Phase::Stopping, |record| {
+            record.stopped = view.members.iter().map(|m| m.name().into()).collect();
+            record.report = Some(report.clone());
+            record
+                .warnings
+                .extend(report.warnings.iter().cloned().chain(unsaved));
+        });
+        if roster.restores.current.as_ref()?.new_id().is_none() {
+            return self.abandon(
+                "RestoreFailed",
+                format!("the volume of {} was not blank", record.seat.name),
+            );
+        }
+        let message = format!(
+            "the data of {} is verified; stopping the old members",
+            record.seat.name
+        );
+        Plan::noting(vec![roster.into()], "Restoring", message)
+    }
+
+    /// Puts the old cluster's state into its backup folder, unless the log does, so that the
+    /// rollback can be undone. Gives a warning if that fails, or the plan while it is under way.
+    fn save(&self) -> Result<Option<String>, Option<Plan>> {
+        let facts = &self.view.observation.restores;
+        let needed = matches!(
+            facts.backups,
+            Backups::Snapshots | Backups::Continuous { healthy: false }
+        );
+        if !needed || self.view.membership.is_none() {
+            return Ok(None);
+        }
+        let cause = match &facts.last_snapshot {
+            None => return Err(Plan::quietly(vec![Step::Restore(Action::Save)])),
+            Some(LastSnapshot::Complete) => return Ok(None),
+            Some(LastSnapshot::Failed(cause)) => cause,
+            Some(LastSnapshot::Running(since)) if self.view.has_passed(TO_SAVE, *since) => {
+                "it took too long"
+            }
+            Some(LastSnapshot::Running(_)) => {
+                return Err(self.wait("Saving", "taking a last snapshot of the old cluster"));
+            }
+        };
+        Ok(Some(format!(
+            "the old cluster's last state has no snapshot: {cause}"
+        )))
+    }
+}

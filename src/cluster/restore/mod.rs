@@ -1,0 +1,10 @@
+//! Restores in place: what is remembered, seen, rendered and done. `plan::restore` decides.
+
+pub mod act;
+mod facts;
+pub mod observe;
+mod record;
+mod render;
+
+pub use facts::*;
+pub use record::*;
