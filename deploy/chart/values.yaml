@@ -51,6 +51,22 @@ metrics:
     # Needs the Prometheus operator's CRDs.
     enabled: false
     labels: {}
+  podMonitor:
+    # Scrapes the members themselves. Needs the same CRDs.
+    enabled: false
+    labels: {}
+  prometheusRule:
+    # The alerts of monitoring/alerts.yaml. Needs the same CRDs.
+    enabled: false
+    labels: {}
+    # Names of alerts to leave out.
+    disabled: []
+    # Where your copy of docs/runbook.md is served. Each alert then links to its entry.
+    runbookURL: ""
+  dashboard:
+    # A ConfigMap for Grafana's sidecar to load.
+    enabled: false
+    labels: {grafana_dashboard: "1"}
 
 nameOverride: ""
 fullnameOverride: ""

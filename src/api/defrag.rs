@@ -161,6 +161,20 @@ impl EtcdDefrag {
     pub fn is_finished(&self) -> bool {
         matches!(self.phase(), DefragPhase::Complete | DefragPhase::Failed)
     }
+
+    pub fn is_open(&self) -> bool {
+        !self.is_finished() && self.metadata.deletion_timestamp.is_none()
+    }
+
+    /// Of one cluster's open EtcdDefrags, the least runs first.
+    pub fn place_in_line(&self) -> impl Ord + '_ {
+        let waits = self.phase() != DefragPhase::Running;
+        (
+            waits,
+            &self.metadata.creation_timestamp,
+            &self.metadata.name,
+        )
+    }
 }
 
 #[cfg(test)]

@@ -79,6 +79,7 @@ impl Actor<'_> {
         let objects = &self.world.objects;
         match step {
             Step::Record(roster) => self.record(roster).await,
+            Step::Care(action) => super::care::act::take(self, action).await,
             Step::MarkBorn => {
                 let patch = json!({"metadata": {"annotations": {names::BORN_ANNOTATION: objects.cluster.uid()}}});
                 self.patch::<EtcdCluster>(Some(&objects.cluster), patch)
@@ -161,7 +162,7 @@ impl Actor<'_> {
     }
 
     /// The leader or, if it is out of our reach, a voter that forwards to it.
-    fn leader(&self) -> Result<Connection, Setback> {
+    pub fn leader(&self) -> Result<Connection, Setback> {
         let view = self.view()?;
         let answering = view.voters().filter(|member| member.seen.answer.is_some());
         let best = answering.max_by_key(|member| (member.leads, member.healthy));

@@ -1,6 +1,7 @@
 //! The EtcdCluster controller: observe, plan, act.
 
 mod act;
+mod care;
 mod observation;
 mod observe;
 mod plan;

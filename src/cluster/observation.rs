@@ -15,6 +15,7 @@ use std::{
 pub struct Observation {
     pub now: Timestamp,
     pub spec: Spec,
+    pub care: super::care::Care,
     pub roster: Option<Roster>,
     /// The EtcdCluster's annotation says that it has formed.
     pub marked_born: bool,

@@ -21,9 +21,11 @@ const BURST: usize = 40;
 
 pub async fn reconcile(context: Arc<Context>, key: Key) -> anyhow::Result<Next> {
     let Some(cluster) = context.clusters.get(&key) else {
+        super::care::forget(&context, &key);
         restore::act::refuse_without_cluster(&context, &key).await?;
         return Ok(Next::OnChange);
     };
+    super::care::metrics::of_object(&context, &cluster);
     if is_at_rest(&context, cluster).await {
         return Ok(jittered(AT_REST));
     }
@@ -218,6 +220,7 @@ async fn publish(
         let kind = match (&*condition.type_, &*condition.status, &*condition.reason) {
             ("Ready", "True", _) => EventType::Normal,
             ("Degraded", "True", _)
+            | ("SpaceHealthy", "False", "QuotaNearlyFull" | "VolumeNearlyFull")
             | (
                 "Progressing",
                 _,

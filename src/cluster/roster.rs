@@ -35,6 +35,8 @@ pub struct Roster {
     /// Joiners that failed since one last succeeded. Each buys the next more time.
     pub failed_joins: u32,
     pub aside: Option<Aside>,
+    #[serde(default, skip_serializing_if = "super::care::Notes::is_empty")]
+    pub care: super::care::Notes,
     pub seats: Vec<Seat>,
     #[serde(default, skip_serializing_if = "Ledger::is_empty")]
     pub restores: Ledger,
@@ -54,6 +56,8 @@ pub enum Purpose {
     Restart,
     /// The member leaves for good.
     Remove,
+    /// The member freezes for a while.
+    Defragment,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -2,6 +2,7 @@
 //! disagree with them.
 
 use super::{
+    care,
     observation::Observation,
     plan::{Member, Note, Plan, View, Wait},
     render,
@@ -62,7 +63,21 @@ pub fn of_cluster(
 
     let initialized =
         born.is_some() || observation.marked_born || observation.recorded_id.is_some();
-    let (available, degraded) = health(born, initialized, observation, plan);
+    let (mut available, mut degraded) = health(born, initialized, observation, plan);
+    if let Some(view) = born {
+        care::status::amend(view, &mut available, &mut degraded);
+        status.endpoints = care::status::endpoints(view, &status.endpoints);
+        if let Some(space) = care::status::space(view, cluster) {
+            let generation = cluster.metadata.generation;
+            conditions::set(
+                &mut status.conditions,
+                "SpaceHealthy",
+                space,
+                generation,
+                view.now,
+            );
+        }
+    }
     let initialized = match initialized {
         true => Verdict::yes("Formed", "the cluster has formed"),
         false => Verdict::no("Forming", FORMING),

@@ -74,8 +74,12 @@ impl Template {
 /// the copy that a defragmentation makes, and a tenth to spare. etcd warns above 8 GiB.
 fn default_quota(volume: u64) -> u64 {
     const MIB: u64 = 1 << 20;
-    let log = (volume / 2).min(512 * MIB);
+    let log = log_allowance(volume);
     ((volume - log) / 100 * 45 / MIB * MIB).clamp(MIB, 8192 * MIB)
+}
+
+pub fn log_allowance(volume: u64) -> u64 {
+    (volume / 2).min(512 << 20)
 }
 
 #[cfg(test)]

@@ -3,11 +3,12 @@ use super::{
     cache::{Cache, Kind, Watch},
     checked::Checked,
     conditions::clipped,
+    errands::Errands,
     gauges::Gauges,
     secrets::Secrets,
 };
 use crate::{
-    api::{EtcdCluster, EtcdMember, EtcdRestore, EtcdSnapshot, names},
+    api::{EtcdCluster, EtcdDefrag, EtcdMember, EtcdRestore, EtcdSnapshot, names},
     etcd,
 };
 use k8s_openapi::{
@@ -33,6 +34,7 @@ use serde_json::json;
 pub struct Wakers {
     pub clusters: Queue,
     pub users: Queue,
+    pub defrags: Queue,
     pub snapshots: Queue,
     /// By the cluster's key.
     pub backups: Queue,
@@ -45,6 +47,11 @@ pub struct Context {
     pub settings: Settings,
     pub etcd: etcd::Pool,
     pub gauges: Gauges,
+    /// Each ends with the database's new size.
+    pub defragmentations: Errands<etcd::Result<u64>>,
+    /// A finding of `None` only marks the period in which this manager first saw the cluster.
+    pub comparisons: Errands<etcd::Result<Option<etcd::Finding>>>,
+    pub defrags: Cache<EtcdDefrag>,
     pub wakers: Wakers,
     pub clusters: Cache<EtcdCluster>,
     pub members: Cache<EtcdMember>,
@@ -90,6 +97,12 @@ impl Context {
         super::passes::register(registry);
         Self {
             gauges: Gauges::register(registry, clusters.clone()),
+            defragmentations: Errands::new(&wakers.clusters),
+            comparisons: Errands::new(&wakers.clusters),
+            defrags: watches.start(
+                Watch::<EtcdDefrag>::all(|defrag| Some(defrag.spec.cluster_ref.name.clone())),
+                |wakers, defrag| wakers.defrags.wake(Key::of(defrag)),
+            ),
             clusters,
             members: watches.start(Watch::labelled(), |_, _| {}),
             users: watches.start(Watch::all(|_| None), |wakers, user| {
@@ -149,6 +162,7 @@ impl Context {
 
     pub async fn synced(&self) {
         self.clusters.synced().await;
+        self.defrags.synced().await;
         self.members.synced().await;
         self.users.synced().await;
         self.restores.synced().await;

@@ -7,6 +7,7 @@ pub mod cache;
 mod checked;
 pub mod conditions;
 mod context;
+pub mod errands;
 pub mod gauges;
 pub mod keyring;
 pub mod metadata;

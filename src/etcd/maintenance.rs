@@ -7,6 +7,11 @@ use super::{CALL_TIMEOUT, Connection, Error, MemberId, Result, freeze, wire};
 /// The slowest disk that work over the whole database allows for, in bytes a second.
 const SLOWEST_REWRITE: u64 = 5 << 20;
 
+/// The deadline for work over a whole database.
+pub fn rewrite_allowance(db_size: u64) -> Duration {
+    CALL_TIMEOUT + Duration::from_secs(db_size / SLOWEST_REWRITE)
+}
+
 /// What one member says of itself.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Status {
@@ -28,6 +33,24 @@ pub struct Status {
 impl Status {
     pub fn is_leader(&self) -> bool {
         self.leader == Some(self.member_id)
+    }
+
+    /// The whole cluster's alarms, which etcd prints as `memberID:7 alarm:NOSPACE`.
+    pub fn alarms(&self) -> impl Iterator<Item = Alarm> {
+        self.errors.iter().filter_map(|error| {
+            let field = |name| {
+                error
+                    .split_whitespace()
+                    .find_map(|word| word.strip_prefix(name))
+            };
+            let kind = match field("alarm:")? {
+                "NOSPACE" => AlarmKind::NoSpace,
+                "CORRUPT" => AlarmKind::Corrupt,
+                _ => return None,
+            };
+            let member = MemberId(field("memberID:").map_or(Ok(0), str::parse).ok()?);
+            Some(Alarm { member, kind })
+        })
     }
 }
 
@@ -73,7 +96,7 @@ impl Connection {
     /// Rewrites this member's database, which freezes it meanwhile. The deadline grows with
     /// `db_size`, since giving up early would not stop etcd.
     pub async fn defragment(&self, db_size: u64) -> Result<()> {
-        let allowance = CALL_TIMEOUT + Duration::from_secs(db_size / SLOWEST_REWRITE);
+        let allowance = rewrite_allowance(db_size);
         let patient = self.with_timeout(self.timeout.max(allowance));
         patient.call(wire::DEFRAGMENT, ()).await
     }

@@ -73,6 +73,7 @@ impl Connection {
             let caught_up = async {
                 match self.anonymous_read().await {
                     Err(Error::Auth(_)) => Ok(()),
+                    Err(error) if error.says("corrupt cluster") => Ok(()),
                     result => result,
                 }
             };

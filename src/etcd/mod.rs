@@ -4,6 +4,7 @@
 //! concern one member. A [`Cluster`] chooses among several.
 
 mod auth;
+mod audit;
 mod cluster;
 mod connection;
 mod endpoint;
@@ -21,11 +22,12 @@ mod watch;
 mod wire;
 
 pub use auth::{Admin, Grants, ROOT};
+pub use audit::{Finding, compare};
 pub use cluster::{Cluster, SnapshotSource, Survey};
 pub use connection::{CALL_TIMEOUT, Connection};
 pub use endpoint::Endpoint;
 pub use error::Error;
-pub use maintenance::{Alarm, AlarmKind, KvHash, Status};
+pub use maintenance::{Alarm, AlarmKind, KvHash, Status, rewrite_allowance};
 pub use membership::{Consistency, Member, MemberId, Membership, Promotion};
 pub use metrics::CallMetrics;
 pub use pool::Pool;

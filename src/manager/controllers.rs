@@ -29,11 +29,14 @@ impl Controllers {
         let cluster = |key| cluster::reconcile(context.clone(), key);
         let backup = |key| task::backup::reconcile(context.clone(), key);
         let copy = |key| task::copy::reconcile(context.clone(), key);
+        let defrag = |key| task::defrag::reconcile(context.clone(), key);
+        let user = |key| task::user::reconcile(context.clone(), key);
         tokio::join!(
             context.wakers.backups.run("backup", backup),
             context.wakers.copies.run("copy", copy),
+            context.wakers.defrags.run("defrag", defrag),
             context.wakers.clusters.run("cluster", cluster),
-            (context.wakers.users).run("user", |key| task::user::reconcile(context.clone(), key)),
+            context.wakers.users.run("user", user),
             context.wakers.snapshots.run("snapshot", snapshot),
         );
     }

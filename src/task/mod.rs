@@ -2,6 +2,7 @@
 
 pub mod backup;
 pub mod copy;
+pub mod defrag;
 pub mod job;
 pub mod snapshot;
 pub mod user;

@@ -86,6 +86,7 @@ pub async fn observe(context: &Context, objects: Objects, depth: Depth) -> anyho
     let status = cluster.status.as_ref();
     let mut observation = Observation {
         now,
+        care: Default::default(),
         roster: objects
             .roster
             .as_deref()
@@ -123,13 +124,16 @@ pub async fn observe(context: &Context, objects: Objects, depth: Depth) -> anyho
     .await?;
     let security =
         super::security::observe(context, &objects, &connections, &mut observation).await?;
-    Ok(World {
+    let mut world = World {
         security,
         observation,
         objects,
         connections,
         restores,
-    })
+    };
+    world.observation.care = super::care::observe::gather(context, &world, depth).await?;
+    super::care::metrics::of_members(context, &world.observation);
+    Ok(world)
 }
 
 fn spec(cluster: &EtcdCluster) -> Spec {

@@ -72,6 +72,7 @@ pub fn first_roster(observation: &Observation) -> Plan {
         size: 0,
         failed_joins: 0,
         aside: None,
+        care: Default::default(),
         seats: Vec::new(),
         restores: Default::default(),
     };

@@ -22,6 +22,7 @@ pub fn next(view: &View) -> Option<Plan> {
         leave_cordoned_node,
         shrink::remove_voter,
         roll::restart,
+        super::defrag::sweep,
     ] {
         match rule(view) {
             Some(Plan::Wait(wait)) if !wait.is_exclusive() => drop(first_wait.get_or_insert(wait)),

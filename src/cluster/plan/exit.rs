@@ -11,6 +11,8 @@ use crate::cluster::observation::Fault;
 pub enum Exit {
     #[error("its data is lost")]
     Lost,
+    #[error("its data is corrupt")]
+    Corrupt,
     #[error("its EtcdMember was deleted")]
     Requested,
     #[error("it has been down for longer than healing.replaceAfter")]
@@ -41,6 +43,8 @@ impl View<'_> {
         let unschedulable = matches!(member.fault(), Some(Fault::Unschedulable | Fault::Crowded));
         if member.is_lost() {
             Some(Exit::Lost)
+        } else if member.corrupt {
+            Some(Exit::Corrupt)
         } else if seat.listed && seen.object.as_ref().is_none_or(|object| object.terminating) {
             Some(Exit::Requested)
         } else if self.is_down_for_good(member) {

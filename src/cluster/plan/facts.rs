@@ -44,8 +44,12 @@ pub fn record(view: &View) -> Option<Plan> {
                 && member
                     .pod()
                     .is_some_and(|pod| pod.ready && !pod.terminating));
-        let down =
-            !fine && member.votes() && view.membership.is_some() && !view.has_shared_fault(member);
+        let has_turn = (view.roster.care.turn.iter()).any(|turn| turn.member == seat.name);
+        let down = !fine
+            && !has_turn
+            && member.votes()
+            && view.membership.is_some()
+            && !view.has_shared_fault(member);
         seat.down_since = down.then(|| seat.down_since.unwrap_or(view.now));
 
         if !matches!(seat.stage, Stage::Planned) && gate::may_retire(view, member) {

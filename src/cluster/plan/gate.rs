@@ -42,10 +42,14 @@ pub fn disrupt(
         Purpose::Restart if Check::RestartQuorum.is_off() => 0,
         Purpose::Remove => quorum(voters.saturating_sub(1)),
         // One or two voters have none to spare, so the user who asks for them accepts the outage.
-        Purpose::Restart if voters <= 2 && view.spec.replicas <= 2 => voters.saturating_sub(1),
+        Purpose::Restart | Purpose::Defragment if voters <= 2 && view.spec.replicas <= 2 => {
+            voters.saturating_sub(1)
+        }
         // One at a time: a healthy voter waits for all the others, not only for a quorum.
-        Purpose::Restart if healthy && Check::OneAtATime.is_on() => quorum(voters).max(voters - 1),
-        Purpose::Restart => quorum(voters),
+        Purpose::Restart | Purpose::Defragment if healthy && Check::OneAtATime.is_on() => {
+            quorum(voters).max(voters - 1)
+        }
+        Purpose::Restart | Purpose::Defragment => quorum(voters),
     };
     let others = view.voters().filter(|m| m.id() != Some(subject.id));
     enough(name, connected(others), needed)

@@ -52,7 +52,8 @@ impl View<'_> {
             others.count() < quorum(voters) && Check::BudgetCoversNeeded.is_on()
         };
         let voters = voters(self);
-        let leaving = aside.is_some_and(|aside| aside.purpose == Purpose::Remove)
+        // One that is frozen stays ready for some seconds, and must not be counted on either.
+        let leaving = aside.is_some_and(|aside| aside.purpose != Purpose::Restart)
             && Check::BudgetDropsLeaver.is_on();
         let voter = match member.votes() {
             true => !leaving || needed(voters),
@@ -64,7 +65,7 @@ impl View<'_> {
         };
         let sealed = self.roster.born
             && (member.seat.stage == Stage::Sealed || Check::SealFounders.is_off());
-        let open = !self.observation.security.keep_out;
+        let open = !self.observation.security.keep_out && !member.corrupt;
         (voter, member.votes() && sealed && open && aside.is_none())
     }
 }

@@ -6,6 +6,8 @@
 mod backup;
 mod birth;
 mod check;
+mod consistency;
+mod defrag;
 mod disrupt;
 mod exit;
 mod facts;
@@ -17,6 +19,7 @@ mod restore;
 mod roll;
 mod security;
 mod shrink;
+mod space;
 mod step;
 mod version;
 mod view;
@@ -46,16 +49,21 @@ const RULES: &[Rule] = &[
     pods::provide,
     security::unlock,
     birth::found,
+    consistency::judge,
     marks::sync,
     restore::next,
+    defrag::follow,
     // From here on, nothing happens without a quorum.
     report_lost_quorum,
     security::update_peer_url,
+    consistency::settle,
+    space::relieve,
     disrupt::next,
     join::advance,
     join::plan_joiners,
     roll::grow_volumes,
     security::authenticate,
+    defrag::schedule,
     report_unhealthy,
     security::report,
 ];

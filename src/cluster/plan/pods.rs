@@ -7,6 +7,7 @@ use super::{
     wait::Wait,
 };
 use crate::cluster::{
+    care::Action,
     observation::{Fault, PodState},
     roster::Stage,
 };
@@ -40,11 +41,19 @@ pub fn dispose_of_retired(view: &View) -> Option<Plan> {
             ]
         });
         let deletions = present.filter(|(_, present)| *present);
-        let mut steps = Vec::from_iter(deletions.map(|(part, _)| Step::Delete {
-            member: seat.name.clone(),
-            part,
-            permit,
+        let (member, keep) = (
+            || seat.name.clone(),
+            view.roster.care.corrupt.contains(&seat.name),
+        );
+        let mut steps = Vec::from_iter(deletions.map(|(part, _)| match part {
+            Part::Volume if keep => Step::Care(Action::KeepVolume { member: member() }),
+            _ => Step::Delete {
+                member: member(),
+                part,
+                permit,
+            },
         }));
+        let but = if keep { ", but keeping its volume" } else { "" };
         let mut roster = view.roster.clone();
         roster.seats.retain(|other| other.name != seat.name);
         steps.push(roster.into());
@@ -52,7 +61,7 @@ pub fn dispose_of_retired(view: &View) -> Option<Plan> {
             steps,
             "CleaningUp",
             format!(
-                "deleting the objects of {}, which is not a member",
+                "deleting the objects of {}, which is not a member{but}",
                 seat.name
             ),
         )

@@ -80,7 +80,7 @@ fn is_due(view: &View, member: &Member, exit: Exit) -> bool {
     let relieved =
         voters > target || in_the_way || view.joiners().any(|j| j.is_held() || j.entry.is_some());
     match exit {
-        Exit::Lost => true,
+        Exit::Lost | Exit::Corrupt => true,
         _ if member.healthy => healthy > target || (in_the_way && healthy == voters),
         Exit::Requested if member.seen.answer.is_none() && !view.is_heard(member) => true,
         // While no replacement can run, a member that may yet return is worth more than none.

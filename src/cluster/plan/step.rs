@@ -29,6 +29,7 @@ pub enum Step {
     /// Replaces the roster, if it is still as observed.
     Record(Box<Roster>),
     MarkBorn,
+    Care(crate::cluster::care::Action),
     Create {
         member: String,
         part: Part,

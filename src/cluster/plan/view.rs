@@ -41,6 +41,8 @@ pub struct Member<'a> {
     /// It answers, follows the leader, has caught up and, if it votes, is ready.
     pub healthy: bool,
     pub leads: bool,
+    /// Its data is not to be trusted.
+    pub corrupt: bool,
     in_memory: bool,
 }
 
@@ -75,6 +77,7 @@ impl<'a> View<'a> {
                 let seen = observation.members.get(&seat.name).unwrap_or(&NOTHING);
                 let entry =
                     membership.and_then(|m| m.members.iter().find(|entry| belongs(entry, seat)));
+                let corrupt = roster.care.corrupt.contains(&seat.name);
                 let healthy = match (entry, &seen.pod, seen.answer.as_ref().filter(ours)) {
                     (Some(entry), Some(pod), Some(answer)) => {
                         answer.member_id == entry.id
@@ -83,7 +86,11 @@ impl<'a> View<'a> {
                             && (answer.applied_index + ALLOWED_LAG >= newest
                                 || Check::CaughtUp.is_off())
                             && (!pod.terminating || Check::Stopping.is_off())
-                            && (pod.ready || entry.is_learner)
+                            && !corrupt
+                            // On some releases, one member's CORRUPT alarm makes all unready.
+                            && (pod.ready
+                                || entry.is_learner
+                                || answer.alarms().any(|a| a.kind == etcd::AlarmKind::Corrupt))
                     }
                     _ => false,
                 };
@@ -94,6 +101,7 @@ impl<'a> View<'a> {
                     entry,
                     healthy,
                     leads,
+                    corrupt,
                     in_memory: spec.in_memory(),
                 }
             })
@@ -316,6 +324,7 @@ impl<'a> Member<'a> {
         };
         match &pod.state {
             _ if pod.terminating => "is stopping".into(),
+            _ if self.corrupt => "holds corrupt data".into(),
             PodState::Failing(fault, detail) => match fault {
                 Fault::Unschedulable | Fault::Crowded => format!("cannot be scheduled: {detail}"),
                 Fault::CannotStart => format!("cannot start: {detail}"),

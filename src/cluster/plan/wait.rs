@@ -12,6 +12,8 @@ pub enum Wait {
         "{member} keeps running, because its PersistentVolumeClaim was deleted and its data would go with its Pod; raise spec.replicas to have it replaced"
     )]
     CannotPause { member: String },
+    #[error("{0}")]
+    Care(crate::cluster::care::Hold),
     #[error("waiting for the objects of an earlier cluster of this name to be deleted")]
     Leftovers,
     #[error(
@@ -70,6 +72,7 @@ impl Wait {
             Self::Suspended => "Suspended",
             Self::Paused => "Paused",
             Self::CannotPause { .. } => "CannotPause",
+            Self::Care(hold) => hold.reason(),
             Self::Leftovers => "WaitingForCleanup",
             Self::DataGone => "DataGone",
             Self::Security(problem) => problem.reason,
@@ -92,6 +95,9 @@ impl Wait {
 
     /// No later rule may act during this wait.
     pub(super) fn is_exclusive(&self) -> bool {
+        if let Self::Care(hold) = self {
+            return hold.is_exclusive();
+        }
         matches!(
             self,
             Self::Paused | Self::CannotPause { .. } | Self::Draining { .. } | Self::Restoring { .. }
@@ -101,6 +107,7 @@ impl Wait {
     /// How soon what is awaited may come about with no Kubernetes event to tell of it.
     pub fn poll(&self) -> Duration {
         match self {
+            Self::Care(hold) => hold.poll(),
             Self::Forming { .. } | Self::Joiner { .. } | Self::Draining { .. } => {
                 Duration::from_millis(250)
             }

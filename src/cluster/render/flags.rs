@@ -86,6 +86,13 @@ pub fn command(spec: &Spec, token: &str, seat: &Seat) -> Vec<String> {
             .into_iter()
             .filter_map(|(flag, value)| Some((flag.into(), value?))),
     );
+    // Clients that watch gRPC's health service then pass over a member while it is defragmented.
+    let (old, gates) = ("experimental-stop-grpc-service-on-defrag", "feature-gates");
+    if version >= Version::new(3, 6, 0) && !options.extra_args.contains_key(old) {
+        flags.insert(gates.into(), "StopGRPCServiceOnDefrag=true".into());
+    } else if (Version::new(3, 5, 16)..Version::new(3, 6, 0)).contains(&version) {
+        flags.insert(old.into(), "true".into());
+    }
     flags.extend(
         options
             .extra_args

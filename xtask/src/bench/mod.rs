@@ -4,6 +4,7 @@
 
 mod agents;
 pub mod data;
+mod defrag;
 mod link;
 mod log;
 pub mod measure;
@@ -32,6 +33,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("form", "three members Ready, against a StatefulSet", |bench| on_testbed(bench, "form", members::form)),
     ("heal", "replacing a wiped member, growing, and noticing lost quorum", |bench| on_testbed(bench, "heal", members::heal)),
     ("roll", "a client's longest wait in a roll, against a StatefulSet's rollout", |bench| on_testbed(bench, "roll", members::roll)),
+    ("defrag", "a kube-apiserver's longest wait in a defragmentation, against one by hand", |bench| on_testbed(bench, "defrag", defrag::stall)),
 ];
 
 #[derive(clap::Args)]

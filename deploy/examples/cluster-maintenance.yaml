@@ -1,0 +1,15 @@
+# Keeps an hour of history, and gives free space back at night.
+apiVersion: etcd-operator.cozystack.io/v1alpha2
+kind: EtcdCluster
+metadata:
+  name: tidy
+spec:
+  version: 3.5.30
+  storage: {size: 10Gi}
+  options: {autoCompactionMode: periodic, autoCompactionRetention: 1h}
+  maintenance:
+    defrag:
+      rule: {freeSpaceAbove: 200Mi, quotaUsageAbove: 80%}
+      schedule: "0 3 * * *"
+      timeZone: Europe/Berlin
+    consistencyCheckInterval: 6h

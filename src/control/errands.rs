@@ -1,0 +1,71 @@
+//! Calls that outlast a pass: one at a time for each cluster, with the last one's result.
+//!
+//! They live in memory, so whoever starts one must cope with finding none.
+
+use super::{Key, Queue};
+use jiff::Timestamp;
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+use tracing::Instrument;
+
+#[derive(Clone, Debug)]
+pub struct Errand<T> {
+    /// Tells this errand from earlier ones.
+    pub tag: String,
+    pub started: Timestamp,
+    /// `None` while it runs.
+    pub outcome: Option<T>,
+}
+
+#[derive(Clone)]
+pub struct Errands<T> {
+    latest: Arc<Mutex<HashMap<Key, Errand<T>>>>,
+    queue: Queue,
+}
+
+impl<T: Clone + Send + 'static> Errands<T> {
+    /// The end of an errand wakes its key in `queue`.
+    pub fn new(queue: &Queue) -> Self {
+        Self {
+            latest: Arc::default(),
+            queue: queue.clone(),
+        }
+    }
+
+    pub fn get(&self, key: &Key) -> Option<Errand<T>> {
+        self.lock().get(key).cloned()
+    }
+
+    pub fn put(&self, key: &Key, tag: String, outcome: Option<T>) {
+        let errand = Errand {
+            tag,
+            started: Timestamp::now(),
+            outcome,
+        };
+        self.lock().insert(key.clone(), errand);
+    }
+
+    /// `work` must have a deadline of its own.
+    pub fn start(&self, key: &Key, tag: String, work: impl Future<Output = T> + Send + 'static) {
+        self.put(key, tag.clone(), None);
+        let (errands, key) = (self.clone(), key.clone());
+        let run = async move {
+            let outcome = work.await;
+            if let Some(errand) = errands.lock().get_mut(&key).filter(|e| e.tag == tag) {
+                errand.outcome = Some(outcome);
+            }
+            errands.queue.wake(key);
+        };
+        tokio::spawn(run.in_current_span());
+    }
+
+    pub fn forget(&self, key: &Key) {
+        self.lock().remove(key);
+    }
+
+    fn lock(&self) -> MutexGuard<'_, HashMap<Key, Errand<T>>> {
+        self.latest.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

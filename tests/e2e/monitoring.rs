@@ -1,0 +1,175 @@
+//! The alerts, the monitors and the dashboard, under a real Prometheus.
+
+use crate::support::*;
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+use std::{fs, path::PathBuf, process::Command};
+use xtask::harness::{self, Harness, MANAGER_PODS};
+use xtask::local::Port;
+use xtask::process::{Server, output, output_async};
+use xtask::{PATIENCE, deploy, repository, tools, wait_until};
+
+fn program(name: &str) -> Result<PathBuf> {
+    Ok(tools::debian("trixie", &["prometheus", "promtool"])?.join(name))
+}
+
+/// The chart's object of one kind, with all monitoring on.
+fn rendered(namespace: &str, kind: &str) -> Result<Value> {
+    let on = json!({"enabled": true});
+    let rule = json!({"enabled": true, "runbookURL": "https://wiki.example/etcd", "disabled": ["EtcdClusterSlowDisk"]});
+    let values = json!({
+        "crds": {"enabled": false},
+        "manager": {"watchNamespaces": [namespace]},
+        "metrics": {"serviceMonitor": on, "podMonitor": on, "dashboard": on, "prometheusRule": rule},
+    });
+    let objects = deploy::parse(&deploy::render_chart(namespace, &values)?)?;
+    let found = objects.into_iter().find(|object| object["kind"] == kind);
+    found.with_context(|| format!("the chart has no {kind}"))
+}
+
+fn each(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+#[test]
+fn every_alert_passes_its_test_and_has_a_runbook_entry() -> Result<()> {
+    let cases = repository().join("testdata/alerts.test.yaml");
+    output(
+        Command::new(program("promtool")?)
+            .args(["test", "rules"])
+            .arg(&cases),
+    )?;
+    let cases = fs::read_to_string(cases)?;
+    let runbook = fs::read_to_string(repository().join("docs/runbook.md"))?;
+    let file = fs::read_to_string(deploy::path("chart/monitoring/alerts.yaml"))?;
+    let all = &deploy::parse(&file)?[0]["groups"][0]["rules"];
+    for name in each(all).filter_map(|rule| rule["alert"].as_str()) {
+        ensure!(
+            cases.contains(&format!("alertname=\"{name}\"")),
+            "{name} has no test"
+        );
+        ensure!(
+            runbook.contains(&format!("\n## {name}\n")),
+            "{name} has no runbook entry"
+        );
+    }
+    let shipped = &rendered("n", "PrometheusRule")?["spec"]["groups"][0]["rules"];
+    assert_eq!(each(shipped).count(), each(all).count() - 1);
+    assert_eq!(shipped[0]["expr"], all[0]["expr"]);
+    let link = "https://wiki.example/etcd#etcdclusterunavailable";
+    assert_eq!(shipped[0]["annotations"]["runbook_url"], link);
+    Ok(())
+}
+
+/// The scrape job that the Prometheus operator would make of a monitor.
+fn job(t: &Harness, kind: &str, role: &str, endpoints: &str, port_label: &str) -> Result<Value> {
+    let spec = &rendered(&t.name, kind)?["spec"];
+    let endpoint = &spec[endpoints][0];
+    let labels = spec["selector"]["matchLabels"]
+        .as_object()
+        .context("no selector")?;
+    let selector = labels
+        .iter()
+        .map(|(key, value)| format!("{key}={}", value.as_str().unwrap_or("")));
+    let mut steps = vec![
+        json!({"source_labels": [port_label], "regex": endpoint["port"], "action": "keep"}),
+        json!({"source_labels": ["__meta_kubernetes_namespace"], "target_label": "namespace"}),
+    ];
+    steps.extend(each(&endpoint["relabelings"]).map(
+        |step| json!({"source_labels": step["sourceLabels"], "target_label": step["targetLabel"]}),
+    ));
+    Ok(json!({
+        "job_name": kind,
+        "honor_labels": endpoint["honorLabels"] == true,
+        "relabel_configs": steps,
+        "kubernetes_sd_configs": [{
+            "role": role,
+            "kubeconfig_file": t.kubeconfig,
+            "namespaces": {"names": [t.name]},
+            "selectors": [{"role": role, "label": Vec::from_iter(selector).join(",")}],
+        }],
+    }))
+}
+
+#[test]
+#[ignore = "needs the testbed: cargo xtask e2e"]
+fn long_every_query_of_the_dashboard_finds_data_and_series_end_with_their_cluster() {
+    harness::test(async |t| {
+        let backup = json!({
+            "destination": t.s3_location("backups"),
+            "schedule": "@every 30s",
+            "verifySchedule": "@every 30s",
+            "continuous": {},
+        });
+        let maintenance = json!({"consistencyCheckInterval": "5s"});
+        let writer = running(t, json!({"backup": backup, "maintenance": maintenance})).await?;
+        ensure!(t.list("Pod", MANAGER_PODS).await?.len() == 1);
+
+        let (folder, port) = (tempfile::tempdir()?, Port::reserve()?);
+        let config = json!({
+            "global": {"scrape_interval": "3s"},
+            "scrape_configs": [
+                job(t, "ServiceMonitor", "endpoints", "endpoints", "__meta_kubernetes_endpoint_port_name")?,
+                job(t, "PodMonitor", "pod", "podMetricsEndpoints", "__meta_kubernetes_pod_container_port_name")?,
+            ],
+        });
+        fs::write(folder.path().join("config"), config.to_string())?;
+        let mut prometheus = Command::new(program("prometheus")?);
+        prometheus.current_dir(&folder).env_clear();
+        prometheus.args([
+            "--config.file=config",
+            "--storage.tsdb.path=data",
+            "--web.listen-address",
+            &port.address(),
+        ]);
+        let _prometheus = Server::spawn(prometheus, &folder.path().join("log"))?;
+        let finds = async |query: &str| -> Result<bool> {
+            let mut promtool = Command::new(program("promtool")?);
+            promtool
+                .env_clear()
+                .args(["query", "instant", "--format=json"]);
+            promtool.args([&format!("http://{}", port.address()), query]);
+            let series: Value = serde_json::from_str(&output_async(promtool).await?)?;
+            Ok(each(&series).any(|one| one["value"][1] != "NaN"))
+        };
+
+        let dashboard = rendered(&t.name, "ConfigMap")?;
+        let dashboard = dashboard["data"]["etcd-operator.json"]
+            .as_str()
+            .context("no dashboard")?;
+        let dashboard = dashboard
+            .replace("$namespace", &t.name)
+            .replace("$cluster", "c");
+        let dashboard: Value = serde_json::from_str(&dashboard.replace("$__rate_interval", "5m"))?;
+        let targets = each(&dashboard["panels"]).flat_map(|panel| each(&panel["targets"]));
+        let variables = each(&dashboard["templating"]["list"]).filter_map(|variable| {
+            let query = variable["query"].as_str()?.strip_prefix("label_values(")?;
+            Some(query.rsplit_once(',')?.0)
+        });
+        let queries = Vec::from_iter(targets.filter_map(|t| t["expr"].as_str()).chain(variables));
+        ensure!(queries.len() > 20, "{queries:?}");
+        for query in queries {
+            wait_until(query, PATIENCE, || finds(query)).await?;
+        }
+        // An alert on a series that nobody exports would never fire.
+        let alerts = fs::read_to_string(deploy::path("chart/monitoring/alerts.yaml"))?;
+        let words = alerts.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+        let ours = |word: &&str| {
+            ["etcd_", "controller_", "leader_"]
+                .iter()
+                .any(|p| word.starts_with(p))
+        };
+        for name in std::collections::BTreeSet::from_iter(words.filter(ours)) {
+            wait_until(name, PATIENCE, || finds(name)).await?;
+        }
+        let lease = r#"leader_election_master_status{name=~".*etcd-operator.cozystack.io"} == 1"#;
+        ensure!(finds(lease).await? && finds("etcd_operator_cluster_voters == 3").await?);
+
+        drop(writer);
+        t.delete(CLUSTER, "c").await?;
+        let gone = || async { Ok(!finds(r#"{job="ServiceMonitor",cluster="c"}"#).await?) };
+        wait_until("the cluster's series to end", PATIENCE, gone).await?;
+        ensure!(finds("etcd_operator_build_info").await?);
+        Ok(())
+    });
+}
