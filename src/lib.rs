@@ -5,6 +5,7 @@ pub mod api;
 pub mod cluster;
 pub mod contract;
 pub mod control;
+pub mod ctl;
 pub mod datadir;
 pub mod etcd;
 pub mod manager;

@@ -20,6 +20,8 @@ pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 pub const TASK_ANNOTATION: &str = "etcd-operator.cozystack.io/task";
 /// On an EtcdCluster: its own UID once it has formed. A copied manifest does not inherit that.
 pub const BORN_ANNOTATION: &str = "etcd-operator.cozystack.io/born";
+/// On an EtcdCluster: a new value restarts the members, one at a time.
+pub const RESTART_ANNOTATION: &str = "etcd-operator.cozystack.io/restart";
 /// On a Pod: the hash of the settings that it was made from.
 pub const TEMPLATE_ANNOTATION: &str = "etcd-operator.cozystack.io/template";
 /// On a Pod: changed to make the kubelet look at a held container again.

@@ -7,7 +7,7 @@ use std::{
     process::ExitCode,
 };
 
-use etcd_operator::{agent, api, manager};
+use etcd_operator::{agent, api, ctl, manager};
 
 /// A name, a summary, and the entry point, which gets the arguments after the name.
 type Role = (&'static str, &'static str, fn(Vec<OsString>) -> ExitCode);
@@ -20,6 +20,8 @@ const ROLES: &[Role] = &[
     ("log-agent", "Archive every revision into a backup folder", |args| agent::main(args, agent::log::run)),
     ("install-tools", "Copy this executable for a restore in etcd's image", agent::restore::install_tools),
     ("copy-agent", "Copy backups between two stores", |args| agent::main(args, agent::copy::run)),
+    ("ctl", "Look at clusters and operate them", |args| ctl::main("etcd-operator ctl", args)),
+    ("kubectl-etcd", "The same, as the plugin `kubectl etcd`", |args| ctl::main("kubectl etcd", args)),
     ("crds", "Print the CustomResourceDefinitions", print_crds),
 ];
 
@@ -30,6 +32,10 @@ fn main() -> ExitCode {
     let mut args: Vec<_> = args.collect();
     let role = |name: &OsStr| ROLES.iter().find(|role| name == role.0);
 
+    // The name under which kubectl looks for a plugin's completions.
+    if Path::new(&program).ends_with("kubectl_complete-etcd") {
+        return ctl::complete(args);
+    }
     // The image calls the executable /manager, so that name leaves the choice to the argument.
     let by_name = Path::new(&program).file_name().and_then(role);
     if let Some((_, _, run)) = by_name.filter(|role| role.0 != "manager") {

@@ -65,6 +65,15 @@ impl Template {
         template
     }
 
+    /// The same settings under a hash of their own for each request to restart.
+    pub fn restarted(mut self, request: Option<&String>) -> Self {
+        if let Some(request) = request.filter(|request| !request.is_empty()) {
+            let both = format!("{} {request}", self.hash);
+            self.hash = hex::encode(&digest(&SHA256, both.as_bytes()).as_ref()[..8]).into();
+        }
+        self
+    }
+
     pub fn version(&self) -> Version {
         self.settings.version
     }

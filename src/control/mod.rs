@@ -13,8 +13,8 @@ pub mod keyring;
 pub mod metadata;
 mod passes;
 mod queue;
-pub mod secrets;
 pub mod schedule;
+pub mod secrets;
 mod settings;
 
 pub use context::{Context, Wakers};

@@ -3,8 +3,8 @@
 //! A [`Connection`] talks to exactly one member, because status, defragmentation and snapshots
 //! concern one member. A [`Cluster`] chooses among several.
 
-mod auth;
 mod audit;
+mod auth;
 mod cluster;
 mod connection;
 mod endpoint;
@@ -21,8 +21,8 @@ pub mod vitals;
 mod watch;
 mod wire;
 
-pub use auth::{Admin, Grants, ROOT};
 pub use audit::{Finding, compare};
+pub use auth::{Admin, Grants, ROOT};
 pub use cluster::{Cluster, SnapshotSource, Survey};
 pub use connection::{CALL_TIMEOUT, Connection};
 pub use endpoint::Endpoint;

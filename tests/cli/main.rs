@@ -1,5 +1,7 @@
 //! The executable's roles and the manager's flags, with no cluster.
 
+mod ctl;
+
 use std::{
     os::unix::process::CommandExt,
     process::{Command, Output},

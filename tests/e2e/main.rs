@@ -1,6 +1,7 @@
 //! Tests on a real Kubernetes. `cargo xtask e2e [FILTER]` runs those that are marked as ignored.
 
 mod backup;
+mod ctl;
 mod deploy;
 mod forming;
 mod healing;

@@ -139,6 +139,7 @@ pub async fn observe(context: &Context, objects: Objects, depth: Depth) -> anyho
 fn spec(cluster: &EtcdCluster) -> Spec {
     let Key { namespace, name } = Key::of(cluster);
     let uid = cluster.uid().unwrap_or_default();
+    let restart = cluster.annotations().get(names::RESTART_ANNOTATION);
     Spec {
         token: format!("{namespace}-{name}-{uid}"),
         lineage: cluster
@@ -149,8 +150,8 @@ fn spec(cluster: &EtcdCluster) -> Spec {
         name,
         namespace,
         replicas: cluster.spec.replicas.try_into().unwrap_or(0),
-        template: Template::with_default_quota(cluster.spec.members.clone()),
-        template_without_quota: Template::new(cluster.spec.members.clone()),
+        template: Template::with_default_quota(cluster.spec.members.clone()).restarted(restart),
+        template_without_quota: Template::new(cluster.spec.members.clone()).restarted(restart),
         replace_after: cluster.spec.healing.replace_after.duration(),
         backup_first: false,
         restore: cluster.spec.restore().is_some(),

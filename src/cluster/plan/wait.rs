@@ -100,7 +100,10 @@ impl Wait {
         }
         matches!(
             self,
-            Self::Paused | Self::CannotPause { .. } | Self::Draining { .. } | Self::Restoring { .. }
+            Self::Paused
+                | Self::CannotPause { .. }
+                | Self::Draining { .. }
+                | Self::Restoring { .. }
         )
     }
 

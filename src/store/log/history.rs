@@ -50,6 +50,11 @@ impl History {
             .unwrap_or(0)
     }
 
+    /// The one with the newest snapshot first.
+    pub fn timelines(&self) -> &[Timeline] {
+        &self.timelines
+    }
+
     pub fn has_timeline(&self, id: u64) -> bool {
         self.timelines.iter().any(|timeline| timeline.id == id)
     }

@@ -1,0 +1,233 @@
+//! `backups`: what can be restored, from the folder itself where that is in reach.
+
+use anyhow::{Context, Result};
+use clap::Args;
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{status::timeline, store};
+use crate::{
+    contract::Location,
+    ctl::{
+        json::Object,
+        options::Options,
+        reach::{Cluster, Kind, Kube},
+        term::{self, BAD, GOOD, PLAIN, Table, paint, units},
+    },
+    store::{Folder, log::History},
+};
+
+#[derive(Args)]
+pub struct Backups {
+    /// The EtcdCluster; or, with no Kubernetes, a folder: s3://BUCKET/KEY, gs://, az:// or ./PATH
+    #[arg(value_name = "CLUSTER|FOLDER")]
+    cluster: Option<String>,
+}
+
+#[derive(Default, Serialize)]
+struct Listing {
+    /// Absent where the list comes from Kubernetes.
+    folder: Option<String>,
+    /// Newest first.
+    backups: Vec<Backup>,
+    windows: Vec<Window>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Backup {
+    /// What `restore --snapshot` takes.
+    name: String,
+    uri: String,
+    time: Timestamp,
+    revision: Option<i64>,
+    size_bytes: u64,
+    timeline: String,
+}
+
+#[derive(Serialize)]
+struct Window {
+    timeline: String,
+    from: Timestamp,
+    to: Timestamp,
+    revisions: Option<(i64, i64)>,
+}
+
+impl Backups {
+    pub async fn run(self, options: &Options) -> Result<()> {
+        let listing = match self.cluster.as_deref() {
+            Some(url)
+                if url.contains("://") || url.starts_with(['/', '.']) || url.ends_with('/') =>
+            {
+                in_folder(&store::at(url)?).await?
+            }
+            None if options.all_namespaces => return overview(options).await,
+            name => of_cluster(&Cluster::open(options, name).await?).await?,
+        };
+        term::show(options, &json!(listing), listing.text())
+    }
+}
+
+async fn of_cluster(cluster: &Cluster) -> Result<Listing> {
+    if !cluster.object.at("/spec/backup").is_null() {
+        let read = async {
+            let (location, _ca) = store::of(cluster).await?;
+            let listing = tokio::time::timeout(cluster.options.patience(), in_folder(&location));
+            listing.await.context("the store is slow to answer")?
+        };
+        match read.await {
+            Ok(listing) => return Ok(listing),
+            Err(error) => term::warn(&format!(
+                "the backup folder cannot be read from here ({error:#}); these are the EtcdSnapshots, whose backups may have been pruned"
+            )),
+        }
+    }
+    let snapshots = cluster.owned(Kind::SNAPSHOT).await?;
+    let mut backups = Vec::from_iter(snapshots.iter().filter_map(|snapshot| {
+        let artifact = snapshot.at("/status/artifact");
+        Some(Backup {
+            name: snapshot.name().into(),
+            uri: artifact.filled("/uri")?.into(),
+            time: (artifact.time("/time")).or(snapshot.time("/metadata/creationTimestamp"))?,
+            revision: artifact["revision"].as_i64(),
+            size_bytes: artifact.count("/sizeBytes"),
+            timeline: artifact.text("/clusterID").into(),
+        })
+    }));
+    backups.sort_by_key(|backup| std::cmp::Reverse(backup.time));
+    let status = cluster.object.at("/status/backup");
+    let window = status
+        .time("/restorableFrom")
+        .zip(status.time("/restorableTo"));
+    Ok(Listing {
+        folder: None,
+        backups,
+        windows: Vec::from_iter(window.map(|(from, to)| Window {
+            timeline: cluster.object.text("/status/clusterID").into(),
+            from,
+            to,
+            revisions: None,
+        })),
+    })
+}
+
+async fn in_folder(location: &Location) -> Result<Listing> {
+    let folder = Folder::open(location)?;
+    let history = History::read(&folder).await?;
+    let backups = history.catalog.backups().map(|manifest| Backup {
+        name: manifest.object.clone(),
+        uri: folder.uri(&manifest.object),
+        time: manifest.time,
+        revision: Some(manifest.revision.at_least),
+        size_bytes: manifest.stored.size,
+        timeline: manifest.timeline.clone(),
+    });
+    let mut windows = Vec::new();
+    for timeline in history.timelines() {
+        let stretches = timeline.windows().into_iter();
+        let stretches = stretches.filter(|window| window.from.time < window.to.time);
+        windows.extend(stretches.map(|window| Window {
+            timeline: format!("{:x}", timeline.id),
+            from: window.from.time,
+            to: window.to.time,
+            revisions: Some((window.from.revision, window.to.revision)),
+        }));
+    }
+    Ok(Listing {
+        folder: Some(folder.uri("")),
+        backups: backups.collect(),
+        windows,
+    })
+}
+
+impl Listing {
+    fn text(&self) -> String {
+        if self.backups.is_empty() && self.windows.is_empty() {
+            return match &self.folder {
+                Some(folder) => format!("{folder} holds no backup."),
+                None => "No EtcdSnapshot is complete; `kubectl etcd snapshot` takes one.".into(),
+            };
+        }
+        let now = Timestamp::now();
+        let mut table = Table::new(&["NAME", "TIME", "AGE", "REVISION", "SIZE", "TIMELINE"]);
+        for backup in &self.backups {
+            table.row(vec![
+                paint(PLAIN, &backup.name),
+                units::moment(backup.time),
+                units::age(backup.time, now),
+                backup.revision.map(|r| r.to_string()).unwrap_or_default(),
+                units::size(backup.size_bytes),
+                paint(PLAIN, &backup.timeline),
+            ]);
+        }
+        let mut lines = vec![table.to_string(), String::new()];
+        lines.extend(
+            self.folder
+                .iter()
+                .map(|folder| format!("In {}", paint(PLAIN, folder))),
+        );
+        for window in &self.windows {
+            let (from, to) = (units::moment(window.from), units::moment(window.to));
+            let revisions = window
+                .revisions
+                .map(|(a, b)| format!(" (revisions {a} to {b})"));
+            let (revisions, timeline) = (revisions.unwrap_or_default(), &window.timeline);
+            lines.push(format!(
+                "Restorable from {from} to {to}{revisions} in timeline {timeline}"
+            ));
+        }
+        let windows = Vec::from_iter(self.windows.iter().map(|window| (window.from, window.to)));
+        let snapshots = Vec::from_iter(self.backups.iter().map(|backup| backup.time));
+        lines.extend(timeline::draw(&windows, &snapshots, now, term::width()));
+        lines.join("\n")
+    }
+}
+
+async fn overview(options: &Options) -> Result<()> {
+    let clusters = Cluster::candidates(&Kube::connect(options).await?, None).await?;
+    let mut table = Table::new(&[
+        "NAMESPACE",
+        "NAME",
+        "SNAPSHOT",
+        "ARCHIVED",
+        "VERIFIED",
+        "STATUS",
+    ]);
+    let (now, mut items) = (Timestamp::now(), Vec::<Value>::new());
+    for cluster in &clusters {
+        let (backup, healthy) = (
+            cluster.at("/status/backup"),
+            cluster.condition("BackupHealthy"),
+        );
+        let age = |field| {
+            backup
+                .time(field)
+                .map(|t| units::age(t, now))
+                .unwrap_or_default()
+        };
+        let reason = healthy.filled("/reason").unwrap_or("NotConfigured");
+        table.row(vec![
+            cluster.namespace().into(),
+            cluster.name().into(),
+            age("/lastSnapshotTime"),
+            age("/restorableTo"),
+            age("/lastVerifiedTime"),
+            paint(
+                if healthy["status"] == "True" {
+                    GOOD
+                } else {
+                    BAD
+                },
+                reason,
+            ),
+        ]);
+        items.push(json!({
+            "namespace": cluster.namespace(),
+            "name": cluster.name(),
+            "status": reason,
+            "backup": backup,
+        }));
+    }
+    term::show(options, &json!({"items": items}), table)
+}

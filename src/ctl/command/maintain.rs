@@ -1,0 +1,253 @@
+//! `defrag`, `compact`, `alarm` and `forfeit-leadership`.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, Subcommand};
+use serde_json::{Value, json};
+
+use super::status::alarms;
+use crate::{
+    ctl::{
+        follow::Waiting,
+        json::Object,
+        options::{Options, Which},
+        reach::{Cluster, Kind, bare_name},
+        term::{self, Progress, Table, units},
+    },
+    etcd::AlarmKind,
+};
+
+const DEFRAG_TTL_SECONDS: u32 = 24 * 3600;
+/// etcd answers only once it has freed the pages, which takes long on a large history.
+const COMPACTION_PATIENCE: Duration = Duration::from_secs(600);
+
+#[derive(Args)]
+pub struct Defrag {
+    #[command(flatten)]
+    which: Which,
+    /// Only the members that would give back more than this, such as 200Mi [default: all]
+    #[arg(long, value_name = "SIZE", conflicts_with = "pod")]
+    free_space_above: Option<String>,
+    #[command(flatten)]
+    waiting: Waiting,
+}
+
+impl Defrag {
+    pub async fn run(self, options: &Options) -> Result<()> {
+        let cluster = Cluster::open(options, self.which.cluster.as_deref()).await?;
+        if cluster.chosen.is_some() {
+            return defragment_now(&cluster).await;
+        }
+        self.waiting.check_can_change(&cluster).await?;
+        let spec = json!({
+            "clusterRef": {"name": cluster.name},
+            "ttlSecondsAfterFinished": DEFRAG_TTL_SECONDS,
+            "rule": match &self.free_space_above {
+                Some(size) => json!({"freeSpaceAbove": size.trim()}),
+                None => json!({"all": true}),
+            },
+        });
+        let prefix = format!("{}-", cluster.name);
+        let task = cluster
+            .kube
+            .create(Kind::DEFRAG, None, &prefix, spec)
+            .await?;
+        let done = |task: &Value| {
+            let members = task.items("/status/members").iter();
+            members
+                .filter(|member| member["outcome"] != "Pending")
+                .count() as u64
+        };
+        let following =
+            self.waiting
+                .task(&cluster, Kind::DEFRAG, &task, (cluster.replicas(), done));
+        let Some(task) = following.await? else {
+            return Ok(());
+        };
+        let mut table = Table::new(&["MEMBER", "OUTCOME", "BEFORE", "AFTER", "REASON"]);
+        for member in task.items("/status/members") {
+            let size = |field: &str| member[field].as_u64().map(units::size).unwrap_or_default();
+            table.row(vec![
+                member.text("/name").into(),
+                member.text("/outcome").into(),
+                size("dbSizeBefore"),
+                size("dbSizeAfter"),
+                member.text("/reason").into(),
+            ]);
+        }
+        term::show(options, &task, table)
+    }
+}
+
+async fn defragment_now(cluster: &Cluster) -> Result<()> {
+    let (link, before) = cluster.best().await?;
+    let mut progress = Progress::steps(1);
+    progress.tell(&format!(
+        "defragmenting {}, which answers nobody meanwhile",
+        link.pod
+    ));
+    link.etcd
+        .defragment(before.db_size)
+        .await
+        .map_err(|error| link.explain(error))?;
+    let after = link
+        .etcd
+        .status()
+        .await
+        .map_err(|error| link.explain(error))?;
+    drop(progress);
+    let (name, before, after) = (&link.pod, before.db_size, after.db_size);
+    let data = json!({"name": name, "dbSizeBefore": before, "dbSizeAfter": after});
+    let text = format!(
+        "Defragmented {name} from {} to {}",
+        units::size(before),
+        units::size(after)
+    );
+    term::show(&cluster.options, &data, text)
+}
+
+#[derive(Args)]
+pub struct Compact {
+    #[command(flatten)]
+    which: Which,
+    /// Keep the history from this revision on [default: the present one]
+    #[arg(long, value_parser = clap::value_parser!(i64).range(1..))]
+    revision: Option<i64>,
+}
+
+impl Compact {
+    pub async fn run(self, options: &Options) -> Result<()> {
+        let cluster = Cluster::open(options, self.which.cluster.as_deref()).await?;
+        let (link, status) = cluster.with_quorum().await?;
+        let (name, present) = (&cluster.name, status.revision);
+        let revision = self.revision.unwrap_or(present);
+        ensure!(
+            revision <= present,
+            "{name} is only at revision {present}; give that or an earlier one"
+        );
+        let loss = format!(
+            "The history of {}/{name} before revision {revision} is lost; present values stay. Watchers that are further behind must list again.",
+            cluster.kube.namespace
+        );
+        term::confirm_unless_scripted(options, &loss).await?;
+        let progress = Progress::steps(1);
+        let patient = link
+            .etcd
+            .with_timeout(options.request_timeout.unwrap_or(COMPACTION_PATIENCE));
+        patient
+            .compact(revision)
+            .await
+            .map_err(|error| link.explain(error))?;
+        drop(progress);
+        let text =
+            format!("Compacted {name} at revision {revision}; `defrag` gives the space back");
+        term::show(options, &json!({"compactRevision": revision}), text)
+    }
+}
+
+#[derive(Subcommand)]
+pub enum Alarm {
+    /// List the alarms; works without quorum
+    List(Which),
+    /// Disarm every alarm; one whose cause remains comes back
+    Disarm(Which),
+}
+
+impl Alarm {
+    pub async fn run(self, options: &Options) -> Result<()> {
+        let (Self::List(which) | Self::Disarm(which)) = &self;
+        let cluster = Cluster::open(options, which.cluster.as_deref()).await?;
+        let (verb, alarms) = match self {
+            Self::List(_) => ("Alarm", alarms(&cluster.best().await?.1)),
+            Self::Disarm(_) => ("Disarmed", disarm(&cluster).await?),
+        };
+        if alarms.is_empty() && options.output.is_none() {
+            term::note(format_args!("{} has no alarms", cluster.name));
+            return Ok(());
+        }
+        let lines = alarms
+            .iter()
+            .map(|a| format!("{verb}: {}, MemberID: {}", a.alarm, a.member_id));
+        term::show(
+            options,
+            &json!({"items": alarms}),
+            Vec::from_iter(lines).join("\n"),
+        )
+    }
+}
+
+async fn disarm(cluster: &Cluster) -> Result<Vec<super::status::Alarm>> {
+    let (link, _) = cluster.with_quorum().await?;
+    let raised = link
+        .etcd
+        .alarms()
+        .await
+        .map_err(|error| link.explain(error))?;
+    if let Some(corrupt) = raised.iter().find(|alarm| alarm.kind == AlarmKind::Corrupt) {
+        let id = corrupt.member;
+        let risk = format!(
+            "Member {id} is marked CORRUPT. Disarmed, it may serve wrong data; `kubectl etcd replace {id}` mends it."
+        );
+        term::confirm_unless_scripted(&cluster.options, &risk).await?;
+    }
+    let mut disarmed = Vec::new();
+    for alarm in raised {
+        link.etcd
+            .disarm(alarm)
+            .await
+            .map_err(|error| link.explain(error))?;
+        disarmed.push(super::status::Alarm {
+            alarm: format!("{:?}", alarm.kind).to_uppercase(),
+            member_id: alarm.member.to_string(),
+            member: None,
+        });
+    }
+    Ok(disarmed)
+}
+
+#[derive(Args)]
+pub struct Forfeit {
+    #[command(flatten)]
+    which: Which,
+    /// The member that takes over [default: the follower that is furthest along]
+    #[arg(long, value_name = "MEMBER")]
+    to: Option<String>,
+}
+
+impl Forfeit {
+    pub async fn run(self, options: &Options) -> Result<()> {
+        let cluster = Cluster::open(options, self.which.cluster.as_deref()).await?;
+        let to = self.to.as_deref().map(bare_name).transpose()?;
+        let answers = cluster.answering_among(None).await?;
+        let leader = answers.iter().find(|(_, status)| status.is_leader());
+        let (leader, _) = leader.with_context(|| cluster.no_quorum())?;
+        let old = leader.pod.as_str();
+        let mut followers =
+            (answers.iter()).filter(|(_, s)| s.leader.is_some() && !s.is_leader() && !s.is_learner);
+        let heir = followers.find(|(link, _)| to.is_none_or(|name| name == link.pod));
+        let stays = |why: &str| {
+            term::show(
+                options,
+                &json!({"leader": old}),
+                format!("{old} leads{why}"),
+            )
+        };
+        if let Some(other) = cluster.chosen.as_ref().filter(|pod| *pod != old) {
+            return stays(&format!(", so {other} has nothing to hand over"));
+        }
+        let (heir, status) = match (heir, to) {
+            (Some(heir), _) => heir,
+            (None, Some(name)) if name == old => return stays(" already"),
+            (None, Some(name)) => anyhow::bail!(
+                "{name} is no healthy voter; see `kubectl etcd status {}`",
+                cluster.as_arguments()
+            ),
+            (None, None) => return stays(", and no other voter can take over"),
+        };
+        let moved = leader.etcd.move_leader(status.member_id).await;
+        moved.map_err(|error| leader.explain(error))?;
+        let text = format!("{old} handed over to {}", heir.pod);
+        term::show(options, &json!({"leader": heir.pod}), text)
+    }
+}

@@ -1,0 +1,306 @@
+//! `report`: a support archive. It lists no Secret, and holds no key's value.
+
+use std::{collections::BTreeSet, path::PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use flate2::{Compression, write::GzEncoder};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use tempfile::NamedTempFile;
+
+use super::status::{Facts, screen};
+use crate::{
+    api::names,
+    ctl::{
+        json::Object,
+        options::{Options, Which},
+        reach::{Cluster, Kind, Kube},
+        term::{self, Progress, units},
+    },
+};
+
+const LOG_LIMITS: &str = "tailLines=5000&limitBytes=8388608&timestamps=true";
+const REDACTED: &str = "REDACTED";
+/// The variables whose values the operator chooses. Others may be users' tokens.
+const PLAIN_VARIABLES: [&str; 4] = [
+    "ETCD_INITIAL_",
+    "ETCD_ENDPOINTS",
+    "OPERATOR_IMAGE",
+    "WATCH_NAMESPACE",
+];
+/// Found by the cluster's label.
+const LABELLED: [Kind; 7] = [
+    Kind::POD,
+    Kind::CONFIG_MAP,
+    Kind::DEPLOYMENT,
+    Kind::new("v1", "Service"),
+    Kind::new("v1", "PersistentVolumeClaim"),
+    Kind::new("batch/v1", "Job"),
+    Kind::new("policy/v1", "PodDisruptionBudget"),
+];
+const OWNED: [Kind; 4] = [Kind::MEMBER, Kind::SNAPSHOT, Kind::RESTORE, Kind::DEFRAG];
+
+#[derive(Args)]
+pub struct Report {
+    #[command(flatten)]
+    which: Which,
+    /// The archive to write [default: etcd-report-NAMESPACE-CLUSTER-TIME.tar.gz]
+    #[arg(short, long)]
+    file: Option<PathBuf>,
+    /// Leave out the logs, in which etcd names the keys of slow requests
+    #[arg(long)]
+    no_logs: bool,
+}
+
+impl Report {
+    pub async fn run(self, options: &Options) -> Result<()> {
+        let cluster = Cluster::open(options, self.which.cluster.as_deref()).await?;
+        let stamp = Timestamp::now().strftime("%Y%m%dT%H%M%SZ");
+        let root = format!(
+            "etcd-report-{}-{}-{stamp}",
+            cluster.kube.namespace, cluster.name
+        );
+        let path = self.file.clone().unwrap_or(format!("{root}.tar.gz").into());
+        let shown = path.display();
+        ensure!(!path.exists(), "{shown} exists; give another --file");
+        let folder = std::path::absolute(&path)?.with_file_name("");
+        let draft =
+            NamedTempFile::new_in(folder).with_context(|| format!("cannot write {shown}"))?;
+        let mut archive = Archive {
+            tar: tar::Builder::new(GzEncoder::new(draft, Compression::fast())),
+            root,
+            missing: Vec::new(),
+        };
+        self.fill(&mut archive, &cluster).await?;
+        let missing = std::mem::take(&mut archive.missing);
+        if !missing.is_empty() {
+            archive.add("missing.txt", Ok(missing.join("\n") + "\n"))?;
+            term::warn(&format!(
+                "{} parts could not be read; missing.txt says why",
+                missing.len()
+            ));
+        }
+        let file = archive
+            .tar
+            .into_inner()?
+            .finish()?
+            .persist_noclobber(&path)?;
+        let text = format!("Wrote {shown} ({})", units::size(file.metadata()?.len()));
+        term::show(
+            options,
+            &json!({"file": shown.to_string(), "missing": missing}),
+            text,
+        )
+    }
+
+    async fn fill(&self, archive: &mut Archive, cluster: &Cluster) -> Result<()> {
+        let (kube, progress) = (&cluster.kube, Progress::steps(4));
+        let facts = Facts::gather(cluster).await;
+        let page = anstream::adapter::strip_str(&screen(&facts, 100)).to_string();
+        archive.add("status.txt", Ok(page + "\n"))?;
+        archive.add_objects("status", Ok(json!(facts)))?;
+        let kubernetes = kube.call(http::Method::GET, "/version", None).await;
+        let versions = |k| json!({"plugin": env!("CARGO_PKG_VERSION"), "kubernetes": k});
+        archive.add_objects("versions", kubernetes.map(versions))?;
+        archive.add_objects("etcdcluster", Ok(cluster.object.clone()))?;
+        progress.bar.inc(1);
+
+        let labels = format!("{}={}", names::CLUSTER_LABEL, cluster.name);
+        let (mut names, mut pods) = (BTreeSet::from([cluster.name.clone()]), Vec::new());
+        for kind in OWNED.into_iter().chain(LABELLED) {
+            let objects = match OWNED.contains(&kind) {
+                true => cluster.owned(kind).await,
+                false => kube.list(kind, &labels).await,
+            };
+            names.extend(objects.iter().flatten().map(|object| object.name().into()));
+            pods.extend(
+                objects
+                    .iter()
+                    .flatten()
+                    .filter(|_| kind == Kind::POD)
+                    .cloned(),
+            );
+            archive.add_objects(&kind.plural(), objects.map(Value::Array))?;
+        }
+        let events = kube.list(Kind::EVENT, "").await;
+        archive.add(
+            "events.txt",
+            events.map(|all| event_lines(&all, &cluster.name, &names)),
+        )?;
+        progress.bar.inc(1);
+
+        for node in BTreeSet::from_iter(pods.iter().filter_map(|pod| pod.filled("/spec/nodeName")))
+        {
+            let found = kube.within("").get(Kind::new("v1", "Node"), node).await;
+            let brief = found.map(|node| {
+                json!({
+                    "labels": node.at("/metadata/labels"),
+                    "spec": node["spec"],
+                    "conditions": node.at("/status/conditions"),
+                    "allocatable": node.at("/status/allocatable"),
+                    "nodeInfo": node.at("/status/nodeInfo"),
+                })
+            });
+            archive.add_objects(&format!("nodes/{node}"), brief)?;
+        }
+        if let Some(manager) = &facts.manager {
+            archive.add_objects("manager", Ok(manager.deployment.clone()))?;
+            let selector = manager
+                .deployment
+                .at("/spec/selector/matchLabels")
+                .as_object();
+            let pairs = (selector.into_iter().flatten())
+                .map(|(key, value)| format!("{key}={}", value.text("")));
+            let theirs = kube.within(&manager.namespace);
+            match theirs
+                .list(Kind::POD, &Vec::from_iter(pairs).join(","))
+                .await
+            {
+                Ok(found) => pods.extend(found),
+                Err(error) => archive.add("the manager's Pods", Err(error))?,
+            }
+        }
+        progress.bar.inc(1);
+        for pod in pods.iter().filter(|_| !self.no_logs) {
+            archive.add_logs(&kube.within(pod.namespace()), pod).await?;
+        }
+        Ok(())
+    }
+}
+
+struct Archive {
+    tar: tar::Builder<GzEncoder<NamedTempFile>>,
+    root: String,
+    /// What could not be read, and why.
+    missing: Vec<String>,
+}
+
+impl Archive {
+    fn add(&mut self, name: &str, content: Result<String>) -> Result<()> {
+        let content = match content {
+            Ok(content) => without_logins(&content),
+            Err(error) => {
+                self.missing.push(format!("{name}: {error:#}"));
+                return Ok(());
+            }
+        };
+        let mut header = tar::Header::new_gnu();
+        header.set_size(content.len() as u64);
+        header.set_mode(0o644);
+        header.set_mtime(Timestamp::now().as_second().unsigned_abs());
+        let path = format!("{}/{name}", self.root);
+        (self.tar.append_data(&mut header, path, content.as_bytes())).context("write the archive")
+    }
+
+    fn add_objects(&mut self, name: &str, objects: Result<Value>) -> Result<()> {
+        let yaml = objects.and_then(|mut objects| {
+            redact(&mut objects);
+            Ok(serde_yaml::to_string(&objects)?)
+        });
+        self.add(&format!("{name}.yaml"), yaml)
+    }
+
+    async fn add_logs(&mut self, kube: &Kube, pod: &Value) -> Result<()> {
+        let containers = ["/status/initContainerStatuses", "/status/containerStatuses"];
+        for container in containers.iter().flat_map(|list| pod.items(list)) {
+            let (pod, name) = (pod.name(), container.text("/name"));
+            let query = format!("container={name}&{LOG_LIMITS}");
+            self.add(
+                &format!("logs/{pod}/{name}.log"),
+                kube.log(pod, &query).await,
+            )?;
+            if container.count("/restartCount") > 0 {
+                let previous = kube.log(pod, &format!("{query}&previous=true")).await;
+                self.add(&format!("logs/{pod}/{name}.previous.log"), previous)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Oldest first, with those of members that are gone.
+fn event_lines(events: &[Value], cluster: &str, names: &BTreeSet<String>) -> String {
+    let lines = events.iter().filter_map(|event| {
+        let (kind, name) = (
+            event.text("/involvedObject/kind"),
+            event.text("/involvedObject/name"),
+        );
+        let member = names::ordinal(cluster, name.trim_start_matches("data-"));
+        let times = [
+            "/lastTimestamp",
+            "/eventTime",
+            "/metadata/creationTimestamp",
+        ];
+        let time = times.iter().find_map(|field| event.time(field))?;
+        let [level, reason, message] = ["/type", "/reason", "/message"].map(|f| event.text(f));
+        (names.contains(name) || member.is_some())
+            .then(|| format!("{time:.3} {level} {kind}/{name} {reason}: {message}\n"))
+    });
+    String::from_iter(BTreeSet::from_iter(lines))
+}
+
+/// Blanks the values of variables, and of the annotations that repeat whole manifests or that
+/// others put there.
+fn redact(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(redact),
+        Value::Object(fields) => {
+            fields.remove("managedFields");
+            let variables = fields.get_mut("env").and_then(Value::as_array_mut);
+            for variable in variables.into_iter().flatten() {
+                let name = variable.text("/name");
+                let plain = PLAIN_VARIABLES.iter().any(|start| name.starts_with(start));
+                if let Some(value) = variable.get_mut("value").filter(|_| !plain) {
+                    *value = REDACTED.into();
+                }
+            }
+            let annotations = fields.get_mut("annotations").and_then(Value::as_object_mut);
+            for (key, value) in annotations.into_iter().flatten() {
+                if !key.starts_with(names::PREFIX) {
+                    *value = REDACTED.into();
+                }
+            }
+            fields.values_mut().for_each(redact);
+        }
+        _ => {}
+    }
+}
+
+/// Blanks the `user:password` of every URL.
+fn without_logins(text: &str) -> String {
+    let mut parts = text.split("://");
+    let mut clean = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let end = part.find(|c: char| c.is_whitespace() || "/\"".contains(c));
+        clean += "://";
+        match part[..end.unwrap_or(part.len())].rfind('@') {
+            Some(at) => clean.extend([REDACTED, &part[at..]]),
+            None => clean += part,
+        }
+    }
+    clean
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_may_be_secret_is_blanked() {
+        let mut cluster = json!({
+            "metadata": {"annotations": {
+                "kubectl.kubernetes.io/last-applied-configuration": "hunter2",
+                names::BORN_ANNOTATION: "kept",
+            }},
+            "spec": {
+                "agents": {"env": [{"name": "TOKEN", "value": "hunter2"}]},
+                "endpoint": "https://me:hunter2@s3.example/a@kept",
+            },
+        });
+        redact(&mut cluster);
+        let text = without_logins(&cluster.to_string());
+        assert!(!text.contains("hunter2"), "{text}");
+        assert_eq!(text.matches("kept").count(), 2, "{text}");
+    }
+}

@@ -1,0 +1,279 @@
+//! Lays the facts out on one screen, the worst news first.
+
+use anstyle::Style;
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::{
+    facts::{Facts, Health, Member},
+    timeline,
+};
+use crate::ctl::{
+    json::Object,
+    term::{BAD, GOOD, PLAIN, STRONG, Table, WARN, paint, units},
+};
+
+const LABEL_WIDTH: usize = 14;
+const MOST_TASKS: usize = 5;
+
+pub fn screen(facts: &Facts, width: usize) -> String {
+    let mut page = Page {
+        lines: Vec::new(),
+        width,
+        label: "",
+    };
+    page.headline(facts);
+    page.members(facts);
+    page.alarms(facts);
+    page.certificates(facts);
+    page.backups(facts);
+    page.operator(facts);
+    page.lines.join("\n")
+}
+
+struct Page {
+    lines: Vec<String>,
+    width: usize,
+    /// Goes before the next line.
+    label: &'static str,
+}
+
+impl Page {
+    fn line(&mut self, painted: &str) {
+        let label = std::mem::take(&mut self.label);
+        let gap = " ".repeat(LABEL_WIDTH - label.len());
+        self.lines
+            .push(format!("{}{gap}{painted}", paint(STRONG, label)));
+    }
+
+    /// Wraps at spaces, but never inside backquotes: commands get copied.
+    fn prose(&mut self, style: Style, text: &str) {
+        let mut words: Vec<String> = Vec::new();
+        for word in text.split_whitespace() {
+            match words.last_mut() {
+                Some(open) if open.matches('`').count() == 1 => *open += &format!(" {word}"),
+                _ => words.push(word.into()),
+            }
+        }
+        let mut line = String::new();
+        for word in words {
+            if !line.is_empty() && LABEL_WIDTH + line.len() + word.len() > self.width {
+                self.line(&paint(style, std::mem::take(&mut line).trim_end()));
+            }
+            line += &format!("{word} ");
+        }
+        self.line(&paint(style, line.trim_end()));
+    }
+
+    fn headline(&mut self, facts: &Facts) {
+        let (style, word) = match facts.health {
+            Health::Healthy => (GOOD, "Healthy"),
+            Health::Degraded => (WARN, "Degraded"),
+            Health::QuorumLost => (BAD, "Quorum lost"),
+            Health::Forming => (WARN, "Forming"),
+            Health::Paused => (WARN, "Paused"),
+            Health::Unknown => (WARN, "Unknown: the members cannot be asked from here"),
+        };
+        self.label = "Cluster";
+        let (namespace, name) = (&facts.namespace, &facts.name);
+        self.line(&format!("{namespace}/{name}: {}", paint(style, word)));
+        let (healthy, voters) = (facts.healthy_voters, facts.voters);
+        let needed = voters / 2 + 1;
+        let margin = match healthy.checked_sub(needed) {
+            None => format!("{needed} are needed"),
+            Some(0) => "none can fail".into(),
+            Some(spare) => format!("{spare} can fail"),
+        };
+        if voters > 0 && !matches!(facts.health, Health::Paused | Health::Unknown) {
+            self.label = "Quorum";
+            self.line(&format!("{healthy} of {voters} voters healthy; {margin}"));
+        }
+        if let Some((revision, id)) = facts.revision.zip(facts.cluster_id.as_ref()) {
+            self.label = "Data";
+            self.line(&format!("revision {revision}, cluster ID {id}"));
+        }
+    }
+
+    fn members(&mut self, facts: &Facts) {
+        let mut table = Table::new(&[
+            "MEMBER", "ROLE", "NODE", "VERSION", "RESTARTS", "LAG", "SIZE", "IN USE", "QUOTA",
+        ]);
+        for member in &facts.members {
+            let size = |bytes: Option<u64>| bytes.map(units::size).unwrap_or_default();
+            table.row(vec![
+                paint(PLAIN, &member.name),
+                role(member),
+                member.node.clone().unwrap_or_default(),
+                paint(PLAIN, member.version.as_deref().unwrap_or_default()),
+                member.restarts.to_string(),
+                member.lag.map(|lag| lag.to_string()).unwrap_or_default(),
+                size(member.db_size),
+                size(member.db_size_in_use),
+                member
+                    .db_size
+                    .map(|size| gauge(size, member.quota))
+                    .unwrap_or_default(),
+            ]);
+        }
+        self.lines.push(format!("\n{table}\n"));
+        self.label = "Trouble";
+        for member in facts
+            .members
+            .iter()
+            .filter(|_| facts.health != Health::Paused)
+        {
+            if let Some(trouble) = &member.trouble {
+                let style = if member.healthy { WARN } else { BAD };
+                self.prose(style, &format!("{}: {trouble}", member.name));
+            }
+        }
+    }
+
+    fn alarms(&mut self, facts: &Facts) {
+        self.label = "Alarms";
+        if facts.alarms.is_empty() {
+            self.line(facts.revision.map_or("unknown", |_| "none"));
+        }
+        for alarm in &facts.alarms {
+            let member = alarm.member.as_ref().unwrap_or(&alarm.member_id);
+            let effect = match alarm.alarm.as_str() {
+                "NOSPACE" => "etcd refuses writes until there is room and the alarm is disarmed",
+                _ => "its data differs from the others'",
+            };
+            self.prose(BAD, &format!("{} on {member}: {effect}", alarm.alarm));
+        }
+    }
+
+    fn certificates(&mut self, facts: &Facts) {
+        self.label = "Certificates";
+        let lifetimes = facts.certificates.iter().map(|certificate| {
+            let (start, end) = (certificate.not_before, certificate.not_after);
+            let left = end.as_second() - facts.time.as_second();
+            let (style, when) = if left <= 0 {
+                (BAD, format!("expired {}", units::ago(end, facts.time)))
+            } else {
+                let late = left * 5 < end.as_second() - start.as_second();
+                (
+                    if late { WARN } else { PLAIN },
+                    format!("{} left", units::span(left)),
+                )
+            };
+            paint(style, format!("{} {when}", certificate.purpose))
+        });
+        let mut line = Vec::from_iter(lifetimes).join(", ");
+        if line.is_empty() {
+            line = if facts.tls {
+                "cannot be read"
+            } else {
+                "none; TLS is off"
+            }
+            .into();
+        }
+        self.line(&(line + if facts.auth { "; login required" } else { "" }));
+    }
+
+    fn backups(&mut self, facts: &Facts) {
+        self.label = "Backups";
+        let (backup, now) = (&facts.backup, facts.time);
+        if backup.is_null() {
+            return self.line(&paint(WARN, "none; spec.backup is not set"));
+        }
+        let last = backup.time("/lastSnapshotTime");
+        let mut news = vec![last.map_or("no snapshot yet".into(), |time| {
+            format!("last snapshot {}", units::ago(time, now))
+        })];
+        let verified = backup.time("/lastVerifiedTime");
+        news.extend(verified.map(|time| format!("trial restore {}", units::ago(time, now))));
+        let window = backup
+            .time("/restorableFrom")
+            .zip(backup.time("/restorableTo"));
+        self.prose(PLAIN, &news.join(", "));
+        if let Some((from, to)) = window {
+            let (from, to) = (units::moment(from), units::moment(to));
+            self.prose(PLAIN, &format!("restorable from {from} to {to}"));
+        }
+        let room = self.width - LABEL_WIDTH;
+        if let Some(line) = timeline::draw(window.as_slice(), last.as_slice(), now, room) {
+            self.line(&line);
+        }
+        let healthy = facts.condition("BackupHealthy");
+        if healthy["status"] == "False" {
+            self.prose(BAD, &told(healthy, now));
+        }
+    }
+
+    fn operator(&mut self, facts: &Facts) {
+        self.label = "Operator";
+        let down = facts.manager.as_ref().filter(|manager| !manager.running);
+        if let Some(manager) = down {
+            let text = format!(
+                "{}: nothing is healed or backed up, and it last said:",
+                manager.is_down()
+            );
+            self.prose(BAD, &text);
+        } else if !facts.observed {
+            self.prose(
+                WARN,
+                "has not seen the present spec yet; if this lasts, check that the manager runs",
+            );
+        }
+        let ready = facts.condition("Ready");
+        if ready["status"] == "True" {
+            self.prose(PLAIN, &format!("idle: {}", ready.text("/message")));
+        } else if !ready.is_null() {
+            self.prose(WARN, &told(ready, facts.time));
+        }
+        // Whatever else is amiss, including the conditions of newer operators.
+        for condition in &facts.conditions {
+            let amiss = match condition.text("/type") {
+                "Ready" | "Available" | "Initialized" | "BackupHealthy" => false,
+                "Progressing" => condition["reason"] == "DeadlineExceeded",
+                kind if kind.ends_with("Healthy") || kind.ends_with("Ready") => {
+                    condition["status"] == "False"
+                }
+                _ => condition["status"] == "True",
+            };
+            if amiss && condition["message"] != ready["message"] {
+                self.prose(WARN, &told(condition, facts.time));
+            }
+        }
+        for task in facts.tasks.iter().take(MOST_TASKS) {
+            self.prose(
+                PLAIN,
+                &format!("{} {}: {}", task.kind, task.name, task.message),
+            );
+        }
+        if let Some(more @ 1..) = facts.tasks.len().checked_sub(MOST_TASKS) {
+            self.line(&format!("and {more} more tasks"));
+        }
+    }
+}
+
+fn told(condition: &Value, now: Timestamp) -> String {
+    let since = condition.time("/lastTransitionTime");
+    let since = since.map(|time| format!(" ({})", units::age(time, now)));
+    let (reason, message) = (condition.text("/reason"), condition.text("/message"));
+    format!("{reason}{}: {message}", since.unwrap_or_default())
+}
+
+fn role(member: &Member) -> String {
+    match (member.healthy, member.voter, member.db_size) {
+        (true, true, _) if member.leader => paint(GOOD, "leader"),
+        (true, true, _) => "follower".into(),
+        (true, false, _) => paint(WARN, "learner"),
+        (false, _, Some(_)) => paint(BAD, "leaderless"),
+        (false, _, None) if member.pod_ready => paint(WARN, "unknown"),
+        (false, true, None) => paint(BAD, "down"),
+        (false, false, None) => paint(WARN, "joining"),
+    }
+}
+
+fn gauge(size: u64, quota: u64) -> String {
+    let percent = size.saturating_mul(100) / quota.max(1);
+    let style = match percent {
+        ..80 => PLAIN,
+        80..95 => WARN,
+        _ => BAD,
+    };
+    paint(style, format!("{percent}% of {}", units::size(quota)))
+}
