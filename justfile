@@ -23,7 +23,7 @@ unit *args:
 e2e *args:
     cargo xtask e2e {{args}}
 
-# Rewrite deploy/crds and deploy/install.yaml
+# Rewrite deploy/crds, deploy/install.yaml and docs/api.md
 generate:
     cargo xtask generate
 

@@ -1415,6 +1415,25 @@ spec:
                       type: object
                     type: array
                 type: object
+              auth:
+                description: etcd's own authentication.
+                nullable: true
+                properties:
+                  enabled:
+                    description: Whether clients must identify themselves as a user of etcd.
+                    type: boolean
+                  rootCredentialsSecretRef:
+                    description: A Secret whose key `password` is root's password. It may change.
+                    nullable: true
+                    properties:
+                      name:
+                        default: ''
+                        description: The object's name.
+                        maxLength: 253
+                        type: string
+                    type: object
+                    x-kubernetes-map-type: atomic
+                type: object
               backup:
                 description: Scheduled and continuous backups.
                 nullable: true
@@ -2227,6 +2246,188 @@ spec:
               suspend:
                 description: Observe and report, but change nothing.
                 type: boolean
+              tls:
+                description: Encryption, for clients and between members.
+                nullable: true
+                properties:
+                  caOverlap:
+                    description: |-
+                      How long a replaced CA stays trusted after the members have new certificates, so that
+                      clients can get theirs. 1h unless set, and at least 10s.
+                    maxLength: 32
+                    nullable: true
+                    pattern: ^([0-9]{1,9}(\.[0-9]+)?(ms|s|m|h|d|w))+$
+                    type: string
+                  client:
+                    description: TLS on the client port.
+                    nullable: true
+                    properties:
+                      certManager:
+                        description: Have cert-manager issue the certificates.
+                        nullable: true
+                        properties:
+                          operatorClientIssuerRef:
+                            description: |-
+                              Signs the operator's, into CLUSTER-operator-client-tls. With it, every client needs a
+                              certificate.
+                            nullable: true
+                            properties:
+                              kind:
+                                default: Issuer
+                                description: Issuer or ClusterIssuer.
+                                enum:
+                                - Issuer
+                                - ClusterIssuer
+                                type: string
+                              name:
+                                description: The issuer's name.
+                                minLength: 1
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          serverIssuerRef:
+                            description: Signs the members' certificate, into the Secret CLUSTER-server-tls.
+                            properties:
+                              kind:
+                                default: Issuer
+                                description: Issuer or ClusterIssuer.
+                                enum:
+                                - Issuer
+                                - ClusterIssuer
+                                type: string
+                              name:
+                                description: The issuer's name.
+                                minLength: 1
+                                type: string
+                            required:
+                            - name
+                            type: object
+                        required:
+                        - serverIssuerRef
+                        type: object
+                      extraSANs:
+                        description: Further DNS names and IP addresses for the server certificate.
+                        items:
+                          maxLength: 253
+                          pattern: ^(\*\.)?[-A-Za-z0-9_:][-A-Za-z0-9_.:]*$
+                          type: string
+                        maxItems: 64
+                        type: array
+                      managed:
+                        description: Have the operator issue the certificates, from a CA of its own.
+                        nullable: true
+                        properties:
+                          caValidity:
+                            description: 'How long the CA lasts: 3650d unless set, and at least 1m. It is rotated when a third is left.'
+                            maxLength: 32
+                            nullable: true
+                            pattern: ^([0-9]{1,9}(\.[0-9]+)?(ms|s|m|h|d|w))+$
+                            type: string
+                          requireClientCert:
+                            default: true
+                            description: Whether every client needs a certificate.
+                            type: boolean
+                          validity:
+                            description: |-
+                              How long a certificate lasts: 90d unless set, and at least 30s. It is renewed when a third
+                              is left.
+                            maxLength: 32
+                            nullable: true
+                            pattern: ^([0-9]{1,9}(\.[0-9]+)?(ms|s|m|h|d|w))+$
+                            type: string
+                        type: object
+                      operatorClientSecretRef:
+                        description: A Secret with the operator's tls.crt and tls.key. With it, every client needs a certificate.
+                        nullable: true
+                        properties:
+                          name:
+                            default: ''
+                            description: The object's name.
+                            maxLength: 253
+                            type: string
+                        type: object
+                        x-kubernetes-map-type: atomic
+                      serverSecretRef:
+                        description: A Secret with the members' tls.crt, tls.key and ca.crt.
+                        nullable: true
+                        properties:
+                          name:
+                            default: ''
+                            description: The object's name.
+                            maxLength: 253
+                            type: string
+                        type: object
+                        x-kubernetes-map-type: atomic
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set exactly one of serverSecretRef, certManager and managed
+                      rule: '[has(self.serverSecretRef), has(self.certManager), has(self.managed)].filter(set, set).size() == 1'
+                    - message: operatorClientSecretRef goes with serverSecretRef; otherwise use certManager.operatorClientIssuerRef or managed.requireClientCert
+                      rule: '!has(self.operatorClientSecretRef) || has(self.serverSecretRef)'
+                  peer:
+                    description: Mutual TLS between the members.
+                    nullable: true
+                    properties:
+                      certManager:
+                        description: Have cert-manager issue the certificate.
+                        nullable: true
+                        properties:
+                          issuerRef:
+                            description: Signs the certificate, into the Secret CLUSTER-peer-tls.
+                            properties:
+                              kind:
+                                default: Issuer
+                                description: Issuer or ClusterIssuer.
+                                enum:
+                                - Issuer
+                                - ClusterIssuer
+                                type: string
+                              name:
+                                description: The issuer's name.
+                                minLength: 1
+                                type: string
+                            required:
+                            - name
+                            type: object
+                        required:
+                        - issuerRef
+                        type: object
+                      managed:
+                        description: Have the operator issue the certificate, from a CA that signs nothing else.
+                        nullable: true
+                        properties:
+                          caValidity:
+                            description: 'How long the CA lasts: 3650d unless set, and at least 1m. It is rotated when a third is left.'
+                            maxLength: 32
+                            nullable: true
+                            pattern: ^([0-9]{1,9}(\.[0-9]+)?(ms|s|m|h|d|w))+$
+                            type: string
+                          validity:
+                            description: |-
+                              How long a certificate lasts: 90d unless set, and at least 30s. It is renewed when a third
+                              is left.
+                            maxLength: 32
+                            nullable: true
+                            pattern: ^([0-9]{1,9}(\.[0-9]+)?(ms|s|m|h|d|w))+$
+                            type: string
+                        type: object
+                      secretRef:
+                        description: A Secret with tls.crt, tls.key and ca.crt. The certificate serves and dials.
+                        nullable: true
+                        properties:
+                          name:
+                            default: ''
+                            description: The object's name.
+                            maxLength: 253
+                            type: string
+                        type: object
+                        x-kubernetes-map-type: atomic
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set exactly one of secretRef, certManager and managed
+                      rule: '[has(self.secretRef), has(self.certManager), has(self.managed)].filter(set, set).size() == 1'
+                type: object
               tolerations:
                 description: The Pods' tolerations.
                 items:
@@ -2329,6 +2530,10 @@ spec:
               rule: self.replicas > 0 || self.storage.medium != 'Memory'
             - message: storage.size must be above zero
               rule: quantity(string(self.storage.size)).isGreaterThan(quantity('0'))
+            - message: auth.enabled needs tls.client, so that no password travels in the clear
+              rule: '!(has(self.auth) && has(self.auth.enabled) && self.auth.enabled) || (has(self.tls) && has(self.tls.client))'
+            - message: auth.enabled needs auth.rootCredentialsSecretRef
+              rule: '!(has(self.auth) && has(self.auth.enabled) && self.auth.enabled) || has(self.auth.rootCredentialsSecretRef)'
             - message: 'storage.medium cannot change: take a snapshot and restore it into a new cluster'
               rule: self.storage.medium == oldSelf.storage.medium
             - message: storage.size cannot shrink
@@ -2341,6 +2546,9 @@ spec:
             description: What the operator last saw.
             nullable: true
             properties:
+              authEnabled:
+                description: Whether etcd has authentication on.
+                type: boolean
               backup:
                 description: The state of spec.backup.
                 nullable: true
@@ -4467,6 +4675,49 @@ spec:
                     - Retain
                     type: string
                 type: object
+              tls:
+                description: The member's certificates.
+                properties:
+                  clientMTLS:
+                    description: Whether clients need a certificate.
+                    type: boolean
+                  clientServerSecretRef:
+                    description: The Secret that is mounted for the client port.
+                    nullable: true
+                    properties:
+                      name:
+                        default: ''
+                        description: The object's name.
+                        maxLength: 253
+                        type: string
+                    type: object
+                    x-kubernetes-map-type: atomic
+                  clientTrust:
+                    description: Names the CA bundle that clients are checked against.
+                    nullable: true
+                    type: string
+                  peerAutoTLS:
+                    description: Whether etcd makes its own peer certificate, and checks none.
+                    type: boolean
+                  peerPlaintext:
+                    description: 'While peer TLS is turned on or off: the member can dial with TLS, but listens without.'
+                    type: boolean
+                  peerSecretRef:
+                    description: The Secret that is mounted for the peer port.
+                    nullable: true
+                    properties:
+                      name:
+                        default: ''
+                        description: The object's name.
+                        maxLength: 253
+                        type: string
+                    type: object
+                    x-kubernetes-map-type: atomic
+                  peerTrust:
+                    description: Names the CA bundle that peers are checked against.
+                    nullable: true
+                    type: string
+                type: object
               tolerations:
                 description: The Pods' tolerations.
                 items:
@@ -5467,6 +5718,159 @@ spec:
     subresources:
       status: {}
 ---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: etcdusers.etcd-operator.cozystack.io
+spec:
+  group: etcd-operator.cozystack.io
+  names:
+    categories:
+    - etcd
+    kind: EtcdUser
+    plural: etcdusers
+    singular: etcduser
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.clusterRef.name
+      name: Cluster
+      type: string
+    - jsonPath: .status.secretName
+      name: Secret
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Status
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha2
+    schema:
+      openAPIV3Schema:
+        description: A user of an EtcdCluster, named as this object is, and a Secret with its credentials. Deleting it revokes them.
+        properties:
+          spec:
+            description: What the user may do, and where its credentials go.
+            properties:
+              clusterRef:
+                description: The cluster, which must have authentication on.
+                properties:
+                  name:
+                    default: ''
+                    description: The object's name.
+                    maxLength: 253
+                    type: string
+                type: object
+                x-kubernetes-map-type: atomic
+              permissions:
+                description: All that the user may do. Anything else is revoked.
+                items:
+                  properties:
+                    access:
+                      description: Read, Write or ReadWrite.
+                      enum:
+                      - Read
+                      - Write
+                      - ReadWrite
+                      type: string
+                    key:
+                      description: One key.
+                      maxLength: 1024
+                      minLength: 1
+                      nullable: true
+                      type: string
+                    prefix:
+                      description: Every key that starts with this. The empty prefix is every key.
+                      maxLength: 1024
+                      nullable: true
+                      type: string
+                  required:
+                  - access
+                  type: object
+                  x-kubernetes-validations:
+                  - message: set exactly one of key and prefix
+                    rule: has(self.key) != has(self.prefix)
+                maxItems: 256
+                type: array
+              secretName:
+                description: The Secret to create; named as this object unless set.
+                maxLength: 253
+                nullable: true
+                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                type: string
+            required:
+            - clusterRef
+            type: object
+            x-kubernetes-validations:
+            - message: clusterRef.name must name an EtcdCluster
+              rule: size(self.clusterRef.name) > 0
+            - message: 'clusterRef cannot change: create another EtcdUser'
+              rule: self.clusterRef == oldSelf.clusterRef
+            - message: 'secretName cannot change: delete the EtcdUser and create it again'
+              rule: has(self.secretName) == has(oldSelf.secretName) && (!has(self.secretName) || self.secretName == oldSelf.secretName)
+          status:
+            description: Whether the user is in place.
+            nullable: true
+            properties:
+              conditions:
+                description: Ready, whose message names the cause of a wait.
+                items:
+                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition transitioned from one status to another.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating details about the transition.
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation that the condition was set based upon.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              secretName:
+                description: The Secret that holds the credentials.
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: EtcdUser
+        type: object
+        x-kubernetes-validations:
+        - message: 'root belongs to the cluster''s spec.auth: choose another name'
+          rule: self.metadata.name != 'root'
+        - message: 'the name becomes a certificate''s common name: use at most 64 characters'
+          rule: size(self.metadata.name) <= 64
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -5485,6 +5889,7 @@ rules:
   - etcdmembers
   - etcdrestores
   - etcdsnapshots
+  - etcdusers
   verbs:
   - get
   - list
@@ -5502,9 +5907,8 @@ rules:
   - etcdmembers/status
   - etcdrestores/status
   - etcdsnapshots/status
+  - etcdusers/status
   verbs:
-  - get
-  - update
   - patch
 - apiGroups:
   - etcd-operator.cozystack.io
@@ -5515,6 +5919,7 @@ rules:
   - etcdmembers/finalizers
   - etcdrestores/finalizers
   - etcdsnapshots/finalizers
+  - etcdusers/finalizers
   verbs:
   - update
 - apiGroups:
@@ -5529,9 +5934,14 @@ rules:
   - list
   - watch
   - create
-  - update
   - patch
   - delete
+- apiGroups:
+  - ''
+  resources:
+  - configmaps
+  verbs:
+  - update
 - apiGroups:
   - ''
   resources:
@@ -5548,7 +5958,6 @@ rules:
   - watch
   - create
   - patch
-  - delete
 - apiGroups:
   - batch
   resources:
@@ -5561,6 +5970,16 @@ rules:
   - patch
   - delete
 - apiGroups:
+  - apps
+  resources:
+  - deployments
+  verbs:
+  - list
+  - watch
+  - create
+  - update
+  - delete
+- apiGroups:
   - ''
   resources:
   - secrets
@@ -5569,15 +5988,22 @@ rules:
   - list
   - watch
   - create
+  - update
+- apiGroups:
+  - cert-manager.io
+  resources:
+  - certificates
+  verbs:
+  - list
+  - create
   - patch
+  - delete
 - apiGroups:
   - discovery.k8s.io
   resources:
   - endpointslices
   verbs:
-  - get
   - list
-  - watch
 - apiGroups:
   - ''
   resources:
@@ -5599,18 +6025,6 @@ rules:
   - get
   - list
   - watch
-- apiGroups:
-  - ''
-  resources:
-  - persistentvolumes
-  verbs:
-  - get
-- apiGroups:
-  - storage.k8s.io
-  resources:
-  - storageclasses
-  verbs:
-  - get
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

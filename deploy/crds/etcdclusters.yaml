@@ -712,6 +712,25 @@ spec:
                       type: object
                     type: array
                 type: object
+              auth:
+                description: etcd's own authentication.
+                nullable: true
+                properties:
+                  enabled:
+                    description: Whether clients must identify themselves as a user of etcd.
+                    type: boolean
+                  rootCredentialsSecretRef:
+                    description: A Secret whose key `password` is root's password. It may change.
+                    nullable: true
+                    properties:
+                      name:
+                        default: ''
+                        description: The object's name.
+                        maxLength: 253
+                        type: string
+                    type: object
+                    x-kubernetes-map-type: atomic
+                type: object
               backup:
                 description: Scheduled and continuous backups.
                 nullable: true
@@ -1524,6 +1543,188 @@ spec:
               suspend:
                 description: Observe and report, but change nothing.
                 type: boolean
+              tls:
+                description: Encryption, for clients and between members.
+                nullable: true
+                properties:
+                  caOverlap:
+                    description: |-
+                      How long a replaced CA stays trusted after the members have new certificates, so that
+                      clients can get theirs. 1h unless set, and at least 10s.
+                    maxLength: 32
+                    nullable: true
+                    pattern: ^([0-9]{1,9}(\.[0-9]+)?(ms|s|m|h|d|w))+$
+                    type: string
+                  client:
+                    description: TLS on the client port.
+                    nullable: true
+                    properties:
+                      certManager:
+                        description: Have cert-manager issue the certificates.
+                        nullable: true
+                        properties:
+                          operatorClientIssuerRef:
+                            description: |-
+                              Signs the operator's, into CLUSTER-operator-client-tls. With it, every client needs a
+                              certificate.
+                            nullable: true
+                            properties:
+                              kind:
+                                default: Issuer
+                                description: Issuer or ClusterIssuer.
+                                enum:
+                                - Issuer
+                                - ClusterIssuer
+                                type: string
+                              name:
+                                description: The issuer's name.
+                                minLength: 1
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          serverIssuerRef:
+                            description: Signs the members' certificate, into the Secret CLUSTER-server-tls.
+                            properties:
+                              kind:
+                                default: Issuer
+                                description: Issuer or ClusterIssuer.
+                                enum:
+                                - Issuer
+                                - ClusterIssuer
+                                type: string
+                              name:
+                                description: The issuer's name.
+                                minLength: 1
+                                type: string
+                            required:
+                            - name
+                            type: object
+                        required:
+                        - serverIssuerRef
+                        type: object
+                      extraSANs:
+                        description: Further DNS names and IP addresses for the server certificate.
+                        items:
+                          maxLength: 253
+                          pattern: ^(\*\.)?[-A-Za-z0-9_:][-A-Za-z0-9_.:]*$
+                          type: string
+                        maxItems: 64
+                        type: array
+                      managed:
+                        description: Have the operator issue the certificates, from a CA of its own.
+                        nullable: true
+                        properties:
+                          caValidity:
+                            description: 'How long the CA lasts: 3650d unless set, and at least 1m. It is rotated when a third is left.'
+                            maxLength: 32
+                            nullable: true
+                            pattern: ^([0-9]{1,9}(\.[0-9]+)?(ms|s|m|h|d|w))+$
+                            type: string
+                          requireClientCert:
+                            default: true
+                            description: Whether every client needs a certificate.
+                            type: boolean
+                          validity:
+                            description: |-
+                              How long a certificate lasts: 90d unless set, and at least 30s. It is renewed when a third
+                              is left.
+                            maxLength: 32
+                            nullable: true
+                            pattern: ^([0-9]{1,9}(\.[0-9]+)?(ms|s|m|h|d|w))+$
+                            type: string
+                        type: object
+                      operatorClientSecretRef:
+                        description: A Secret with the operator's tls.crt and tls.key. With it, every client needs a certificate.
+                        nullable: true
+                        properties:
+                          name:
+                            default: ''
+                            description: The object's name.
+                            maxLength: 253
+                            type: string
+                        type: object
+                        x-kubernetes-map-type: atomic
+                      serverSecretRef:
+                        description: A Secret with the members' tls.crt, tls.key and ca.crt.
+                        nullable: true
+                        properties:
+                          name:
+                            default: ''
+                            description: The object's name.
+                            maxLength: 253
+                            type: string
+                        type: object
+                        x-kubernetes-map-type: atomic
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set exactly one of serverSecretRef, certManager and managed
+                      rule: '[has(self.serverSecretRef), has(self.certManager), has(self.managed)].filter(set, set).size() == 1'
+                    - message: operatorClientSecretRef goes with serverSecretRef; otherwise use certManager.operatorClientIssuerRef or managed.requireClientCert
+                      rule: '!has(self.operatorClientSecretRef) || has(self.serverSecretRef)'
+                  peer:
+                    description: Mutual TLS between the members.
+                    nullable: true
+                    properties:
+                      certManager:
+                        description: Have cert-manager issue the certificate.
+                        nullable: true
+                        properties:
+                          issuerRef:
+                            description: Signs the certificate, into the Secret CLUSTER-peer-tls.
+                            properties:
+                              kind:
+                                default: Issuer
+                                description: Issuer or ClusterIssuer.
+                                enum:
+                                - Issuer
+                                - ClusterIssuer
+                                type: string
+                              name:
+                                description: The issuer's name.
+                                minLength: 1
+                                type: string
+                            required:
+                            - name
+                            type: object
+                        required:
+                        - issuerRef
+                        type: object
+                      managed:
+                        description: Have the operator issue the certificate, from a CA that signs nothing else.
+                        nullable: true
+                        properties:
+                          caValidity:
+                            description: 'How long the CA lasts: 3650d unless set, and at least 1m. It is rotated when a third is left.'
+                            maxLength: 32
+                            nullable: true
+                            pattern: ^([0-9]{1,9}(\.[0-9]+)?(ms|s|m|h|d|w))+$
+                            type: string
+                          validity:
+                            description: |-
+                              How long a certificate lasts: 90d unless set, and at least 30s. It is renewed when a third
+                              is left.
+                            maxLength: 32
+                            nullable: true
+                            pattern: ^([0-9]{1,9}(\.[0-9]+)?(ms|s|m|h|d|w))+$
+                            type: string
+                        type: object
+                      secretRef:
+                        description: A Secret with tls.crt, tls.key and ca.crt. The certificate serves and dials.
+                        nullable: true
+                        properties:
+                          name:
+                            default: ''
+                            description: The object's name.
+                            maxLength: 253
+                            type: string
+                        type: object
+                        x-kubernetes-map-type: atomic
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set exactly one of secretRef, certManager and managed
+                      rule: '[has(self.secretRef), has(self.certManager), has(self.managed)].filter(set, set).size() == 1'
+                type: object
               tolerations:
                 description: The Pods' tolerations.
                 items:
@@ -1626,6 +1827,10 @@ spec:
               rule: self.replicas > 0 || self.storage.medium != 'Memory'
             - message: storage.size must be above zero
               rule: quantity(string(self.storage.size)).isGreaterThan(quantity('0'))
+            - message: auth.enabled needs tls.client, so that no password travels in the clear
+              rule: '!(has(self.auth) && has(self.auth.enabled) && self.auth.enabled) || (has(self.tls) && has(self.tls.client))'
+            - message: auth.enabled needs auth.rootCredentialsSecretRef
+              rule: '!(has(self.auth) && has(self.auth.enabled) && self.auth.enabled) || has(self.auth.rootCredentialsSecretRef)'
             - message: 'storage.medium cannot change: take a snapshot and restore it into a new cluster'
               rule: self.storage.medium == oldSelf.storage.medium
             - message: storage.size cannot shrink
@@ -1638,6 +1843,9 @@ spec:
             description: What the operator last saw.
             nullable: true
             properties:
+              authEnabled:
+                description: Whether etcd has authentication on.
+                type: boolean
               backup:
                 description: The state of spec.backup.
                 nullable: true

@@ -963,6 +963,49 @@ spec:
                     - Retain
                     type: string
                 type: object
+              tls:
+                description: The member's certificates.
+                properties:
+                  clientMTLS:
+                    description: Whether clients need a certificate.
+                    type: boolean
+                  clientServerSecretRef:
+                    description: The Secret that is mounted for the client port.
+                    nullable: true
+                    properties:
+                      name:
+                        default: ''
+                        description: The object's name.
+                        maxLength: 253
+                        type: string
+                    type: object
+                    x-kubernetes-map-type: atomic
+                  clientTrust:
+                    description: Names the CA bundle that clients are checked against.
+                    nullable: true
+                    type: string
+                  peerAutoTLS:
+                    description: Whether etcd makes its own peer certificate, and checks none.
+                    type: boolean
+                  peerPlaintext:
+                    description: 'While peer TLS is turned on or off: the member can dial with TLS, but listens without.'
+                    type: boolean
+                  peerSecretRef:
+                    description: The Secret that is mounted for the peer port.
+                    nullable: true
+                    properties:
+                      name:
+                        default: ''
+                        description: The object's name.
+                        maxLength: 253
+                        type: string
+                    type: object
+                    x-kubernetes-map-type: atomic
+                  peerTrust:
+                    description: Names the CA bundle that peers are checked against.
+                    nullable: true
+                    type: string
+                type: object
               tolerations:
                 description: The Pods' tolerations.
                 items:

@@ -116,7 +116,7 @@ async fn pass(
 
     let wait = match &mut plan {
         Plan::Settled => Some(AT_REST),
-        Plan::Wait(wait) => Some(wait.poll()),
+        Plan::Wait(wait) => Some(wait.poll(status::age_of_work(cluster, world.observation.now))),
         Plan::Do(steps, note) => {
             let outcome = async {
                 for step in steps.iter() {

@@ -13,6 +13,7 @@ use crate::{
     control::conditions::{self, Verdict},
 };
 use jiff::{SignedDuration, Timestamp};
+use std::time::Duration;
 
 const FORMING: &str = "the cluster has not formed yet";
 
@@ -108,6 +109,16 @@ pub fn of_cluster(
         })),
     };
     with_work(status, cluster, work, observation.now)
+}
+
+/// How long the cluster has been on its way to the present spec.
+pub fn age_of_work(cluster: &EtcdCluster, now: Timestamp) -> Duration {
+    let status = cluster.status.as_ref();
+    let current = status.filter(|status| status.observed_generation == cluster.metadata.generation);
+    let allowed = SignedDuration::from_secs(cluster.spec.progress_deadline_seconds.into());
+    let deadline = current.and_then(|status| status.progress_deadline.as_ref());
+    let age = deadline.map(|deadline| now.duration_since(deadline.0) + allowed);
+    age.and_then(|age| age.try_into().ok()).unwrap_or_default()
 }
 
 /// Sets Progressing and Ready from what is being done or awaited.

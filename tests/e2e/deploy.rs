@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use xtask::harness::{self, MANAGER, name_of};
 use xtask::testbed::Access;
-use xtask::{deploy, tools};
+use xtask::{deploy, reference, tools};
 
 #[test]
 fn generated_files_are_current() -> Result<()> {
@@ -18,6 +18,10 @@ fn generated_files_are_current() -> Result<()> {
     assert!(
         install == deploy::expected_install()?,
         "install.yaml is stale: run `cargo xtask generate`"
+    );
+    assert!(
+        std::fs::read_to_string(reference::path())? == reference::expected()?,
+        "docs/api.md is stale: run `cargo xtask generate`"
     );
     Ok(())
 }
@@ -44,11 +48,7 @@ fn watching_some_namespaces_needs_no_right_beyond_them() -> Result<()> {
         .as_array()
         .unwrap()
     {
-        let resource = rule["resources"][0].as_str().unwrap();
-        assert!(
-            ["nodes", "persistentvolumes", "storageclasses"].contains(&resource),
-            "{rule}"
-        );
+        assert_eq!(rule["resources"], json!(["nodes"]));
         let reads = |verb: &Value| ["get", "list", "watch"].iter().any(|read| verb == read);
         assert!(
             rule["verbs"].as_array().unwrap().iter().all(reads),

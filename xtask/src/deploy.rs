@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::process::output;
-use crate::{repository, tools};
+use crate::{reference, repository, tools};
 
 /// Where `install.yaml` puts the manager.
 pub const INSTALL_NAMESPACE: &str = "etcd-operator-system";
@@ -87,7 +87,7 @@ pub fn expected_install() -> Result<String> {
     Ok(install)
 }
 
-/// Rewrites the CRDs and `install.yaml`.
+/// Rewrites the CRDs, their reference page and `install.yaml`.
 pub fn generate(operator: &Path) -> Result<()> {
     let crds = expected_crds(operator)?;
     fs::create_dir_all(path("crds"))?;
@@ -95,5 +95,6 @@ pub fn generate(operator: &Path) -> Result<()> {
     for (file, text) in crds {
         fs::write(file, text)?;
     }
+    fs::write(reference::path(), reference::expected()?)?;
     Ok(fs::write(path("install.yaml"), expected_install()?)?)
 }

@@ -6,6 +6,7 @@ pub mod deploy;
 pub mod harness;
 pub mod local;
 pub mod process;
+pub mod reference;
 pub mod testbed;
 pub mod tools;
 mod wait;

@@ -38,7 +38,7 @@ enum Task {
     },
     /// Measure against the stock tools, in the same run
     Bench(xtask::bench::Options),
-    /// Rewrite deploy/crds and deploy/install.yaml
+    /// Rewrite deploy/crds, deploy/install.yaml and docs/api.md
     Generate,
     /// Check that `cargo install --locked --git` of the last commit gives a working executable
     InstallCheck {

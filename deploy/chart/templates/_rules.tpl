@@ -12,7 +12,7 @@
 # Report on them.
 - apiGroups: [etcd-operator.cozystack.io]
   resources: [{{ join "/status, " $kinds }}/status]
-  verbs: [get, update, patch]
+  verbs: [patch]
 # Name them as owners that wait for their dependents.
 - apiGroups: [etcd-operator.cozystack.io]
   resources: [{{ join "/finalizers, " $kinds }}/finalizers]
@@ -21,7 +21,11 @@
 # Run members: their Pods, volumes, Services and start-up settings.
 - apiGroups: [""]
   resources: [pods, persistentvolumeclaims, services, configmaps]
-  verbs: [get, list, watch, create, update, patch, delete]
+  verbs: [get, list, watch, create, patch, delete]
+# Replace a cluster's roster whole, if it is still as it was read.
+- apiGroups: [""]
+  resources: [configmaps]
+  verbs: [update]
 # Stop a voter within the disruption budget, so that a roll and a drain cannot each take one.
 - apiGroups: [""]
   resources: [pods/eviction]
@@ -29,7 +33,7 @@
 # Keep drains from taking a quorum.
 - apiGroups: [policy]
   resources: [poddisruptionbudgets]
-  verbs: [get, list, watch, create, patch, delete]
+  verbs: [get, list, watch, create, patch]
 # Run the agents that take, try and copy backups.
 - apiGroups: [batch]
   resources: [jobs]
@@ -49,7 +53,7 @@
 # Hold a member until its name resolves.
 - apiGroups: [discovery.k8s.io]
   resources: [endpointslices]
-  verbs: [get, list, watch]
+  verbs: [list]
 # Learn why an agent's Pod cannot start.
 - apiGroups: [""]
   resources: [events]
@@ -62,16 +66,8 @@
 
 {{/* What the manager may read outside any namespace. */}}
 {{- define "operator.clusterRules" -}}
-# Tell a member on a lost node from one that is only slow.
+# See zones and cordons, and whether a lost node is proven stopped.
 - apiGroups: [""]
   resources: [nodes]
   verbs: [get, list, watch]
-# Learn which node a volume is tied to.
-- apiGroups: [""]
-  resources: [persistentvolumes]
-  verbs: [get]
-# Learn whether a volume can grow.
-- apiGroups: [storage.k8s.io]
-  resources: [storageclasses]
-  verbs: [get]
 {{- end }}

@@ -33,6 +33,7 @@ pub async fn ask(
             connections.insert(name.clone(), context.etcd.connection(&endpoint, security)?);
         }
     }
+    let born = roster.is_none_or(|roster| roster.born);
     let questions = observation.members.iter_mut().filter_map(|(name, seen)| {
         let (connection, ip) = (
             connections.get(name)?,
@@ -42,7 +43,7 @@ pub async fn ask(
         Some(async move {
             let connection = connection.with_timeout(patience);
             let vitals = async {
-                match with_links {
+                match with_links && born {
                     true => vitals::scrape(SocketAddr::new(ip, names::METRICS_PORT), patience)
                         .await
                         .ok(),

@@ -1,5 +1,7 @@
 use std::time::Duration;
 
+const SLOWEST_POLL: Duration = Duration::from_secs(5);
+
 /// Why nothing can be done now. The text says what is awaited, and what a person can do. It holds
 /// no countdown, so a cluster that waits writes nothing.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -107,9 +109,10 @@ impl Wait {
         )
     }
 
-    /// How soon what is awaited may come about with no Kubernetes event to tell of it.
-    pub fn poll(&self) -> Duration {
-        match self {
+    /// How soon to look again for what no Kubernetes event would tell of. Work that has lasted for
+    /// `age` is unlikely to end in the next moment.
+    pub fn poll(&self, age: Duration) -> Duration {
+        let soonest = match self {
             Self::Care(hold) => hold.poll(),
             Self::Forming { .. } | Self::Joiner { .. } | Self::Draining { .. } => {
                 Duration::from_millis(250)
@@ -118,7 +121,11 @@ impl Wait {
             Self::NoQuorum { .. } | Self::Member { .. } | Self::Gate { .. } => {
                 Duration::from_secs(1)
             }
-            _ => Duration::from_secs(5),
+            _ => SLOWEST_POLL,
+        };
+        match self.is_exclusive() {
+            true => soonest,
+            false => soonest.max((age / 100).min(SLOWEST_POLL)),
         }
     }
 }

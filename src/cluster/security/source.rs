@@ -67,7 +67,7 @@ impl Sources {
         };
         let fetch = async |name: String| {
             let found = shelf.get(&name).await?;
-            kube::Result::Ok(found.ok_or_else(|| requests.explain_absence(&name)))
+            kube::Result::<_>::Ok(found.ok_or_else(|| requests.explain_absence(&name)))
         };
 
         let mut advice = None;
