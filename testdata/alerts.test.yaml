@@ -147,9 +147,9 @@ tests:
       - {series: 'etcd_operator_backup_healthy{namespace="n",cluster="good"}', values: '1x200'}
     promql_expr_test:
       - expr: &EtcdBackupFailing 'count by (cluster) (ALERTS{alertname="EtcdBackupFailing",alertstate="firing"})'
-        eval_time: 29m
+        eval_time: 4m
       - expr: *EtcdBackupFailing
-        eval_time: 30m
+        eval_time: 5m
         exp_samples: [{labels: '{cluster="bad"}', value: 1}]
   - name: EtcdBackupTooOld
     interval: 1m
@@ -158,12 +158,15 @@ tests:
       - {series: 'etcd_operator_backup_last_success_timestamp_seconds{namespace="n",cluster="good"}', values: '-90000x200'}
       - {series: 'etcd_operator_backup_healthy{namespace="n",cluster="bad"}', values: '0x200'}
       - {series: 'etcd_operator_backup_healthy{namespace="n",cluster="good"}', values: '1x200'}
+      - {series: 'etcd_operator_backup_healthy{namespace="n",cluster="never"}', values: '0x200'}
+      - {series: 'etcd_operator_backup_healthy{namespace="n",cluster="recent"}', values: '0x200'}
+      - {series: 'etcd_operator_backup_last_success_timestamp_seconds{namespace="n",cluster="recent"}', values: '0x200'}
     promql_expr_test:
       - expr: &EtcdBackupTooOld 'count by (cluster) (ALERTS{alertname="EtcdBackupTooOld",alertstate="firing"})'
         eval_time: 29m
       - expr: *EtcdBackupTooOld
         eval_time: 30m
-        exp_samples: [{labels: '{cluster="bad"}', value: 1}]
+        exp_samples: [{labels: '{cluster="bad"}', value: 1}, {labels: '{cluster="never"}', value: 1}]
   - name: EtcdBackupVerifyFailed
     interval: 1m
     input_series:

@@ -127,6 +127,9 @@ pub struct BackupStatus {
         skip_serializing_if = "is_default"
     )]
     pub last_snapshot_cluster_id: Option<String>,
+    /// Whether it is marked final.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub last_snapshot_final: bool,
     /// How many snapshots have failed since.
     #[serde(default, skip_serializing_if = "is_default")]
     pub failures: i32,

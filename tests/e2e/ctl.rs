@@ -10,7 +10,7 @@ use tokio::{
 };
 use xtask::{
     PATIENCE,
-    harness::{self, Harness},
+    harness::{self, Harness, ROOT_PASSWORD},
     tools::{self, Release},
     wait_for,
 };
@@ -230,8 +230,6 @@ fn it_sees_a_cluster_with_the_manager_down_and_quorum_lost() {
     });
 }
 
-const ROOT_PASSWORD: &str = "first root password";
-
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
 fn it_maintains_a_member_as_the_older_plugin_did() {
@@ -403,9 +401,19 @@ fn long_it_backs_up_and_shows_the_window() {
 
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
-fn long_it_defragments_through_the_operator() {
+fn long_it_logs_in_and_defragments_through_the_operator() {
     harness::test(async |t| {
-        let k = Plugin::with_cluster(t, json!({"replicas": 1})).await?;
+        // With no client certificate, the plugin must find the password.
+        let mut spec = t.secure_spec().await?;
+        spec["tls"]["client"]["managed"]["requireClientCert"] = false.into();
+        spec["replicas"] = 1.into();
+        let k = Plugin::with_cluster(t, spec).await?;
+        k.put("one").await?;
+        k.says("compact -p c-0 -s root", &["Compacted"]).await?;
+        t.create_secret("wrong", &[("password", "wrong")]).await?;
+        k.refuses("snapshot -s wrong c.db", "authentication failed")
+            .await?;
+        k.says("status -o yaml", &["leader: c-0"]).await?;
         k.says("defrag --free-space-above 1Gi", &["c-0 Skipped"])
             .await?;
         k.says("defrag", &["c-0 Defragmented"]).await.map(drop)

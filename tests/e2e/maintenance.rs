@@ -113,6 +113,9 @@ fn a_defrag_takes_one_member_at_a_time_and_the_leader_last() {
             order.len() == 3 && order[2] == leader,
             "{order:?} under {leader}"
         );
+        let drained = events(t, "Draining").await?;
+        let was_drained = |member: &String| drained.iter().any(|note| note.contains(member));
+        ensure!(order.iter().all(was_drained), "{drained:?}");
         ensure!(t.etcd("c").leader().await? != leader && pod_uids(t).await? == pods);
 
         let cluster = t.wait_ready(CLUSTER, "c").await?;
@@ -260,6 +263,40 @@ fn long_churn_of_several_quotas_stays_bounded_and_convicts_nobody() {
         ensure!(turns_in_order(t).await?.len() >= 3);
         ensure!(ids(t).await? == members && events(t, "Inconsistent").await?.is_empty());
         writer.finish().await.map(drop)
+    });
+}
+
+#[test]
+#[ignore = "needs the testbed: cargo xtask e2e"]
+fn long_a_defrag_waits_for_a_snapshot_and_for_room_on_the_volume() {
+    harness::test(async |t| {
+        let options = json!({"quotaBackendBytes": 100 * MIB});
+        let spec = json!({"replicas": 1, "storage": {"size": "32Mi"}, "options": options});
+        t.create_cluster("c", spec).await?;
+        t.wait_condition(CLUSTER, "c", ("SpaceHealthy", "True"))
+            .await?;
+        // The testbed's volumes take more than their size.
+        let mut client = t.etcd("c").client().await?;
+        for n in 0..72 {
+            put(&mut client, &format!("/data/{n}")).await?;
+        }
+        t.wait_condition(CLUSTER, "c", ("SpaceHealthy", "VolumeNearlyFull"))
+            .await?;
+
+        // A store that refuses connections keeps the agent trying.
+        let mut nowhere = t.s3_location("c");
+        nowhere["s3"]["endpoint"] = "http://127.0.0.1:1".into();
+        let spec = json!({"clusterRef": {"name": "c"}, "destination": nowhere});
+        t.apply_spec("EtcdSnapshot", "slow", spec).await?;
+        t.wait_condition("EtcdSnapshot", "slow", ("Ready", "JobRunning"))
+            .await?;
+        defrag(t, "all", json!({"rule": {"all": true}})).await?;
+        says(t, "waits for the EtcdSnapshot slow").await?;
+        t.delete("EtcdSnapshot", "slow").await?;
+        t.wait_condition(DEFRAG, "all", ("Ready", "NoRoomForCopy"))
+            .await?;
+        ensure!(turns_in_order(t).await?.is_empty());
+        Ok(())
     });
 }
 

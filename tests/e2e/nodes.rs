@@ -4,6 +4,7 @@ use crate::support::*;
 use anyhow::{Result, ensure};
 use serde_json::json;
 use xtask::harness::{self, Harness};
+use xtask::testbed::{NODES, Node};
 
 /// The manager has several replicas, so that losing a node does not stop it.
 async fn with_spare_managers(t: &Harness) -> Result<()> {
@@ -124,4 +125,42 @@ fn long_a_member_on_a_dead_node_is_replaced() {
 #[ignore = "needs the testbed: cargo xtask e2e"]
 fn long_a_member_on_a_cut_off_node_is_replaced() {
     harness::exclusive_test(async |t| lose_a_node(t, true).await);
+}
+
+#[test]
+#[ignore = "needs the testbed: cargo xtask e2e"]
+fn long_a_joiner_behind_a_slow_link_gets_all_the_time_that_it_needs() {
+    harness::exclusive_test(async |t| {
+        let options = json!({"snapshotCount": 100});
+        let spec = json!({"replicas": 1, "healing": {"replaceAfter": "1s"}, "options": options});
+        let writer = running(t, spec).await?;
+        // More entries than etcd keeps for followers, so that the joiner needs the database.
+        let client = t.etcd("c").client().await?;
+        for batch in 0..110 {
+            let puts = (0..50).map(|n| {
+                let (mut client, key) = (client.kv_client(), format!("/bulk/{batch}/{n}"));
+                async move { client.put(key, vec![b'x'; 2000], None).await }
+            });
+            futures::future::try_join_all(puts).await?;
+        }
+        // The copy takes 80 s, and a joiner that did not copy would be given up after 60.
+        let size = client.clone().status().await?.db_size();
+        let home = t.node_of("c-0").await?;
+        let others = NODES.into_iter().filter(|node| *node != home);
+        for node in others.clone() {
+            node.throttle((size * 8 / 1000 / 80).try_into()?)?;
+        }
+        change(t, json!({"replicas": 2})).await?;
+        others.into_iter().try_for_each(Node::mend)?;
+
+        let joiner = t.get("Pod", "c-1").await?;
+        ensure!(joiner["spec"]["nodeName"] != home.to_string());
+        ensure!(joiner["status"]["containerStatuses"][0]["restartCount"] == 0);
+        ensure!(events(t, "AbandoningJoiner").await?.is_empty());
+        for file in std::fs::read_dir(t.claim_folder("data-c-1").await?.join("member/snap"))? {
+            let name = file?.file_name();
+            ensure!(!name.to_string_lossy().contains("tmp"), "{name:?} is left");
+        }
+        writer.finish().await.map(drop)
+    });
 }

@@ -12,18 +12,19 @@ fn a_roll_takes_the_leader_last_and_metadata_needs_none() {
     harness::test(async |t| {
         let writer = running(t, json!({"additionalMetadata": {"labels": {"old": "1"}}})).await?;
         let (before, pods) = (ids(t).await?, pod_uids(t).await?);
+        // Another operator image, as after an upgrade.
+        t.install_manager(
+            json!({"manager": {"extraArgs": ["--operator-image=example.test/etcd-operator:next"]}}),
+        )
+        .await?;
         change(
             t,
             json!({"additionalMetadata": {"labels": {"old": null, "new": "2"}}}),
         )
         .await?;
         ensure!(t.list("Pod", "new=2,!old").await?.len() == 3);
+        ensure!(pod_uids(t).await? == pods);
 
-        // Another operator image, as after an upgrade.
-        t.install_manager(
-            json!({"manager": {"extraArgs": ["--operator-image=example.test/etcd-operator:next"]}}),
-        )
-        .await?;
         edit(
             t,
             json!({"suspend": true, "resources": {"requests": {"cpu": "20m"}}}),

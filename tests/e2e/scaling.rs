@@ -114,6 +114,9 @@ fn retained_volumes_resume_and_deletion_never_hangs() {
         .await?;
         ensure!(claims(t).await?.len() == 3);
 
+        t.create_cluster("c", json!({"version": "3.4.0"})).await?;
+        says(t, "cannot be downgraded").await?;
+        ensure!(t.members("c").await?.is_empty());
         t.create_cluster("c", json!({})).await?;
         let resumed = t.wait_ready(CLUSTER, "c").await?;
         ensure!(ids(t).await? == before);
@@ -125,7 +128,8 @@ fn retained_volumes_resume_and_deletion_never_hangs() {
         }
         writer.finish().await?;
 
-        // With the manager gone first, as when a namespace is deleted.
+        t.create_cluster("d", json!({"replicas": 1})).await?;
+        t.wait_ready(CLUSTER, "d").await?;
         t.stop_manager().await?;
         t.delete(CLUSTER, "c").await?;
         for member in before.keys() {
@@ -133,6 +137,7 @@ fn retained_volumes_resume_and_deletion_never_hangs() {
             t.wait_gone("PersistentVolumeClaim", &format!("data-{member}"))
                 .await?;
         }
-        Ok(())
+        t.delete("Namespace", &t.name).await?;
+        t.wait_gone("Namespace", &t.name).await
     });
 }

@@ -71,7 +71,9 @@ fn a_snapshot_runs_once_and_names_what_holds_it_up() {
         .await?;
         wait_told(t, "wrong", "Failed", BAD_KEY).await?;
 
-        // What was missing arrives, and the same snapshots go on.
+        // What was missing arrives, and the same snapshots go on, under another manager.
+        t.stop_manager().await?;
+        t.start_manager().await?;
         t.create_secret("late", &keys(testbed::s3().secret_key))
             .await?;
         let claim = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});

@@ -231,6 +231,7 @@ async fn damage_is_never_a_silently_older_state() -> Result<()> {
         report.warnings[0].contains("second.db is damaged"),
         "{report:?}"
     );
+    assert_no_restore(&archive, &etcd, &["--trial"], &["second.db is damaged"]);
     std::fs::remove_file(archive.folder().join("second.manifest.json"))?;
 
     let segments = archive.segments()?;
@@ -250,6 +251,10 @@ async fn damage_is_never_a_silently_older_state() -> Result<()> {
             &["last reachable revision is 4", cause],
         );
     }
+    let copy = Archive::on_disk()?;
+    let refusal = run(agent("copy-agent").args([archive.folder(), copy.folder()])).unwrap_err();
+    assert!(format!("{refusal:#}").contains("is damaged"), "{refusal:#}");
+    assert_eq!(copy.segments()?.len(), segments.len() - 1);
     std::fs::remove_file(fifth)?;
     assert_no_restore(
         &archive,

@@ -101,15 +101,15 @@ groups:
       - alert: EtcdBackupFailing
         expr: |-
           max by (namespace, cluster) (etcd_operator_backup_healthy) == 0
-        for: 30m
+        for: 5m
         labels: {severity: warning}
         annotations:
           summary: "Backups of etcd {{ $labels.namespace }}/{{ $labels.cluster }} are not healthy."
           runbook: docs/runbook.md#etcdbackupfailing
       - alert: EtcdBackupTooOld
         expr: |-
-          time() - max by (namespace, cluster) (etcd_operator_backup_last_success_timestamp_seconds) > 86400
-          and on (namespace, cluster) etcd_operator_backup_healthy == 0
+          max by (namespace, cluster) (etcd_operator_backup_healthy) == 0
+          unless on (namespace, cluster) time() - etcd_operator_backup_last_success_timestamp_seconds <= 86400
         for: 30m
         labels: {severity: critical}
         annotations:

@@ -170,6 +170,10 @@ async fn trial(job: &RestoreJob) -> Result<Report> {
     let staging = Arc::new(staging);
     let checked = async move {
         let Staged { draft, report, .. } = source::stage(job, &staging, 0).await?;
+        // A restore goes around a damaged snapshot, but a trial is there to find one.
+        if let Some(warning) = report.warnings.first().filter(|_| !job.skip_hash_check) {
+            anyhow::bail!("{warning}");
+        }
         check_quota(job, draft.size())?;
         let inspect = move || {
             draft.commit()?;

@@ -42,7 +42,10 @@ pub fn first_roster(observation: &Observation) -> Plan {
     if born && !has_data && !observation.restores.requests.iter().any(Request::is_open) {
         return Plan::Wait(Wait::DataGone);
     }
-    if !has_data && let Some(refusal) = version::check(None, None, spec.template.version()) {
+    // With only volumes left, every member would start on the spec's version at once.
+    let bare = seen().all(|seen| seen.pod.is_none() && seen.object.is_none());
+    let ran = volumes().filter_map(|volume| volume.ran).min();
+    if bare && let Some(refusal) = version::check(ran, None, spec.template.version()) {
         return Plan::Wait(Wait::VersionRefused(refusal));
     }
     let token = seen()

@@ -2,7 +2,7 @@
 
 use super::{
     disrupt::approach,
-    gate::Permit,
+    gate::{self, Permit},
     step::{Plan, Step},
     view::{Member, View},
     wait::Wait,
@@ -145,7 +145,7 @@ fn strike(
     // Leaving the Service closes no connection. Only a stop tells clients to dial again.
     let restart = (view.observation.care.disconnect_above).is_some_and(|size| space.in_use > size)
         && !small
-        && !view.spec.in_memory()
+        && gate::keeps_data(view, member)
         && view.accused(AlarmKind::NoSpace).is_empty()
         && view.roster.care.turn.is_none();
     if restart {

@@ -97,7 +97,7 @@ pub fn locked_out(view: &View, member: &Member) -> Option<Permit> {
     };
     let pod = member.pod().filter(|pod| !pod.terminating)?;
     let curable = dead(pod.tls.as_ref()?) && !dead(&view.wanted.tls);
-    (curable && view.membership.is_none() && !view.spec.in_memory()).then_some(Permit(()))
+    (curable && view.membership.is_none() && keeps_data(view, member)).then_some(Permit(()))
 }
 
 /// May every Pod stop? Only when the user asks for no replicas, and the data outlives the Pods.
@@ -121,14 +121,16 @@ pub fn may_retire(view: &View, member: &Member) -> bool {
 /// May this member be stopped ahead of a restore, to be read or to make room? Only if no client
 /// and no data depends on its running.
 pub fn sideline(view: &View, member: &Member, force: bool) -> Option<Permit> {
+    if !keeps_data(view, member) && !member.is_lost() {
+        return None;
+    }
     if view.membership.is_some() {
         let permit = disrupt(view, member.entry?, member.name(), Purpose::Restart);
         return permit.ok().filter(|_| view.voters().count() >= 3);
     }
     let serves =
         member.seen.answer.is_some() || (member.pod().is_some_and(|pod| pod.ready) && !force);
-    let keeps_data = !view.spec.in_memory() || member.is_lost();
-    (!serves && keeps_data && view.hiding_place(member).is_none()).then_some(Permit(()))
+    (!serves && view.hiding_place(member).is_none()).then_some(Permit(()))
 }
 
 /// May every old member stop? Only while their successor holds verified data.

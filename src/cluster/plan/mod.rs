@@ -73,7 +73,14 @@ pub fn plan(observation: &Observation) -> Plan {
         return held;
     }
     let plan = match &observation.roster {
-        Some(roster) => apply_rules(&View::new(observation, roster)),
+        Some(roster) => {
+            let view = View::new(observation, roster);
+            // A refusal changes nothing, and must not wait: the restore would strike when let go.
+            if let Some(refusal) = restore::refuse(&view).filter(|_| observation.spec.suspend) {
+                return refusal;
+            }
+            apply_rules(&view)
+        }
         None => birth::first_roster(observation),
     };
     match plan {

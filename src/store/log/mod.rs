@@ -46,6 +46,10 @@ impl Entry {
         }
     }
 
+    fn is_encrypted(&self) -> bool {
+        EXTENSIONS[usize::from(self.extension)].ends_with(".age")
+    }
+
     /// A folder an hour keeps each listing small, however long the log is.
     fn hour(&self) -> String {
         self.end().time.strftime("%Y-%m-%dT%H").to_string()

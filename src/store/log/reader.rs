@@ -5,6 +5,7 @@ use std::io::Read;
 use std::ops::Range;
 
 use anyhow::{Context, Result, anyhow};
+use bytes::Bytes;
 use futures::future::{FutureExt, RemoteHandle};
 
 use super::{Entry, Log, MAX_STORED_BYTES, Segment, segment};
@@ -99,8 +100,18 @@ impl Reader {
 async fn fetch(log: Log, entry: Entry, identities: Identities) -> Result<Segment> {
     let stored = log.folder.get(&entry.path(), MAX_STORED_BYTES).await?;
     let stored = stored.context("it was deleted meanwhile")?;
+    open(stored, log.timeline, &entry, &identities)
+}
+
+/// Decodes and checks a segment as it is stored.
+pub(super) fn open(
+    stored: Bytes,
+    timeline: u64,
+    entry: &Entry,
+    identities: &Identities,
+) -> Result<Segment> {
     if !codec::is_encoded(&stored) {
-        return Segment::from_bytes(stored, log.timeline, &entry);
+        return Segment::from_bytes(stored, timeline, entry);
     }
     // These few milliseconds stay on the runtime's two threads. Spread over the blocking pool,
     // each of its threads would keep a heap of its own, which doubles the peak memory.
@@ -110,5 +121,5 @@ async fn fetch(log: Log, entry: Entry, identities: Identities) -> Result<Segment
         .take(segment::MAX_BYTES as u64)
         .read_to_end(&mut plain);
     decoded.context("it is truncated or altered")?;
-    Segment::from_bytes(plain.into(), log.timeline, &entry)
+    Segment::from_bytes(plain.into(), timeline, entry)
 }

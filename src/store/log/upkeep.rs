@@ -3,9 +3,9 @@
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::{Entry, Log, MAX_STORED_BYTES, PARALLEL, parse_timeline};
+use super::{Entry, Log, MAX_STORED_BYTES, PARALLEL, parse_timeline, reader::open};
 use crate::store::disk::PARTIAL_SUFFIX;
-use crate::store::{Catalog, Folder};
+use crate::store::{Catalog, Folder, Identities};
 
 /// Up to this many segments are copied in order, so that a routine copy which is cut short
 /// leaves no hole. A first copy of a long log would take hours that way.
@@ -31,6 +31,8 @@ pub async fn prune(folder: &Folder) -> Result<()> {
     if catalog.manifests.is_empty() || !catalog.unreadable.is_empty() {
         return Ok(());
     }
+    // A locked segment must not keep the others.
+    let mut refusal = None;
     for timeline in timelines {
         let (log, needed) = (
             Log::new(folder, timeline),
@@ -44,10 +46,10 @@ pub async fn prune(folder: &Folder) -> Result<()> {
                 let log = &log;
                 async move { log.delete(&entry).await }
             };
-            stream::iter(spent)
-                .map(Ok)
-                .try_for_each_concurrent(PARALLEL, delete)
-                .await?;
+            let mut deletions = stream::iter(spent).map(delete).buffer_unordered(PARALLEL);
+            while let Some(outcome) = deletions.next().await {
+                refusal = refusal.or(outcome.err());
+            }
             if !kept.is_empty() {
                 break;
             }
@@ -55,7 +57,7 @@ pub async fn prune(folder: &Folder) -> Result<()> {
         }
         log.folder.remove_if_empty().await;
     }
-    Ok(())
+    refusal.map_or(Ok(()), Err)
 }
 
 async fn remove_spent_hour(hour: &Folder) -> Result<()> {
@@ -70,13 +72,14 @@ async fn remove_spent_hour(hour: &Folder) -> Result<()> {
 }
 
 /// Copies the segments that `target`'s snapshots lead to and that it lacks. Returns their size.
+/// A damaged one fails the copy, but only after the others have been made safe.
 pub async fn carry(source: &Folder, target: &Folder) -> Result<u64> {
     let timelines = Log::timelines(source).await?;
     if timelines.is_empty() {
         return Ok(0);
     }
     let catalog = Catalog::read(target).await?;
-    let mut copied = 0;
+    let (mut copied, mut damage) = (0, None);
     for timeline in timelines {
         let Some(needed) = needed_from(&catalog, timeline) else {
             continue;
@@ -93,15 +96,25 @@ pub async fn carry(source: &Folder, target: &Folder) -> Result<u64> {
         let copy = |entry: Entry| async move {
             // An agent deletes its empty segments as they are superseded.
             let Some(stored) = from.folder.get(&entry.path(), MAX_STORED_BYTES).await? else {
-                return Ok(0);
+                return Ok(Ok(0));
             };
+            // The hash of an encrypted one is inside it.
+            if !entry.is_encrypted()
+                && let Err(error) = open(stored.clone(), timeline, &entry, &Identities::default())
+            {
+                let uri = from.folder.uri(&entry.path());
+                return Ok(Err(error.context(format!("{uri} is damaged"))));
+            }
             let size = stored.len() as u64;
-            to.write(&entry, stored).await.map(|()| size)
+            to.write(&entry, stored).await.map(|()| Ok(size))
         };
         let mut copies = stream::iter(missing).map(copy).buffered(parallel);
-        while let Some(size) = copies.try_next().await? {
-            copied += size;
+        while let Some(outcome) = copies.try_next().await? {
+            match outcome {
+                Ok(size) => copied += size,
+                Err(error) => damage = damage.or(Some(error)),
+            }
         }
     }
-    Ok(copied)
+    damage.map_or(Ok(copied), Err)
 }

@@ -9,7 +9,7 @@ use super::{
     plan::{self, Need},
 };
 use crate::{
-    api::BackupStatus,
+    api::{BackupStatus, EtcdSnapshot},
     control::conditions::Verdict,
     task::snapshot::plan::{RETRYING, ready},
 };
@@ -49,6 +49,13 @@ pub fn verdict(facts: &Facts) -> Verdict {
         Some((ready.reason == RETRYING || is_late, cause))
     });
     if let Some((true, cause)) = held_up {
+        return Verdict::no("SnapshotFailing", cause);
+    }
+    let is_ignored = |snapshot: &&EtcdSnapshot| {
+        ready(snapshot).is_none() && now.duration_since(moment(snapshot)) > SNAPSHOT_GRACE
+    };
+    if let Some(name) = (facts.history.unfinished().filter(is_ignored)).map(ResourceExt::name_any) {
+        let cause = format!("EtcdSnapshot {name} has not begun; the manager's log says why");
         return Verdict::no("SnapshotFailing", cause);
     }
     if let Some(failure) = &status.last_failure {

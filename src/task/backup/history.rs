@@ -85,6 +85,7 @@ impl<'a> History<'a> {
                     let artifact = snapshot.status.as_ref().and_then(|s| s.artifact.clone());
                     let present_id = self.cluster_id().map(str::to_owned);
                     status.last_snapshot_time = Some(time);
+                    status.last_snapshot_final = snapshot.spec.is_final;
                     status.last_snapshot_uri = artifact.as_ref().map(|a| a.uri.clone());
                     status.last_snapshot_size_bytes = artifact.as_ref().and_then(|a| a.size_bytes);
                     status.last_snapshot_cluster_id =

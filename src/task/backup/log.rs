@@ -30,7 +30,7 @@ use crate::{
 
 /// On the agent's Pod: the folder that it writes to.
 const FOLDER_ANNOTATION: &str = "etcd-operator.cozystack.io/log-of";
-/// On the agent's Pod: the versions of the store's Secrets when the agent last failed or was made.
+/// On the agent's Pod: the versions of its Secrets when the agent last failed or was made.
 const KEYS_ANNOTATION: &str = "etcd-operator.cozystack.io/secret-versions";
 /// How far the window's end moves before that is worth a write.
 const WINDOW_STEP: SignedDuration = SignedDuration::from_mins(1);
@@ -160,7 +160,7 @@ async fn deploy(
         .and_then(|d| d.annotations().get(KEYS_ANNOTATION));
     let keys = match known {
         Some(known) if !is_failing => Some(known.clone()),
-        _ => keys_version(context, &key.namespace, backup).await?,
+        _ => keys_version(context, &Key::of(cluster), backup).await?,
     };
     let mut wanted = render(cluster, backup, flush_interval, keys, access, image)?;
     let hash = |deployment: &Deployment| {
@@ -188,20 +188,14 @@ async fn deploy(
     }
 }
 
-/// Changes with the Secrets of the store, and tells nothing of what they hold.
-async fn keys_version(
-    context: &Context,
-    namespace: &str,
-    backup: &Backup,
-) -> Result<Option<String>> {
+/// Changes with the Secrets of the store and of etcd, and tells nothing of what they hold.
+async fn keys_version(context: &Context, cluster: &Key, backup: &Backup) -> Result<Option<String>> {
     let mut versions = Vec::new();
-    let secrets = backup.destination.secrets();
-    for name in secrets
-        .into_iter()
-        .filter(|name| job::could_be_a_name(name))
-    {
+    let keyring = names::keyring(&cluster.name);
+    let secrets = backup.destination.secrets().into_iter().chain([&*keyring]);
+    for name in secrets.filter(|name| job::could_be_a_name(name)) {
         let secret = context
-            .api::<Secret>(namespace)
+            .api::<Secret>(&cluster.namespace)
             .get_metadata_opt(name)
             .await?;
         versions.extend(secret.and_then(|secret| secret.resource_version()));

@@ -81,7 +81,12 @@ async fn run(
     let mut status = history::carried_over(report.status.take(), backup, now);
     let snapshots = context.snapshots.of(&key);
     let history = History::new(cluster, backup, &status, &snapshots);
+    let last_snapshot = status.last_snapshot_time.clone();
     history.absorb(&mut status);
+    // Its retention may have cut the window short. If the log agent answers, it says by how much.
+    if status.last_snapshot_time != last_snapshot {
+        (status.restorable_from, status.restorable_to) = (None, None);
+    }
 
     let log = log::sync(context, cluster, backup, &mut status).await;
     let since = report.log_trouble_since.unwrap_or(now);

@@ -97,7 +97,7 @@ pub fn need(
         Some(unscheduled(Cause::First, taken.unwrap_or(since).min(now)))
     } else if holds_an_upgrade(history) {
         Some(unscheduled(Cause::Upgrade, now))
-    } else if (history.snapshots.iter()).any(|s| s.spec.is_final && Some(moment(s)) == taken) {
+    } else if status.last_snapshot_final {
         Some(unscheduled(Cause::Thaw, now))
     } else {
         let taken = taken.filter(|_| log_needs_one);

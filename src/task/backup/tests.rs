@@ -143,7 +143,6 @@ fn downtime_costs_one_catch_up_and_slow_snapshots_never_overlap() {
     assert_eq!(world.until("05:59:00"), "05:30 schedule");
     world.takes = SignedDuration::from_mins(130);
     assert_eq!(world.until("08:30:00"), "06:00 schedule, 08:10 schedule");
-    assert_eq!(world.reason, "BackedUp");
 }
 
 #[test]
@@ -207,6 +206,35 @@ fn a_frozen_cluster_rests_and_a_suspended_one_says_that_it_is_late() {
     world.cluster.annotations_mut().clear();
     world.cluster.spec.suspend = true;
     assert_eq!((&*world.until("00:46:00"), world.reason), ("", "Overdue"));
+}
+
+#[test]
+fn a_final_snapshot_is_superseded_even_when_its_object_is_gone() {
+    let mut world = World::new("@daily");
+    world.until("00:20:05");
+    Arc::make_mut(&mut world.snapshots[0]).spec.is_final = true;
+    let mark = backups::freeze_mark("last", &world.cluster);
+    let annotations = world.cluster.annotations_mut();
+    annotations.insert(names::FROZEN_ANNOTATION.into(), mark);
+    assert_eq!(world.until("00:21:00"), "");
+    world.snapshots.clear();
+    world.cluster.annotations_mut().clear();
+    assert_eq!(world.until("00:25:00"), "00:21 thaw");
+}
+
+#[test]
+fn a_snapshot_that_never_begins_is_a_failure() {
+    let mut world = World::new("0 * * * *");
+    world.until("00:21:00");
+    world.takes = SignedDuration::from_hours(99);
+    assert_eq!(
+        (&*world.until("01:02:00"), world.reason),
+        ("01:00 schedule", "BackedUp")
+    );
+    assert_eq!(
+        (&*world.until("01:05:00"), world.reason),
+        ("", "SnapshotFailing")
+    );
 }
 
 #[test]

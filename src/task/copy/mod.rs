@@ -69,8 +69,8 @@ async fn create(context: &Context, copy: &EtcdBackupCopy, job: &Job) -> Result<O
     let jobs = context.api::<Job>(&Key::of(copy).namespace);
     match jobs.create(&PostParams::default(), job).await {
         Ok(_) => Ok(plan::follow(&job.name_any(), Progress::Starting)),
-        // Invalid settings, a quota or a policy: the user must hear of it.
-        Err(kube::Error::Api(refusal)) if matches!(refusal.code, 400 | 403 | 422) => {
+        // Invalid settings, a quota, a policy or a webhook that is down: the user must hear of it.
+        Err(kube::Error::Api(refusal)) if refusal.code != 409 => {
             let cause = format!("the Job was refused: {}", refusal.message);
             Ok(Outcome::trouble(
                 SnapshotPhase::Pending,

@@ -115,8 +115,8 @@ async fn advance(
     };
     match jobs.create(&PostParams::default(), &job).await {
         Ok(_) => Ok(plan::follow(snapshot, &key.name, job::Progress::Starting)),
-        // Invalid settings, a quota or a policy: the user must hear of it.
-        Err(kube::Error::Api(refusal)) if matches!(refusal.code, 400 | 403 | 422) => {
+        // Invalid settings, a quota, a policy or a webhook that is down: the user must hear of it.
+        Err(kube::Error::Api(refusal)) if refusal.code != 409 => {
             let cause = format!("the Job was refused: {}", refusal.message);
             Ok(facts.wait("JobRefused", cause))
         }

@@ -123,6 +123,35 @@ fn long_the_log_outlives_new_keys_and_a_gap() {
 
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
+fn long_backups_that_log_in_outlive_a_change_of_password() {
+    harness::test(async |t| {
+        let mut spec = t.secure_spec().await?;
+        spec["tls"]["client"]["managed"]["requireClientCert"] = false.into();
+        spec["replicas"] = 1.into();
+        spec["backup"] = json!({
+            "destination": t.s3_location("c"),
+            "schedule": SELDOM,
+            "continuous": {"flushInterval": "500ms"},
+        });
+        t.create_cluster("c", spec).await?;
+        t.wait_condition(CLUSTER, "c", (HEALTHY, "True")).await?;
+        archived(t).await?;
+
+        t.create_secret(harness::ROOT_SECRET, &[("password", "second\n")])
+            .await?;
+        let root = t.etcd("c").with_tls_secret("c-server-tls");
+        root.with_login("root", "second").client().await?;
+        // The agent's open watch ends with the member, and it must log in again.
+        t.kill_container("c-0", "etcd").await?;
+        archived(t).await?;
+        t.apply_spec(SNAPSHOT, "after", json!({"clusterRef": {"name": "c"}}))
+            .await?;
+        t.wait_ready(SNAPSHOT, "after").await.map(drop)
+    });
+}
+
+#[test]
+#[ignore = "needs the testbed: cargo xtask e2e"]
 fn long_a_log_on_a_volume_needs_read_write_many() {
     harness::test(async |t| {
         for (name, mode) in [("once", "ReadWriteOnce"), ("many", "ReadWriteMany")] {

@@ -86,6 +86,15 @@ pub fn plug(node: Node, plugged: bool) -> Result<()> {
     ip(&format!("-n {} link set {node} {port}", hub())).map(drop)
 }
 
+/// Limits what the node receives to so many kilobits a second, or lifts the limit.
+pub fn throttle(node: Node, kilobits: Option<u32>) -> Result<()> {
+    let queue = kilobits.map_or("pfifo".into(), |rate| {
+        format!("tbf rate {rate}kbit burst 64kb latency 100ms")
+    });
+    let words = format!("-n {} qdisc replace dev {node} root {queue}", hub());
+    output(super::tool("tc")?.args(words.split(' '))).map(drop)
+}
+
 pub fn pass_packets(node: Node, from: &str, to: &str, pass: bool) -> Result<()> {
     let (own, verb) = (namespace(node), if pass { "del" } else { "add" });
     ip(&format!(

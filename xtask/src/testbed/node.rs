@@ -54,7 +54,14 @@ impl Node {
         reroute_services()
     }
 
+    /// Slows all traffic to it, until [`Node::mend`].
+    pub fn throttle(self, kilobits_a_second: u32) -> Result<()> {
+        network::throttle(self, Some(kilobits_a_second))
+    }
+
     pub fn mend(self) -> Result<()> {
+        // A kernel that cannot queue has no limit to lift.
+        let _ = network::throttle(self, None);
         network::plug(self, true)?;
         reroute_services()
     }

@@ -64,6 +64,11 @@ fn refusal(view: &View, request: &Request) -> Option<(&'static str, String)> {
             "{cluster} has not formed; a new cluster starts from a backup with spec.bootstrap.restore"
         );
         ("ClusterNotFormed", message)
+    } else if view.spec.suspend {
+        let message = format!(
+            "{cluster} is suspended; unset its spec.suspend, then create another EtcdRestore"
+        );
+        ("ClusterSuspended", message)
     } else if view.spec.replicas == 0 {
         let message = format!(
             "{cluster} is paused; raise its spec.replicas, then create another EtcdRestore"

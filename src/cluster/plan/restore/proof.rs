@@ -63,9 +63,12 @@ impl<'a> View<'a> {
     /// that crashes does not count: its kubelet starts it again, and a new member would crash too.
     pub(super) fn is_quorum_proven_gone(&self) -> bool {
         let stopped = |member: &&Member<'a>| {
-            let for_good = !self.may_run(member)
-                || (member.fault() == Some(Fault::DataLost) && self.hiding_place(member).is_none());
-            for_good && member.seen.answer.is_none()
+            let fenced = |pod: &PodFacts| self.node(&pod.node) == NodeState::Fenced;
+            // A Pod that merely awaits the scheduler is about to run.
+            let for_good = member.is_lost()
+                || member.pod().is_some_and(fenced)
+                || matches!(member.fault(), Some(Fault::Unschedulable | Fault::Crowded));
+            for_good && self.hiding_place(member).is_none() && member.seen.answer.is_none()
         };
         let voters = self.voters().count();
         voters - self.voters().filter(stopped).count() < quorum(voters)

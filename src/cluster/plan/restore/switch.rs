@@ -6,7 +6,7 @@ use crate::{
     cluster::{
         observation::PodState,
         plan::{
-            gate,
+            gate, security,
             step::{Part, Plan, Step},
         },
         restore::{Action, Phase},
@@ -123,6 +123,10 @@ impl Run<'_> {
             );
             let steps = self.finish(RestorePhase::Complete, "Restored", &message);
             return Plan::noting(steps, "Restored", message);
+        }
+        // Data from before authentication was on is sent no clients until it is.
+        if let Some(plan) = security::authenticate(view) {
+            return Some(plan);
         }
         let trouble = first.map_or("is gone".into(), |first| first.trouble());
         if first.is_none_or(|first| first.is_lost()) || view.has_passed(TO_START, record.since) {
