@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use crate::contract::EtcdAccess;
 use crate::etcd::{Cluster, Endpoint, Identity, Login, Pool, Security, Tls};
 
-/// Reads the certificates as they are now. Nothing is dialled until the first call.
+/// Reads the certificates and the password as they are now. Nothing is dialled until the first call.
 pub fn cluster(access: &EtcdAccess) -> Result<Cluster> {
     let endpoints = access
         .endpoints
@@ -35,10 +35,15 @@ fn security(access: &EtcdAccess) -> Result<Security> {
         ),
     };
     let ca = access.ca_path.as_deref().map(read).transpose()?;
-    let login = match (&access.username, &access.password) {
+    let password = match (&access.password, &access.password_path) {
+        (Some(password), _) => Some(password.expose().to_owned()),
+        (None, Some(path)) => Some(String::from_utf8_lossy(&read(path)?).into_owned()),
+        (None, None) => None,
+    };
+    let login = match (&access.username, password) {
         (Some(user), Some(password)) => Some(Login {
             user: user.clone(),
-            password: password.expose().to_owned(),
+            password,
         }),
         (Some(user), None) if user.contains(':') => bail!(
             "give the password in ETCD_PASSWORD or --password-file, not after the user's name"

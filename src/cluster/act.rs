@@ -145,9 +145,7 @@ impl Actor<'_> {
             },
             Step::Remove { id, .. } => Ok(self.leader()?.remove(*id).await?),
             Step::UpdatePeerUrl { id, url } => Ok(self.leader()?.update_peer_url(*id, url).await?),
-            Step::Auth(action) => {
-                Ok(super::security::act(&self.world.security, *action, &self.leader()?).await?)
-            }
+            Step::Auth(action) => super::security::act(self, *action).await,
             Step::MoveLeader { to } => Ok(self.leader()?.move_leader(*to).await?),
             Step::Restore(action) => restore::act::take(self, action).await,
         }

@@ -15,6 +15,8 @@ pub struct EtcdAccess {
     pub username: Option<String>,
     /// Read by the agent, never rendered.
     pub password: Option<Secret>,
+    /// In place of `password`, for one that may change while the agent runs.
+    pub password_path: Option<PathBuf>,
 }
 
 impl EtcdAccess {
@@ -38,6 +40,11 @@ impl EtcdAccess {
                 "password-file",
                 "that user's password",
             ),
+            Var::value(
+                "ETCD_PASSWORD_PATH",
+                "password-path",
+                "A mounted Secret's key with that password, read byte for byte at each reconnect",
+            ),
         ]
     }
 
@@ -49,6 +56,7 @@ impl EtcdAccess {
             key_path: values.path("ETCD_TLS_KEY_PATH"),
             username: values.text("ETCD_USERNAME"),
             password: values.secret(secret::ETCD_PASSWORD),
+            password_path: values.path("ETCD_PASSWORD_PATH"),
         };
         ensure!(
             !access.endpoints.is_empty(),
@@ -64,5 +72,6 @@ impl EtcdAccess {
         env.path("ETCD_TLS_CERT_PATH", &self.cert_path);
         env.path("ETCD_TLS_KEY_PATH", &self.key_path);
         env.maybe("ETCD_USERNAME", self.username.as_ref());
+        env.path("ETCD_PASSWORD_PATH", &self.password_path);
     }
 }

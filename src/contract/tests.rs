@@ -74,6 +74,7 @@ fn an_agent_reads_what_the_controller_wrote() {
                 key_path: Some("/key".into()),
                 username: Some("root".into()),
                 password: None,
+                password_path: Some("/password".into()),
             },
             location: location.clone(),
             name: "n".into(),

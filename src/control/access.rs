@@ -7,13 +7,9 @@ use super::{
 };
 use crate::{
     api::{ClientTls, EtcdCluster, MemberTls, names},
-    contract::secret::ETCD_PASSWORD,
     etcd::{Endpoint, Identity, Login, ROOT, Security, Tls},
 };
-use k8s_openapi::api::core::v1::{
-    EnvVar, EnvVarSource, KeyToPath, Pod, SecretKeySelector, SecretVolumeSource, Volume,
-    VolumeMount,
-};
+use k8s_openapi::api::core::v1::{EnvVar, KeyToPath, Pod, SecretVolumeSource, Volume, VolumeMount};
 use kube::ResourceExt;
 use std::net::{IpAddr, SocketAddr};
 
@@ -122,7 +118,7 @@ pub fn endpoint(cluster: &Key, pod: &Pod) -> Option<Endpoint> {
 pub struct AgentAccess {
     /// The URLs of the members that serve clients.
     pub endpoints: Vec<String>,
-    /// TLS paths and the login, by reference to their Secrets.
+    /// The user, and the paths of the certificates and the password.
     pub env: Vec<EnvVar>,
     pub volumes: Vec<Volume>,
     pub mounts: Vec<VolumeMount>,
@@ -154,9 +150,9 @@ pub fn for_agent(context: &Context, cluster: &EtcdCluster) -> AgentAccess {
 impl AgentAccess {
     fn secure(&mut self, cluster: &EtcdCluster, needs: &Needs) {
         let secret = names::keyring(&cluster.name_any());
-        let variable = |name: &str, value: Option<String>| EnvVar {
+        let variable = |name: &str, value: String| EnvVar {
             name: name.into(),
-            value,
+            value: Some(value),
             value_from: None,
         };
         let mut files = vec![("ETCD_TLS_CA_PATH", keyring::ca_key(CLIENT), "ca.crt")];
@@ -164,34 +160,20 @@ impl AgentAccess {
             files.push(("ETCD_TLS_CERT_PATH", keyring::cert_key(OPERATOR), "tls.crt"));
             files.push(("ETCD_TLS_KEY_PATH", keyring::key_key(OPERATOR), "tls.key"));
         }
+        let tls = cluster.spec.client_tls();
+        let is_root = tls.is_some_and(|tls| tls.managed.is_some()) && needs.certificate_counts;
+        if cluster.spec.root_secret().is_some() && !is_root {
+            self.env.push(variable("ETCD_USERNAME", ROOT.into()));
+            // A variable would keep the old password for as long as the log agent runs.
+            files.push(("ETCD_PASSWORD_PATH", keyring::PASSWORD.into(), "password"));
+        }
         for (name, _, file) in &files {
-            (self.env).push(variable(name, Some(format!("{AGENT_FOLDER}/{file}"))));
+            (self.env).push(variable(name, format!("{AGENT_FOLDER}/{file}")));
         }
         let files = files.into_iter().map(|(_, key, file)| (key, file));
         let (volume, mount) = secret_files("etcd-tls", &secret, files.collect(), AGENT_FOLDER);
         self.volumes.push(volume);
         self.mounts.push(mount);
-
-        let managed = cluster
-            .spec
-            .client_tls()
-            .is_some_and(|t| t.managed.is_some());
-        let is_root = managed && needs.certificate_counts;
-        if cluster.spec.root_secret().is_some() && !is_root {
-            let selector = SecretKeySelector {
-                name: secret,
-                key: keyring::PASSWORD.into(),
-                optional: None,
-            };
-            self.env.push(variable("ETCD_USERNAME", Some(ROOT.into())));
-            self.env.push(EnvVar {
-                value_from: Some(EnvVarSource {
-                    secret_key_ref: Some(selector),
-                    ..Default::default()
-                }),
-                ..variable(ETCD_PASSWORD, None)
-            });
-        }
     }
 }
 

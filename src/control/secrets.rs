@@ -129,6 +129,10 @@ impl Secrets {
         data: SecretData,
     ) -> kube::Result<()> {
         let mut secret = current.cloned().unwrap_or_default();
+        let changes = super::metadata::difference(&secret.metadata, &metadata).unwrap_or_default();
+        let stays = |field: &str, key: &str| changes[field].get(key).is_none_or(|v| !v.is_null());
+        secret.labels_mut().retain(|key, _| stays("labels", key));
+        (secret.annotations_mut()).retain(|key, _| stays("annotations", key));
         let (labels, annotations) = (metadata.labels.take(), metadata.annotations.take());
         secret.labels_mut().extend(labels.unwrap_or_default());
         (secret.annotations_mut()).extend(annotations.unwrap_or_default());
@@ -202,11 +206,52 @@ pub fn is_name(name: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    #[test]
-    fn a_name_is_never_a_path() {
-        assert!(super::is_name("c-server.tls"));
+    use super::*;
+    use kube::client::Body;
+    use serde_json::json;
+    use std::convert::Infallible;
+    use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+
+    /// Against an API server whose Secrets are empty and whose watches stay silent. The channel has
+    /// the path of each request, and whether it asks for metadata alone.
+    fn started() -> (Secrets, UnboundedReceiver<(String, bool)>) {
+        let (tell, requests) = unbounded_channel();
+        let server = tower::service_fn(move |request: http::Request<Body>| {
+            let accept = format!("{:?}", request.headers().get("accept"));
+            let path = request.uri().path().to_owned();
+            let _ = tell.send((path.clone(), accept.contains("as=PartialObjectMetadata")));
+            async move {
+                if path.ends_with("/secrets") {
+                    std::future::pending::<()>().await;
+                }
+                let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {}});
+                let body = Body::from(secret.to_string().into_bytes());
+                Ok::<_, Infallible>(http::Response::new(body))
+            }
+        });
+        let secrets = Secrets::start(&Client::new(server, "home"), &Settings::default());
+        (secrets, requests)
+    }
+
+    #[tokio::test]
+    async fn only_a_named_secret_of_the_readers_namespace_is_read_and_only_once() {
+        let (secrets, mut requests) = started();
+        assert_eq!(
+            requests.recv().await,
+            Some(("/api/v1/secrets".into(), true))
+        );
+        let reader = Reader {
+            object: &Key::new("mine", "c"),
+            queue: None,
+        };
         for name in ["", "..", "../../other/secrets/a", "other/a", "a%2Fb", "a?b"] {
-            assert!(!super::is_name(name), "{name}");
+            assert!(secrets.get(reader, name).await.unwrap().is_none(), "{name}");
         }
+        for _ in 0..2 {
+            assert!(secrets.get(reader, "a.tls").await.unwrap().is_some());
+        }
+        let path = "/api/v1/namespaces/mine/secrets/a.tls";
+        assert_eq!(requests.try_recv(), Ok((path.into(), false)));
+        assert!(requests.is_empty() && secrets.entries().len() == 1);
     }
 }

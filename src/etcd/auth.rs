@@ -98,32 +98,44 @@ impl Admin {
 
     /// Leaves a role with these permissions and no others. Says whether that was a change.
     pub async fn set_grants(&mut self, role: &str, wanted: &Grants) -> Result<bool> {
+        let entries = call!(self, "RoleGet", role_get(role)).permissions();
         let mut held = Grants::default();
-        for permission in call!(self, "RoleGet", role_get(role)).permissions() {
+        for permission in &entries {
             let kind = PermissionType::try_from(permission.get_type());
             let (key, end) = (permission.key().into(), permission.range_end().into());
             held.add(kind.unwrap_or(PermissionType::Readwrite), key, end);
         }
         // Granted first, so that keys in both an old and a new range are never refused.
         for (range @ (key, end), kind) in &wanted.0 {
-            if held.0.get(range) != Some(kind) {
-                let permission = Permission::new(*kind, key.clone()).with_range_end(end.clone());
-                call!(
-                    self,
-                    "RoleGrantPermission",
-                    role_grant_permission(role, permission)
-                );
+            let before = held.0.get(range);
+            if before == Some(kind) {
+                continue;
             }
-        }
-        for (key, end) in held.0.keys().filter(|r| !wanted.0.contains_key(r)) {
-            let range = Some(RoleRevokePermissionOptions::new().with_range_end(end.clone()));
+            // Of the entries that start at one key, etcd updates only the first and doubles the rest.
+            if before.is_some() && entries.iter().filter(|p| p.key() == key).count() > 1 {
+                self.revoke(role, range).await?;
+            }
+            let permission = Permission::new(*kind, key.clone()).with_range_end(end.clone());
             call!(
                 self,
-                "RoleRevokePermission",
-                role_revoke_permission(role, key.clone(), range)
+                "RoleGrantPermission",
+                role_grant_permission(role, permission)
             );
         }
+        for range in held.0.keys().filter(|r| !wanted.0.contains_key(r)) {
+            self.revoke(role, range).await?;
+        }
         Ok(held != *wanted)
+    }
+
+    async fn revoke(&mut self, role: &str, (key, end): &(Vec<u8>, Vec<u8>)) -> Result<()> {
+        let range = Some(RoleRevokePermissionOptions::new().with_range_end(end.clone()));
+        call!(
+            self,
+            "RoleRevokePermission",
+            role_revoke_permission(role, key.clone(), range)
+        );
+        Ok(())
     }
 
     pub async fn remove_user(&mut self, user: &str) -> Result<()> {

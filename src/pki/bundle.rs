@@ -33,14 +33,17 @@ impl Bundle {
         Self(all.cloned().collect())
     }
 
-    /// When the last CA expires that `leaf` can descend from.
+    /// When the last way from `leaf` to one of these CAs ends, intermediates included.
     pub fn expiry_for(&self, leaf: &Leaf) -> Option<Timestamp> {
-        let signs = |ca: &&Certificate| {
-            let mut chain = leaf.chain.iter();
-            chain.any(|link| link.fields().issuer().as_raw() == ca.fields().subject().as_raw())
+        let through = |ca: &Certificate| {
+            let signed = |link: &Certificate| {
+                link.fields().issuer().as_raw() == ca.fields().subject().as_raw()
+            };
+            let last = leaf.chain.iter().position(signed)?;
+            let way = leaf.chain.iter().take(last + 1).skip(1).chain([ca]);
+            way.map(Certificate::not_after).min()
         };
-        let anchors = self.0.iter().filter(signs);
-        anchors.map(Certificate::not_after).max()
+        self.0.iter().filter_map(through).max()
     }
 
     /// etcd refuses a chain whose root has expired, which rustls would not notice.

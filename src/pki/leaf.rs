@@ -8,7 +8,7 @@ use rustls::{
     server::{ParsedCertificate, WebPkiClientVerifier},
 };
 use std::{collections::BTreeSet, fmt, net::IpAddr, time::Duration};
-use x509_parser::extensions::GeneralName;
+use x509_parser::{extensions::GeneralName, x509::X509Version};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Usage {
@@ -114,11 +114,16 @@ impl Leaf {
             return Err(Flaw::UsageMissing(usage));
         }
         self.verify(usage, trust, now).map_err(|error| match error {
+            Error::InvalidCertificate(CertificateError::ExpiredContext { not_after, .. }) => {
+                Flaw::IntermediateExpired(moment(not_after.as_secs().cast_signed()))
+            }
             Error::InvalidCertificate(
-                CertificateError::UnknownIssuer
-                | CertificateError::BadSignature
-                | CertificateError::ExpiredContext { .. },
+                CertificateError::UnknownIssuer | CertificateError::BadSignature,
             ) => Flaw::Untrusted,
+            _ if fields.is_ca() => Flaw::Refused("it is a CA; have it sign a certificate".into()),
+            _ if fields.version() != X509Version::V3 => {
+                Flaw::Refused("it is not X.509 version 3; issue it with extensions".into())
+            }
             other => Flaw::Refused(other.to_string()),
         })
     }

@@ -27,6 +27,8 @@ pub enum Flaw {
     KeyMismatch,
     #[error("expired at {0}")]
     Expired(Timestamp),
+    #[error("holds an intermediate that expired at {0}")]
+    IntermediateExpired(Timestamp),
     #[error("is not valid before {0}")]
     NotYetValid(Timestamp),
     #[error("lacks the name {0}")]

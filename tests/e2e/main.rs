@@ -13,6 +13,7 @@ mod nodes;
 mod restore;
 mod rolling;
 mod scaling;
+mod security;
 mod snapshot;
 mod support;
 mod testbed;

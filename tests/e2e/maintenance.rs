@@ -246,8 +246,12 @@ fn long_churn_of_several_quotas_stays_bounded_and_convicts_nobody() {
         let maintenance = json!({"defrag": {"rule": {"freeSpaceAbove": "4Mi"}}, "consistencyCheckInterval": "1s"});
         let writer = running(t, json!({"options": options, "maintenance": maintenance})).await?;
         let members = ids(t).await?;
-        // This client never compacts or defragments, as a tenant's cannot.
-        let client = t.etcd("c").client().await?;
+        // A tenant can neither compact nor defragment.
+        let keys = json!([{"prefix": "/churn/", "access": "ReadWrite"}]);
+        let tenant = json!({"clusterRef": {"name": "c"}, "permissions": keys});
+        t.apply_spec("EtcdUser", "tenant", tenant).await?;
+        t.wait_ready("EtcdUser", "tenant").await?;
+        let client = t.etcd("c").with_tls_secret("tenant").client().await?;
         for n in 0..4 * 3 * QUOTA / MIB {
             let key = format!("/churn/{}", n % 4);
             let write = || async { put(&mut client.clone(), &key).await };

@@ -88,16 +88,20 @@ pub fn keeps_data(view: &View, member: &Member) -> bool {
     !goes_with_pod || !has_writes || Check::KeepsData.is_off()
 }
 
-/// May this Pod be deleted with no regard to quorum? Only if none can be seen, the member trusts
-/// none of the cluster's certificates, a new Pod would, and its data does not go with it.
+/// May this Pod be deleted with no regard to quorum? Only if the member trusts none of the
+/// cluster's certificates, a new Pod would, and its data does not go with it. A quorum that can be
+/// seen is spared, unless it lives on old connections alone and no restarted member could rejoin it.
 pub fn locked_out(view: &View, member: &Member) -> Option<Permit> {
     let dead = |tls: &crate::api::MemberTls| {
         let mut bundles = tls.client_trust.iter().chain(&tls.peer_trust);
         bundles.any(|id| view.observation.security.dead_bundles.contains(id))
     };
     let pod = member.pod().filter(|pod| !pod.terminating)?;
-    let curable = dead(pod.tls.as_ref()?) && !dead(&view.wanted.tls);
-    (curable && view.membership.is_none() && keeps_data(view, member)).then_some(Permit(()))
+    let tls = pod.tls.as_ref()?;
+    let closed = |id| view.observation.security.closed_to_peers.contains(id);
+    let no_roll = view.membership.is_none() || tls.peer_trust.as_ref().is_some_and(closed);
+    (dead(tls) && !dead(&view.wanted.tls) && no_roll && keeps_data(view, member))
+        .then_some(Permit(()))
 }
 
 /// May every Pod stop? Only when the user asks for no replicas, and the data outlives the Pods.

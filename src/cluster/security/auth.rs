@@ -1,12 +1,18 @@
 //! Whether etcd asks for a login, and which password it takes from root.
 
-use super::{Action, Material, Problem, Shelf, source};
+use super::{Action, Problem, Shelf, Write, source};
 use crate::{
     api::{MemberTls, names},
-    cluster::{observation::Observation, observe::Objects},
+    cluster::{
+        act::{Actor, Setback},
+        observation::Observation,
+        observe::Objects,
+    },
     control::{access, keyring::Keyring},
     etcd::{self, Connection, Login, Status, vitals},
 };
+use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
 use std::{collections::BTreeMap, net::SocketAddr, time::Duration};
 
 const CHECK: &str = "authentication";
@@ -88,17 +94,21 @@ pub async fn observe(
         Some(on) => checked.pass(&shelf.key, CHECK, inputs(keyring, on)),
         None => checked.forget(&shelf.key, CHECK),
     }
-    let pending = (wanted && enabled != Some(true))
-        .then(|| Problem::new("EnablingAuth", "authentication is not on yet"));
     action.take_if(|action| *action == Action::Enable && !encrypted);
 
-    let formed_id = observation.roster.as_ref().and_then(|r| r.cluster_id);
-    let same_data = formed_id.is_some() && formed_id == observation.recorded_id;
+    // What the status knows of other data says nothing of restored data.
+    let roster = observation.roster.as_ref();
+    let formed_id = roster.and_then(|roster| roster.cluster_id);
+    let other_data = formed_id.is_some() && formed_id != observation.recorded_id;
+    let enabled = enabled.or(other_data.then_some(false));
+    let awaited = wanted && !enabled.unwrap_or(was_on);
+    let timeline = roster.map(|roster| roster.timeline);
+    let has_clients = pods().any(|pod| pod.serving_label && Some(pod.timeline) == timeline);
+    let pending = (awaited && cluster_id.is_some())
+        .then(|| Problem::new("EnablingAuth", "authentication is not on yet"));
     Ok(Findings {
-        keep_out: wanted
-            && !enabled.unwrap_or(was_on && same_data)
-            && !pods().any(|pod| pod.serving_label),
-        problem: problem.or(pending.filter(|_| cluster_id.is_some())),
+        keep_out: awaited && !has_clients,
+        problem: problem.or(pending),
         enabled,
         action,
     })
@@ -141,40 +151,58 @@ pub fn decide(
     }
 }
 
-pub async fn act(material: &Material, action: Action, leader: &Connection) -> etcd::Result<()> {
+pub async fn act(actor: &Actor<'_>, action: Action) -> Result<(), Setback> {
+    let material = &actor.world.security;
     let stored = |password: &Option<String>| {
         let lacking = || etcd::Error::Invalid("root's password is not stored yet".into());
         password.clone().ok_or_else(lacking)
     };
-    let (keyring, mut admin) = (&material.keyring, leader.admin().await?);
+    let (keyring, mut admin) = (&material.keyring, actor.leader()?.admin().await?);
     match action {
-        Action::Enable => admin.enable_auth(&stored(&keyring.password)?).await,
-        Action::Disable => admin.disable_auth().await,
+        Action::Enable => Ok(admin.enable_auth(&stored(&keyring.password)?).await?),
+        Action::Disable => Ok(admin.disable_auth().await?),
         Action::ChangePassword => {
-            let next = Login::root(&stored(&keyring.next_password)?);
-            admin.set_password(&next).await
+            let next = stored(&keyring.next_password)?;
+            admin.set_password(&Login::root(&next)).await?;
+            // The next pass would find this out too, but only after it had failed to log in.
+            let changed = Keyring {
+                password: Some(next),
+                next_password: None,
+                ..keyring.clone()
+            };
+            let write = Write {
+                name: names::keyring(&actor.world.observation.spec.name),
+                current: material.secret.clone(),
+                data: changed.data(),
+            };
+            write.store(actor).await
         }
     }
 }
 
 async fn read(shelf: &Shelf<'_>, name: &str) -> kube::Result<Result<Asked, Problem>> {
     let secret = shelf.get(name).await?.ok_or_else(|| source::missing(name));
-    Ok(secret.and_then(|secret| {
-        let text = str::from_utf8(source::required(&secret, "password")?).unwrap_or_default();
+    Ok(secret.and_then(|secret| Asked::of(&secret)))
+}
+
+impl Asked {
+    pub fn of(secret: &Secret) -> Result<Self, Problem> {
+        let text = str::from_utf8(source::required(secret, "password")?).unwrap_or_default();
         let clean = text
             .trim_start_matches('\u{feff}')
             .trim_end_matches(['\r', '\n']);
         if clean.is_empty() || clean.len() > LONGEST_PASSWORD {
+            let name = secret.name_any();
             let message = format!(
                 "the password in Secret {name} must be text of at most {LONGEST_PASSWORD} bytes"
             );
             return Err(Problem::new("PasswordInvalid", message));
         }
-        Ok(Asked {
+        Ok(Self {
             clean: clean.into(),
             verbatim: text.into(),
         })
-    }))
+    }
 }
 
 fn rejection(shelf: &Shelf<'_>) -> Problem {

@@ -83,7 +83,7 @@ pub async fn observe(
         let valid = current.filter(|ca| now < ca.stored().not_after());
         found.by_port.extend(valid.map(|ca| (port, ca)));
     }
-    Ok((found, Write::if_changed(name, secret, data)))
+    Ok((found, shelf.write(name, secret, data)))
 }
 
 /// The issued Secrets, by name. They follow the keyring, so what they hold works now.

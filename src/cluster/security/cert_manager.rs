@@ -72,7 +72,13 @@ pub async fn observe(shelf: &Shelf<'_>, had_any: bool) -> kube::Result<Requests>
     }
     let named = |want: &Value, have: &DynamicObject| want["metadata"]["name"] == have.name_any();
     let existing = || requests.existing.iter();
-    let stands = |want: &&Value| existing().any(|have| named(want, have) && fulfils(have, want));
+    let labelled = |have: &DynamicObject| {
+        let wanted = metadata::for_object(shelf.cluster, &have.name_any(), None, &[]);
+        metadata::difference(&have.metadata, &wanted).is_none()
+    };
+    let stands = |want: &&Value| {
+        existing().any(|have| named(want, have) && fulfils(have, want) && labelled(have))
+    };
     let uid = shelf.cluster.metadata.uid.as_ref();
     let surplus = existing().filter(|have| {
         let owned = have.owner_references().iter().any(|o| Some(&o.uid) == uid);
@@ -97,18 +103,22 @@ pub async fn observe(shelf: &Shelf<'_>, had_any: bool) -> kube::Result<Requests>
 }
 
 impl Requests {
+    /// Secrets that exist are used all the same, but nobody would renew them.
+    pub fn problem(&self) -> Option<Problem> {
+        (self.not_installed && !self.wanted.is_empty()).then(|| {
+            Problem::new(
+                "CertManagerNotInstalled",
+                "the API cert-manager.io/v1 is not served: install cert-manager, or use managed or a Secret under spec.tls",
+            )
+        })
+    }
+
     /// Why a Secret that should hold a certificate does not exist.
     pub fn explain_absence(&self, secret: &str) -> Problem {
         let mut wanted = self.wanted.iter();
         let Some(request) = wanted.find(|want| want["spec"]["secretName"] == secret) else {
             return source::missing(secret);
         };
-        if self.not_installed {
-            return Problem::new(
-                "CertManagerNotInstalled",
-                "the API cert-manager.io/v1 is not served: install cert-manager, or use managed or a Secret under spec.tls",
-            );
-        }
         let name = request["metadata"]["name"].as_str().unwrap_or_default();
         let existing = self.existing.iter().find(|have| have.name_any() == name);
         let conditions = existing.and_then(|have| have.data["status"]["conditions"].as_array());

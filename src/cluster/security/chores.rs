@@ -1,9 +1,12 @@
 //! The writes that keep certificates current. None disturbs a member, and none needs a quorum.
 
-use super::cert_manager;
+use super::{Write, cert_manager};
 use crate::{
     api::{MemberTls, names},
-    cluster::{act::Actor, upkeep::Chore},
+    cluster::{
+        act::{Actor, Setback},
+        upkeep::Chore,
+    },
     control::{keyring::Keyring, metadata},
 };
 use aws_lc_rs::digest::{SHA256, digest};
@@ -16,21 +19,13 @@ use serde_json::json;
 
 pub fn chores<'a>(actor: &'a Actor<'a>) -> Vec<Chore<'a>> {
     let (context, world) = (actor.context, actor.world);
-    let (cluster, material) = (&*world.objects.cluster, &world.security);
+    let material = &world.security;
     let mut chores = Vec::new();
     if world.observation.spec.suspend {
         return chores;
     }
-    for write in &material.writes {
-        let store = async move {
-            let metadata = metadata::for_object(cluster, &write.name, None, &[]);
-            let (current, data) = (write.current.as_deref(), write.data.clone());
-            context.secrets.put(current, metadata, data).await?;
-            tracing::info!(secret = write.name, "stored");
-            Ok(())
-        };
-        chores.push(store.boxed());
-    }
+    let writes = material.writes.iter();
+    chores.extend(writes.map(|write| write.store(actor).boxed()));
 
     let certificates = || cert_manager::api(context, &world.observation.spec.namespace);
     for certificate in &material.requests.apply {
@@ -64,6 +59,16 @@ pub fn chores<'a>(actor: &'a Actor<'a>) -> Vec<Chore<'a>> {
         }
     }
     chores
+}
+
+impl Write {
+    pub(super) async fn store(&self, actor: &Actor<'_>) -> Result<(), Setback> {
+        let metadata = metadata::for_object(&actor.world.objects.cluster, &self.name, None, &[]);
+        let (current, data) = (self.current.as_deref(), self.data.clone());
+        actor.context.secrets.put(current, metadata, data).await?;
+        tracing::info!(secret = self.name, "stored");
+        Ok(())
+    }
 }
 
 fn fingerprint(keyring: &Keyring) -> String {

@@ -24,6 +24,8 @@ pub struct Facts {
     pub keep_out: bool,
     /// Members that trust one of these accept none of the cluster's certificates.
     pub dead_bundles: BTreeSet<String>,
+    /// Those of them with which a member is proven to take no new connection from a peer.
+    pub closed_to_peers: BTreeSet<String>,
     /// `None` without TLS.
     pub certificates: Option<Verdict>,
 }

@@ -17,7 +17,8 @@ pub struct Standing {
     pub in_use: Vec<MemberTls>,
     /// Founders were told each other's URLs, which cannot change until they have a quorum.
     pub founding: bool,
-    /// There is a quorum, every member has worked as it is set up, and no peer URL has TLS.
+    /// There is a quorum, every member has worked as it is set up, and no peer URL has TLS. Joiners
+    /// count too: a learner's URL cannot be changed.
     pub calm_and_plain: bool,
 }
 
@@ -34,7 +35,8 @@ impl Standing {
         Self {
             in_use: if unstarted { Vec::new() } else { in_use },
             founding: unborn && seats().any(|seat| matches!(seat.stage, Stage::Founding { .. })),
-            calm_and_plain: plain && seats().all(|seat| seat.proven || !seat.voter),
+            calm_and_plain: plain
+                && seats().all(|seat| seat.proven || seat.stage == Stage::Retired),
         }
     }
 }

@@ -28,6 +28,7 @@ use crate::{
         Context, Key,
         conditions::Verdict,
         keyring::Keyring,
+        metadata,
         secrets::{Reader, SecretData},
     },
     etcd::{self, Connection},
@@ -41,6 +42,8 @@ use std::{collections::BTreeMap, sync::Arc};
 #[derive(Default)]
 pub struct Material {
     keyring: Keyring,
+    /// What `keyring` was read from.
+    secret: Option<Arc<Secret>>,
     writes: Vec<Write>,
     requests: cert_manager::Changes,
 }
@@ -84,12 +87,14 @@ impl Shelf<'_> {
             false => Ok(secret),
         })
     }
-}
 
-impl Write {
-    fn if_changed(name: String, current: Option<Arc<Secret>>, data: SecretData) -> Option<Self> {
-        let same = current.as_ref().and_then(|secret| secret.data.as_ref()) == Some(&data);
-        (!same).then_some(Self {
+    fn write(&self, name: String, current: Option<Arc<Secret>>, data: SecretData) -> Option<Write> {
+        let wanted = metadata::for_object(self.cluster, &name, None, &[]);
+        let same = current.as_ref().is_some_and(|secret| {
+            secret.data.as_ref() == Some(&data)
+                && metadata::difference(&secret.metadata, &wanted).is_none()
+        });
+        (!same).then_some(Write {
             name,
             current,
             data,
@@ -115,11 +120,12 @@ pub async fn observe(
     let asked = cluster.spec.client_tls().is_some() || cluster.spec.peer_tls().is_some();
     let concerned = asked || in_use.iter().any(|tls| *tls != MemberTls::default());
     let name = names::keyring(&shelf.key.name);
-    let secret = match concerned {
-        true => shelf.own(&name).await?,
-        false => Ok(None),
+    // Read even without TLS, so that what is left in it goes and cannot be used again unchecked.
+    let (secret, taken) = match shelf.own(&name).await? {
+        Ok(secret) => (secret, None),
+        Err(taken) => (None, concerned.then_some(taken)),
     };
-    let stored = secret.iter().flatten().next().map(|s| Keyring::parse(s));
+    let stored = secret.as_deref().map(Keyring::parse);
     let stored = stored.transpose()?.unwrap_or_default();
     (context.gauges).set(&shelf.key, "tls", expiry::samples(&stored));
 
@@ -130,19 +136,17 @@ pub async fn observe(
     let auth = auth::observe(&shelf, objects, connections, observation, &mut next).await?;
 
     let mut writes = Vec::from_iter(sources.authorities.take());
-    let mut problem = sources.problem().cloned();
+    let mut problem = requests.problem().or(sources.problem().cloned());
     for (name, data) in authorities::published(cluster, &stored) {
         match shelf.own(&name).await? {
-            Ok(current) => writes.extend(Write::if_changed(name, current, data)),
+            Ok(current) => writes.extend(shelf.write(name, current, data)),
             Err(taken) => problem = problem.or(Some(taken)),
         }
     }
-    match secret {
-        Ok(current) if next != stored => {
-            writes.extend(Write::if_changed(name, current, next.data()));
-        }
-        Ok(_) => {}
-        Err(taken) => problem = Some(taken),
+    if taken.is_some() {
+        problem = taken;
+    } else if secret.is_some() || next != stored {
+        writes.extend(shelf.write(name, secret.clone(), next.data()));
     }
 
     let lacking = (cluster.spec.client_tls().is_some() && stored.client.is_none())
@@ -165,6 +169,7 @@ pub async fn observe(
         auth_enabled: auth.enabled,
         keep_out: auth.keep_out,
         dead_bundles: rotation::dead_bundles(&stored, &in_use, now),
+        closed_to_peers: rotation::closed_to_peers(&stored, &in_use, now),
         certificates,
     };
 
@@ -174,6 +179,7 @@ pub async fn observe(
     spec.template_without_quota = spec.template_without_quota.with_tls(tls);
     Ok(Material {
         keyring: stored,
+        secret,
         writes,
         requests: requests.changes,
     })

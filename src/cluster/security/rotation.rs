@@ -215,3 +215,12 @@ pub fn dead_bundles(stored: &Keyring, in_use: &[MemberTls], now: Timestamp) -> B
     }
     dead
 }
+
+/// The dead bundles of the peer port, without those that are merely lost and may work well.
+pub fn closed_to_peers(stored: &Keyring, in_use: &[MemberTls], now: Timestamp) -> BTreeSet<String> {
+    let (_, peer_ids) = bundle_ids(in_use);
+    let known = |id: &String| stored.bundles.get(id).is_some_and(|b| b.id() == *id);
+    let dead = dead_bundles(stored, in_use, now).into_iter();
+    dead.filter(|id| peer_ids.contains(id) && known(id))
+        .collect()
+}

@@ -162,7 +162,7 @@ fn lacking_names(secret: &Secret, leaf: &Leaf, mut names: BTreeSet<String>) -> O
 }
 
 /// cert-manager may use a second issuer for the operator's certificate, and then both are trusted.
-fn client_port(
+pub fn client_port(
     cluster: &Key,
     server: &Secret,
     operator: Option<Arc<Secret>>,
@@ -197,12 +197,13 @@ pub fn member_port(
     now: Timestamp,
 ) -> Result<Port, Problem> {
     let (leaf, trust) = (leaf(secret)?, bundle(secret)?);
-    if let Some(expiry) = trust.expiry_for(&leaf).filter(|expiry| *expiry < now) {
-        return Err(flawed(secret, "ca.crt", &Flaw::Expired(expiry)));
-    }
     let name = members_name(cluster);
     let mut checks = usages.iter().map(|usage| leaf.check(*usage, &trust, now));
     let flaw = checks.find_map(Result::err);
+    let expired = trust.expiry_for(&leaf).filter(|expiry| *expiry < now);
+    if let (Some(Flaw::Untrusted), Some(expiry)) = (&flaw, expired) {
+        return Err(flawed(secret, "ca.crt", &Flaw::Expired(expiry)));
+    }
     match flaw.or_else(|| (!leaf.covers(&name)).then_some(Flaw::NameMissing(name))) {
         Some(flaw) => Err(flawed(secret, "tls.crt", &flaw)),
         None => Ok(Port {
@@ -243,7 +244,7 @@ fn flawed(secret: &Secret, key: &str, flaw: &Flaw) -> Problem {
     let reason = match flaw {
         Flaw::KeyMismatch => "KeyMismatch",
         Flaw::BadKey => "KeyInvalid",
-        Flaw::Expired(_) => "CertificateExpired",
+        Flaw::Expired(_) | Flaw::IntermediateExpired(_) => "CertificateExpired",
         Flaw::NotYetValid(_) => "CertificateNotYetValid",
         Flaw::NameMissing(_) => "NameMissing",
         Flaw::UsageMissing(_) => "UsageMissing",

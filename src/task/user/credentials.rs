@@ -15,7 +15,7 @@ use anyhow::{Context as _, anyhow};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{ResourceExt, api::ObjectMeta};
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 pub fn secret_name(user: &EtcdUser) -> String {
     user.spec.secret_name.clone().unwrap_or(user.name_any())
@@ -34,6 +34,12 @@ pub fn describe(user: &EtcdUser, cluster: &EtcdCluster) -> String {
         "the credentials are in Secret {}{caveat}",
         secret_name(user)
     )
+}
+
+/// How often to look, so that a certificate is renewed well inside the last third of its life.
+pub fn renewal_interval(cluster: &EtcdCluster) -> Option<Duration> {
+    let managed = cluster.spec.client_tls()?.managed.as_ref()?;
+    Some(keyring::validity(&managed.lifetimes) / 12)
 }
 
 async fn read(context: &Context, user: &EtcdUser, name: &str) -> kube::Result<Option<Arc<Secret>>> {

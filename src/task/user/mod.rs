@@ -93,7 +93,15 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> anyhow::Result<Next> 
         secret_name: Some(credentials::secret_name(&user)),
         ..user.status.clone().unwrap_or_default()
     };
-    let wait = if outcome.is_ok() { AT_REST } else { WAITING };
+    let wait = match &outcome {
+        Ok(_) => {
+            let renewal = cluster.as_deref().and_then(credentials::renewal_interval);
+            renewal.map_or(AT_REST, |interval| interval.min(AT_REST))
+        }
+        // Only a person can change these.
+        Err(Obstacle(why)) if matches!(why.reason, "UserExists" | "SecretExists") => 5 * WAITING,
+        Err(_) => WAITING,
+    };
     let ready = outcome.unwrap_or_else(|Obstacle(verdict)| verdict);
     let (generation, now) = (user.metadata.generation, Timestamp::now());
     conditions::set(&mut status.conditions, "Ready", ready, generation, now);
@@ -148,14 +156,16 @@ async fn provide(
         user: name.clone(),
         password,
     };
-    let inputs = (&login.password, user.resource_version());
+    // A restore brings other passwords.
+    let data = cluster.status.as_ref().map(|status| &status.cluster_id);
+    let inputs = (&login.password, user.resource_version(), data);
     let mut changed = !exists;
-    if !exists || !context.checked.lately(&key, "password", &inputs) {
+    if !exists || !context.checked.lately(&key, "password", inputs.clone()) {
         changed = !exists || !connection.accepts(&login).await?;
         if changed {
             admin.set_password(&login).await?;
         }
-        context.checked.pass(&key, "password", &inputs);
+        context.checked.pass(&key, "password", inputs);
     }
     changed |= admin
         .set_grants(&role, &grants(&user.spec.permissions))

@@ -1,0 +1,15 @@
+# Certificates from cert-manager. The issuers must fill in ca.crt, as CA issuers do.
+apiVersion: etcd-operator.cozystack.io/v1alpha2
+kind: EtcdCluster
+metadata:
+  name: cert-managed
+spec:
+  version: 3.5.16
+  tls:
+    client:
+      certManager:
+        serverIssuerRef: {name: etcd-clients}
+        operatorClientIssuerRef: {name: etcd-clients}
+    peer:
+      certManager:
+        issuerRef: {name: etcd-peers}
