@@ -73,6 +73,16 @@ impl Needs {
             certificate_counts: certificate && running.iter().all(|tls| tls.client_mtls),
         }
     }
+
+    fn login(&self, cluster: &EtcdCluster) -> bool {
+        let managed = (cluster.spec.client_tls()).is_some_and(|tls| tls.managed.is_some());
+        cluster.spec.root_secret().is_some() && !(managed && self.certificate_counts)
+    }
+}
+
+/// Whether an agent must log in, since no certificate makes it root.
+pub fn needs_login(context: &Context, cluster: &EtcdCluster) -> bool {
+    Needs::of(context, cluster).login(cluster)
 }
 
 /// How a member's Pod uses TLS. `None` for one that another operator made, which is taken to be as
@@ -160,9 +170,7 @@ impl AgentAccess {
             files.push(("ETCD_TLS_CERT_PATH", keyring::cert_key(OPERATOR), "tls.crt"));
             files.push(("ETCD_TLS_KEY_PATH", keyring::key_key(OPERATOR), "tls.key"));
         }
-        let tls = cluster.spec.client_tls();
-        let is_root = tls.is_some_and(|tls| tls.managed.is_some()) && needs.certificate_counts;
-        if cluster.spec.root_secret().is_some() && !is_root {
+        if needs.login(cluster) {
             self.env.push(variable("ETCD_USERNAME", ROOT.into()));
             // A variable would keep the old password for as long as the log agent runs.
             files.push(("ETCD_PASSWORD_PATH", keyring::PASSWORD.into(), "password"));

@@ -60,9 +60,12 @@ impl Admin {
         Ok(list.users().iter().any(|name| name == user))
     }
 
+    pub async fn roles(&mut self) -> Result<Vec<String>> {
+        Ok(call!(self, "RoleList", role_list()).roles().into())
+    }
+
     pub async fn has_role(&mut self, role: &str) -> Result<bool> {
-        let list = call!(self, "RoleList", role_list());
-        Ok(list.roles().iter().any(|name| name == role))
+        Ok(self.roles().await?.iter().any(|name| name == role))
     }
 
     pub async fn add_role(&mut self, role: &str) -> Result<()> {

@@ -49,6 +49,28 @@ pub enum Check {
     OneOnTrial,
     /// etcd's rules for versions.
     Versions,
+    /// A new timeline starts only when the old members are proven stopped.
+    Proof,
+    /// A member may still run on a silent node after its Pod was deleted by force.
+    SilentNodes,
+    /// The old members stop only while their successor has its data.
+    Successor,
+    /// A ready Pod shows a quorum that the manager cannot reach, and holds a recovery back.
+    Witness,
+    /// The operator recovers by itself only when the old voters are proven stopped.
+    ProvenGone,
+    /// Superseded volumes stay as long as their EtcdRestore.
+    KeptForRequest,
+    /// They also stay until the new timeline has a quorum.
+    KeptForQuorum,
+    /// An EtcdRestore that is created again is refused.
+    RestoreOnce,
+    /// A new timeline starts above the old one's revision.
+    RevisionFloor,
+    /// A recovery does not settle for less than a survivor had.
+    NewestState,
+    /// A rollback starts on a template that works.
+    ProvenStart,
 }
 
 #[cfg(not(test))]

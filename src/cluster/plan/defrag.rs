@@ -273,6 +273,25 @@ fn fail(view: &View, member: &str, reason: &'static str, cause: &str) -> Option<
     Plan::noting(steps, "DefragFailed", message)
 }
 
+/// Ends a running sweep and its turn for a restore, whose last snapshot would wait for it.
+pub fn abort(view: &View) -> Option<Plan> {
+    let sweep = view.observation.care.sweep.as_ref();
+    let running = sweep.filter(|sweep| sweep.status.phase == Some(DefragPhase::Running));
+    let ending = running.map(|sweep| {
+        let mut status = sweep.status.clone();
+        for row in status.members.iter_mut().filter(|row| is_pending(row)) {
+            close(view, row, DefragOutcome::Skipped, Some("Aborted"));
+        }
+        let why = Verdict::no("Aborted", "a restore replaces the members");
+        report(view, sweep, status, Some(why))
+    });
+    let turn = view.roster.care.turn.as_ref();
+    let steps = ending
+        .into_iter()
+        .chain(turn.map(|_| with_turn(view, None)));
+    Plan::quietly(steps.collect())
+}
+
 /// Completes `status` with the phase and the condition that its rows imply.
 fn report(
     view: &View,

@@ -132,8 +132,8 @@ pub fn sideline(view: &View, member: &Member, force: bool) -> Option<Permit> {
         let permit = disrupt(view, member.entry?, member.name(), Purpose::Restart);
         return permit.ok().filter(|_| view.voters().count() >= 3);
     }
-    let serves =
-        member.seen.answer.is_some() || (member.pod().is_some_and(|pod| pod.ready) && !force);
+    let follows = (member.seen.answer.as_ref()).is_some_and(|answer| answer.leader.is_some());
+    let serves = follows || (member.pod().is_some_and(|pod| pod.ready) && !force);
     (!serves && view.hiding_place(member).is_none()).then_some(Permit(()))
 }
 
@@ -148,13 +148,15 @@ pub fn supersede(view: &View, restore: &Restoration) -> Option<Permit> {
         }
         false => !first.volume.as_ref()?.terminating,
     };
+    let holds_data = holds_data || Check::Successor.is_off();
     (restore.phase == Phase::Stopping && holds_data).then_some(Permit(()))
 }
 
 /// May a new timeline start? Only if the old members that are not proven stopped are no quorum,
 /// or a person answers for them.
 pub fn succeed(view: &View, forced: bool) -> Option<Permit> {
-    (forced || !view.could_be_a_quorum(|member| view.may_run(member))).then_some(Permit(()))
+    let proven = !view.could_be_a_quorum(|member| view.may_run(member)) || Check::Proof.is_off();
+    (forced || proven).then_some(Permit(()))
 }
 
 /// May this object of a name without a seat be deleted? A volume only if it never served, or a
@@ -169,7 +171,8 @@ pub fn discard(view: &View, name: &str, part: Part) -> Option<Permit> {
             restore.seat.name == name && matches!(restore.phase, Phase::Abandoned { .. })
         });
     let kept = view.observation.members.get(name)?.kept().is_some();
-    let spare = part != Part::Volume || unused || (kept && view.membership.is_some());
+    let succeeded = view.membership.is_some() || Check::KeptForQuorum.is_off();
+    let spare = part != Part::Volume || unused || (kept && succeeded);
     (view.roster.seat(name).is_none() && spare).then_some(Permit(()))
 }
 

@@ -62,6 +62,7 @@ pub fn authenticate(view: &View) -> Option<Plan> {
         Action::Enable => ("EnablingAuth", "turning authentication on"),
         Action::Disable => ("DisablingAuth", "turning authentication off"),
         Action::ChangePassword => ("ChangingPassword", "changing root's password"),
+        Action::KeepPassword => ("ChangingPassword", "giving root its present password again"),
     };
     Plan::noting(vec![Step::Auth(action)], reason, message.into())
 }

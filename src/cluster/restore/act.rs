@@ -12,7 +12,6 @@ use crate::{
     },
     cluster::{
         act::{Actor, Setback, refusal_of},
-        observation::member_in,
         plan::{Part, View},
     },
     control::{
@@ -20,13 +19,14 @@ use crate::{
         conditions::{self, Verdict},
         metadata,
     },
+    task::user,
 };
 use anyhow::Context as _;
 use jiff::Timestamp;
 use k8s_openapi::api::{batch::v1::Job, core::v1::Pod};
 use kube::{
     ResourceExt,
-    api::{DeleteParams, ListParams, Preconditions},
+    api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions},
     runtime::events::EventType,
 };
 use serde_json::json;
@@ -98,6 +98,7 @@ pub async fn take(actor: &Actor<'_>, action: &Action) -> Result<(), Setback> {
             let api = context.api::<Pod>(&spec.namespace);
             api.delete(member, &this_one(pod.uid(), Some(1))).await?;
         }
+        Action::AlignUsers => user::align(context, cluster, &actor.leader()?).await?,
         Action::Keep {
             member,
             part,
@@ -118,14 +119,13 @@ async fn build(actor: &Actor<'_>, order: &Order<'_>, part: Part) -> Result<(), S
         return actor.create(&order.claim()).await;
     }
     let mut members = access::for_agent(actor.context, order.cluster);
-    let running = Vec::from_iter(
-        order
-            .view
-            .running_sources()
-            .filter(|_| order.record.recover),
-    );
-    let keep = |url: &String| member_in(url).is_some_and(|name| running.contains(&name));
-    members.endpoints.retain(keep);
+    let (view, recover) = (order.view, order.record.recover);
+    let running = view.running_sources().filter(|_| recover);
+    members.endpoints = Vec::from_iter(running.filter_map(|name| {
+        let scheme = view.roster.seat(name)?.template.tls.client_scheme();
+        let (host, port) = (view.spec.host(name), names::CLIENT_PORT);
+        Some(format!("{scheme}://{host}:{port}"))
+    }));
     let source = actor.world.restores.sources.get(&order.record.uid);
     actor.create(&order.pod(source, members)?).await
 }
@@ -173,7 +173,15 @@ async fn report(
         RestorePhase::Pending | RestorePhase::Started => None,
     };
     status.completion_time = kind.map(|_| conditions::time(now));
-    context.write_status(restore, &status).await?;
+    // Under the resourceVersion: a write that lands late must not reopen a finished restore.
+    let (key, params) = (Key::of(restore), PatchParams::default());
+    let operations = json!([
+        {"op": "replace", "path": "/metadata/resourceVersion", "value": restore.resource_version()},
+        {"op": "add", "path": "/status", "value": status},
+    ]);
+    let operations = serde_json::from_value(operations).map_err(kube::Error::SerdeError)?;
+    let api = context.api::<EtcdRestore>(&key.namespace);
+    (api.patch_status(&key.name, &params, &Patch::<()>::Json(operations))).await?;
     if let Some(kind) = kind {
         let message = account.message.clone();
         context.tell(restore, kind, &account.reason, message).await;

@@ -22,6 +22,10 @@ pub struct Facts {
     /// The snapshot of the old cluster's last state, if it has been asked for.
     pub last_snapshot: Option<LastSnapshot>,
     pub backups: Backups,
+    /// No certificate makes an agent root, so it must log in.
+    pub needs_login: bool,
+    /// The scheduler may refuse a node because it has a member.
+    pub one_per_node: bool,
     pub on_quorum_loss: Option<OnQuorumLoss>,
     pub quorum_loss_after: Duration,
 }
@@ -163,6 +167,8 @@ pub enum Action {
         member: String,
         permit: Permit,
     },
+    /// Brings etcd's users back in line with the EtcdUsers.
+    AlignUsers,
     /// Sets or removes the kept label.
     Keep {
         member: String,

@@ -13,7 +13,7 @@ use crate::{
         observe::{Depth, Objects},
     },
     contract::Report,
-    control::{Context, Key},
+    control::{Context, Key, access},
     task::job::{self, Progress},
 };
 use anyhow::Result;
@@ -54,7 +54,12 @@ pub async fn observe(
     found.sort_by_key(|restore| restore.creation_timestamp());
 
     let (mut facts, mut restores) = (settings(cluster), Restores::default());
+    facts.needs_login = access::needs_login(context, cluster);
     facts.nodes = nodes(context, observation);
+    // Kubernetes marks a silent node's Pods before it taints the node.
+    for node in objects.pods.values().filter_map(|pod| given_up_node(pod)) {
+        (facts.nodes.entry(node.into())).or_insert(NodeState::Silent);
+    }
     for restore in found {
         let mut request = request(&restore);
         if request.is_open() {
@@ -89,7 +94,13 @@ pub async fn live(context: &Context, cluster: &Key) -> kube::Result<Vec<Arc<Etcd
 }
 
 fn settings(cluster: &EtcdCluster) -> Facts {
+    let members = &cluster.spec.members;
+    let apart = members.affinity.pod_anti_affinity.iter();
+    let mut required = apart.flat_map(|a| &a.required_during_scheduling_ignored_during_execution);
+    let mut spread = members.topology_spread_constraints.iter();
     Facts {
+        one_per_node: required.any(|terms| !terms.is_empty())
+            || spread.any(|rule| rule.when_unsatisfiable == "DoNotSchedule"),
         backups: match &cluster.spec.backup {
             None => Backups::None,
             Some(backup) if backup.continuous.is_none() => Backups::Snapshots,
@@ -235,6 +246,16 @@ fn nodes(context: &Context, observation: &Observation) -> BTreeMap<String, NodeS
         .filter(|name| !name.is_empty())
         .filter_map(|name| Some((name.clone(), state(name)?)))
         .collect()
+}
+
+/// The Pod's node, if the control plane has overruled its kubelet's last word that it is ready.
+fn given_up_node(pod: &Pod) -> Option<&str> {
+    let conditions = pod.status.as_ref()?.conditions.as_ref()?;
+    let find = |kind: &str| conditions.iter().find(|c| c.type_ == kind);
+    let (ready, containers) = (find("Ready")?, find("ContainersReady")?);
+    let gated = ready.reason.as_deref() == Some("ReadinessGatesNotReady");
+    let overruled = ready.status == "False" && containers.status == "True" && !gated;
+    (pod.spec.as_ref()?.node_name.as_deref()).filter(|_| overruled)
 }
 
 fn build(pod: &Pod) -> Build {

@@ -13,6 +13,8 @@ use serde::{Deserialize, Serialize};
 
 /// The value of the kept label on the Pod and volume of a first member that may not start yet.
 pub const BUILDING: &str = "building";
+/// Its value on a volume of another timeline that no EtcdRestore answers for. A person deletes it.
+pub const UNCLAIMED: &str = "superseded";
 const SUPERSEDED: &str = "restore-";
 /// Ends the ConfigMap key without which a first member's init container cannot run.
 pub const LICENCE: &str = ".restore";
@@ -46,6 +48,8 @@ pub struct Restoration {
     pub replaced_id: Option<u64>,
     /// The highest revision that the old cluster was seen to have.
     pub floor: i64,
+    /// The highest revision that a sound survivor was seen to have, which a recovery must reach.
+    pub expected: i64,
     /// The source is the folder that the cluster backs up to.
     pub inherits_lineage: bool,
     /// Old members whose Pods go, and are not made again.
@@ -135,6 +139,7 @@ impl Restoration {
             timeline: self.timeline,
             failed_joins: 0,
             aside: None,
+            care: Default::default(),
             seats: vec![self.seat.clone()],
             ..old.clone()
         }

@@ -59,7 +59,7 @@ impl Order<'_> {
         let version = record.seat.template.version();
         let target = RestoreTarget {
             name: record.seat.name.clone(),
-            peer_url: spec.peer_url(&record.seat.name),
+            peer_url: spec.peer_url_of(&record.seat),
             token: record.token.clone(),
             etcd_image: self.manager.etcd_image(version),
             version,

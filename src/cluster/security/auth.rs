@@ -25,6 +25,7 @@ pub struct Findings {
     pub enabled: Option<bool>,
     pub action: Option<Action>,
     pub problem: Option<Problem>,
+    pub rejected: bool,
     pub keep_out: bool,
 }
 
@@ -87,7 +88,13 @@ pub async fn observe(
     let encrypted = pods().all(|pod| pod.tls.as_ref().is_none_or(MemberTls::client_https));
     let mut action = decide(wanted, asked.as_ref(), state.as_ref(), keyring);
     let enabled = state.as_ref().map(|state| matches!(state, State::On(_)));
-    let rejected = matches!(state, Some(State::On(None))) && (wanted || denied);
+    let unknown = matches!(state, Some(State::On(None)));
+    // Restored data has the password of its time, which a root certificate can overrule.
+    let roster = observation.roster.as_ref();
+    let switching = roster.is_some_and(|roster| roster.restores.switching().is_some());
+    let outdated = unknown && wanted && switching && !observation.restores.needs_login;
+    action = action.or(outdated.then_some(Action::KeepPassword));
+    let rejected = unknown && !outdated && (wanted || denied);
     let problem = unreadable.or_else(|| rejected.then(|| rejection(shelf)));
     match enabled.filter(|_| action.is_none() && problem.is_none() && cluster_id.is_some()) {
         Some(_) if unchanged => {}
@@ -97,9 +104,8 @@ pub async fn observe(
     action.take_if(|action| *action == Action::Enable && !encrypted);
 
     // What the status knows of other data says nothing of restored data.
-    let roster = observation.roster.as_ref();
     let formed_id = roster.and_then(|roster| roster.cluster_id);
-    let other_data = formed_id.is_some() && formed_id != observation.recorded_id;
+    let other_data = formed_id.is_some() && (switching || formed_id != observation.recorded_id);
     let enabled = enabled.or(other_data.then_some(false));
     let awaited = wanted && !enabled.unwrap_or(was_on);
     let timeline = roster.map(|roster| roster.timeline);
@@ -107,7 +113,8 @@ pub async fn observe(
     let pending = (awaited && cluster_id.is_some())
         .then(|| Problem::new("EnablingAuth", "authentication is not on yet"));
     Ok(Findings {
-        keep_out: awaited && !has_clients,
+        keep_out: (awaited || outdated) && !has_clients,
+        rejected,
         problem: problem.or(pending),
         enabled,
         action,
@@ -161,6 +168,10 @@ pub async fn act(actor: &Actor<'_>, action: Action) -> Result<(), Setback> {
     match action {
         Action::Enable => Ok(admin.enable_auth(&stored(&keyring.password)?).await?),
         Action::Disable => Ok(admin.disable_auth().await?),
+        Action::KeepPassword => {
+            let present = Login::root(&stored(&keyring.password)?);
+            Ok(admin.set_password(&present).await?)
+        }
         Action::ChangePassword => {
             let next = stored(&keyring.next_password)?;
             admin.set_password(&Login::root(&next)).await?;

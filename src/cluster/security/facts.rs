@@ -20,6 +20,8 @@ pub struct Facts {
     pub action: Option<Action>,
     /// `None` is not known.
     pub auth_enabled: Option<bool>,
+    /// etcd takes no password that the operator knows.
+    pub rejected: bool,
     /// No client has been let in, and none is until authentication is on.
     pub keep_out: bool,
     /// Members that trust one of these accept none of the cluster's certificates.
@@ -52,6 +54,8 @@ pub enum Action {
     Enable,
     Disable,
     ChangePassword,
+    /// Gives restored data the password that the cluster had before the restore.
+    KeepPassword,
 }
 
 /// Adds `authEnabled` and the condition of the certificates to a status.

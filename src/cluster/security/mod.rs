@@ -167,6 +167,7 @@ pub async fn observe(
         // What etcd is told rests on a keyring that is stored.
         action: auth.action.filter(|_| next == stored),
         auth_enabled: auth.enabled,
+        rejected: auth.rejected,
         keep_out: auth.keep_out,
         dead_bundles: rotation::dead_bundles(&stored, &in_use, now),
         closed_to_peers: rotation::closed_to_peers(&stored, &in_use, now),
@@ -191,7 +192,9 @@ fn in_use(observation: &Observation) -> Vec<MemberTls> {
     let templates = match &observation.roster {
         Some(roster) => {
             let seats = roster.seats.iter().filter(|s| s.stage != Stage::Retired);
-            Vec::from_iter(seats.map(|seat| &seat.template))
+            let restored = roster.restores.current.iter().map(|r| &r.seat);
+            let restored = restored.filter(|first| roster.seat(&first.name).is_none());
+            Vec::from_iter(seats.chain(restored).map(|seat| &seat.template))
         }
         None => Vec::from_iter(seen().filter_map(|seen| Some(&seen.object.as_ref()?.template))),
     };

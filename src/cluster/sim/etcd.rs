@@ -2,6 +2,7 @@
 
 use super::{
     faults,
+    restore::Origin,
     settings::Flaw,
     world::{Data, Process, SECOND, Time, World, trace},
 };
@@ -30,6 +31,14 @@ pub struct Raft {
     pub commit: u64,
     /// The cluster version.
     pub series: Option<Version>,
+    /// Its revision, less the length of its log.
+    pub base: i64,
+    /// The newest revision in the backup folder.
+    pub backed_up: Option<i64>,
+    /// What an EtcdRestore has built it from.
+    pub origin: Option<Origin>,
+    /// It has had a leader.
+    pub ran: bool,
 }
 
 pub fn quorum(voters: usize) -> usize {
@@ -45,6 +54,10 @@ fn peer_urls(peers: &str) -> impl Iterator<Item = &str> {
 impl Raft {
     pub fn voters(&self) -> usize {
         self.membership.voters().count()
+    }
+
+    pub fn revision(&self) -> i64 {
+        self.base + self.commit as i64
     }
 
     pub fn add(&mut self, id: u64, peer_url: &str, is_learner: bool) {
@@ -120,7 +133,7 @@ impl World {
         (backers.count() >= quorum(self.rafts[raft].voters())).then_some(leader)
     }
 
-    fn found(&mut self, founders: &str, urls: &[&str]) -> usize {
+    pub fn found(&mut self, founders: &str, urls: &[&str]) -> usize {
         let mut raft = Raft {
             founders: founders.into(),
             commit: 1,
@@ -285,7 +298,7 @@ impl World {
         let state = &mut self.rafts[raft];
         state.leader = leader;
         if let Some(index) = index {
-            (state.term, state.commit) = (state.term + 1, index);
+            (state.term, state.commit, state.ran) = (state.term + 1, index, true);
             self.judge_log(raft);
         }
     }
@@ -323,6 +336,7 @@ impl World {
             }
             self.rafts[raft].commit += self.rng.u64(1..NEARLY_LEVEL);
             self.judge_write(raft);
+            self.back_up(raft);
         }
         for slot in level {
             let (slot, state) = (&mut self.slots[slot], &mut self.rafts[raft]);
@@ -342,8 +356,9 @@ impl World {
 
     /// Whether the client Service lists it.
     fn takes_clients(&self, slot: usize) -> bool {
-        self.pod(slot)
-            .is_some_and(|pod| pod.serving_label && pod.ready && !pod.terminating)
+        self.pod(slot).is_some_and(|pod| {
+            pod.serving_label && pod.timeline == self.selected && pod.ready && !pod.terminating
+        })
     }
 
     /// The cluster version rises once every member runs a newer minor version.

@@ -1,6 +1,7 @@
 //! What goes wrong, and what people do. A new fault is a variant and an arm of `strike`.
 
 use super::{
+    requests,
     settings::{Flaw, VERSIONS},
     world::{Node, SECOND, Time, World, trace},
 };
@@ -8,7 +9,7 @@ use super::{
 macro_rules! faults {
     ($($(#[$doc:meta])* $name:ident,)*) => {
         #[derive(Clone, Copy, Debug, PartialEq)]
-        pub enum Fault { $($(#[$doc])* $name,)* }
+        pub enum Fault { $($(#[$doc])* $name,)* Restore(requests::Fault) }
 
         impl Fault {
             pub const ALL: &[Self] = &[$(Self::$name,)*];
@@ -86,6 +87,7 @@ pub struct Storm {
     pub impostor_until: Time,
     pub no_registry_until: Time,
     pub no_quota_until: Time,
+    pub no_store_until: Time,
     /// The edition before the last bad template.
     pub good_edition: u8,
 }
@@ -218,6 +220,7 @@ impl World {
             Fault::CorruptDisk => {
                 self.kill(victim?);
                 self.slots[victim?].data.as_mut()?.corrupt = true;
+                self.slots[victim?].damaged = true;
             }
             Fault::SlowDisk => {
                 self.storm.slow = (until, victim?);
@@ -267,19 +270,22 @@ impl World {
             }
             Fault::RegistryOutage => self.storm.no_registry_until = until,
             Fault::QuotaExceeded => self.storm.no_quota_until = until,
+            Fault::Restore(fault) => self.strike_restore(fault, node, until)?,
             _ => return None,
         }
         Some(())
     }
 
-    fn wipe(&mut self, slot: usize) {
+    pub fn wipe(&mut self, slot: usize) {
         self.kill(slot);
+        self.slots[slot].damaged |= self.slots[slot].data.is_some();
         self.slots[slot].data = None;
     }
 
-    fn stop_node(&mut self, node: usize) {
+    pub fn stop_node(&mut self, node: usize) {
         for slot in 0..self.slots.len() {
             if self.pod(slot).is_some_and(|pod| pod.node == Some(node)) {
+                self.reset_init(slot);
                 match self.spec.in_memory() {
                     true => self.wipe(slot),
                     false => self.kill(slot),

@@ -44,7 +44,7 @@ impl Setup {
         let in_memory = rng.u8(..6) == 0;
         let replicas = [1, 2, 3, 3, 3, 3, 4, 5][rng.usize(..8)];
         let evidence = [Evidence::Mark, Evidence::Status, Evidence::Volumes];
-        Self {
+        let mut setup = Self {
             seed,
             site: Site {
                 nodes: rng.usize(replicas.max(3)..=6),
@@ -55,6 +55,7 @@ impl Setup {
                 lenient_add: rng.bool(),
                 unreliable: rng.u8(..3) > 0,
                 restore: !in_memory && rng.u8(..6) == 0,
+                ..Default::default()
             },
             settings: Settings {
                 replicas,
@@ -73,7 +74,11 @@ impl Setup {
             faults: rng.u32(1..=8),
             early: rng.u8(..5) == 0,
             keeps: evidence[rng.usize(..if in_memory { 2 } else { 3 })],
+        };
+        if rng.bool() {
+            setup.add_restores(rng);
         }
+        setup
     }
 
     /// A failure is the broken promise. A history is the same at every run.
@@ -91,7 +96,7 @@ impl Setup {
         format!("{}\n{ending}", world.trace.unwrap_or_default().join("\n"))
     }
 
-    fn world(&self) -> World {
+    pub fn world(&self) -> World {
         World {
             rng: Rng::with_seed(!self.seed),
             site: self.site.clone(),
@@ -155,14 +160,19 @@ impl World {
     }
 
     /// The fifth promise: the spec and then silence, or a wait that nothing could end.
-    fn converge(&mut self) -> Result<Ending, String> {
+    pub fn converge(&mut self) -> Result<Ending, String> {
         let (mut idle, mut quiet_since) = (0, self.now);
         let mut complaint = "it never comes to rest".to_owned();
         for _ in 0..PASSES {
             let all_landed = self.late.is_empty();
             let plan = self.turn(&mut idle)?;
             let waited = self.now - quiet_since;
-            if idle > 4 && (self.follow_version_advice() || self.make_room(plan.as_ref())) {
+            self.end_vain_recoveries();
+            if idle > 4
+                && (self.follow_version_advice()
+                    || self.make_room(plan.as_ref())
+                    || self.recover_by_hand())
+            {
                 idle = 0;
                 continue;
             }
@@ -180,7 +190,11 @@ impl World {
                 Some(Plan::Wait(wait))
                     if idle > 6 && self.is_beyond_repair() && admits_loss(&wait) =>
                 {
-                    return Ok(Ending::BeyondRepair);
+                    if !self.can_be_recovered() {
+                        return Ok(Ending::BeyondRepair);
+                    }
+                    complaint = "no recovery succeeds, though there is a source".into();
+                    break;
                 }
                 Some(plan) if waited > FOR_EVER => {
                     complaint = format!(
@@ -221,7 +235,8 @@ impl World {
             roster.is_some_and(|roster| View::new(&observation, roster).refusal.is_some());
         let oldest =
             roster.and_then(|roster| roster.seats.iter().filter_map(|seat| seat.ran).min());
-        let agreed = self.rafts.last().and_then(|raft| raft.series);
+        let raft = self.the_raft().map(|raft| &self.rafts[raft]);
+        let agreed = raft.or(self.rafts.last()).and_then(|raft| raft.series);
         let series = agreed.max(oldest.map(|version| version.series()));
         let version = VERSIONS
             .into_iter()

@@ -11,7 +11,7 @@ use crate::cluster::{
     roster::{Seat, Stage},
 };
 
-const NODE_UNREADY: Time = 40 * SECOND;
+pub const NODE_UNREADY: Time = 40 * SECOND;
 const NODE_EVICTS: Time = 340 * SECOND;
 const PROBE_FAILS: Time = 3 * SECOND;
 const DNS_CACHE: Time = 30 * SECOND;
@@ -22,9 +22,11 @@ impl World {
     pub fn run_kubernetes(&mut self) {
         let now = self.now;
         for node in self.nodes.iter_mut().filter(|node| node.is_reachable(now)) {
-            node.heard = now;
+            (node.heard, node.out_of_service) = (now, false);
         }
         for slot in 0..self.slots.len() {
+            let cut_off = |&n: &usize| self.nodes[n].is_on(now) && !self.nodes[n].is_reachable(now);
+            self.slots[slot].haunts = self.slots[slot].haunts.filter(cut_off);
             if self.pod(slot).is_some() {
                 self.run_pod(slot);
             }
@@ -37,7 +39,7 @@ impl World {
         let Some(node) = pod.node.map(|node| &self.nodes[node]) else {
             return self.schedule(slot);
         };
-        if node.deleted {
+        if node.deleted || (node.out_of_service && now >= node.heard + NODE_UNREADY + 20 * SECOND) {
             self.remove_pod(slot);
         } else if !node.is_reachable(now) {
             if now >= node.heard + NODE_EVICTS {
@@ -63,8 +65,11 @@ impl World {
     fn schedule(&mut self, slot: usize) -> Option<()> {
         let (pod, claim) = (self.pod(slot)?, self.slots[slot].claim.as_ref());
         let has_home = self.spec.in_memory() || claim.is_some_and(|claim| !claim.terminating);
-        let possible = has_home && Flaw::of(&pod.template) != Some(Flaw::FitsNoNode);
-        let bound = claim.and_then(|claim| claim.node);
+        let survivor = pod.init.as_ref().and_then(|init| init.survivor);
+        let source = survivor.map(|slot| self.slots[slot].claim.as_ref());
+        let has_source = source.is_none_or(|claim| claim.is_some_and(|claim| !claim.terminating));
+        let possible = has_home && has_source && Flaw::of(&pod.template) != Some(Flaw::FitsNoNode);
+        let bound = [claim, source.flatten()].map(|claim| claim?.node);
         let load = |node| {
             let pods = self.slots.iter().filter_map(|slot| slot.pod.as_ref());
             pods.filter(|pod| pod.node == Some(node) && !pod.ended)
@@ -73,7 +78,10 @@ impl World {
         let open = (0..self.nodes.len()).filter(|&n| {
             let node = &self.nodes[n];
             let usable = !node.deleted && self.now < node.heard + NODE_UNREADY;
-            possible && usable && self.now >= node.drained_until && bound.is_none_or(|b| b == n)
+            possible
+                && usable
+                && self.now >= node.drained_until
+                && bound.iter().flatten().all(|&b| b == n)
         });
         match open.map(|node| (load(node), node)).min() {
             None => self.fail(slot, Fault::Unschedulable),
@@ -105,6 +113,9 @@ impl World {
         }
         if pod.restoring && !pod.initialized {
             self.restore(slot);
+        }
+        if !self.run_init(slot) {
+            return None;
         }
         self.pod_mut(slot)?.initialized = true;
         let (pod, name) = (self.pod(slot)?, &self.slots[slot].name);
@@ -142,11 +153,11 @@ impl World {
         Some(())
     }
 
-    fn fail(&mut self, slot: usize, fault: Fault) {
+    pub fn fail(&mut self, slot: usize, fault: Fault) {
         self.report(slot, PodState::Failing(fault, String::new()));
     }
 
-    fn report(&mut self, slot: usize, state: PodState) {
+    pub fn report(&mut self, slot: usize, state: PodState) {
         if self.pod(slot).is_some_and(|pod| pod.state != state) {
             trace!(self, "  {} is {state:?}", self.slots[slot].name);
             self.change_pod(slot, |pod| (pod.state, pod.ready) = (state, false));

@@ -4,11 +4,13 @@ use super::{
     observe::Versions,
     promises::Moment,
     settings::describe,
+    timelines::Truth,
     world::{Claim, Pod, SECOND, World, trace},
 };
 use crate::cluster::{
     observation::{ObjectFacts, Observation, PodState},
     plan::{Part, Plan, Step, View, plan},
+    restore::Action,
     roster::{Roster, Stage},
 };
 use std::rc::Rc;
@@ -18,6 +20,7 @@ pub struct Basis {
     pub observation: Observation,
     pub versions: Versions,
     pub moment: Moment,
+    pub truth: Truth,
 }
 
 /// A step on its way to the API server or to etcd.
@@ -50,13 +53,14 @@ impl Basis {
 
 impl World {
     pub fn pass(&mut self) -> Outcome {
-        let moment = self.ledger.moment;
+        let (moment, truth) = (self.ledger.moment, self.truth());
         let (observation, versions) = self.observe();
         let plan = plan(&observation);
         let basis = Rc::new(Basis {
             observation,
             versions,
             moment,
+            truth,
         });
         let Plan::Do(steps, note) = plan else {
             self.refused.clear();
@@ -70,7 +74,8 @@ impl World {
         if let Some(note) = &note {
             trace!(self, "{}: {}", note.reason, note.message);
         }
-        if basis.observation.spec.suspend {
+        let refuses = |step: &Step| matches!(step, Step::Restore(Action::Report { .. }));
+        if basis.observation.spec.suspend && !steps.iter().all(refuses) {
             self.violate(5, "it acts while suspended".into());
         }
         for step in steps {
@@ -79,6 +84,8 @@ impl World {
                 step,
                 Step::Budget { .. } | Step::Label { .. } | Step::MoveLeader { .. }
             );
+            let switching = |roster: &Roster| roster.restores.switching().is_some();
+            let critical = critical || matches!(&step, Step::Record(roster) if switching(roster));
             if critical && self.one_in(3) {
                 self.storm.countdown = self.storm.countdown.min(self.rng.u32(..10));
             }
@@ -88,7 +95,8 @@ impl World {
                 basis: basis.clone(),
             };
             let shaky = self.site.unreliable && self.storm.is_on();
-            match shaky.then(|| self.rng.u8(..24)) {
+            let ordained = self.restores.next_mishap();
+            match ordained.or_else(|| shaky.then(|| self.rng.u8(..24))) {
                 Some(0) => return self.crash("before a write"),
                 Some(1) => {
                     let _ = self.land(&call);
@@ -148,6 +156,9 @@ impl World {
             .cluster_id
             .filter(|_| roster.born)
             .or(self.recorded_id);
+        if !observation.spec.suspend {
+            self.selected = roster.timeline;
+        }
         for seat in roster.seats.iter().filter(|_| !observation.spec.suspend) {
             let slot = self.slot_of(&seat.name);
             if let Some(claim) = &mut self.slots[slot].claim {
@@ -168,6 +179,7 @@ impl World {
             show(&call.step, call.basis.observation.roster.as_ref())
         );
         if outcome.is_ok() {
+            self.judge_restore(call, &before);
             self.judge_step(call, before);
         }
         outcome
@@ -183,7 +195,7 @@ impl World {
                 self.roster = Some((Rc::new((**roster).clone()), self.next_serial()));
             }
             Step::MarkBorn => self.marked_born = true,
-            Step::Create { member, part } => self.create(basis, member, *part)?,
+            Step::Create { member, part } => self.create(&basis.view()?, member, *part)?,
             Step::Delete { member, part, .. } => self.delete(basis, member, *part)?,
             Step::Evict { member, .. } => {
                 let slot = self.observed_pod(basis, member, true)?;
@@ -207,8 +219,10 @@ impl World {
                 serving,
             } => {
                 let slot = self.observed_pod(basis, member, false)?;
+                let timeline = basis.view()?.roster.timeline;
                 self.change_pod(slot, |pod| {
-                    (pod.voter_label, pod.serving_label) = (*voter, *serving)
+                    (pod.voter_label, pod.serving_label, pod.timeline) =
+                        (*voter, *serving, timeline)
                 });
             }
             Step::Budget { min_available } => {
@@ -231,6 +245,7 @@ impl World {
             Step::Promote { id, .. } => self.call(basis, |w, via| w.promote(via, *id))?,
             Step::Remove { id, .. } => self.call(basis, |w, via| w.remove(via, *id))?,
             Step::MoveLeader { to } => self.call(basis, |w, via| w.move_leader(via, *to))?,
+            Step::Restore(action) => self.take_restore(basis, action)?,
             #[allow(
                 unreachable_patterns,
                 reason = "a step that no history brings about needs no model"
@@ -254,7 +269,7 @@ impl World {
         request(self, via.ok_or(Setback::NotYet("no voter answers"))?).map_err(Setback::NotYet)
     }
 
-    fn observed_pod(
+    pub fn observed_pod(
         &mut self,
         basis: &Basis,
         member: &str,
@@ -270,7 +285,7 @@ impl World {
         same.then_some(slot).ok_or(Setback::Stale)
     }
 
-    fn observed_claim(&mut self, basis: &Basis, member: &str) -> Result<&mut Claim, Setback> {
+    pub fn observed_claim(&mut self, basis: &Basis, member: &str) -> Result<&mut Claim, Setback> {
         let slot = self.slot_of(member);
         let uid = basis.versions.claims.get(slot).copied().flatten();
         let claim = self.slots[slot].claim.as_mut();
@@ -279,11 +294,10 @@ impl World {
             .ok_or(Setback::Stale)
     }
 
-    fn create(&mut self, basis: &Basis, name: &str, part: Part) -> Result<(), Setback> {
+    pub fn create(&mut self, view: &View, name: &str, part: Part) -> Result<(), Setback> {
         if part != Part::Object && self.now < self.storm.no_quota_until {
             return Err(Setback::Refused(name.into()));
         }
-        let view = basis.view()?;
         let member = view.members.iter().find(|member| member.name() == name);
         let member = member.expect("a step creates objects only for a seat");
         let (seat, uid, slot) = (member.seat, self.next_serial(), self.slot_of(name));
@@ -296,6 +310,7 @@ impl World {
                     class: storage.storage_class_name.clone(),
                     requested: storage.size.bytes(),
                     ran: seat.ran,
+                    timeline: view.roster.timeline,
                     ..Default::default()
                 });
             }
@@ -308,6 +323,7 @@ impl World {
                     sealed: seat.stage == Stage::Sealed,
                     voter_label,
                     serving_label,
+                    timeline: view.roster.timeline,
                     ..Default::default()
                 });
             }
@@ -371,5 +387,8 @@ fn show(step: &Step, old: Option<&Roster>) -> String {
         .aside
         .as_ref()
         .map_or(String::new(), |aside| format!(", {} aside", aside.member));
-    format!("Record [{}]{aside}", seats.join("; "))
+    let restore = roster.restores.current.as_ref().map_or(String::new(), |r| {
+        format!(", {} {:?} without {:?}", r.name, r.phase, r.stopped)
+    });
+    format!("Record [{}]{aside}{restore}", seats.join("; "))
 }

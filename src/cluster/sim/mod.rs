@@ -6,6 +6,7 @@
     reason = "a field that is added to an observation must not break the model"
 )]
 
+mod drills;
 mod etcd;
 mod faults;
 mod history;
@@ -13,9 +14,11 @@ mod kubernetes;
 mod manager;
 mod observe;
 mod promises;
+mod requests;
+mod restore;
 mod settings;
-
 mod teeth;
+mod timelines;
 mod world;
 
 use history::{Ending, Setup};

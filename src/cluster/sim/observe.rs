@@ -16,13 +16,20 @@ pub struct Versions {
     pub claims: Vec<Option<u64>>,
 }
 
+pub fn letter(node: usize) -> String {
+    char::from(b'a' + node as u8).to_string()
+}
+
 impl World {
     pub fn observe(&mut self) -> (Observation, Versions) {
         let (mut observation, versions) = self.read_objects();
         self.interleave();
         for (slot, seen) in versions.pods.iter().enumerate() {
             let same_pod = seen.map(|(uid, _)| uid) == self.pod(slot).map(|pod| pod.uid);
+            let roster = observation.roster.as_ref();
+            let given_up = roster.is_some_and(|r| r.restores.has_given_up(&self.slots[slot].name));
             if same_pod
+                && !given_up
                 && self.answers_manager(slot)
                 && let Some(seen) = observation.members.get_mut(&self.slots[slot].name)
             {
@@ -56,6 +63,7 @@ impl World {
             marked_born: self.marked_born,
             recorded_id: self.recorded_id,
             budget: self.budget,
+            restores: self.restore_facts(),
             ..Default::default()
         };
         observation.members.extend(members);
@@ -73,12 +81,16 @@ impl World {
     }
 
     fn pod_facts(&self, pod: &Pod) -> PodFacts {
-        let letter = |n: usize| char::from(b'a' + n as u8).to_string();
         PodFacts {
             state: pod.state.clone(),
             ready: pod.ready,
             terminating: pod.terminating,
-            template: String::from(&*pod.template.hash),
+            template: match pod.init {
+                Some(_) => "restored".into(),
+                None => String::from(&*pod.template.hash),
+            },
+            timeline: if pod.serving_label { pod.timeline } else { 0 },
+            kept: pod.kept.clone(),
             restoring: pod.restoring,
             voter_label: pod.voter_label,
             serving_label: pod.serving_label,
@@ -102,6 +114,8 @@ impl World {
             needs_remount: claim.needs_remount,
             default_quota: true,
             ran: claim.ran,
+            timeline: claim.timeline,
+            kept: claim.kept.clone(),
             ..Default::default()
         }
     }
@@ -127,6 +141,7 @@ impl World {
             cluster_id: raft.membership.cluster_id,
             leader: leader.and_then(|leader| Some(self.slots[leader].data?.id)),
             version: process.version.to_string(),
+            revision: raft.base + data.index as i64,
             term: raft.term,
             raft_index: data.index,
             applied_index: data.index,

@@ -8,6 +8,7 @@ use super::{
     faults::Fault,
     manager::Call,
     settings::Flaw,
+    timelines::Timelines,
     world::{SECOND, Time, World, trace},
 };
 use crate::{
@@ -18,6 +19,7 @@ use crate::{
             Observation,
         },
         plan::{Part, Step},
+        restore::Action,
         roster::Stage,
     },
 };
@@ -26,7 +28,7 @@ use crate::{
 /// that was right then is not blamed for its timing.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Moment {
-    faults: u32,
+    pub faults: u32,
     evictions: u32,
 }
 
@@ -41,10 +43,11 @@ pub struct Ledger {
     /// Something was destroyed before the first client came.
     pub stillborn: bool,
     /// The voter that the manager last stopped.
-    stopped: Option<usize>,
+    pub stopped: Option<usize>,
     /// Until when the labels and the budget may be wrong through no fault of the manager's.
-    meddled_until: Time,
-    roster_lost: bool,
+    pub meddled_until: Time,
+    pub roster_lost: bool,
+    pub timelines: Timelines,
     /// When the manager last had nothing to write.
     pub rested: Moment,
 }
@@ -52,13 +55,13 @@ pub struct Ledger {
 /// The truth just before a step.
 #[derive(Default)]
 pub struct Before {
-    had_quorum: bool,
+    pub had_quorum: bool,
     /// The member that the step is aimed at.
-    slot: Option<usize>,
+    pub slot: Option<usize>,
     voted: bool,
-    was_fit: bool,
+    pub was_fit: bool,
     /// The step destroys the data of a member of etcd.
-    destroys: bool,
+    pub destroys: bool,
     voters: usize,
 }
 
@@ -83,6 +86,7 @@ impl World {
         ledger.stillborn |= destroys && ledger.acknowledged.is_none();
         if loses_roster {
             (ledger.size, ledger.roster_lost) = (0, true);
+            ledger.timelines.forgotten = true;
         }
         if matches!(fault, StrayMember | RemoveByHand) || loses_roster {
             ledger.meddled_until = Time::MAX;
@@ -104,22 +108,24 @@ impl World {
     }
 
     /// A voter that runs, has caught up and is not on its way down.
-    fn is_fit(&self, slot: usize) -> bool {
+    pub fn is_fit(&self, slot: usize) -> bool {
         let staying = self.pod(slot).is_some_and(|pod| !pod.terminating);
         let works = self.process(slot).is_some_and(|process| !process.hung);
         staying && works && self.votes(slot) && self.is_level(slot)
     }
 
     /// Whether some fit voter reaches a quorum of them.
-    fn has_quorum(&self, raft: usize) -> bool {
+    pub fn has_quorum(&self, raft: usize) -> bool {
         let fit = self.running(raft).filter(|&slot| self.is_fit(slot));
         let reach = |from| fit.clone().filter(|&to| self.linked(from, to)).count();
         fit.clone()
             .any(|from| reach(from) >= quorum(self.rafts[raft].voters()))
     }
 
-    fn holds_data(&self, slot: usize) -> bool {
-        self.entry(slot).is_some() && self.slots[slot].data.is_some_and(|data| !data.corrupt)
+    /// Whether it has the data of a member of the cluster that clients use.
+    pub fn holds_data(&self, slot: usize) -> bool {
+        let data = self.slots[slot].data.filter(|data| !data.corrupt);
+        self.entry(slot).is_some() && data.is_some_and(|data| Some(data.raft) == self.the_raft())
     }
 
     /// Whether too few voters have their data for any quorum to return.
@@ -144,7 +150,9 @@ impl World {
     pub fn before(&mut self, call: &Call) -> Before {
         let (slot, part) = match &call.step {
             Step::Delete { member, part, .. } => (Some(self.slot_of(member)), Some(*part)),
-            Step::Evict { member, .. } => (Some(self.slot_of(member)), Some(Part::Pod)),
+            Step::Evict { member, .. } | Step::Restore(Action::Stop { member, .. }) => {
+                (Some(self.slot_of(member)), Some(Part::Pod))
+            }
             Step::Remove { id, .. } | Step::Promote { id, .. } => (self.slot_with(*id), None),
             _ => return Before::default(),
         };
@@ -180,6 +188,9 @@ impl World {
             return;
         };
         let (step, spec) = (&call.step, &call.basis.observation.spec);
+        if matches!(step, Step::Restore(_)) {
+            return;
+        }
         if before.destroys {
             return self.violate(2, format!("{step:?} destroys the data of a member"));
         }
@@ -386,6 +397,8 @@ impl World {
             self.violate(3, "clients reach a second cluster".into());
         }
         self.ledger.acknowledged = Some((raft, self.rafts[raft].commit));
+        let seen = &mut self.ledger.timelines.highest_seen;
+        *seen = self.rafts[raft].revision().max(*seen);
     }
 
     /// A new leader must hold every acknowledged write.
@@ -403,17 +416,26 @@ impl World {
         let Some(raft) = self.the_raft() else {
             return Some("no client has been served".into());
         };
+        if let Some(open) = self.restores.requests.iter().find(|r| r.facts.is_open()) {
+            return Some(format!("{} has not ended", open.facts.name));
+        }
         let (replicas, storage) = (self.spec.replicas, &self.spec.template.settings.storage);
         let mut members = 0;
         for (n, slot) in self.slots.iter().enumerate() {
-            if slot.pod.is_none() && slot.claim.is_none() && slot.object.is_none() {
+            let claim = slot
+                .claim
+                .as_ref()
+                .filter(|claim| !self.is_rightly_kept(claim));
+            if slot.pod.is_none() && claim.is_none() && slot.object.is_none() {
                 continue;
             }
             let pod = slot.pod.as_ref().is_some_and(|pod| {
                 pod.template == self.spec.template
                     && pod.serving_label
                     && pod.voter_label
+                    && pod.timeline == self.selected
                     && !pod.restoring
+                    && pod.init.is_none()
             });
             let volume = slot.claim.as_ref().map_or(storage.in_memory(), |claim| {
                 !claim.terminating

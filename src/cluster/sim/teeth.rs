@@ -3,6 +3,7 @@
 use super::{
     faults::Fault::{self, *},
     history::Setup,
+    requests::Fault::*,
 };
 use crate::cluster::plan::Check;
 
@@ -35,6 +36,33 @@ const TEETH: &[(Check, u8, &[Fault])] = &[
     (Check::SharedFault, 2, &[BadTemplate]),
     (Check::OneOnTrial, 1, &[BadTemplate, CrashLoop, KillProcess]),
     (Check::Versions, 1, &[ChangeVersion]),
+    (Check::Proof, 3, &[Restore(RollBack)]),
+    (
+        Check::SilentNodes,
+        3,
+        &[CutNode, Restore(ForcePods), Restore(Recover)],
+    ),
+    (Check::Successor, 2, &[Restore(RollBack), DeleteClaim]),
+    (Check::Witness, 1, &[Hide, Restore(Recover)]),
+    (Check::ProvenGone, 1, &[SeverLink]),
+    (Check::KeptForRequest, 2, &[Restore(RollBack)]),
+    (
+        Check::KeptForQuorum,
+        2,
+        &[Restore(RollBack), Restore(Withdraw)],
+    ),
+    (
+        Check::RestoreOnce,
+        3,
+        &[Restore(RollBack), Restore(Reapply)],
+    ),
+    (Check::RevisionFloor, 3, &[Restore(RollBack)]),
+    (
+        Check::NewestState,
+        2,
+        &[WipeDisk, Restore(Recover), KillProcess],
+    ),
+    (Check::ProvenStart, 1, &[BadTemplate, Restore(RollBack)]),
 ];
 
 /// The first history of these faults that breaks the promise when the check is out.

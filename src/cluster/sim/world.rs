@@ -1,10 +1,18 @@
 //! The truth of one history: what exists in Kubernetes, on the nodes and on the disks.
 
-use super::{etcd::Raft, faults::Storm, manager::Call, promises::Ledger, settings::Settings};
+use super::{
+    etcd::Raft,
+    faults::Storm,
+    manager::Call,
+    promises::Ledger,
+    restore::{Init, Restores},
+    settings::Settings,
+};
 use crate::{
-    api::{Version, names},
+    api::{OnQuorumLoss, Version, names},
     cluster::{
         observation::{Fault, ObjectFacts, PodState, Spec},
+        restore::Backups,
         roster::Roster,
         template::Template,
     },
@@ -46,6 +54,12 @@ pub struct Site {
     /// The manager crashes, and its calls lose their replies or land late.
     pub unreliable: bool,
     pub restore: bool,
+    pub backups: Backups,
+    pub on_quorum_loss: Option<OnQuorumLoss>,
+    /// An agent must log in, which takes a quorum.
+    pub needs_login: bool,
+    /// When the faults have stopped, a person recovers from a lost quorum.
+    pub attended: bool,
 }
 
 #[derive(Default)]
@@ -69,6 +83,9 @@ pub struct World {
     pub late: Vec<(Time, Call)>,
     /// The manager's only memory: whose objects the API server has just refused.
     pub refused: BTreeMap<String, String>,
+    /// The timeline that the client Service selects.
+    pub selected: u32,
+    pub restores: Restores,
     pub storm: Storm,
     pub ledger: Ledger,
     pub trace: Option<Vec<String>>,
@@ -88,6 +105,12 @@ pub struct Slot {
     pub flawed: Option<Timestamp>,
     /// The template on which it runs out of memory.
     pub outgrown: Option<Template>,
+    /// The cluster that an EtcdRestore has built here.
+    pub built: Option<usize>,
+    /// A fault has destroyed its data.
+    pub damaged: bool,
+    /// The cut node on which it still runs, though its Pod was deleted by force.
+    pub haunts: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -110,6 +133,11 @@ pub struct Pod {
     pub sealed: bool,
     pub voter_label: bool,
     pub serving_label: bool,
+    /// The value of that label.
+    pub timeline: u32,
+    pub kept: Option<String>,
+    /// The init container of an EtcdRestore.
+    pub init: Option<Init>,
     pub nudged: Option<Timestamp>,
     pub terminating: bool,
     pub node: Option<usize>,
@@ -155,6 +183,8 @@ pub struct Claim {
     pub cannot_grow_to: Option<u64>,
     pub needs_remount: bool,
     pub ran: Option<Version>,
+    pub timeline: u32,
+    pub kept: Option<String>,
 }
 
 #[derive(Clone, Default)]
@@ -165,6 +195,8 @@ pub struct Node {
     /// The last time that the control plane heard from it.
     pub heard: Time,
     pub deleted: bool,
+    /// A person has tainted it, knowing that it is off.
+    pub out_of_service: bool,
 }
 
 impl Node {
@@ -238,6 +270,7 @@ impl World {
             self.run_kubernetes();
             self.run_etcd();
             self.note_returns();
+            self.note_service();
             self.report_readiness();
             self.drain_nodes();
         }
@@ -263,7 +296,7 @@ impl World {
             });
             let claim = slot.claim.as_ref().map(|claim| match claim.terminating {
                 true => "terminating".to_owned(),
-                false => format!("node {:?}", claim.node),
+                false => format!("node {:?}, kept {:?}", claim.node, claim.kept),
             });
             let role = self
                 .entry(n)

@@ -25,6 +25,7 @@ use serde_json::json;
 use std::{sync::Arc, time::Duration};
 
 const FINALIZER: &str = "etcd-operator.cozystack.io/revoke";
+const ROLE_PREFIX: &str = "etcduser:";
 /// How soon a change made directly in etcd is put right.
 const AT_REST: Duration = Duration::from_secs(60);
 const WAITING: Duration = Duration::from_secs(2);
@@ -202,6 +203,31 @@ async fn revoke(
     Ok(set_finalizers(context, user, others).await?)
 }
 
+/// After a restore: removes the users that were revoked since the backup, and has the others put right.
+pub async fn align(
+    context: &Context,
+    cluster: &EtcdCluster,
+    member: &Connection,
+) -> etcd::Result<()> {
+    let key = Key::of(cluster);
+    let mut users = context.users.all();
+    users.retain(|user| Key::of(&**user).namespace == key.namespace);
+    users.retain(|user| user.spec.cluster_ref.name == key.name);
+    let mut admin = member.admin().await?;
+    for role in admin.roles().await? {
+        if let Some(name) = role.strip_prefix(ROLE_PREFIX)
+            && users.iter().all(|user| user.name_any() != name)
+        {
+            admin.remove_user(name).await?;
+            admin.remove_role(&role).await?;
+        }
+    }
+    for user in users {
+        context.wakers.users.wake(Key::of(&*user));
+    }
+    Ok(())
+}
+
 async fn set_finalizers(context: &Context, user: &EtcdUser, all: Vec<&str>) -> kube::Result<()> {
     let patch =
         json!({"metadata": {"finalizers": all, "resourceVersion": user.resource_version()}});
@@ -234,7 +260,7 @@ async fn connect(
 }
 
 fn role_of(user: &EtcdUser) -> String {
-    format!("etcduser:{}", user.name_any())
+    format!("{ROLE_PREFIX}{}", user.name_any())
 }
 
 fn grants(permissions: &[Permission]) -> Grants {

@@ -88,6 +88,31 @@ fn long_the_operator_recovers_from_a_mute_survivor_that_is_newer_than_the_backup
     });
 }
 
+/// A login takes a quorum, so the survivor cannot be streamed from.
+#[test]
+#[ignore = "needs the testbed: cargo xtask e2e"]
+fn long_without_a_root_certificate_a_running_survivor_is_stopped_and_read() {
+    harness::test(async |t| {
+        let mut spec = t.secure_spec().await?;
+        spec["tls"]["client"]["managed"]["requireClientCert"] = false.into();
+        t.create_cluster("c", spec).await?;
+        t.wait_ready(CLUSTER, "c").await?;
+        let root = (t.etcd("c").with_tls_secret("c-server-tls"))
+            .with_login("root", harness::ROOT_PASSWORD);
+        let writes = root.writer().await?.finish().await?;
+        lose_two(t).await?;
+        t.wait_condition(CLUSTER, "c", ("Available", "QuorumLost"))
+            .await?;
+
+        request(t, "recover", json!({})).await?;
+        let status = t.wait_ready(RESTORE, "recover").await?["status"].take();
+        ensure!(status["source"] == "the volume of c-0", "{status}");
+        t.wait_ready(CLUSTER, "c").await?;
+        ensure!(t.members("c").await?.len() == 3);
+        root.verify(&writes).await
+    });
+}
+
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
 fn long_a_cluster_in_memory_survives_the_loss_of_all_its_pods() {

@@ -1,6 +1,7 @@
 use super::*;
 use etcd_client::WatchOptions;
 use futures::{StreamExt, TryStreamExt};
+use k8s_openapi::api::core::v1::Secret;
 use kube::runtime::{WatchStreamExt, reflector, watcher};
 use xtask::{harness, wait_until};
 
@@ -144,10 +145,7 @@ fn long_the_clients_of_a_kube_apiserver_see_a_rollback_and_its_undoing() {
         t.wait_ready(CLUSTER, "c").await?;
         let server = t.etcd("c").apiserver().await?;
         let top = &server.default;
-        let maps = kube::Api::<k8s_openapi::api::core::v1::Secret>::namespaced(
-            top.client.clone(),
-            "default",
-        );
+        let maps = kube::Api::<Secret>::namespaced(top.client.clone(), "default");
         let (cache, writer) = reflector::store();
         let informer = watcher(maps, Default::default())
             .default_backoff()
@@ -179,5 +177,77 @@ fn long_the_clients_of_a_kube_apiserver_see_a_rollback_and_its_undoing() {
         restored(t, "undo").await?;
         shows("mistake").await?;
         wait_for("a write", PATIENCE, || top.create_secret("new", &[])).await
+    });
+}
+
+async fn add_user(t: &Harness, name: &str) -> Result<()> {
+    let everything = json!([{"prefix": "", "access": "ReadWrite"}]);
+    let spec = json!({"clusterRef": {"name": "c"}, "permissions": everything});
+    t.apply_spec("EtcdUser", name, spec).await?;
+    t.wait_ready("EtcdUser", name).await.map(drop)
+}
+
+async fn logs_in(t: &Harness, user: &str, password: &str) -> Result<()> {
+    let mut client = t.etcd("c").with_login(user, password).client().await?;
+    Ok(client.get("state", None).await.map(drop)?)
+}
+
+#[test]
+#[ignore = "needs the testbed: cargo xtask e2e"]
+fn long_a_rollback_keeps_the_certificates_the_users_and_the_password_of_root() {
+    harness::test(async |t| {
+        t.create_cluster("c", json!({"replicas": 1, "auth": null}))
+            .await?;
+        t.wait_ready(CLUSTER, "c").await?;
+        put(t, "open").await?;
+        snapshot(t, "open").await?;
+        change(t, t.secure_spec().await?).await?;
+        add_user(t, "revoked").await?;
+        put(t, "locked").await?;
+        snapshot(t, "locked").await?;
+
+        t.delete("EtcdUser", "revoked").await?;
+        t.wait_gone("EtcdUser", "revoked").await?;
+        add_user(t, "newcomer").await?;
+        let secret = serde_json::from_value::<Secret>(t.get("Secret", "newcomer").await?)?;
+        let password = secret.data.unwrap_or_default().remove("password");
+        let password = String::from_utf8(password.context("no password")?.0)?;
+        t.create_secret(
+            harness::ROOT_SECRET,
+            &[("username", "root"), ("password", "second")],
+        )
+        .await?;
+        logs_in(t, "root", "second").await?;
+        let certificates = async || t.get("Secret", "c-operator-client-tls").await;
+        let before = certificates().await?;
+
+        for state in ["locked", "open"] {
+            let id = cluster_id(t).await?;
+            request(t, "rollback", from_snapshot(state, &id)).await?;
+            // The first answer of the new cluster already asks for today's password.
+            wait_for("the new cluster", PATIENCE, || async {
+                let status = t.etcd("c").dial_service().await?.status().await?;
+                let header = status.header().context("no header")?;
+                ensure!(format!("{:016x}", header.cluster_id()) != id);
+                Ok(())
+            })
+            .await?;
+            let root = t.etcd("c").with_login("root", "second");
+            wait_for("an answer to the login", PATIENCE, || async {
+                match root.dial_service().await {
+                    Err(error) if !format!("{error:#}").contains("authentication") => Err(error),
+                    answer => Ok(answer),
+                }
+            })
+            .await??;
+            restored(t, "rollback").await?;
+            all_hold(t, state).await?;
+            logs_in(t, "newcomer", &password).await?;
+            let users = t.etcd("c").client().await?.user_list().await?;
+            ensure!(users.users() == ["newcomer", "root"], "{users:?}");
+            run(t, "delete etcdrestore").await?;
+        }
+        ensure!(certificates().await? == before);
+        Ok(())
     });
 }

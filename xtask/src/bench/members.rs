@@ -39,13 +39,13 @@ async fn stateful_set(t: &Harness, name: &str) -> Result<()> {
     .map(drop)
 }
 
-async fn seconds(work: impl Future<Output = Result<()>>) -> Result<f64> {
+pub async fn seconds(work: impl Future<Output = Result<()>>) -> Result<f64> {
     let start = Instant::now();
     work.await?;
     Ok(start.elapsed().as_secs_f64())
 }
 
-fn median(mut values: Vec<f64>) -> f64 {
+pub fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
     values[values.len() / 2]
 }
@@ -190,7 +190,7 @@ pub async fn roll(bench: &Bench, t: &Harness) -> Result<()> {
 /// The longest time between two acknowledged writes during `work`, and how long that took, in
 /// seconds. The client keeps one connection to the Service, and sends a write again after 200 ms:
 /// etcd drops without a word the proposals that arrive while the leadership moves.
-async fn longest_wait(
+pub async fn longest_wait(
     t: &Harness,
     cluster: &str,
     work: impl Future<Output = Result<()>>,

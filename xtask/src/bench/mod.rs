@@ -9,6 +9,7 @@ mod link;
 mod log;
 pub mod measure;
 pub mod members;
+mod restore;
 
 use std::cell::Cell;
 use std::fmt::Display;
@@ -33,6 +34,8 @@ const BENCHMARKS: &[Benchmark] = &[
     ("form", "three members Ready, against a StatefulSet", |bench| on_testbed(bench, "form", members::form)),
     ("heal", "replacing a wiped member, growing, and noticing lost quorum", |bench| on_testbed(bench, "heal", members::heal)),
     ("roll", "a client's longest wait in a roll, against a StatefulSet's rollout", |bench| on_testbed(bench, "roll", members::roll)),
+    ("recover", "from a request to three voters after lost quorum", |bench| on_testbed(bench, "recover", restore::recover)),
+    ("rollback", "a client's longest wait in a rollback", |bench| on_testbed(bench, "rollback", restore::rollback)),
     ("defrag", "a kube-apiserver's longest wait in a defragmentation, against one by hand", |bench| on_testbed(bench, "defrag", defrag::stall)),
 ];
 

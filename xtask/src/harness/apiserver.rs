@@ -3,10 +3,11 @@
 use std::fs;
 
 use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::Secret;
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::{EtcdAccess, Namespace};
+use super::{EtcdAccess, Namespace, etcd::Tls};
 use crate::local::{Pki, Port};
 use crate::process::{Server, last_lines};
 use crate::{PATIENCE, testbed, wait_for};
@@ -17,11 +18,29 @@ pub struct ApiServer {
     pub default: Namespace,
     _server: Server,
     _held: (Port, Pki, TempDir),
+    certificates: Option<TempDir>,
 }
 
 impl EtcdAccess {
+    /// As root by certificate if the operator issues one, else with no TLS.
     pub async fn apiserver(&self) -> Result<ApiServer> {
-        self.apiserver_with("http", &[]).await
+        let Some(Tls::Secret(name)) = self.issued().await? else {
+            return self.apiserver_with("http", &[]).await;
+        };
+        let secret: Secret = serde_json::from_value(self.namespace.get("Secret", &name).await?)?;
+        let (data, folder) = (secret.data.unwrap_or_default(), tempfile::tempdir()?);
+        let mut flags = Vec::new();
+        for (flag, key) in [("ca", "ca.crt"), ("cert", "tls.crt"), ("key", "tls.key")] {
+            let path = folder.path().join(key);
+            let value = data
+                .get(key)
+                .with_context(|| format!("{name} has no {key}"))?;
+            fs::write(&path, &value.0)?;
+            flags.push(format!("--etcd-{flag}file={}", path.display()));
+        }
+        let mut server = self.apiserver_with("https", &flags).await?;
+        server.certificates = Some(folder);
+        Ok(server)
     }
 
     /// `flags` are further ones for kube-apiserver, such as `--etcd-cafile=PATH`.
@@ -80,6 +99,7 @@ impl EtcdAccess {
             default,
             _server: server,
             _held: (port, pki, folder),
+            certificates: None,
         })
     }
 }

@@ -24,7 +24,7 @@ impl Harness {
 }
 
 #[derive(Clone)]
-enum Tls {
+pub(super) enum Tls {
     Secret(String),
     Given(Box<TlsOptions>),
 }
@@ -122,7 +122,7 @@ impl EtcdAccess {
         Ok(Client::connect([format!("{scheme}://{address}:2379")], Some(options)).await?)
     }
 
-    async fn issued(&self) -> Result<Option<Tls>> {
+    pub(super) async fn issued(&self) -> Result<Option<Tls>> {
         let cluster = self.namespace.find("EtcdCluster", &self.cluster).await?;
         let managed = cluster.is_some_and(|c| c["spec"]["tls"]["client"]["managed"].is_object());
         Ok(managed.then(|| Tls::Secret(format!("{}-operator-client-tls", self.cluster))))

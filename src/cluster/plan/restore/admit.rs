@@ -6,14 +6,14 @@ use crate::{
     cluster::{
         observation::Fault,
         plan::{
-            gate,
+            Check, gate,
             join::with_new_seats,
             step::Plan,
             view::{Member, View},
             wait::Wait,
         },
         restore::{Account, NodeState, Phase, Request, Restoration, Source},
-        roster::Stage,
+        roster::{Roster, Seat, Stage},
     },
 };
 
@@ -36,7 +36,8 @@ pub fn refuse(view: &View) -> Option<Plan> {
 
 fn refusal(view: &View, request: &Request) -> Option<(&'static str, String)> {
     let (ledger, cluster) = (&view.roster.restores, &view.spec.name);
-    let other_id = request.cluster_id.zip(view.cluster_id());
+    let once = Check::RestoreOnce.is_on();
+    let other_id = request.cluster_id.zip(view.cluster_id()).filter(|_| once);
     Some(if request.phase() == RestorePhase::Started {
         let message = "the cluster's roster was lost while this restore ran, so it is not run again; \
                        if the cluster's status.clusterID is still this status.replacedClusterID, create another EtcdRestore";
@@ -49,6 +50,7 @@ fn refusal(view: &View, request: &Request) -> Option<(&'static str, String)> {
     } else if request.cluster_id.is_none()
         && !request.recover
         && ledger.done.contains(&request.name)
+        && once
     {
         let message = "nothing was done: an EtcdRestore of this name has restored the cluster before; \
                        to restore it again, set spec.clusterID or use another name";
@@ -117,19 +119,21 @@ pub fn accept(view: &View) -> Option<Plan> {
 }
 
 fn begin(view: &View, request: &Request) -> Option<Plan> {
-    let (mut roster, _) = with_new_seats(view, 1, &Stage::Planned);
-    let seat = roster.seats.pop()?;
+    let (mut roster, seat) = first_member(view)?;
     let (mut stopped, mut survivors, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
-    let mute = view.members.iter().filter(|m| m.seen.answer.is_none());
-    for member in mute.filter(|_| request.recover) {
+    // A login takes a quorum, and a survivor that runs on may hold the only node that is left.
+    let facts = &view.observation.restores;
+    let streams = |m: &Member| m.seen.answer.is_some() && !facts.needs_login && !facts.one_per_node;
+    for member in (view.members.iter()).filter(|member| request.recover && !streams(member)) {
         let name = member.name();
         let may_stop = gate::sideline(view, member, request.force).is_some();
         stopped.extend(may_stop.then(|| name.to_owned()));
-        if member.is_lost() || member.seat.stage != Stage::Sealed {
+        if member.is_lost() || member.corrupt || member.seat.stage != Stage::Sealed {
             continue;
         }
         match may_stop && is_readable(view, member) {
             true => survivors.push(name.to_owned()),
+            false if member.seen.answer.is_some() => {}
             false => warnings.push(format!(
                 "{name} may have newer data, but {}",
                 member.trouble()
@@ -144,7 +148,9 @@ fn begin(view: &View, request: &Request) -> Option<Plan> {
         "the restore {} begins, with {} as the new first member",
         request.name, seat.name
     );
-    roster.aside = None;
+    roster.aside.take_if(|_| view.roster.care.turn.is_none());
+    let floor = view.known_revision().max(roster.restores.first_revision);
+    let sound = view.revision_among(|member| request.recover && member.votes() && !member.corrupt);
     roster.restores.current = Some(Restoration {
         uid: request.uid.clone(),
         name: request.name.clone(),
@@ -155,7 +161,12 @@ fn begin(view: &View, request: &Request) -> Option<Plan> {
         timeline: roster.timeline + 1,
         seat,
         replaced_id: view.cluster_id(),
-        floor: view.known_revision().max(roster.restores.first_revision),
+        floor: if Check::RevisionFloor.is_on() {
+            floor
+        } else {
+            0
+        },
+        expected: sound,
         inherits_lineage: request.source == Source::Own,
         stopped,
         survivors,
@@ -163,6 +174,18 @@ fn begin(view: &View, request: &Request) -> Option<Plan> {
         report: None,
     });
     Plan::noting(vec![roster.into()], "Restoring", message)
+}
+
+/// Its etcd first runs when the old members are gone, so an untried template waits for the roll.
+fn first_member(view: &View) -> Option<(Roster, Seat)> {
+    let (mut roster, _) = with_new_seats(view, 1, &Stage::Planned);
+    let mut seat = roster.seats.pop()?;
+    let untried = !view.is_proven(&seat.template) && Check::ProvenStart.is_on();
+    if let Some(working) = (view.voters()).find(|m| untried && m.healthy && m.seat.proven) {
+        seat.template = working.seat.template.clone();
+    }
+    seat.proven = view.is_proven(&seat.template);
+    Some((roster, seat))
 }
 
 /// A volume that fits no node now that its own is gone is tied to that node.

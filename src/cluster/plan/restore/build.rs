@@ -7,10 +7,10 @@ use crate::{
     cluster::{
         observation::{Fault, PodFacts, PodState},
         plan::{
-            gate,
+            Check, gate,
             step::{Part, Plan, Step},
         },
-        restore::{Action, Backups, Build, LastSnapshot, NodeState, Phase, Read, Source},
+        restore::{Action, Backups, Build, LastSnapshot, NodeState, Phase, Read, Request, Source},
     },
     contract::RestoreReport,
 };
@@ -25,7 +25,7 @@ const TO_SAVE: Duration = Duration::from_mins(10);
 
 impl Run<'_> {
     pub(super) fn call_off(&self) -> Option<Plan> {
-        if self.request.is_none() {
+        if !self.request.is_some_and(Request::is_open) {
             return self.abandon("Deleted", "its EtcdRestore was deleted".into());
         }
         let revived = self.view.membership.is_some();
@@ -104,7 +104,8 @@ impl Run<'_> {
         }
         let best = found.into_iter().max();
         let roster = self.entering(Phase::Building, |record| {
-            record.floor = record.floor.max(best.as_ref().map_or(0, |best| best.0));
+            record.expected = record.expected.max(best.as_ref().map_or(0, |best| best.0));
+            record.floor = record.floor.max(record.expected);
             record.survivors = Vec::from_iter(best.map(|best| best.1));
             record.warnings.extend(warnings);
         });
@@ -142,9 +143,7 @@ impl Run<'_> {
             _ => String::new(),
         };
         if view.has_passed(STANDSTILL, since) {
-            let message = format!(
-                "{name} did not start; `kubectl describe pod` would have said more{trouble}"
-            );
+            let message = format!("{name} did not start within five minutes{trouble}");
             return self.abandon("CannotStart", message);
         }
         self.make_room(pod)
@@ -205,6 +204,17 @@ impl Run<'_> {
             let message =
                 "the cluster has taken writes since the recovery began, so nothing was replaced";
             return self.abandon("HasQuorum", message.into());
+        }
+        let short = report.restored_revision < record.expected && Check::NewestState.is_on();
+        if short && !self.is_forced() {
+            let causes = record.warnings.iter().chain(&report.warnings);
+            let message = format!(
+                "a survivor had revision {}, but only {} could be restored{}; create the EtcdRestore again, with spec.force to settle for less",
+                record.expected,
+                report.restored_revision,
+                String::from_iter(causes.map(|cause| format!("; {cause}"))),
+            );
+            return self.abandon("RestoreFailed", message);
         }
         if let Some((reason, message)) = view.doubt(record.recover).filter(|_| !self.is_forced()) {
             return self.wait(reason, message);

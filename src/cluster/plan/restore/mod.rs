@@ -11,7 +11,7 @@ mod switch;
 pub use admit::refuse;
 
 use super::{
-    gate,
+    Check, defrag, gate,
     step::{Part, Plan, Step},
     view::View,
     wait::Wait,
@@ -19,19 +19,26 @@ use super::{
 use crate::{
     api::RestorePhase,
     cluster::{
-        restore::{Account, Action, BUILDING, Phase, Request, Restoration, kept_for},
+        restore::{Account, Action, BUILDING, Phase, Request, Restoration, UNCLAIMED, kept_for},
         roster::Roster,
     },
 };
 
 pub fn next(view: &View) -> Option<Plan> {
-    let Some(record) = &view.roster.restores.current else {
-        return view.roster.born.then(|| {
-            admit::accept(view)
-                .or_else(|| dispose_of_unneeded(view))
-                .or_else(|| automatic::recover(view))
-        })?;
-    };
+    if !view.roster.born {
+        return None;
+    }
+    tidy(view).or_else(|| match &view.roster.restores.current {
+        Some(record) => go_on(view, record),
+        None => admit::accept(view).or_else(|| automatic::recover(view)),
+    })
+}
+
+fn go_on(view: &View, record: &Restoration) -> Option<Plan> {
+    let turn = view.membership.and_then(|_| defrag::follow(view));
+    if let Some(plan) = turn.or_else(|| defrag::abort(view)) {
+        return Some(plan);
+    }
     let requests = &view.observation.restores.requests;
     let request = requests.iter().find(|request| request.uid == record.uid);
     let run = Run {
@@ -147,21 +154,36 @@ fn discard(view: &View, member: &str, parts: &[Part]) -> Vec<Step> {
     steps.collect()
 }
 
-/// The volumes of a restore whose EtcdRestore is deleted, and a first member that a lost roster
-/// has left behind.
-fn dispose_of_unneeded(view: &View) -> Option<Plan> {
-    view.membership?;
-    let requests = &view.observation.restores.requests;
+fn keep(member: &str, part: Part, label: Option<String>) -> Step {
+    let member = member.into();
+    Step::Restore(Action::Keep {
+        member,
+        part,
+        label,
+    })
+}
+
+/// Deals with the objects of other timelines: the volumes of a restore whose EtcdRestore is deleted,
+/// and whatever a lost roster or a call that timed out has left behind.
+fn tidy(view: &View) -> Option<Plan> {
+    let (roster, requests) = (view.roster, &view.observation.restores.requests);
     view.observation.members.iter().find_map(|(name, seen)| {
-        let label = seen.kept()?;
-        let released = kept_for(label).is_some_and(|uid| requests.iter().all(|r| r.uid != uid));
-        let unneeded = released || label == BUILDING;
-        // A call that timed out may have made a Pod for an old member after it was put away.
-        let has_pod = seen.pod.as_ref().is_some_and(|pod| !pod.terminating);
-        let pod = (has_pod && (unneeded || kept_for(label).is_some())).then_some(Part::Pod);
-        let parts = Vec::from_iter(pod.into_iter().chain(unneeded.then_some(Part::Volume)));
-        let steps = Some(discard(view, name, &parts)).filter(|steps| !steps.is_empty())?;
-        let message = format!("deleting what a restore has left of {name}");
-        Plan::noting(steps, "CleaningUp", message)
+        let (label, volume) = (seen.kept(), seen.volume.as_ref());
+        let (unused, keeper) = (label == Some(BUILDING), label.and_then(kept_for));
+        let foreign = volume.is_some_and(|volume| volume.timeline != roster.timeline);
+        let in_hand = roster.seat(name).is_some() || roster.restores.accounts_for(name);
+        if in_hand || !(foreign || unused || keeper.is_some()) {
+            return None;
+        }
+        let held = |uid| requests.iter().any(|r| r.uid == uid) && Check::KeptForRequest.is_on();
+        let mut parts = vec![Part::Object];
+        parts.extend((seen.pod.iter().find(|pod| !pod.terminating)).map(|_| Part::Pod));
+        parts.extend((unused || keeper.is_some_and(|uid| !held(uid))).then_some(Part::Volume));
+        let mut steps = discard(view, name, &parts);
+        if label.is_none() && volume.is_some_and(|volume| !volume.terminating) {
+            steps.push(keep(name, Part::Volume, Some(UNCLAIMED.into())));
+        }
+        let message = format!("putting away what a restore has left of {name}");
+        (!steps.is_empty()).then(|| Plan::noting(steps, "CleaningUp", message))?
     })
 }

@@ -4,6 +4,7 @@
 use crate::cluster::{
     observation::{Fault, PodFacts, PodState},
     plan::{
+        Check,
         gate::quorum,
         view::{Member, View},
     },
@@ -29,7 +30,8 @@ impl<'a> View<'a> {
     /// The silent node on which it may be running, even after its Pod was deleted by force.
     pub fn hiding_place(&self, member: &Member<'a>) -> Option<&'a str> {
         let nodes = self.live_pod(member).map(|pod| &pod.node);
-        let mut nodes = nodes.into_iter().chain(&member.seat.node);
+        let last = (member.seat.node.as_ref()).filter(|_| Check::SilentNodes.is_on());
+        let mut nodes = nodes.into_iter().chain(last);
         let silent = nodes.find(|node| self.node(node) == NodeState::Silent);
         silent.map(String::as_str)
     }
@@ -56,7 +58,7 @@ impl<'a> View<'a> {
         let ready = |pod: &PodFacts| pod.ready && self.node(&pod.node) == NodeState::Alive;
         let mut voters = self.voters();
         let witness = voters.find(|member| self.live_pod(member).is_some_and(ready));
-        witness.map(Member::name)
+        witness.map(Member::name).filter(|_| Check::Witness.is_on())
     }
 
     /// Whether so many voters are proven stopped, and to stay so, that the rest are no quorum. One
@@ -72,6 +74,7 @@ impl<'a> View<'a> {
         };
         let voters = self.voters().count();
         voters - self.voters().filter(stopped).count() < quorum(voters)
+            || Check::ProvenGone.is_off()
     }
 
     /// The members that a recovery can stream from.
@@ -82,6 +85,7 @@ impl<'a> View<'a> {
             self.live_pod(member).is_some_and(runs)
                 && in_reach
                 && member.votes()
+                && !member.corrupt
                 && !self.roster.restores.has_stopped(member.name())
         });
         running.map(Member::name)
@@ -89,7 +93,12 @@ impl<'a> View<'a> {
 
     /// The highest revision that a member of this cluster tells of.
     pub(super) fn known_revision(&self) -> i64 {
-        let answers = self.members.iter().filter_map(|m| m.seen.answer.as_ref());
+        self.revision_among(|_| true)
+    }
+
+    pub(super) fn revision_among(&self, counts: impl Fn(&Member<'a>) -> bool) -> i64 {
+        let members = self.members.iter().filter(|member| counts(member));
+        let answers = members.filter_map(|member| member.seen.answer.as_ref());
         let ours =
             answers.filter(|answer| self.cluster_id().is_none_or(|id| id == answer.cluster_id));
         ours.map(|answer| answer.revision).max().unwrap_or(0)

@@ -1,6 +1,6 @@
 //! From one timeline to the next. Old and new never serve at once.
 
-use super::{Run, discard};
+use super::{Run, discard, keep};
 use crate::{
     api::RestorePhase,
     cluster::{
@@ -85,6 +85,7 @@ impl Run<'_> {
         let mut roster = record.successor(&old).with_seat(first, |seat| {
             seat.enter(Stage::Sealed, view.now);
             seat.voter = true;
+            seat.ran = Some(seat.template.version());
         });
         roster.cluster_id = record.new_id();
         let lineage = report.lineage.clone().filter(|_| record.inherits_lineage);
@@ -106,6 +107,11 @@ impl Run<'_> {
         if !record.stopped.is_empty() {
             return self.put_away();
         }
+        // The data may be from before authentication was on, or root's password changed.
+        if let Some(plan) = security::authenticate(view) {
+            return Some(plan);
+        }
+        let security = &view.observation.security;
         let (name, report) = (&record.seat.name, record.report.as_ref()?);
         let first = view.members.iter().find(|member| member.name() == name);
         let serves = first
@@ -121,14 +127,15 @@ impl Run<'_> {
                 record.origin(report),
                 report.revision,
             );
-            let steps = self.finish(RestorePhase::Complete, "Restored", &message);
+            let has_users = security.auth_enabled == Some(true) && !security.rejected;
+            let mut steps = Vec::from_iter(has_users.then_some(Step::Restore(Action::AlignUsers)));
+            steps.extend(self.finish(RestorePhase::Complete, "Restored", &message));
             return Plan::noting(steps, "Restored", message);
         }
-        // Data from before authentication was on is sent no clients until it is.
-        if let Some(plan) = security::authenticate(view) {
-            return Some(plan);
-        }
-        let trouble = first.map_or("is gone".into(), |first| first.trouble());
+        let trouble = match security.obstacle() {
+            Some(problem) => format!("refuses the operator: {problem}"),
+            None => first.map_or("is gone".into(), |first| first.trouble()),
+        };
         if first.is_none_or(|first| first.is_lost()) || view.has_passed(TO_START, record.since) {
             let message = format!(
                 "the old members are given up, and the new one, {name}, {trouble}; their volumes stay while this EtcdRestore does"
@@ -138,7 +145,7 @@ impl Run<'_> {
         let failing = first
             .and_then(|first| first.pod())
             .is_some_and(|pod| matches!(pod.state, PodState::Failing(..)));
-        match failing {
+        match failing || security.obstacle().is_some() {
             true => self.wait("Switching", format!("starting {name}, which {trouble}")),
             false => self.wait("Switching", format!("starting {name}")),
         }
@@ -158,13 +165,4 @@ impl Run<'_> {
         steps.push(self.with(|record| record.stopped.clear()).into());
         Plan::quietly(steps)
     }
-}
-
-fn keep(member: &str, part: Part, label: Option<String>) -> Step {
-    let member = member.into();
-    Step::Restore(Action::Keep {
-        member,
-        part,
-        label,
-    })
 }

@@ -1,0 +1,225 @@
+//! EtcdRestores, and what people do with them.
+
+use super::{
+    faults,
+    history::Setup,
+    kubernetes::NODE_UNREADY,
+    manager::Setback,
+    observe::letter,
+    world::{Time, World, trace},
+};
+use crate::{
+    api::OnQuorumLoss,
+    cluster::{
+        restore::{Backups, Request, Source},
+        roster::Stage,
+    },
+};
+use fastrand::Rng;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    RollBack,
+    /// To a backup that cannot be restored.
+    RollBackInVain,
+    Recover,
+    Force,
+    /// An EtcdRestore is deleted, be it open or finished.
+    Withdraw,
+    /// A GitOps tool deletes an EtcdRestore and creates it again.
+    Reapply,
+    /// A node is switched off and tainted out of service.
+    Fence,
+    /// The Pods on silent nodes are deleted by force, and run on.
+    ForcePods,
+    StoreOutage,
+}
+
+#[derive(Clone)]
+pub struct Object {
+    pub facts: Request,
+    /// Its backup is damaged.
+    pub damaged: bool,
+}
+
+impl Setup {
+    pub fn add_restores(&mut self, rng: &mut Rng) {
+        use Fault::*;
+        let continuous = Backups::Continuous { healthy: true };
+        self.site.backups = [Backups::None, Backups::Snapshots, continuous][rng.usize(..3)];
+        self.site.on_quorum_loss = (rng.u8(..3) == 0).then_some(OnQuorumLoss::Recover);
+        (self.site.needs_login, self.site.attended) = (rng.u8(..4) == 0, true);
+        let others = [
+            RollBack,
+            RollBackInVain,
+            Recover,
+            Force,
+            Withdraw,
+            Reapply,
+            Fence,
+            ForcePods,
+            StoreOutage,
+        ];
+        let others = Vec::from_iter((0..rng.usize(..4)).map(|_| others[rng.usize(..others.len())]));
+        let kinds = [[RollBack, RollBack, Recover][rng.usize(..3)]]
+            .into_iter()
+            .chain(others);
+        self.kinds.extend(kinds.map(faults::Fault::Restore));
+    }
+}
+
+impl World {
+    pub fn new_request(&mut self, recover: bool, cluster_id: Option<u64>) -> Object {
+        let source = match self.site.backups {
+            Backups::None if recover => Source::None,
+            Backups::None => Source::Foreign,
+            _ => Source::Own,
+        };
+        let name = format!(
+            "{}-{}",
+            if recover { "recover" } else { "rollback" },
+            self.next_serial()
+        );
+        let facts = Request {
+            name,
+            recover,
+            cluster_id,
+            source,
+            ..Default::default()
+        };
+        Object {
+            facts,
+            damaged: false,
+        }
+    }
+
+    /// `None` if its name is taken.
+    pub fn apply(&mut self, mut request: Object) -> Option<()> {
+        let mut requests = self.restores.requests.iter();
+        requests
+            .all(|other| other.facts.name != request.facts.name)
+            .then_some(())?;
+        trace!(self, "the EtcdRestore {} is created", request.facts.name);
+        (request.facts.uid, request.facts.created) =
+            (self.next_serial().to_string(), self.timestamp());
+        self.restores.requests.push(request);
+        Some(())
+    }
+
+    pub fn request_mut(&mut self, uid: &str) -> Result<&mut Object, Setback> {
+        let mut requests = self.restores.requests.iter_mut();
+        requests
+            .find(|request| request.facts.uid == uid)
+            .ok_or(Setback::Stale)
+    }
+
+    pub fn delete_request(&mut self, uid: &str) {
+        let restores = &mut self.restores;
+        restores.requests.retain(|request| request.facts.uid != uid);
+        restores.readers.retain(|(owner, _), _| owner != uid);
+    }
+
+    /// `None` if the fault finds nothing to strike.
+    pub fn strike_restore(&mut self, fault: Fault, node: Option<usize>, until: Time) -> Option<()> {
+        let newest = self.restores.requests.last().map(|r| r.facts.uid.clone());
+        match fault {
+            Fault::RollBack | Fault::RollBackInVain | Fault::Recover => {
+                let cluster_id = self.recorded_id.filter(|_| self.rng.bool());
+                let mut request = self.new_request(fault == Fault::Recover, cluster_id);
+                request.damaged = fault == Fault::RollBackInVain;
+                self.restores.manifest = Some(request.clone());
+                self.apply(request)?;
+            }
+            Fault::Force => {
+                let mut requests = self.restores.requests.iter_mut();
+                let request = &mut requests.find(|r| r.facts.is_open())?.facts;
+                request.force = true;
+                self.ledger.timelines.forced.insert(request.uid.clone());
+            }
+            Fault::Withdraw => self.delete_request(&newest?),
+            Fault::Reapply => {
+                let manifest = self.restores.manifest.clone()?;
+                let mut requests = self.restores.requests.iter();
+                if let Some(old) = requests.find(|r| r.facts.name == manifest.facts.name) {
+                    self.delete_request(&old.facts.uid.clone());
+                }
+                self.apply(manifest)?;
+            }
+            Fault::Fence => {
+                let state = &mut self.nodes[node?];
+                (state.off_until, state.out_of_service) = (until, true);
+                self.stop_node(node?);
+            }
+            Fault::ForcePods => (0..self.slots.len()).for_each(|slot| {
+                self.force_pod(slot);
+            }),
+            Fault::StoreOutage => self.storm.no_store_until = until,
+        }
+        Some(())
+    }
+
+    /// Only where the manager can know: the node is marked, and the roster names it.
+    fn force_pod(&mut self, slot: usize) -> Option<()> {
+        let node = self.pod(slot)?.node.filter(|_| self.site.local_volumes)?;
+        let seat = self.roster()?.seat(&self.slots[slot].name)?;
+        let silent = self.now >= self.nodes[node].heard + NODE_UNREADY;
+        (silent && seat.node == Some(letter(node))).then_some(())?;
+        self.slots[slot].haunts =
+            (self.process(slot).is_some() && self.votes(slot)).then_some(node);
+        self.remove_pod(slot);
+        Some(())
+    }
+
+    /// The newest state that a recovery can read from a volume or the backup folder.
+    pub fn best_source(&self) -> Option<i64> {
+        let sealed = |slot: usize| {
+            let seat = self.roster().and_then(|r| r.seat(&self.slots[slot].name));
+            seat.is_some_and(|seat| seat.stage == Stage::Sealed)
+        };
+        let survivors = (0..self.slots.len())
+            .filter(|&slot| self.holds_data(slot) && self.is_mountable(slot) && sealed(slot));
+        let revisions = survivors.filter_map(|slot| self.revision_in(slot));
+        revisions
+            .chain(self.rafts[self.the_raft()?].backed_up)
+            .max()
+    }
+
+    pub fn can_be_recovered(&self) -> bool {
+        self.site.attended && self.best_source().is_some()
+    }
+
+    /// A person follows the advice in the condition, and gives it a second try.
+    pub fn recover_by_hand(&mut self) -> bool {
+        let busy = self.restores.requests.iter().any(|r| r.facts.is_open());
+        if busy || self.restores.manual == 2 || !self.is_beyond_repair() || !self.can_be_recovered()
+        {
+            return false;
+        }
+        // A member whose data would go with its Pod keeps its node, so the new one needs another.
+        let deleted = self
+            .slots
+            .iter()
+            .any(|slot| slot.claim.as_ref().is_some_and(|c| c.terminating));
+        self.site.one_per_node &= !(deleted || self.spec.in_memory());
+        let mut request = self.new_request(true, None);
+        // Such a member cannot be read at all where that takes a login.
+        request.facts.force = self.site.needs_login && (deleted || self.spec.in_memory());
+        self.restores.manual += 1;
+        let forced = request.facts.force;
+        self.apply(request);
+        if let Some(applied) = self.restores.requests.last().filter(|_| forced) {
+            self.ledger
+                .timelines
+                .forced
+                .insert(applied.facts.uid.clone());
+        }
+        true
+    }
+
+    /// The operator tries for ever. A person who sees it fail takes over.
+    pub fn end_vain_recoveries(&mut self) {
+        if self.restores.automatic > 2 {
+            self.site.on_quorum_loss = Some(OnQuorumLoss::Wait);
+        }
+    }
+}
