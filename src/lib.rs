@@ -8,6 +8,7 @@ pub mod control;
 pub mod ctl;
 pub mod datadir;
 pub mod etcd;
+pub mod fleet;
 pub mod manager;
 pub mod pki;
 pub mod store;

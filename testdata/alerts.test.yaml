@@ -222,6 +222,19 @@ tests:
       - expr: *EtcdClusterNotObserved
         eval_time: 11m
         exp_samples: [{labels: '{cluster="bad"}', value: 1}]
+  - name: EtcdSiteSilent
+    interval: 1m
+    input_series:
+      - {series: 'etcd_operator_fleet_site_state{site="silent",state="Unknown"}', values: '1x200'}
+      - {series: 'etcd_operator_fleet_site_state{site="refused",state="Refused"}', values: '1x200'}
+      - {series: 'etcd_operator_fleet_site_state{site="good",state="Connected"}', values: '1x200'}
+      - {series: 'etcd_operator_fleet_site_state{site="new",state="Pending"}', values: '1x200'}
+    promql_expr_test:
+      - expr: &EtcdSiteSilent 'count by (site) (ALERTS{alertname="EtcdSiteSilent",alertstate="firing"})'
+        eval_time: 4m
+      - expr: *EtcdSiteSilent
+        eval_time: 5m
+        exp_samples: [{labels: '{site="silent"}', value: 1}, {labels: '{site="refused"}', value: 1}]
   - name: EtcdOperatorDown
     interval: 1m
     input_series:

@@ -68,6 +68,25 @@ metrics:
     enabled: false
     labels: {grafana_dashboard: "1"}
 
+# One view of many Kubernetes clusters. See docs/fleet.md.
+fleet:
+  site:
+    # Reports this release's clusters to a hub, under this name.
+    name: ""
+    # A Secret in the release's namespace, whose entry `kubeconfig` reaches the hub.
+    bootstrapSecret: hub-bootstrap
+    # certificate, or token for a hub that signs no client certificates.
+    driver: certificate
+  hub:
+    # Admits sites. At most one release in a Kubernetes cluster may be the hub.
+    enabled: false
+    # certificate, token or both.
+    drivers: [certificate]
+    # A site is Unknown after this long without a word.
+    leaseDuration: 60s
+    # Who may ask to join, as in a binding, beside the service account etcd-fleet/bootstrap.
+    bootstrapSubjects: []
+
 nameOverride: ""
 fullnameOverride: ""
 podLabels: {}

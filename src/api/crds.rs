@@ -23,6 +23,7 @@ fn definitions() -> impl Iterator<Item = Value> {
         EtcdSnapshot::crd(),
         super::EtcdUser::crd(),
         super::EtcdBackupCopy::crd(),
+        super::EtcdSite::crd(),
     ]
     .into_iter()
     .map(|crd| {

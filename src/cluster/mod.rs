@@ -16,4 +16,5 @@ mod status;
 mod template;
 mod upkeep;
 
+pub(crate) use care::metrics;
 pub use reconcile::reconcile;

@@ -90,6 +90,14 @@ impl Gauges {
             .insert(group, samples);
     }
 
+    /// The highest value among this cluster's series of one metric.
+    pub fn highest(&self, cluster: &Key, metric: Metric) -> Option<f64> {
+        let all = self.lock();
+        let samples = all.get(cluster)?.values().flatten();
+        let values = samples.filter(|sample| sample.metric == metric);
+        values.map(|sample| sample.value).reduce(f64::max)
+    }
+
     pub fn forget(&self, cluster: &Key) {
         self.lock().remove(cluster);
     }

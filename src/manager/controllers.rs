@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use futures::future::OptionFuture;
 use prometheus_client::registry::Registry;
 
 use crate::{
     cluster,
     control::{Context, Settings},
+    fleet::{hub::Hub, site},
     task,
 };
 
@@ -23,7 +25,7 @@ impl Controllers {
     }
 
     /// Runs until dropped.
-    pub async fn run(self) {
+    pub async fn run(self, site: Option<site::Settings>, hub: Option<Hub>) {
         let context = self.0;
         let snapshot = |key| task::snapshot::reconcile(context.clone(), key);
         let cluster = |key| cluster::reconcile(context.clone(), key);
@@ -32,6 +34,8 @@ impl Controllers {
         let defrag = |key| task::defrag::reconcile(context.clone(), key);
         let user = |key| task::user::reconcile(context.clone(), key);
         tokio::join!(
+            OptionFuture::from(site.map(|site| Box::pin(site::run(context.clone(), site)))),
+            OptionFuture::from(hub.map(|hub| Box::pin(hub.run(context.client.clone())))),
             context.wakers.backups.run("backup", backup),
             context.wakers.copies.run("copy", copy),
             context.wakers.defrags.run("defrag", defrag),

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Result, bail, ensure};
 use clap::{ArgAction, CommandFactory, FromArgMatches, Parser, builder::BoolishValueParser};
 
-use super::{discovery, logging::LogFlags, server::BindAddress};
+use super::{discovery, fleet::FleetFlags, logging::LogFlags, server::BindAddress};
 use crate::control::Settings;
 
 const DEFAULT_ETCD_REPOSITORY: &str = "quay.io/coreos/etcd";
@@ -69,6 +69,9 @@ pub struct Flags {
 
     #[command(flatten)]
     pub(super) logs: LogFlags,
+
+    #[command(flatten)]
+    pub(super) fleet: FleetFlags,
 }
 
 impl Flags {
@@ -150,11 +153,11 @@ impl Flags {
 }
 
 /// Charts render an unset value as an empty string.
-fn given(value: &Option<String>) -> Option<&str> {
+pub(super) fn given(value: &Option<String>) -> Option<&str> {
     value.as_deref().map(str::trim).filter(|v| !v.is_empty())
 }
 
-fn is_dns_label(label: &str) -> bool {
+pub(super) fn is_dns_label(label: &str) -> bool {
     let allowed = |c: char| matches!(c, 'a'..='z' | '0'..='9' | '-');
     (1..=63).contains(&label.len()) && label.chars().all(allowed)
 }
@@ -176,6 +179,31 @@ mod tests {
         }
         assert_eq!(read(&["-kubeconfig", "k"]).kubeconfig(), Some("k".as_ref()));
         assert_eq!(read(&["--kubeconfig="]).kubeconfig(), None);
+    }
+
+    #[test]
+    fn a_fleet_is_off_unless_asked_for_in_full() {
+        let site = |args: &[&str]| read(args).fleet.site("n").map(|site| site.map(|s| s.name));
+        let (name, file) = ("--site-name= east\n", "--hub-bootstrap-kubeconfig=k");
+        assert_eq!(site(&["--site-name="]).unwrap(), None);
+        assert_eq!(site(&[name, file]).unwrap().unwrap(), "east");
+        for bad in [
+            &[name][..],
+            &[file],
+            &["--site-name=a/b", file],
+            &["--site-name=a-", file],
+        ] {
+            assert!(site(bad).unwrap_err().to_string().contains("--site-name"));
+        }
+        assert!(read(&[]).fleet.hub().unwrap().is_none());
+        assert!(
+            read(&["--hub", "--hub-lease-duration=1s"])
+                .fleet
+                .hub()
+                .is_err()
+        );
+        let hub = read(&["--hub", "--hub-drivers=Token, token"]).fleet.hub();
+        assert_eq!(hub.unwrap().unwrap().drivers, [crate::api::Driver::Token]);
     }
 
     #[test]

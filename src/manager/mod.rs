@@ -6,6 +6,7 @@ mod discovery;
 mod election;
 mod fence;
 mod flags;
+mod fleet;
 mod logging;
 mod metrics;
 mod server;
@@ -20,6 +21,7 @@ use tracing::{error, info};
 
 pub use flags::Flags;
 
+use crate::fleet::hub::Hub;
 use client::ApiServer;
 use controllers::Controllers;
 use election::Elector;
@@ -101,7 +103,10 @@ async fn serve(flags: Flags, elector: &mut Option<Elector>) -> Result<Infallible
     } else {
         Fence::open()
     };
-    let controllers = Controllers::start(api.client(fence), settings, &mut registry);
+    let client = api.client(fence);
+    let site = (flags.fleet).site(&discovery::lease_namespace(&flags, &client))?;
+    let hub = flags.fleet.hub()?.map(|hub| Hub::new(hub, &mut registry));
+    let controllers = Controllers::start(client, settings, &mut registry);
     server::metrics(&flags.metrics_bind_address, Arc::new(registry)).await?;
     // A manager that cannot see the clusters must not keep the Lease from one that can.
     controllers.synced().await;
@@ -122,7 +127,7 @@ async fn serve(flags: Flags, elector: &mut Option<Elector>) -> Result<Infallible
     tokio::select! {
         biased;
         cause = lost => Err(cause),
-        _ = controllers.run() => anyhow::bail!("the controllers stopped"),
+        _ = controllers.run(site, hub) => anyhow::bail!("the controllers stopped"),
     }
 }
 

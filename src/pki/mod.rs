@@ -96,7 +96,7 @@ fn moment(seconds: i64) -> Timestamp {
     })
 }
 
-fn armour(label: &str, der: &[u8]) -> String {
+pub fn armour(label: &str, der: &[u8]) -> String {
     let style = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
     pem::encode_config(&pem::Pem::new(label, der), style)
 }

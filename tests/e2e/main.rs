@@ -3,6 +3,7 @@
 mod backup;
 mod ctl;
 mod deploy;
+mod fleet;
 mod forming;
 mod healing;
 mod main_job;

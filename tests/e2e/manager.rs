@@ -28,13 +28,13 @@ use xtask::{
 const LEASE: &str = "aa20b3a9.etcd-operator.cozystack.io";
 
 /// A manager outside any Pod, so that a test can signal it. Killed on drop.
-struct Manager {
+pub struct Manager {
     child: Child,
     log: NamedTempFile,
 }
 
 impl Manager {
-    fn start(t: &Harness, kubeconfig: &Path, flags: &[&str]) -> Result<Self> {
+    pub fn start(t: &Harness, kubeconfig: &Path, flags: &[&str]) -> Result<Self> {
         let log = NamedTempFile::new()?;
         let tests = std::env::current_exe()?;
         let profile = tests.ancestors().nth(2).context("no target folder")?;
@@ -60,7 +60,7 @@ impl Manager {
     }
 
     /// Waits for the first line whose message holds `text`.
-    async fn logs(&self, text: &str) -> Result<Value> {
+    pub async fn logs(&self, text: &str) -> Result<Value> {
         wait_for(&format!("the log to say {text:?}"), PATIENCE, || async {
             let log = fs::read_to_string(&self.log)?;
             let lines = log.lines().map(serde_json::from_str::<Value>);
@@ -77,7 +77,7 @@ impl Manager {
         )?)
     }
 
-    async fn get(&self, listener: &str, path: &str) -> Result<String> {
+    pub async fn get(&self, listener: &str, path: &str) -> Result<String> {
         let line = self.logs(&format!("serving {listener}")).await?;
         let address: SocketAddr = serde_json::from_value(line["address"].clone())?;
         let mut socket = TcpStream::connect(("127.0.0.1", address.port())).await?;
@@ -89,7 +89,7 @@ impl Manager {
         Ok(answer)
     }
 
-    fn signal(&self, signal: Signal) -> Result<()> {
+    pub fn signal(&self, signal: Signal) -> Result<()> {
         Ok(kill_process(Pid::from_child(&self.child), signal)?)
     }
 
@@ -110,7 +110,7 @@ impl Drop for Manager {
 }
 
 /// An HTTP proxy for one server. Once `stall` is cancelled, its tunnels swallow everything.
-async fn proxy(
+pub async fn proxy(
     server: String,
     stall: CancellationToken,
 ) -> Result<(SocketAddr, Arc<Mutex<Vec<String>>>)> {

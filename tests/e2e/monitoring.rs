@@ -158,6 +158,8 @@ fn long_every_query_of_the_dashboard_finds_data_and_series_end_with_their_cluste
             ["etcd_", "controller_", "leader_"]
                 .iter()
                 .any(|p| word.starts_with(p))
+                // Only a hub has these, and the fleet's test looks for them there.
+                && !word.starts_with("etcd_operator_fleet_")
         };
         for name in std::collections::BTreeSet::from_iter(words.filter(ours)) {
             wait_until(name, PATIENCE, || finds(name)).await?;

@@ -155,6 +155,14 @@ groups:
         annotations:
           summary: "The operator cannot observe etcd {{ $labels.namespace }}/{{ $labels.cluster }}."
           runbook: docs/runbook.md#etcdclusternotobserved
+      - alert: EtcdSiteSilent
+        expr: |-
+          max by (site) (etcd_operator_fleet_site_state{state=~"Unknown|Refused"}) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The site {{ $labels.site }} does not report, so the health of its etcd clusters is unknown."
+          runbook: docs/runbook.md#etcdsitesilent
       - alert: EtcdOperatorDown
         expr: |-
           absent(leader_election_master_status{name=~".*etcd-operator.cozystack.io"} == 1)

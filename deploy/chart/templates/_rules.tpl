@@ -4,6 +4,7 @@
 {{- range $path, $_ := .Files.Glob "crd-files/*.yaml" }}
 {{- $kinds = append $kinds (base $path | trimSuffix ".yaml") }}
 {{- end }}
+{{- $kinds = without $kinds "etcdsites" }}
 {{- if $kinds -}}
 # Act on the operator's own kinds, and create members, scheduled snapshots and defragmentations.
 - apiGroups: [etcd-operator.cozystack.io]

@@ -32,6 +32,16 @@ spec:
             {{- with .Values.manager.watchNamespaces }}
             - {{ printf "--watch-namespace=%s" (join "," .) | quote }}
             {{- end }}
+            {{- if .Values.fleet.site.name }}
+            - {{ print "--site-name=" .Values.fleet.site.name | quote }}
+            - {{ print "--site-driver=" .Values.fleet.site.driver | quote }}
+            - --hub-bootstrap-kubeconfig=/hub-bootstrap/kubeconfig
+            {{- end }}
+            {{- if .Values.fleet.hub.enabled }}
+            - --hub
+            - {{ print "--hub-drivers=" (join "," .Values.fleet.hub.drivers) | quote }}
+            - {{ print "--hub-lease-duration=" .Values.fleet.hub.leaseDuration | quote }}
+            {{- end }}
             {{- range .Values.manager.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -63,6 +73,14 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           terminationMessagePolicy: FallbackToLogsOnError
+      {{- if .Values.fleet.site.name }}
+          volumeMounts:
+            - {name: hub-bootstrap, mountPath: /hub-bootstrap, readOnly: true}
+      volumes:
+        - name: hub-bootstrap
+          # Optional, since the clusters must run without it.
+          secret: {secretName: {{ quote .Values.fleet.site.bootstrapSecret }}, optional: true}
+      {{- end }}
       {{- range $field := list "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
       {{- with index $.Values $field }}
       {{- dict $field . | toYaml | nindent 6 }}

@@ -14,7 +14,7 @@ use jiff::Timestamp;
 
 macro_rules! metrics {
     ($($constant:ident = $kind:ident($name:literal, $help:literal);)*) => {
-        $(const $constant: Metric = Metric::$kind(concat!("etcd_operator_", $name), $help);)*
+        $(pub const $constant: Metric = Metric::$kind(concat!("etcd_operator_", $name), $help);)*
     };
 }
 

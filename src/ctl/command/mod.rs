@@ -2,6 +2,7 @@
 
 mod backups;
 mod connect;
+mod fleet;
 mod inspect;
 mod maintain;
 mod members;
@@ -24,6 +25,8 @@ use super::{
 pub enum Command {
     /// Show a cluster's health, and what the operator is doing or waiting for
     Status(status::Status),
+    /// On a hub: list every cluster of every site, worst first
+    Fleet,
     /// List the members as etcd knows them
     Members(Which),
     /// Take a snapshot into the cluster's backup folder, or into a local file
@@ -70,6 +73,7 @@ pub enum Command {
 pub async fn run(command: Command, options: &Options) -> Result<()> {
     match command {
         Command::Status(command) => command.run(options).await,
+        Command::Fleet => fleet::list(options).await,
         Command::Members(which) => members::list(which, options).await,
         Command::Snapshot(command) => command.run(options).await,
         Command::Backups(command) => command.run(options).await,

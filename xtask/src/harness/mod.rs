@@ -14,6 +14,7 @@
 //! ```
 
 mod apiserver;
+mod control_plane;
 mod dump;
 mod etcd;
 mod namespace;
@@ -32,6 +33,7 @@ use kube::api::{DeleteParams, ListParams};
 use serde_json::{Value, json};
 
 pub use apiserver::ApiServer;
+pub use control_plane::ControlPlane;
 pub use etcd::EtcdAccess;
 pub use namespace::{API_VERSION, Namespace, condition, connect, name_of};
 pub use partition::Partition;

@@ -23,6 +23,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 pub use image::{BUSYBOX, Image, build_operator, etcd_image, load_operator};
 pub use lease::{Access, Lease};
+pub use network::HUB_ADDRESS;
 pub use node::{NODES, Node};
 
 use crate::local::S3;
