@@ -15,6 +15,8 @@ use std::collections::BTreeMap;
     category = "etcd",
     status = "EtcdClusterStatus",
     doc = "An etcd cluster that the operator forms, heals, scales and upgrades.",
+    validation = Rule::new("!has(self.spec.headlessServiceName) || self.spec.headlessServiceName != self.metadata.name + '-client'")
+        .message("headlessServiceName cannot be the client Service's name"),
     validation = Rule::new("size(self.metadata.name) <= 56 && self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')")
         .message("the name becomes a Service's: use at most 56 lower-case letters, digits and dashes, starting with a letter"),
     scale(
@@ -46,6 +48,7 @@ use std::collections::BTreeMap;
      "message": "storage.size cannot shrink"},
     {"rule": "has(self.bootstrap) == has(oldSelf.bootstrap) && (!has(self.bootstrap) || self.bootstrap == oldSelf.bootstrap)",
      "message": "bootstrap is read only when the cluster is created and cannot change: create a new EtcdCluster"},
+    {"rule": "has(self.headlessServiceName) == has(oldSelf.headlessServiceName) && (!has(self.headlessServiceName) || self.headlessServiceName == oldSelf.headlessServiceName)", "message": "headlessServiceName is part of the members' URLs and cannot change"},
     {"rule": "!has(self.bootstrap) || !has(self.bootstrap.restore) || self.storage.medium != 'Memory'",
      "message": "bootstrap.restore needs a volume: storage.medium cannot be Memory"},
 ]))]
@@ -62,6 +65,11 @@ pub struct EtcdClusterSpec {
     /// The Service through which clients reach the members.
     #[serde(default, skip_serializing_if = "is_default")]
     pub client_service: ClientService,
+    /// The Service that gives the members their names; unless set, it is named like the cluster.
+    /// It cannot change.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 63), pattern(r"^[a-z]([-a-z0-9]*[a-z0-9])?$"))]
+    pub headless_service_name: Option<String>,
     /// Settings for the Pods of the backup agents.
     #[serde(default, skip_serializing_if = "is_default")]
     pub agents: Agents,
@@ -229,6 +237,11 @@ pub struct ObservedSpec {
 }
 
 impl EtcdCluster {
+    pub fn headless_service(&self) -> String {
+        let given = self.spec.headless_service_name.as_ref();
+        (given.or(self.metadata.name.as_ref()).cloned()).unwrap_or_default()
+    }
+
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
         let conditions = &self.status.as_ref()?.conditions;
         conditions.iter().find(|condition| condition.type_ == kind)

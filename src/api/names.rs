@@ -57,6 +57,16 @@ pub const FROZEN_ANNOTATION: &str = "etcd-operator.cozystack.io/frozen-by";
 /// On an EtcdCluster, by a person: the version to move to without a snapshot first.
 pub const SKIP_BACKUP_ANNOTATION: &str = "etcd-operator.cozystack.io/skip-backup-for-version";
 
+/// On an EtcdCluster while `kubectl etcd adopt` hands its objects over. The operator waits.
+pub const ADOPTING_ANNOTATION: &str = "etcd-operator.cozystack.io/adopting";
+/// On a Service that clients used before an adoption. Only its selector is the operator's.
+pub const ADOPTED_ANNOTATION: &str = "etcd-operator.cozystack.io/adopted";
+/// These four are on a volume that was taken over. See [`Origin`](super::Origin).
+pub const CLAIM_ANNOTATION: &str = "etcd-operator.cozystack.io/claim-name";
+pub const HEADLESS_ANNOTATION: &str = "etcd-operator.cozystack.io/headless-service-name";
+pub const SUB_PATH_ANNOTATION: &str = "etcd-operator.cozystack.io/data-dir-subpath";
+pub const USER_ANNOTATION: &str = "etcd-operator.cozystack.io/run-as-user";
+
 pub const CONTAINER: &str = "etcd";
 pub const DATA_VOLUME: &str = "data";
 pub const DATA_DIR: &str = "/var/lib/etcd";

@@ -32,6 +32,11 @@ pub struct ClientTls {
     /// A Secret with the operator's tls.crt and tls.key. With it, every client needs a certificate.
     #[serde(default, skip_serializing_if = "is_default")]
     pub operator_client_secret_ref: Option<Reference>,
+    /// Further CAs to trust, each the entry ca.crt of a Secret unless key names another. With them,
+    /// the certificate's own Secret needs no ca.crt. They do not apply to managed certificates.
+    #[serde(default, rename = "caSecretRefs", skip_serializing_if = "is_default")]
+    #[schemars(length(max = 8))]
+    pub ca_secret_refs: Vec<super::SecretFile>,
     /// Have cert-manager issue the certificates.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cert_manager: Option<ClientIssuers>,
@@ -103,6 +108,11 @@ pub struct PeerTls {
     /// A Secret with tls.crt, tls.key and ca.crt. The certificate serves and dials.
     #[serde(default, skip_serializing_if = "is_default")]
     pub secret_ref: Option<Reference>,
+    /// Further CAs to trust, each the entry ca.crt of a Secret unless key names another. With them,
+    /// the certificate's own Secret needs no ca.crt. They do not apply to managed certificates.
+    #[serde(default, rename = "caSecretRefs", skip_serializing_if = "is_default")]
+    #[schemars(length(max = 8))]
+    pub ca_secret_refs: Vec<super::SecretFile>,
     /// Have cert-manager issue the certificate.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cert_manager: Option<PeerIssuer>,

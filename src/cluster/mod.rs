@@ -13,6 +13,7 @@ mod security;
 #[cfg(test)]
 mod sim;
 mod status;
+mod takeover;
 mod template;
 mod upkeep;
 

@@ -2,7 +2,7 @@
 
 use super::{restore, roster::Roster, template::Template};
 use crate::{
-    api::{Version, names},
+    api::{Origin, Version, names},
     etcd::{MemberId, Membership, Status},
 };
 use jiff::Timestamp;
@@ -23,6 +23,8 @@ pub struct Observation {
     pub recorded_id: Option<u64>,
     /// Objects of an earlier cluster of this name still await the garbage collector.
     pub leftovers: bool,
+    /// There are Pods, and none is of this operator's making.
+    pub inherited: bool,
     /// By member name, whether or not the roster knows it.
     pub members: BTreeMap<String, Seen>,
     /// From a linearizable read, so it proves a quorum. `None` is no answer, never no members.
@@ -50,11 +52,35 @@ pub struct Spec {
     /// A change of version must wait for a snapshot.
     pub backup_first: bool,
     pub suspend: bool,
+    /// The headless Service, if it is not named like the cluster.
+    pub service: Option<String>,
+    /// By member, for those that were taken over.
+    pub origins: BTreeMap<String, Origin>,
+}
+
+impl Observation {
+    /// `suspend` postpones a takeover's roll, but not its bookkeeping.
+    pub fn forbids_upkeep(&self) -> bool {
+        self.spec.suspend && !self.inherited
+    }
 }
 
 impl Spec {
+    pub fn origin(&self, member: &str) -> Origin {
+        self.origins.get(member).cloned().unwrap_or_default()
+    }
+
+    pub fn claim(&self, member: &str) -> String {
+        self.origin(member).claim.unwrap_or_else(|| names::claim(member))
+    }
+
+    pub fn service_of(&self, member: &str) -> &str {
+        let own = self.origins.get(member).and_then(|o| o.service.as_ref());
+        own.or(self.service.as_ref()).unwrap_or(&self.name)
+    }
+
     pub fn host(&self, member: &str) -> String {
-        names::member_host(member, &self.name, &self.namespace)
+        names::member_host(member, self.service_of(member), &self.namespace)
     }
 
     /// Of a member that would be made now.

@@ -2,15 +2,15 @@ use super::{
     act::{Actor, Setback},
     observe::{Depth, Objects, observe},
     plan::{Note, Plan, Wait, plan},
-    restore, status, upkeep,
+    restore, status, takeover, upkeep,
 };
 use crate::{
-    api::{EtcdCluster, EtcdClusterStatus},
+    api::{EtcdCluster, EtcdClusterStatus, names},
     control::{Context, Key, Next},
 };
 use futures::future::join_all;
 use jiff::Timestamp;
-use kube::runtime::events::EventType;
+use kube::{ResourceExt, runtime::events::EventType};
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 /// How often a cluster at rest is asked whether it is still well.
@@ -22,10 +22,23 @@ const BURST: usize = 40;
 pub async fn reconcile(context: Arc<Context>, key: Key) -> anyhow::Result<Next> {
     let Some(cluster) = context.clusters.get(&key) else {
         super::care::forget(&context, &key);
+takeover::release_orphans(&context, &key).await?;
         restore::act::refuse_without_cluster(&context, &key).await?;
         return Ok(Next::OnChange);
     };
     super::care::metrics::of_object(&context, &cluster);
+    // From the cache, so that every list below is younger than the last step of the handover.
+    if cluster.annotations().contains_key(names::ADOPTING_ANNOTATION) {
+        let message = format!(
+            "waiting for `kubectl etcd adopt {} -n {} --apply`; if it was interrupted, run it again",
+            key.name, key.namespace
+        );
+        let note = Some(Note { reason: "Adopting", message });
+        let status = cluster.status.clone().unwrap_or_default();
+        let status = status::with_work(status, &cluster, note, Timestamp::now());
+        publish(&context, &cluster, status).await?;
+        return Ok(Next::OnChange);
+    }
     if is_at_rest(&context, cluster).await {
         return Ok(jittered(AT_REST));
     }
@@ -33,6 +46,7 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> anyhow::Result<Next> 
     let mut refused = BTreeMap::new();
     for _ in 0..BURST {
         let Some(objects) = Objects::live(&context, &key).await? else {
+takeover::release_orphans(&context, &key).await?;
             return Ok(Next::OnChange);
         };
         let cluster = objects.cluster.clone();
@@ -96,7 +110,10 @@ async fn pass(
     objects: Objects,
     refused: &mut BTreeMap<String, String>,
 ) -> anyhow::Result<Option<Duration>> {
-    let mut world = observe(context, objects, Depth::Full).await?;
+    if takeover::take_objects(context, &objects).await? {
+ return Ok(None);
+ }
+ let mut world = observe(context, objects, Depth::Full).await?;
     for (member, cause) in refused.iter() {
         world
             .observation

@@ -293,7 +293,7 @@ pub fn of_member(
         member_id: member.seat.id.map(|id| format!("{:016x}", id.0)),
         pod_name: member.pod().map(|_| name.into()),
         pod_uid,
-        pvc_name: member.seen.volume.as_ref().map(|_| names::claim(name)),
+        pvc_name: member.seen.volume.as_ref().map(|_| view.spec.claim(name)),
         replicas: member.pod().is_some().into(),
         selector: Some(render::selector_text(
             &view.spec.name,

@@ -113,9 +113,14 @@ pub fn pod_ip(pod: &Pod) -> Option<IpAddr> {
     status.pod_ip.as_ref().filter(|_| !ended)?.parse().ok()
 }
 
+fn host(cluster: &Key, pod: &Pod) -> String {
+    let service = pod.spec.as_ref().and_then(|spec| spec.subdomain.as_ref());
+    names::member_host(&pod.name_any(), service.unwrap_or(&cluster.name), &cluster.namespace)
+}
+
 /// The Pod's own address, so that no DNS cache delays a decision, with its name for TLS.
 pub fn endpoint(cluster: &Key, pod: &Pod) -> Option<Endpoint> {
-    let host = names::member_host(&pod.name_any(), &cluster.name, &cluster.namespace);
+    let host = host(cluster, pod);
     let endpoint = Endpoint::at(SocketAddr::new(pod_ip(pod)?, names::CLIENT_PORT), &host);
     Some(match is_plain(pod) {
         true => endpoint.in_the_clear(),
@@ -142,7 +147,7 @@ pub fn for_agent(context: &Context, cluster: &EtcdCluster) -> AgentAccess {
         .iter()
         .filter(|pod| is_member(pod) && pod.labels().contains_key(names::SERVING_LABEL))
         .map(|pod| {
-            let host = names::member_host(&pod.name_any(), &key.name, &key.namespace);
+            let host = host(&key, pod);
             let tls = if needs.tls && !is_plain(pod) { "s" } else { "" };
             format!("http{tls}://{host}:{}", names::CLIENT_PORT)
         })

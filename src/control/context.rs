@@ -60,7 +60,7 @@ pub struct Context {
     pub checked: Checked,
     pub restores: Cache<EtcdRestore>,
     pub snapshots: Cache<EtcdSnapshot>,
-    /// Members' and agents' Pods, with no more of their specs than the node's name.
+    /// Members' and agents' Pods, with no more of their specs than the node's name and subdomain.
     pub pods: Cache<Pod>,
     pub claims: Cache<PersistentVolumeClaim>,
     pub config_maps: Cache<ConfigMap>,
@@ -279,9 +279,7 @@ fn wake_task<K: Resource>(wakers: &Wakers, object: &K) {
 }
 
 fn trim_pod(pod: &mut Pod) {
-    let node_name = pod.spec.take().and_then(|spec| spec.node_name);
-    pod.spec = Some(PodSpec {
-        node_name,
+    let spec = pod.spec.take().unwrap_or_default(); pod.spec = Some(PodSpec { node_name: spec.node_name, subdomain: spec.subdomain,
         ..Default::default()
     });
 }

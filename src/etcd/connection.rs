@@ -60,7 +60,11 @@ impl Connection {
         })
     }
 
-    pub fn endpoint(&self) -> &Endpoint {
+    pub(super) fn link(&self) -> &Link {
+&self.shared.link
+}
+
+pub fn endpoint(&self) -> &Endpoint {
         &self.shared.endpoint
     }
 

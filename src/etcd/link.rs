@@ -22,6 +22,7 @@ const BULK_READ_BUFFER: usize = 256 << 10;
 
 pub(super) struct Link {
     config: transport::Endpoint,
+ pub encrypted: bool,
     /// For bulk transfers: the address that our own, buffered connector dials.
     bulk: Option<String>,
     channel: Mutex<Option<Channel>>,
@@ -56,7 +57,8 @@ impl Link {
         }
         Ok(Self {
             config,
-            bulk: None,
+            encrypted,
+bulk: None,
             channel: Mutex::default(),
         })
     }
@@ -65,6 +67,7 @@ impl Link {
     pub fn bulk(&self, endpoint: &Endpoint) -> Self {
         Self {
             config: self.config.clone(),
+encrypted: self.encrypted,
             bulk: Some(endpoint.authority.clone()),
             channel: Mutex::default(),
         }

@@ -14,6 +14,7 @@ mod link;
 mod maintenance;
 mod membership;
 mod metrics;
+mod page;
 mod pool;
 mod security;
 mod snapshot;

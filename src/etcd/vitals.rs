@@ -14,7 +14,7 @@ use tokio::net::TcpStream;
 use super::{Error, MemberId, Result, error::root_cause};
 
 /// etcd's page is about 150 KiB, and under 1 MiB with `--metrics=extensive`.
-const PAGE_LIMIT: usize = 8 << 20;
+pub(super) const PAGE_LIMIT: usize = 8 << 20;
 const LINE_LIMIT: usize = 64 << 10;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -73,7 +73,13 @@ async fn fetch(address: SocketAddr) -> Result<Vitals> {
     Ok(tokio::try_join!(read, drive)?.0)
 }
 
-fn unreachable(error: impl std::error::Error + 'static) -> Error {
+pub(super) fn parse(text: &[u8]) -> Result<Vitals> {
+    let mut page = Page::default();
+    page.feed(text)?;
+    page.finish()
+}
+
+pub(super) fn unreachable(error: impl std::error::Error + 'static) -> Error {
     Error::Unreachable(root_cause(&error))
 }
 

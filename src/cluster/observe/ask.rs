@@ -3,7 +3,7 @@
 use super::objects::Objects;
 use crate::{
     api::names,
-    cluster::observation::{Links, Observation, member_in},
+    cluster::observation::{Links, Observation, Spec, member_in},
     control::{Context, Key, access},
     etcd::{Connection, Consistency, Membership, Security, vitals},
 };
@@ -40,13 +40,16 @@ pub async fn ask(
             access::pod_ip(objects.pods.get(name)?)?,
         );
         let patience = patience(seen.pod.as_ref()?.ready);
+let foreign = super::pod::is_foreign(objects.pods.get(name)?);
         Some(async move {
             let connection = connection.with_timeout(patience);
             let vitals = async {
                 match with_links && born {
-                    true => vitals::scrape(SocketAddr::new(ip, names::METRICS_PORT), patience)
-                        .await
-                        .ok(),
+                    true => match vitals::scrape(SocketAddr::new(ip, names::METRICS_PORT), patience).await {
+ // Others often give etcd no metrics port.
+ Err(_) if foreign => connection.vitals().await.ok(),
+ scraped => scraped.ok(),
+ },
                     false => None,
                 }
             };
@@ -90,11 +93,8 @@ async fn membership(
                     .ok()?;
                 // A Pod's old address may have passed to a member of some other cluster.
                 let urls = &list.get(answer.member_id)?.peer_urls;
-                let namespace = format!(".{}.", observation.spec.namespace);
-                let ours = urls
-                    .iter()
-                    .any(|url| member_in(url) == Some(name) && url.contains(&namespace));
-                ours.then_some(list)
+                let ours = urls.iter().any(|url| is_url_of(url, name, &observation.spec));
+ (ours && !is_second_birth(observation, name, &list)).then_some(list)
             }));
         while let Some(list) = lists.next().await {
             if list.is_some() {
@@ -103,4 +103,44 @@ async fn membership(
         }
     }
     None
+}
+
+/// An adopted member's URL may leave the namespace to the resolver's search path.
+fn is_url_of(url: &str, member: &str, spec: &Spec) -> bool {
+    let host = url.split(':').nth(1).unwrap_or_default();
+    let namespace = host.split('.').nth(2);
+    member_in(url) == Some(member) && namespace.is_none_or(|name| name == spec.namespace)
+}
+
+/// Another operator's first member is not sealed: on a blank volume it founds a cluster of one,
+/// with the old IDs. To believe it would be to retire the members that have the data.
+fn is_second_birth(observation: &Observation, member: &str, list: &Membership) -> bool {
+    let pod = observation.members.get(member).and_then(|s| s.pod.as_ref());
+    let mut others = observation.members.iter().filter(|(name, _)| *name != member);
+    list.members.len() == 1
+        && pod.is_some_and(|pod| pod.template.is_empty())
+        && others.any(|(_, seen)| {
+            let answer = seen.answer.as_ref();
+            answer.is_some_and(|answer| answer.cluster_id == list.cluster_id)
+        })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_url_names_a_member_of_this_namespace() {
+        let spec = Spec { namespace: "n".into(), ..Spec::default() };
+        for (url, ours) in [
+            ("https://c-0.c.n.svc:2380", true),
+            ("http://c-0.c-headless.n.svc.cluster.local:2380", true),
+            ("http://c-0.c.n:2380", true),
+            ("http://c-0.c:2380", true),
+            ("http://c-0.c.other.svc:2380", false),
+            ("http://c-1.c.n.svc:2380", false),
+        ] {
+            assert_eq!(is_url_of(url, "c-0", &spec), ours, "{url}");
+        }
+    }
 }

@@ -14,7 +14,7 @@ use super::{
     template::Template,
 };
 use crate::{
-    api::{EtcdCluster, Size, names},
+    api::{EtcdCluster, Origin, Size, names},
     control::{Context, Key, access},
     etcd::Connection,
 };
@@ -50,6 +50,12 @@ pub async fn observe(context: &Context, objects: Objects, depth: Depth) -> anyho
     let cluster = &*objects.cluster;
     let mut spec = spec(cluster);
     spec.backup_first = crate::control::backups::comes_first(context, cluster);
+    for (name, claim) in &objects.claims {
+        let origin = Origin::read(claim.annotations());
+        if origin != Origin::default() {
+            spec.origins.insert(name.clone(), origin);
+        }
+    }
     let now = Timestamp::now();
     let starting = objects.pods.values().any(|pod| {
         pod.status
@@ -57,7 +63,7 @@ pub async fn observe(context: &Context, objects: Objects, depth: Depth) -> anyho
             .is_some_and(|s| s.phase.as_deref() == Some("Pending") && s.pod_ip.is_some())
     });
     let resolving = match depth == Depth::Full && starting {
-        true => endpoints(context, &Key::of(cluster)).await?,
+        true => endpoints(context, cluster).await?,
         false => BTreeSet::new(),
     };
 
@@ -100,6 +106,7 @@ pub async fn observe(context: &Context, objects: Objects, depth: Depth) -> anyho
         recorded_id: status
             .and_then(|status| u64::from_str_radix(status.cluster_id.as_ref()?, 16).ok()),
         leftovers: objects.leftovers,
+inherited: !objects.pods.is_empty() && objects.pods.values().all(|pod| pod::is_foreign(pod)),
         members,
         membership: None,
         security: Default::default(),
@@ -156,13 +163,16 @@ fn spec(cluster: &EtcdCluster) -> Spec {
         backup_first: false,
         restore: cluster.spec.restore().is_some(),
         suspend: cluster.spec.suspend,
+service: cluster.spec.headless_service_name.clone(),
+origins: BTreeMap::new(),
     }
 }
 
 /// The UIDs of the Pods that the headless Service lists, which is what cluster DNS serves.
-async fn endpoints(context: &Context, key: &Key) -> kube::Result<BTreeSet<String>> {
+async fn endpoints(context: &Context, cluster: &EtcdCluster) -> kube::Result<BTreeSet<String>> {
+let (key, service) = (Key::of(cluster), cluster.headless_service());
     let selector =
-        ListParams::default().labels(&format!("kubernetes.io/service-name={}", key.name));
+        ListParams::default().labels(&format!("kubernetes.io/service-name={service}"));
     let slices = context
         .api::<EndpointSlice>(&key.namespace)
         .list(&selector)

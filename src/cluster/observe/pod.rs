@@ -91,6 +91,10 @@ pub fn facts(pod: &Pod, node: Option<&Node>, resolves: bool) -> PodFacts {
     }
 }
 
+pub fn is_foreign(pod: &Pod) -> bool {
+    !pod.annotations().contains_key(names::TEMPLATE_ANNOTATION)
+}
+
 pub fn node_name(pod: &Pod) -> Option<&str> {
     pod.spec.as_ref()?.node_name.as_deref()
 }
@@ -143,7 +147,8 @@ fn state(status: &PodStatus, resolves: bool) -> PodState {
         .container_statuses
         .iter()
         .flatten()
-        .find(|c| c.name == names::CONTAINER)
+        // An adopted Pod may have another name for it.
+ .max_by_key(|c| (c.name == names::CONTAINER, c.image.contains("etcd")))
     else {
         return PodState::Starting;
     };

@@ -84,9 +84,22 @@ pub fn plan(observation: &Observation) -> Plan {
         None => birth::first_roster(observation),
     };
     match plan {
-        Plan::Do(..) if observation.spec.suspend => Plan::Wait(Wait::Suspended),
+        Plan::Do(..) if observation.spec.suspend => take_stock(observation).unwrap_or(Plan::Wait(Wait::Suspended)),
         plan => plan,
     }
+}
+
+/// What a takeover does even while suspended, so that the status tells the truth before the roll.
+fn take_stock(observation: &Observation) -> Option<Plan> {
+    if observation.forbids_upkeep() {
+        return None;
+    }
+    let Some(roster) = &observation.roster else {
+        return Some(birth::first_roster(observation));
+    };
+    let view = View::new(observation, roster);
+    let rules: [Rule; 3] = [facts::record, birth::mark_born, marks::sync];
+    rules.iter().find_map(|rule| rule(&view))
 }
 
 fn apply_rules(view: &View) -> Plan {

@@ -78,7 +78,7 @@ pub fn pod(
         });
     let spec = PodSpec {
         hostname: Some(seat.name.clone()),
-        subdomain: Some(view.spec.name.clone()),
+        subdomain: Some(view.spec.service_of(&seat.name).into()),
         service_account_name: init.service_account,
         automount_service_account_token: Some(false),
         // A Service named etcd would inject ETCD_* variables, which etcd reads as flags.
@@ -94,7 +94,7 @@ pub fn pod(
         init_containers: Some(init.containers),
         containers: vec![container(view, seat, image)],
         volumes: Some(
-            [data_volume(seat)]
+            [data_volume(view, seat)]
                 .into_iter()
                 .chain(init.volumes)
                 .collect(),
@@ -106,8 +106,21 @@ pub fn pod(
         spec: Some(spec),
         status: None,
     };
-    super::tls::attach(&mut pod, &view.spec.name, &seat.template.tls);
+    run_as(pod.spec.as_mut(), view.spec.origin(&seat.name).user);
+super::tls::attach(&mut pod, &view.spec.name, &seat.template.tls);
     Ok(pod)
+}
+
+/// Gives every container the user that owns an adopted member's files.
+pub fn run_as(spec: Option<&mut PodSpec>, user: Option<i64>) {
+    let Some((spec, user)) = spec.zip(user) else {
+        return;
+    };
+    let init = spec.init_containers.iter_mut().flatten();
+    for container in init.chain(&mut spec.containers) {
+        let security = container.security_context.get_or_insert_default();
+        (security.run_as_user, security.run_as_non_root) = (Some(user), Some(user != 0));
+    }
 }
 
 /// There is no liveness probe: etcd hangs its probes while it defragments or catches up.
@@ -209,7 +222,7 @@ fn variables(view: &View, seat: &Seat) -> Vec<EnvVar> {
     variables
 }
 
-fn data_volume(seat: &Seat) -> Volume {
+fn data_volume(view: &View, seat: &Seat) -> Volume {
     let storage = &seat.template.settings.storage;
     let mut volume = Volume {
         name: names::DATA_VOLUME.into(),
@@ -222,7 +235,7 @@ fn data_volume(seat: &Seat) -> Volume {
         });
     } else {
         volume.persistent_volume_claim = Some(PersistentVolumeClaimVolumeSource {
-            claim_name: names::claim(&seat.name),
+            claim_name: view.spec.claim(&seat.name),
             read_only: None,
         });
     }

@@ -9,10 +9,7 @@ use k8s_openapi::{
 use kube::ResourceExt;
 
 /// Gives each member its name. Members must resolve before they are ready.
-pub fn headless(cluster: &EtcdCluster) -> Service {
-    let name = cluster.name_any();
-    Service {
-        metadata: metadata::for_object(cluster, &name, None, &[]),
+pub fn headless(cluster: &EtcdCluster, service: &str) -> Service { let name = cluster.name_any(); Service { metadata: metadata::for_object(cluster, service, None, &[]),
         spec: Some(ServiceSpec {
             type_: Some("ClusterIP".into()),
             cluster_ip: Some("None".into()),
@@ -50,6 +47,18 @@ pub fn client(cluster: &EtcdCluster, timeline: u32) -> Service {
             )),
             ports: Some(vec![port("client", names::CLIENT_PORT)]),
             ..Default::default()
+        }),
+        status: None,
+    }
+}
+
+/// A Service that clients used before an adoption leads where the client Service does.
+pub fn adopted(cluster: &EtcdCluster, timeline: u32, actual: &Service) -> Service {
+    Service {
+        metadata: metadata::for_object(cluster, &actual.name_any(), None, &[]),
+        spec: Some(ServiceSpec {
+            selector: client(cluster, timeline).spec.and_then(|spec| spec.selector),
+            ..actual.spec.clone().unwrap_or_default()
         }),
         status: None,
     }

@@ -2,7 +2,7 @@
 
 use super::{BUILDING, Restoration, observe::reader_name};
 use crate::{
-    api::{EtcdCluster, EtcdRestore, Location, names, parse_cluster_id},
+    api::{EtcdCluster, EtcdRestore, Location, Origin, names, parse_cluster_id},
     cluster::{plan::View, render},
     contract::RestoreJob,
     control::{
@@ -40,8 +40,15 @@ impl Order<'_> {
         claim
             .labels_mut()
             .insert(names::KEPT_LABEL.into(), BUILDING.into());
-        claim
-    }
+claim.annotations_mut().extend(self.owner().annotations());
+claim }
+
+/// Only its own user may be able to read an adopted survivor, and the successor stays that user.
+fn owner(&self) -> Origin {
+let mut survivors = self.record.survivors.iter();
+let user = survivors.find_map(|member| self.view.spec.origin(member).user);
+Origin { user, ..Origin::default() }
+}
 
     /// An ordinary held Pod with an init container, so that etcd starts the moment that it may.
     pub fn pod(&self, source: Option<&Location>, members: AgentAccess) -> Result<Pod> {
@@ -71,6 +78,7 @@ impl Order<'_> {
         parts.service_account_name = init.service_account;
         parts.init_containers = Some(init.containers);
         parts.volumes.get_or_insert_default().extend(init.volumes);
+ render::pod::run_as(Some(parts), self.owner().user);
         Ok(pod)
     }
 
@@ -97,7 +105,7 @@ impl Order<'_> {
             identity_path: attached.identity(identity),
             from_members: (!members.endpoints.is_empty()).then(|| attached.etcd(members)),
             from_data_dirs: Vec::from_iter(
-                (record.survivors.iter()).map(|member| attach_survivor(&mut attached, member)),
+                (record.survivors.iter()).map(|member| attach_survivor(&mut attached, self.view, member)),
             ),
             timeline: match record.recover {
                 true => record.replaced_id,
@@ -116,7 +124,7 @@ impl Order<'_> {
         const SCRATCH: &str = "/scratch";
         let mut attached = Attachments::default();
         let work = RestoreJob {
-            from_data_dirs: vec![attach_survivor(&mut attached, member)],
+            from_data_dirs: vec![attach_survivor(&mut attached, self.view, member)],
             data_dir: SCRATCH.into(),
             trial: true,
             ..RestoreJob::default()
@@ -136,14 +144,10 @@ impl Order<'_> {
         placed.spec.agents.node_selector.clear();
         placed.spec.agents.tolerations = placed.spec.members.tolerations.clone();
         let (name, image) = (reader_name(self.record, member), self.image()?);
-        Ok(agent_pod::job(
-            &name,
-            self.request,
-            &placed,
-            &work,
-            attached,
-            image,
-        ))
+        let mut job = agent_pod::job(&name, self.request, &placed, &work, attached, image);
+ let pod = job.spec.as_mut().and_then(|job| job.template.spec.as_mut());
+ render::pod::run_as(pod, self.view.spec.origin(member).user);
+ Ok(job)
     }
 
     fn image(&self) -> Result<&str> {
@@ -154,12 +158,12 @@ impl Order<'_> {
 }
 
 /// The mount's path names the member, and so does the report.
-fn attach_survivor(attached: &mut Attachments, member: &str) -> PathBuf {
+fn attach_survivor(attached: &mut Attachments, view: &View, member: &str) -> PathBuf {
     let path = format!("/survivors/{member}");
     attached.volumes.push(Volume {
         name: "survivor".into(),
         persistent_volume_claim: Some(PersistentVolumeClaimVolumeSource {
-            claim_name: names::claim(member),
+            claim_name: view.spec.claim(member),
             read_only: Some(true),
         }),
         ..Default::default()
@@ -167,6 +171,7 @@ fn attach_survivor(attached: &mut Attachments, member: &str) -> PathBuf {
     attached.mounts.push(VolumeMount {
         name: "survivor".into(),
         mount_path: path.clone(),
+sub_path: view.spec.origin(member).sub_path,
         read_only: Some(true),
         ..Default::default()
     });

@@ -146,7 +146,7 @@ fn fulfils(have: &DynamicObject, want: &Value) -> bool {
 
 fn wanted(shelf: &Shelf<'_>) -> Vec<Value> {
     let (cluster, key) = (shelf.cluster, &shelf.key);
-    let domain = &shelf.context.settings.cluster_domain;
+    
     let request = |role: &str, secret, issuer: &IssuerReference, names: BTreeSet<String>| {
         let name = format!("{}-{role}", key.name);
         let mut usages = vec!["client auth", "digital signature", "key encipherment"];
@@ -183,7 +183,7 @@ fn wanted(shelf: &Shelf<'_>) -> Vec<Value> {
     {
         let (secret, hosts) = (
             names::server_tls(&key.name),
-            source::server_names(cluster, domain),
+            source::server_names(shelf),
         );
         all.push(request("server", secret, &issuers.server_issuer_ref, hosts));
         if let Some(issuer) = &issuers.operator_client_issuer_ref {
@@ -196,7 +196,7 @@ fn wanted(shelf: &Shelf<'_>) -> Vec<Value> {
         .peer_tls()
         .and_then(|t| t.cert_manager.as_ref())
     {
-        let (secret, hosts) = (names::peer_tls(&key.name), source::peer_names(key, domain));
+        let (secret, hosts) = (names::peer_tls(&key.name), source::peer_names(shelf));
         all.push(request("peer", secret, &peer.issuer_ref, hosts));
     }
     all

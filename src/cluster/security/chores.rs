@@ -21,7 +21,7 @@ pub fn chores<'a>(actor: &'a Actor<'a>) -> Vec<Chore<'a>> {
     let (context, world) = (actor.context, actor.world);
     let material = &world.security;
     let mut chores = Vec::new();
-    if world.observation.spec.suspend {
+    if world.observation.forbids_upkeep() {
         return chores;
     }
     let writes = material.writes.iter();

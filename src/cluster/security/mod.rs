@@ -16,6 +16,7 @@ mod rotation;
 mod source;
 #[cfg(test)]
 mod tests;
+mod trust;
 
 pub use auth::act;
 pub use chores::chores;
@@ -60,6 +61,8 @@ struct Shelf<'a> {
     context: &'a Context,
     cluster: &'a EtcdCluster,
     key: Key,
+/// The headless Services in the members' names. New members get the first.
+services: Vec<String>,
 }
 
 impl Shelf<'_> {
@@ -115,6 +118,7 @@ pub async fn observe(
         context,
         cluster,
         key: Key::of(cluster),
+ services: [cluster.headless_service()].into_iter().chain(observation.spec.origins.values().filter_map(|o| o.service.clone())).collect(),
     };
     let in_use = in_use(observation);
     let asked = cluster.spec.client_tls().is_some() || cluster.spec.peer_tls().is_some();

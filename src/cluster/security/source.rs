@@ -1,10 +1,9 @@
 //! Where each port's certificates come from, and whether they are fit for use.
 
-use super::{Problem, Shelf, Write, authorities, cert_manager::Requests};
+use super::{Problem, Shelf, Write, authorities, cert_manager::Requests, trust};
 use crate::{
-    api::{EtcdCluster, Lifetimes, names},
+    api::{Lifetimes, names},
     control::{
-        Key,
         keyring::{self, CLIENT, PEER, Port},
         secrets::value,
     },
@@ -47,7 +46,7 @@ impl Sources {
         now: Timestamp,
     ) -> anyhow::Result<Self> {
         let (cluster, key) = (shelf.cluster, &shelf.key);
-        let domain = &shelf.context.settings.cluster_domain;
+        let members = names::member_host("*", &cluster.headless_service(), &key.namespace);
         let (own, authorities) = authorities::observe(shelf, now).await?;
         let managed = |port, lifetimes: &Lifetimes, names| {
             let validity = keyring::validity(lifetimes);
@@ -74,11 +73,12 @@ impl Sources {
         let client = match cluster.spec.client_tls() {
             None => Ok(Source::Off),
             Some(tls) => match (&tls.managed, &tls.server_secret_ref) {
-                (Some(own), _) => managed(CLIENT, &own.lifetimes, server_names(cluster, domain)),
+                (Some(own), _) => managed(CLIENT, &own.lifetimes, server_names(shelf)),
                 (None, given) => {
                     let name = given.as_ref().map(|secret| secret.name.clone());
                     let server = fetch(name.unwrap_or(names::server_tls(&key.name))).await?;
-                    let name = tls.operator_client_secret_ref.as_ref();
+                    let server = trust::widened(shelf, server, &tls.ca_secret_refs).await?;
+let name = tls.operator_client_secret_ref.as_ref();
                     let name = name.map_or(names::operator_tls(&key.name), |s| s.name.clone());
                     let operator = match tls.requires_client_cert() {
                         true => Some(fetch(name).await?),
@@ -86,8 +86,8 @@ impl Sources {
                     };
                     server.and_then(|server| {
                         let operator = operator.transpose()?;
-                        let port = client_port(key, &server, operator, given.is_none(), now)?;
-                        advice = lacking_names(&server, &port.leaf, server_names(cluster, domain));
+                        let port = client_port(&members, &server, operator, given.is_none(), now)?;
+                        advice = lacking_names(&server, &port.leaf, server_names(shelf));
                         Ok(Source::Given(port))
                     })
                 }
@@ -96,12 +96,12 @@ impl Sources {
         let peer = match cluster.spec.peer_tls() {
             None => Ok(Source::Off),
             Some(tls) => match (&tls.managed, &tls.secret_ref) {
-                (Some(lifetimes), _) => managed(PEER, lifetimes, peer_names(key, domain)),
+                (Some(lifetimes), _) => managed(PEER, lifetimes, peer_names(shelf)),
                 (None, given) => {
                     let name = given.as_ref().map(|secret| secret.name.clone());
                     let secret = fetch(name.unwrap_or(names::peer_tls(&key.name))).await?;
-                    secret
-                        .and_then(|secret| member_port(key, &secret, BOTH, now).map(Source::Given))
+                    let secret = trust::widened(shelf, secret, &tls.ca_secret_refs).await?;
+secret.and_then(|secret| member_port(&members, &secret, BOTH, now).map(Source::Given))
                 }
             },
         };
@@ -123,18 +123,19 @@ impl Sources {
     }
 }
 
-fn members_name(cluster: &Key) -> String {
-    names::member_host("*", &cluster.name, &cluster.namespace)
-}
 
-pub fn peer_names(cluster: &Key, domain: &str) -> BTreeSet<String> {
-    let short = members_name(cluster);
-    [spelled(&format!("{short}.{domain}")), short].into()
-}
 
-pub fn server_names(cluster: &EtcdCluster, domain: &str) -> BTreeSet<String> {
-    let key = Key::of(cluster);
-    let mut all = peer_names(&key, domain);
+pub fn peer_names(shelf: &Shelf) -> BTreeSet<String> {
+ let domain = &shelf.context.settings.cluster_domain;
+ let both = |service: &String| {
+ let short = names::member_host("*", service, &shelf.key.namespace);
+ [spelled(&format!("{short}.{domain}")), short] };
+ shelf.services.iter().flat_map(both).collect() }
+
+pub fn server_names(shelf: &Shelf) -> BTreeSet<String> {
+ let (cluster, key) = (shelf.cluster, &shelf.key);
+ let domain = &shelf.context.settings.cluster_domain;
+ let mut all = peer_names(shelf);
     for service in [key.name.clone(), names::client_service(&key.name)] {
         let short = format!("{service}.{}.svc", key.namespace);
         all.extend([spelled(&format!("{short}.{domain}")), short]);
@@ -163,17 +164,17 @@ fn lacking_names(secret: &Secret, leaf: &Leaf, mut names: BTreeSet<String>) -> O
 
 /// cert-manager may use a second issuer for the operator's certificate, and then both are trusted.
 pub fn client_port(
-    cluster: &Key,
+    members: &str,
     server: &Secret,
     operator: Option<Arc<Secret>>,
     trust_both: bool,
     now: Timestamp,
 ) -> Result<Port, Problem> {
     let Some(secret) = operator else {
-        return member_port(cluster, server, &[Usage::Server], now);
+        return member_port(members, server, &[Usage::Server], now);
     };
     // etcd's JSON gateway dials the member with the member's own certificate.
-    let mut port = member_port(cluster, server, BOTH, now)?;
+    let mut port = member_port(members, server, BOTH, now)?;
     if trust_both {
         port.trust = port.trust.with_valid_of(&bundle(&secret)?, now);
     }
@@ -191,13 +192,13 @@ pub fn client_port(
 }
 
 pub fn member_port(
-    cluster: &Key,
+    members: &str,
     secret: &Secret,
     usages: &[Usage],
     now: Timestamp,
 ) -> Result<Port, Problem> {
     let (leaf, trust) = (leaf(secret)?, bundle(secret)?);
-    let name = members_name(cluster);
+    let name = members.to_owned();
     let mut checks = usages.iter().map(|usage| leaf.check(*usage, &trust, now));
     let flaw = checks.find_map(Result::err);
     let expired = trust.expiry_for(&leaf).filter(|expiry| *expiry < now);
@@ -240,7 +241,7 @@ fn leaf(secret: &Secret) -> Result<Leaf, Problem> {
     })
 }
 
-fn flawed(secret: &Secret, key: &str, flaw: &Flaw) -> Problem {
+pub fn flawed(secret: &Secret, key: &str, flaw: &Flaw) -> Problem {
     let reason = match flaw {
         Flaw::KeyMismatch => "KeyMismatch",
         Flaw::BadKey => "KeyInvalid",

@@ -1,5 +1,6 @@
 //! The subcommands, one file for each family.
 
+mod adopt;
 mod backups;
 mod connect;
 mod fleet;
@@ -66,6 +67,10 @@ pub enum Command {
     RemoveMember(members::Remove),
     /// Take the member that -p names out of the cluster
     Leave(members::Removal),
+    /// Take over a running StatefulSet of etcd, or a cluster of the aenix operator
+    ///
+    /// Without --apply it only prints the manifest, the steps, and what does not carry over.
+    Adopt(adopt::Adopt),
     /// Print a completion script for `kubectl-etcd`
     Completion { shell: Shell },
 }
@@ -91,6 +96,7 @@ pub async fn run(command: Command, options: &Options) -> Result<()> {
         Command::AddMember(command) => command.run(options).await,
         Command::RemoveMember(command) => command.run(options).await,
         Command::Leave(removal) => removal.leave(options).await,
-        Command::Completion { shell } => term::say(completion::script(shell)),
+        Command::Adopt(command) => command.run(options).await,
+Command::Completion { shell } => term::say(completion::script(shell)),
     }
 }

@@ -170,7 +170,7 @@ async fn source(cluster: &Cluster) -> Result<(Link, Status)> {
     Ok((link, status))
 }
 
-async fn stream(link: &Link, file: &mut File) -> Result<Digest> {
+pub(super) async fn stream(link: &Link, file: &mut File) -> Result<Digest> {
     let etcd = link.etcd.for_streaming();
     let mut chunks = etcd.snapshot().await.map_err(|e| link.explain(e))?;
     let progress = Progress::bytes(chunks.size());

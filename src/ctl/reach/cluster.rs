@@ -38,6 +38,13 @@ pub struct Link {
 }
 
 impl Link {
+    pub async fn open(kube: &Kube, pod: &str, host: &str, security: &Security, options: &Options) -> Result<Self> {
+        let tunnel = Tunnel::open(kube, Destination::Pod(pod.into()), names::CLIENT_PORT, 0).await?;
+        let etcd = Pool::default().connection(&Endpoint::at(tunnel.address, host), security)?;
+        Ok(Self { pod: pod.into(), etcd: etcd.with_timeout(options.patience()), tunnel: Rc::new(tunnel) })
+    }
+
+
     /// Prefers the port-forward's own failure, and leaves out the loopback address.
     pub fn explain(&self, error: etcd::Error) -> anyhow::Error {
         let trouble = self.tunnel.trouble.borrow().clone();
@@ -200,25 +207,19 @@ impl Cluster {
             return Ok(link.clone());
         }
         let security = self.security(pod).await?;
-        let tunnel = self.tunnel(pod, names::CLIENT_PORT).await?;
+        require_running(pod)?;
         let host = match pod.filled("/spec/subdomain") {
             Some(service) => names::member_host(pod.name(), service, &self.kube.namespace),
             None => "localhost".into(),
         };
-        let etcd = Pool::default().connection(&Endpoint::at(tunnel.address, &host), &security)?;
-        let link = Link {
-            pod: pod.name().into(),
-            etcd: etcd.with_timeout(self.options.patience()),
-            tunnel: Rc::new(tunnel),
-        };
+        let link = Link::open(&self.kube, pod.name(), &host, &security, &self.options).await?;
         let mut links = self.links.borrow_mut();
         Ok(links.entry(pod.uid().into()).or_insert(link).clone())
     }
 
     pub async fn tunnel(&self, pod: &Value, port: u16) -> Result<Tunnel> {
-        let (name, phase) = (pod.name(), pod.text("/status/phase"));
-        ensure!(phase == "Running", "{name} is {phase}, not running");
-        Tunnel::open(&self.kube, Destination::Pod(name.into()), port, 0).await
+        require_running(pod)?;
+Tunnel::open(&self.kube, Destination::Pod(pod.name().into()), port, 0).await
     }
 
     pub async fn ask(&self, pod: &Value) -> Result<(Link, Status)> {
@@ -287,6 +288,12 @@ impl Cluster {
             "{name} has no leader, and this needs a quorum; see `kubectl etcd status {arguments}`"
         )
     }
+}
+
+fn require_running(pod: &Value) -> Result<()> {
+ let (name, phase) = (pod.name(), pod.text("/status/phase"));
+ ensure!(phase == "Running", "{name} is {phase}, not running");
+ Ok(())
 }
 
 pub(super) async fn member_pods(kube: &Kube, cluster: &str) -> Result<Vec<Value>> {

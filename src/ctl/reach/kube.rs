@@ -250,7 +250,7 @@ impl Kube {
         )
     }
 
-    fn path(&self, kind: Kind, name: Option<&str>) -> Result<String> {
+    pub fn path(&self, kind: Kind, name: Option<&str>) -> Result<String> {
         let mut path = match kind.api_version {
             "v1" => "/api/v1".to_owned(),
             group => format!("/apis/{group}"),
@@ -279,7 +279,7 @@ pub fn bare_name(text: &str) -> Result<&str> {
     let text = text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}' || c == '/');
     let is_kind = |kind: &str| {
         let kind = kind.split('.').next().unwrap_or_default().to_lowercase();
-        let kinds = ["pod", "etcdcluster", "etcdmember", "etcdsnapshot"];
+        let kinds = ["pod", "etcdcluster", "etcdmember", "etcdsnapshot", "statefulset"];
         kinds.contains(&kind.trim_end_matches('s'))
     };
     let name = match text.split_once('/') {

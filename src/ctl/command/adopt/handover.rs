@@ -1,0 +1,254 @@
+//! The steps that turn a StatefulSet's objects into an EtcdCluster's.
+//!
+//! No step is recorded as done: each is due for as long as its object shows that it is. Until the
+//! last one the operator keeps its hands off, and no object has an owner that could take it along.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use http::Method;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{
+    BUDGET, CLAIM, SERVICE, STATEFUL_SET, aenix,
+    neighbours::{labels_of_member, target},
+    poll, strings,
+    survey::Survey,
+};
+use crate::{
+    api::{Origin, names},
+    ctl::{
+        json::Object,
+        reach::{Kind, Kube},
+    },
+};
+
+const FORMAT: u32 = 1;
+
+/// What a later run can no longer find out, once the StatefulSet is gone.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Handover {
+    format: u32,
+    members: Vec<Seat>,
+    pub headless: String,
+    services: Vec<String>,
+    ports: BTreeMap<String, u64>,
+    budgets: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub aenix: Option<Leftovers>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Seat {
+    name: String,
+    claim: Option<String>,
+    sub_path: Option<String>,
+    user: Option<i64>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Leftovers {
+    schedule: Option<String>,
+}
+
+pub struct Step {
+    pub words: String,
+    kind: Kind,
+    object: Value,
+    action: Action,
+}
+
+enum Action {
+    Patch(Value),
+    Delete,
+    /// Delete it, and keep what it owns.
+    Orphan,
+}
+
+impl Handover {
+    pub fn plan(survey: &Survey) -> Self {
+        let named = |objects: &[Value]| objects.iter().map(|o| o.name().to_owned()).collect();
+        let seats = survey.members.iter().map(|running| Seat {
+            name: running.member.name().into(),
+            claim: running.claim.as_ref().map(|claim| claim.name().into()),
+            sub_path: running.data.sub_path.clone(),
+            user: running.member.user(),
+        });
+        Self {
+            format: FORMAT,
+            members: seats.collect(),
+            headless: survey.set.text("/spec/serviceName").into(),
+            services: named(&survey.neighbours.services),
+            ports: survey.neighbours.ports.clone(),
+            budgets: named(&survey.neighbours.budgets),
+            aenix: survey.aenix.as_ref().map(|aenix| Leftovers {
+                schedule: aenix.schedule.as_ref().map(|schedule| schedule.name().into()),
+            }),
+        }
+    }
+
+    /// The one that an EtcdCluster is waiting for.
+    pub fn of(cluster: &Value) -> Result<Option<Self>> {
+        let text = cluster.at("/metadata/annotations")[names::ADOPTING_ANNOTATION].as_str();
+        text.map(Self::parse).transpose()
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        let damaged = || format!("the annotation {} is damaged; put back what `adopt` wrote", names::ADOPTING_ANNOTATION);
+        let value: Value = serde_json::from_str(text).with_context(damaged)?;
+        ensure!(value.count("/format") <= FORMAT.into(), "a newer plugin began this adoption; upgrade this one");
+        serde_json::from_value(value).with_context(damaged)
+    }
+
+    /// The Services move to labels that the Pods have already got, before the Pods lose any.
+    pub async fn remaining(&self, kube: &Kube, name: &str) -> Result<Vec<Step>> {
+        let mut due = Due { kube, steps: Vec::new() };
+        due.add(STATEFUL_SET, name, "Delete {}, keeping its Pods and volumes", |_| Action::Orphan).await?;
+        let serving = json!({names::CLUSTER_LABEL: name, names::SERVING_LABEL: "0"});
+        for member in &self.members {
+            let mut labels = serving.clone();
+            labels[names::ROLE_LABEL] = names::VOTER.into();
+            let patch = |_: &Value| disown(json!({"labels": labels}));
+            due.add(Kind::POD, &member.name, "Label {} for the Services", patch).await?;
+        }
+        for member in &self.members {
+            let Some(claim) = &member.claim else { continue };
+            let origin = Origin {
+                claim: Some(claim.clone()).filter(|claim| *claim != names::claim(&member.name)),
+                service: Some(self.headless.clone()),
+                sub_path: member.sub_path.clone(),
+                user: member.user,
+            };
+            let labels = labels_of_member(name, &member.name);
+            let patch = |_: &Value| disown(json!({"labels": labels, "annotations": origin.annotations()}));
+            due.add(CLAIM, claim, "Label {} as a member's volume", patch).await?;
+        }
+        for service in &self.services {
+            let patch = |service: &Value| self.repoint(service, name, &serving);
+            due.add(SERVICE, service, "Point {} at the new labels", patch).await?;
+        }
+        for member in &self.members {
+            let patch = |_: &Value| disown(json!({"labels": labels_of_member(name, &member.name)}));
+            due.add(Kind::POD, &member.name, "Label {} as a member", patch).await?;
+        }
+        for budget in &self.budgets {
+            due.add(BUDGET, budget, "Delete {}", |_| Action::Delete).await?;
+        }
+        if let Some(Leftovers { schedule }) = &self.aenix {
+            let (state, words) = (format!("{name}-cluster-state"), "Keep {} for the old Pods");
+            due.add(Kind::CONFIG_MAP, &state, words, |_| disown(json!({}))).await?;
+            if let Some(schedule) = schedule {
+                let words = "Delete {}, which spec.backup replaces";
+                due.add(aenix::SCHEDULE, schedule, words, |_| Action::Delete).await?;
+            }
+            let words = "Delete the aenix operator's {}, keeping what it owns";
+            due.add(aenix::CLUSTER, name, words, |_| Action::Orphan).await?;
+        }
+        due.steps.push(Step {
+            words: format!("Release EtcdCluster {name} to the operator"),
+            kind: Kind::CLUSTER,
+            object: json!({"metadata": {"name": name}}),
+            action: Action::Patch(json!({"metadata": {"annotations": {names::ADOPTING_ANNOTATION: null}}})),
+        });
+        Ok(due.steps)
+    }
+
+    fn repoint(&self, service: &Value, cluster: &str, serving: &Value) -> Action {
+        let headless = service.name() == self.headless;
+        let labels = json!({names::CLUSTER_LABEL: cluster});
+        let mut selector = if headless { &labels } else { serving }.clone();
+        if let Some(wanted) = selector.as_object_mut() { for old in strings(service, "/spec/selector").into_keys() { wanted.entry(old).or_insert(Value::Null); } }
+        // The operator's Pods have their own names for ports.
+        let mut ports = service.items("/spec/ports").to_vec();
+        for port in &mut ports {
+            if let Some(number) = target(port, &self.ports) {
+                port["targetPort"] = number.into();
+            }
+        }
+        let mut patch = json!({
+            "metadata": {"labels": labels, "ownerReferences": null},
+            "spec": {"selector": selector, "ports": (!ports.is_empty()).then_some(ports)},
+        });
+        if !headless && service.name() != names::client_service(cluster) {
+            patch["metadata"]["annotations"] = json!({names::ADOPTED_ANNOTATION: "true"});
+        }
+        Action::Patch(patch)
+    }
+}
+
+fn disown(mut metadata: Value) -> Action {
+    metadata["ownerReferences"] = Value::Null;
+    Action::Patch(json!({"metadata": metadata}))
+}
+
+struct Due<'a> {
+    kube: &'a Kube,
+    steps: Vec<Step>,
+}
+
+impl Due<'_> {
+    /// An object that has gone meanwhile is the operator's to make again. `{}` stands for it.
+    async fn add(&mut self, kind: Kind, name: &str, words: &str, action: impl FnOnce(&Value) -> Action) -> Result<()> {
+        let Some(object) = self.kube.find(kind, name).await? else {
+            return Ok(());
+        };
+        let action = action(&object);
+        let due = match &action {
+            Action::Patch(patch) => changes(&object, patch),
+            // For as long as it exists, it may act on its Pods.
+            _ => kind == STATEFUL_SET || !object.is_terminating(),
+        };
+        let words = words.replace("{}", &format!("{} {name}", kind.name));
+        self.steps.extend(due.then_some(Step { words, kind, object, action }));
+        Ok(())
+    }
+}
+
+fn changes(object: &Value, merge_patch: &Value) -> bool {
+    match merge_patch.as_object() {
+        Some(fields) => fields.iter().any(|(key, field)| changes(&object[key], field)),
+        None => object != merge_patch,
+    }
+}
+
+impl Step {
+    pub fn is_last(&self) -> bool {
+        self.kind == Kind::CLUSTER
+    }
+
+    pub async fn take(&self, kube: &Kube) -> Result<()> {
+        let (kind, name) = (self.kind, self.object.name());
+        match &self.action {
+            Action::Patch(patch) => drop(kube.patch(kind, name, patch.clone()).await?),
+            Action::Delete => kube.delete(kind, &self.object).await?,
+            Action::Orphan => {
+                let how = json!({"propagationPolicy": "Orphan", "preconditions": {"uid": self.object.uid()}});
+                kube.call(Method::DELETE, &kube.path(kind, Some(name))?, Some(how)).await?;
+            }
+        }
+        if kind == STATEFUL_SET {
+            let gone = async || Ok(kube.find(kind, name).await?.is_none_or(|set| set.uid() != self.object.uid()));
+            let cause = format!("StatefulSet {name} has not gone yet; see its finalizers, and run this again");
+            poll(gone, &cause).await?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_format_opens() {
+        let handover = Handover::parse(include_str!("../../../../testdata/handover-v1.json")).unwrap();
+        assert_eq!(handover.members[0].sub_path.as_deref(), Some("default.etcd"));
+        assert_eq!(handover.aenix.unwrap().schedule.as_deref(), Some("nightly"));
+        let error = |text| Handover::parse(text).unwrap_err().to_string();
+        assert!(error(r#"{"format": 2}"#).contains("upgrade this one"));
+        assert!(error("{").contains("damaged"));
+    }
+}

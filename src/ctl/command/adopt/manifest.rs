@@ -1,0 +1,189 @@
+//! The EtcdCluster that runs what the StatefulSet ran.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::{
+    Losses,
+    handover::Handover,
+    members_selector,
+    neighbours::carried_labels,
+    strings,
+    survey::{Peers, Survey, alike},
+};
+use crate::{
+    api::{Size, names},
+    ctl::{json::Object, reach::Kind},
+};
+
+/// Fields of a Pod that an EtcdCluster has under the same name.
+const CARRIED: [&str; 6] = [
+    "affinity", "imagePullSecrets", "nodeSelector", "priorityClassName", "tolerations",
+    "topologySpreadConstraints",
+];
+
+pub fn translate(survey: &Survey, handover: &Handover, suspend: bool, losses: &mut Losses) -> Result<Value> {
+    let (set, name) = (&survey.set, survey.set.name());
+    let first = &survey.members[0].member;
+    let options = survey.members.iter().map(|r| Ok(r.member.flags.options(&mut Losses::new())));
+    alike("etcd settings", options)?;
+
+    let mut spec = json!({
+        "replicas": survey.members.len(),
+        "version": survey.version,
+        "storage": storage(survey, losses),
+        "options": first.flags.options(losses),
+        "resources": first.container["resources"],
+        "headlessServiceName": (handover.headless != name).then_some(&handover.headless),
+        "additionalMetadata": {"labels": carried_labels(set), "annotations": carried_annotations(set)},
+        "clientService": client_service(survey),
+        "tls": {"client": survey.client.as_ref().map(|client| client.spec())},
+        "backup": survey.aenix.as_ref().and_then(|aenix| aenix.backup()),
+        "suspend": suspend.then_some(true),
+    });
+    for field in CARRIED {
+        spec[field] = set.at("/spec/template/spec")[field].clone();
+    }
+    for path in ["/affinity/podAntiAffinity", "/topologySpreadConstraints"] {
+        if let Some(placement) = spec.pointer_mut(path) {
+            reselect(survey, placement, losses);
+        }
+    }
+    if let Some(secret) = &survey.root_secret {
+        spec["auth"] = json!({"enabled": true, "rootCredentialsSecretRef": {"name": secret}});
+    }
+    let mut annotations = json!({names::ADOPTING_ANNOTATION: serde_json::to_string(handover)?});
+    match &survey.peers {
+        Peers::Plain => {}
+        Peers::AutoTls => annotations[names::PEER_AUTO_TLS_ANNOTATION] = "true".into(),
+        Peers::Certificates(port) => spec["tls"]["peer"] = port.spec("secretRef"),
+    }
+    let client_name = format!("{}.{}.svc", names::client_service(name), set.namespace());
+    if survey.client.as_ref().is_some_and(|client| !client.port.leaf.covers(&client_name)) {
+        losses.push(format!("the server certificate lacks {client_name}, which continuous backup and EtcdUsers need"));
+    }
+    list_pod_losses(survey, losses);
+    prune(&mut spec);
+    Ok(json!({
+        "apiVersion": Kind::CLUSTER.api_version,
+        "kind": Kind::CLUSTER.name,
+        "metadata": {"name": name, "namespace": set.namespace(), "annotations": annotations},
+        "spec": spec,
+    }))
+}
+
+fn storage(survey: &Survey, losses: &mut Losses) -> Value {
+    let claims = Vec::from_iter(survey.members.iter().filter_map(|r| r.claim.as_ref()));
+    let sizes = claims.iter().map(|claim| Size::new(claim.text("/spec/resources/requests/storage")));
+    let Some(size) = sizes.min_by_key(Size::bytes) else {
+        losses.push("the emptyDir: the members are replaced one at a time by members with new names, which keep their data in memory".into());
+        let largest = survey.members.iter().map(|r| r.status.db_size).max().unwrap_or(0);
+        let enough = format!("{}Gi", 1 + ((3 * largest) >> 30));
+        let limit = survey.members[0].data.volume.filled("/emptyDir/sizeLimit");
+        return json!({"medium": "Memory", "size": limit.unwrap_or(&enough)});
+    };
+    for template in survey.set.items("/spec/volumeClaimTemplates") {
+        for field in ["/metadata/annotations", "/spec/selector", "/spec/dataSource", "/spec/dataSourceRef"] {
+            if !template.at(field).is_null() {
+                let (field, name) = (field[1..].replace('/', "."), template.name());
+                losses.push(format!("{field} of the claim template {name}, for new volumes"));
+            }
+        }
+    }
+    let class = claims[0].at("/spec/storageClassName");
+    let one_class = claims.iter().all(|claim| claim.at("/spec/storageClassName") == class);
+    let deleted = survey.set.at("/spec/persistentVolumeClaimRetentionPolicy/whenDeleted") == "Delete";
+    json!({
+        "size": size,
+        "storageClassName": one_class.then_some(class),
+        "whenDeleted": if deleted { "Delete" } else { "Retain" },
+    })
+}
+
+fn client_service(survey: &Survey) -> Option<Value> {
+    let service = survey.neighbours.service(&names::client_service(survey.set.name()))?;
+    // Its annotations stay where they are.
+    let kind = service.filled("/spec/type").filter(|kind| *kind != "ClusterIP")?;
+    Some(json!({"type": kind}))
+}
+
+fn carried_annotations(set: &Value) -> Value {
+    let mut annotations = strings(set, "/spec/template/metadata/annotations");
+    annotations.retain(|key, _| !key.starts_with("checksum/") && !key.starts_with("kubectl."));
+    json!(annotations)
+}
+
+/// Members spread by the operator's labels: the old ones may change, and the agents get them too.
+fn reselect(survey: &Survey, placement: &mut Value, losses: &mut Losses) {
+    if let Some(selector) = placement.get_mut("labelSelector") {
+        if survey.neighbours.selects_just_members(selector) {
+            *selector = json!({"matchLabels": members_selector(survey.set.name())});
+        } else if survey.neighbours.selects_a_member(selector) {
+            losses.push(format!("the placement by {selector} covers other Pods too and is copied as it is: check it against the members' and agents' new labels"));
+        }
+        return;
+    }
+    match placement {
+        Value::Array(items) => items.iter_mut().for_each(|item| reselect(survey, item, losses)),
+        Value::Object(fields) => fields.values_mut().for_each(|field| reselect(survey, field, losses)),
+        _ => {}
+    }
+}
+
+fn list_pod_losses(survey: &Survey, losses: &mut Losses) {
+    let (pod, etcd) = (survey.set.at("/spec/template/spec"), &survey.members[0].member);
+    let image = etcd.container.text("/image");
+    if image != format!("quay.io/coreos/etcd:v{}", survey.version) {
+        losses.push(format!("the image {image}: members run v{} from the manager's --etcd-image-repository", survey.version));
+    }
+    for container in pod.items("/containers").iter().chain(pod.items("/initContainers")) {
+        if container["name"] != etcd.container["name"] {
+            losses.push(format!("the container {}", container.text("/name")));
+        }
+    }
+    let templates = survey.set.items("/spec/volumeClaimTemplates").iter().map(Object::name);
+    let volumes = pod.items("/volumes").iter().filter(|volume| volume["secret"].is_null());
+    for volume in templates.chain(volumes.map(|volume| volume.text("/name"))) {
+        if survey.members[0].data.volume["name"] != volume {
+            losses.push(format!("the volume {volume}"));
+        }
+    }
+    if etcd.container.at("/lifecycle/preStop").is_object() {
+        losses.push("the preStop hook, which runs once more: if it takes its member out of etcd, as Bitnami's does, a member with a new name replaces it".into());
+    }
+    for flag in ["listen-client-urls", "listen-metrics-urls"] {
+        for url in etcd.flags.urls(flag) {
+            if !matches!(url.port(), Some(names::CLIENT_PORT | names::METRICS_PORT)) {
+                losses.push(format!("the listener on {url}"));
+            }
+        }
+    }
+
+    let usual = json!({
+        "dnsPolicy": "ClusterFirst", "restartPolicy": "Always", "schedulerName": "default-scheduler",
+        "terminationGracePeriodSeconds": 30, "automountServiceAccountToken": false,
+        "enableServiceLinks": false, "securityContext": {},
+    });
+    let told = ["containers", "initContainers", "volumes", "serviceAccount"];
+    let of_pod = pod.as_object().into_iter().flatten().filter(|(field, value)| {
+        !CARRIED.contains(&field.as_str()) && !told.contains(&field.as_str()) && usual[*field] != **value
+    });
+    let of_etcd = ["livenessProbe", "readinessProbe", "startupProbe", "securityContext", "lifecycle"];
+    let of_etcd = of_etcd.into_iter().filter(|field| !etcd.container[*field].is_null());
+    for (owner, fields) in [
+        ("Pod", Vec::from_iter(of_pod.map(|(field, _)| field.as_str()))),
+        ("container", Vec::from_iter(of_etcd)),
+    ] {
+        if !fields.is_empty() {
+            losses.push(format!("the {owner}'s {}: the operator sets its own", fields.join(", ")));
+        }
+    }
+}
+
+/// Drops unset fields. Lists are copies, in which an empty selector has a meaning.
+fn prune(value: &mut Value) {
+    if let Some(fields) = value.as_object_mut() {
+        fields.values_mut().for_each(prune);
+        fields.retain(|_, field| !field.is_null() && *field != json!({}));
+    }
+}

@@ -1,0 +1,247 @@
+//! `adopt`: hands a running StatefulSet of etcd to the operator.
+//!
+//! A [`Survey`] reads the Pods and asks etcd, and refuses what it cannot work out. From it come a
+//! manifest and a [`Handover`], which travels in the manifest so that a second run can finish it.
+
+mod aenix;
+mod certificates;
+mod flags;
+mod handover;
+mod keepsake;
+mod manifest;
+mod member;
+mod neighbours;
+mod survey;
+
+use std::{
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, bail, ensure};
+use clap::Args;
+use http::Method;
+use serde_json::{Value, json};
+
+use self::{handover::Handover, survey::Survey};
+use crate::{
+    api::names,
+    ctl::{
+        follow::{Seen, Waiting},
+        json::Object,
+        options::Options,
+        reach::{Cluster, Kind, Kube, bare_name},
+        term,
+    },
+};
+
+const STATEFUL_SET: Kind = Kind::new("apps/v1", "StatefulSet");
+const CLAIM: Kind = Kind::new("v1", "PersistentVolumeClaim");
+const SERVICE: Kind = Kind::new("v1", "Service");
+const BUDGET: Kind = Kind::new("policy/v1", "PodDisruptionBudget");
+
+#[derive(Args)]
+pub struct Adopt {
+    /// The StatefulSet. The EtcdCluster gets its name
+    #[arg(value_name = "STATEFULSET")]
+    set: String,
+    /// Carry out the steps, or those that an interrupted run has left
+    #[arg(long)]
+    apply: bool,
+    /// Create the EtcdCluster with spec.suspend, so that no member restarts until you unset it
+    #[arg(long)]
+    suspend: bool,
+    /// A Secret with the tls.crt and tls.key that the operator presents to etcd
+    #[arg(long, value_name = "NAME")]
+    client_secret: Option<String>,
+    /// The folder for the snapshot and the old manifests [default: STATEFULSET-before-adoption]
+    #[arg(long, value_name = "FOLDER")]
+    save_to: Option<PathBuf>,
+    /// Stop after this many steps
+    #[arg(long, value_name = "COUNT", requires = "apply", value_parser = clap::value_parser!(u32).range(1..))]
+    max_steps: Option<u32>,
+    #[command(flatten)]
+    waiting: Waiting,
+}
+
+/// The settings that do not carry over, each as a sentence.
+type Losses = Vec<String>;
+
+/// For what cannot be worked out, or cannot be run by the operator.
+fn unfit(cause: impl std::fmt::Display) -> anyhow::Error {
+    anyhow::anyhow!(
+        "{cause}, so this cluster cannot be adopted in place; take a snapshot and restore it into a new EtcdCluster with spec.bootstrap.restore"
+    )
+}
+
+impl Adopt {
+    pub async fn run(self, options: &Options) -> Result<()> {
+        ensure!(!options.all_namespaces, "adopt needs one namespace; use -n");
+        let (kube, name) = (Kube::connect(options).await?, bare_name(&self.set)?);
+        let existing = kube.find(Kind::CLUSTER, name).await?;
+        let begun = existing.as_ref().map(Handover::of).transpose()?.flatten();
+        let set = kube.find(STATEFUL_SET, name).await?;
+        let set = set.filter(|set| !set.is_terminating());
+
+        let (manifest, handover, losses, survey) = match (existing.clone(), begun, set) {
+            (None, _, None) => bail!("there is no StatefulSet {name} {}", kube.scope()),
+            (Some(_), None, Some(_)) => bail!(
+                "an EtcdCluster named {name} exists beside the StatefulSet; if that was adopted and has been made again, delete it with --cascade=orphan"
+            ),
+            (Some(_), None, None) => {
+                term::note(format_args!("Nothing is left to hand over of {name}"));
+                return self.follow(&kube, options, name).await;
+            }
+            (Some(cluster), Some(begun), None) => {
+                if begun.aenix.is_some() {
+                    aenix::require_stopped(&kube).await?;
+                }
+                (cluster, begun, Losses::new(), None)
+            }
+            (_, begun, Some(set)) => {
+                let mut losses = Losses::new();
+                let client_secret = self.client_secret.as_deref();
+                let survey = Survey::take(&kube, options, set, client_secret, &mut losses).await?;
+                let handover = Handover::plan(&survey);
+                ensure!(
+                    begun.is_none_or(|begun| begun == handover),
+                    "{name} has changed since its adoption began; delete the EtcdCluster {name}, which owns nothing yet, and start again"
+                );
+                let fresh = manifest::translate(&survey, &handover, self.suspend, &mut losses)?;
+                let manifest = existing.clone().unwrap_or(fresh);
+                (manifest, handover, losses, Some(survey))
+            }
+        };
+        let folder = self.save_to.clone();
+        let folder = folder.unwrap_or_else(|| format!("{name}-before-adoption").into());
+
+        if !self.apply {
+            let saving = format!("Save a snapshot and the old manifests in {}", folder.display());
+            let mut steps = Vec::from_iter(survey.map(|_| saving));
+            if existing.is_none() {
+                steps.push(creating(name));
+                if let Err(error) = create(&kube, &manifest, "&dryRun=All").await {
+                    term::warn(&format!("the manifest could not be created now: {error:#}"));
+                }
+            }
+            let rest = handover.remaining(&kube, name).await?;
+            steps.extend(rest.into_iter().map(|step| step.words));
+            return preview(options, manifest, &steps, &losses);
+        }
+
+        for loss in &losses {
+            term::warn(loss);
+        }
+        if let Some(survey) = survey {
+            keepsake::save(&survey, &folder, existing.is_some()).await?;
+        }
+        let mut allowed = self.max_steps.unwrap_or(u32::MAX);
+        if existing.is_none() {
+            term::note(creating(name));
+            create(&kube, &manifest, "").await?;
+            allowed -= 1;
+        }
+        await_manager(&kube, name).await?;
+        let mut last = None;
+        while let Some(step) = handover.remaining(&kube, name).await?.into_iter().next() {
+            if allowed == 0 {
+                let words = format!("Stopped before: {}. Run this again to go on", step.words);
+                return term::show(options, &json!({"next": step.words}), words);
+            }
+            ensure!(
+                last.as_ref() != Some(&step.words),
+                "something undoes the step {:?}; stop whatever else manages these objects, such as Argo CD or Flux, and run this again",
+                step.words
+            );
+            term::note(&step.words);
+            step.take(&kube).await?;
+            allowed -= 1;
+            if step.is_last() {
+                break;
+            }
+            last = Some(step.words);
+        }
+        self.follow(&kube, options, name).await
+    }
+
+    async fn follow(&self, kube: &Kube, options: &Options, name: &str) -> Result<()> {
+        let cluster = Cluster::of(kube, options, kube.get(Kind::CLUSTER, name).await?).await?;
+        if !(self.apply && self.waiting.wait) {
+            let words = format!("{name} is left to the operator");
+            return term::show(options, &cluster.object, words);
+        }
+        if cluster.object.at("/spec/suspend") != true {
+            let object = self.waiting.settled(&cluster, Kind::POD, &[]).await?;
+            return term::show(options, &object, format!("{name} is adopted and ready"));
+        }
+        let look = async || {
+            let object = kube.get(Kind::CLUSTER, name).await?;
+            let message = object.condition("Ready").text("/message").to_owned();
+            Ok(match object.is("Available") {
+                true => Seen::Done(object),
+                false => Seen::Working { done: 0, message },
+            })
+        };
+        let object = self.waiting.until(1, look).await?;
+        let words = format!("{name} is adopted; unset spec.suspend to have its members restarted");
+        term::show(options, &object, words)
+    }
+}
+
+fn creating(name: &str) -> String {
+    format!("Create EtcdCluster {name}, on hold")
+}
+
+async fn create(kube: &Kube, manifest: &Value, query: &str) -> Result<()> {
+    let path = kube.path(Kind::CLUSTER, None)?;
+    let path = format!("{path}?fieldValidation=Strict{query}");
+    let created = kube.call(Method::POST, &path, Some(manifest.clone())).await?;
+    ensure!(created.is_some(), "there is no kind EtcdCluster; install etcd-operator first");
+    Ok(())
+}
+
+/// The Pods lose their StatefulSet only once a manager has shown that it will take them.
+async fn await_manager(kube: &Kube, name: &str) -> Result<()> {
+    let cause = format!(
+        "no manager has looked at EtcdCluster {name}; check that etcd-operator runs and watches this namespace, and run this again"
+    );
+    let seen = async || {
+        let cluster = kube.get(Kind::CLUSTER, name).await?;
+        Ok(!cluster.condition("Ready").is_null())
+    };
+    poll(seen, &cause).await
+}
+
+async fn poll(holds: impl AsyncFn() -> Result<bool>, otherwise: &str) -> Result<()> {
+    let deadline = Instant::now() + Duration::from_secs(120);
+    while !holds().await? {
+        ensure!(Instant::now() < deadline, "{otherwise}");
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+    Ok(())
+}
+
+/// As text it is one YAML document, with all but the manifest in comments.
+fn preview(options: &Options, manifest: Value, steps: &[String], losses: &Losses) -> Result<()> {
+    let manifest = keepsake::portable(Kind::CLUSTER, &manifest);
+    let mut lines = vec![serde_yaml::to_string(&manifest)?, "# Steps:".into()];
+    let plain = |text: &String| term::paint(term::PLAIN, term::one_line(text));
+    lines.extend((1..).zip(steps).map(|(n, step)| format!("# {n:>3}. {}", plain(step))));
+    lines.push("# The operator then restarts the members one at a time.".into());
+    if !losses.is_empty() {
+        lines.push("#\n# Does not carry over:".into());
+        lines.extend(losses.iter().map(|loss| format!("#   - {}", plain(loss))));
+    }
+    lines.push("#\n# Nothing was changed. Add --apply to take these steps.".into());
+    let data = json!({"manifest": manifest, "steps": steps, "notCarriedOver": losses});
+    term::show(options, &data, lines.join("\n"))
+}
+
+/// The labels or annotations at a path.
+fn strings(object: &Value, path: &str) -> std::collections::BTreeMap<String, String> {
+    serde_json::from_value(object.at(path).clone()).unwrap_or_default()
+}
+
+fn members_selector(cluster: &str) -> Value {
+    json!({names::CLUSTER_LABEL: cluster, names::APP_LABEL: "etcd"})
+}
