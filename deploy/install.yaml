@@ -1992,6 +1992,14 @@ spec:
                     - LoadBalancer
                     type: string
                 type: object
+              headlessServiceName:
+                description: |-
+                  The Service that gives the members their names; unless set, it is named like the cluster.
+                  It cannot change.
+                maxLength: 63
+                nullable: true
+                pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
+                type: string
               healing:
                 description: When broken members are replaced, and what follows a lost quorum.
                 properties:
@@ -2262,6 +2270,29 @@ spec:
                     description: TLS on the client port.
                     nullable: true
                     properties:
+                      caSecretRefs:
+                        description: |-
+                          Further CAs to trust, each the entry ca.crt of a Secret unless key names another. With them,
+                          the certificate's own Secret needs no ca.crt. They do not apply to managed certificates.
+                        items:
+                          description: One entry of a Secret in the same namespace.
+                          properties:
+                            key:
+                              description: The entry, if it is not the usual one.
+                              maxLength: 253
+                              nullable: true
+                              pattern: ^[-._a-zA-Z0-9]+$
+                              type: string
+                            name:
+                              description: The Secret's name.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        maxItems: 8
+                        type: array
                       certManager:
                         description: Have cert-manager issue the certificates.
                         nullable: true
@@ -2369,6 +2400,29 @@ spec:
                     description: Mutual TLS between the members.
                     nullable: true
                     properties:
+                      caSecretRefs:
+                        description: |-
+                          Further CAs to trust, each the entry ca.crt of a Secret unless key names another. With them,
+                          the certificate's own Secret needs no ca.crt. They do not apply to managed certificates.
+                        items:
+                          description: One entry of a Secret in the same namespace.
+                          properties:
+                            key:
+                              description: The entry, if it is not the usual one.
+                              maxLength: 253
+                              nullable: true
+                              pattern: ^[-._a-zA-Z0-9]+$
+                              type: string
+                            name:
+                              description: The Secret's name.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        maxItems: 8
+                        type: array
                       certManager:
                         description: Have cert-manager issue the certificate.
                         nullable: true
@@ -2540,6 +2594,8 @@ spec:
               rule: quantity(string(self.storage.size)).compareTo(quantity(string(oldSelf.storage.size))) >= 0
             - message: 'bootstrap is read only when the cluster is created and cannot change: create a new EtcdCluster'
               rule: has(self.bootstrap) == has(oldSelf.bootstrap) && (!has(self.bootstrap) || self.bootstrap == oldSelf.bootstrap)
+            - message: headlessServiceName is part of the members' URLs and cannot change
+              rule: has(self.headlessServiceName) == has(oldSelf.headlessServiceName) && (!has(self.headlessServiceName) || self.headlessServiceName == oldSelf.headlessServiceName)
             - message: 'bootstrap.restore needs a volume: storage.medium cannot be Memory'
               rule: '!has(self.bootstrap) || !has(self.bootstrap.restore) || self.storage.medium != ''Memory'''
           status:
@@ -2579,6 +2635,9 @@ spec:
                     description: The cluster ID that it was taken under.
                     nullable: true
                     type: string
+                  lastSnapshotFinal:
+                    description: Whether it is marked final.
+                    type: boolean
                   lastSnapshotSizeBytes:
                     description: Its size in the store.
                     format: int64
@@ -3473,6 +3532,8 @@ spec:
         title: EtcdCluster
         type: object
         x-kubernetes-validations:
+        - message: headlessServiceName cannot be the client Service's name
+          rule: '!has(self.spec.headlessServiceName) || self.spec.headlessServiceName != self.metadata.name + ''-client'''
         - message: 'the name becomes a Service''s: use at most 56 lower-case letters, digits and dashes, starting with a letter'
           rule: size(self.metadata.name) <= 56 && self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')
     served: true
@@ -5322,6 +5383,164 @@ spec:
         - spec
         title: EtcdRestore
         type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: etcdsites.etcd-operator.cozystack.io
+spec:
+  group: etcd-operator.cozystack.io
+  names:
+    kind: EtcdSite
+    plural: etcdsites
+    singular: etcdsite
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.accepted
+      name: Accepted
+      type: boolean
+    - jsonPath: .status.state
+      name: State
+      type: string
+    - jsonPath: .spec.driver
+      name: Driver
+      type: string
+    - jsonPath: .spec.key
+      name: Key
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha2
+    schema:
+      openAPIV3Schema:
+        description: 'On a hub: one Kubernetes cluster that reports its etcd clusters. Deleting it revokes the site''s rights.'
+        properties:
+          spec:
+            description: Who the site is, and whether it may report.
+            properties:
+              accepted:
+                default: false
+                description: Lets the holder of the key report as this site. It cannot be set at creation.
+                type: boolean
+              driver:
+                default: Certificate
+                description: 'The kind of credential that the site gets: Certificate or Token.'
+                enum:
+                - Certificate
+                - Token
+                type: string
+              key:
+                description: The fingerprint of the site's public key, which the site also logs.
+                pattern: ^[0-9a-f]{32}$
+                type: string
+            required:
+            - key
+            type: object
+            x-kubernetes-validations:
+            - message: 'a site cannot be created as accepted: create it, then set spec.accepted'
+              optionalOldSelf: true
+              rule: oldSelf.hasValue() || !self.accepted
+          status:
+            description: The hub writes the state and its message, and the site the rest.
+            nullable: true
+            properties:
+              clusters:
+                description: The site's last report, worst first.
+                items:
+                  properties:
+                    health:
+                      description: Its conditions in one word.
+                      enum:
+                      - Unavailable
+                      - Unknown
+                      - Degraded
+                      - BackupFailing
+                      - Progressing
+                      - Paused
+                      - Healthy
+                      type: string
+                    lastBackup:
+                      description: When its newest good snapshot was taken, in RFC 3339.
+                      maxLength: 32
+                      nullable: true
+                      type: string
+                    name:
+                      description: Its name.
+                      pattern: ^[-a-z0-9.]{1,63}$
+                      type: string
+                    namespace:
+                      description: The EtcdCluster's namespace.
+                      pattern: ^[-a-z0-9]{1,63}$
+                      type: string
+                    ready:
+                      description: Its healthy voters.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: The reason of the condition that decided the health.
+                      pattern: ^[A-Za-z0-9]{0,48}$
+                      type: string
+                    replicas:
+                      description: The voters that its spec asks for.
+                      format: int64
+                      type: integer
+                    sizeBytes:
+                      description: Its largest database file, rounded down to two digits.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    version:
+                      description: The oldest etcd version among its members.
+                      pattern: ^[0-9.]{0,32}$
+                      type: string
+                  required:
+                  - health
+                  - name
+                  - namespace
+                  - ready
+                  - replicas
+                  - version
+                  type: object
+                maxItems: 2000
+                type: array
+              message:
+                description: Why it is in that state.
+                maxLength: 1024
+                type: string
+              omitted:
+                description: How many of the healthiest clusters did not fit.
+                format: int64
+                type: integer
+              state:
+                description: Pending, Refused, Unknown or Connected. The clusters are current only while Connected.
+                enum:
+                - Pending
+                - Refused
+                - Unknown
+                - Connected
+                - null
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: EtcdSite
+        type: object
+        x-kubernetes-validations:
+        - message: 'the name becomes a label''s value: use at most 63 lower-case letters, digits and dashes'
+          rule: size(self.metadata.name) <= 63 && !self.metadata.name.contains('.')
     served: true
     storage: true
     subresources:

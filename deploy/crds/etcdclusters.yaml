@@ -1289,6 +1289,14 @@ spec:
                     - LoadBalancer
                     type: string
                 type: object
+              headlessServiceName:
+                description: |-
+                  The Service that gives the members their names; unless set, it is named like the cluster.
+                  It cannot change.
+                maxLength: 63
+                nullable: true
+                pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
+                type: string
               healing:
                 description: When broken members are replaced, and what follows a lost quorum.
                 properties:
@@ -1559,6 +1567,29 @@ spec:
                     description: TLS on the client port.
                     nullable: true
                     properties:
+                      caSecretRefs:
+                        description: |-
+                          Further CAs to trust, each the entry ca.crt of a Secret unless key names another. With them,
+                          the certificate's own Secret needs no ca.crt. They do not apply to managed certificates.
+                        items:
+                          description: One entry of a Secret in the same namespace.
+                          properties:
+                            key:
+                              description: The entry, if it is not the usual one.
+                              maxLength: 253
+                              nullable: true
+                              pattern: ^[-._a-zA-Z0-9]+$
+                              type: string
+                            name:
+                              description: The Secret's name.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        maxItems: 8
+                        type: array
                       certManager:
                         description: Have cert-manager issue the certificates.
                         nullable: true
@@ -1666,6 +1697,29 @@ spec:
                     description: Mutual TLS between the members.
                     nullable: true
                     properties:
+                      caSecretRefs:
+                        description: |-
+                          Further CAs to trust, each the entry ca.crt of a Secret unless key names another. With them,
+                          the certificate's own Secret needs no ca.crt. They do not apply to managed certificates.
+                        items:
+                          description: One entry of a Secret in the same namespace.
+                          properties:
+                            key:
+                              description: The entry, if it is not the usual one.
+                              maxLength: 253
+                              nullable: true
+                              pattern: ^[-._a-zA-Z0-9]+$
+                              type: string
+                            name:
+                              description: The Secret's name.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        maxItems: 8
+                        type: array
                       certManager:
                         description: Have cert-manager issue the certificate.
                         nullable: true
@@ -1837,6 +1891,8 @@ spec:
               rule: quantity(string(self.storage.size)).compareTo(quantity(string(oldSelf.storage.size))) >= 0
             - message: 'bootstrap is read only when the cluster is created and cannot change: create a new EtcdCluster'
               rule: has(self.bootstrap) == has(oldSelf.bootstrap) && (!has(self.bootstrap) || self.bootstrap == oldSelf.bootstrap)
+            - message: headlessServiceName is part of the members' URLs and cannot change
+              rule: has(self.headlessServiceName) == has(oldSelf.headlessServiceName) && (!has(self.headlessServiceName) || self.headlessServiceName == oldSelf.headlessServiceName)
             - message: 'bootstrap.restore needs a volume: storage.medium cannot be Memory'
               rule: '!has(self.bootstrap) || !has(self.bootstrap.restore) || self.storage.medium != ''Memory'''
           status:
@@ -1876,6 +1932,9 @@ spec:
                     description: The cluster ID that it was taken under.
                     nullable: true
                     type: string
+                  lastSnapshotFinal:
+                    description: Whether it is marked final.
+                    type: boolean
                   lastSnapshotSizeBytes:
                     description: Its size in the store.
                     format: int64
@@ -2770,6 +2829,8 @@ spec:
         title: EtcdCluster
         type: object
         x-kubernetes-validations:
+        - message: headlessServiceName cannot be the client Service's name
+          rule: '!has(self.spec.headlessServiceName) || self.spec.headlessServiceName != self.metadata.name + ''-client'''
         - message: 'the name becomes a Service''s: use at most 56 lower-case letters, digits and dashes, starting with a letter'
           rule: size(self.metadata.name) <= 56 && self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')
     served: true

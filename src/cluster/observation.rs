@@ -71,7 +71,9 @@ impl Spec {
     }
 
     pub fn claim(&self, member: &str) -> String {
-        self.origin(member).claim.unwrap_or_else(|| names::claim(member))
+        self.origin(member)
+            .claim
+            .unwrap_or_else(|| names::claim(member))
     }
 
     pub fn service_of(&self, member: &str) -> &str {
@@ -84,6 +86,7 @@ impl Spec {
     }
 
     /// Of a member that would be made now.
+    #[cfg(test)]
     pub fn peer_url(&self, member: &str) -> String {
         self.peer_url_under(&self.template, member)
     }

@@ -22,18 +22,24 @@ const BURST: usize = 40;
 pub async fn reconcile(context: Arc<Context>, key: Key) -> anyhow::Result<Next> {
     let Some(cluster) = context.clusters.get(&key) else {
         super::care::forget(&context, &key);
-takeover::release_orphans(&context, &key).await?;
+        takeover::release_orphans(&context, &key).await?;
         restore::act::refuse_without_cluster(&context, &key).await?;
         return Ok(Next::OnChange);
     };
     super::care::metrics::of_object(&context, &cluster);
     // From the cache, so that every list below is younger than the last step of the handover.
-    if cluster.annotations().contains_key(names::ADOPTING_ANNOTATION) {
+    if cluster
+        .annotations()
+        .contains_key(names::ADOPTING_ANNOTATION)
+    {
         let message = format!(
             "waiting for `kubectl etcd adopt {} -n {} --apply`; if it was interrupted, run it again",
             key.name, key.namespace
         );
-        let note = Some(Note { reason: "Adopting", message });
+        let note = Some(Note {
+            reason: "Adopting",
+            message,
+        });
         let status = cluster.status.clone().unwrap_or_default();
         let status = status::with_work(status, &cluster, note, Timestamp::now());
         publish(&context, &cluster, status).await?;
@@ -46,7 +52,7 @@ takeover::release_orphans(&context, &key).await?;
     let mut refused = BTreeMap::new();
     for _ in 0..BURST {
         let Some(objects) = Objects::live(&context, &key).await? else {
-takeover::release_orphans(&context, &key).await?;
+            takeover::release_orphans(&context, &key).await?;
             return Ok(Next::OnChange);
         };
         let cluster = objects.cluster.clone();
@@ -111,9 +117,9 @@ async fn pass(
     refused: &mut BTreeMap<String, String>,
 ) -> anyhow::Result<Option<Duration>> {
     if takeover::take_objects(context, &objects).await? {
- return Ok(None);
- }
- let mut world = observe(context, objects, Depth::Full).await?;
+        return Ok(None);
+    }
+    let mut world = observe(context, objects, Depth::Full).await?;
     for (member, cause) in refused.iter() {
         world
             .observation
@@ -161,6 +167,8 @@ async fn pass(
                     Some(AFTER_NOT_YET)
                 }
                 (Err(Setback::Failed(error)), note) => {
+                    // Certificates must be renewed however long a step keeps failing.
+                    join_all(super::security::chores(&actor)).await;
                     return Err(error.context(
                         note.take()
                             .map_or("updating the cluster's objects".into(), |note| note.message),

@@ -24,14 +24,17 @@ pub fn chores<'a>(actor: &'a Actor<'a>) -> Vec<Chore<'a>> {
         ..
     } = actor.world;
     let (cluster, spec) = (&*objects.cluster, &observation.spec);
-    let Some(roster) = observation.roster.as_ref().filter(|_| !observation.forbids_upkeep()) else {
+    let Some(roster) = observation
+        .roster
+        .as_ref()
+        .filter(|_| !observation.forbids_upkeep())
+    else {
         return super::security::chores(actor);
     };
     let view = View::new(observation, roster);
     let plain = |name: &str, member| metadata::for_object(cluster, name, member, &[]);
 
     let mut chores = vec![
-        
         // Clients keep the Pods that they have until the new selector finds some, unless a restore
         // has given those up.
         service(
@@ -50,12 +53,23 @@ pub fn chores<'a>(actor: &'a Actor<'a>) -> Vec<Chore<'a>> {
         ),
         relabel(actor, objects.budget.as_ref(), &plain(&spec.name, None)),
     ];
-    let headless = view.members.iter().map(|m| spec.service_of(m.name()).to_owned());
-    for name in std::collections::BTreeSet::from_iter(headless.chain([cluster.headless_service()])) {
-        chores.push(service(actor, render::service::headless(cluster, &name), true));
+    let headless = view
+        .members
+        .iter()
+        .map(|m| spec.service_of(m.name()).to_owned());
+    for name in std::collections::BTreeSet::from_iter(headless.chain([cluster.headless_service()]))
+    {
+        chores.push(service(
+            actor,
+            render::service::headless(cluster, &name),
+            true,
+        ));
     }
     for adopted in objects.services.values() {
-        if adopted.annotations().contains_key(names::ADOPTED_ANNOTATION) {
+        if adopted
+            .annotations()
+            .contains_key(names::ADOPTED_ANNOTATION)
+        {
             let wanted = render::service::adopted(cluster, roster.timeline, adopted);
             chores.push(service(actor, wanted, true));
         }

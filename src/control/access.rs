@@ -115,7 +115,11 @@ pub fn pod_ip(pod: &Pod) -> Option<IpAddr> {
 
 fn host(cluster: &Key, pod: &Pod) -> String {
     let service = pod.spec.as_ref().and_then(|spec| spec.subdomain.as_ref());
-    names::member_host(&pod.name_any(), service.unwrap_or(&cluster.name), &cluster.namespace)
+    names::member_host(
+        &pod.name_any(),
+        service.unwrap_or(&cluster.name),
+        &cluster.namespace,
+    )
 }
 
 /// The Pod's own address, so that no DNS cache delays a decision, with its name for TLS.

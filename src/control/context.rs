@@ -279,7 +279,10 @@ fn wake_task<K: Resource>(wakers: &Wakers, object: &K) {
 }
 
 fn trim_pod(pod: &mut Pod) {
-    let spec = pod.spec.take().unwrap_or_default(); pod.spec = Some(PodSpec { node_name: spec.node_name, subdomain: spec.subdomain,
+    let spec = pod.spec.take().unwrap_or_default();
+    pod.spec = Some(PodSpec {
+        node_name: spec.node_name,
+        subdomain: spec.subdomain,
         ..Default::default()
     });
 }

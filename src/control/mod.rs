@@ -17,6 +17,6 @@ pub mod schedule;
 pub mod secrets;
 mod settings;
 
-pub use context::{Context, Wakers};
+pub use context::Context;
 pub use queue::{Key, Next, Queue};
 pub use settings::Settings;

@@ -61,10 +61,10 @@ impl Connection {
     }
 
     pub(super) fn link(&self) -> &Link {
-&self.shared.link
-}
+        &self.shared.link
+    }
 
-pub fn endpoint(&self) -> &Endpoint {
+    pub fn endpoint(&self) -> &Endpoint {
         &self.shared.endpoint
     }
 

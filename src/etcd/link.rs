@@ -22,7 +22,7 @@ const BULK_READ_BUFFER: usize = 256 << 10;
 
 pub(super) struct Link {
     config: transport::Endpoint,
- pub encrypted: bool,
+    pub encrypted: bool,
     /// For bulk transfers: the address that our own, buffered connector dials.
     bulk: Option<String>,
     channel: Mutex<Option<Channel>>,
@@ -58,7 +58,7 @@ impl Link {
         Ok(Self {
             config,
             encrypted,
-bulk: None,
+            bulk: None,
             channel: Mutex::default(),
         })
     }
@@ -67,7 +67,7 @@ bulk: None,
     pub fn bulk(&self, endpoint: &Endpoint) -> Self {
         Self {
             config: self.config.clone(),
-encrypted: self.encrypted,
+            encrypted: self.encrypted,
             bulk: Some(endpoint.authority.clone()),
             channel: Mutex::default(),
         }

@@ -1,7 +1,7 @@
 //! How a site asks for a credential, and what the hub checks. Both drivers use a certificate
 //! signing request, since it proves that the asker holds the site's key.
 
-use age::x25519;
+use age::pq;
 use anyhow::{Context, Result, ensure};
 use aws_lc_rs::digest::{SHA256, digest};
 use jiff::Timestamp;
@@ -58,7 +58,7 @@ pub fn account(site: &EtcdSite) -> String {
 }
 
 /// A request for a token also names, under the signature, the age key to encrypt it to.
-pub fn new(site: &EtcdSite, key: &KeyPair, reader: &x25519::Recipient) -> Result<Request> {
+pub fn new(site: &EtcdSite, key: &KeyPair, reader: &pq::Recipient) -> Result<Request> {
     let name = site.metadata.name.clone().unwrap_or_default();
     let mut params = CertificateParams::default();
     params.distinguished_name = DistinguishedName::new();
@@ -95,7 +95,7 @@ pub fn key_fingerprint(key: &KeyPair) -> String {
 
 pub enum Wish {
     Certificate,
-    Token(x25519::Recipient),
+    Token(pq::Recipient),
 }
 
 /// What a request asks for, if it is exactly one that this site would make.
@@ -157,12 +157,12 @@ pub struct Token {
 }
 
 impl Token {
-    pub fn seal(&self, reader: &x25519::Recipient) -> Result<String> {
+    pub fn seal(&self, reader: &pq::Recipient) -> Result<String> {
         let plain = serde_json::to_vec(self)?;
         Ok(hex::encode(age::encrypt(reader, &plain)?))
     }
 
-    pub fn open(sealed: &str, reader: &x25519::Identity) -> Option<Self> {
+    pub fn open(sealed: &str, reader: &pq::Identity) -> Option<Self> {
         let plain = age::decrypt(reader, &hex::decode(sealed).ok()?).ok()?;
         serde_json::from_slice(&plain).ok()
     }
@@ -185,7 +185,7 @@ mod tests {
     #[test]
     fn only_the_sites_own_request_passes() -> Result<()> {
         let (key, stranger) = (KeyPair::generate()?, KeyPair::generate()?);
-        let reader = x25519::Identity::generate().to_public();
+        let reader = pq::Identity::generate().to_public();
         for driver in [Driver::Certificate, Driver::Token] {
             let east = site("east", &key, driver);
             let good = new(&east, &key, &reader)?;
@@ -243,7 +243,7 @@ mod tests {
 
     #[test]
     fn only_the_asker_opens_a_token() -> Result<()> {
-        let (asker, other) = (x25519::Identity::generate(), x25519::Identity::generate());
+        let (asker, other) = (pq::Identity::generate(), pq::Identity::generate());
         let token = Token {
             token: "secret".into(),
             expires_at: Timestamp::UNIX_EPOCH,

@@ -252,7 +252,8 @@ async fn damage_is_never_a_silently_older_state() -> Result<()> {
         );
     }
     let copy = Archive::on_disk()?;
-    let refusal = run(agent("copy-agent").args([archive.folder(), copy.folder()])).unwrap_err();
+    let refusal = run(crate::support::agent("copy-agent").args([archive.folder(), copy.folder()]))
+        .unwrap_err();
     assert!(format!("{refusal:#}").contains("is damaged"), "{refusal:#}");
     assert_eq!(copy.segments()?.len(), segments.len() - 1);
     std::fs::remove_file(fifth)?;

@@ -40,16 +40,20 @@ pub async fn ask(
             access::pod_ip(objects.pods.get(name)?)?,
         );
         let patience = patience(seen.pod.as_ref()?.ready);
-let foreign = super::pod::is_foreign(objects.pods.get(name)?);
+        let foreign = super::pod::is_foreign(objects.pods.get(name)?);
         Some(async move {
             let connection = connection.with_timeout(patience);
             let vitals = async {
                 match with_links && born {
-                    true => match vitals::scrape(SocketAddr::new(ip, names::METRICS_PORT), patience).await {
- // Others often give etcd no metrics port.
- Err(_) if foreign => connection.vitals().await.ok(),
- scraped => scraped.ok(),
- },
+                    true => {
+                        match vitals::scrape(SocketAddr::new(ip, names::METRICS_PORT), patience)
+                            .await
+                        {
+                            // Others often give etcd no metrics port.
+                            Err(_) if foreign => connection.vitals().await.ok(),
+                            scraped => scraped.ok(),
+                        }
+                    }
                     false => None,
                 }
             };
@@ -93,8 +97,10 @@ async fn membership(
                     .ok()?;
                 // A Pod's old address may have passed to a member of some other cluster.
                 let urls = &list.get(answer.member_id)?.peer_urls;
-                let ours = urls.iter().any(|url| is_url_of(url, name, &observation.spec));
- (ours && !is_second_birth(observation, name, &list)).then_some(list)
+                let ours = urls
+                    .iter()
+                    .any(|url| is_url_of(url, name, &observation.spec));
+                (ours && !is_second_birth(observation, name, &list)).then_some(list)
             }));
         while let Some(list) = lists.next().await {
             if list.is_some() {
@@ -116,7 +122,10 @@ fn is_url_of(url: &str, member: &str, spec: &Spec) -> bool {
 /// with the old IDs. To believe it would be to retire the members that have the data.
 fn is_second_birth(observation: &Observation, member: &str, list: &Membership) -> bool {
     let pod = observation.members.get(member).and_then(|s| s.pod.as_ref());
-    let mut others = observation.members.iter().filter(|(name, _)| *name != member);
+    let mut others = observation
+        .members
+        .iter()
+        .filter(|(name, _)| *name != member);
     list.members.len() == 1
         && pod.is_some_and(|pod| pod.template.is_empty())
         && others.any(|(_, seen)| {
@@ -131,7 +140,10 @@ mod tests {
 
     #[test]
     fn a_url_names_a_member_of_this_namespace() {
-        let spec = Spec { namespace: "n".into(), ..Spec::default() };
+        let spec = Spec {
+            namespace: "n".into(),
+            ..Spec::default()
+        };
         for (url, ours) in [
             ("https://c-0.c.n.svc:2380", true),
             ("http://c-0.c-headless.n.svc.cluster.local:2380", true),

@@ -106,7 +106,8 @@ pub async fn observe(context: &Context, objects: Objects, depth: Depth) -> anyho
         recorded_id: status
             .and_then(|status| u64::from_str_radix(status.cluster_id.as_ref()?, 16).ok()),
         leftovers: objects.leftovers,
-inherited: !objects.pods.is_empty() && objects.pods.values().all(|pod| pod::is_foreign(pod)),
+        inherited: !objects.pods.is_empty()
+            && objects.pods.values().all(|pod| pod::is_foreign(pod)),
         members,
         membership: None,
         security: Default::default(),
@@ -163,16 +164,15 @@ fn spec(cluster: &EtcdCluster) -> Spec {
         backup_first: false,
         restore: cluster.spec.restore().is_some(),
         suspend: cluster.spec.suspend,
-service: cluster.spec.headless_service_name.clone(),
-origins: BTreeMap::new(),
+        service: cluster.spec.headless_service_name.clone(),
+        origins: BTreeMap::new(),
     }
 }
 
 /// The UIDs of the Pods that the headless Service lists, which is what cluster DNS serves.
 async fn endpoints(context: &Context, cluster: &EtcdCluster) -> kube::Result<BTreeSet<String>> {
-let (key, service) = (Key::of(cluster), cluster.headless_service());
-    let selector =
-        ListParams::default().labels(&format!("kubernetes.io/service-name={service}"));
+    let (key, service) = (Key::of(cluster), cluster.headless_service());
+    let selector = ListParams::default().labels(&format!("kubernetes.io/service-name={service}"));
     let slices = context
         .api::<EndpointSlice>(&key.namespace)
         .list(&selector)

@@ -86,8 +86,9 @@ impl Objects {
         let member_of_claim = |claim: &PersistentVolumeClaim| {
             let member = claim.labels().get(names::MEMBER_LABEL)?;
             // A copy of a claim has its labels and annotations, but not its name.
- let adopted = claim.annotations().get(names::CLAIM_ANNOTATION).cloned();
- (claim.name_any() == adopted.unwrap_or_else(|| names::claim(member))).then(|| member.clone())
+            let adopted = claim.annotations().get(names::CLAIM_ANNOTATION).cloned();
+            (claim.name_any() == adopted.unwrap_or_else(|| names::claim(member)))
+                .then(|| member.clone())
         };
         Self {
             roster: ours

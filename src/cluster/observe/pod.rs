@@ -148,7 +148,7 @@ fn state(status: &PodStatus, resolves: bool) -> PodState {
         .iter()
         .flatten()
         // An adopted Pod may have another name for it.
- .max_by_key(|c| (c.name == names::CONTAINER, c.image.contains("etcd")))
+        .max_by_key(|c| (c.name == names::CONTAINER, c.image.contains("etcd")))
     else {
         return PodState::Starting;
     };

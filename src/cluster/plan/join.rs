@@ -35,6 +35,10 @@ fn room(view: &View) -> usize {
 
 pub fn plan_joiners(view: &View) -> Option<Plan> {
     view.membership.filter(|_| view.roster.born)?;
+    // A joiner that was planned now would start without them.
+    if view.observation.security.is_issuing() {
+        return None;
+    }
     let missing = room(view)
         .checked_sub(view.joiners().count())
         .filter(|missing| *missing > 0)?;

@@ -63,6 +63,7 @@ const RULES: &[Rule] = &[
     join::plan_joiners,
     roll::grow_volumes,
     security::authenticate,
+    restore::align_users,
     defrag::schedule,
     report_unhealthy,
     security::report,
@@ -84,7 +85,9 @@ pub fn plan(observation: &Observation) -> Plan {
         None => birth::first_roster(observation),
     };
     match plan {
-        Plan::Do(..) if observation.spec.suspend => take_stock(observation).unwrap_or(Plan::Wait(Wait::Suspended)),
+        Plan::Do(..) if observation.spec.suspend => {
+            take_stock(observation).unwrap_or(Plan::Wait(Wait::Suspended))
+        }
         plan => plan,
     }
 }

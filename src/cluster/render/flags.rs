@@ -37,7 +37,10 @@ pub fn command(spec: &Spec, token: &str, seat: &Seat) -> Vec<String> {
     let mut flags = BTreeMap::from(
         [
             ("name", seat.name.clone()),
-            ("data-dir", spec.origin(&seat.name).data_dir(names::DATA_DIR)),
+            (
+                "data-dir",
+                spec.origin(&seat.name).data_dir(names::DATA_DIR),
+            ),
             ("initial-cluster-token", token.into()),
             ("initial-advertise-peer-urls", spec.peer_url_of(seat)),
             (

@@ -107,7 +107,7 @@ pub fn pod(
         status: None,
     };
     run_as(pod.spec.as_mut(), view.spec.origin(&seat.name).user);
-super::tls::attach(&mut pod, &view.spec.name, &seat.template.tls);
+    super::tls::attach(&mut pod, &view.spec.name, &seat.template.tls);
     Ok(pod)
 }
 

@@ -9,7 +9,10 @@ use k8s_openapi::{
 use kube::ResourceExt;
 
 /// Gives each member its name. Members must resolve before they are ready.
-pub fn headless(cluster: &EtcdCluster, service: &str) -> Service { let name = cluster.name_any(); Service { metadata: metadata::for_object(cluster, service, None, &[]),
+pub fn headless(cluster: &EtcdCluster, service: &str) -> Service {
+    let name = cluster.name_any();
+    Service {
+        metadata: metadata::for_object(cluster, service, None, &[]),
         spec: Some(ServiceSpec {
             type_: Some("ClusterIP".into()),
             cluster_ip: Some("None".into()),
@@ -57,7 +60,9 @@ pub fn adopted(cluster: &EtcdCluster, timeline: u32, actual: &Service) -> Servic
     Service {
         metadata: metadata::for_object(cluster, &actual.name_any(), None, &[]),
         spec: Some(ServiceSpec {
-            selector: client(cluster, timeline).spec.and_then(|spec| spec.selector),
+            selector: client(cluster, timeline)
+                .spec
+                .and_then(|spec| spec.selector),
             ..actual.spec.clone().unwrap_or_default()
         }),
         status: None,

@@ -29,6 +29,8 @@ pub struct Ledger {
     pub first_revision: i64,
     /// The names of the latest restores that were carried out.
     pub done: Vec<String>,
+    /// The restored data may hold users that were revoked since its backup.
+    pub stale_users: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

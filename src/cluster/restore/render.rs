@@ -40,15 +40,19 @@ impl Order<'_> {
         claim
             .labels_mut()
             .insert(names::KEPT_LABEL.into(), BUILDING.into());
-claim.annotations_mut().extend(self.owner().annotations());
-claim }
+        claim.annotations_mut().extend(self.owner().annotations());
+        claim
+    }
 
-/// Only its own user may be able to read an adopted survivor, and the successor stays that user.
-fn owner(&self) -> Origin {
-let mut survivors = self.record.survivors.iter();
-let user = survivors.find_map(|member| self.view.spec.origin(member).user);
-Origin { user, ..Origin::default() }
-}
+    /// Only its own user may be able to read an adopted survivor, and the successor stays that user.
+    fn owner(&self) -> Origin {
+        let mut survivors = self.record.survivors.iter();
+        let user = survivors.find_map(|member| self.view.spec.origin(member).user);
+        Origin {
+            user,
+            ..Origin::default()
+        }
+    }
 
     /// An ordinary held Pod with an init container, so that etcd starts the moment that it may.
     pub fn pod(&self, source: Option<&Location>, members: AgentAccess) -> Result<Pod> {
@@ -78,7 +82,7 @@ Origin { user, ..Origin::default() }
         parts.service_account_name = init.service_account;
         parts.init_containers = Some(init.containers);
         parts.volumes.get_or_insert_default().extend(init.volumes);
- render::pod::run_as(Some(parts), self.owner().user);
+        render::pod::run_as(Some(parts), self.owner().user);
         Ok(pod)
     }
 
@@ -105,7 +109,8 @@ Origin { user, ..Origin::default() }
             identity_path: attached.identity(identity),
             from_members: (!members.endpoints.is_empty()).then(|| attached.etcd(members)),
             from_data_dirs: Vec::from_iter(
-                (record.survivors.iter()).map(|member| attach_survivor(&mut attached, self.view, member)),
+                (record.survivors.iter())
+                    .map(|member| attach_survivor(&mut attached, self.view, member)),
             ),
             timeline: match record.recover {
                 true => record.replaced_id,
@@ -145,9 +150,9 @@ Origin { user, ..Origin::default() }
         placed.spec.agents.tolerations = placed.spec.members.tolerations.clone();
         let (name, image) = (reader_name(self.record, member), self.image()?);
         let mut job = agent_pod::job(&name, self.request, &placed, &work, attached, image);
- let pod = job.spec.as_mut().and_then(|job| job.template.spec.as_mut());
- render::pod::run_as(pod, self.view.spec.origin(member).user);
- Ok(job)
+        let pod = job.spec.as_mut().and_then(|job| job.template.spec.as_mut());
+        render::pod::run_as(pod, self.view.spec.origin(member).user);
+        Ok(job)
     }
 
     fn image(&self) -> Result<&str> {
@@ -171,7 +176,7 @@ fn attach_survivor(attached: &mut Attachments, view: &View, member: &str) -> Pat
     attached.mounts.push(VolumeMount {
         name: "survivor".into(),
         mount_path: path.clone(),
-sub_path: view.spec.origin(member).sub_path,
+        sub_path: view.spec.origin(member).sub_path,
         read_only: Some(true),
         ..Default::default()
     });

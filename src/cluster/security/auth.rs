@@ -105,9 +105,9 @@ pub async fn observe(
 
     // What the status knows of other data says nothing of restored data.
     let formed_id = roster.and_then(|roster| roster.cluster_id);
-    let other_data = formed_id.is_some() && (switching || formed_id != observation.recorded_id);
+    let other_data = formed_id.is_some() && formed_id != observation.recorded_id;
     let enabled = enabled.or(other_data.then_some(false));
-    let awaited = wanted && !enabled.unwrap_or(was_on);
+    let awaited = wanted && !enabled.unwrap_or(was_on && !switching);
     let timeline = roster.map(|roster| roster.timeline);
     let has_clients = pods().any(|pod| pod.serving_label && Some(pod.timeline) == timeline);
     let pending = (awaited && cluster_id.is_some())

@@ -146,7 +146,7 @@ fn fulfils(have: &DynamicObject, want: &Value) -> bool {
 
 fn wanted(shelf: &Shelf<'_>) -> Vec<Value> {
     let (cluster, key) = (shelf.cluster, &shelf.key);
-    
+
     let request = |role: &str, secret, issuer: &IssuerReference, names: BTreeSet<String>| {
         let name = format!("{}-{role}", key.name);
         let mut usages = vec!["client auth", "digital signature", "key encipherment"];
@@ -181,10 +181,7 @@ fn wanted(shelf: &Shelf<'_>) -> Vec<Value> {
         .client_tls()
         .and_then(|t| t.cert_manager.as_ref())
     {
-        let (secret, hosts) = (
-            names::server_tls(&key.name),
-            source::server_names(shelf),
-        );
+        let (secret, hosts) = (names::server_tls(&key.name), source::server_names(shelf));
         all.push(request("server", secret, &issuers.server_issuer_ref, hosts));
         if let Some(issuer) = &issuers.operator_client_issuer_ref {
             let secret = names::operator_tls(&key.name);

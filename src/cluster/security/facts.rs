@@ -8,6 +8,7 @@ use crate::{
 use std::collections::BTreeSet;
 
 const CONDITION: &str = "CertificatesReady";
+pub(super) const ISSUING: &str = "IssuingCertificates";
 
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
@@ -72,6 +73,11 @@ pub fn report(status: &mut EtcdClusterStatus, observation: &Observation, generat
 }
 
 impl Facts {
+    /// Whether certificates are at hand that the next chore will store.
+    pub fn is_issuing(&self) -> bool {
+        self.problem.as_ref().is_some_and(|p| p.reason == ISSUING)
+    }
+
     /// What keeps the cluster from being available, if it is of this kind.
     pub fn obstacle(&self) -> Option<&Problem> {
         let holding = self.problem.as_ref().filter(|_| self.hold);

@@ -61,8 +61,8 @@ struct Shelf<'a> {
     context: &'a Context,
     cluster: &'a EtcdCluster,
     key: Key,
-/// The headless Services in the members' names. New members get the first.
-services: Vec<String>,
+    /// The headless Services in the members' names. New members get the first.
+    services: Vec<String>,
 }
 
 impl Shelf<'_> {
@@ -118,7 +118,16 @@ pub async fn observe(
         context,
         cluster,
         key: Key::of(cluster),
- services: [cluster.headless_service()].into_iter().chain(observation.spec.origins.values().filter_map(|o| o.service.clone())).collect(),
+        services: [cluster.headless_service()]
+            .into_iter()
+            .chain(
+                observation
+                    .spec
+                    .origins
+                    .values()
+                    .filter_map(|o| o.service.clone()),
+            )
+            .collect(),
     };
     let in_use = in_use(observation);
     let asked = cluster.spec.client_tls().is_some() || cluster.spec.peer_tls().is_some();
@@ -155,7 +164,7 @@ pub async fn observe(
 
     let lacking = (cluster.spec.client_tls().is_some() && stored.client.is_none())
         || (cluster.spec.peer_tls().is_some() && stored.peer.is_none());
-    let issuing = || Problem::new("IssuingCertificates", "storing the certificates");
+    let issuing = || Problem::new(facts::ISSUING, "storing the certificates");
     let problem = problem.or_else(|| lacking.then(issuing));
     let lacks_password = cluster.spec.root_secret().is_some() && stored.password.is_none();
     let certificates = asked.then(|| match &problem {

@@ -78,7 +78,7 @@ impl Sources {
                     let name = given.as_ref().map(|secret| secret.name.clone());
                     let server = fetch(name.unwrap_or(names::server_tls(&key.name))).await?;
                     let server = trust::widened(shelf, server, &tls.ca_secret_refs).await?;
-let name = tls.operator_client_secret_ref.as_ref();
+                    let name = tls.operator_client_secret_ref.as_ref();
                     let name = name.map_or(names::operator_tls(&key.name), |s| s.name.clone());
                     let operator = match tls.requires_client_cert() {
                         true => Some(fetch(name).await?),
@@ -101,7 +101,9 @@ let name = tls.operator_client_secret_ref.as_ref();
                     let name = given.as_ref().map(|secret| secret.name.clone());
                     let secret = fetch(name.unwrap_or(names::peer_tls(&key.name))).await?;
                     let secret = trust::widened(shelf, secret, &tls.ca_secret_refs).await?;
-secret.and_then(|secret| member_port(&members, &secret, BOTH, now).map(Source::Given))
+                    secret.and_then(|secret| {
+                        member_port(&members, &secret, BOTH, now).map(Source::Given)
+                    })
                 }
             },
         };
@@ -123,19 +125,19 @@ secret.and_then(|secret| member_port(&members, &secret, BOTH, now).map(Source::G
     }
 }
 
-
-
 pub fn peer_names(shelf: &Shelf) -> BTreeSet<String> {
- let domain = &shelf.context.settings.cluster_domain;
- let both = |service: &String| {
- let short = names::member_host("*", service, &shelf.key.namespace);
- [spelled(&format!("{short}.{domain}")), short] };
- shelf.services.iter().flat_map(both).collect() }
+    let domain = &shelf.context.settings.cluster_domain;
+    let both = |service: &String| {
+        let short = names::member_host("*", service, &shelf.key.namespace);
+        [spelled(&format!("{short}.{domain}")), short]
+    };
+    shelf.services.iter().flat_map(both).collect()
+}
 
 pub fn server_names(shelf: &Shelf) -> BTreeSet<String> {
- let (cluster, key) = (shelf.cluster, &shelf.key);
- let domain = &shelf.context.settings.cluster_domain;
- let mut all = peer_names(shelf);
+    let (cluster, key) = (shelf.cluster, &shelf.key);
+    let domain = &shelf.context.settings.cluster_domain;
+    let mut all = peer_names(shelf);
     for service in [key.name.clone(), names::client_service(&key.name)] {
         let short = format!("{service}.{}.svc", key.namespace);
         all.extend([spelled(&format!("{short}.{domain}")), short]);

@@ -97,6 +97,6 @@ pub async fn run(command: Command, options: &Options) -> Result<()> {
         Command::RemoveMember(command) => command.run(options).await,
         Command::Leave(removal) => removal.leave(options).await,
         Command::Adopt(command) => command.run(options).await,
-Command::Completion { shell } => term::say(completion::script(shell)),
+        Command::Completion { shell } => term::say(completion::script(shell)),
     }
 }

@@ -38,12 +38,22 @@ pub struct Link {
 }
 
 impl Link {
-    pub async fn open(kube: &Kube, pod: &str, host: &str, security: &Security, options: &Options) -> Result<Self> {
-        let tunnel = Tunnel::open(kube, Destination::Pod(pod.into()), names::CLIENT_PORT, 0).await?;
+    pub async fn open(
+        kube: &Kube,
+        pod: &str,
+        host: &str,
+        security: &Security,
+        options: &Options,
+    ) -> Result<Self> {
+        let tunnel =
+            Tunnel::open(kube, Destination::Pod(pod.into()), names::CLIENT_PORT, 0).await?;
         let etcd = Pool::default().connection(&Endpoint::at(tunnel.address, host), security)?;
-        Ok(Self { pod: pod.into(), etcd: etcd.with_timeout(options.patience()), tunnel: Rc::new(tunnel) })
+        Ok(Self {
+            pod: pod.into(),
+            etcd: etcd.with_timeout(options.patience()),
+            tunnel: Rc::new(tunnel),
+        })
     }
-
 
     /// Prefers the port-forward's own failure, and leaves out the loopback address.
     pub fn explain(&self, error: etcd::Error) -> anyhow::Error {
@@ -219,7 +229,7 @@ impl Cluster {
 
     pub async fn tunnel(&self, pod: &Value, port: u16) -> Result<Tunnel> {
         require_running(pod)?;
-Tunnel::open(&self.kube, Destination::Pod(pod.name().into()), port, 0).await
+        Tunnel::open(&self.kube, Destination::Pod(pod.name().into()), port, 0).await
     }
 
     pub async fn ask(&self, pod: &Value) -> Result<(Link, Status)> {
@@ -291,9 +301,9 @@ Tunnel::open(&self.kube, Destination::Pod(pod.name().into()), port, 0).await
 }
 
 fn require_running(pod: &Value) -> Result<()> {
- let (name, phase) = (pod.name(), pod.text("/status/phase"));
- ensure!(phase == "Running", "{name} is {phase}, not running");
- Ok(())
+    let (name, phase) = (pod.name(), pod.text("/status/phase"));
+    ensure!(phase == "Running", "{name} is {phase}, not running");
+    Ok(())
 }
 
 pub(super) async fn member_pods(kube: &Kube, cluster: &str) -> Result<Vec<Value>> {

@@ -279,7 +279,13 @@ pub fn bare_name(text: &str) -> Result<&str> {
     let text = text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}' || c == '/');
     let is_kind = |kind: &str| {
         let kind = kind.split('.').next().unwrap_or_default().to_lowercase();
-        let kinds = ["pod", "etcdcluster", "etcdmember", "etcdsnapshot", "statefulset"];
+        let kinds = [
+            "pod",
+            "etcdcluster",
+            "etcdmember",
+            "etcdsnapshot",
+            "statefulset",
+        ];
         kinds.contains(&kind.trim_end_matches('s'))
     };
     let name = match text.split_once('/') {

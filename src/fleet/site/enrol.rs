@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use age::x25519;
+use age::pq;
 use anyhow::{Context, Result, anyhow, bail};
 use jiff::Timestamp;
 use k8s_openapi::{ByteString, api::certificates::v1::CertificateSigningRequest as Request};
@@ -33,7 +33,7 @@ pub struct Enrolment {
 struct Open {
     name: String,
     user: String,
-    reader: x25519::Identity,
+    reader: pq::Identity,
 }
 
 impl Enrolment {
@@ -48,7 +48,7 @@ impl Enrolment {
         let (requests, user) = (Api::<Request>::all(hub), request::user(site));
         let Some(open) = self.open.as_ref().filter(|open| open.user == user) else {
             if self.last.is_none_or(|(at, pause)| at.elapsed() >= pause) {
-                let reader = x25519::Identity::generate();
+                let reader = pq::Identity::generate();
                 let request = request::new(site, key, &reader.to_public())?;
                 let made = requests.create(&PostParams::default(), &request).await;
                 let name = made.context("ask the hub for a credential")?.name_any();

@@ -67,6 +67,11 @@ pub async fn current(context: &Context, user: &EtcdUser) -> Result<Option<Arc<Se
     Err(Obstacle::new("SecretExists", message))
 }
 
+pub fn password(secret: &Secret) -> Option<String> {
+    let text = str::from_utf8(value(secret, "password")?).ok()?.trim();
+    (!text.is_empty()).then(|| text.into())
+}
+
 /// Brings the Secret up to date, and returns the password in it.
 pub async fn store(
     context: &Context,
@@ -76,11 +81,7 @@ pub async fn store(
 ) -> anyhow::Result<String> {
     let (key, now) = (Key::of(cluster), Timestamp::now());
     let held = |name| current.and_then(|secret| value(secret, name));
-    let password = held("password").and_then(|text| str::from_utf8(text).ok());
-    let password = match password.map(str::trim).filter(|text| !text.is_empty()) {
-        Some(password) => password.to_owned(),
-        None => new_password()?,
-    };
+    let password = current.and_then(password).map_or_else(new_password, Ok)?;
     let active = read(context, user, &names::keyring(&key.name)).await?;
     let active = active.map(|secret| Keyring::parse(&secret)).transpose()?;
     let port = active.and_then(|keyring| keyring.client);

@@ -136,7 +136,7 @@ async fn provide(
 
     let (connection, mut admin) = connect(context, cluster).await?;
     let (marked, exists) = (admin.has_role(&role).await?, admin.has_user(&name).await?);
-    if exists && !marked {
+    if exists && !marked && !takes(&connection, &name, established.clone()).await? {
         let message = format!(
             "etcd already has a user {name} that no EtcdUser made; delete it there, or choose another name"
         );
@@ -182,6 +182,19 @@ async fn provide(
     ))
 }
 
+/// A user whose role was deleted in etcd is still ours if it has the password that we made.
+async fn takes(
+    connection: &Connection,
+    user: &str,
+    password: Option<String>,
+) -> etcd::Result<bool> {
+    let Some(password) = password else {
+        return Ok(false);
+    };
+    let user = user.into();
+    connection.accepts(&Login { user, password }).await
+}
+
 /// The Secret is the garbage collector's to delete. A deleted cluster has no users to revoke.
 async fn revoke(
     context: &Context,
@@ -192,10 +205,15 @@ async fn revoke(
         return Ok(());
     }
     if let Some(cluster) = cluster {
-        let (role, (_, mut admin)) = (role_of(user), connect(context, cluster).await?);
+        let (name, role) = (user.name_any(), role_of(user));
+        let (connection, mut admin) = connect(context, cluster).await?;
+        let secret = credentials::current(context, user).await.ok().flatten();
+        let password = secret.as_deref().and_then(credentials::password);
         if admin.has_role(&role).await? {
-            admin.remove_user(&user.name_any()).await?;
+            admin.remove_user(&name).await?;
             admin.remove_role(&role).await?;
+        } else if admin.has_user(&name).await? && takes(&connection, &name, password).await? {
+            admin.remove_user(&name).await?;
         }
     }
     let held = user.finalizers().iter().map(String::as_str);

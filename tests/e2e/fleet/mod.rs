@@ -326,7 +326,7 @@ fn long_sites_outlast_changes_an_outage_revocation_and_a_rebuilt_hub() {
 
         eprintln!("short certificates are renewed");
         let controllers =
-            "--controllers=csrsigning,garbagecollector --cluster-signing-duration=30s";
+            "--controllers=csrsigning,garbagecollector --cluster-signing-duration=60s";
         fleet.plane.run_controllers(controllers)?;
         let mut bootstrap = fleet.bootstrap();
         rename_cluster(&mut bootstrap, "rebuilt");

@@ -188,8 +188,11 @@ async fn add_user(t: &Harness, name: &str) -> Result<()> {
 }
 
 async fn logs_in(t: &Harness, user: &str, password: &str) -> Result<()> {
-    let mut client = t.etcd("c").with_login(user, password).client().await?;
-    Ok(client.get("state", None).await.map(drop)?)
+    let access = t.etcd("c").with_login(user, password);
+    let read = || async { Ok(access.dial_service().await?.get("state", None).await?) };
+    xtask::wait_for("a login", xtask::PATIENCE, read)
+        .await
+        .map(drop)
 }
 
 #[test]

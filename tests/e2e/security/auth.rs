@@ -109,9 +109,8 @@ fn long_authentication_outlasts_a_rollback_to_another_password_or_to_none() {
         set_password(t, "second").await?;
 
         roll_back(t, "first").await?;
-        t.wait_condition(CLUSTER, "c", ("Ready", REJECTED)).await?;
-        set_password(t, ROOT_PASSWORD).await?;
         t.wait_ready("EtcdRestore", "first").await?;
+        t.etcd("c").with_login("root", "second").client().await?;
         add_user(t, "app", json!([{"prefix": "", "access": "Write"}])).await?;
 
         let nobody = t.etcd("c").with_tls_secret("c-server-tls");

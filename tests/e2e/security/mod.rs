@@ -95,7 +95,9 @@ async fn greet(
     let mut roots = rustls::RootCertStore::empty();
     roots.add_parsable_certificates(certificates(&caller.ca)?);
     let key = PrivateKeyDer::from_pem_slice(&tidy(caller.key.as_bytes()))?;
-    let config = rustls::ClientConfig::builder()
+    let provider = rustls::crypto::aws_lc_rs::default_provider();
+    let config = rustls::ClientConfig::builder_with_provider(provider.into())
+        .with_safe_default_protocol_versions()?
         .with_root_certificates(roots)
         .with_client_auth_cert(certificates(&caller.cert)?, key)?;
     let name = format!("{member}.{cluster}.{}.svc", t.name).try_into()?;

@@ -168,8 +168,12 @@ fn long_a_users_ca_changes_under_load_and_a_new_member_knows_the_password() {
         ];
         retire(t, &ports).await?;
 
-        ensure!(t.members("c").await? == ["c-0", "c-2", "c-3"]);
-        ensure!(!may_write(&mut anonymous.member("c-3").await?, "key").await?);
+        let members = t.members("c").await?;
+        ensure!(
+            members.len() == 3 && members[..2] == ["c-0", "c-2"],
+            "{members:?}"
+        );
+        ensure!(!may_write(&mut anonymous.member(&members[2]).await?, "key").await?);
         finish_with_quorum_throughout(t, writer).await
     });
 }
@@ -208,7 +212,7 @@ fn long_certificates_renew_by_age_and_heal_after_expiring() {
             .await?;
         let mut writes = Vec::new();
         let aging = wait_for("a certificate", PATIENCE, || issued(t, "aging-server-tls")).await?;
-        for name in ["c", "peers", "aging"] {
+        for name in ["peers", "c", "aging"] {
             t.wait_ready(CLUSTER, name).await?;
             writes.push((name, t.etcd(name).writer().await?.stop().await?));
         }

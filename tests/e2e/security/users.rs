@@ -51,6 +51,13 @@ fn a_user_has_its_keys_alone_until_it_is_deleted() {
         })
         .await?;
 
+        root.role_delete("etcduser:app").await?;
+        let touch = json!({"metadata": {"annotations": {"touched": "2"}}});
+        t.patch(USER, "app", touch).await?;
+        let returned =
+            || async { may_write(&mut by_password.dial_service().await?, "/app/a").await };
+        wait_until("the role to return", PATIENCE, returned).await?;
+
         root.user_add("legacy", "its own", None).await?;
         let keys = t.get("Secret", harness::S3_SECRET).await?;
         for (name, cluster, secret, reason) in [

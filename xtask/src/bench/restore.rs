@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use super::members::{fill, longest_wait, median, seconds};
+use super::members::{fill, longest_wait, seconds};
 use super::{Bench, Target};
 use crate::harness::Harness;
 use crate::{PATIENCE, wait_for};
@@ -11,6 +11,10 @@ use crate::{PATIENCE, wait_for};
 const CLUSTER: &str = "EtcdCluster";
 const RESTORE: &str = "EtcdRestore";
 const MEBIBYTES: i64 = 100;
+
+fn worst(seconds: Vec<f64>) -> f64 {
+    seconds.into_iter().fold(0.0, f64::max)
+}
 
 /// With TLS and authentication.
 async fn filled_cluster(t: &Harness) -> Result<()> {
@@ -67,7 +71,7 @@ pub async fn recover(bench: &Bench, t: &Harness) -> Result<()> {
         ("from the request to the first member", served, Target::None),
     ] {
         let detail = format!("{times:.1?} s, {MEBIBYTES} MiB");
-        bench.figure(what, median(times), "s", target, detail);
+        bench.figure(what, worst(times), "s", target, detail);
     }
     Ok(())
 }
@@ -92,6 +96,6 @@ pub async fn rollback(bench: &Bench, t: &Harness) -> Result<()> {
     }
     let detail = format!("{stalls:.1?} s, {MEBIBYTES} MiB, Ready after {times:.0?} s");
     let what = "longest refusal of writes in a rollback";
-    bench.figure(what, median(stalls), "s", Target::AtMost(10.0), detail);
+    bench.figure(what, worst(stalls), "s", Target::AtMost(10.0), detail);
     Ok(())
 }

@@ -34,6 +34,19 @@ pub fn next(view: &View) -> Option<Plan> {
     })
 }
 
+/// Waits for as long as it takes: root's password may be unknown until a person supplies it.
+pub fn align_users(view: &View) -> Option<Plan> {
+    let security = &view.observation.security;
+    let can =
+        view.membership.is_some() && security.auth_enabled == Some(true) && !security.rejected;
+    if !can || !view.roster.restores.stale_users {
+        return None;
+    }
+    let mut roster = view.roster.clone();
+    roster.restores.stale_users = false;
+    Plan::quietly(vec![Step::Restore(Action::AlignUsers), roster.into()])
+}
+
 fn go_on(view: &View, record: &Restoration) -> Option<Plan> {
     let turn = view.membership.and_then(|_| defrag::follow(view));
     if let Some(plan) = turn.or_else(|| defrag::abort(view)) {

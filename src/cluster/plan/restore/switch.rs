@@ -1,6 +1,6 @@
 //! From one timeline to the next. Old and new never serve at once.
 
-use super::{Run, discard, keep};
+use super::{Run, align_users, discard, keep};
 use crate::{
     api::RestorePhase,
     cluster::{
@@ -92,6 +92,7 @@ impl Run<'_> {
         roster.lineage = lineage.unwrap_or(roster.lineage);
         let ledger = &mut roster.restores;
         (ledger.first_revision, ledger.quorum_lost_since) = (report.revision, None);
+        ledger.stale_users = true;
         ledger.done.insert(0, record.name.clone());
         ledger.done.truncate(NAMES_REMEMBERED);
         steps.push(roster.into());
@@ -108,7 +109,7 @@ impl Run<'_> {
             return self.put_away();
         }
         // The data may be from before authentication was on, or root's password changed.
-        if let Some(plan) = security::authenticate(view) {
+        if let Some(plan) = security::authenticate(view).or_else(|| align_users(view)) {
             return Some(plan);
         }
         let security = &view.observation.security;
@@ -127,9 +128,7 @@ impl Run<'_> {
                 record.origin(report),
                 report.revision,
             );
-            let has_users = security.auth_enabled == Some(true) && !security.rejected;
-            let mut steps = Vec::from_iter(has_users.then_some(Step::Restore(Action::AlignUsers)));
-            steps.extend(self.finish(RestorePhase::Complete, "Restored", &message));
+            let steps = self.finish(RestorePhase::Complete, "Restored", &message);
             return Plan::noting(steps, "Restored", message);
         }
         let trouble = match security.obstacle() {

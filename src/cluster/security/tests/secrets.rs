@@ -1,10 +1,7 @@
 use super::{member, secret};
 use crate::{
     cluster::security::{expiry, source::client_port},
-    control::{
-        Key,
-        keyring::{self, CLIENT, Keyring, PEER},
-    },
+    control::keyring::{self, CLIENT, Keyring, PEER},
 };
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
@@ -17,8 +14,8 @@ fn judged(server: &Issued, operator: &Issued, trust_both: bool) -> Option<String
         secret("s", &server.values()),
         secret("o", &operator.values()),
     );
-    let (key, now) = (Key::new("n", "c"), Timestamp::now());
-    let problem = client_port(&key, &server, Some(operator.into()), trust_both, now).err()?;
+    let (members, now) = ("*.c.n.svc", Timestamp::now());
+    let problem = client_port(members, &server, Some(operator.into()), trust_both, now).err()?;
     Some(format!("{}: {problem}", problem.reason))
 }
 

@@ -34,7 +34,9 @@ impl Aenix {
         if owner["apiVersion"] != CLUSTER.api_version || owner["name"] != set.name() {
             bail!(
                 "{} {} controls StatefulSet {}; stop its operator, and delete it with --cascade=orphan",
-                owner.text("/kind"), owner.text("/name"), set.name()
+                owner.text("/kind"),
+                owner.text("/name"),
+                set.name()
             );
         }
         require_stopped(kube).await?;
@@ -44,7 +46,9 @@ impl Aenix {
         }
 
         // Its earlier releases have no such kind.
-        let schedules = kube.call(Method::GET, &kube.path(SCHEDULE, None)?, None).await?;
+        let schedules = kube
+            .call(Method::GET, &kube.path(SCHEDULE, None)?, None)
+            .await?;
         let schedules = schedules.unwrap_or_default();
         let mut schedule = None;
         for found in schedules.items("/items") {
@@ -60,7 +64,10 @@ impl Aenix {
                     continue;
                 }
             };
-            losses.push(format!("EtcdBackupSchedule {}, whose CronJob runs on until you delete it: {cause}", found.name()));
+            losses.push(format!(
+                "EtcdBackupSchedule {}, whose CronJob runs on until you delete it: {cause}",
+                found.name()
+            ));
         }
         Ok(Some(Self { cluster, schedule }))
     }
@@ -106,23 +113,30 @@ pub async fn require_stopped(kube: &Kube) -> Result<()> {
         if running && containers.any(|container| is_its_image(container.text("/image"))) {
             bail!(
                 "the aenix operator is still running; stop it with `kubectl scale deployment {} -n {} --replicas=0`",
-                deployment.name(), deployment.namespace()
+                deployment.name(),
+                deployment.namespace()
             );
         }
     }
     let path = everywhere.path(Kind::new("coordination.k8s.io/v1", "Lease"), None)?;
     let path = format!("{path}?fieldSelector=metadata.name%3D{LEASE}");
-    let leases = kube.call(Method::GET, &path, None).await?.unwrap_or_default();
+    let leases = kube
+        .call(Method::GET, &path, None)
+        .await?
+        .unwrap_or_default();
     for lease in leases.items("/items") {
         // Twice the term, for clocks that differ.
         let term = lease.count("/spec/leaseDurationSeconds").min(3600) as i64;
-        let age = lease.time("/spec/renewTime").map(|at| Timestamp::now().duration_since(at));
+        let age = lease
+            .time("/spec/renewTime")
+            .map(|at| Timestamp::now().duration_since(at));
         if let Some(holder) = lease.filled("/spec/holderIdentity")
             && age.is_some_and(|age| age < SignedDuration::from_secs(2 * term))
         {
             bail!(
                 "the aenix operator is still running: {holder} holds the Lease {LEASE} in namespace {}; stop it, and wait {} s",
-                lease.namespace(), 2 * term
+                lease.namespace(),
+                2 * term
             );
         }
     }

@@ -28,9 +28,16 @@ impl Files {
     pub fn of(member: &Member, prefix: &str) -> Result<Self> {
         let file = |flag: &str| member.secret_file(&format!("{prefix}{flag}"));
         let (Some(cert), Some(key)) = (file("cert-file")?, file("key-file")?) else {
-            return Err(unfit(format!("{} serves TLS with no --{prefix}cert-file", member.name())));
+            return Err(unfit(format!(
+                "{} serves TLS with no --{prefix}cert-file",
+                member.name()
+            )));
         };
-        Ok(Self { cert, key, ca: file("trusted-ca-file")? })
+        Ok(Self {
+            cert,
+            key,
+            ca: file("trusted-ca-file")?,
+        })
     }
 }
 
@@ -48,7 +55,10 @@ impl Port {
     /// `issuer` is a further Secret with the CA of the members' own certificate.
     pub async fn read(kube: &Kube, files: &Files, issuer: Option<&str>) -> Result<Self> {
         let secret = files.cert.name.clone();
-        let (cert, key) = (entry(kube, &files.cert).await?, entry(kube, &files.key).await?);
+        let (cert, key) = (
+            entry(kube, &files.cert).await?,
+            entry(kube, &files.key).await?,
+        );
         let own = kube.secret(&secret).await?.unwrap_or_default();
         ensure!(
             own.get("tls.crt") == Some(&cert) && own.get("tls.key") == Some(&key),
@@ -56,7 +66,10 @@ impl Port {
         );
         let leaf = Leaf::parse(&cert, &key).map_err(|flaw| anyhow!("Secret {secret} {flaw}"))?;
 
-        let usual = |name: &str| SecretFile { name: name.into(), key: Some("ca.crt".into()) };
+        let usual = |name: &str| SecretFile {
+            name: name.into(),
+            key: Some("ca.crt".into()),
+        };
         let mut further_cas = Vec::from_iter(files.ca.clone().into_iter().chain(issuer.map(usual)));
         further_cas.dedup();
         further_cas.retain(|file| *file != usual(&secret));
@@ -71,13 +84,21 @@ impl Port {
             None => None,
         };
         let trust = Bundle::parse(&pem).ok().with_context(unknown)?;
-        Ok(Self { secret, further_cas, leaf, trust, callers })
+        Ok(Self {
+            secret,
+            further_cas,
+            leaf,
+            trust,
+            callers,
+        })
     }
 
     /// `members` is the wildcard under which new members will be named.
     pub fn check(&self, members: &str, dials: bool, losses: &mut Losses) -> Result<()> {
         let secret = &self.secret;
-        let usages = [Usage::Server].into_iter().chain(dials.then_some(Usage::Client));
+        let usages = [Usage::Server]
+            .into_iter()
+            .chain(dials.then_some(Usage::Client));
         for usage in usages {
             if let Err(flaw) = self.leaf.check(usage, &self.trust, Timestamp::now()) {
                 bail!("tls.crt in Secret {secret} {flaw}; {REISSUE}");
@@ -87,7 +108,11 @@ impl Port {
             self.leaf.covers(members),
             "tls.crt in Secret {secret} lacks the name {members}, which new members need; {REISSUE}"
         );
-        if self.callers.as_ref().is_some_and(|callers| *callers != self.trust) {
+        if self
+            .callers
+            .as_ref()
+            .is_some_and(|callers| *callers != self.trust)
+        {
             losses.push(format!(
                 "the separate CAs of Secret {secret} and of its callers: certificates from either will be let in"
             ));
@@ -118,17 +143,31 @@ impl Client {
     /// With no Secret `named`, the members' own certificate may do.
     pub async fn with(kube: &Kube, port: Port, named: Option<&str>) -> Result<Self> {
         let Some(callers) = &port.callers else {
-            return Ok(Self { port, identity: None });
+            return Ok(Self {
+                port,
+                identity: None,
+            });
         };
         let name = named.unwrap_or(&port.secret).to_owned();
-        let file = |key: &str| SecretFile { name: name.clone(), key: Some(key.into()) };
-        let (cert, key) = (entry(kube, &file("tls.crt")).await?, entry(kube, &file("tls.key")).await?);
-        let accepted = Leaf::parse(&cert, &key)
-            .and_then(|leaf| leaf.check(Usage::Client, callers, Timestamp::now()).map(|()| leaf));
+        let file = |key: &str| SecretFile {
+            name: name.clone(),
+            key: Some(key.into()),
+        };
+        let (cert, key) = (
+            entry(kube, &file("tls.crt")).await?,
+            entry(kube, &file("tls.key")).await?,
+        );
+        let accepted = Leaf::parse(&cert, &key).and_then(|leaf| {
+            leaf.check(Usage::Client, callers, Timestamp::now())
+                .map(|()| leaf)
+        });
         let leaf = accepted.map_err(|flaw| {
             anyhow!("etcd asks for a client certificate, and tls.crt in Secret {name} {flaw}; name another Secret with --client-secret")
         })?;
-        Ok(Self { port, identity: Some((name, leaf)) })
+        Ok(Self {
+            port,
+            identity: Some((name, leaf)),
+        })
     }
 
     pub fn tls(&self) -> Tls {
@@ -153,6 +192,9 @@ impl Client {
 async fn entry(kube: &Kube, file: &SecretFile) -> Result<Vec<u8>> {
     let (name, key) = (&file.name, file.key.as_deref().unwrap_or_default());
     let entries = kube.secret(name).await?;
-    let mut entries = entries.with_context(|| format!("there is no Secret {name} {}", kube.scope()))?;
-    entries.remove(key).with_context(|| format!("Secret {name} has no {key}"))
+    let mut entries =
+        entries.with_context(|| format!("there is no Secret {name} {}", kube.scope()))?;
+    entries
+        .remove(key)
+        .with_context(|| format!("Secret {name} has no {key}"))
 }

@@ -13,24 +13,64 @@ use crate::ctl::{
 
 /// The operator sets these to the same effect.
 const REPLACED: &[&str] = &[
-    "advertise-client-urls", "auto-tls", "cert-file", "client-cert-auth", "config-file", "data-dir",
-    "initial-advertise-peer-urls", "initial-cluster", "initial-cluster-state",
-    "initial-cluster-token", "key-file", "listen-client-urls", "listen-metrics-urls",
-    "listen-peer-urls", "name", "peer-auto-tls", "peer-cert-file", "peer-client-cert-auth",
-    "peer-key-file", "peer-trusted-ca-file", "trusted-ca-file", "wal-dir",
+    "advertise-client-urls",
+    "auto-tls",
+    "cert-file",
+    "client-cert-auth",
+    "config-file",
+    "data-dir",
+    "initial-advertise-peer-urls",
+    "initial-cluster",
+    "initial-cluster-state",
+    "initial-cluster-token",
+    "key-file",
+    "listen-client-urls",
+    "listen-metrics-urls",
+    "listen-peer-urls",
+    "name",
+    "peer-auto-tls",
+    "peer-cert-file",
+    "peer-client-cert-auth",
+    "peer-key-file",
+    "peer-trusted-ca-file",
+    "trusted-ca-file",
+    "wal-dir",
 ];
 
 /// Every argument is a flag, but a variable may be a start script's, and hold a password. So
 /// only these are taken from the environment.
 const TUNABLES: &[&str] = &[
-    "auth-token", "auth-token-ttl", "auto-compaction-mode", "auto-compaction-retention",
-    "backend-batch-interval", "backend-batch-limit", "backend-bbolt-freelist-type", "bcrypt-cost",
-    "cipher-suites", "election-timeout", "enable-grpc-gateway", "enable-pprof", "enable-v2",
-    "feature-gates", "grpc-keepalive-interval", "grpc-keepalive-min-time",
-    "grpc-keepalive-timeout", "heartbeat-interval", "log-level", "max-concurrent-streams",
-    "max-request-bytes", "max-snapshots", "max-txn-ops", "max-wals", "metrics",
-    "peer-cert-allowed-cn", "pre-vote", "quota-backend-bytes", "snapshot-count",
-    "tls-max-version", "tls-min-version",
+    "auth-token",
+    "auth-token-ttl",
+    "auto-compaction-mode",
+    "auto-compaction-retention",
+    "backend-batch-interval",
+    "backend-batch-limit",
+    "backend-bbolt-freelist-type",
+    "bcrypt-cost",
+    "cipher-suites",
+    "election-timeout",
+    "enable-grpc-gateway",
+    "enable-pprof",
+    "enable-v2",
+    "feature-gates",
+    "grpc-keepalive-interval",
+    "grpc-keepalive-min-time",
+    "grpc-keepalive-timeout",
+    "heartbeat-interval",
+    "log-level",
+    "max-concurrent-streams",
+    "max-request-bytes",
+    "max-snapshots",
+    "max-txn-ops",
+    "max-wals",
+    "metrics",
+    "peer-cert-allowed-cn",
+    "pre-vote",
+    "quota-backend-bytes",
+    "snapshot-count",
+    "tls-max-version",
+    "tls-min-version",
 ];
 
 pub type Environment = BTreeMap<String, String>;
@@ -63,7 +103,12 @@ impl Flags {
             }
             let word = word.trim_start_matches('-');
             let (flag, value) = word.split_once('=').unwrap_or_else(|| {
-                (word, words.next_if(|next| !is_flag(next)).map_or("true", |next| next))
+                (
+                    word,
+                    words
+                        .next_if(|next| !is_flag(next))
+                        .map_or("true", |next| next),
+                )
             });
             flags.values.insert(flag.into(), value.into());
         }
@@ -76,7 +121,10 @@ impl Flags {
     }
 
     pub fn is_on(&self, flag: &str) -> bool {
-        matches!(self.get(flag), Some("1" | "t" | "T" | "true" | "TRUE" | "True"))
+        matches!(
+            self.get(flag),
+            Some("1" | "t" | "T" | "true" | "TRUE" | "True")
+        )
     }
 
     pub fn urls(&self, flag: &str) -> Vec<url::Url> {
@@ -89,7 +137,9 @@ impl Flags {
         let mut options = json!({});
         for (flag, value) in &self.values {
             let owned = ["-urls", "-file"].iter().any(|end| flag.ends_with(end))
-                || ["discovery", "proxy", "log-output"].iter().any(|start| flag.starts_with(start))
+                || ["discovery", "proxy", "log-output"]
+                    .iter()
+                    .any(|start| flag.starts_with(start))
                 || matches!(&**flag, "force-new-cluster" | "strict-reconfig-check");
             let number = || json!(value.parse::<i64>().ok());
             match &**flag {
@@ -130,9 +180,14 @@ pub async fn environment(kube: &Kube, pod: &Value, container: &Value) -> Result<
     };
     let mut all = Environment::new();
     for source in container.items("/envFrom") {
-        let found = entries(source.filled("/configMapRef/name"), source.filled("/secretRef/name"));
+        let found = entries(
+            source.filled("/configMapRef/name"),
+            source.filled("/secretRef/name"),
+        );
         let prefix = source.text("/prefix");
-        all.extend((found.await?.into_iter()).map(|(key, value)| (format!("{prefix}{key}"), value)));
+        all.extend(
+            (found.await?.into_iter()).map(|(key, value)| (format!("{prefix}{key}"), value)),
+        );
     }
     for variable in container.items("/env") {
         let from = variable.at("/valueFrom");
@@ -141,7 +196,10 @@ pub async fn environment(kube: &Kube, pod: &Value, container: &Value) -> Result<
         } else if let Some(field) = from.filled("/fieldRef/fieldPath") {
             pod.text(&format!("/{}", field.replace('.', "/"))).into()
         } else {
-            let found = entries(from.filled("/configMapKeyRef/name"), from.filled("/secretKeyRef/name"));
+            let found = entries(
+                from.filled("/configMapKeyRef/name"),
+                from.filled("/secretKeyRef/name"),
+            );
             let key = from.filled("/configMapKeyRef/key");
             let key = key.unwrap_or(from.text("/secretKeyRef/key"));
             found.await?.remove(key).unwrap_or_default()
@@ -153,9 +211,15 @@ pub async fn environment(kube: &Kube, pod: &Value, container: &Value) -> Result<
 
 /// A container's command, and whether that is etcd itself. A script is cut into words.
 pub fn declared(container: &Value, environment: &Environment) -> (Vec<String>, bool) {
-    let words = container.items("/command").iter().chain(container.items("/args"));
+    let words = container
+        .items("/command")
+        .iter()
+        .chain(container.items("/args"));
     let words = Vec::from_iter(words.map(|word| expand(word.text(""), environment)));
-    if words.first().is_some_and(|program| program.rsplit('/').next() == Some("etcd")) {
+    if words
+        .first()
+        .is_some_and(|program| program.rsplit('/').next() == Some("etcd"))
+    {
         return (words, true);
     }
     let pieces = words.iter().flat_map(|word| word.split_whitespace());
@@ -167,7 +231,9 @@ pub fn declared(container: &Value, environment: &Environment) -> (Vec<String>, b
 pub fn expand(text: &str, environment: &Environment) -> String {
     let (mut expanded, mut rest) = (String::new(), text);
     while let Some((before, after)) = rest.split_once('$') {
-        let reference = after.strip_prefix('(').and_then(|inner| inner.split_once(')'));
+        let reference = after
+            .strip_prefix('(')
+            .and_then(|inner| inner.split_once(')'));
         let known = reference.and_then(|(name, tail)| Some((&**environment.get(name)?, tail)));
         let (value, tail) = known.unwrap_or(("$", after.strip_prefix('$').unwrap_or(after)));
         expanded.extend([before, value]);
@@ -189,7 +255,9 @@ mod tests {
             ("ETCD_ROOT_PASSWORD", "hunter2"),
             ("ETCD_AUTH_TOKEN", "jwt,priv-key=/keys/jwt.pem"),
         ];
-        let environment = environment.map(|(k, v)| (k.to_owned(), v.to_owned())).into();
+        let environment = environment
+            .map(|(k, v)| (k.to_owned(), v.to_owned()))
+            .into();
         let script = "exec etcd --name \"$(POD)\" \\\r\n -data-dir=/d/$$(POD)$(NONE) --pre-vote --log-outputs stdout --max-wals -1";
         let (words, direct) = declared(&json!({"args": [script]}), &environment);
         let flags = Flags::read(&words, &environment);
@@ -199,7 +267,10 @@ mod tests {
 
         let mut losses = Losses::new();
         let extra = json!({"max-txn-ops": "512", "max-wals": "-1", "pre-vote": "true"});
-        assert_eq!(flags.options(&mut losses), json!({"snapshotCount": 7, "extraArgs": extra}));
+        assert_eq!(
+            flags.options(&mut losses),
+            json!({"snapshotCount": 7, "extraArgs": extra})
+        );
         assert_eq!(
             losses,
             [

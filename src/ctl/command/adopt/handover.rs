@@ -85,7 +85,10 @@ impl Handover {
             ports: survey.neighbours.ports.clone(),
             budgets: named(&survey.neighbours.budgets),
             aenix: survey.aenix.as_ref().map(|aenix| Leftovers {
-                schedule: aenix.schedule.as_ref().map(|schedule| schedule.name().into()),
+                schedule: aenix
+                    .schedule
+                    .as_ref()
+                    .map(|schedule| schedule.name().into()),
             }),
         }
     }
@@ -97,22 +100,40 @@ impl Handover {
     }
 
     fn parse(text: &str) -> Result<Self> {
-        let damaged = || format!("the annotation {} is damaged; put back what `adopt` wrote", names::ADOPTING_ANNOTATION);
+        let damaged = || {
+            format!(
+                "the annotation {} is damaged; put back what `adopt` wrote",
+                names::ADOPTING_ANNOTATION
+            )
+        };
         let value: Value = serde_json::from_str(text).with_context(damaged)?;
-        ensure!(value.count("/format") <= FORMAT.into(), "a newer plugin began this adoption; upgrade this one");
+        ensure!(
+            value.count("/format") <= FORMAT.into(),
+            "a newer plugin began this adoption; upgrade this one"
+        );
         serde_json::from_value(value).with_context(damaged)
     }
 
     /// The Services move to labels that the Pods have already got, before the Pods lose any.
     pub async fn remaining(&self, kube: &Kube, name: &str) -> Result<Vec<Step>> {
-        let mut due = Due { kube, steps: Vec::new() };
-        due.add(STATEFUL_SET, name, "Delete {}, keeping its Pods and volumes", |_| Action::Orphan).await?;
+        let mut due = Due {
+            kube,
+            steps: Vec::new(),
+        };
+        due.add(
+            STATEFUL_SET,
+            name,
+            "Delete {}, keeping its Pods and volumes",
+            |_| Action::Orphan,
+        )
+        .await?;
         let serving = json!({names::CLUSTER_LABEL: name, names::SERVING_LABEL: "0"});
         for member in &self.members {
             let mut labels = serving.clone();
             labels[names::ROLE_LABEL] = names::VOTER.into();
             let patch = |_: &Value| disown(json!({"labels": labels}));
-            due.add(Kind::POD, &member.name, "Label {} for the Services", patch).await?;
+            due.add(Kind::POD, &member.name, "Label {} for the Services", patch)
+                .await?;
         }
         for member in &self.members {
             let Some(claim) = &member.claim else { continue };
@@ -123,35 +144,45 @@ impl Handover {
                 user: member.user,
             };
             let labels = labels_of_member(name, &member.name);
-            let patch = |_: &Value| disown(json!({"labels": labels, "annotations": origin.annotations()}));
-            due.add(CLAIM, claim, "Label {} as a member's volume", patch).await?;
+            let patch =
+                |_: &Value| disown(json!({"labels": labels, "annotations": origin.annotations()}));
+            due.add(CLAIM, claim, "Label {} as a member's volume", patch)
+                .await?;
         }
         for service in &self.services {
             let patch = |service: &Value| self.repoint(service, name, &serving);
-            due.add(SERVICE, service, "Point {} at the new labels", patch).await?;
+            due.add(SERVICE, service, "Point {} at the new labels", patch)
+                .await?;
         }
         for member in &self.members {
             let patch = |_: &Value| disown(json!({"labels": labels_of_member(name, &member.name)}));
-            due.add(Kind::POD, &member.name, "Label {} as a member", patch).await?;
+            due.add(Kind::POD, &member.name, "Label {} as a member", patch)
+                .await?;
         }
         for budget in &self.budgets {
-            due.add(BUDGET, budget, "Delete {}", |_| Action::Delete).await?;
+            due.add(BUDGET, budget, "Delete {}", |_| Action::Delete)
+                .await?;
         }
         if let Some(Leftovers { schedule }) = &self.aenix {
             let (state, words) = (format!("{name}-cluster-state"), "Keep {} for the old Pods");
-            due.add(Kind::CONFIG_MAP, &state, words, |_| disown(json!({}))).await?;
+            due.add(Kind::CONFIG_MAP, &state, words, |_| disown(json!({})))
+                .await?;
             if let Some(schedule) = schedule {
                 let words = "Delete {}, which spec.backup replaces";
-                due.add(aenix::SCHEDULE, schedule, words, |_| Action::Delete).await?;
+                due.add(aenix::SCHEDULE, schedule, words, |_| Action::Delete)
+                    .await?;
             }
             let words = "Delete the aenix operator's {}, keeping what it owns";
-            due.add(aenix::CLUSTER, name, words, |_| Action::Orphan).await?;
+            due.add(aenix::CLUSTER, name, words, |_| Action::Orphan)
+                .await?;
         }
         due.steps.push(Step {
             words: format!("Release EtcdCluster {name} to the operator"),
             kind: Kind::CLUSTER,
             object: json!({"metadata": {"name": name}}),
-            action: Action::Patch(json!({"metadata": {"annotations": {names::ADOPTING_ANNOTATION: null}}})),
+            action: Action::Patch(
+                json!({"metadata": {"annotations": {names::ADOPTING_ANNOTATION: null}}}),
+            ),
         });
         Ok(due.steps)
     }
@@ -160,7 +191,11 @@ impl Handover {
         let headless = service.name() == self.headless;
         let labels = json!({names::CLUSTER_LABEL: cluster});
         let mut selector = if headless { &labels } else { serving }.clone();
-        if let Some(wanted) = selector.as_object_mut() { for old in strings(service, "/spec/selector").into_keys() { wanted.entry(old).or_insert(Value::Null); } }
+        if let Some(wanted) = selector.as_object_mut() {
+            for old in strings(service, "/spec/selector").into_keys() {
+                wanted.entry(old).or_insert(Value::Null);
+            }
+        }
         // The operator's Pods have their own names for ports.
         let mut ports = service.items("/spec/ports").to_vec();
         for port in &mut ports {
@@ -191,7 +226,13 @@ struct Due<'a> {
 
 impl Due<'_> {
     /// An object that has gone meanwhile is the operator's to make again. `{}` stands for it.
-    async fn add(&mut self, kind: Kind, name: &str, words: &str, action: impl FnOnce(&Value) -> Action) -> Result<()> {
+    async fn add(
+        &mut self,
+        kind: Kind,
+        name: &str,
+        words: &str,
+        action: impl FnOnce(&Value) -> Action,
+    ) -> Result<()> {
         let Some(object) = self.kube.find(kind, name).await? else {
             return Ok(());
         };
@@ -202,14 +243,21 @@ impl Due<'_> {
             _ => kind == STATEFUL_SET || !object.is_terminating(),
         };
         let words = words.replace("{}", &format!("{} {name}", kind.name));
-        self.steps.extend(due.then_some(Step { words, kind, object, action }));
+        self.steps.extend(due.then_some(Step {
+            words,
+            kind,
+            object,
+            action,
+        }));
         Ok(())
     }
 }
 
 fn changes(object: &Value, merge_patch: &Value) -> bool {
     match merge_patch.as_object() {
-        Some(fields) => fields.iter().any(|(key, field)| changes(&object[key], field)),
+        Some(fields) => fields
+            .iter()
+            .any(|(key, field)| changes(&object[key], field)),
         None => object != merge_patch,
     }
 }
@@ -226,12 +274,20 @@ impl Step {
             Action::Delete => kube.delete(kind, &self.object).await?,
             Action::Orphan => {
                 let how = json!({"propagationPolicy": "Orphan", "preconditions": {"uid": self.object.uid()}});
-                kube.call(Method::DELETE, &kube.path(kind, Some(name))?, Some(how)).await?;
+                kube.call(Method::DELETE, &kube.path(kind, Some(name))?, Some(how))
+                    .await?;
             }
         }
         if kind == STATEFUL_SET {
-            let gone = async || Ok(kube.find(kind, name).await?.is_none_or(|set| set.uid() != self.object.uid()));
-            let cause = format!("StatefulSet {name} has not gone yet; see its finalizers, and run this again");
+            let gone = async || {
+                Ok(kube
+                    .find(kind, name)
+                    .await?
+                    .is_none_or(|set| set.uid() != self.object.uid()))
+            };
+            let cause = format!(
+                "StatefulSet {name} has not gone yet; see its finalizers, and run this again"
+            );
             poll(gone, &cause).await?;
         }
         Ok(())
@@ -244,8 +300,12 @@ mod tests {
 
     #[test]
     fn the_first_format_opens() {
-        let handover = Handover::parse(include_str!("../../../../testdata/handover-v1.json")).unwrap();
-        assert_eq!(handover.members[0].sub_path.as_deref(), Some("default.etcd"));
+        let handover =
+            Handover::parse(include_str!("../../../../testdata/handover-v1.json")).unwrap();
+        assert_eq!(
+            handover.members[0].sub_path.as_deref(),
+            Some("default.etcd")
+        );
         assert_eq!(handover.aenix.unwrap().schedule.as_deref(), Some("nightly"));
         let error = |text| Handover::parse(text).unwrap_err().to_string();
         assert!(error(r#"{"format": 2}"#).contains("upgrade this one"));

@@ -15,7 +15,12 @@ use crate::ctl::{
 
 /// A run that `resumes` may see objects that are changed already, and keeps the first copies.
 pub async fn save(survey: &Survey, folder: &Path, resumes: bool) -> Result<()> {
-    let unwritable = || format!("cannot write in {}; name another folder with --save-to", folder.display());
+    let unwritable = || {
+        format!(
+            "cannot write in {}; name another folder with --save-to",
+            folder.display()
+        )
+    };
     std::fs::create_dir_all(folder).with_context(unwritable)?;
     let draft = || NamedTempFile::new_in(folder).with_context(unwritable);
     let keep = |draft: NamedTempFile, name: &str| {
@@ -26,8 +31,14 @@ pub async fn save(survey: &Survey, folder: &Path, resumes: bool) -> Result<()> {
 
     let source = survey.members.iter().min_by_key(|r| r.status.is_leader());
     let mut file = draft()?;
-    let streamed = snapshot::stream(&source.context("there are no members")?.link, file.as_file_mut()).await;
-    let size = streamed.context("no snapshot was saved, so nothing was changed")?.size;
+    let streamed = snapshot::stream(
+        &source.context("there are no members")?.link,
+        file.as_file_mut(),
+    )
+    .await;
+    let size = streamed
+        .context("no snapshot was saved, so nothing was changed")?
+        .size;
     keep(file, "snapshot.db")?;
 
     let each = |kind, objects: &[Value]| Vec::from_iter(objects.iter().map(|o| portable(kind, o)));
@@ -35,7 +46,9 @@ pub async fn save(survey: &Survey, folder: &Path, resumes: bool) -> Result<()> {
     workload.push(portable(STATEFUL_SET, &survey.set));
     let of_aenix = survey.aenix.iter().flat_map(|old| {
         let schedule = each(aenix::SCHEDULE, old.schedule.as_slice());
-        [portable(aenix::CLUSTER, &old.cluster)].into_iter().chain(schedule)
+        [portable(aenix::CLUSTER, &old.cluster)]
+            .into_iter()
+            .chain(schedule)
     });
     for (name, objects) in [
         ("statefulset.yaml", workload),
@@ -52,7 +65,9 @@ pub async fn save(survey: &Survey, folder: &Path, resumes: bool) -> Result<()> {
         keep(file, name)?;
     }
     let (size, folder) = (units::size(size), folder.display());
-    term::note(format_args!("Saved a snapshot ({size}) and the old manifests in {folder}"));
+    term::note(format_args!(
+        "Saved a snapshot ({size}) and the old manifests in {folder}"
+    ));
     Ok(())
 }
 

@@ -18,14 +18,26 @@ use crate::{
 
 /// Fields of a Pod that an EtcdCluster has under the same name.
 const CARRIED: [&str; 6] = [
-    "affinity", "imagePullSecrets", "nodeSelector", "priorityClassName", "tolerations",
+    "affinity",
+    "imagePullSecrets",
+    "nodeSelector",
+    "priorityClassName",
+    "tolerations",
     "topologySpreadConstraints",
 ];
 
-pub fn translate(survey: &Survey, handover: &Handover, suspend: bool, losses: &mut Losses) -> Result<Value> {
+pub fn translate(
+    survey: &Survey,
+    handover: &Handover,
+    suspend: bool,
+    losses: &mut Losses,
+) -> Result<Value> {
     let (set, name) = (&survey.set, survey.set.name());
     let first = &survey.members[0].member;
-    let options = survey.members.iter().map(|r| Ok(r.member.flags.options(&mut Losses::new())));
+    let options = survey
+        .members
+        .iter()
+        .map(|r| Ok(r.member.flags.options(&mut Losses::new())));
     alike("etcd settings", options)?;
 
     let mut spec = json!({
@@ -59,8 +71,14 @@ pub fn translate(survey: &Survey, handover: &Handover, suspend: bool, losses: &m
         Peers::Certificates(port) => spec["tls"]["peer"] = port.spec("secretRef"),
     }
     let client_name = format!("{}.{}.svc", names::client_service(name), set.namespace());
-    if survey.client.as_ref().is_some_and(|client| !client.port.leaf.covers(&client_name)) {
-        losses.push(format!("the server certificate lacks {client_name}, which continuous backup and EtcdUsers need"));
+    if survey
+        .client
+        .as_ref()
+        .is_some_and(|client| !client.port.leaf.covers(&client_name))
+    {
+        losses.push(format!(
+            "the server certificate lacks {client_name}, which continuous backup and EtcdUsers need"
+        ));
     }
     list_pod_losses(survey, losses);
     prune(&mut spec);
@@ -74,25 +92,44 @@ pub fn translate(survey: &Survey, handover: &Handover, suspend: bool, losses: &m
 
 fn storage(survey: &Survey, losses: &mut Losses) -> Value {
     let claims = Vec::from_iter(survey.members.iter().filter_map(|r| r.claim.as_ref()));
-    let sizes = claims.iter().map(|claim| Size::new(claim.text("/spec/resources/requests/storage")));
+    let sizes = claims
+        .iter()
+        .map(|claim| Size::new(claim.text("/spec/resources/requests/storage")));
     let Some(size) = sizes.min_by_key(Size::bytes) else {
         losses.push("the emptyDir: the members are replaced one at a time by members with new names, which keep their data in memory".into());
-        let largest = survey.members.iter().map(|r| r.status.db_size).max().unwrap_or(0);
+        let largest = survey
+            .members
+            .iter()
+            .map(|r| r.status.db_size)
+            .max()
+            .unwrap_or(0);
         let enough = format!("{}Gi", 1 + ((3 * largest) >> 30));
         let limit = survey.members[0].data.volume.filled("/emptyDir/sizeLimit");
         return json!({"medium": "Memory", "size": limit.unwrap_or(&enough)});
     };
     for template in survey.set.items("/spec/volumeClaimTemplates") {
-        for field in ["/metadata/annotations", "/spec/selector", "/spec/dataSource", "/spec/dataSourceRef"] {
+        for field in [
+            "/metadata/annotations",
+            "/spec/selector",
+            "/spec/dataSource",
+            "/spec/dataSourceRef",
+        ] {
             if !template.at(field).is_null() {
                 let (field, name) = (field[1..].replace('/', "."), template.name());
-                losses.push(format!("{field} of the claim template {name}, for new volumes"));
+                losses.push(format!(
+                    "{field} of the claim template {name}, for new volumes"
+                ));
             }
         }
     }
     let class = claims[0].at("/spec/storageClassName");
-    let one_class = claims.iter().all(|claim| claim.at("/spec/storageClassName") == class);
-    let deleted = survey.set.at("/spec/persistentVolumeClaimRetentionPolicy/whenDeleted") == "Delete";
+    let one_class = claims
+        .iter()
+        .all(|claim| claim.at("/spec/storageClassName") == class);
+    let deleted = survey
+        .set
+        .at("/spec/persistentVolumeClaimRetentionPolicy/whenDeleted")
+        == "Delete";
     json!({
         "size": size,
         "storageClassName": one_class.then_some(class),
@@ -101,9 +138,13 @@ fn storage(survey: &Survey, losses: &mut Losses) -> Value {
 }
 
 fn client_service(survey: &Survey) -> Option<Value> {
-    let service = survey.neighbours.service(&names::client_service(survey.set.name()))?;
+    let service = survey
+        .neighbours
+        .service(&names::client_service(survey.set.name()))?;
     // Its annotations stay where they are.
-    let kind = service.filled("/spec/type").filter(|kind| *kind != "ClusterIP")?;
+    let kind = service
+        .filled("/spec/type")
+        .filter(|kind| *kind != "ClusterIP")?;
     Some(json!({"type": kind}))
 }
 
@@ -124,25 +165,46 @@ fn reselect(survey: &Survey, placement: &mut Value, losses: &mut Losses) {
         return;
     }
     match placement {
-        Value::Array(items) => items.iter_mut().for_each(|item| reselect(survey, item, losses)),
-        Value::Object(fields) => fields.values_mut().for_each(|field| reselect(survey, field, losses)),
+        Value::Array(items) => items
+            .iter_mut()
+            .for_each(|item| reselect(survey, item, losses)),
+        Value::Object(fields) => fields
+            .values_mut()
+            .for_each(|field| reselect(survey, field, losses)),
         _ => {}
     }
 }
 
 fn list_pod_losses(survey: &Survey, losses: &mut Losses) {
-    let (pod, etcd) = (survey.set.at("/spec/template/spec"), &survey.members[0].member);
+    let (pod, etcd) = (
+        survey.set.at("/spec/template/spec"),
+        &survey.members[0].member,
+    );
     let image = etcd.container.text("/image");
     if image != format!("quay.io/coreos/etcd:v{}", survey.version) {
-        losses.push(format!("the image {image}: members run v{} from the manager's --etcd-image-repository", survey.version));
+        losses.push(format!(
+            "the image {image}: members run v{} from the manager's --etcd-image-repository",
+            survey.version
+        ));
     }
-    for container in pod.items("/containers").iter().chain(pod.items("/initContainers")) {
+    for container in pod
+        .items("/containers")
+        .iter()
+        .chain(pod.items("/initContainers"))
+    {
         if container["name"] != etcd.container["name"] {
             losses.push(format!("the container {}", container.text("/name")));
         }
     }
-    let templates = survey.set.items("/spec/volumeClaimTemplates").iter().map(Object::name);
-    let volumes = pod.items("/volumes").iter().filter(|volume| volume["secret"].is_null());
+    let templates = survey
+        .set
+        .items("/spec/volumeClaimTemplates")
+        .iter()
+        .map(Object::name);
+    let volumes = pod
+        .items("/volumes")
+        .iter()
+        .filter(|volume| volume["secret"].is_null());
     for volume in templates.chain(volumes.map(|volume| volume.text("/name"))) {
         if survey.members[0].data.volume["name"] != volume {
             losses.push(format!("the volume {volume}"));
@@ -165,17 +227,37 @@ fn list_pod_losses(survey: &Survey, losses: &mut Losses) {
         "enableServiceLinks": false, "securityContext": {},
     });
     let told = ["containers", "initContainers", "volumes", "serviceAccount"];
-    let of_pod = pod.as_object().into_iter().flatten().filter(|(field, value)| {
-        !CARRIED.contains(&field.as_str()) && !told.contains(&field.as_str()) && usual[*field] != **value
-    });
-    let of_etcd = ["livenessProbe", "readinessProbe", "startupProbe", "securityContext", "lifecycle"];
-    let of_etcd = of_etcd.into_iter().filter(|field| !etcd.container[*field].is_null());
+    let of_pod = pod
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(field, value)| {
+            !CARRIED.contains(&field.as_str())
+                && !told.contains(&field.as_str())
+                && usual[*field] != **value
+        });
+    let of_etcd = [
+        "livenessProbe",
+        "readinessProbe",
+        "startupProbe",
+        "securityContext",
+        "lifecycle",
+    ];
+    let of_etcd = of_etcd
+        .into_iter()
+        .filter(|field| !etcd.container[*field].is_null());
     for (owner, fields) in [
-        ("Pod", Vec::from_iter(of_pod.map(|(field, _)| field.as_str()))),
+        (
+            "Pod",
+            Vec::from_iter(of_pod.map(|(field, _)| field.as_str())),
+        ),
         ("container", Vec::from_iter(of_etcd)),
     ] {
         if !fields.is_empty() {
-            losses.push(format!("the {owner}'s {}: the operator sets its own", fields.join(", ")));
+            losses.push(format!(
+                "the {owner}'s {}: the operator sets its own",
+                fields.join(", ")
+            ));
         }
     }
 }

@@ -39,12 +39,22 @@ impl Member {
                 container.text("/image").contains("etcd"),
             )
         };
-        let container = pod.items("/spec/containers").iter().rev().max_by_key(likeness);
+        let container = pod
+            .items("/spec/containers")
+            .iter()
+            .rev()
+            .max_by_key(likeness);
         let container = container.cloned().unwrap_or_default();
         let environment = flags::environment(kube, &pod, &container).await?;
         let (words, direct) = flags::declared(&container, &environment);
         let flags = Flags::read(&words, &environment);
-        Ok(Self { pod, container, flags, environment, direct })
+        Ok(Self {
+            pod,
+            container,
+            flags,
+            environment,
+            direct,
+        })
     }
 
     pub fn name(&self) -> &str {
@@ -58,7 +68,9 @@ impl Member {
             Ok(words) => self.flags = Flags::read(&words, &self.environment),
             Err(_) if self.direct => {}
             Err(error) => {
-                let cause = format!("a script starts {name}, and etcd does not tell its arguments ({error:#})");
+                let cause = format!(
+                    "a script starts {name}, and etcd does not tell its arguments ({error:#})"
+                );
                 return Err(unfit(cause));
             }
         }
@@ -96,19 +108,31 @@ impl Member {
     pub fn data(&self) -> Result<Data> {
         let name = self.name();
         let Some(folder) = self.flags.get("data-dir") else {
-            return Err(unfit(format!("neither --data-dir nor ETCD_DATA_DIR says where the data of {name} is")));
+            return Err(unfit(format!(
+                "neither --data-dir nor ETCD_DATA_DIR says where the data of {name} is"
+            )));
         };
         let found = self.locate(folder).filter(|(volume, _)| {
             volume["persistentVolumeClaim"].is_object() || volume["emptyDir"].is_object()
         });
         let Some((volume, inner)) = found else {
-            return Err(unfit(format!("{folder} of {name} is on neither a PersistentVolumeClaim nor an emptyDir")));
+            return Err(unfit(format!(
+                "{folder} of {name} is on neither a PersistentVolumeClaim nor an emptyDir"
+            )));
         };
         let sub_path = Some(inner).filter(|inner| !inner.is_empty());
-        if sub_path.as_ref().is_some_and(|path| !Origin::is_sub_path(path)) {
-            return Err(unfit(format!("the data directory {folder} has an unusual name")));
+        if sub_path
+            .as_ref()
+            .is_some_and(|path| !Origin::is_sub_path(path))
+        {
+            return Err(unfit(format!(
+                "the data directory {folder} has an unusual name"
+            )));
         }
-        Ok(Data { volume: volume.clone(), sub_path })
+        Ok(Data {
+            volume: volume.clone(),
+            sub_path,
+        })
     }
 
     /// The entry of a Secret that is behind a flag's file.
@@ -125,13 +149,19 @@ impl Member {
                     [] => file.as_str(),
                     items => items.iter().find(|item| item["path"] == file)?.text("/key"),
                 };
-                Some(SecretFile { name: name.into(), key: Some(key.into()) })
+                Some(SecretFile {
+                    name: name.into(),
+                    key: Some(key.into()),
+                })
             });
             <[_; 1]>::try_from(Vec::from_iter(candidates)).ok()
         });
         match found {
             Some([file]) => Ok(Some(file)),
-            None => Err(unfit(format!("--{flag} of {} comes from no one Secret", self.name()))),
+            None => Err(unfit(format!(
+                "--{flag} of {} comes from no one Secret",
+                self.name()
+            ))),
         }
     }
 
@@ -188,7 +218,10 @@ mod tests {
     #[test]
     fn files_are_traced_to_their_volumes() {
         let found = member("--data-dir=/var/etcd//a.etcd/ --trusted-ca-file=/var/etcd/tls/ca.pem");
-        assert_eq!(found.data().unwrap().sub_path.as_deref(), Some("live/a.etcd"));
+        assert_eq!(
+            found.data().unwrap().sub_path.as_deref(),
+            Some("live/a.etcd")
+        );
         let ca = found.secret_file("trusted-ca-file").unwrap().unwrap();
         assert_eq!((&*ca.name, ca.key.as_deref()), ("ca", Some("root")));
         let whole = member("--data-dir=/var/etcd").data().unwrap();
@@ -197,12 +230,24 @@ mod tests {
 
     #[test]
     fn what_cannot_be_traced_points_to_a_restore() {
-        for arguments in ["--name=a", "--data-dir=/host/a", "--data-dir=a", "--data-dir=/var/etcd/../a"] {
+        for arguments in [
+            "--name=a",
+            "--data-dir=/host/a",
+            "--data-dir=a",
+            "--data-dir=/var/etcd/../a",
+        ] {
             let error = member(arguments).data().err().unwrap().to_string();
             assert!(error.contains("take a snapshot"), "{error}");
         }
-        assert!(member("--cert-file=/host/a.pem").secret_file("cert-file").is_err());
-        for words in [Ok(vec!["--wal-dir=/w".into()]), Err(anyhow::anyhow!("HTTP 404"))] {
+        assert!(
+            member("--cert-file=/host/a.pem")
+                .secret_file("cert-file")
+                .is_err()
+        );
+        for words in [
+            Ok(vec!["--wal-dir=/w".into()]),
+            Err(anyhow::anyhow!("HTTP 404")),
+        ] {
             assert!(member("").correct(words).is_err());
         }
     }

@@ -116,7 +116,10 @@ impl Adopt {
         let folder = folder.unwrap_or_else(|| format!("{name}-before-adoption").into());
 
         if !self.apply {
-            let saving = format!("Save a snapshot and the old manifests in {}", folder.display());
+            let saving = format!(
+                "Save a snapshot and the old manifests in {}",
+                folder.display()
+            );
             let mut steps = Vec::from_iter(survey.map(|_| saving));
             if existing.is_none() {
                 steps.push(creating(name));
@@ -195,8 +198,13 @@ fn creating(name: &str) -> String {
 async fn create(kube: &Kube, manifest: &Value, query: &str) -> Result<()> {
     let path = kube.path(Kind::CLUSTER, None)?;
     let path = format!("{path}?fieldValidation=Strict{query}");
-    let created = kube.call(Method::POST, &path, Some(manifest.clone())).await?;
-    ensure!(created.is_some(), "there is no kind EtcdCluster; install etcd-operator first");
+    let created = kube
+        .call(Method::POST, &path, Some(manifest.clone()))
+        .await?;
+    ensure!(
+        created.is_some(),
+        "there is no kind EtcdCluster; install etcd-operator first"
+    );
     Ok(())
 }
 
@@ -226,7 +234,11 @@ fn preview(options: &Options, manifest: Value, steps: &[String], losses: &Losses
     let manifest = keepsake::portable(Kind::CLUSTER, &manifest);
     let mut lines = vec![serde_yaml::to_string(&manifest)?, "# Steps:".into()];
     let plain = |text: &String| term::paint(term::PLAIN, term::one_line(text));
-    lines.extend((1..).zip(steps).map(|(n, step)| format!("# {n:>3}. {}", plain(step))));
+    lines.extend(
+        (1..)
+            .zip(steps)
+            .map(|(n, step)| format!("# {n:>3}. {}", plain(step))),
+    );
     lines.push("# The operator then restarts the members one at a time.".into());
     if !losses.is_empty() {
         lines.push("#\n# Does not carry over:".into());

@@ -37,7 +37,10 @@ pub fn labels_of_member(cluster: &str, member: &str) -> Labels {
 
 /// The labels of the StatefulSet's Pods that members will go on having.
 pub fn carried_labels(set: &Value) -> Labels {
-    let (mut labels, ours) = (strings(set, "/spec/template/metadata/labels"), labels_of_member("", ""));
+    let (mut labels, ours) = (
+        strings(set, "/spec/template/metadata/labels"),
+        labels_of_member("", ""),
+    );
     let stale = |key: &str| matches!(key, "helm.sh/chart" | "app.kubernetes.io/version");
     labels.retain(|key, _| !ours.contains_key(key) && !stale(key));
     labels
@@ -70,9 +73,16 @@ impl Neighbours {
             let ended = matches!(pod.text("/status/phase"), "Succeeded" | "Failed");
             !ended && running.iter().all(|r| r.member.name() != pod.name())
         });
-        let containers = running.iter().flat_map(|r| r.member.pod.items("/spec/containers"));
+        let containers = running
+            .iter()
+            .flat_map(|r| r.member.pod.items("/spec/containers"));
         let ports = containers.flat_map(|container| container.items("/ports"));
-        let named = |port: &Value| Some((port.filled("/name")?.to_owned(), port.count("/containerPort")));
+        let named = |port: &Value| {
+            Some((
+                port.filled("/name")?.to_owned(),
+                port.count("/containerPort"),
+            ))
+        };
         let mut found = Self {
             services: Vec::new(),
             budgets: Vec::new(),
@@ -90,20 +100,29 @@ impl Neighbours {
                 found.check_ports(&service, rewritten, losses)?;
                 found.services.push(service);
             } else if service.name() == client {
-                bail!("the operator needs the name of Service {client}, which leads elsewhere; rename it");
+                bail!(
+                    "the operator needs the name of Service {client}, which leads elsewhere; rename it"
+                );
             }
         }
         let headless = set.text("/spec/serviceName");
         let is_headless = |service: &Value| service.at("/spec/clusterIP") == "None";
         if !found.service(headless).is_some_and(is_headless) {
-            return Err(unfit(format!("{headless} is no headless Service of these Pods")));
+            return Err(unfit(format!(
+                "{headless} is no headless Service of these Pods"
+            )));
         }
         for budget in kube.list(BUDGET, "").await? {
             if found.concerns(BUDGET.name, &budget, budget.at("/spec/selector"))? {
-                losses.push(format!("PodDisruptionBudget {}: the operator keeps one that holds a quorum", budget.name()));
+                losses.push(format!(
+                    "PodDisruptionBudget {}: the operator keeps one that holds a quorum",
+                    budget.name()
+                ));
                 found.budgets.push(budget);
             } else if budget.name() == name {
-                bail!("the operator needs the name of PodDisruptionBudget {name}, which is for other Pods; rename it");
+                bail!(
+                    "the operator needs the name of PodDisruptionBudget {name}, which is for other Pods; rename it"
+                );
             }
         }
         found.check_policies(kube, set, losses).await?;
@@ -117,7 +136,10 @@ impl Neighbours {
 
     pub fn selects_just_members(&self, selector: &Value) -> bool {
         self.members.iter().all(|labels| selects(selector, labels))
-            && !self.other_pods.iter().any(|labels| selects(selector, labels))
+            && !self
+                .other_pods
+                .iter()
+                .any(|labels| selects(selector, labels))
     }
 
     pub fn selects_a_member(&self, selector: &Value) -> bool {
@@ -157,15 +179,22 @@ impl Neighbours {
     async fn check_policies(&self, kube: &Kube, set: &Value, losses: &mut Losses) -> Result<()> {
         let mut after = carried_labels(set);
         after.extend(labels_of_member(set.name(), &names::member(set.name(), 0)));
-        for policy in kube.list(Kind::new("networking.k8s.io/v1", "NetworkPolicy"), "").await? {
-            let rules = policy.items("/spec/ingress").iter().chain(policy.items("/spec/egress"));
+        for policy in kube
+            .list(Kind::new("networking.k8s.io/v1", "NetworkPolicy"), "")
+            .await?
+        {
+            let rules = policy
+                .items("/spec/ingress")
+                .iter()
+                .chain(policy.items("/spec/egress"));
             let peers = rules.flat_map(|rule| rule.items("/from").iter().chain(rule.items("/to")));
             let own = policy.at("/spec/podSelector");
             for selector in peers.map(|peer| peer.at("/podSelector")).chain([own]) {
                 ensure!(
                     !self.selects_a_member(selector) || selects(selector, &after),
                     "NetworkPolicy {} finds the members by a label that the operator changes, in {selector}; leave that label out first: they will have {}",
-                    policy.name(), json!(after)
+                    policy.name(),
+                    json!(after)
                 );
             }
             if self.selects_a_member(own) {
@@ -181,8 +210,13 @@ impl Neighbours {
 
 /// A StatefulSet that was once larger has left claims under the names that new members get.
 async fn check_claims(kube: &Kube, cluster: &str, running: &[Running]) -> Result<()> {
-    let ordinals = running.iter().map(|r| names::ordinal(cluster, r.member.name()));
-    let last = ordinals.max().flatten().context("the Pods are not numbered")?;
+    let ordinals = running
+        .iter()
+        .map(|r| names::ordinal(cluster, r.member.name()));
+    let last = ordinals
+        .max()
+        .flatten()
+        .context("the Pods are not numbered")?;
     for claim in kube.list(CLAIM, "").await? {
         ensure!(
             names::ordinal(&names::claim(cluster), claim.name()).is_none_or(|n| n <= last),

@@ -69,7 +69,12 @@ impl Survey {
         };
         let host = |member: &str| names::member_host(member, service, &kube.namespace);
 
-        let client_files = |member: &Member| member.serves_tls().then(|| Files::of(member, "")).transpose();
+        let client_files = |member: &Member| {
+            member
+                .serves_tls()
+                .then(|| Files::of(member, ""))
+                .transpose()
+        };
         let files = alike("client certificates", members.iter().map(client_files))?;
         let mut client = None;
         if let Some(files) = &files {
@@ -91,38 +96,64 @@ impl Survey {
             let silent = |error| unhealthy(format!("{:#}", link.explain(error)));
             let command_line = link.etcd.command_line().await;
             member.correct(command_line.map_err(|error| link.explain(error)))?;
-            if member.listener("listen-client-urls", names::CLIENT_PORT).is_none() {
-                return Err(unfit(format!("{name} is not known to take clients on port 2379")));
+            if member
+                .listener("listen-client-urls", names::CLIENT_PORT)
+                .is_none()
+            {
+                return Err(unfit(format!(
+                    "{name} is not known to take clients on port 2379"
+                )));
             }
             if client_files(&member)? != files {
-                return Err(unfit(format!("the Pod {name} does not show which certificates it uses")));
+                return Err(unfit(format!(
+                    "the Pod {name} does not show which certificates it uses"
+                )));
             }
             if running.is_empty() && link.etcd.auth_enabled().await.map_err(silent)? {
-                root_secret = authorise(&link, &member, client.as_ref(), login.as_ref(), losses).await?;
+                root_secret =
+                    authorise(&link, &member, client.as_ref(), login.as_ref(), losses).await?;
             }
             let status = link.etcd.status().await.map_err(silent)?;
             let metrics = member.listener("listen-metrics-urls", names::METRICS_PORT);
-            if metrics.is_none_or(|url| url.scheme() != "http") && link.etcd.vitals().await.is_err() {
-                return Err(unfit(format!("{name} serves its metrics on neither port 2381 nor 2379")));
+            if metrics.is_none_or(|url| url.scheme() != "http") && link.etcd.vitals().await.is_err()
+            {
+                return Err(unfit(format!(
+                    "{name} serves its metrics on neither port 2381 nor 2379"
+                )));
             }
             let data = member.data()?;
             let claim = match data.volume.filled("/persistentVolumeClaim/claimName") {
                 Some(claim) => Some(kube.get(CLAIM, claim).await?),
                 None => None,
             };
-            running.push(Running { member, data, claim, link, status });
+            running.push(Running {
+                member,
+                data,
+                claim,
+                link,
+                status,
+            });
         }
         check_volumes(&running)?;
         let encrypted = check_membership(&running, service, &kube.namespace).await?;
 
-        let version = |running: &Running| running.status.version.parse::<Version>().map_err(|cause: String| unfit(cause));
+        let version = |running: &Running| {
+            running
+                .status
+                .version
+                .parse::<Version>()
+                .map_err(|cause: String| unfit(cause))
+        };
         let version: Version = alike("etcd versions", running.iter().map(version))?;
         if version < Version::new(3, 4, 0) {
             return Err(unfit(format!("etcd {version} is older than 3.4")));
         }
         let peer_files = |Running { member, .. }: &Running| {
-            let automatic = member.flags.is_on("peer-auto-tls") && member.flags.get("peer-cert-file").is_none();
-            (encrypted && !automatic).then(|| Files::of(member, "peer-")).transpose()
+            let automatic =
+                member.flags.is_on("peer-auto-tls") && member.flags.get("peer-cert-file").is_none();
+            (encrypted && !automatic)
+                .then(|| Files::of(member, "peer-"))
+                .transpose()
         };
         let peers = match alike("peer certificates", running.iter().map(peer_files))? {
             Some(files) => {
@@ -134,7 +165,16 @@ impl Survey {
             None => Peers::Plain,
         };
         let neighbours = Neighbours::find(kube, &set, &running, all_pods, losses).await?;
-        Ok(Self { set, aenix, members: running, version, client, peers, root_secret, neighbours })
+        Ok(Self {
+            set,
+            aenix,
+            members: running,
+            version,
+            client,
+            peers,
+            root_secret,
+            neighbours,
+        })
     }
 }
 
@@ -160,11 +200,21 @@ fn ready_pods(set: &Value, all: &[Value]) -> Result<Vec<Value>> {
         owners.any(|owner| owner["uid"] == set.uid())
     });
     let (pods, replicas) = (Vec::from_iter(owned.cloned()), set.count("/spec/replicas"));
-    ensure!(replicas > 0, "{} is scaled to 0; start it first", set.name());
+    ensure!(
+        replicas > 0,
+        "{} is scaled to 0; start it first",
+        set.name()
+    );
     if pods.len() as u64 != replicas {
-        return Err(unhealthy(format!("it has {} Pods for {replicas} replicas", pods.len())));
+        return Err(unhealthy(format!(
+            "it has {} Pods for {replicas} replicas",
+            pods.len()
+        )));
     }
-    match pods.iter().find(|pod| pod.is_terminating() || !pod.is("Ready")) {
+    match pods
+        .iter()
+        .find(|pod| pod.is_terminating() || !pod.is("Ready"))
+    {
         Some(pod) => Err(unhealthy(format!("{} is not ready", pod.name()))),
         None => Ok(pods),
     }
@@ -175,9 +225,21 @@ async fn login(kube: &Kube, options: &Options) -> Result<Option<(String, Login)>
     let Some(given) = &options.credentials_secret else {
         return Ok(None);
     };
-    let name = bare_name(given.trim().trim_start_matches(&format!("{}/", kube.namespace)))?;
-    let password = kube.secret(name).await?.and_then(|mut entries| entries.remove("password"));
-    let password = password.with_context(|| format!("there is no Secret {name} with an entry `password` {}", kube.scope()))?;
+    let name = bare_name(
+        given
+            .trim()
+            .trim_start_matches(&format!("{}/", kube.namespace)),
+    )?;
+    let password = kube
+        .secret(name)
+        .await?
+        .and_then(|mut entries| entries.remove("password"));
+    let password = password.with_context(|| {
+        format!(
+            "there is no Secret {name} with an entry `password` {}",
+            kube.scope()
+        )
+    })?;
     let login = Login::root(text::strip_line(&String::from_utf8_lossy(&password)));
     Ok(Some((name.into(), login)))
 }
@@ -196,11 +258,21 @@ async fn authorise(
         );
     };
     if let Some((secret, login)) = login {
-        let accepted = link.etcd.accepts(login).await.map_err(|e| link.explain(e))?;
-        ensure!(accepted, "etcd rejects the password in Secret {secret} for root");
+        let accepted = link
+            .etcd
+            .accepts(login)
+            .await
+            .map_err(|e| link.explain(e))?;
+        ensure!(
+            accepted,
+            "etcd rejects the password in Secret {secret} for root"
+        );
         return Ok(Some(secret.clone()));
     }
-    let holder = client.identity.as_ref().and_then(|(_, leaf)| leaf.common_name());
+    let holder = client
+        .identity
+        .as_ref()
+        .and_then(|(_, leaf)| leaf.common_name());
     ensure!(
         member.flags.is_on("client-cert-auth") && holder.as_deref() == Some(ROOT),
         "etcd has authentication on; name a Secret with root's `password` with -s, or one with a certificate for root with --client-secret"
@@ -212,7 +284,10 @@ async fn authorise(
 fn check_volumes(running: &[Running]) -> Result<()> {
     let claims = Vec::from_iter(running.iter().filter_map(|running| running.claim.as_ref()));
     if let Some(claim) = claims.iter().find(|claim| claim.is_terminating()) {
-        return Err(unhealthy(format!("the claim {} is being deleted", claim.name())));
+        return Err(unhealthy(format!(
+            "the claim {} is being deleted",
+            claim.name()
+        )));
     }
     let distinct = std::collections::BTreeSet::from_iter(claims.iter().map(|claim| claim.name()));
     if !claims.is_empty() && distinct.len() != running.len() {
@@ -224,7 +299,13 @@ fn check_volumes(running: &[Running]) -> Result<()> {
 /// The Pods must be etcd's voters, one to one, each caught up. Returns whether peers use TLS.
 async fn check_membership(running: &[Running], service: &str, namespace: &str) -> Result<bool> {
     let mut schemes = Vec::new();
-    for Running { member, link, status, .. } in running {
+    for Running {
+        member,
+        link,
+        status,
+        ..
+    } in running
+    {
         let name = member.name();
         let list = link.etcd.members(Consistency::Linearizable).await;
         let list = list.map_err(|error| unhealthy(format!("{:#}", link.explain(error))))?;
@@ -233,11 +314,16 @@ async fn check_membership(running: &[Running], service: &str, namespace: &str) -
         }
         let has_pod = |id| running.iter().any(|other| other.status.member_id == id);
         if let Some(stray) = list.members.iter().find(|entry| !has_pod(entry.id)) {
-            return Err(unhealthy(format!("etcd's member {} is none of the Pods", stray.id)));
+            return Err(unhealthy(format!(
+                "etcd's member {} is none of the Pods",
+                stray.id
+            )));
         }
         let entry = list.get(status.member_id).filter(|entry| !entry.is_learner);
         let Some(entry) = entry.filter(|_| list.members.len() == running.len()) else {
-            return Err(unhealthy(format!("{name} is no voter among the other Pods")));
+            return Err(unhealthy(format!(
+                "{name} is no voter among the other Pods"
+            )));
         };
         let full = names::member_host(name, service, namespace);
         let is_its_name = |host: &str| {
@@ -248,10 +334,14 @@ async fn check_membership(running: &[Running], service: &str, namespace: &str) -
             [url] => url.parse::<url::Url>().ok(),
             _ => None,
         };
-        let url = url.filter(|url| url.port() == Some(names::PEER_PORT) && url.host_str().is_some_and(is_its_name));
+        let url = url.filter(|url| {
+            url.port() == Some(names::PEER_PORT) && url.host_str().is_some_and(is_its_name)
+        });
         let Some(url) = url else {
             let urls = entry.peer_urls.join(",");
-            return Err(unfit(format!("peers know {name} as {urls} and not as {full}:2380")));
+            return Err(unfit(format!(
+                "peers know {name} as {urls} and not as {full}:2380"
+            )));
         };
         schemes.push(Ok(url.scheme() == "https"));
     }
