@@ -5,12 +5,12 @@ use super::{
     restore, status, takeover, upkeep,
 };
 use crate::{
-    api::{EtcdCluster, EtcdClusterStatus, names},
+    api::{EtcdCluster, EtcdClusterStatus},
     control::{Context, Key, Next},
 };
 use futures::future::join_all;
 use jiff::Timestamp;
-use kube::{ResourceExt, runtime::events::EventType};
+use kube::runtime::events::EventType;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 /// How often a cluster at rest is asked whether it is still well.
@@ -28,10 +28,7 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> anyhow::Result<Next> 
     };
     super::care::metrics::of_object(&context, &cluster);
     // From the cache, so that every list below is younger than the last step of the handover.
-    if cluster
-        .annotations()
-        .contains_key(names::ADOPTING_ANNOTATION)
-    {
+    if takeover::is_on_hold(&cluster) {
         let message = format!(
             "waiting for `kubectl etcd adopt {} -n {} --apply`; if it was interrupted, run it again",
             key.name, key.namespace

@@ -17,6 +17,13 @@ use serde_json::{Value, json};
 
 const FINALIZER: &str = "etcd-operator.cozystack.io/member-cleanup";
 
+/// Whether `adopt` has yet to finish. A manifest that is applied again later holds nothing up.
+pub fn is_on_hold(cluster: &EtcdCluster) -> bool {
+    let notes = cluster.annotations();
+    let born = notes.get(names::BORN_ANNOTATION) == cluster.metadata.uid.as_ref();
+    notes.contains_key(names::ADOPTING_ANNOTATION) && !born
+}
+
 /// Returns whether it changed anything. An EtcdMember loses its finalizer only once nothing
 /// would be collected along with it.
 pub async fn take_objects(context: &Context, objects: &Objects) -> kube::Result<bool> {

@@ -17,4 +17,5 @@ mod scaling;
 mod security;
 mod snapshot;
 mod support;
+mod takeover;
 mod testbed;

@@ -36,9 +36,7 @@ pub struct Manager {
 impl Manager {
     pub fn start(t: &Harness, kubeconfig: &Path, flags: &[&str]) -> Result<Self> {
         let log = NamedTempFile::new()?;
-        let tests = std::env::current_exe()?;
-        let profile = tests.ancestors().nth(2).context("no target folder")?;
-        let child = Command::new(profile.join("etcd-operator"))
+        let child = Command::new(env!("CARGO_BIN_EXE_etcd-operator"))
             .env_clear()
             .args(["--leader-elect", "--zap-encoder=json"])
             .args([

@@ -58,7 +58,7 @@ pub fn client(cluster: &EtcdCluster, timeline: u32) -> Service {
 /// A Service that clients used before an adoption leads where the client Service does.
 pub fn adopted(cluster: &EtcdCluster, timeline: u32, actual: &Service) -> Service {
     Service {
-        metadata: metadata::for_object(cluster, &actual.name_any(), None, &[]),
+        metadata: actual.metadata.clone(),
         spec: Some(ServiceSpec {
             selector: client(cluster, timeline)
                 .spec

@@ -95,7 +95,11 @@ impl Handover {
 
     /// The one that an EtcdCluster is waiting for.
     pub fn of(cluster: &Value) -> Result<Option<Self>> {
-        let text = cluster.at("/metadata/annotations")[names::ADOPTING_ANNOTATION].as_str();
+        let notes = cluster.at("/metadata/annotations");
+        let taken = notes[names::BORN_ANNOTATION] == cluster.uid();
+        let text = notes[names::ADOPTING_ANNOTATION]
+            .as_str()
+            .filter(|_| !taken);
         text.map(Self::parse).transpose()
     }
 

@@ -210,6 +210,9 @@ fn list_pod_losses(survey: &Survey, losses: &mut Losses) {
             losses.push(format!("the volume {volume}"));
         }
     }
+    if etcd.user() == Some(0) {
+        losses.push("the image's user: members go on as root until they are replaced; if they run as another, set runAsUser first".into());
+    }
     if etcd.container.at("/lifecycle/preStop").is_object() {
         losses.push("the preStop hook, which runs once more: if it takes its member out of etcd, as Bitnami's does, a member with a new name replaces it".into());
     }

@@ -93,6 +93,15 @@ impl Member {
         })
     }
 
+    pub fn shuns_loopback(&self) -> bool {
+        let urls = self.flags.urls("listen-client-urls");
+        let reachable = |url: &url::Url| {
+            let hosts = ["0.0.0.0", "[::]", "localhost", "127.0.0.1", "[::1]"];
+            url.host_str().is_some_and(|host| hosts.contains(&host))
+        };
+        !urls.is_empty() && !urls.iter().any(reachable)
+    }
+
     pub fn serves_tls(&self) -> bool {
         match self.listener("listen-client-urls", names::CLIENT_PORT) {
             Some(url) => url.scheme() == "https",

@@ -30,7 +30,7 @@ use crate::{
         follow::{Seen, Waiting},
         json::Object,
         options::Options,
-        reach::{Cluster, Kind, Kube, bare_name},
+        reach::{Cluster, Kind, Kube, Manager, bare_name},
         term,
     },
 };
@@ -215,7 +215,8 @@ async fn await_manager(kube: &Kube, name: &str) -> Result<()> {
     );
     let seen = async || {
         let cluster = kube.get(Kind::CLUSTER, name).await?;
-        Ok(!cluster.condition("Ready").is_null())
+        let running = Manager::find(kube).await.is_none_or(|m| m.running);
+        Ok(running && !cluster.condition("Ready").is_null())
     };
     poll(seen, &cause).await
 }

@@ -92,6 +92,12 @@ impl Survey {
         let (mut running, mut root_secret) = (Vec::new(), None);
         for mut member in members {
             let name = member.name().to_owned();
+            if member.shuns_loopback() {
+                let cause = format!(
+                    "{name} listens only on its Pod's address, where port-forwarding does not reach"
+                );
+                return Err(unfit(cause));
+            }
             let link = Link::open(kube, &name, &host(&name), &security, options).await?;
             let silent = |error| unhealthy(format!("{:#}", link.explain(error)));
             let command_line = link.etcd.command_line().await;
