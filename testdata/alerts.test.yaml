@@ -49,9 +49,9 @@ tests:
       - {series: 'etcd_operator_cluster_leader_changes_total{namespace="n",cluster="good"}', values: '7 7 8 9x200'}
     promql_expr_test:
       - expr: &EtcdClusterFrequentElections 'count by (cluster) (ALERTS{alertname="EtcdClusterFrequentElections",alertstate="firing"})'
-        eval_time: 11m
+        eval_time: 10m
       - expr: *EtcdClusterFrequentElections
-        eval_time: 12m
+        eval_time: 11m
         exp_samples: [{labels: '{cluster="bad"}', value: 1}]
   - name: EtcdClusterSlowDisk
     interval: 1m

@@ -5,12 +5,7 @@ use serde_json::Value;
 /// Every CustomResourceDefinition, as one YAML stream.
 pub fn crds_yaml() -> String {
     definitions()
-        .map(|crd| {
-            format!(
-                "---\n{}",
-                serde_yaml::to_string(&crd).expect("JSON is YAML")
-            )
-        })
+        .map(|crd| format!("---\n{}", super::to_yaml(&crd).expect("JSON is YAML")))
         .collect()
 }
 

@@ -17,6 +17,7 @@ mod snapshot;
 mod tls;
 mod units;
 mod user;
+mod yaml;
 
 pub use backup::*;
 pub use backup_copy::*;
@@ -34,6 +35,7 @@ pub use snapshot::*;
 pub use tls::*;
 pub use units::*;
 pub use user::*;
+pub use yaml::to_yaml;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

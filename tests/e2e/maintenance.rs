@@ -375,7 +375,7 @@ async fn replaced_and_kept(t: &Harness, member: &str) -> Result<()> {
 fn a_member_that_differs_is_replaced_but_not_without_a_majority() {
     harness::test(async |t| {
         let every = |interval| json!({"maintenance": {"consistencyCheckInterval": interval}});
-        t.create_cluster("c", every("2s")).await?;
+        t.create_cluster("c", every("0s")).await?;
         t.wait_ready(CLUSTER, "c").await?;
         t.etcd("c")
             .client()
@@ -385,6 +385,7 @@ fn a_member_that_differs_is_replaced_but_not_without_a_majority() {
         // The leader is the hard case: a newcomer would copy its data.
         let leader = t.etcd("c").leader().await?;
         alter(t, &leader, b'1').await?;
+        edit(t, every("2s")).await?;
         replaced_and_kept(t, &leader).await?;
 
         change(t, every("0s")).await?;

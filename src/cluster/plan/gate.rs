@@ -52,7 +52,7 @@ pub fn disrupt(
         Purpose::Restart | Purpose::Defragment => quorum(voters),
     };
     let others = view.voters().filter(|m| m.id() != Some(subject.id));
-    enough(name, connected(others), needed)
+    enough(view, name, connected(others), needed)
 }
 
 /// May this learner vote? The larger cluster must have a quorum at once.
@@ -68,7 +68,7 @@ pub fn promote(view: &View, learner: &Member) -> Result<Permit, Wait> {
     } else {
         0
     };
-    enough(learner.name(), fit, needed)
+    enough(view, learner.name(), fit, needed)
 }
 
 /// May this Pod be deleted with no regard to quorum? Only if it is no part of one, and its data
@@ -176,13 +176,14 @@ pub fn discard(view: &View, name: &str, part: Part) -> Option<Permit> {
     (view.roster.seat(name).is_none() && spare).then_some(Permit(()))
 }
 
-fn enough(member: &str, fit: usize, needed: usize) -> Result<Permit, Wait> {
+fn enough(view: &View, member: &str, fit: usize, needed: usize) -> Result<Permit, Wait> {
     match fit >= needed {
         true => Ok(Permit(())),
         false => Err(Wait::Gate {
             member: member.into(),
             fit,
             needed,
+            troubles: view.troubles(),
         }),
     }
 }

@@ -55,12 +55,14 @@ pub enum Wait {
     #[error("waiting for clients to leave {member}")]
     Draining { member: String },
     #[error(
-        "{member} must stay as it is until {needed} other voters are healthy and connected to each other, and {fit} are"
+        "{member} must stay as it is until {needed} other voters are healthy and connected to each other, and {fit} are{}{troubles}",
+        if troubles.is_empty() { "" } else { ": " }
     )]
     Gate {
         member: String,
         fit: usize,
         needed: usize,
+        troubles: String,
     },
     #[error("Kubernetes refused an object of {member}: {cause}")]
     Refused { member: String, cause: String },

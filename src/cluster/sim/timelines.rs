@@ -10,7 +10,7 @@ use super::{
 use crate::cluster::{
     plan::{Part, Step},
     restore::{Action, Phase, Restoration, UNCLAIMED, kept_for},
-    roster::Roster,
+    roster::{Roster, Stage},
 };
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -162,6 +162,11 @@ impl World {
 
     /// A timeline begins when a roster first gives a seat to the member that was built for it.
     fn judge_succession(&mut self, roster: &Roster) {
+        // A lost roster may give the name of an abandoned first member to a joiner.
+        for seat in roster.seats.iter().filter(|s| s.stage == Stage::Planned) {
+            let slot = self.slot_of(&seat.name);
+            self.slots[slot].built = None;
+        }
         let seated = self
             .slots
             .iter()

@@ -196,7 +196,7 @@ impl Archive {
     fn add_objects(&mut self, name: &str, objects: Result<Value>) -> Result<()> {
         let yaml = objects.and_then(|mut objects| {
             redact(&mut objects);
-            Ok(serde_yaml::to_string(&objects)?)
+            Ok(crate::api::to_yaml(&objects)?)
         });
         self.add(&format!("{name}.yaml"), yaml)
     }

@@ -77,7 +77,7 @@ pub fn show(options: &Options, data: &Value, text: impl Display) -> Result<()> {
     }
     match options.output {
         Some(Format::Json) => say(format_args!("{data:#}")),
-        Some(Format::Yaml) => say(serde_yaml::to_string(&data)?.trim_end()),
+        Some(Format::Yaml) => say(crate::api::to_yaml(&data)?.trim_end()),
         None => say(text),
     }
 }

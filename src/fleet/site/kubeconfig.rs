@@ -160,7 +160,7 @@ impl Credential {
     pub fn to_yaml(&self) -> Result<String> {
         let mut file = self.access.kubeconfig();
         file["extensions"] = json!([{"name": EXTENSION, "extension": self.term}]);
-        Ok(serde_yaml::to_string(&file)?)
+        Ok(crate::api::to_yaml(&file)?)
     }
 
     /// One that cannot be read is as good as none: the site registers again.

@@ -3,7 +3,6 @@
 use etcd_client::GetOptions;
 use xtask::harness::{self, Namespace};
 use xtask::tools::{self, Release};
-use xtask::{PATIENCE, wait_for};
 
 use super::*;
 use crate::support::{pod_uids, running};
@@ -55,23 +54,15 @@ fn a_cluster_moves_under_a_writer_and_loses_nothing() {
         let newest = copied["status"]["newestURI"].as_str().unwrap_or_default();
         assert!(newest.ends_with("/new/last.db.zst"), "{copied}");
 
-        let spec = json!({
-            "replicas": 1,
-            "version": tools::etcd(Release::Newest)?.version,
-            "bootstrap": {"restore": {"source": t.s3_location("new/")}},
-        });
+        // The data brings its authentication along.
+        let mut spec = there.secure_spec().await?;
+        spec["replicas"] = 1.into();
+        spec["version"] = tools::etcd(Release::Newest)?.version.into();
+        spec["bootstrap"] = json!({"restore": {"source": t.s3_location("new/")}});
         there.apply_spec(CLUSTER, "c", spec).await?;
         there.wait_ready(CLUSTER, "c").await?;
-        let service = there.get("Service", "c-client").await?;
-        let address = service["spec"]["clusterIP"]
-            .as_str()
-            .context("no address")?;
-        let mut moved = wait_for("the new cluster to take a write", PATIENCE, || async {
-            let mut client = Client::connect([format!("{address}:2379")], None).await?;
-            client.put("after", "the move", None).await?;
-            Ok(client)
-        })
-        .await?;
+        let mut moved = there.etcd("c").client().await?;
+        moved.put("after", "the move", None).await?;
 
         // All this while the old cluster was well, served reads, and took no write.
         let old = t.wait_ready(CLUSTER, "c").await?;

@@ -5,17 +5,29 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use etcd_client::{Certificate, Client, ConnectOptions, Identity, TlsOptions};
 use k8s_openapi::api::core::v1::Secret;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::{Harness, Namespace};
+use super::{Namespace, ROOT_PASSWORD, ROOT_SECRET};
 use crate::{PATIENCE, wait_for};
 
-impl Harness {
+impl Namespace {
+    /// The `tls` and `auth` of a default cluster. Creates the root Secret if there is none.
+    pub async fn secure_spec(&self) -> Result<Value> {
+        if self.find("Secret", ROOT_SECRET).await?.is_none() {
+            let login = [("username", "root"), ("password", ROOT_PASSWORD)];
+            self.create_secret(ROOT_SECRET, &login).await?;
+        }
+        Ok(json!({
+            "tls": {"client": {"managed": {}}, "peer": {"managed": {}}},
+            "auth": {"enabled": true, "rootCredentialsSecretRef": {"name": ROOT_SECRET}},
+        }))
+    }
+
     /// Access to a cluster: as root by certificate if the operator issues one, else with no TLS and
     /// no login until they are added.
     pub fn etcd(&self, cluster: &str) -> EtcdAccess {
         EtcdAccess {
-            namespace: self.namespace.clone(),
+            namespace: self.clone(),
             cluster: cluster.into(),
             tls: None,
             login: None,

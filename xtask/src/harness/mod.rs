@@ -216,18 +216,6 @@ impl Harness {
         self.apply_spec("EtcdCluster", name, all).await
     }
 
-    /// The `tls` and `auth` of a default cluster. Creates the root Secret if there is none.
-    pub async fn secure_spec(&self) -> Result<Value> {
-        if self.find("Secret", ROOT_SECRET).await?.is_none() {
-            let login = [("username", "root"), ("password", ROOT_PASSWORD)];
-            self.create_secret(ROOT_SECRET, &login).await?;
-        }
-        Ok(json!({
-            "tls": {"client": {"managed": {}}, "peer": {"managed": {}}},
-            "auth": {"enabled": true, "rootCredentialsSecretRef": {"name": ROOT_SECRET}},
-        }))
-    }
-
     /// A location in MinIO, for `destination` or `source`. Its key is `NAMESPACE/key`.
     pub fn s3_location(&self, key: &str) -> Value {
         let s3 = testbed::s3();

@@ -32,6 +32,8 @@ pub async fn connect(kubeconfig: &Path) -> Result<Client> {
     let file = Kubeconfig::read_from(kubeconfig);
     let file = file.with_context(|| format!("cannot read {}", kubeconfig.display()))?;
     let mut config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
+    // A refused eviction is an answer, and would be retried for minutes.
+    config.default_retry = false;
     config.read_timeout = Some(Duration::from_secs(300));
     Ok(config.try_into()?)
 }

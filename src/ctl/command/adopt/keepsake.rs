@@ -60,7 +60,7 @@ pub async fn save(survey: &Survey, folder: &Path, resumes: bool) -> Result<()> {
         }
         let mut file = draft()?;
         for object in objects {
-            write!(file, "---\n{}", serde_yaml::to_string(&object)?).with_context(unwritable)?;
+            write!(file, "---\n{}", crate::api::to_yaml(&object)?).with_context(unwritable)?;
         }
         keep(file, name)?;
     }

@@ -233,7 +233,7 @@ async fn poll(holds: impl AsyncFn() -> Result<bool>, otherwise: &str) -> Result<
 /// As text it is one YAML document, with all but the manifest in comments.
 fn preview(options: &Options, manifest: Value, steps: &[String], losses: &Losses) -> Result<()> {
     let manifest = keepsake::portable(Kind::CLUSTER, &manifest);
-    let mut lines = vec![serde_yaml::to_string(&manifest)?, "# Steps:".into()];
+    let mut lines = vec![crate::api::to_yaml(&manifest)?, "# Steps:".into()];
     let plain = |text: &String| term::paint(term::PLAIN, term::one_line(text));
     lines.extend(
         (1..)
