@@ -229,16 +229,15 @@ fn long_a_replacement_that_keeps_failing_costs_the_others_nothing() {
         healthy.remove("c-0");
         t.wipe_member("c-0").await?;
         for ordinal in 3..8 {
-            let joiner = format!("c-{ordinal}");
-            // Its volume goes before it can start.
-            wait_until("the joiner's volume", PATIENCE, || async {
-                Ok(t.find("PersistentVolumeClaim", &format!("data-{joiner}"))
+            // A claim that goes before the manager has seen it is simply made again.
+            wait_until("the next joiner", PATIENCE, || async {
+                t.delete("PersistentVolumeClaim", &format!("data-c-{ordinal}"))
+                    .await?;
+                Ok(t.find("EtcdMember", &format!("c-{}", ordinal + 1))
                     .await?
                     .is_some())
             })
             .await?;
-            t.delete("PersistentVolumeClaim", &format!("data-{joiner}"))
-                .await?;
             writer.wait_for_writes(1).await?;
         }
         replaced(t, &["c-0", "c-3", "c-4", "c-5", "c-6", "c-7"]).await?;

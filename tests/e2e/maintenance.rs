@@ -327,12 +327,10 @@ async fn alter(t: &Harness, member: &str, byte: u8) -> Result<()> {
             {
                 file.write_all_at(&[byte], at as u64)?;
             }
-            let read = t
-                .etcd("c")
-                .member(member)
-                .await?
-                .get("/canary", None)
-                .await?;
+            // etcd serves its latest write from memory.
+            let mut client = t.etcd("c").member(member).await?;
+            client.put("/later", "", None).await?;
+            let read = client.get("/canary", None).await?;
             Ok(read.kvs().first().is_some_and(|kv| kv.value()[0] == byte))
         },
     )

@@ -165,13 +165,15 @@ fn long_every_query_of_the_dashboard_finds_data_and_series_end_with_their_cluste
             wait_until(name, PATIENCE, || finds(name)).await?;
         }
         let lease = r#"leader_election_master_status{name=~".*etcd-operator.cozystack.io"} == 1"#;
-        ensure!(finds(lease).await? && finds("etcd_operator_cluster_voters == 3").await?);
+        for query in [lease, "etcd_operator_cluster_voters == 3"] {
+            wait_until(query, PATIENCE, || finds(query)).await?;
+        }
 
         drop(writer);
         t.delete(CLUSTER, "c").await?;
-        let gone = || async { Ok(!finds(r#"{job="ServiceMonitor",cluster="c"}"#).await?) };
-        wait_until("the cluster's series to end", PATIENCE, gone).await?;
-        ensure!(finds("etcd_operator_build_info").await?);
-        Ok(())
+        // One query, since a scrape that fails ends every series too.
+        let gone =
+            r#"etcd_operator_build_info unless on () count({job="ServiceMonitor",cluster="c"})"#;
+        wait_until("the cluster's series to end", PATIENCE, || finds(gone)).await
     });
 }

@@ -7,7 +7,7 @@ use super::{
     world::{Node, SECOND, Site, Slot, Time, World, trace},
 };
 use crate::cluster::{
-    plan::{Plan, View, Wait},
+    plan::{Plan, View, Wait, plan},
     roster::Stage,
 };
 use fastrand::Rng;
@@ -231,10 +231,18 @@ impl World {
     fn follow_version_advice(&mut self) -> bool {
         let (observation, _) = self.observe();
         let roster = observation.roster.as_ref();
-        let refused =
-            roster.is_some_and(|roster| View::new(&observation, roster).refusal.is_some());
-        let oldest =
-            roster.and_then(|roster| roster.seats.iter().filter_map(|seat| seat.ran).min());
+        let (refused, oldest) = match roster {
+            Some(roster) => (
+                View::new(&observation, roster).refusal.is_some(),
+                roster.seats.iter().filter_map(|seat| seat.ran).min(),
+            ),
+            None => (
+                matches!(plan(&observation), Plan::Wait(Wait::VersionRefused(_))),
+                (self.slots.iter())
+                    .filter_map(|slot| slot.claim.as_ref()?.ran)
+                    .min(),
+            ),
+        };
         let raft = self.the_raft().map(|raft| &self.rafts[raft]);
         let agreed = raft.or(self.rafts.last()).and_then(|raft| raft.series);
         let series = agreed.max(oldest.map(|version| version.series()));

@@ -23,44 +23,46 @@ mod world;
 
 use history::{Ending, Setup};
 use std::{
+    collections::BTreeSet,
     ops::Range,
-    sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    sync::{
+        Mutex,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::Instant,
 };
 
-/// Runs these seeds, and panics with the story of one that fails. Returns how many settled.
+/// A run ends early after so many failures.
+const FAILURES: usize = 30;
+
+/// Runs these seeds, and panics with the story of the first that fails. Returns how many settled.
 fn run(seeds: Range<u64>, threads: usize) -> u64 {
     let (next, settled) = (AtomicU64::new(seeds.start), AtomicU64::new(0));
-    let failed = AtomicBool::new(false);
+    let failed = Mutex::new(BTreeSet::new());
     let work = || {
         loop {
             let seed = next.fetch_add(1, Relaxed);
-            if seed >= seeds.end || failed.load(Relaxed) {
-                return None;
+            if seed >= seeds.end || failed.lock().unwrap().len() >= FAILURES {
+                return;
             }
             if seed > seeds.start && (seed - seeds.start).is_multiple_of(50_000) {
                 println!("{} histories", seed - seeds.start);
             }
-            match std::panic::catch_unwind(|| Setup::new(seed).run()) {
-                Ok(Ok(ending)) => settled.fetch_add(u64::from(ending == Ending::Settled), Relaxed),
-                _ => {
-                    failed.store(true, Relaxed);
-                    return Some(seed);
+            let outcome = std::panic::catch_unwind(|| Setup::new(seed).run());
+            match outcome.unwrap_or_else(|_| Err("a panic".into())) {
+                Ok(ending) => {
+                    drop(settled.fetch_add(u64::from(ending == Ending::Settled), Relaxed))
                 }
-            };
+                Err(why) => {
+                    println!("seed {seed}: {}", why.lines().next().unwrap_or_default());
+                    failed.lock().unwrap().insert(seed);
+                }
+            }
         }
     };
-    let failure = std::thread::scope(|scope| {
-        let workers = Vec::from_iter((0..threads).map(|_| scope.spawn(work)));
-        workers
-            .into_iter()
-            .filter_map(|worker| worker.join().unwrap())
-            .min()
-    });
-    if let Some(seed) = failure {
-        println!(
-            "seed {seed} fails; repeat it with `cargo xtask simulate --seed {seed} --histories 1`"
-        );
+    std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
+    if let Some(&seed) = failed.into_inner().unwrap().first() {
+        println!("repeat one with `cargo xtask simulate --seed {seed} --histories 1`");
         panic!("{}\nseed {seed}", Setup::new(seed).story());
     }
     settled.into_inner()

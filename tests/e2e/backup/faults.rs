@@ -36,6 +36,7 @@ fn long_a_bad_backup_fails_its_trial_and_every_restore_says_why() {
             t.apply_spec(SNAPSHOT, name, json!({"clusterRef": {"name": "c"}}))
                 .await?;
             t.wait_ready(SNAPSHOT, name).await?;
+            client.put("after", name, None).await?;
         }
         let store = testbed::s3().client()?;
         let newest = stored(t, "c").await?.pop().context("no backup")?;

@@ -34,7 +34,7 @@ async fn create_plain(t: &Harness) -> Result<()> {
         ],
         "env": [from_field("POD", "metadata.name")],
         "envFrom": [{"configMapRef": {"name": "go"}}],
-        "readinessProbe": {"httpGet": {"path": "/readyz", "port": 2381}, "periodSeconds": 1},
+        "readinessProbe": {"httpGet": {"path": "/readyz", "port": 2381}, "periodSeconds": 1, "timeoutSeconds": 10},
         "securityContext": container_security(),
         "volumeMounts": [{"name": "data", "mountPath": "/var/lib/etcd"}],
     });
@@ -64,7 +64,7 @@ async fn create_odd(t: &Harness) -> Result<()> {
             "--listen-client-urls=http://0.0.0.0:2379",
             "--advertise-client-urls=http://127.0.0.1:2379",
         ],
-        "readinessProbe": {"httpGet": {"path": "/health", "port": 2379}, "periodSeconds": 1},
+        "readinessProbe": {"httpGet": {"path": "/health", "port": 2379}, "periodSeconds": 1, "timeoutSeconds": 10},
         "securityContext": container_security(),
         "volumeMounts": [{"name": "data", "mountPath": "/data"}],
     });
@@ -97,7 +97,7 @@ async fn form_charted(t: &Harness) -> Result<BTreeMap<String, String>> {
         ],
         "envFrom": [{"configMapRef": {"name": "settings"}}],
         "ports": [{"name": "api", "containerPort": 2379}, {"name": "peer", "containerPort": 2380}],
-        "readinessProbe": {"httpGet": {"path": "/health", "port": 2379}, "periodSeconds": 1},
+        "readinessProbe": {"httpGet": {"path": "/health", "port": 2379}, "periodSeconds": 1, "timeoutSeconds": 10},
         "securityContext": container_security(),
         "volumeMounts": [{"name": "store", "mountPath": "/bitnami/etcd"}],
     });
@@ -213,6 +213,7 @@ fn long_a_charts_cluster_is_adopted_given_back_and_adopted_again() {
             t.wait("Pod", pod, |pod| owner_kinds(pod) == [SET]).await?;
         }
         writer.wait_for_writes(5).await?;
+        ready(t, &PODS).await?;
         undisturbed(t, &pods).await?;
 
         adopt.succeeds("c --apply --wait=false").await?;
