@@ -4,7 +4,7 @@ use crate::support::*;
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use xtask::harness::{self, Harness, condition};
-use xtask::tools;
+use xtask::{PATIENCE, tools, wait_until};
 
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
@@ -121,7 +121,7 @@ fn long_a_missing_image_or_too_little_memory_stops_at_one_member() {
         )
         .await?;
         let starved = json!({"resources": {"limits": {"memory": "6Mi"}}});
-        breaks_one(t, starved, "waiting for c-", json!({"resources": null})).await?;
+        breaks_one(t, starved, "memory", json!({"resources": null})).await?;
         writer.finish().await.map(drop)
     });
 }
@@ -154,7 +154,11 @@ async fn upgrade(t: &Harness, replicas: usize) -> Result<()> {
     if replicas > 1 {
         // Half way, the old minor version can still come back.
         edit(t, json!({"version": middle})).await?;
-        says(t, "waiting for c-").await?;
+        wait_until("a member to run the new version", PATIENCE, || async {
+            let images = of_pods(t, "/spec/containers/0/image").await?;
+            Ok(images.values().any(|image| image.ends_with(middle)))
+        })
+        .await?;
         change(t, json!({"version": oldest})).await?;
         all_run(t, oldest).await?;
     }

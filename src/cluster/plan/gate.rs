@@ -128,6 +128,9 @@ pub fn sideline(view: &View, member: &Member, force: bool) -> Option<Permit> {
     if !keeps_data(view, member) && !member.is_lost() {
         return None;
     }
+    if view.membership.is_some() && !member.votes() {
+        return Some(Permit(()));
+    }
     if view.membership.is_some() {
         let permit = disrupt(view, member.entry?, member.name(), Purpose::Restart);
         return permit.ok().filter(|_| view.voters().count() >= 3);

@@ -59,6 +59,10 @@ pub fn restart(view: &View) -> Option<Plan> {
             .as_ref()
             .is_some_and(|volume| volume.needs_remount)
     };
+    // A seat may have been given the template just before the manager died.
+    let on_trial = (view.voters())
+        .find(|member| member.seat.template == *view.wanted)
+        .filter(|_| !view.is_proven(view.wanted) && Check::OneOnTrial.is_on());
     let outdated = view.voters().filter(|member| {
         let running = member
             .pod()
@@ -68,7 +72,8 @@ pub fn restart(view: &View) -> Option<Plan> {
             needs_remount(member) || (!member.runs(view.wanted) && !is_too_small(view, member));
         // A member that is merely unreachable keeps its Pod; one that its settings broke does not.
         let at_hand = if member.healthy {
-            !refused && !joining && !short && view.exit(member).is_none()
+            let in_turn = on_trial.is_none() || member.seat.template == *view.wanted;
+            in_turn && !refused && !joining && !short && view.exit(member).is_none()
         } else {
             !member.seat.proven
         };

@@ -82,8 +82,8 @@ fn is_due(view: &View, member: &Member, exit: Exit) -> bool {
     match exit {
         Exit::Lost | Exit::Corrupt => true,
         _ if member.healthy => healthy > target || (in_the_way && healthy == voters),
-        Exit::Requested if member.seen.answer.is_none() && !view.is_heard(member) => true,
         // While no replacement can run, a member that may yet return is worth more than none.
+        Exit::Requested if member.seen.answer.is_none() && !view.is_heard(member) => relieved,
         Exit::Down | Exit::Stranded | Exit::VolumeDeleted => relieved,
         // Its Pod cannot be made again, and nobody can join while it is down.
         Exit::Outdated if view.has_shared_fault(member) => relieved,

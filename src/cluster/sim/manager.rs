@@ -64,9 +64,9 @@ impl World {
         });
         let Plan::Do(steps, note) = plan else {
             self.refused.clear();
-            self.ledger.rested = moment;
             self.keep_up(&basis.observation);
             if !basis.observation.spec.suspend {
+                self.ledger.rested = moment;
                 self.note_flaws(&basis.observation);
             }
             return Outcome::Idle(plan);

@@ -169,7 +169,9 @@ impl World {
                 .and_then(|seen| seen.volume.as_ref());
             // Only its Pod keeps a deleted claim in being.
             let goes_with_pod = self.spec.in_memory() || seen.is_some_and(|v| v.terminating);
-            let going = self.pod(slot).is_some_and(|pod| pod.terminating);
+            let going = self
+                .pod(slot)
+                .is_some_and(|pod| pod.terminating || pod.ended);
             let with_pod = part == Some(Part::Pod) && goes_with_pod && !going && self.votes(slot);
             self.holds_data(slot) && (part == Some(Part::Volume) || with_pod)
         };
@@ -245,6 +247,7 @@ impl World {
         if let Some(last) = self.ledger.stopped.replace(slot)
             && last != slot
             && self.votes(last)
+            && self.holds_data(last)
             && !self.is_fit(last)
         {
             let [a, b] = [slot, last].map(|slot| &self.slots[slot].name);

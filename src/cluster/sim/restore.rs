@@ -308,7 +308,7 @@ impl World {
             self,
             "  {} has revision {restored_revision}, raised to {revision}", self.slots[slot].name
         );
-        self.judge_build(slot);
+        self.judge_build(slot, &asked.facts.uid);
         let raft = self.found("", &[&self.spec.peer_url(&self.slots[slot].name)]);
         let state = &mut self.rafts[raft];
         let report = RestoreReport {

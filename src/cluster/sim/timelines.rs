@@ -224,11 +224,10 @@ impl World {
     }
 
     /// The data of a cluster that has served is never built a second time.
-    pub fn judge_build(&mut self, slot: usize) {
-        if self.slots[slot]
-            .built
-            .is_some_and(|raft| self.rafts[raft].ran)
-        {
+    pub fn judge_build(&mut self, slot: usize, request: &str) {
+        let served = self.rafts.iter().filter(|raft| raft.ran);
+        let mut origins = served.filter_map(|raft| raft.origin.as_ref());
+        if origins.any(|origin| origin.request.facts.uid == request) {
             self.violate(3, format!("{} replays its restore", self.slots[slot].name));
         }
     }

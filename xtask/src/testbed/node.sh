@@ -19,6 +19,8 @@ mkdir -p /var/lib/kubelet /var/lib/cni
 mount --bind kubelet /var/lib/kubelet
 mount --bind log /var/log
 mount -t tmpfs tmpfs /var/lib/cni
+# With no name server, the pull of a missing image fails on the node itself.
+mount --bind resolv.conf /etc/resolv.conf
 mount -t tmpfs tmpfs /run
 
 # The kubelet would set these for the whole machine, so it is shown copies.

@@ -123,7 +123,9 @@ fn begin(view: &View, request: &Request) -> Option<Plan> {
     let (mut stopped, mut survivors, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
     // A login takes a quorum, and a survivor that runs on may hold the only node that is left.
     let facts = &view.observation.restores;
-    let streams = |m: &Member| m.seen.answer.is_some() && !facts.needs_login && !facts.one_per_node;
+    let may_stream = !facts.needs_login && !facts.one_per_node;
+    // A learner sends no snapshot, so its volume is read.
+    let streams = |m: &Member| may_stream && m.seen.answer.is_some() && m.votes();
     for member in (view.members.iter()).filter(|member| request.recover && !streams(member)) {
         let name = member.name();
         let may_stop = gate::sideline(view, member, request.force).is_some();

@@ -39,6 +39,10 @@ impl Run<'_> {
         if self.request?.phase() == RestorePhase::Pending {
             return self.wait("Starting", "starting");
         }
+        // The disruption budget may refuse for ever, and then the build's own limit must strike.
+        if revived && self.view.has_passed(STANDSTILL, self.record.since) {
+            return None;
+        }
         let to_stop = self.view.members.iter().filter(|member| {
             let runs = member.pod().is_some_and(|pod| !pod.terminating);
             runs && self.view.roster.restores.has_stopped(member.name())
@@ -192,7 +196,9 @@ impl Run<'_> {
             let on_a_node = member.pod().is_some_and(|pod| !pod.node.is_empty());
             on_a_node && gate::sideline(self.view, member, false).is_some()
         });
-        let name = placed.min_by_key(|m| (m.healthy, m.leads))?.name();
+        let name = placed
+            .min_by_key(|m| (m.votes(), m.healthy, m.leads))?
+            .name();
         let roster = self.with(|record| record.stopped.push(name.into()));
         let message = format!("stopping {name} to make room for {}", self.record.seat.name);
         Plan::noting(vec![roster.into()], "Restoring", message)
