@@ -5,15 +5,14 @@ use crate::{
     api::names,
     cluster::observation::{Links, Observation, Spec, member_in},
     control::{Context, Key, access},
-    etcd::{Connection, Consistency, Membership, Security, vitals},
+    etcd::{Connection, Consistency, Error, Membership, Security, vitals},
 };
 use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
 use std::{collections::BTreeMap, net::SocketAddr, time::Duration};
 
 /// A ready Pod gets longer, so that a busy member is not taken for a silent one.
-fn patience(ready: bool) -> Duration {
-    Duration::from_millis(if ready { 3000 } else { 700 })
-}
+const PATIENCE: Duration = Duration::from_secs(3);
+const IF_UNREADY: Duration = Duration::from_millis(700);
 
 /// Fills in each member's answer and the membership, and returns the connections used.
 pub async fn ask(
@@ -39,25 +38,32 @@ pub async fn ask(
             connections.get(name)?,
             access::pod_ip(objects.pods.get(name)?)?,
         );
-        let patience = patience(seen.pod.as_ref()?.ready);
+        let patience = if seen.pod.as_ref()?.ready {
+            PATIENCE
+        } else {
+            IF_UNREADY
+        };
         let foreign = super::pod::is_foreign(objects.pods.get(name)?);
         Some(async move {
             let connection = connection.with_timeout(patience);
-            let vitals = async {
+            let connection = &connection;
+            let scrape = |patience| async move {
+                let address = SocketAddr::new(ip, names::METRICS_PORT);
                 match with_links && born {
-                    true => {
-                        match vitals::scrape(SocketAddr::new(ip, names::METRICS_PORT), patience)
-                            .await
-                        {
-                            // Others often give etcd no metrics port.
-                            Err(_) if foreign => connection.vitals().await.ok(),
-                            scraped => scraped.ok(),
-                        }
-                    }
+                    true => match vitals::scrape(address, patience).await {
+                        // Others often give etcd no metrics port.
+                        Err(_) if foreign => connection.vitals().await.ok(),
+                        scraped => scraped.ok(),
+                    },
                     false => None,
                 }
             };
-            let (status, vitals) = tokio::join!(connection.status(), vitals);
+            let (status, mut vitals) = tokio::join!(connection.status(), scrape(patience));
+            // A learner is never ready, and its metrics may take long on a slow link.
+            let alive = matches!(status, Ok(_) | Err(Error::Learner(_)));
+            if vitals.is_none() && alive && patience < PATIENCE {
+                vitals = scrape(PATIENCE).await;
+            }
             seen.error = status.as_ref().err().cloned();
             seen.answer = status
                 .inspect_err(|error| tracing::debug!(member = name, "no status: {error}"))
@@ -91,7 +97,7 @@ async fn membership(
             FuturesUnordered::from_iter(group.into_iter().map(|(name, answer)| async move {
                 let list = connections
                     .get(name)?
-                    .with_timeout(patience(true))
+                    .with_timeout(PATIENCE)
                     .members(Consistency::Linearizable)
                     .await
                     .ok()?;
