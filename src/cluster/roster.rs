@@ -72,7 +72,7 @@ pub struct Seat {
     pub template: Template,
     /// It has been healthy on this template.
     pub proven: bool,
-    /// The etcd version that it was last seen running.
+    /// The etcd version that it was last seen running, or first started with.
     pub ran: Option<Version>,
     pub id: Option<MemberId>,
     /// As etcd last said, for when it cannot be asked.
@@ -145,6 +145,12 @@ impl Seat {
             down_since: None,
             node: None,
         }
+    }
+
+    /// The version that its data is of, or will be once it has started.
+    pub fn version_of_data(&self) -> Option<Version> {
+        let new = self.stage != Stage::Sealed;
+        self.ran.or(new.then(|| self.template.version()))
     }
 
     pub fn enter(&mut self, stage: Stage, now: Timestamp) {

@@ -85,6 +85,15 @@ impl Catalog {
             .filter(|manifest| self.entry(manifest).is_ok())
     }
 
+    /// What is wrong with each backup that [`Self::backups`] leaves out.
+    pub fn flaws(&self) -> impl Iterator<Item = String> {
+        let damaged = self.manifests.iter().filter_map(|manifest| {
+            let flaw = self.entry(manifest).err()?;
+            Some(format!("{}: {}", self.folder.uri(&manifest.object), flaw.0))
+        });
+        damaged.chain(self.unreadable.iter().map(|(_, why)| why.clone()))
+    }
+
     /// The backup's object, if it has the size that it should.
     pub(super) fn entry(&self, manifest: &Manifest) -> Result<&Entry, Damaged> {
         let entry = self

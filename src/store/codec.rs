@@ -137,8 +137,8 @@ impl Identities {
     pub fn parse(text: &str) -> Result<Self> {
         let lines: Vec<_> = text
             .trim_start_matches('\u{feff}')
-            .lines()
-            .map(str::trim)
+            .split('\n')
+            .flat_map(|line| line.trim().split('\r'))
             .collect();
         ensure!(
             !lines.iter().any(|line| line.starts_with("age1")),

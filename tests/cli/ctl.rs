@@ -68,6 +68,22 @@ fn every_mistake_is_one_line_with_a_remedy() {
 }
 
 #[test]
+fn a_listing_names_the_backups_that_it_leaves_out() {
+    let folder = tempfile::tempdir().unwrap();
+    let manifest = include_str!("../../testdata/backup-v1/nightly.manifest.json");
+    fs::write(folder.path().join("nightly.db.zst.age"), "short").unwrap();
+    for (text, cause) in [(manifest, "truncated"), ("{", "nightly.manifest.json")] {
+        fs::write(folder.path().join("nightly.manifest.json"), text).unwrap();
+        let mut listing = ctl(&["backups", &format!("{}/", folder.path().display())]);
+        let warnings = String::from_utf8(listing.output().unwrap().stderr).unwrap();
+        assert!(
+            warnings.contains("left out") && warnings.contains(cause),
+            "{warnings}"
+        );
+    }
+}
+
+#[test]
 fn completes_commands_flags_and_values() {
     let (folder, closed) = (tempfile::tempdir().unwrap(), Port::reserve().unwrap());
     let config = &kubeconfig(folder.path(), &closed);

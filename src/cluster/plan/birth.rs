@@ -189,6 +189,7 @@ fn release_founders(view: &View) -> Option<Plan> {
             view.now,
         );
         seat.voter = true;
+        seat.ran = Some(seat.template.version());
     }
     let names = Vec::from_iter(held.iter().map(|m| m.name())).join(", ");
     Plan::noting(vec![roster.into()], "Forming", format!("starting {names}"))
@@ -203,6 +204,7 @@ fn finish_restore(view: &View, member: &Member) -> Option<Plan> {
     let mut roster = view.roster.with_seat(member.name(), |seat| {
         seat.enter(Stage::Sealed, view.now);
         seat.voter = true;
+        seat.ran = Some(seat.template.version());
     });
     roster.lineage = member
         .pod()?
@@ -218,6 +220,11 @@ fn finish_restore(view: &View, member: &Member) -> Option<Plan> {
 
 fn seal_founders(view: &View) -> Option<Plan> {
     let cluster_id = view.membership?.cluster_id;
+    // The budget must cover every founder before the first client comes.
+    let mut pods = view.voters().filter_map(Member::pod);
+    if view.observation.budget.is_none() || pods.any(|pod| !pod.voter_label && !pod.terminating) {
+        return None;
+    }
     let mut roster = Roster {
         born: true,
         cluster_id: Some(cluster_id),

@@ -39,8 +39,8 @@ pub enum Check {
     BudgetKeepsSize,
     /// The budget counts the learner that is about to vote.
     BudgetCountsLearner,
-    /// A voter leaves the budget before it leaves etcd.
-    BudgetDropsLeaver,
+    /// The budget does not count on a voter that is about to leave etcd.
+    BudgetAllowsForLeaver,
     /// The budget covers every Pod that the quorum needs.
     BudgetCoversNeeded,
     /// A fault that a new member would share replaces nobody.

@@ -83,13 +83,17 @@ impl View<'_> {
     /// A fault that a new member would share is no reason to give up this one's data, so the time
     /// spent in it does not count as down.
     pub fn has_shared_fault(&self, member: &Member) -> bool {
+        // By its Pod's template: a rebuilt roster may have another for the seat.
+        let own = member.pod().map(|pod| &pod.template);
+        let alike = |other: &Member| other.pod().map(|pod| &pod.template) == own;
         let shared = match member.fault() {
             Some(Fault::OutOfMemory | Fault::CannotStart) => true,
-            Some(Fault::Crashed) => !self
-                .voters()
-                .any(|other| other.healthy && other.runs(&member.seat.template)),
+            Some(Fault::Crashed) => !self.voters().any(|other| other.healthy && alike(other)),
             // It runs and answers on its metrics port, yet has never worked with these settings.
-            None => member.seen.links.is_some() && !self.is_proven(&member.seat.template),
+            None => {
+                let template = &member.seat.template;
+                member.seen.links.is_some() && !(self.is_proven(template) && member.runs(template))
+            }
             Some(_) => false,
         };
         // On a dead node a Pod's last state stays in view for ever.

@@ -53,12 +53,15 @@ impl View<'_> {
         };
         let voters = voters(self);
         // One that is frozen stays ready for some seconds, and must not be counted on either.
-        let leaving = aside.is_some_and(|aside| aside.purpose != Purpose::Restart)
-            && Check::BudgetDropsLeaver.is_on();
+        let frozen = aside.is_some_and(|aside| aside.purpose == Purpose::Defragment);
+        // Without a quorum nobody can say whether the promotion that the budget awaited took place.
+        let maybe_promoted = self.membership.is_none()
+            && member.seat.stage == Stage::Sealed
+            && self.observation.budget >= Some(quorum(voters + 1));
         let voter = match member.votes() {
-            true => !leaving || needed(voters),
+            true => !frozen || needed(voters),
             false => {
-                is_about_to_vote(member)
+                (is_about_to_vote(member) || maybe_promoted)
                     && quorum(voters + 1) > quorum(voters)
                     && needed(voters + 1)
             }
@@ -83,7 +86,13 @@ fn min_available(view: &View) -> usize {
     } else {
         0
     };
-    let needed = quorum((voters + about_to_vote).max(reached));
+    // A voter that is about to be removed stays ready for some seconds, and is no help by then.
+    let leaving = view.roster.aside.iter().any(|aside| {
+        aside.purpose == Purpose::Remove
+            && view.voters().any(|voter| voter.name() == aside.member)
+            && Check::BudgetAllowsForLeaver.is_on()
+    });
+    let needed = quorum((voters + about_to_vote).max(reached)) + usize::from(leaving);
     match view.membership {
         Some(_) => needed,
         None => needed.max(view.observation.budget.unwrap_or(0)),

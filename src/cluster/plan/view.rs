@@ -51,8 +51,17 @@ impl<'a> View<'a> {
         static NOTHING: LazyLock<Seen> = LazyLock::new(Seen::default);
         let spec = &observation.spec;
         let membership = observation.membership.as_ref();
-        let membership = membership.filter(|m| {
-            roster.cluster_id.is_none_or(|id| id == m.cluster_id) || Check::ClusterId.is_off()
+        let membership = membership.filter(|m| match roster.cluster_id {
+            Some(id) => id == m.cluster_id || Check::ClusterId.is_off(),
+            // Members that are all stopping may be those that a restore has given up.
+            None => observation.members.values().any(|seen| {
+                let stays = seen.pod.as_ref().is_some_and(|pod| !pod.terminating);
+                stays
+                    && seen
+                        .answer
+                        .as_ref()
+                        .is_some_and(|a| a.cluster_id == m.cluster_id)
+            }),
         });
         let ours =
             |answer: &&etcd::Status| membership.is_some_and(|m| m.cluster_id == answer.cluster_id);

@@ -7,6 +7,7 @@ use super::{
     world::{Node, SECOND, Site, Slot, Time, World, trace},
 };
 use crate::cluster::{
+    observation::{Fault::Crowded, PodState},
     plan::{Plan, View, Wait, plan},
     roster::Stage,
 };
@@ -224,7 +225,13 @@ impl World {
             home.is_some() && slot.data.is_some() && self.slots.iter().any(blocks)
         };
         let stuck = matches!(plan, Some(Plan::Wait(Wait::NoQuorum { .. })));
-        stuck && self.slots.iter().any(blocked) && std::mem::take(&mut self.site.one_per_node)
+        let crowded = |slot: &Slot| {
+            let state = slot.pod.as_ref().map(|pod| &pod.state);
+            slot.data.is_some() && matches!(state, Some(PodState::Failing(Crowded, _)))
+        };
+        // A rebuilt roster takes every joiner for sealed, and so moves none.
+        let kept_off = |slot| blocked(slot) || (self.ledger.roster_lost && crowded(slot));
+        stuck && self.slots.iter().any(kept_off) && std::mem::take(&mut self.site.one_per_node)
     }
 
     /// Where a version is refused, a person goes back to the series that the cluster runs.

@@ -51,7 +51,7 @@ fn run(seeds: Range<u64>, threads: usize) -> u64 {
             let outcome = std::panic::catch_unwind(|| Setup::new(seed).run());
             match outcome.unwrap_or_else(|_| Err("a panic".into())) {
                 Ok(ending) => {
-                    drop(settled.fetch_add(u64::from(ending == Ending::Settled), Relaxed))
+                    settled.fetch_add(u64::from(ending == Ending::Settled), Relaxed);
                 }
                 Err(why) => {
                     println!("seed {seed}: {}", why.lines().next().unwrap_or_default());

@@ -173,7 +173,12 @@ impl World {
                 .pod(slot)
                 .is_some_and(|pod| pod.terminating || pod.ended);
             let with_pod = part == Some(Part::Pod) && goes_with_pod && !going && self.votes(slot);
-            self.holds_data(slot) && (part == Some(Part::Volume) || with_pod)
+            // A late call can add a learner again that was given up. It is a stray, with a mere copy.
+            let roster = call.basis.observation.roster.as_ref();
+            let seated = roster.and_then(|roster| roster.seat(name)?.id);
+            let stray = (self.entry(slot))
+                .is_some_and(|e| e.is_learner && seated.is_some_and(|id| id != e.id));
+            self.holds_data(slot) && !stray && (part == Some(Part::Volume) || with_pod)
         };
         Before {
             had_quorum: self.has_quorum(raft),
@@ -354,7 +359,8 @@ impl World {
         self.ledger.moment.evictions += 1;
         let counts =
             |slot| self.votes(slot) && self.pod(slot).is_some_and(|p| p.ready && !p.terminating);
-        let Some(raft) = self.the_raft().filter(|_| counts(evicted)) else {
+        let ran = self.pod(evicted).is_some_and(|pod| !pod.ended);
+        let Some(raft) = self.the_raft().filter(|_| ran && counts(evicted)) else {
             return;
         };
         // Kubernetes takes a while to learn that a Pod is no longer ready.
@@ -396,8 +402,12 @@ impl World {
     }
 
     pub fn judge_write(&mut self, raft: usize) {
-        if self.the_raft().is_some_and(|first| first != raft) {
-            self.violate(3, "clients reach a second cluster".into());
+        if let Some(first) = self.the_raft().filter(|&first| first != raft) {
+            // A restore whose record and data are lost before any client came has not taken place.
+            let (timelines, unused) = (&mut self.ledger.timelines, self.rafts[first].commit <= 1);
+            if !(unused && timelines.forgotten && timelines.successors.remove(&raft).is_some()) {
+                self.violate(3, "clients reach a second cluster".into());
+            }
         }
         self.ledger.acknowledged = Some((raft, self.rafts[raft].commit));
         let seen = &mut self.ledger.timelines.highest_seen;

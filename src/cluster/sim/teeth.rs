@@ -31,7 +31,11 @@ const TEETH: &[(Check, u8, &[Fault])] = &[
     (Check::Eviction, 1, &[Reconfigure, Drain]),
     (Check::BudgetKeepsSize, 1, &[WipeDisk, Drain]),
     (Check::BudgetCountsLearner, 1, &[DeleteObject, Drain]),
-    (Check::BudgetDropsLeaver, 1, &[Scale, DeleteObject, Drain]),
+    (
+        Check::BudgetAllowsForLeaver,
+        1,
+        &[Scale, DeleteObject, Drain],
+    ),
     (Check::BudgetCoversNeeded, 1, &[Drain]),
     (Check::SharedFault, 2, &[BadTemplate]),
     (Check::OneOnTrial, 1, &[BadTemplate, CrashLoop, KillProcess]),

@@ -27,7 +27,7 @@ pub struct Timelines {
     pub forced: BTreeSet<String>,
     serving_since: Option<Time>,
     /// Each cluster that was replaced, with its successor.
-    successors: BTreeMap<usize, usize>,
+    pub successors: BTreeMap<usize, usize>,
     /// The revision that the recovery under way must reach.
     owed: i64,
 }

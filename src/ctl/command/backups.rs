@@ -115,6 +115,9 @@ async fn of_cluster(cluster: &Cluster) -> Result<Listing> {
 async fn in_folder(location: &Location) -> Result<Listing> {
     let folder = Folder::open(location)?;
     let history = History::read(&folder).await?;
+    for flaw in history.catalog.flaws() {
+        term::warn(&format!("left out {flaw}"));
+    }
     let backups = history.catalog.backups().map(|manifest| Backup {
         name: manifest.object.clone(),
         uri: folder.uri(&manifest.object),
