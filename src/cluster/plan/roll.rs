@@ -72,12 +72,12 @@ pub fn restart(view: &View) -> Option<Plan> {
             needs_remount(member) || (!member.runs(view.wanted) && !is_too_small(view, member));
         // A member that is merely unreachable keeps its Pod; one that its settings broke does not.
         let at_hand = if member.healthy {
-            let in_turn = on_trial.is_none() || member.seat.template == *view.wanted;
-            in_turn && !refused && !joining && !short && view.exit(member).is_none()
+            !refused && !joining && !short && view.exit(member).is_none()
         } else {
             !member.seat.proven
         };
-        running && due && at_hand && gate::keeps_data(view, member)
+        let in_turn = on_trial.is_none() || member.seat.template == *view.wanted;
+        running && due && at_hand && in_turn && gate::keeps_data(view, member)
     });
     let aside = |member: &Member| {
         view.roster

@@ -215,12 +215,16 @@ impl World {
         );
         let asked_for = stops && (spec.replicas == 0 || (before.voters <= 2 && spec.replicas <= 2));
         // The budget keeps a drain and a restart apart, but it knows no learner and no unready Pod.
+        let unready = |member: &String| {
+            let seen = call.basis.observation.members.get(member);
+            seen.and_then(|seen| seen.pod.as_ref())
+                .is_none_or(|pod| !pod.ready)
+        };
         let unbudgeted = match step {
-            Step::Delete { member, .. } => {
-                let seen = call.basis.observation.members.get(member);
-                seen.and_then(|seen| seen.pod.as_ref())
-                    .is_none_or(|pod| !pod.ready)
-            }
+            Step::Delete { member, .. } => unready(member),
+            Step::Remove { .. } => before
+                .slot
+                .is_some_and(|slot| unready(&self.slots[slot].name)),
             Step::Promote { .. } => true,
             _ => false,
         };
