@@ -168,8 +168,9 @@ pub async fn roll(bench: &Bench, t: &Harness) -> Result<()> {
             .await
             .map(drop)
     };
-    let ((stall, took), (their_stall, they_took)) =
-        tokio::try_join!(longest_wait(t, "c", ours), longest_wait(t, "plain", theirs))?;
+    let (their_stall, they_took) = longest_wait(t, "plain", theirs).await?;
+    t.delete("StatefulSet", "plain").await?;
+    let (stall, took) = longest_wait(t, "c", ours).await?;
     bench.figure(
         "longest wait in a roll",
         stall * 1e3,
@@ -203,7 +204,12 @@ pub async fn longest_wait(
             if let Ok(Ok(_)) =
                 timeout(Duration::from_millis(200), client.put("key", "value", None)).await
             {
-                longest = longest.max(std::mem::replace(&mut last, Instant::now()).elapsed());
+                let wait = std::mem::replace(&mut last, Instant::now()).elapsed();
+                longest = longest.max(wait);
+                if wait > Duration::from_millis(150) {
+                    let now = jiff::Timestamp::now();
+                    eprintln!("  {cluster}: a wait of {wait:.2?} ended at {now:.3}");
+                }
                 if let Some(took) = took.get() {
                     return Ok((longest.as_secs_f64(), took));
                 }
