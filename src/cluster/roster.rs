@@ -147,12 +147,6 @@ impl Seat {
         }
     }
 
-    /// The version that its data is of, or will be once it has started.
-    pub fn version_of_data(&self) -> Option<Version> {
-        let new = self.stage != Stage::Sealed;
-        self.ran.or(new.then(|| self.template.version()))
-    }
-
     pub fn enter(&mut self, stage: Stage, now: Timestamp) {
         (self.stage, self.since) = (stage, now);
     }

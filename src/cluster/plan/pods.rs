@@ -155,8 +155,9 @@ pub fn mend(view: &View) -> Option<Plan> {
 fn must_give_way(view: &View, member: &Member) -> bool {
     view.membership.is_none()
         && member.is_unsealed_joiner()
-        && view
-            .voters()
+        && (view.members.iter())
+            // The roster may not know of the last promotion.
+            .filter(|other| other.votes() || other.seat.stage == Stage::Sealed)
             .any(|voter| voter.fault() == Some(Fault::Crowded))
 }
 
@@ -213,7 +214,7 @@ pub fn provide(view: &View) -> Option<Plan> {
         }
         let released = !matches!(seat.stage, Stage::Planned | Stage::Restoring);
         let due = |pod: &&crate::cluster::observation::PodFacts| {
-            pod.nudged.is_none_or(|at| view.has_passed(NUDGE_AGAIN, at))
+            !pod.restoring && pod.nudged.is_none_or(|at| view.has_passed(NUDGE_AGAIN, at))
         };
         if released && member.is_held() && member.pod().filter(due).is_some() {
             steps.push(Step::Nudge {

@@ -63,6 +63,7 @@ pub fn restart(view: &View) -> Option<Plan> {
     let on_trial = (view.voters())
         .find(|member| member.seat.template == *view.wanted)
         .filter(|_| !view.is_proven(view.wanted) && Check::OneOnTrial.is_on());
+    let stopping = (view.voters()).any(|member| member.pod().is_some_and(|pod| pod.terminating));
     let outdated = view.voters().filter(|member| {
         let running = member
             .pod()
@@ -74,7 +75,7 @@ pub fn restart(view: &View) -> Option<Plan> {
         let at_hand = if member.healthy {
             !refused && !joining && !short && view.exit(member).is_none()
         } else {
-            !member.seat.proven
+            !member.seat.proven && !stopping
         };
         let in_turn = on_trial.is_none() || member.seat.template == *view.wanted;
         running && due && at_hand && in_turn && gate::keeps_data(view, member)

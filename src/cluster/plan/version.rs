@@ -47,6 +47,10 @@ pub fn check(oldest: Option<Version>, agreed: Option<Version>, target: Version) 
         ))
     } else if target.series() == current {
         None
+    } else if agreed.is_some_and(|agreed| agreed.series() < current) {
+        Some(format!(
+            "etcd has not finished its upgrade to {series}, which takes every member running; wait, or set spec.version to a {series} release"
+        ))
     } else if let Some(stone) = stone {
         Some(format!(
             "a member runs {oldest}, and all must run {stone} or later before {target}; set spec.version to {stone} first"
@@ -85,6 +89,7 @@ mod tests {
             ("3.5.21", "3.5", "3.6.6", Some("to 3.5.26 first")),
             ("3.5.21", "3.5", "3.7.1", Some("to 3.5.26 first")),
             ("3.6.10", "3.6", "3.7.1", Some("to 3.6.11 first")),
+            ("3.5.30", "3.4", "3.6.6", Some("has not finished")),
             ("", "", "3.7.1", None),
             ("", "", "3.3.27", Some("not supported")),
             ("3.5.30", "3.5", "4.0.0", Some("not supported")),

@@ -23,7 +23,7 @@ pub fn claim(cluster: &EtcdCluster, roster: &Roster, seat: &Seat) -> PersistentV
     let facts = [
         (
             names::VERSION_ANNOTATION,
-            seat.version_of_data().map(|version| version.to_string()),
+            seat.ran.map(|version| version.to_string()),
         ),
         (
             names::DEFAULT_QUOTA_ANNOTATION,

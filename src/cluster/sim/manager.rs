@@ -162,7 +162,7 @@ impl World {
         for seat in roster.seats.iter().filter(|_| !observation.spec.suspend) {
             let slot = self.slot_of(&seat.name);
             if let Some(claim) = &mut self.slots[slot].claim {
-                claim.ran = seat.version_of_data();
+                claim.ran = seat.ran;
             }
             if let Some(object) = &mut self.slots[slot].object {
                 object.template = seat.template.clone();
@@ -309,7 +309,7 @@ impl World {
                     uid,
                     class: storage.storage_class_name.clone(),
                     requested: storage.size.bytes(),
-                    ran: seat.version_of_data(),
+                    ran: seat.ran,
                     timeline: view.roster.timeline,
                     ..Default::default()
                 });

@@ -124,6 +124,12 @@ impl Run<'_> {
             .get(name)
             .cloned()
             .unwrap_or_default();
+        if seen.pod.as_ref().is_some_and(|pod| pod.kept.is_none()) {
+            return self.abandon(
+                "CannotStart",
+                format!("another Pod has taken the name {name}"),
+            );
+        }
         let (Some(pod), Some(build)) = (&seen.pod, &view.observation.restores.build) else {
             return self.create(seen.volume.is_some(), seen.refused);
         };
