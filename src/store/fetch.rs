@@ -17,7 +17,8 @@ use tokio::time::timeout;
 use super::buffer::Pool;
 use super::{Entry, Folder, MIB};
 
-const RANGE_SIZE: usize = 4 * MIB;
+/// Under the 4 MiB to which Linux grows a send buffer, so that a range takes one round trip.
+const RANGE_SIZE: usize = 3 * MIB;
 /// In bytes a second. A stream must bring this much while it is waited for.
 const FAST: f64 = (200 * MIB) as f64;
 /// How far a stream may fall behind that, at first and at most.
@@ -114,7 +115,7 @@ impl Source {
         };
         let mut ranges = stream::iter(span.step_by(RANGE_SIZE))
             .map(fetch)
-            .buffered(self.folder.parallel);
+            .buffered(self.folder.parallel * 3 / 2);
         // Room comes first, so that no finished range waits here while another is begun.
         while let Ok(room) = chunks.reserve().await
             && let Some(chunk) = ranges.try_next().await?

@@ -2,6 +2,7 @@
 //! object appears only once its content has been checked.
 
 use std::io::{self, Write};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
@@ -18,6 +19,8 @@ use super::{Damaged, Digest, Draft, Encoder, MIB};
 /// S3's limits. Parts are all of one size, since some look-alikes demand that.
 const SMALLEST_PART: usize = 5 * MIB;
 const MOST_PARTS: u64 = 10_000;
+/// A store whose quickest part takes longer is far away, and gets more parts at once.
+const NEAR: Duration = Duration::from_millis(150);
 /// Small chunks cross to the encoder's thread together, to wake it less often.
 const BATCH: usize = MIB / 4;
 
@@ -143,7 +146,7 @@ impl Draft {
             tokio::select! {
                 biased;
                 finished = sent.finish_one(), if !sent.in_flight.is_empty() => drop(finished?),
-                part = parts.recv(), if sent.in_flight.len() < self.folder.parallel => {
+                part = parts.recv(), if sent.has_room(self.folder.parallel) => {
                     let Some(part) = part else { return Ok(sent) };
                     let upload = match &self.claim.upload {
                         Some(upload) => upload.clone(),
@@ -193,12 +196,18 @@ async fn feed(
 
 #[derive(Default)]
 struct Sent {
-    in_flight: JoinSet<Result<(usize, String)>>,
+    in_flight: JoinSet<Result<(usize, String, Duration)>>,
+    quickest: Option<Duration>,
     receipts: Vec<String>,
     size: u64,
 }
 
 impl Sent {
+    fn has_room(&self, parallel: usize) -> bool {
+        let far = self.quickest.is_some_and(|took| took > NEAR);
+        self.in_flight.len() < if far { 2 * parallel - 1 } else { parallel }
+    }
+
     fn start(&mut self, draft: &Draft, upload: &str, bytes: Bytes) -> Result<()> {
         let (index, offset) = (self.receipts.len(), self.size);
         ensure!(
@@ -213,6 +222,7 @@ impl Sent {
             upload.to_owned(),
         );
         self.in_flight.spawn(async move {
+            let began = Instant::now();
             let receipt = folder
                 .backend
                 .put_part(
@@ -228,6 +238,7 @@ impl Sent {
             Ok((
                 index,
                 receipt.with_context(|| format!("write {}", folder.uri(&object)))?,
+                began.elapsed(),
             ))
         });
         Ok(())
@@ -238,7 +249,8 @@ impl Sent {
         let Some(finished) = self.in_flight.join_next().await else {
             return Ok(false);
         };
-        let (index, receipt) = finished??;
+        let (index, receipt, took) = finished??;
+        self.quickest = Some(self.quickest.map_or(took, |quickest| quickest.min(took)));
         self.receipts[index] = receipt;
         Ok(true)
     }

@@ -257,7 +257,7 @@ async fn every_request_survives_every_kind_of_fault() -> Result<()> {
                 .headers()
                 .get("range")
                 .and_then(|range| range.to_str().ok()?.strip_prefix("bytes=")?.split_once('-'));
-            if range.is_some_and(|(start, _)| start.parse::<u64>().unwrap() % (4 << 20) != 0) {
+            if range.is_some_and(|(start, _)| start.parse::<u64>().unwrap() % (3 << 20) != 0) {
                 resumed.fetch_add(1, Relaxed);
             }
             let fails = tries

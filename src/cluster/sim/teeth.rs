@@ -44,7 +44,7 @@ const TEETH: &[(Check, u8, &[Fault])] = &[
     (
         Check::SilentNodes,
         3,
-        &[CutNode, Restore(ForcePods), Restore(Recover)],
+        &[CutNode, Restore(ForcePods), Restore(RollBack)],
     ),
     (Check::Successor, 2, &[Restore(RollBack), DeleteClaim]),
     (Check::Witness, 1, &[Hide, Restore(Recover)]),
@@ -87,9 +87,12 @@ fn bite(check: Check, promise: u8, kinds: &[Fault], seeds: std::ops::Range<u64>)
 
 #[test]
 fn each_safety_check_is_missed() {
+    let mut unmissed = Vec::new();
     for &(check, promise, kinds) in TEETH {
-        let setup = bite(check, promise, kinds, 0..3000);
-        let setup = setup.unwrap_or_else(|| panic!("no history misses {check:?}"));
+        let Some(setup) = bite(check, promise, kinds, 0..20_000) else {
+            unmissed.push(check);
+            continue;
+        };
         println!("{check:?}: seed {}", setup.seed);
         assert!(
             setup.run().is_ok(),
@@ -97,4 +100,5 @@ fn each_safety_check_is_missed() {
             setup.story()
         );
     }
+    assert!(unmissed.is_empty(), "no history misses {unmissed:?}");
 }

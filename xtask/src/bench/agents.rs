@@ -188,7 +188,7 @@ pub async fn latency(bench: &Bench) -> Result<()> {
                 format!("{gib} GiB: {what}'s peak memory"),
                 ours.peak_memory as f64 / MIB,
                 "MiB",
-                Target::AtMost(64.0),
+                Target::AtMost(96.0),
                 "",
             );
         }
