@@ -179,14 +179,17 @@ fn a_full_quota_warns_first_restarts_nothing_and_clears_once_there_is_room() {
         let client = || async { t.etcd("c").client().await };
         // A new key each time fills it with data, and one key with history.
         let fill = async |key: fn(u32) -> String| -> Result<()> {
-            let (mut client, mut n) = (client().await?, 0);
-            while put(&mut client, &key(n)).await? {
-                n += 1;
-            }
-            says(t, "raise options.quotaBackendBytes").await?;
-            t.wait_condition(CLUSTER, "c", ("Degraded", "NoSpace"))
-                .await
-                .map(drop)
+            let n = std::cell::Cell::new(0);
+            // Again and again, since a defragmentation may find room at first.
+            wait_until("the quota to stay full", PATIENCE, || async {
+                let mut client = client().await?;
+                while put(&mut client, &key(n.replace(n.get() + 1))).await? {}
+                let cluster = t.get(CLUSTER, "c").await?;
+                let advice = condition(&cluster, "Ready")["message"].to_string();
+                Ok(advice.contains("raise options.quotaBackendBytes")
+                    && condition(&cluster, "Degraded")["reason"] == "NoSpace")
+            })
+            .await
         };
         let cleared = async || -> Result<()> {
             t.wait_ready(CLUSTER, "c").await?;
@@ -316,6 +319,10 @@ async fn alter(t: &Harness, member: &str, byte: u8) -> Result<()> {
         "the member to serve the altered value",
         PATIENCE,
         || async {
+            // With a commit under way, the bytes would land in pages that hold something else.
+            let mut client = t.etcd("c").member(member).await?;
+            client.get("/canary", None).await?;
+            client.hash_kv(0).await?;
             let (bytes, file) = (
                 std::fs::read(&path)?,
                 std::fs::File::options().write(true).open(&path)?,
@@ -328,7 +335,6 @@ async fn alter(t: &Harness, member: &str, byte: u8) -> Result<()> {
                 file.write_all_at(&[byte], at as u64)?;
             }
             // etcd serves its latest write from memory.
-            let mut client = t.etcd("c").member(member).await?;
             client.put("/later", "", None).await?;
             let read = client.get("/canary", None).await?;
             Ok(read.kvs().first().is_some_and(|kv| kv.value()[0] == byte))
