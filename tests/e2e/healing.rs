@@ -67,7 +67,7 @@ fn a_blank_a_corrupt_and_a_deleted_volume_are_replaced_at_once() {
 
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
-fn deleting_every_etcdmember_replaces_them_in_turn_and_strays_are_cleared() {
+fn long_deleting_every_etcdmember_replaces_them_in_turn_and_strays_are_cleared() {
     harness::test(async |t| {
         let writer = running(t, json!({})).await?;
         let mut orphan = t.get("EtcdMember", "c-0").await?;
@@ -104,7 +104,7 @@ fn deleting_every_etcdmember_replaces_them_in_turn_and_strays_are_cleared() {
 
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
-fn members_in_memory_are_replaced_when_their_pod_goes_or_must_change() {
+fn long_members_in_memory_are_replaced_when_their_pod_goes_or_must_change() {
     harness::test(async |t| {
         let writer = running(t, json!({"storage": {"medium": "Memory", "size": "512Mi"}})).await?;
         t.delete("Pod", "c-1").await?;
@@ -195,7 +195,7 @@ fn a_lone_member_on_a_blank_volume_never_serves_an_empty_keyspace() {
 
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
-fn the_budget_does_not_refill_while_replacements_cannot_start() {
+fn long_the_budget_does_not_refill_while_replacements_cannot_start() {
     harness::test(async |t| {
         let mut writer = running(t, json!({"replicas": 5})).await?;
         forbid_new_volumes(t).await?;

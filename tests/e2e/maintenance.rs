@@ -168,7 +168,7 @@ fn long_a_scheduled_defrag_restarts_large_members_and_outlives_the_manager() {
 
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
-fn a_full_quota_warns_first_restarts_nothing_and_clears_once_there_is_room() {
+fn long_a_full_quota_warns_first_restarts_nothing_and_clears_once_there_is_room() {
     harness::test(async |t| {
         t.create_cluster(
             "c",
@@ -376,7 +376,7 @@ async fn replaced_and_kept(t: &Harness, member: &str) -> Result<()> {
 
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
-fn a_member_that_differs_is_replaced_but_not_without_a_majority() {
+fn long_a_member_that_differs_is_replaced_but_not_without_a_majority() {
     harness::test(async |t| {
         let every = |interval| json!({"maintenance": {"consistencyCheckInterval": interval}});
         t.create_cluster("c", every("0s")).await?;

@@ -21,7 +21,7 @@ async fn drain(t: &Harness, node: &str) -> Result<String> {
 
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
-fn each_node_drains_in_turn_even_while_a_replacement_is_stuck() {
+fn long_each_node_drains_in_turn_even_while_a_replacement_is_stuck() {
     harness::exclusive_test(async |t| {
         let mut writer = running(
             t,

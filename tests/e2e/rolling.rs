@@ -91,7 +91,7 @@ fn impatient() -> Value {
 
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
-fn a_bad_flag_stops_at_one_member_and_reverting_mends_it() {
+fn long_a_bad_flag_stops_at_one_member_and_reverting_mends_it() {
     harness::test(async |t| {
         let writer = running(t, impatient()).await?;
         let (bad, good) = (

@@ -39,7 +39,7 @@ fn scaling_follows_a_moving_target_and_keeps_leader_and_spread() {
 
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
-fn the_unhealthy_leave_first_and_zero_keeps_the_data() {
+fn long_the_unhealthy_leave_first_and_zero_keeps_the_data() {
     harness::test(async |t| {
         let writer = running(t, json!({})).await?;
         // The newest would go, were all healthy.
@@ -97,7 +97,7 @@ fn a_volume_moves_where_it_cannot_grow_and_grows_where_it_can() {
 
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
-fn retained_volumes_resume_and_deletion_never_hangs() {
+fn long_retained_volumes_resume_and_deletion_never_hangs() {
     harness::test(async |t| {
         let writer = running(t, json!({})).await?;
         let (before, cluster) = (

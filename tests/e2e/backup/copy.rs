@@ -29,7 +29,7 @@ async fn other_namespace(t: &Harness) -> Result<Namespace> {
 
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
-fn a_cluster_moves_under_a_writer_and_loses_nothing() {
+fn long_a_cluster_moves_under_a_writer_and_loses_nothing() {
     harness::test_without_manager(testbed::Access::Shared, async |t| {
         let there = other_namespace(t).await?;
         let backup = json!({"destination": t.s3_location("old"), "schedule": SELDOM});
