@@ -151,6 +151,12 @@ impl Seat {
         (self.stage, self.since) = (stage, now);
     }
 
+    /// Makes it a voter from the start of its timeline, which no promotion will do.
+    pub fn enter_as_voter(&mut self, stage: Stage, now: Timestamp) {
+        self.enter(stage, now);
+        (self.voter, self.ran) = (true, Some(self.template.version()));
+    }
+
     pub fn adopt(&mut self, template: &Template) {
         if self.template != *template {
             (self.template, self.proven) = (template.clone(), false);

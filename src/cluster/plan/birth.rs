@@ -182,14 +182,8 @@ fn release_founders(view: &View) -> Option<Plan> {
         .iter_mut()
         .filter(|seat| held.iter().any(|m| m.name() == seat.name))
     {
-        seat.enter(
-            Stage::Founding {
-                peers: peers.clone(),
-            },
-            view.now,
-        );
-        seat.voter = true;
-        seat.ran = Some(seat.template.version());
+        let peers = peers.clone();
+        seat.enter_as_voter(Stage::Founding { peers }, view.now);
     }
     let names = Vec::from_iter(held.iter().map(|m| m.name())).join(", ");
     Plan::noting(vec![roster.into()], "Forming", format!("starting {names}"))
@@ -202,9 +196,7 @@ fn finish_restore(view: &View, member: &Member) -> Option<Plan> {
         return None;
     }
     let mut roster = view.roster.with_seat(member.name(), |seat| {
-        seat.enter(Stage::Sealed, view.now);
-        seat.voter = true;
-        seat.ran = Some(seat.template.version());
+        seat.enter_as_voter(Stage::Sealed, view.now);
     });
     roster.lineage = member
         .pod()?

@@ -77,7 +77,9 @@ pub fn plan(observation: &Observation) -> Plan {
         Some(roster) => {
             let view = View::new(observation, roster);
             // A refusal changes nothing, and must not wait: the restore would strike when let go.
-            if let Some(refusal) = restore::refuse(&view).filter(|_| observation.spec.suspend) {
+            if observation.spec.suspend
+                && let Some(refusal) = restore::refuse(&view)
+            {
                 return refusal;
             }
             apply_rules(&view)

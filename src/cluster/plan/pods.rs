@@ -1,7 +1,7 @@
 //! Keeps a volume, a Pod and an EtcdMember for each seat, and none for a retired one.
 
 use super::{
-    Check, gate,
+    gate,
     step::{Part, Plan, Step},
     view::{Member, View},
     wait::Wait,
@@ -156,8 +156,7 @@ fn must_give_way(view: &View, member: &Member) -> bool {
     view.membership.is_none()
         && member.is_unsealed_joiner()
         && (view.members.iter())
-            // The roster may not know of the last promotion.
-            .filter(|other| other.votes() || other.seat.stage == Stage::Sealed)
+            .filter(|other| other.may_vote())
             .any(|voter| voter.fault() == Some(Fault::Crowded))
 }
 
@@ -166,12 +165,7 @@ fn must_give_way(view: &View, member: &Member) -> bool {
 fn should_try_wanted(view: &View, member: &Member) -> bool {
     let in_trouble =
         member.fault().is_some() || member.seen.refused.is_some() || !member.seat.proven;
-    let on_trial = |other: &Member| {
-        other.name() != member.name() && other.seat.template == *view.wanted && other.votes()
-    };
-    let suspect = !view.is_proven(view.wanted)
-        && view.members.iter().any(on_trial)
-        && Check::OneOnTrial.is_on();
+    let suspect = view.is_on_trial_beside(member);
     // Without a quorum nothing can prove the template, and only a spec that mends all can help.
     let all_failing =
         view.membership.is_none() && !matches!(member.fault(), None | Some(Fault::Crashed));

@@ -59,10 +59,6 @@ pub fn restart(view: &View) -> Option<Plan> {
             .as_ref()
             .is_some_and(|volume| volume.needs_remount)
     };
-    // A seat may have been given the template just before the manager died.
-    let on_trial = (view.voters())
-        .find(|member| member.seat.template == *view.wanted)
-        .filter(|_| !view.is_proven(view.wanted) && Check::OneOnTrial.is_on());
     let stopping = (view.voters()).any(|member| member.pod().is_some_and(|pod| pod.terminating));
     let outdated = view.voters().filter(|member| {
         let running = member
@@ -77,7 +73,8 @@ pub fn restart(view: &View) -> Option<Plan> {
         } else {
             !member.seat.proven && !stopping
         };
-        let in_turn = on_trial.is_none() || member.seat.template == *view.wanted;
+        // A seat may have been given the template just before the manager died.
+        let in_turn = member.seat.template == *view.wanted || !view.is_on_trial_beside(member);
         running && due && at_hand && in_turn && gate::keeps_data(view, member)
     });
     let aside = |member: &Member| {

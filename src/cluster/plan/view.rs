@@ -183,6 +183,13 @@ impl<'a> View<'a> {
             .any(|m| m.seat.proven && m.seat.template == *template)
     }
 
+    /// Whether another voter has been given the wanted template, which has yet to work anywhere.
+    pub fn is_on_trial_beside(&self, member: &Member) -> bool {
+        let tries =
+            |other: &Member| other.name() != member.name() && other.seat.template == *self.wanted;
+        !self.is_proven(self.wanted) && self.voters().any(tries) && Check::OneOnTrial.is_on()
+    }
+
     /// Why there is no word from a quorum, if there is none.
     pub fn without_quorum(&self) -> Option<Wait> {
         if self.membership.is_some() {
@@ -266,6 +273,11 @@ impl<'a> Member<'a> {
     pub fn votes(&self) -> bool {
         self.entry
             .map_or(self.seat.voter, |entry| !entry.is_learner)
+    }
+
+    /// The roster may not know of the last promotion, but only a sealed member is promoted.
+    pub fn may_vote(&self) -> bool {
+        self.votes() || self.seat.stage == Stage::Sealed
     }
 
     fn is_joiner(&self) -> bool {

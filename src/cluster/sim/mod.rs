@@ -9,9 +9,11 @@
 mod drills;
 mod etcd;
 mod faults;
+mod health;
 mod history;
 mod kubernetes;
 mod manager;
+mod membership;
 mod observe;
 mod promises;
 mod requests;

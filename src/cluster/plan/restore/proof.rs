@@ -9,7 +9,6 @@ use crate::cluster::{
         view::{Member, View},
     },
     restore::NodeState,
-    roster::Stage,
 };
 
 impl<'a> View<'a> {
@@ -43,13 +42,8 @@ impl<'a> View<'a> {
     /// Whether the old members of which this holds could be a quorum. The roster may be one change
     /// behind etcd: a learner may have been promoted, or a voter removed.
     pub fn could_be_a_quorum(&self, holds: impl Fn(&Member<'a>) -> bool) -> bool {
-        let may_vote = |member: &&Member| member.votes() || member.seat.stage == Stage::Sealed;
-        let count = self
-            .members
-            .iter()
-            .filter(may_vote)
-            .filter(|m| holds(m))
-            .count();
+        let members = self.members.iter();
+        let count = members.filter(|m| m.may_vote() && holds(m)).count();
         count >= quorum(self.voters().count().saturating_sub(1))
     }
 

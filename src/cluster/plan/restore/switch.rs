@@ -83,9 +83,7 @@ impl Run<'_> {
                 .collect();
         });
         let mut roster = record.successor(&old).with_seat(first, |seat| {
-            seat.enter(Stage::Sealed, view.now);
-            seat.voter = true;
-            seat.ran = Some(seat.template.version());
+            seat.enter_as_voter(Stage::Sealed, view.now);
         });
         roster.cluster_id = record.new_id();
         let lineage = report.lineage.clone().filter(|_| record.inherits_lineage);

@@ -1,0 +1,96 @@
+//! How the cluster really is: who is fit, whether a quorum is left, and what the spec still lacks.
+
+use super::{etcd::quorum, world::World};
+
+impl World {
+    pub fn the_raft(&self) -> Option<usize> {
+        self.ledger.acknowledged.map(|(raft, _)| raft)
+    }
+
+    /// A voter that runs, has caught up and is not on its way down.
+    pub fn is_fit(&self, slot: usize) -> bool {
+        let staying = self.pod(slot).is_some_and(|pod| !pod.terminating);
+        let works = self.process(slot).is_some_and(|process| !process.hung);
+        staying && works && self.votes(slot) && self.is_level(slot)
+    }
+
+    /// Whether some fit voter reaches a quorum of them.
+    pub fn has_quorum(&self, raft: usize) -> bool {
+        let fit = self.running(raft).filter(|&slot| self.is_fit(slot));
+        let reach = |from| fit.clone().filter(|&to| self.linked(from, to)).count();
+        fit.clone()
+            .any(|from| reach(from) >= quorum(self.rafts[raft].voters()))
+    }
+
+    /// Whether it has the data of a member of the cluster that clients use.
+    pub fn holds_data(&self, slot: usize) -> bool {
+        let data = self.slots[slot].data.filter(|data| !data.corrupt);
+        self.entry(slot).is_some() && data.is_some_and(|data| Some(data.raft) == self.the_raft())
+    }
+
+    /// Whether too few voters have their data for any quorum to return.
+    pub fn is_beyond_repair(&self) -> bool {
+        let Some(raft) = self.the_raft() else {
+            return self.ledger.stillborn;
+        };
+        // No other Pod can ever use a tmpfs or a deleted claim.
+        let trapped = |slot: usize| {
+            let deleted = self.slots[slot]
+                .claim
+                .as_ref()
+                .is_some_and(|claim| claim.terminating);
+            (deleted || self.spec.in_memory())
+                && self.process(slot).is_none_or(|process| process.hung)
+        };
+        let whole = (0..self.slots.len())
+            .filter(|&slot| self.votes(slot) && self.holds_data(slot) && !trapped(slot));
+        whole.count() < quorum(self.rafts[raft].voters())
+    }
+
+    /// How the truth differs from the spec.
+    pub fn shortfall(&self) -> Option<String> {
+        let Some(raft) = self.the_raft() else {
+            return Some("no client has been served".into());
+        };
+        if let Some(open) = self.restores.requests.iter().find(|r| r.facts.is_open()) {
+            return Some(format!("{} has not ended", open.facts.name));
+        }
+        let (replicas, storage) = (self.spec.replicas, &self.spec.template.settings.storage);
+        let mut members = 0;
+        for (n, slot) in self.slots.iter().enumerate() {
+            let claim = slot
+                .claim
+                .as_ref()
+                .filter(|claim| !self.is_rightly_kept(claim));
+            if slot.pod.is_none() && claim.is_none() && slot.object.is_none() {
+                continue;
+            }
+            let pod = slot.pod.as_ref().is_some_and(|pod| {
+                pod.template == self.spec.template
+                    && pod.serving_label
+                    && pod.voter_label
+                    && pod.timeline == self.selected
+                    && !pod.restoring
+                    && pod.init.is_none()
+            });
+            let volume = slot.claim.as_ref().map_or(storage.in_memory(), |claim| {
+                !claim.terminating
+                    && claim.class == storage.storage_class_name
+                    && claim.capacity >= Some(self.volume_bytes())
+            });
+            if !(self.is_fit(n) && pod && volume && slot.object.is_some()) {
+                return Some(format!("{} is not as the spec asks", slot.name));
+            }
+            members += 1;
+        }
+        let entries = self.rafts[raft].membership.members.len();
+        ((members, entries, self.budget) != (replicas, replicas, Some(quorum(replicas)))).then(
+            || {
+                format!(
+                    "{members} members, {entries} in etcd, and a budget of {:?}",
+                    self.budget
+                )
+            },
+        )
+    }
+}
