@@ -40,6 +40,14 @@ const NOT_LOSS: &[&str] = &[
     "permission denied",
     "read-only file system",
     "file already locked",
+    // Go puts the path first, so each of these also matches "wal: ".
+    "input/output error",
+    "too many open files",
+    "disk quota exceeded",
+    "cannot allocate memory",
+    "operation not permitted",
+    "stale file handle",
+    "transport endpoint is not connected",
 ];
 
 pub fn facts(pod: &Pod, node: Option<&Node>, resolves: bool) -> PodFacts {
@@ -281,5 +289,7 @@ mod tests {
             Fault::Crashed
         );
         assert_eq!(fault(""), Fault::Crashed);
+        let detached = r#"{"level":"fatal","msg":"failed to open WAL","error":"open /var/lib/etcd/member/wal/0-0.wal: input/output error"}"#;
+        assert_eq!(fault(detached), Fault::Crashed);
     }
 }
