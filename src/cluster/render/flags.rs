@@ -27,6 +27,19 @@ const PROMOTED: &[&str] = &[
     "watch-progress-notify-interval",
 ];
 
+/// The switches that became feature gates in 3.6, and are no flags in 3.7.
+const GATES: [(&str, &str); 6] = [
+    ("compact-hash-check-enabled", "CompactHashCheck"),
+    ("enable-lease-checkpoint", "LeaseCheckpoint"),
+    ("enable-lease-checkpoint-persist", "LeaseCheckpointPersist"),
+    ("initial-corrupt-check", "InitialCorruptCheck"),
+    ("stop-grpc-service-on-defrag", "StopGRPCServiceOnDefrag"),
+    (
+        "txn-mode-write-with-shared-buffer",
+        "TxnModeWriteWithSharedBuffer",
+    ),
+];
+
 pub fn command(spec: &Spec, token: &str, seat: &Seat) -> Vec<String> {
     let (version, options) = (seat.template.version(), &seat.template.settings.options);
     let (client, peer) = (
@@ -90,11 +103,9 @@ pub fn command(spec: &Spec, token: &str, seat: &Seat) -> Vec<String> {
             .filter_map(|(flag, value)| Some((flag.into(), value?))),
     );
     // Clients that watch gRPC's health service then pass over a member while it is defragmented.
-    let (old, gates) = ("experimental-stop-grpc-service-on-defrag", "feature-gates");
-    if version >= Version::new(3, 6, 0) && !options.extra_args.contains_key(old) {
-        flags.insert(gates.into(), "StopGRPCServiceOnDefrag=true".into());
-    } else if (Version::new(3, 5, 16)..Version::new(3, 6, 0)).contains(&version) {
-        flags.insert(old.into(), "true".into());
+    if version >= Version::new(3, 5, 16) {
+        let flag = "experimental-stop-grpc-service-on-defrag";
+        flags.insert(flag.into(), "true".into());
     }
     flags.extend(
         options
@@ -102,6 +113,9 @@ pub fn command(spec: &Spec, token: &str, seat: &Seat) -> Vec<String> {
             .iter()
             .map(|(flag, value)| (spelling(flag, version), value.clone())),
     );
+    if version >= Version::new(3, 6, 0) {
+        fold_into_gates(&mut flags);
+    }
 
     // Kubernetes would expand $(NAME) in a user's value.
     let arguments = flags
@@ -123,6 +137,24 @@ fn spelling(flag: &str, version: Version) -> String {
     }
 }
 
+/// A gate that `feature-gates` already names keeps its value there.
+fn fold_into_gates(flags: &mut BTreeMap<String, String>) {
+    let given = flags.remove("feature-gates").unwrap_or_default();
+    let given = given.split(',').map(str::trim).filter(|it| !it.is_empty());
+    let mut gates = Vec::from_iter(given.map(String::from));
+    for (flag, gate) in GATES {
+        let Some(value) = flags.remove(&format!("experimental-{flag}")) else {
+            continue;
+        };
+        let named = |entry: &String| entry.split('=').next().map(str::trim) == Some(gate);
+        if !gates.iter().any(named) {
+            let value = Some(value.trim()).filter(|value| !value.is_empty());
+            gates.push(format!("{gate}={}", value.unwrap_or("true")));
+        }
+    }
+    flags.insert("feature-gates".into(), gates.join(","));
+}
+
 /// `/readyz` ignores a full quota, under which reads still work.
 pub fn readiness_path(version: Version) -> &'static str {
     let since = if version.minor == 4 {
@@ -141,6 +173,27 @@ pub fn readiness_path(version: Version) -> &'static str {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn switches_join_the_users_gates() {
+        let flags = |pairs: &[(&str, &str)]| {
+            BTreeMap::from_iter(pairs.iter().map(|(k, v)| (k.to_string(), v.to_string())))
+        };
+        let mut written = flags(&[
+            ("feature-gates", "LeaseCheckpointPersist=false\n"),
+            ("experimental-enable-lease-checkpoint", ""),
+            ("experimental-enable-lease-checkpoint-persist", "true"),
+            ("experimental-stop-grpc-service-on-defrag", "false"),
+            ("max-txn-ops", "512"),
+        ]);
+        fold_into_gates(&mut written);
+        let gates =
+            "LeaseCheckpointPersist=false,LeaseCheckpoint=true,StopGRPCServiceOnDefrag=false";
+        assert_eq!(
+            written,
+            flags(&[("feature-gates", gates), ("max-txn-ops", "512")])
+        );
+    }
 
     #[test]
     fn flags_follow_the_version() {
