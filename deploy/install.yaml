@@ -62,7 +62,13 @@ spec:
                     additionalProperties:
                       type: string
                     description: Annotations to add. The operator's own keys win.
+                    maxProperties: 256
                     type: object
+                    x-kubernetes-validations:
+                    - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                      rule: self.all(key, !format.qualifiedName().validate(key.lowerAscii()).hasValue())
+                    - message: keys and values together can have at most 245760 characters
+                      rule: self.map(key, size(key) + size(self[key])).sum() <= 245760
                   env:
                     description: Further variables, such as HTTPS_PROXY. The operator's own win.
                     items:
@@ -144,14 +150,26 @@ spec:
                     type: array
                   labels:
                     additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                       type: string
                     description: Labels to add. The operator's own keys win.
+                    maxProperties: 256
                     type: object
+                    x-kubernetes-validations:
+                    - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                      rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
                   nodeSelector:
                     additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                       type: string
                     description: Labels that an agent's node must have.
+                    maxProperties: 32
                     type: object
+                    x-kubernetes-validations:
+                    - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                      rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
                   resources:
                     description: The agent container's resources.
                     properties:
@@ -205,6 +223,7 @@ spec:
                           description: Value is the taint value the toleration matches to.
                           type: string
                       type: object
+                    maxItems: 32
                     type: array
                 type: object
               maxBackupAge:
@@ -306,6 +325,9 @@ spec:
                     required:
                     - claimName
                     type: object
+                    x-kubernetes-validations:
+                    - message: a name in subPath can have at most 255 characters
+                      rule: '!has(self.subPath) || !self.subPath.matches(''[^/]{256}'')'
                   s3:
                     description: A bucket of S3, or of a store with its API.
                     nullable: true
@@ -496,6 +518,9 @@ spec:
                     required:
                     - claimName
                     type: object
+                    x-kubernetes-validations:
+                    - message: a name in subPath can have at most 255 characters
+                      rule: '!has(self.subPath) || !self.subPath.matches(''[^/]{256}'')'
                   s3:
                     description: A bucket of S3, or of a store with its API.
                     nullable: true
@@ -615,6 +640,9 @@ spec:
                 required:
                 - enabled
                 type: object
+                x-kubernetes-validations:
+                - message: timeout must be above zero
+                  rule: '!has(self.timeout) || self.timeout.matches(''[1-9]'')'
             required:
             - source
             - target
@@ -624,6 +652,10 @@ spec:
               rule: self == oldSelf
             - message: one Pod does the copy, so source and target cannot name different ServiceAccounts
               rule: '!has(self.source.serviceAccountName) || !has(self.target.serviceAccountName) || self.source.serviceAccountName == self.target.serviceAccountName'
+            - message: 'the key of target must leave room for the backups'' names: use at most 768 bytes'
+              rule: (!has(self.target.s3) || !has(self.target.s3.key) || size(bytes(self.target.s3.key)) <= 768) && (!has(self.target.gcs) || !has(self.target.gcs.key) || size(bytes(self.target.gcs.key)) <= 768) && (!has(self.target.azure) || !has(self.target.azure.key) || size(bytes(self.target.azure.key)) <= 768)
+            - message: maxBackupAge must be above zero
+              rule: '!has(self.maxBackupAge) || self.maxBackupAge.matches(''[1-9]'')'
           status:
             description: How the copy went.
             nullable: true
@@ -694,6 +726,9 @@ spec:
         - spec
         title: EtcdBackupCopy
         type: object
+        x-kubernetes-validations:
+        - message: 'the name becomes part of longer ones: use at most 236 characters'
+          rule: size(self.metadata.name) <= 236
     served: true
     storage: true
     subresources:
@@ -753,12 +788,24 @@ spec:
                     additionalProperties:
                       type: string
                     description: Annotations to add. The operator's own keys win.
+                    maxProperties: 256
                     type: object
+                    x-kubernetes-validations:
+                    - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                      rule: self.all(key, !format.qualifiedName().validate(key.lowerAscii()).hasValue())
+                    - message: keys and values together can have at most 245760 characters
+                      rule: self.map(key, size(key) + size(self[key])).sum() <= 245760
                   labels:
                     additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                       type: string
                     description: Labels to add. The operator's own keys win.
+                    maxProperties: 256
                     type: object
+                    x-kubernetes-validations:
+                    - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                      rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
                 type: object
               affinity:
                 description: |-
@@ -1270,7 +1317,13 @@ spec:
                     additionalProperties:
                       type: string
                     description: Annotations to add. The operator's own keys win.
+                    maxProperties: 256
                     type: object
+                    x-kubernetes-validations:
+                    - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                      rule: self.all(key, !format.qualifiedName().validate(key.lowerAscii()).hasValue())
+                    - message: keys and values together can have at most 245760 characters
+                      rule: self.map(key, size(key) + size(self[key])).sum() <= 245760
                   env:
                     description: Further variables, such as HTTPS_PROXY. The operator's own win.
                     items:
@@ -1352,14 +1405,26 @@ spec:
                     type: array
                   labels:
                     additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                       type: string
                     description: Labels to add. The operator's own keys win.
+                    maxProperties: 256
                     type: object
+                    x-kubernetes-validations:
+                    - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                      rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
                   nodeSelector:
                     additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                       type: string
                     description: Labels that an agent's node must have.
+                    maxProperties: 32
                     type: object
+                    x-kubernetes-validations:
+                    - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                      rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
                   resources:
                     description: The agent container's resources.
                     properties:
@@ -1413,6 +1478,7 @@ spec:
                           description: Value is the taint value the toleration matches to.
                           type: string
                       type: object
+                    maxItems: 32
                     type: array
                 type: object
               auth:
@@ -1456,6 +1522,9 @@ spec:
                         pattern: ^([0-9]{1,9}(\.[0-9]+)?(ms|s|m|h|d|w))+$
                         type: string
                     type: object
+                    x-kubernetes-validations:
+                    - message: flushInterval must be from 100ms to 24h
+                      rule: 'self.flushInterval.matches(''[dw]'') ? self.flushInterval == ''1d'' : duration(self.flushInterval) >= duration(''100ms'') && duration(self.flushInterval) <= duration(''24h'')'
                   destination:
                     description: The cluster's backup folder. No other cluster may write to it.
                     properties:
@@ -1543,6 +1612,9 @@ spec:
                         required:
                         - claimName
                         type: object
+                        x-kubernetes-validations:
+                        - message: a name in subPath can have at most 255 characters
+                          rule: '!has(self.subPath) || !self.subPath.matches(''[^/]{256}'')'
                       s3:
                         description: A bucket of S3, or of a store with its API.
                         nullable: true
@@ -1696,6 +1768,9 @@ spec:
                         nullable: true
                         type: integer
                     type: object
+                    x-kubernetes-validations:
+                    - message: maxAge must be above zero
+                      rule: '!has(self.maxAge) || self.maxAge.matches(''[1-9]'')'
                   schedule:
                     default: 0 * * * *
                     description: When to take snapshots, in cron's five fields or as @hourly, @daily or @weekly.
@@ -1718,6 +1793,8 @@ spec:
                 x-kubernetes-validations:
                 - message: a trial restore of encrypted backups needs encryption.identitySecretRef
                   rule: '!has(self.verifySchedule) || !has(self.encryption) || has(self.encryption.identitySecretRef)'
+                - message: 'the key of destination must leave room for the backups'' names: use at most 768 bytes'
+                  rule: (!has(self.destination.s3) || !has(self.destination.s3.key) || size(bytes(self.destination.s3.key)) <= 768) && (!has(self.destination.gcs) || !has(self.destination.gcs.key) || size(bytes(self.destination.gcs.key)) <= 768) && (!has(self.destination.azure) || !has(self.destination.azure.key) || size(bytes(self.destination.azure.key)) <= 768)
               bootstrap:
                 description: How the cluster starts. It cannot change later.
                 nullable: true
@@ -1841,6 +1918,9 @@ spec:
                             required:
                             - claimName
                             type: object
+                            x-kubernetes-validations:
+                            - message: a name in subPath can have at most 255 characters
+                              rule: '!has(self.subPath) || !self.subPath.matches(''[^/]{256}'')'
                           s3:
                             description: A bucket of S3, or of a store with its API.
                             nullable: true
@@ -1963,6 +2043,8 @@ spec:
                         x-kubernetes-validations:
                         - message: set exactly one of revision and time
                           rule: has(self.revision) != has(self.time)
+                        - message: time must be before the year 9999
+                          rule: '!has(self.time) || self.time < timestamp(''9999-01-01T00:00:00Z'')'
                     required:
                     - source
                     type: object
@@ -1983,7 +2065,13 @@ spec:
                     additionalProperties:
                       type: string
                     description: Annotations for this Service alone.
+                    maxProperties: 256
                     type: object
+                    x-kubernetes-validations:
+                    - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                      rule: self.all(key, !format.qualifiedName().validate(key.lowerAscii()).hasValue())
+                    - message: keys and values together can have at most 245760 characters
+                      rule: self.map(key, size(key) + size(self[key])).sum() <= 245760
                   type:
                     description: The Service's type; ClusterIP unless set.
                     enum:
@@ -2120,9 +2208,15 @@ spec:
                 type: object
               nodeSelector:
                 additionalProperties:
+                  maxLength: 63
+                  pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                   type: string
                 description: Labels that a member's node must have.
+                maxProperties: 32
                 type: object
+                x-kubernetes-validations:
+                - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                  rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
               options:
                 description: etcd's own settings.
                 properties:
@@ -2136,6 +2230,7 @@ spec:
                     type: string
                   autoCompactionRetention:
                     description: 'How much history etcd keeps: a duration such as 1h, or a number of hours or revisions.'
+                    maxLength: 32
                     nullable: true
                     pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$|^[0-9]+$
                     type: string
@@ -2154,6 +2249,8 @@ spec:
                       rule: self.all(flag, !flag.matches('^(name|data-dir|wal-dir|config-file|force-new-cluster|strict-reconfig-check|initial-cluster.*|.*-urls|discovery.*|proxy.*|.*(cert|key|ca)-file|.*cert-auth|.*auto-tls|log-outputs?)$'))
                     - message: set the quota, compaction and snapshot count through their own fields under options
                       rule: self.all(flag, !(flag in ['quota-backend-bytes', 'auto-compaction-mode', 'auto-compaction-retention', 'snapshot-count']))
+                    - message: flags and values together can have at most 8192 characters
+                      rule: self.map(flag, size(flag) + size(self[flag])).sum() <= 8192
                   quotaBackendBytes:
                     description: |-
                       The database size at which etcd refuses writes; 0 is etcd's 2 GiB. Unset, it is chosen to
@@ -2171,6 +2268,7 @@ spec:
                 type: object
               priorityClassName:
                 description: The Pods' priority class.
+                maxLength: 253
                 type: string
               progressDeadlineSeconds:
                 default: 600
@@ -2240,6 +2338,7 @@ spec:
                     x-kubernetes-int-or-string: true
                   storageClassName:
                     description: The volumes' class. Changing it moves the members to new volumes, one at a time.
+                    maxLength: 253
                     nullable: true
                     type: string
                   whenDeleted:
@@ -2312,6 +2411,7 @@ spec:
                                 type: string
                               name:
                                 description: The issuer's name.
+                                maxLength: 253
                                 minLength: 1
                                 type: string
                             required:
@@ -2329,6 +2429,7 @@ spec:
                                 type: string
                               name:
                                 description: The issuer's name.
+                                maxLength: 253
                                 minLength: 1
                                 type: string
                             required:
@@ -2439,6 +2540,7 @@ spec:
                                 type: string
                               name:
                                 description: The issuer's name.
+                                maxLength: 253
                                 minLength: 1
                                 type: string
                             required:
@@ -2504,6 +2606,7 @@ spec:
                       description: Value is the taint value the toleration matches to.
                       type: string
                   type: object
+                maxItems: 32
                 type: array
               topologySpreadConstraints:
                 description: The Pods' topology spread constraints.
@@ -2574,7 +2677,7 @@ spec:
               version:
                 description: The etcd version, such as 3.5.30. Raise it by one minor version at a time.
                 maxLength: 20
-                pattern: ^\d+\.\d+\.\d+$
+                pattern: ^\d{1,6}\.\d{1,6}\.\d{1,6}$
                 type: string
             required:
             - version
@@ -2582,8 +2685,12 @@ spec:
             x-kubernetes-validations:
             - message: 'a cluster in memory cannot pause at 0 replicas: its data would be lost'
               rule: self.replicas > 0 || self.storage.medium != 'Memory'
+            - message: version must be 3.4.0 or a later 3.x
+              rule: self.version.matches('^3[.]([4-9]|[1-9][0-9]+)[.]')
             - message: storage.size must be above zero
               rule: quantity(string(self.storage.size)).isGreaterThan(quantity('0'))
+            - message: 'storage.size must be at least 64Mi in memory: etcd sets 64 MB aside for its log when it starts'
+              rule: self.storage.medium != 'Memory' || !quantity(string(self.storage.size)).isLessThan(quantity('64Mi'))
             - message: auth.enabled needs tls.client, so that no password travels in the clear
               rule: '!(has(self.auth) && has(self.auth.enabled) && self.auth.enabled) || (has(self.tls) && has(self.tls.client))'
             - message: auth.enabled needs auth.rootCredentialsSecretRef
@@ -2773,12 +2880,24 @@ spec:
                         additionalProperties:
                           type: string
                         description: Annotations to add.
+                        maxProperties: 256
                         type: object
+                        x-kubernetes-validations:
+                        - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                          rule: self.all(key, !format.qualifiedName().validate(key.lowerAscii()).hasValue())
+                        - message: keys and values together can have at most 245760 characters
+                          rule: self.map(key, size(key) + size(self[key])).sum() <= 245760
                       labels:
                         additionalProperties:
+                          maxLength: 63
+                          pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                           type: string
                         description: Labels to add.
+                        maxProperties: 256
                         type: object
+                        x-kubernetes-validations:
+                        - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                          rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
                     type: object
                   affinity:
                     description: The Pods' affinity.
@@ -3296,9 +3415,15 @@ spec:
                     type: array
                   nodeSelector:
                     additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                       type: string
                     description: Labels that a member's node must have.
+                    maxProperties: 32
                     type: object
+                    x-kubernetes-validations:
+                    - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                      rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
                   options:
                     description: etcd's own settings.
                     properties:
@@ -3312,6 +3437,7 @@ spec:
                         type: string
                       autoCompactionRetention:
                         description: 'How much history etcd keeps: a duration such as 1h, or a number of hours or revisions.'
+                        maxLength: 32
                         nullable: true
                         pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$|^[0-9]+$
                         type: string
@@ -3328,6 +3454,8 @@ spec:
                           rule: self.all(flag, !flag.matches('^(name|data-dir|wal-dir|config-file|force-new-cluster|strict-reconfig-check|initial-cluster.*|.*-urls|discovery.*|proxy.*|.*(cert|key|ca)-file|.*cert-auth|.*auto-tls|log-outputs?)$'))
                         - message: set the quota, compaction and snapshot count through their own fields under options
                           rule: self.all(flag, !(flag in ['quota-backend-bytes', 'auto-compaction-mode', 'auto-compaction-retention', 'snapshot-count']))
+                        - message: flags and values together can have at most 8192 characters
+                          rule: self.map(flag, size(flag) + size(self[flag])).sum() <= 8192
                       quotaBackendBytes:
                         description: The database size at which etcd refuses writes; 0 is etcd's 2 GiB.
                         format: int64
@@ -3343,6 +3471,7 @@ spec:
                     type: object
                   priorityClassName:
                     description: The Pods' priority class.
+                    maxLength: 253
                     type: string
                   replicas:
                     format: int32
@@ -3400,6 +3529,7 @@ spec:
                         x-kubernetes-int-or-string: true
                       storageClassName:
                         description: The volumes' class.
+                        maxLength: 253
                         nullable: true
                         type: string
                       whenDeleted:
@@ -3431,6 +3561,7 @@ spec:
                           description: Value is the taint value the toleration matches to.
                           type: string
                       type: object
+                    maxItems: 32
                     type: array
                   topologySpreadConstraints:
                     description: The Pods' topology spread constraints.
@@ -3501,7 +3632,7 @@ spec:
                   version:
                     description: The etcd version, such as 3.5.30.
                     maxLength: 20
-                    pattern: ^\d+\.\d+\.\d+$
+                    pattern: ^\d{1,6}\.\d{1,6}\.\d{1,6}$
                     type: string
                 required:
                 - replicas
@@ -3819,12 +3950,24 @@ spec:
                     additionalProperties:
                       type: string
                     description: Annotations to add. The operator's own keys win.
+                    maxProperties: 256
                     type: object
+                    x-kubernetes-validations:
+                    - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                      rule: self.all(key, !format.qualifiedName().validate(key.lowerAscii()).hasValue())
+                    - message: keys and values together can have at most 245760 characters
+                      rule: self.map(key, size(key) + size(self[key])).sum() <= 245760
                   labels:
                     additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                       type: string
                     description: Labels to add. The operator's own keys win.
+                    maxProperties: 256
                     type: object
+                    x-kubernetes-validations:
+                    - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                      rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
                 type: object
               affinity:
                 description: |-
@@ -4360,9 +4503,15 @@ spec:
                 type: string
               nodeSelector:
                 additionalProperties:
+                  maxLength: 63
+                  pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                   type: string
                 description: Labels that a member's node must have.
+                maxProperties: 32
                 type: object
+                x-kubernetes-validations:
+                - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                  rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
               options:
                 description: etcd's own settings.
                 properties:
@@ -4376,6 +4525,7 @@ spec:
                     type: string
                   autoCompactionRetention:
                     description: 'How much history etcd keeps: a duration such as 1h, or a number of hours or revisions.'
+                    maxLength: 32
                     nullable: true
                     pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$|^[0-9]+$
                     type: string
@@ -4394,6 +4544,8 @@ spec:
                       rule: self.all(flag, !flag.matches('^(name|data-dir|wal-dir|config-file|force-new-cluster|strict-reconfig-check|initial-cluster.*|.*-urls|discovery.*|proxy.*|.*(cert|key|ca)-file|.*cert-auth|.*auto-tls|log-outputs?)$'))
                     - message: set the quota, compaction and snapshot count through their own fields under options
                       rule: self.all(flag, !(flag in ['quota-backend-bytes', 'auto-compaction-mode', 'auto-compaction-retention', 'snapshot-count']))
+                    - message: flags and values together can have at most 8192 characters
+                      rule: self.map(flag, size(flag) + size(self[flag])).sum() <= 8192
                   quotaBackendBytes:
                     description: |-
                       The database size at which etcd refuses writes; 0 is etcd's 2 GiB. Unset, it is chosen to
@@ -4411,6 +4563,7 @@ spec:
                 type: object
               priorityClassName:
                 description: The Pods' priority class.
+                maxLength: 253
                 type: string
               replicas:
                 default: 1
@@ -4569,6 +4722,9 @@ spec:
                         required:
                         - claimName
                         type: object
+                        x-kubernetes-validations:
+                        - message: a name in subPath can have at most 255 characters
+                          rule: '!has(self.subPath) || !self.subPath.matches(''[^/]{256}'')'
                       s3:
                         description: A bucket of S3, or of a store with its API.
                         nullable: true
@@ -4691,6 +4847,8 @@ spec:
                     x-kubernetes-validations:
                     - message: set exactly one of revision and time
                       rule: has(self.revision) != has(self.time)
+                    - message: time must be before the year 9999
+                      rule: '!has(self.time) || self.time < timestamp(''9999-01-01T00:00:00Z'')'
                 required:
                 - source
                 type: object
@@ -4725,6 +4883,7 @@ spec:
                     x-kubernetes-int-or-string: true
                   storageClassName:
                     description: The volumes' class. Changing it moves the members to new volumes, one at a time.
+                    maxLength: 253
                     nullable: true
                     type: string
                   whenDeleted:
@@ -4801,6 +4960,7 @@ spec:
                       description: Value is the taint value the toleration matches to.
                       type: string
                   type: object
+                maxItems: 32
                 type: array
               topologySpreadConstraints:
                 description: The Pods' topology spread constraints.
@@ -4871,7 +5031,7 @@ spec:
               version:
                 description: The etcd version, such as 3.5.30. Raise it by one minor version at a time.
                 maxLength: 20
-                pattern: ^\d+\.\d+\.\d+$
+                pattern: ^\d{1,6}\.\d{1,6}\.\d{1,6}$
                 type: string
             required:
             - clusterName
@@ -5155,6 +5315,9 @@ spec:
                     required:
                     - claimName
                     type: object
+                    x-kubernetes-validations:
+                    - message: a name in subPath can have at most 255 characters
+                      rule: '!has(self.subPath) || !self.subPath.matches(''[^/]{256}'')'
                   s3:
                     description: A bucket of S3, or of a store with its API.
                     nullable: true
@@ -5277,6 +5440,8 @@ spec:
                 x-kubernetes-validations:
                 - message: set exactly one of revision and time
                   rule: has(self.revision) != has(self.time)
+                - message: time must be before the year 9999
+                  rule: '!has(self.time) || self.time < timestamp(''9999-01-01T00:00:00Z'')'
               timeline:
                 description: |-
                   Take the backups that were made under this cluster ID. An earlier restore's
@@ -5383,6 +5548,9 @@ spec:
         - spec
         title: EtcdRestore
         type: object
+        x-kubernetes-validations:
+        - message: 'the name becomes part of longer ones: use at most 236 characters'
+          rule: size(self.metadata.name) <= 236
     served: true
     storage: true
     subresources:
@@ -5690,6 +5858,9 @@ spec:
                     required:
                     - claimName
                     type: object
+                    x-kubernetes-validations:
+                    - message: a name in subPath can have at most 255 characters
+                      rule: '!has(self.subPath) || !self.subPath.matches(''[^/]{256}'')'
                   s3:
                     description: A bucket of S3, or of a store with its API.
                     nullable: true
@@ -5932,6 +6103,11 @@ spec:
         - spec
         title: EtcdSnapshot
         type: object
+        x-kubernetes-validations:
+        - message: 'the name becomes part of longer ones: use at most 236 characters'
+          rule: size(self.metadata.name) <= 236
+        - message: 'the destination''s key and the name become an object''s key: use at most 1009 bytes for both'
+          rule: '!has(self.spec.destination) || (!has(self.spec.destination.s3) || !has(self.spec.destination.s3.key) || size(bytes(self.spec.destination.s3.key)) + size(self.metadata.name) <= 1009) && (!has(self.spec.destination.gcs) || !has(self.spec.destination.gcs.key) || size(bytes(self.spec.destination.gcs.key)) + size(self.metadata.name) <= 1009) && (!has(self.spec.destination.azure) || !has(self.spec.destination.azure.key) || size(bytes(self.spec.destination.azure.key)) + size(self.metadata.name) <= 1009)'
     served: true
     storage: true
     subresources:

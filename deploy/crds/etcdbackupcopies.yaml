@@ -41,7 +41,13 @@ spec:
                     additionalProperties:
                       type: string
                     description: Annotations to add. The operator's own keys win.
+                    maxProperties: 256
                     type: object
+                    x-kubernetes-validations:
+                    - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                      rule: self.all(key, !format.qualifiedName().validate(key.lowerAscii()).hasValue())
+                    - message: keys and values together can have at most 245760 characters
+                      rule: self.map(key, size(key) + size(self[key])).sum() <= 245760
                   env:
                     description: Further variables, such as HTTPS_PROXY. The operator's own win.
                     items:
@@ -123,14 +129,26 @@ spec:
                     type: array
                   labels:
                     additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                       type: string
                     description: Labels to add. The operator's own keys win.
+                    maxProperties: 256
                     type: object
+                    x-kubernetes-validations:
+                    - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                      rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
                   nodeSelector:
                     additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                       type: string
                     description: Labels that an agent's node must have.
+                    maxProperties: 32
                     type: object
+                    x-kubernetes-validations:
+                    - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                      rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
                   resources:
                     description: The agent container's resources.
                     properties:
@@ -184,6 +202,7 @@ spec:
                           description: Value is the taint value the toleration matches to.
                           type: string
                       type: object
+                    maxItems: 32
                     type: array
                 type: object
               maxBackupAge:
@@ -285,6 +304,9 @@ spec:
                     required:
                     - claimName
                     type: object
+                    x-kubernetes-validations:
+                    - message: a name in subPath can have at most 255 characters
+                      rule: '!has(self.subPath) || !self.subPath.matches(''[^/]{256}'')'
                   s3:
                     description: A bucket of S3, or of a store with its API.
                     nullable: true
@@ -475,6 +497,9 @@ spec:
                     required:
                     - claimName
                     type: object
+                    x-kubernetes-validations:
+                    - message: a name in subPath can have at most 255 characters
+                      rule: '!has(self.subPath) || !self.subPath.matches(''[^/]{256}'')'
                   s3:
                     description: A bucket of S3, or of a store with its API.
                     nullable: true
@@ -594,6 +619,9 @@ spec:
                 required:
                 - enabled
                 type: object
+                x-kubernetes-validations:
+                - message: timeout must be above zero
+                  rule: '!has(self.timeout) || self.timeout.matches(''[1-9]'')'
             required:
             - source
             - target
@@ -603,6 +631,10 @@ spec:
               rule: self == oldSelf
             - message: one Pod does the copy, so source and target cannot name different ServiceAccounts
               rule: '!has(self.source.serviceAccountName) || !has(self.target.serviceAccountName) || self.source.serviceAccountName == self.target.serviceAccountName'
+            - message: 'the key of target must leave room for the backups'' names: use at most 768 bytes'
+              rule: (!has(self.target.s3) || !has(self.target.s3.key) || size(bytes(self.target.s3.key)) <= 768) && (!has(self.target.gcs) || !has(self.target.gcs.key) || size(bytes(self.target.gcs.key)) <= 768) && (!has(self.target.azure) || !has(self.target.azure.key) || size(bytes(self.target.azure.key)) <= 768)
+            - message: maxBackupAge must be above zero
+              rule: '!has(self.maxBackupAge) || self.maxBackupAge.matches(''[1-9]'')'
           status:
             description: How the copy went.
             nullable: true
@@ -673,6 +705,9 @@ spec:
         - spec
         title: EtcdBackupCopy
         type: object
+        x-kubernetes-validations:
+        - message: 'the name becomes part of longer ones: use at most 236 characters'
+          rule: size(self.metadata.name) <= 236
     served: true
     storage: true
     subresources:

@@ -50,12 +50,24 @@ spec:
                     additionalProperties:
                       type: string
                     description: Annotations to add. The operator's own keys win.
+                    maxProperties: 256
                     type: object
+                    x-kubernetes-validations:
+                    - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                      rule: self.all(key, !format.qualifiedName().validate(key.lowerAscii()).hasValue())
+                    - message: keys and values together can have at most 245760 characters
+                      rule: self.map(key, size(key) + size(self[key])).sum() <= 245760
                   labels:
                     additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                       type: string
                     description: Labels to add. The operator's own keys win.
+                    maxProperties: 256
                     type: object
+                    x-kubernetes-validations:
+                    - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                      rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
                 type: object
               affinity:
                 description: |-
@@ -567,7 +579,13 @@ spec:
                     additionalProperties:
                       type: string
                     description: Annotations to add. The operator's own keys win.
+                    maxProperties: 256
                     type: object
+                    x-kubernetes-validations:
+                    - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                      rule: self.all(key, !format.qualifiedName().validate(key.lowerAscii()).hasValue())
+                    - message: keys and values together can have at most 245760 characters
+                      rule: self.map(key, size(key) + size(self[key])).sum() <= 245760
                   env:
                     description: Further variables, such as HTTPS_PROXY. The operator's own win.
                     items:
@@ -649,14 +667,26 @@ spec:
                     type: array
                   labels:
                     additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                       type: string
                     description: Labels to add. The operator's own keys win.
+                    maxProperties: 256
                     type: object
+                    x-kubernetes-validations:
+                    - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                      rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
                   nodeSelector:
                     additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                       type: string
                     description: Labels that an agent's node must have.
+                    maxProperties: 32
                     type: object
+                    x-kubernetes-validations:
+                    - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                      rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
                   resources:
                     description: The agent container's resources.
                     properties:
@@ -710,6 +740,7 @@ spec:
                           description: Value is the taint value the toleration matches to.
                           type: string
                       type: object
+                    maxItems: 32
                     type: array
                 type: object
               auth:
@@ -753,6 +784,9 @@ spec:
                         pattern: ^([0-9]{1,9}(\.[0-9]+)?(ms|s|m|h|d|w))+$
                         type: string
                     type: object
+                    x-kubernetes-validations:
+                    - message: flushInterval must be from 100ms to 24h
+                      rule: 'self.flushInterval.matches(''[dw]'') ? self.flushInterval == ''1d'' : duration(self.flushInterval) >= duration(''100ms'') && duration(self.flushInterval) <= duration(''24h'')'
                   destination:
                     description: The cluster's backup folder. No other cluster may write to it.
                     properties:
@@ -840,6 +874,9 @@ spec:
                         required:
                         - claimName
                         type: object
+                        x-kubernetes-validations:
+                        - message: a name in subPath can have at most 255 characters
+                          rule: '!has(self.subPath) || !self.subPath.matches(''[^/]{256}'')'
                       s3:
                         description: A bucket of S3, or of a store with its API.
                         nullable: true
@@ -993,6 +1030,9 @@ spec:
                         nullable: true
                         type: integer
                     type: object
+                    x-kubernetes-validations:
+                    - message: maxAge must be above zero
+                      rule: '!has(self.maxAge) || self.maxAge.matches(''[1-9]'')'
                   schedule:
                     default: 0 * * * *
                     description: When to take snapshots, in cron's five fields or as @hourly, @daily or @weekly.
@@ -1015,6 +1055,8 @@ spec:
                 x-kubernetes-validations:
                 - message: a trial restore of encrypted backups needs encryption.identitySecretRef
                   rule: '!has(self.verifySchedule) || !has(self.encryption) || has(self.encryption.identitySecretRef)'
+                - message: 'the key of destination must leave room for the backups'' names: use at most 768 bytes'
+                  rule: (!has(self.destination.s3) || !has(self.destination.s3.key) || size(bytes(self.destination.s3.key)) <= 768) && (!has(self.destination.gcs) || !has(self.destination.gcs.key) || size(bytes(self.destination.gcs.key)) <= 768) && (!has(self.destination.azure) || !has(self.destination.azure.key) || size(bytes(self.destination.azure.key)) <= 768)
               bootstrap:
                 description: How the cluster starts. It cannot change later.
                 nullable: true
@@ -1138,6 +1180,9 @@ spec:
                             required:
                             - claimName
                             type: object
+                            x-kubernetes-validations:
+                            - message: a name in subPath can have at most 255 characters
+                              rule: '!has(self.subPath) || !self.subPath.matches(''[^/]{256}'')'
                           s3:
                             description: A bucket of S3, or of a store with its API.
                             nullable: true
@@ -1260,6 +1305,8 @@ spec:
                         x-kubernetes-validations:
                         - message: set exactly one of revision and time
                           rule: has(self.revision) != has(self.time)
+                        - message: time must be before the year 9999
+                          rule: '!has(self.time) || self.time < timestamp(''9999-01-01T00:00:00Z'')'
                     required:
                     - source
                     type: object
@@ -1280,7 +1327,13 @@ spec:
                     additionalProperties:
                       type: string
                     description: Annotations for this Service alone.
+                    maxProperties: 256
                     type: object
+                    x-kubernetes-validations:
+                    - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                      rule: self.all(key, !format.qualifiedName().validate(key.lowerAscii()).hasValue())
+                    - message: keys and values together can have at most 245760 characters
+                      rule: self.map(key, size(key) + size(self[key])).sum() <= 245760
                   type:
                     description: The Service's type; ClusterIP unless set.
                     enum:
@@ -1417,9 +1470,15 @@ spec:
                 type: object
               nodeSelector:
                 additionalProperties:
+                  maxLength: 63
+                  pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                   type: string
                 description: Labels that a member's node must have.
+                maxProperties: 32
                 type: object
+                x-kubernetes-validations:
+                - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                  rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
               options:
                 description: etcd's own settings.
                 properties:
@@ -1433,6 +1492,7 @@ spec:
                     type: string
                   autoCompactionRetention:
                     description: 'How much history etcd keeps: a duration such as 1h, or a number of hours or revisions.'
+                    maxLength: 32
                     nullable: true
                     pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$|^[0-9]+$
                     type: string
@@ -1451,6 +1511,8 @@ spec:
                       rule: self.all(flag, !flag.matches('^(name|data-dir|wal-dir|config-file|force-new-cluster|strict-reconfig-check|initial-cluster.*|.*-urls|discovery.*|proxy.*|.*(cert|key|ca)-file|.*cert-auth|.*auto-tls|log-outputs?)$'))
                     - message: set the quota, compaction and snapshot count through their own fields under options
                       rule: self.all(flag, !(flag in ['quota-backend-bytes', 'auto-compaction-mode', 'auto-compaction-retention', 'snapshot-count']))
+                    - message: flags and values together can have at most 8192 characters
+                      rule: self.map(flag, size(flag) + size(self[flag])).sum() <= 8192
                   quotaBackendBytes:
                     description: |-
                       The database size at which etcd refuses writes; 0 is etcd's 2 GiB. Unset, it is chosen to
@@ -1468,6 +1530,7 @@ spec:
                 type: object
               priorityClassName:
                 description: The Pods' priority class.
+                maxLength: 253
                 type: string
               progressDeadlineSeconds:
                 default: 600
@@ -1537,6 +1600,7 @@ spec:
                     x-kubernetes-int-or-string: true
                   storageClassName:
                     description: The volumes' class. Changing it moves the members to new volumes, one at a time.
+                    maxLength: 253
                     nullable: true
                     type: string
                   whenDeleted:
@@ -1609,6 +1673,7 @@ spec:
                                 type: string
                               name:
                                 description: The issuer's name.
+                                maxLength: 253
                                 minLength: 1
                                 type: string
                             required:
@@ -1626,6 +1691,7 @@ spec:
                                 type: string
                               name:
                                 description: The issuer's name.
+                                maxLength: 253
                                 minLength: 1
                                 type: string
                             required:
@@ -1736,6 +1802,7 @@ spec:
                                 type: string
                               name:
                                 description: The issuer's name.
+                                maxLength: 253
                                 minLength: 1
                                 type: string
                             required:
@@ -1801,6 +1868,7 @@ spec:
                       description: Value is the taint value the toleration matches to.
                       type: string
                   type: object
+                maxItems: 32
                 type: array
               topologySpreadConstraints:
                 description: The Pods' topology spread constraints.
@@ -1871,7 +1939,7 @@ spec:
               version:
                 description: The etcd version, such as 3.5.30. Raise it by one minor version at a time.
                 maxLength: 20
-                pattern: ^\d+\.\d+\.\d+$
+                pattern: ^\d{1,6}\.\d{1,6}\.\d{1,6}$
                 type: string
             required:
             - version
@@ -1879,8 +1947,12 @@ spec:
             x-kubernetes-validations:
             - message: 'a cluster in memory cannot pause at 0 replicas: its data would be lost'
               rule: self.replicas > 0 || self.storage.medium != 'Memory'
+            - message: version must be 3.4.0 or a later 3.x
+              rule: self.version.matches('^3[.]([4-9]|[1-9][0-9]+)[.]')
             - message: storage.size must be above zero
               rule: quantity(string(self.storage.size)).isGreaterThan(quantity('0'))
+            - message: 'storage.size must be at least 64Mi in memory: etcd sets 64 MB aside for its log when it starts'
+              rule: self.storage.medium != 'Memory' || !quantity(string(self.storage.size)).isLessThan(quantity('64Mi'))
             - message: auth.enabled needs tls.client, so that no password travels in the clear
               rule: '!(has(self.auth) && has(self.auth.enabled) && self.auth.enabled) || (has(self.tls) && has(self.tls.client))'
             - message: auth.enabled needs auth.rootCredentialsSecretRef
@@ -2070,12 +2142,24 @@ spec:
                         additionalProperties:
                           type: string
                         description: Annotations to add.
+                        maxProperties: 256
                         type: object
+                        x-kubernetes-validations:
+                        - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                          rule: self.all(key, !format.qualifiedName().validate(key.lowerAscii()).hasValue())
+                        - message: keys and values together can have at most 245760 characters
+                          rule: self.map(key, size(key) + size(self[key])).sum() <= 245760
                       labels:
                         additionalProperties:
+                          maxLength: 63
+                          pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                           type: string
                         description: Labels to add.
+                        maxProperties: 256
                         type: object
+                        x-kubernetes-validations:
+                        - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                          rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
                     type: object
                   affinity:
                     description: The Pods' affinity.
@@ -2593,9 +2677,15 @@ spec:
                     type: array
                   nodeSelector:
                     additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                       type: string
                     description: Labels that a member's node must have.
+                    maxProperties: 32
                     type: object
+                    x-kubernetes-validations:
+                    - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                      rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
                   options:
                     description: etcd's own settings.
                     properties:
@@ -2609,6 +2699,7 @@ spec:
                         type: string
                       autoCompactionRetention:
                         description: 'How much history etcd keeps: a duration such as 1h, or a number of hours or revisions.'
+                        maxLength: 32
                         nullable: true
                         pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$|^[0-9]+$
                         type: string
@@ -2625,6 +2716,8 @@ spec:
                           rule: self.all(flag, !flag.matches('^(name|data-dir|wal-dir|config-file|force-new-cluster|strict-reconfig-check|initial-cluster.*|.*-urls|discovery.*|proxy.*|.*(cert|key|ca)-file|.*cert-auth|.*auto-tls|log-outputs?)$'))
                         - message: set the quota, compaction and snapshot count through their own fields under options
                           rule: self.all(flag, !(flag in ['quota-backend-bytes', 'auto-compaction-mode', 'auto-compaction-retention', 'snapshot-count']))
+                        - message: flags and values together can have at most 8192 characters
+                          rule: self.map(flag, size(flag) + size(self[flag])).sum() <= 8192
                       quotaBackendBytes:
                         description: The database size at which etcd refuses writes; 0 is etcd's 2 GiB.
                         format: int64
@@ -2640,6 +2733,7 @@ spec:
                     type: object
                   priorityClassName:
                     description: The Pods' priority class.
+                    maxLength: 253
                     type: string
                   replicas:
                     format: int32
@@ -2697,6 +2791,7 @@ spec:
                         x-kubernetes-int-or-string: true
                       storageClassName:
                         description: The volumes' class.
+                        maxLength: 253
                         nullable: true
                         type: string
                       whenDeleted:
@@ -2728,6 +2823,7 @@ spec:
                           description: Value is the taint value the toleration matches to.
                           type: string
                       type: object
+                    maxItems: 32
                     type: array
                   topologySpreadConstraints:
                     description: The Pods' topology spread constraints.
@@ -2798,7 +2894,7 @@ spec:
                   version:
                     description: The etcd version, such as 3.5.30.
                     maxLength: 20
-                    pattern: ^\d+\.\d+\.\d+$
+                    pattern: ^\d{1,6}\.\d{1,6}\.\d{1,6}$
                     type: string
                 required:
                 - replicas

@@ -46,12 +46,24 @@ spec:
                     additionalProperties:
                       type: string
                     description: Annotations to add. The operator's own keys win.
+                    maxProperties: 256
                     type: object
+                    x-kubernetes-validations:
+                    - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                      rule: self.all(key, !format.qualifiedName().validate(key.lowerAscii()).hasValue())
+                    - message: keys and values together can have at most 245760 characters
+                      rule: self.map(key, size(key) + size(self[key])).sum() <= 245760
                   labels:
                     additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                       type: string
                     description: Labels to add. The operator's own keys win.
+                    maxProperties: 256
                     type: object
+                    x-kubernetes-validations:
+                    - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                      rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
                 type: object
               affinity:
                 description: |-
@@ -587,9 +599,15 @@ spec:
                 type: string
               nodeSelector:
                 additionalProperties:
+                  maxLength: 63
+                  pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                   type: string
                 description: Labels that a member's node must have.
+                maxProperties: 32
                 type: object
+                x-kubernetes-validations:
+                - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                  rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
               options:
                 description: etcd's own settings.
                 properties:
@@ -603,6 +621,7 @@ spec:
                     type: string
                   autoCompactionRetention:
                     description: 'How much history etcd keeps: a duration such as 1h, or a number of hours or revisions.'
+                    maxLength: 32
                     nullable: true
                     pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$|^[0-9]+$
                     type: string
@@ -621,6 +640,8 @@ spec:
                       rule: self.all(flag, !flag.matches('^(name|data-dir|wal-dir|config-file|force-new-cluster|strict-reconfig-check|initial-cluster.*|.*-urls|discovery.*|proxy.*|.*(cert|key|ca)-file|.*cert-auth|.*auto-tls|log-outputs?)$'))
                     - message: set the quota, compaction and snapshot count through their own fields under options
                       rule: self.all(flag, !(flag in ['quota-backend-bytes', 'auto-compaction-mode', 'auto-compaction-retention', 'snapshot-count']))
+                    - message: flags and values together can have at most 8192 characters
+                      rule: self.map(flag, size(flag) + size(self[flag])).sum() <= 8192
                   quotaBackendBytes:
                     description: |-
                       The database size at which etcd refuses writes; 0 is etcd's 2 GiB. Unset, it is chosen to
@@ -638,6 +659,7 @@ spec:
                 type: object
               priorityClassName:
                 description: The Pods' priority class.
+                maxLength: 253
                 type: string
               replicas:
                 default: 1
@@ -796,6 +818,9 @@ spec:
                         required:
                         - claimName
                         type: object
+                        x-kubernetes-validations:
+                        - message: a name in subPath can have at most 255 characters
+                          rule: '!has(self.subPath) || !self.subPath.matches(''[^/]{256}'')'
                       s3:
                         description: A bucket of S3, or of a store with its API.
                         nullable: true
@@ -918,6 +943,8 @@ spec:
                     x-kubernetes-validations:
                     - message: set exactly one of revision and time
                       rule: has(self.revision) != has(self.time)
+                    - message: time must be before the year 9999
+                      rule: '!has(self.time) || self.time < timestamp(''9999-01-01T00:00:00Z'')'
                 required:
                 - source
                 type: object
@@ -952,6 +979,7 @@ spec:
                     x-kubernetes-int-or-string: true
                   storageClassName:
                     description: The volumes' class. Changing it moves the members to new volumes, one at a time.
+                    maxLength: 253
                     nullable: true
                     type: string
                   whenDeleted:
@@ -1028,6 +1056,7 @@ spec:
                       description: Value is the taint value the toleration matches to.
                       type: string
                   type: object
+                maxItems: 32
                 type: array
               topologySpreadConstraints:
                 description: The Pods' topology spread constraints.
@@ -1098,7 +1127,7 @@ spec:
               version:
                 description: The etcd version, such as 3.5.30. Raise it by one minor version at a time.
                 maxLength: 20
-                pattern: ^\d+\.\d+\.\d+$
+                pattern: ^\d{1,6}\.\d{1,6}\.\d{1,6}$
                 type: string
             required:
             - clusterName

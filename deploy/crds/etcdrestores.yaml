@@ -188,6 +188,9 @@ spec:
                     required:
                     - claimName
                     type: object
+                    x-kubernetes-validations:
+                    - message: a name in subPath can have at most 255 characters
+                      rule: '!has(self.subPath) || !self.subPath.matches(''[^/]{256}'')'
                   s3:
                     description: A bucket of S3, or of a store with its API.
                     nullable: true
@@ -310,6 +313,8 @@ spec:
                 x-kubernetes-validations:
                 - message: set exactly one of revision and time
                   rule: has(self.revision) != has(self.time)
+                - message: time must be before the year 9999
+                  rule: '!has(self.time) || self.time < timestamp(''9999-01-01T00:00:00Z'')'
               timeline:
                 description: |-
                   Take the backups that were made under this cluster ID. An earlier restore's
@@ -416,6 +421,9 @@ spec:
         - spec
         title: EtcdRestore
         type: object
+        x-kubernetes-validations:
+        - message: 'the name becomes part of longer ones: use at most 236 characters'
+          rule: size(self.metadata.name) <= 236
     served: true
     storage: true
     subresources:

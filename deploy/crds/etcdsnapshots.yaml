@@ -140,6 +140,9 @@ spec:
                     required:
                     - claimName
                     type: object
+                    x-kubernetes-validations:
+                    - message: a name in subPath can have at most 255 characters
+                      rule: '!has(self.subPath) || !self.subPath.matches(''[^/]{256}'')'
                   s3:
                     description: A bucket of S3, or of a store with its API.
                     nullable: true
@@ -382,6 +385,11 @@ spec:
         - spec
         title: EtcdSnapshot
         type: object
+        x-kubernetes-validations:
+        - message: 'the name becomes part of longer ones: use at most 236 characters'
+          rule: size(self.metadata.name) <= 236
+        - message: 'the destination''s key and the name become an object''s key: use at most 1009 bytes for both'
+          rule: '!has(self.spec.destination) || (!has(self.spec.destination.s3) || !has(self.spec.destination.s3.key) || size(bytes(self.spec.destination.s3.key)) + size(self.metadata.name) <= 1009) && (!has(self.spec.destination.gcs) || !has(self.spec.destination.gcs.key) || size(bytes(self.spec.destination.gcs.key)) + size(self.metadata.name) <= 1009) && (!has(self.spec.destination.azure) || !has(self.spec.destination.azure.key) || size(bytes(self.spec.destination.azure.key)) + size(self.metadata.name) <= 1009)'
     served: true
     storage: true
     subresources:

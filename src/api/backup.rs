@@ -1,4 +1,4 @@
-use super::{EtcdClusterSpec, Location, SecretFile, Span, is_default};
+use super::{EtcdClusterSpec, Location, SecretFile, Span, is_default, limits};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 #[schemars(extend("x-kubernetes-validations" = [
     {"rule": "!has(self.verifySchedule) || !has(self.encryption) || has(self.encryption.identitySecretRef)",
      "message": "a trial restore of encrypted backups needs encryption.identitySecretRef"},
+    limits::folder_key("destination"),
 ]))]
 pub struct Backup {
     /// The cluster's backup folder. No other cluster may write to it.
@@ -53,6 +54,7 @@ impl EtcdClusterSpec {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [limits::above_zero("maxAge")]))]
 pub struct Retention {
     /// Keep no more than this many, the newest.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -87,6 +89,10 @@ pub struct Encryption {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "self.flushInterval.matches('[dw]') ? self.flushInterval == '1d' : duration(self.flushInterval) >= duration('100ms') && duration(self.flushInterval) <= duration('24h')",
+     "message": "flushInterval must be from 100ms to 24h"},
+]))]
 pub struct Continuous {
     /// How long a write may wait before it is uploaded: 100ms to 24h.
     #[serde(default = "default_flush_interval")]

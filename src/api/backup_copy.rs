@@ -1,4 +1,4 @@
-use super::{Agents, Location, SnapshotPhase, Span, is_default};
+use super::{Agents, Location, SnapshotPhase, Span, is_default, limits};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
     category = "etcd",
     status = "EtcdBackupCopyStatus",
     doc = "Copies the backups of one folder to another, once. Deleting it deletes no backup.",
+    validation = limits::task_name(),
     printcolumn = r#"{"name":"Phase","type":"string","jsonPath":".status.phase"}"#,
     printcolumn = r#"{"name":"Copied","type":"integer","jsonPath":".status.copied"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
@@ -25,6 +26,8 @@ use serde::{Deserialize, Serialize};
     {"rule": "self == oldSelf", "message": "a copy's spec cannot change: create another EtcdBackupCopy"},
     {"rule": "!has(self.source.serviceAccountName) || !has(self.target.serviceAccountName) || self.source.serviceAccountName == self.target.serviceAccountName",
      "message": "one Pod does the copy, so source and target cannot name different ServiceAccounts"},
+    limits::folder_key("target"),
+    limits::above_zero("maxBackupAge"),
 ]))]
 pub struct EtcdBackupCopySpec {
     /// The backup folder to read.
@@ -47,6 +50,7 @@ pub struct EtcdBackupCopySpec {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = [limits::above_zero("timeout")]))]
 pub struct WaitForFinal {
     /// Whether to wait.
     pub enabled: bool,

@@ -36,8 +36,12 @@ use std::collections::BTreeMap;
 #[schemars(extend("x-kubernetes-validations" = [
     {"rule": "self.replicas > 0 || self.storage.medium != 'Memory'",
      "message": "a cluster in memory cannot pause at 0 replicas: its data would be lost"},
+    {"rule": "self.version.matches('^3[.]([4-9]|[1-9][0-9]+)[.]')",
+     "message": "version must be 3.4.0 or a later 3.x"},
     {"rule": "quantity(string(self.storage.size)).isGreaterThan(quantity('0'))",
      "message": "storage.size must be above zero"},
+    {"rule": "self.storage.medium != 'Memory' || !quantity(string(self.storage.size)).isLessThan(quantity('64Mi'))",
+     "message": "storage.size must be at least 64Mi in memory: etcd sets 64 MB aside for its log when it starts"},
     {"rule": "!(has(self.auth) && has(self.auth.enabled) && self.auth.enabled) || (has(self.tls) && has(self.tls.client))",
      "message": "auth.enabled needs tls.client, so that no password travels in the clear"},
     {"rule": "!(has(self.auth) && has(self.auth.enabled) && self.auth.enabled) || has(self.auth.rootCredentialsSecretRef)",
@@ -166,6 +170,7 @@ pub struct ClientService {
     pub kind: ServiceType,
     /// Annotations for this Service alone.
     #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(schema_with = "super::limits::annotations")]
     pub annotations: BTreeMap<String, String>,
 }
 

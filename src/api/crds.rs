@@ -2,6 +2,9 @@ use super::{EtcdCluster, EtcdMember, EtcdRestore, EtcdSnapshot};
 use kube::CustomResourceExt;
 use serde_json::Value;
 
+/// The fields that hold Kubernetes' own types, or a copy of the spec. `docs/api.md` reads it too.
+const BORROWED: &str = include_str!("borrowed.txt");
+
 /// Every CustomResourceDefinition, as one YAML stream.
 pub fn crds_yaml() -> String {
     definitions()
@@ -31,15 +34,6 @@ fn definitions() -> impl Iterator<Item = Value> {
 /// Kubernetes' own types bring pages of prose, and `kubectl apply` must fit a whole CRD into one
 /// annotation. Keeps the first sentence inside those types; `kubectl explain pod` has the rest.
 fn shorten(schema: &mut Value, depth_in_borrowed: u8) {
-    const BORROWED: [&str; 7] = [
-        "affinity",
-        "conditions",
-        "env",
-        "observed",
-        "resources",
-        "tolerations",
-        "topologySpreadConstraints",
-    ];
     match schema {
         Value::Array(items) => items
             .iter_mut()
@@ -53,7 +47,7 @@ fn shorten(schema: &mut Value, depth_in_borrowed: u8) {
                 text.truncate(text.trim_end().len());
             }
             for (key, value) in fields {
-                let inside = depth_in_borrowed > 0 || BORROWED.contains(&key.as_str());
+                let inside = depth_in_borrowed > 0 || BORROWED.lines().any(|it| it == key);
                 shorten(value, depth_in_borrowed + u8::from(inside));
             }
         }

@@ -168,6 +168,10 @@ pub enum SseAlgorithm {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "!has(self.subPath) || !self.subPath.matches('[^/]{256}')",
+     "message": "a name in subPath can have at most 255 characters"},
+]))]
 pub struct PvcLocation {
     /// The PersistentVolumeClaim.
     #[schemars(length(min = 1, max = 253))]
@@ -235,6 +239,8 @@ pub struct SecretFile {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-validations" = [
     {"rule": "has(self.revision) != has(self.time)", "message": "set exactly one of revision and time"},
+    {"rule": "!has(self.time) || self.time < timestamp('9999-01-01T00:00:00Z')",
+     "message": "time must be before the year 9999"},
 ]))]
 pub struct PointInTime {
     /// The last revision to keep.

@@ -5,6 +5,7 @@ mod backup_copy;
 mod cluster;
 mod crds;
 mod defrag;
+mod limits;
 mod location;
 mod maintenance;
 mod member;

@@ -1,6 +1,6 @@
 //! What users can say about the Pods of members and agents.
 
-use super::{Reference, Size, Version, is_default};
+use super::{Reference, Size, Version, is_default, limits};
 use k8s_openapi::api::core::v1::{
     Affinity, EnvVar, ResourceRequirements, Toleration, TopologySpreadConstraint,
 };
@@ -32,12 +32,15 @@ pub struct MemberSettings {
     pub topology_spread_constraints: Vec<TopologySpreadConstraint>,
     /// Labels that a member's node must have.
     #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(schema_with = "limits::node_selector")]
     pub node_selector: BTreeMap<String, String>,
     /// The Pods' tolerations.
     #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 32))]
     pub tolerations: Vec<Toleration>,
     /// The Pods' priority class.
     #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 253))]
     pub priority_class_name: String,
     /// Secrets for pulling the etcd and operator images.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -55,6 +58,7 @@ pub struct Storage {
     pub size: Size,
     /// The volumes' class. Changing it moves the members to new volumes, one at a time.
     #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 253))]
     pub storage_class_name: Option<String>,
     /// Delete (the default): the volumes go with the EtcdCluster. Retain: they stay, and a new
     /// EtcdCluster of the same name resumes from them.
@@ -111,7 +115,10 @@ pub struct Options {
     pub auto_compaction_mode: Option<CompactionMode>,
     /// How much history etcd keeps: a duration such as 1h, or a number of hours or revisions.
     #[serde(default, skip_serializing_if = "is_default")]
-    #[schemars(pattern(r"^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$|^[0-9]+$"))]
+    #[schemars(
+        length(max = 32),
+        pattern(r"^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$|^[0-9]+$")
+    )]
     pub auto_compaction_retention: Option<String>,
     /// The number of raft entries between etcd's internal snapshots.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -127,6 +134,8 @@ pub struct Options {
          "message": "the operator owns etcd's name, directories, URLs, bootstrap, log output and certificate flags"},
         {"rule": "self.all(flag, !(flag in ['quota-backend-bytes', 'auto-compaction-mode', 'auto-compaction-retention', 'snapshot-count']))",
          "message": "set the quota, compaction and snapshot count through their own fields under options"},
+        {"rule": "self.map(flag, size(flag) + size(self[flag])).sum() <= 8192",
+         "message": "flags and values together can have at most 8192 characters"},
     ]))]
     pub extra_args: BTreeMap<String, String>,
 }
@@ -142,9 +151,11 @@ pub enum CompactionMode {
 pub struct Metadata {
     /// Labels to add. The operator's own keys win.
     #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(schema_with = "limits::labels")]
     pub labels: BTreeMap<String, String>,
     /// Annotations to add. The operator's own keys win.
     #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(schema_with = "limits::annotations")]
     pub annotations: BTreeMap<String, String>,
 }
 
@@ -159,9 +170,11 @@ pub struct Agents {
     pub resources: ResourceRequirements,
     /// Labels that an agent's node must have.
     #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(schema_with = "limits::node_selector")]
     pub node_selector: BTreeMap<String, String>,
     /// The Pods' tolerations.
     #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 32))]
     pub tolerations: Vec<Toleration>,
     /// Further variables, such as HTTPS_PROXY. The operator's own win.
     #[serde(default, skip_serializing_if = "is_default")]

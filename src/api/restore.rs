@@ -1,4 +1,4 @@
-use super::{Location, PointInTime, Reference, SecretFile, is_default};
+use super::{Location, PointInTime, Reference, SecretFile, is_default, limits};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
     category = "etcd",
     status = "EtcdRestoreStatus",
     doc = "Rolls an EtcdCluster back, or recovers it from lost quorum, in place and once. Deleting it deletes the volumes that it superseded.",
+    validation = limits::task_name(),
     printcolumn = r#"{"name":"Cluster","type":"string","jsonPath":".spec.clusterRef.name"}"#,
     printcolumn = r#"{"name":"Phase","type":"string","jsonPath":".status.phase"}"#,
     printcolumn = r#"{"name":"Status","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,

@@ -1,4 +1,4 @@
-use super::{Compression, Encryption, Location, Reference, is_default};
+use super::{Compression, Encryption, Location, Reference, is_default, limits};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -14,6 +14,9 @@ use serde::{Deserialize, Serialize};
     category = "etcd",
     status = "EtcdSnapshotStatus",
     doc = "One snapshot of an EtcdCluster. Deleting it deletes no backup.",
+    validation = limits::task_name(),
+    validation = Rule::new(format!("!has(self.spec.destination) || {}", limits::key_fits("self.spec.destination", " + size(self.metadata.name)", 1009)))
+        .message("the destination's key and the name become an object's key: use at most 1009 bytes for both"),
     printcolumn = r#"{"name":"Cluster","type":"string","jsonPath":".spec.clusterRef.name"}"#,
     printcolumn = r#"{"name":"Phase","type":"string","jsonPath":".status.phase"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,

@@ -131,7 +131,7 @@ pub struct PeerIssuer {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct IssuerReference {
     /// The issuer's name.
-    #[schemars(length(min = 1))]
+    #[schemars(length(min = 1, max = 253))]
     pub name: String,
     /// Issuer or ClusterIssuer.
     #[serde(default)]

@@ -158,7 +158,7 @@ impl JsonSchema for Version {
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"type": "string", "maxLength": 20, "pattern": r"^\d+\.\d+\.\d+$"})
+        json_schema!({"type": "string", "maxLength": 20, "pattern": r"^\d{1,6}\.\d{1,6}\.\d{1,6}$"})
     }
 }
 

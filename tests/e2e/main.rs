@@ -6,6 +6,7 @@ mod deploy;
 mod fleet;
 mod forming;
 mod healing;
+mod limits;
 mod main_job;
 mod maintenance;
 mod manager;

@@ -7,16 +7,8 @@ use serde_json::Value;
 
 use crate::{deploy, repository};
 
-/// Kubernetes' own types, which `kubectl explain` describes, and copies of the cluster's spec.
-const NOT_EXPANDED: [&str; 7] = [
-    "affinity",
-    "conditions",
-    "env",
-    "observed",
-    "resources",
-    "tolerations",
-    "topologySpreadConstraints",
-];
+/// The fields that are not expanded: `kubectl explain` describes them.
+const BORROWED: &str = include_str!("../../src/api/borrowed.txt");
 
 const HEAD: &str = "# API reference
 
@@ -77,7 +69,7 @@ impl<'a> Table<'a> {
             self.rows += &format!("| {shown} | {kind} | {default} | {about} |\n");
             if is_location(field) {
                 self.location = Some(field);
-            } else if !is_reference(field) && !NOT_EXPANDED.contains(&name.as_str()) {
+            } else if !is_reference(field) && !BORROWED.lines().any(|it| it == name) {
                 self.add_fields(&format!("{path}."), field);
                 if !is_reference(&field["items"]) {
                     self.add_fields(&format!("{path}[]."), &field["items"]);

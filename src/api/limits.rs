@@ -1,0 +1,79 @@
+//! Schemas and rules that several kinds share to refuse what cannot work. `docs/limits.md` has
+//! the reason for each number.
+
+use kube::core::Rule;
+use schemars::{Schema, SchemaGenerator, json_schema};
+use serde_json::{Value, json};
+
+/// An Event is named as its object, with a dot and 16 digits, and a name has at most 253 characters.
+pub fn task_name() -> Rule {
+    Rule::new("size(self.metadata.name) <= 236")
+        .message("the name becomes part of longer ones: use at most 236 characters")
+}
+
+/// Whether the bucket's key in `location`, plus `extra` bytes, is at most `limit` bytes.
+pub fn key_fits(location: &str, extra: &str, limit: usize) -> String {
+    let fits = |store| {
+        let store = format!("{location}.{store}");
+        format!(
+            "(!has({store}) || !has({store}.key) || size(bytes({store}.key)){extra} <= {limit})"
+        )
+    };
+    ["s3", "gcs", "azure"].map(fits).join(" && ")
+}
+
+/// The key of a folder that takes backups of any name leaves room for the longest in 1024 bytes.
+pub fn folder_key(field: &str) -> Value {
+    json!({
+        "rule": key_fits(&format!("self.{field}"), "", 768),
+        "message": format!("the key of {field} must leave room for the backups' names: use at most 768 bytes"),
+    })
+}
+
+/// For a span that an agent would refuse at zero.
+pub fn above_zero(field: &str) -> Value {
+    json!({
+        "rule": format!("!has(self.{field}) || self.{field}.matches('[1-9]')"),
+        "message": format!("{field} must be above zero"),
+    })
+}
+
+const KEY_SYNTAX: &str =
+    "a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'";
+
+fn label_map(entries: usize) -> Schema {
+    json_schema!({
+        "type": "object",
+        "maxProperties": entries,
+        "additionalProperties": {
+            "type": "string",
+            "maxLength": 63,
+            "pattern": "^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$",
+        },
+        "x-kubernetes-validations": [
+            {"rule": "self.all(key, !format.qualifiedName().validate(key).hasValue())", "message": KEY_SYNTAX},
+        ],
+    })
+}
+
+pub fn labels(_: &mut SchemaGenerator) -> Schema {
+    label_map(256)
+}
+
+pub fn node_selector(_: &mut SchemaGenerator) -> Schema {
+    label_map(32)
+}
+
+/// Kubernetes allows an object 256 KiB, of which the operator's own need some.
+pub fn annotations(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "type": "object",
+        "maxProperties": 256,
+        "additionalProperties": {"type": "string"},
+        "x-kubernetes-validations": [
+            {"rule": "self.all(key, !format.qualifiedName().validate(key.lowerAscii()).hasValue())", "message": KEY_SYNTAX},
+            {"rule": "self.map(key, size(key) + size(self[key])).sum() <= 245760",
+             "message": "keys and values together can have at most 245760 characters"},
+        ],
+    })
+}
