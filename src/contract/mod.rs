@@ -7,6 +7,7 @@
 mod copy;
 mod etcd;
 mod location;
+mod location_vars;
 mod log;
 mod report;
 mod restore;

@@ -4,8 +4,13 @@ use crate::support::*;
 use anyhow::{Context, ensure};
 use etcd_client::MemberAddOptions;
 use serde_json::json;
-use xtask::harness::{self, condition};
+use xtask::harness::{self, Harness, condition};
 use xtask::{PATIENCE, wait_for, wait_until};
+
+async fn erase_status(t: &Harness) -> anyhow::Result<()> {
+    let words = r#"patch etcdcluster c --subresource=status --type=merge --patch={"status":null}"#;
+    t.kubectl(&Vec::from_iter(words.split(' '))).await.map(drop)
+}
 
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
@@ -32,15 +37,7 @@ fn deleted_pods_and_objects_return_as_the_same_cluster() {
             "--selector=etcd-operator.cozystack.io/cluster=c",
         ])
         .await?;
-        t.kubectl(&[
-            "patch",
-            "etcdcluster",
-            "c",
-            "--subresource=status",
-            "--type=merge",
-            r#"--patch={"status":null}"#,
-        ])
-        .await?;
+        erase_status(t).await?;
         t.start_manager().await?;
         returned(t, &pods).await?;
         ensure!(ids(t).await? == before && claims(t).await? == volumes);
@@ -176,15 +173,7 @@ fn a_lone_member_on_a_blank_volume_never_serves_an_empty_keyspace() {
             "--selector=etcd-operator.cozystack.io/cluster=c",
         ])
         .await?;
-        t.kubectl(&[
-            "patch",
-            "etcdcluster",
-            "c",
-            "--subresource=status",
-            "--type=merge",
-            r#"--patch={"status":null}"#,
-        ])
-        .await?;
+        erase_status(t).await?;
         t.start_manager().await?;
         t.wait_condition(CLUSTER, "c", ("Ready", "DataGone"))
             .await?;

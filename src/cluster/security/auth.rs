@@ -8,6 +8,7 @@ use crate::{
         observation::Observation,
         observe::Objects,
     },
+    contract::text::strip_line,
     control::{access, keyring::Keyring},
     etcd::{self, Connection, Login, Status, vitals},
 };
@@ -199,9 +200,7 @@ async fn read(shelf: &Shelf<'_>, name: &str) -> kube::Result<Result<Asked, Probl
 impl Asked {
     pub fn of(secret: &Secret) -> Result<Self, Problem> {
         let text = str::from_utf8(source::required(secret, "password")?).unwrap_or_default();
-        let clean = text
-            .trim_start_matches('\u{feff}')
-            .trim_end_matches(['\r', '\n']);
+        let clean = strip_line(text);
         if clean.is_empty() || clean.len() > LONGEST_PASSWORD {
             let name = secret.name_any();
             let message = format!(

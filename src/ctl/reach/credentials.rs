@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use super::{Cluster, bare_name};
 use crate::{
+    api::names,
     contract::text,
     ctl::json::Object,
     etcd::{Identity, Login, Security, Tls},
@@ -69,7 +70,7 @@ impl Layout {
 impl Secrets {
     pub(super) async fn read(cluster: &Cluster) -> Self {
         let named = (cluster.object).filled("/spec/tls/client/operatorClientSecretRef/name");
-        let client = named.map_or(format!("{}-operator-client-tls", cluster.name), Into::into);
+        let client = named.map_or(names::operator_tls(&cluster.name), Into::into);
         let mut names = BTreeSet::new();
         for pod in &cluster.pods {
             let server = secret_behind(pod, "--cert-file");
