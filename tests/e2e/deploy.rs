@@ -1,10 +1,12 @@
 //! The chart, `install.yaml` and the examples.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use xtask::harness::{self, MANAGER, name_of};
+use xtask::harness::{self, MANAGER, MANAGER_PODS, name_of};
 use xtask::testbed::Access;
-use xtask::{deploy, reference, tools};
+use xtask::{PATIENCE, deploy, reference, tools, wait_until};
+
+use crate::support::{CLUSTER, ids, pod_uids, replaced, running};
 
 #[test]
 fn generated_files_are_current() -> Result<()> {
@@ -175,6 +177,48 @@ fn install_yaml_runs_the_first_example() {
             .await?;
         assert!(metrics.contains("# TYPE "), "{metrics}");
         Ok(())
+    });
+}
+
+#[test]
+#[ignore = "needs the testbed: cargo xtask e2e"]
+fn long_a_cluster_outlives_an_upgrade_and_an_uninstall_of_the_chart() {
+    harness::test_without_manager(Access::Exclusive, async |t| {
+        let install = async |replicas: usize| {
+            let values = json!({
+                "image": deploy::image_values(&t.image)?,
+                "manager": {"watchNamespaces": [t.name]},
+                "replicaCount": replicas,
+                "podAnnotations": {"release": replicas.to_string()},
+            });
+            // The release takes the testbed's CRDs for its own, as it would on a fresh cluster.
+            deploy::install(t, &values, &["--take-ownership", "--force-conflicts"]).await
+        };
+        install(1).await?;
+        let mut writer = running(t, json!({})).await?;
+        let (pods, members) = (pod_uids(t).await?, ids(t).await?);
+        let first = t.list("Pod", MANAGER_PODS).await?.remove(0);
+
+        install(2).await?;
+        t.wait_gone("Pod", name_of(&first)).await?;
+        // A complete snapshot shows that the new manager has been at work.
+        let spec = json!({"clusterRef": {"name": "c"}, "destination": t.s3_location("c")});
+        t.apply_spec("EtcdSnapshot", "s", spec).await?;
+        t.wait_ready("EtcdSnapshot", "s").await?;
+
+        deploy::uninstall(t).await?;
+        let gone = || async { Ok(t.list("Pod", MANAGER_PODS).await?.is_empty()) };
+        wait_until("the manager to go", PATIENCE, gone).await?;
+        writer.wait_for_writes(20).await?;
+        ensure!(t.get(CLUSTER, "c").await?["metadata"]["deletionTimestamp"].is_null());
+
+        install(1).await?;
+        ensure!(pod_uids(t).await? == pods && ids(t).await? == members);
+        t.delete("EtcdMember", "c-0").await?;
+        replaced(t, &["c-0"]).await?;
+        let after = pod_uids(t).await?;
+        ensure!(["c-1", "c-2"].iter().all(|pod| after[*pod] == pods[*pod]));
+        writer.finish().await.map(drop)
     });
 }
 

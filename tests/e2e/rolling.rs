@@ -108,11 +108,8 @@ fn long_a_bad_flag_stops_at_one_member_and_reverting_mends_it() {
 fn long_a_missing_image_or_too_little_memory_stops_at_one_member() {
     harness::test(async |t| {
         let writer = running(t, impatient()).await?;
-        let version = tools::etcd(tools::Release::Newest)?.version;
-        let missing = format!(
-            "{}.999",
-            version.rsplit_once('.').map_or("", |(series, _)| series)
-        );
+        let newest = tools::etcd(tools::Release::Newest)?;
+        let (missing, version) = (format!("{}.999", newest.series()), newest.version);
         breaks_one(
             t,
             json!({"version": missing}),
@@ -174,7 +171,9 @@ async fn upgrade(t: &Harness, replicas: usize) -> Result<()> {
         says(t, advice).await?;
     }
     ensure!(pod_uids(t).await? == pods);
-    for version in [newest, middle] {
+    // The refusal above is all that a release of a later series can get from here.
+    let patch = newest.starts_with("3.5.").then_some(newest);
+    for version in patch.into_iter().chain([middle]) {
         change(t, json!({"version": version})).await?;
         all_run(t, version).await?;
     }

@@ -9,7 +9,8 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::process::output;
+use crate::harness::{MANAGER, Namespace};
+use crate::process::{output, output_async};
 use crate::{reference, repository, tools};
 
 /// Where `install.yaml` puts the manager.
@@ -50,6 +51,29 @@ pub fn render_chart(namespace: &str, values: &Value) -> Result<String> {
     helm.args(["template", "etcd-operator"]).arg(path("chart"));
     helm.args(["--namespace", namespace, "--kube-version=1.34.0"]);
     output(helm.arg("--values").arg(file.path()))
+}
+
+fn helm(namespace: &Namespace) -> Result<Command> {
+    let mut helm = Command::new(tools::helm()?);
+    helm.arg("--kubeconfig").arg(&namespace.kubeconfig);
+    helm.args(["--namespace", &namespace.name]);
+    Ok(helm)
+}
+
+/// Installs or upgrades the chart with Helm, and waits until the manager is rolled out.
+pub async fn install(namespace: &Namespace, values: &Value, flags: &[&str]) -> Result<()> {
+    let mut install = helm(namespace)?;
+    install.args(["upgrade", "--install", MANAGER]);
+    install.arg(path("chart")).args(flags);
+    install.arg(format!("--set-json={values}"));
+    output_async(install).await?;
+    namespace.wait_rolled_out(MANAGER).await
+}
+
+pub async fn uninstall(namespace: &Namespace) -> Result<()> {
+    let mut uninstall = helm(namespace)?;
+    uninstall.args(["uninstall", MANAGER, "--ignore-not-found"]);
+    output_async(uninstall).await.map(drop)
 }
 
 /// The chart's values for an image such as `example.com/etcd-operator:1`.

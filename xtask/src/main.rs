@@ -1,6 +1,7 @@
 //! `cargo xtask`: the project's own tasks.
 
 mod demo;
+mod install;
 mod suite;
 
 use std::ffi::OsString;
@@ -40,7 +41,7 @@ enum Task {
     Bench(xtask::bench::Options),
     /// Rewrite deploy/crds, deploy/install.yaml and docs/api.md
     Generate,
-    /// Check that `cargo install --locked --git` of the last commit gives a working executable
+    /// Install the last commit with `cargo install --git` and from its package, and run the demo on each
     InstallCheck {
         /// Build without optimisation, reusing the dependencies in target/
         #[arg(long)]
@@ -94,7 +95,7 @@ fn main() -> ExitCode {
         Task::Simulate { histories, seed } => suite::simulate(histories, seed),
         Task::Bench(options) => xtask::bench::run(options),
         Task::Generate => cargo::build_operator().and_then(|operator| deploy::generate(&operator)),
-        Task::InstallCheck { debug } => suite::install_check(debug),
+        Task::InstallCheck { debug } => install::check(debug),
         Task::Testbed(task) => manage_testbed(task),
     };
     if let Err(error) = outcome {

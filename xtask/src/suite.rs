@@ -1,13 +1,11 @@
 //! The commands that check the project.
 
-use std::process::Command;
-
 use anyhow::{Result, ensure};
 use xtask::harness::IMAGE_VARIABLE;
 use xtask::process::{output, run};
 use xtask::{cargo, repository, testbed, tools};
 
-fn run_cargo(words: &str) -> Result<()> {
+pub fn run_cargo(words: &str) -> Result<()> {
     eprintln!("==> cargo {words}");
     run(cargo::command().args(words.split(' ')))
 }
@@ -64,36 +62,4 @@ pub fn simulate(histories: u64, seed: u64) -> Result<()> {
     test.args(["sim::many_histories", "--", "--ignored", "--nocapture"]);
     test.env("SIMULATE_HISTORIES", histories.to_string());
     run(test.env("SIMULATE_SEED", seed.to_string()))
-}
-
-pub fn install_check(debug: bool) -> Result<()> {
-    let root = tempfile::tempdir()?;
-    let commit = output(
-        Command::new("git")
-            .arg("-C")
-            .arg(repository())
-            .args(["rev-parse", "HEAD"]),
-    )?;
-    let url = format!("file://{}", repository().display());
-    let mut install = cargo::command();
-    install.args(["install", "--locked", "--git", &url, "--rev", commit.trim()]);
-    install.args(["etcd-operator", "--root"]).arg(root.path());
-    if debug {
-        // In one target folder, cargo takes the work tree's build for the clone's, and the reverse.
-        let forget = || run_cargo("clean --package=etcd-operator");
-        forget()?;
-        run(install.args(["--debug", "--target-dir=target"])).and(forget())?;
-    } else {
-        run(&mut install)?;
-    }
-
-    let installed = root.path().join("bin/etcd-operator");
-    let version = output(Command::new(&installed).arg("--version"))?;
-    let crds = output(Command::new(&installed).arg("crds"))?;
-    ensure!(
-        crds.contains("kind: EtcdCluster"),
-        "`etcd-operator crds` printed no EtcdCluster"
-    );
-    print!("Installed and ran {version}");
-    Ok(())
 }

@@ -190,6 +190,11 @@ pub struct EtcdBuild {
 }
 
 impl EtcdBuild {
+    /// Such as `3.5`.
+    pub fn series(&self) -> &str {
+        (self.version.rsplit_once('.')).map_or(&self.version, |(series, _)| series)
+    }
+
     /// Before 3.5 there is no `etcdutl`, and `etcdctl` has its subcommands.
     pub fn etcdutl(&self) -> PathBuf {
         let etcdutl = self.bin.join("etcdutl");
@@ -237,4 +242,40 @@ pub fn etcds() -> Result<Vec<EtcdBuild>> {
     let mut builds = releases.into_iter().map(etcd).collect::<Result<Vec<_>>>()?;
     builds.dedup_by(|a, b| a.version == b.version);
     Ok(builds)
+}
+
+/// Two releases that a cluster can move between in one step, the older first, if there are two.
+pub fn upgrade() -> Result<Option<[EtcdBuild; 2]>> {
+    Ok(newest_step(&etcds()?))
+}
+
+/// Debian 13's release is too old to go straight to 3.6, so once unstable has left its series, the
+/// step is the one from 3.4.
+fn newest_step(builds: &[EtcdBuild]) -> Option<[EtcdBuild; 2]> {
+    match builds {
+        [.., old, new] if old.series() == new.series() => Some([old.clone(), new.clone()]),
+        [old, new, ..] => Some([old.clone(), new.clone()]),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_upgrade_is_one_that_etcd_allows() {
+        for (installed, expected) in [
+            ("3.4.23 3.5.16 3.5.30", Some(["3.5.16", "3.5.30"])),
+            ("3.4.23 3.5.16 3.6.6", Some(["3.4.23", "3.5.16"])),
+            ("3.6.6", None),
+        ] {
+            let builds = Vec::from_iter(installed.split(' ').map(|version| EtcdBuild {
+                bin: PathBuf::new(),
+                version: version.into(),
+            }));
+            let step = newest_step(&builds).map(|pair| pair.map(|build| build.version));
+            assert_eq!(step, expected.map(|pair| pair.map(String::from)));
+        }
+    }
 }

@@ -1,7 +1,7 @@
 //! Scheduled snapshots, from the first one to the restore of a cluster that is gone.
 
 use xtask::harness::{self, name_of};
-use xtask::tools::{self, Release};
+use xtask::tools;
 use xtask::{PATIENCE, wait_until};
 
 use super::*;
@@ -95,7 +95,10 @@ fn backups_run_themselves_and_the_bucket_is_enough() {
 #[ignore = "needs the testbed: cargo xtask e2e"]
 fn long_an_upgrade_waits_for_its_snapshot_through_revoked_keys() {
     harness::test(async |t| {
-        let (old, new) = (tools::etcd(Release::Middle)?, tools::etcd(Release::Newest)?);
+        let Some([old, new]) = tools::upgrade()? else {
+            eprintln!("skipped: an upgrade needs two etcd versions");
+            return Ok(());
+        };
         let backup = json!({"destination": t.s3_location("c"), "schedule": SELDOM});
         let spec = json!({"replicas": 1, "version": old.version, "backup": backup});
         t.create_cluster("c", spec).await?;
@@ -122,13 +125,13 @@ fn long_an_upgrade_waits_for_its_snapshot_through_revoked_keys() {
 
         // A person can waive the snapshot.
         set_store_key(t, "revoked").await?;
-        edit(t, json!({"version": old.version})).await?;
+        let next = format!("{}.999", new.series());
+        edit(t, json!({"version": next})).await?;
         says(t, "skip-backup-for-version").await?;
-        let waiver = json!({"etcd-operator.cozystack.io/skip-backup-for-version": old.version});
+        let waiver = json!({"etcd-operator.cozystack.io/skip-backup-for-version": next});
         t.patch(CLUSTER, "c", json!({"metadata": {"annotations": waiver}}))
             .await?;
-        t.wait_ready(CLUSTER, "c").await?;
-        assert_eq!(of_pods(t, "/spec/containers/0/image").await?, images);
-        Ok(())
+        let moved = |pod: &Value| pod["spec"]["containers"].to_string().contains(&next);
+        t.wait("Pod", "c-0", moved).await.map(drop)
     });
 }

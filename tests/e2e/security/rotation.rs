@@ -4,7 +4,7 @@ use super::*;
 use jiff::{SignedDuration, Timestamp};
 use std::{cell::Cell, fs, path::Path};
 use xtask::harness::ApiServer;
-use xtask::tools::{self, Release};
+use xtask::tools;
 
 async fn kill_manager(t: &Harness) -> Result<()> {
     t.kill_container(name_of(&manager(t).await?), "manager")
@@ -77,7 +77,10 @@ async fn rotate_ours(t: &Harness) -> Result<()> {
 #[ignore = "needs the testbed: cargo xtask e2e"]
 fn long_kube_apiserver_serves_through_a_ca_rotation_and_an_upgrade() {
     harness::test(async |t| {
-        let (from, to) = (tools::etcd(Release::Middle)?, tools::etcd(Release::Newest)?);
+        let Some([from, to]) = tools::upgrade()? else {
+            eprintln!("skipped: an upgrade needs two etcd versions");
+            return Ok(());
+        };
         let writer = running(t, json!({"version": from.version})).await?;
         let example = fs::read_to_string(xtask::deploy::path("examples/user-apiserver.yaml"))?;
         let permissions = xtask::deploy::parse(&example)?[0]["spec"]["permissions"].take();

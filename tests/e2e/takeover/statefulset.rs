@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::support::{change, ids, of_pods, replaced};
-use xtask::harness;
+use xtask::{harness, tools::EtcdBuild};
 
 fn stateful_set(service: &str, labels: &Value, pod: Value, claims: &str) -> Value {
     json!({
@@ -16,11 +16,11 @@ fn stateful_set(service: &str, labels: &Value, pod: Value, claims: &str) -> Valu
 }
 
 /// One that is written by hand, with flags. It waits for the ConfigMap `go`.
-async fn create_plain(t: &Harness) -> Result<()> {
+async fn create_plain(t: &Harness, etcd: &EtcdBuild) -> Result<()> {
     let (labels, domain) = (json!({"app": "c"}), format!("c.{}.svc", t.name));
     let etcd = json!({
         "name": "etcd",
-        "image": image(Release::Middle)?,
+        "image": testbed::etcd_image(etcd),
         "command": [
             "etcd",
             "--name=$(POD)",
@@ -148,7 +148,11 @@ async fn go_back(t: &Harness, adopt: &Adopt<'_>) -> Result<()> {
 fn long_an_adopted_cluster_heals_upgrades_and_backs_up() {
     harness::test(async |t| {
         let adopt = Adopt::new(t)?;
-        create_plain(t).await?;
+        let Some([old, new]) = tools::upgrade()? else {
+            eprintln!("skipped: an upgrade needs two etcd versions");
+            return Ok(());
+        };
+        create_plain(t, &old).await?;
         create_odd(t).await?;
         listed(t, "c", &PODS).await?;
         adopt.refuses("c --apply", "c-0 is not ready").await?;
@@ -161,7 +165,7 @@ fn long_an_adopted_cluster_heals_upgrades_and_backs_up() {
         let pods = ready(t, &PODS).await?;
         let (writer, members) = (t.etcd("c").writer().await?, ids(t).await?);
         let manifest = adopt.preview(&["readinessProbe"]).await?;
-        ensure!(manifest["spec"]["version"] == tools::etcd(Release::Middle)?.version);
+        ensure!(manifest["spec"]["version"] == old.version);
         let printed: Value = serde_yaml::from_str(&adopt.succeeds("c").await?)?;
         ensure!(printed == manifest, "{printed}");
 
@@ -172,9 +176,9 @@ fn long_an_adopted_cluster_heals_upgrades_and_backs_up() {
         ensure!(ids(t).await? == members);
         resolve(t, &["c", "c-client", "c-0.c"]).await?;
 
-        change(t, json!({"version": tools::etcd(Release::Newest)?.version})).await?;
+        change(t, json!({"version": new.version})).await?;
         let (newest, images) = (
-            image(Release::Newest)?,
+            testbed::etcd_image(&new),
             of_pods(t, "/spec/containers/0/image").await?,
         );
         ensure!(images.values().all(|image| *image == newest), "{images:?}");

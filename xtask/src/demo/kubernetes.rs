@@ -1,12 +1,10 @@
 //! The demo on Kubernetes. It reaches etcd through `kubectl exec`, which works from anywhere.
 
 use std::path::Path;
-use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use xtask::harness::{Harness, MANAGER, Namespace};
-use xtask::process::output_async;
 use xtask::testbed::Access;
 use xtask::tools::{self, Release};
 use xtask::{deploy, wait_for};
@@ -26,7 +24,7 @@ pub async fn on_testbed(image: &str, keep: bool) -> Result<()> {
     }
     // A manager of all namespaces would meddle with later tests.
     values["manager"] = json!({"watchNamespaces": [harness.name]});
-    install(&harness, &values).await?;
+    deploy::install(&harness, &values, &[]).await?;
     println!("\nThe clusters are still running. To look at them, and to end them:");
     println!(
         "    cargo xtask testbed exec kubectl -n {} get etcdclusters,pods",
@@ -82,29 +80,10 @@ pub async fn on_given(kubeconfig: &Path, image: &str, version: &str, keep: bool)
             "--timeout=3m",
         ]))
         .await;
-        let mut uninstall = helm(&namespace)?;
-        uninstall.args(["uninstall", MANAGER, "--ignore-not-found"]);
-        output_async(uninstall).await?;
+        deploy::uninstall(&namespace).await?;
         namespace.delete("Namespace", &namespace.name).await
     };
     outcome.and(step("Remove all that the demo made", clean_up).await)
-}
-
-fn helm(namespace: &Namespace) -> Result<Command> {
-    let mut helm = Command::new(tools::helm()?);
-    helm.arg("--kubeconfig").arg(&namespace.kubeconfig);
-    helm.args(["--namespace", &namespace.name]);
-    Ok(helm)
-}
-
-async fn install(namespace: &Namespace, values: &Value) -> Result<()> {
-    let mut install = helm(namespace)?;
-    install
-        .args(["upgrade", "--install", MANAGER])
-        .arg(deploy::path("chart"));
-    install.arg(format!("--set-json={values}"));
-    output_async(install).await?;
-    namespace.wait_rolled_out(MANAGER).await
 }
 
 async fn etcdctl(namespace: &Namespace, pod: &str, args: &[&str]) -> Result<String> {
@@ -139,7 +118,7 @@ async fn show_main_job(
     let steps = async {
         step(
             "Install the manager from the chart",
-            install(namespace, values),
+            deploy::install(namespace, values, &[]),
         )
         .await?;
 

@@ -4,7 +4,7 @@ mod kubernetes;
 mod local;
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
@@ -16,7 +16,7 @@ use crate::block_on;
 /// How many keys the demo writes.
 const KEYS: usize = 10;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Options {
     /// Leave the clusters running afterwards
     #[arg(long, conflicts_with = "local")]
@@ -24,6 +24,9 @@ pub struct Options {
     /// Use local etcd processes and no Kubernetes, as happens without Linux and root
     #[arg(long, conflicts_with = "kubeconfig")]
     local: bool,
+    /// Show this etcd-operator executable, and build none
+    #[arg(long, value_name = "FILE", conflicts_with = "kubeconfig")]
+    executable: Option<PathBuf>,
     /// Use this file's current context in place of the testbed, with a volume in place of S3
     #[arg(long, value_name = "FILE", requires = "image")]
     kubeconfig: Option<PathBuf>,
@@ -33,6 +36,14 @@ pub struct Options {
     /// The etcd version to run on that Kubernetes
     #[arg(long, default_value = "3.5.16", requires = "kubeconfig")]
     etcd_version: String,
+}
+
+/// The demo of an executable that is already built.
+pub fn run_with(executable: PathBuf) -> Result<()> {
+    run(Options {
+        executable: Some(executable),
+        ..Options::default()
+    })
 }
 
 pub fn run(options: Options) -> Result<()> {
@@ -49,13 +60,13 @@ pub fn run(options: Options) -> Result<()> {
         println!("No Kubernetes here ({obstacle}), so the agents run against local processes.");
         println!("For the whole demo on a cluster of yours, pass --kubeconfig and --image.\n");
     } else if !options.local {
-        return on_testbed(options.keep);
+        return on_testbed(options.executable.as_deref(), options.keep);
     }
-    let operator = cargo::build_operator()?;
+    let operator = options.executable.map_or_else(cargo::build_operator, Ok)?;
     block_on(local::run(&operator))
 }
 
-fn on_testbed(keep: bool) -> Result<()> {
+fn on_testbed(executable: Option<&Path>, keep: bool) -> Result<()> {
     if let Ok(image) = std::env::var(IMAGE_VARIABLE) {
         return block_on(kubernetes::on_testbed(&image, keep));
     }
@@ -64,7 +75,10 @@ fn on_testbed(keep: bool) -> Result<()> {
     let was_up = testbed::is_up();
     let outcome = (|| {
         let start = Instant::now();
-        let image = testbed::up_with_operator(false)?;
+        let image = match executable {
+            Some(executable) => testbed::up_with(executable)?,
+            None => testbed::up_with_operator(false)?,
+        };
         let seconds = start.elapsed().as_secs_f64();
         println!(
             "{:<72}{seconds:5.1} s",

@@ -159,11 +159,11 @@ pub fn build_operator(release: bool) -> Result<PathBuf> {
     Ok(kept)
 }
 
-/// Loads an image like the Containerfile's around a static `executable`, and gives its name.
+/// Loads an image like the Containerfile's around `executable`, and gives its name.
 pub fn load_operator(executable: &Path) -> Result<String> {
     let reference = format!("{OPERATOR}:sha-{}", &digest(&fs::read(executable)?)[..12]);
     Image::default()
-        .file(executable, "/manager")
+        .program(executable, "/manager")
         .file(CA_ROOTS, CA_ROOTS)
         .entrypoint(&["/manager"])
         .user("65532:65532")

@@ -228,9 +228,13 @@ pub fn up_with_operator(release: bool) -> Result<String> {
     if let Some(obstacle) = obstacle() {
         bail!(obstacle);
     }
-    let executable = build_operator(release)?;
+    up_with(&build_operator(release)?)
+}
+
+/// The same for an executable that is already built.
+pub fn up_with(executable: &std::path::Path) -> Result<String> {
     up()?;
     // Every node must be on to take an image.
     let _lease = Lease::on_nodes()?;
-    load_operator(&executable)
+    load_operator(executable)
 }
