@@ -153,3 +153,27 @@ async fn inspects_and_lists_snapshots_offline() {
     fs::write(at("plain.db"), bytes).unwrap();
     refuses(1, &["inspect", &at("plain.db")], "does not match the hash");
 }
+
+/// A real API server answers so only for a moment after its start, so this one is a script.
+#[test]
+fn waits_for_an_api_server_that_is_starting() {
+    use std::io::{BufRead, BufReader, Write};
+
+    let (folder, port) = (tempfile::tempdir().unwrap(), Port::reserve().unwrap());
+    let listener = std::net::TcpListener::bind(port.address()).unwrap();
+    let refusals = [
+        (429, "storage is (re)initializing"),
+        (403, "the second answer"),
+    ];
+    std::thread::spawn(move || {
+        for ((code, message), stream) in refusals.into_iter().zip(listener.incoming()) {
+            let mut stream = stream.unwrap();
+            let lines = BufReader::new(&stream).lines().map(Result::unwrap);
+            lines.take_while(|line| !line.is_empty()).for_each(drop);
+            let status = json!({"status": "Failure", "code": code, "message": message});
+            write!(stream, "HTTP/1.0 {code} No\r\n\r\n{status}").unwrap();
+        }
+    });
+    let config = &kubeconfig(folder.path(), &port);
+    refuses(1, &["-k", config, "members", "c"], "the second answer");
+}

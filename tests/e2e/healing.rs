@@ -22,7 +22,7 @@ fn deleted_pods_and_objects_return_as_the_same_cluster() {
         let mut pods = pod_uids(t).await?;
         pods.retain(|name, _| name == "c-1");
         wait_until("the budget to allow an eviction", PATIENCE, || {
-            evict(t, "c-1", false)
+            t.evict("c-1", false)
         })
         .await?;
         returned(t, &pods).await?;
@@ -198,7 +198,7 @@ fn long_the_budget_does_not_refill_while_replacements_cannot_start() {
         }
         says(t, "exceeded quota").await?;
         for member in ["c-2", "c-3", "c-4"] {
-            ensure!(!evict(t, member, true).await?, "{member} may be evicted");
+            ensure!(!t.evict(member, true).await?, "{member} may be evicted");
         }
         writer.wait_for_writes(5).await?;
 

@@ -129,25 +129,6 @@ pub async fn events(t: &Harness, reason: &str) -> Result<Vec<String>> {
         .collect())
 }
 
-/// Whether the disruption budget would let this Pod go; unless `dry_run`, it then does.
-pub async fn evict(t: &Harness, pod: &str, dry_run: bool) -> Result<bool> {
-    let eviction =
-        json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}});
-    let params = kube::api::PostParams {
-        dry_run,
-        field_manager: None,
-    };
-    match t
-        .api("Pod")?
-        .create_subresource::<_, Value>("eviction", pod, &params, &eviction)
-        .await
-    {
-        Ok(_) => Ok(true),
-        Err(kube::Error::Api(status)) if status.code == 429 => Ok(false),
-        Err(error) => Err(error.into()),
-    }
-}
-
 /// Lets Kubernetes create no volume in the namespace, so that no new member can start.
 pub async fn forbid_new_volumes(t: &Harness) -> Result<()> {
     t.apply_spec(

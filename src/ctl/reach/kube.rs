@@ -17,6 +17,8 @@ use tokio::time::timeout;
 use crate::ctl::{json::Object, options::Options};
 
 const OURS: &str = "etcd-operator.cozystack.io/v1alpha2";
+const BUSY_RETRIES: usize = 5;
+const BUSY_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Kind {
@@ -229,7 +231,7 @@ impl Kube {
         let request = Request::builder().method(method).uri(path);
         let body = body.map(|body| body.to_string()).unwrap_or_default();
         let request = request.header(CONTENT_TYPE, content_type);
-        let answer = self.client.request_text(request.body(body.into_bytes())?);
+        let answer = self.send(request.body(body.into_bytes())?);
         let cause = match timeout(self.patience, answer).await {
             Ok(Ok(text)) => return Ok(Some(text)),
             Ok(Err(kube::Error::Api(status))) => match status.code {
@@ -248,6 +250,19 @@ impl Kube {
             "cannot reach Kubernetes at {} ({cause}); check --context and your network",
             self.server
         )
+    }
+
+    /// An API server that is starting or busy answers 429, and has then done nothing.
+    async fn send(&self, request: Request<Vec<u8>>) -> kube::Result<String> {
+        for _ in 0..BUSY_RETRIES {
+            match self.client.request_text(request.clone()).await {
+                Err(kube::Error::Api(status)) if status.code == 429 => {
+                    tokio::time::sleep(BUSY_PAUSE).await;
+                }
+                answer => return answer,
+            }
+        }
+        self.client.request_text(request).await
     }
 
     pub fn path(&self, kind: Kind, name: Option<&str>) -> Result<String> {

@@ -6,7 +6,9 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
+use kube::api::{
+    ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams, PostParams,
+};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config};
 use serde_json::{Value, json};
@@ -27,15 +29,20 @@ const CLUSTER_SCOPED: [&str; 8] = [
 ];
 
 /// A client for the current context of `kubeconfig`, and never for an ambient one.
+///
+/// It repeats a request that the server is not ready for, as the first list of a new kind may be.
 pub async fn connect(kubeconfig: &Path) -> Result<Client> {
+    Ok(configure(kubeconfig).await?.try_into()?)
+}
+
+async fn configure(kubeconfig: &Path) -> Result<Config> {
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let file = Kubeconfig::read_from(kubeconfig);
     let file = file.with_context(|| format!("cannot read {}", kubeconfig.display()))?;
     let mut config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
-    // A refused eviction is an answer, and would be retried for minutes.
-    config.default_retry = false;
+    config.default_retry = true;
     config.read_timeout = Some(Duration::from_secs(300));
-    Ok(config.try_into()?)
+    Ok(config)
 }
 
 fn api_version(kind: &str) -> &'static str {
@@ -55,7 +62,7 @@ fn api_version(kind: &str) -> &'static str {
 }
 
 /// The namespaced kinds in `deploy/crds`.
-pub(super) fn our_kinds() -> Result<Vec<String>> {
+pub(crate) fn our_kinds() -> Result<Vec<String>> {
     static KINDS: OnceLock<Vec<String>> = OnceLock::new();
     if let Some(kinds) = KINDS.get() {
         return Ok(kinds.clone());
@@ -71,7 +78,7 @@ pub(super) fn our_kinds() -> Result<Vec<String>> {
 }
 
 /// Merges as a JSON merge patch does.
-pub(super) fn merge(target: &mut Value, patch: Value) {
+pub(crate) fn merge(target: &mut Value, patch: Value) {
     match (target, patch) {
         (Value::Object(target), Value::Object(patch)) => {
             for (key, value) in patch {
@@ -229,6 +236,30 @@ impl Namespace {
         match self.api(kind)?.delete(name, &params).await {
             Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
             result => Ok(result.map(drop)?),
+        }
+    }
+
+    /// Whether the disruption budget would let this Pod go; unless `dry_run`, it then does.
+    pub async fn evict(&self, pod: &str, dry_run: bool) -> Result<bool> {
+        let mut config = configure(&self.kubeconfig).await?;
+        // A refusal is an answer here, and would be repeated for minutes.
+        config.default_retry = false;
+        let once = Self {
+            client: config.try_into()?,
+            ..self.clone()
+        };
+        let eviction =
+            json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}});
+        let params = PostParams {
+            dry_run,
+            field_manager: None,
+        };
+        let pods = once.api("Pod")?;
+        let evicted = pods.create_subresource::<_, Value>("eviction", pod, &params, &eviction);
+        match evicted.await {
+            Ok(_) => Ok(true),
+            Err(kube::Error::Api(status)) if status.code == 429 => Ok(false),
+            Err(error) => Err(error.into()),
         }
     }
 
