@@ -27,6 +27,7 @@ fn definitions() -> impl Iterator<Item = Value> {
     .map(|crd| {
         let mut crd = serde_json::to_value(crd).expect("a CRD is JSON");
         shorten(&mut crd, 0);
+        super::limits::bound_integers(&mut crd);
         crd
     })
 }

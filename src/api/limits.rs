@@ -77,3 +77,19 @@ pub fn annotations(_: &mut SchemaGenerator) -> Schema {
         ],
     })
 }
+
+/// The API server does not enforce the format int32, and the operator could not read an object
+/// with a larger number.
+pub fn bound_integers(schema: &mut Value) {
+    match schema {
+        Value::Array(items) => items.iter_mut().for_each(bound_integers),
+        Value::Object(fields) => {
+            if fields.get("format").is_some_and(|format| format == "int32") {
+                fields.entry("minimum").or_insert(i32::MIN.into());
+                fields.entry("maximum").or_insert(i32::MAX.into());
+            }
+            fields.values_mut().for_each(bound_integers);
+        }
+        _ => {}
+    }
+}

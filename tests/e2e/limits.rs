@@ -133,6 +133,7 @@ fn admission_takes_each_limit_and_refuses_what_is_past_it() {
         let memory = |size| json!({"medium": "Memory", "size": size});
         let wait = |timeout| json!({"enabled": true, "timeout": timeout});
         let bump = |by: u64| json!({"source": {"pvc": {"claimName": "b", "subPath": "a/"}}, "bumpRevision": by});
+        let skew = |by: i64| json!([{"maxSkew": by, "topologyKey": "k", "whenUnsatisfiable": "DoNotSchedule"}]);
         let flush = "spec.backup.continuous.flushInterval";
         #[rustfmt::skip]
         let others = [
@@ -143,7 +144,8 @@ fn admission_takes_each_limit_and_refuses_what_is_past_it() {
             (CLUSTER, "spec.version", json!(["3.5.999999", "3.5.4294967296"]), "should match"),
             (CLUSTER, "spec.storage.size", json!([1, 0]), "above zero"),
             (CLUSTER, "spec.storage", json!([memory("64Mi"), memory("67108863")]), "at least 64Mi"),
-            (CLUSTER, "spec.progressDeadlineSeconds", json!([i32::MAX, 1u32 << 31]), "int32"),
+            (CLUSTER, "spec.progressDeadlineSeconds", json!([i32::MAX, 1u32 << 31]), "less than or equal"),
+            (CLUSTER, "spec.topologySpreadConstraints", json!([skew(i32::MAX.into()), skew(1 << 31)]), "less than or equal"),
             (CLUSTER, "spec.additionalMetadata.labels.k", json!(["a_b", "a b"]), "should match"),
             (CLUSTER, "spec.additionalMetadata.annotations", json!([{"A.b/c": ""}, {"a/b/c": ""}]), "a key is"),
             (CLUSTER, flush, json!(["100ms", "99ms"]), "from 100ms to 24h"),
