@@ -2,6 +2,7 @@
 
 pub mod bench;
 pub mod cargo;
+pub mod chaos;
 pub mod deploy;
 pub mod harness;
 pub mod local;

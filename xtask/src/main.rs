@@ -37,6 +37,8 @@ enum Task {
         #[arg(long, default_value_t = 0)]
         seed: u64,
     },
+    /// Inject seeded faults into clusters on the testbed, and check the promises
+    Chaos(xtask::chaos::Options),
     /// Measure against the stock tools, in the same run
     Bench(xtask::bench::Options),
     /// Rewrite deploy/crds, deploy/install.yaml and docs/api.md
@@ -93,6 +95,7 @@ fn main() -> ExitCode {
         Task::Test => suite::test(),
         Task::E2e { args } => suite::e2e(&args),
         Task::Simulate { histories, seed } => suite::simulate(histories, seed),
+        Task::Chaos(options) => xtask::chaos::run(options),
         Task::Bench(options) => xtask::bench::run(options),
         Task::Generate => cargo::build_operator().and_then(|operator| deploy::generate(&operator)),
         Task::InstallCheck { debug } => install::check(debug),

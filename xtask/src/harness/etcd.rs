@@ -142,14 +142,17 @@ impl EtcdAccess {
 
     async fn read_tls(&self, name: &str) -> Result<TlsOptions> {
         let secret: Secret = serde_json::from_value(self.namespace.get("Secret", name).await?)?;
-        let data = secret.data.unwrap_or_default();
-        let ca = data
-            .get("ca.crt")
-            .with_context(|| format!("{name} has no ca.crt"))?;
-        let tls = TlsOptions::new().ca_certificate(Certificate::from_pem(&ca.0));
-        Ok(match (data.get("tls.crt"), data.get("tls.key")) {
-            (Some(cert), Some(key)) => tls.identity(Identity::from_pem(&cert.0, &key.0)),
-            _ => tls,
-        })
+        client_tls(&secret).with_context(|| format!("cannot use the Secret {name}"))
     }
+}
+
+/// Trusts a Secret's `ca.crt` and presents its `tls.crt`, if any.
+pub(crate) fn client_tls(secret: &Secret) -> Result<TlsOptions> {
+    let entry = |key| secret.data.as_ref()?.get(key);
+    let ca = entry("ca.crt").context("it has no ca.crt")?;
+    let tls = TlsOptions::new().ca_certificate(Certificate::from_pem(&ca.0));
+    Ok(match (entry("tls.crt"), entry("tls.key")) {
+        (Some(cert), Some(key)) => tls.identity(Identity::from_pem(&cert.0, &key.0)),
+        _ => tls,
+    })
 }

@@ -35,8 +35,11 @@ use serde_json::{Value, json};
 pub use apiserver::ApiServer;
 pub use control_plane::ControlPlane;
 pub use etcd::EtcdAccess;
+pub(crate) use etcd::client_tls;
 pub use namespace::{API_VERSION, Namespace, condition, connect, name_of};
+pub(crate) use namespace::{merge, our_kinds};
 pub use partition::Partition;
+pub use volume::Damage;
 pub use writer::{Writer, Writes};
 
 use crate::testbed::{self, Access, Lease, Node};

@@ -21,28 +21,65 @@ impl Harness {
 
     /// Empties a member's volume and crashes its etcd, which comes back to a blank disk.
     pub async fn wipe_member(&self, member: &str) -> Result<()> {
-        let folder = self.claim_folder(&format!("data-{member}")).await?;
-        // Moved first, since a running etcd may add files.
-        let bin = tempfile::tempdir_in(volumes::folder(""))?;
-        for entry in fs::read_dir(folder)? {
-            let entry = entry?;
-            fs::rename(entry.path(), bin.path().join(entry.file_name()))?;
-        }
-        self.kill_container(member, "etcd").await
+        self.damage_member(member, Damage::Wipe).await
     }
 
     /// Crashes a member's etcd, which comes back to a database whose meta pages are garbage.
     pub async fn corrupt_member(&self, member: &str) -> Result<()> {
-        let folder = self.claim_folder(&format!("data-{member}")).await?;
-        let database = find_database(&folder).context("the volume holds no database")?;
-        // A copy takes its place, since a running etcd would write sound meta pages again.
-        let damaged = database.with_file_name("damaged");
-        fs::copy(&database, &damaged)?;
-        let file = fs::File::options().write(true).open(&damaged)?;
-        file.write_all_at(&[0xa5; 2 * 4096], 0)?;
-        std::os::unix::fs::chown(&damaged, Some(65532), Some(65532))?;
-        fs::rename(damaged, database)?;
+        self.damage_member(member, Damage::Database).await
+    }
+
+    async fn damage_member(&self, member: &str, damage: Damage) -> Result<()> {
+        damage.inflict(&self.claim_folder(&format!("data-{member}")).await?)?;
         self.kill_container(member, "etcd").await
+    }
+}
+
+/// What a member finds on its volume at its next start.
+#[derive(Clone, Copy)]
+pub enum Damage {
+    Wipe,
+    /// Garbage in the database's meta pages.
+    Database,
+    /// Garbage among the first records of the newest write-ahead log.
+    Log,
+}
+
+impl Damage {
+    pub fn inflict(self, folder: &Path) -> Result<()> {
+        let database = || find_database(folder).context("the volume holds no database");
+        match self {
+            Self::Wipe => {
+                // Moved first, since a running etcd may add files.
+                let bin = tempfile::tempdir_in(folder.parent().context("no parent")?)?;
+                for entry in fs::read_dir(folder)? {
+                    let entry = entry?;
+                    fs::rename(entry.path(), bin.path().join(entry.file_name()))?;
+                }
+            }
+            Self::Database => {
+                // A copy takes its place, since a running etcd would write sound meta pages again.
+                let database = database()?;
+                let damaged = database.with_file_name("damaged");
+                fs::copy(&database, &damaged)?;
+                let file = fs::File::options().write(true).open(&damaged)?;
+                file.write_all_at(&[0xa5; 2 * 4096], 0)?;
+                std::os::unix::fs::chown(&damaged, Some(65532), Some(65532))?;
+                fs::rename(damaged, database)?;
+            }
+            Self::Log => {
+                let logs = fs::read_dir(database()?.with_file_name("../wal"))?.flatten();
+                let logs = logs.map(|entry| entry.path());
+                let newest = logs
+                    .filter(|log| log.extension() == Some("wal".as_ref()))
+                    .max();
+                let file = fs::File::options()
+                    .write(true)
+                    .open(newest.context("no log")?)?;
+                file.write_all_at(&[0xa5; 64], fastrand::u64(100..400))?;
+            }
+        }
+        Ok(())
     }
 }
 

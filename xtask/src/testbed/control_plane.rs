@@ -1,6 +1,7 @@
 //! All that runs in the hub.
 
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
@@ -9,6 +10,7 @@ use serde_json::json;
 use super::network::{self, API_SERVICE_ADDRESS, HUB_ADDRESS, SERVICE_RANGE};
 use super::{daemon, kubeconfig, kubectl, retry, s3, state_dir};
 use crate::local::Pki;
+use crate::process::output;
 use crate::tools::{self, Release};
 
 /// Set as kubeadm sets it, so misses and answers are cached for as long as on users' clusters.
@@ -60,33 +62,13 @@ pub fn configure() -> Result<()> {
 
 /// Starts each part that is not running. Paths are relative to the state folder.
 pub fn start() -> Result<()> {
-    let hub = network::hub();
-    let run = |name: &str, program: &std::path::Path, flags: &str| {
-        daemon::start(
-            name,
-            &hub,
-            Command::new(program).args(flags.split_whitespace()),
-        )
-    };
     let etcd = tools::etcd(Release::Middle)?.etcd();
     run(
         "etcd",
         &etcd,
         "--data-dir=etcd --unsafe-no-fsync --log-level=warn",
     )?;
-    let apiserver = format!(
-        "--etcd-servers=http://127.0.0.1:2379 --advertise-address={HUB_ADDRESS}
-         --service-cluster-ip-range={SERVICE_RANGE} --kubelet-preferred-address-types=InternalIP
-         --tls-cert-file=apiserver.crt --tls-private-key-file=apiserver.key
-         --client-ca-file=ca.crt --token-auth-file=tokens.csv --authorization-mode=RBAC
-         --service-account-issuer=https://kubernetes.default.svc
-         --service-account-key-file=accounts.pub --service-account-signing-key-file=accounts.key
-         --enable-admission-plugins=OwnerReferencesPermissionEnforcement
-         --enable-priority-and-fairness=false --profiling=false"
-    );
-    if run("apiserver", "kube-apiserver".as_ref(), &apiserver)? {
-        retry("the API server", || kubectl(&["get", "--raw=/readyz"]))?;
-    }
+    start_api_server()?;
     let client = "--kubeconfig=kubeconfig --leader-elect=false --secure-port=0 \
                   --kube-api-qps=200 --kube-api-burst=400";
     let controllers = format!(
@@ -104,6 +86,43 @@ pub fn start() -> Result<()> {
     let mut provisioner = Command::new(state_dir().join("xtask"));
     provisioner.args(["testbed", "provision"]);
     provisioner.env("ETCD_TESTBED_HOME", tools::home());
-    daemon::start("provisioner", &hub, &provisioner)?;
-    daemon::start("minio", &hub, &s3().server(&state_dir().join("minio"))?).map(drop)
+    daemon::start("provisioner", &network::hub(), &provisioner)?;
+    start_store()
+}
+
+fn run(name: &str, program: &Path, flags: &str) -> Result<bool> {
+    let mut command = Command::new(program);
+    daemon::start(
+        name,
+        &network::hub(),
+        command.args(flags.split_whitespace()),
+    )
+}
+
+pub fn start_api_server() -> Result<()> {
+    let apiserver = format!(
+        "--etcd-servers=http://127.0.0.1:2379 --advertise-address={HUB_ADDRESS}
+         --service-cluster-ip-range={SERVICE_RANGE} --kubelet-preferred-address-types=InternalIP
+         --tls-cert-file=apiserver.crt --tls-private-key-file=apiserver.key
+         --client-ca-file=ca.crt --token-auth-file=tokens.csv --authorization-mode=RBAC
+         --service-account-issuer=https://kubernetes.default.svc
+         --service-account-key-file=accounts.pub --service-account-signing-key-file=accounts.key
+         --enable-admission-plugins=OwnerReferencesPermissionEnforcement
+         --enable-priority-and-fairness=false --profiling=false"
+    );
+    if run("apiserver", "kube-apiserver".as_ref(), &apiserver)? {
+        retry("the API server", || kubectl(&["get", "--raw=/readyz"]))?;
+    }
+    Ok(())
+}
+
+pub fn start_store() -> Result<()> {
+    let minio = s3().server(&state_dir().join("minio"))?;
+    if daemon::start("minio", &network::hub(), &minio)? {
+        let health = format!("{}/minio/health/cluster", s3().endpoint);
+        retry("MinIO", || {
+            output(super::command("busybox")?.args(["wget", "-q", "-T5", "-O-", &health]))
+        })?;
+    }
+    Ok(())
 }

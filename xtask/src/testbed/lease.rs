@@ -85,6 +85,7 @@ impl Drop for Lease {
 }
 
 fn repair() -> Result<()> {
+    super::control_plane::start()?;
     NODES.into_iter().try_for_each(Node::repair)?;
     NODES.into_iter().try_for_each(Node::wait_until_ready)?;
     Ok(fs::remove_file(fault_marker())?)

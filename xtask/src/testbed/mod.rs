@@ -7,10 +7,12 @@ mod cgroup;
 mod control_plane;
 mod crds;
 mod daemon;
+mod disk;
 mod image;
 mod lease;
 mod network;
 mod node;
+mod outage;
 pub mod volumes;
 
 use std::ffi::{OsStr, OsString};
@@ -25,6 +27,7 @@ pub use image::{BUSYBOX, Image, build_operator, etcd_image, load_operator};
 pub use lease::{Access, Lease};
 pub use network::HUB_ADDRESS;
 pub use node::{NODES, Node};
+pub use outage::{Outage, Part};
 
 use crate::local::S3;
 use crate::process::output;
@@ -159,6 +162,7 @@ pub fn up() -> Result<bool> {
         tear_down()?;
         fs::create_dir_all(state_dir().join("logs"))?;
         network::create()?;
+        disk::create()?;
         cgroup::record()?;
         control_plane::configure()?;
     }
@@ -172,7 +176,7 @@ pub fn up() -> Result<bool> {
         NODES.into_iter().try_for_each(Node::wait_until_ready)?;
         let account = || kubectl(&["get", "serviceaccount", "default"]);
         retry("the default service account", account)?;
-        let class = || kubectl(&["get", "storageclass", "local"]);
+        let class = || kubectl(&["get", "storageclass", "local", "expandable", "fillable"]);
         retry("the volume provisioner", class)?;
         fs::write(state_dir().join("up"), "")?;
     }
@@ -192,6 +196,7 @@ fn tear_down() -> Result<()> {
     let _ = fs::remove_file(state_dir().join("up"));
     daemon::kill_all()?;
     network::remove()?;
+    disk::remove();
     cgroup::remove()?;
     if state_dir().exists() {
         fs::remove_dir_all(state_dir()).context("cannot remove the testbed's state")?;

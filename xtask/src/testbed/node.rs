@@ -108,6 +108,18 @@ impl Node {
         output(self.ctr()?.args(["tasks", "kill", &signal, id])).map(drop)
     }
 
+    /// Signals the running containers of a Pod, with no word to the API server. Fails if none runs.
+    pub(crate) fn signal_pod(self, uid: &str, signal: &str) -> Result<()> {
+        ensure!(daemon::is_running(&self.to_string()), "{self} is off");
+        let filter = format!(
+            r#"labels."io.kubernetes.pod.uid"=={uid},labels."io.cri-containerd.kind"==container"#
+        );
+        let ids = output(self.ctr()?.args(["containers", "list", "--quiet", &filter]))?;
+        let running = (ids.lines()).filter(|id| self.signal_container(id, signal).is_ok());
+        ensure!(running.count() > 0, "no container of the Pod runs");
+        Ok(())
+    }
+
     pub(super) fn boot(self) -> Result<()> {
         let name = self.to_string();
         if daemon::is_running(&name) {
@@ -143,6 +155,7 @@ impl Node {
     /// Undoes every fault, cordon and taint.
     pub(super) fn repair(self) -> Result<()> {
         self.mend()?;
+        self.free_disk()?;
         let name = self.to_string();
         let clear = r#"--patch={"spec":{"unschedulable":null,"taints":null}}"#;
         if kubectl(&["patch", "node", &name, "--type=merge", clear]).is_err() {

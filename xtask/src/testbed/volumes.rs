@@ -1,6 +1,7 @@
 //! The volume provisioner. A volume is a folder, tied to one node unless it is ReadWriteMany.
 //!
 //! The class `local` is the default, and `expandable` also lets claims grow. Sizes are only noted.
+//! Those of `fillable` lie on their node's own disk, which a test can fill.
 
 use std::fs;
 use std::path::PathBuf;
@@ -18,11 +19,12 @@ use super::state_dir;
 use crate::{PATIENCE, wait_for};
 
 const PROVISIONER: &str = "testbed.invalid/folder";
-const CLASSES: [&str; 2] = ["local", "expandable"];
+const CLASSES: [&str; 3] = ["local", "expandable", "fillable"];
 
 /// The files of a PersistentVolume.
 pub fn folder(volume: &str) -> PathBuf {
-    state_dir().join("volumes").join(volume)
+    let mut on_disks = super::NODES.iter().map(|node| node.disk().join(volume));
+    (on_disks.find(|folder| folder.exists())).unwrap_or(state_dir().join("volumes").join(volume))
 }
 
 /// Provisions and reclaims until killed.
@@ -96,7 +98,10 @@ async fn provision(client: &Client, claim: &PersistentVolumeClaim) -> Result<()>
     } else {
         json!([node])
     };
-    fs::create_dir_all(folder(&name))?;
+    fs::create_dir_all(match spec["storageClassName"] == "fillable" {
+        true => node.parse::<super::Node>()?.disk().join(&name),
+        false => folder(&name),
+    })?;
     let volume = json!({
         "metadata": {"name": name, "annotations": {"pv.kubernetes.io/provisioned-by": PROVISIONER}},
         "spec": {

@@ -1,0 +1,151 @@
+//! Restores each backup into a local etcd, which must hold every write up to its revision.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::process::Command;
+
+use age::secrecy::ExposeSecret;
+use anyhow::{Context, Result, ensure};
+use etcd_client::ConnectOptions;
+use object_store::{ObjectStoreExt, path::Path};
+use serde_json::Value;
+
+use super::Campaign;
+use super::history::Reply;
+use super::person::CLUSTER;
+use super::subject::{Subject, missing};
+use crate::harness::{ROOT_PASSWORD, name_of};
+use crate::local::Etcd;
+use crate::process::output_async;
+use crate::tools::{self, Release};
+use crate::{PATIENCE, testbed, wait_for};
+
+pub struct Key {
+    pub identity: String,
+    pub recipient: String,
+}
+
+impl Key {
+    pub fn generate() -> Self {
+        let identity = age::pq::Identity::generate();
+        Self {
+            recipient: identity.to_public().to_string(),
+            identity: identity.to_string().expose_secret().into(),
+        }
+    }
+}
+
+impl Campaign<'_> {
+    fn folder(&self, subject: &Subject) -> String {
+        format!("{}/{}", self.t.name, subject.name)
+    }
+
+    /// Restores the snapshots that are new since the last call, and the folder's newest state.
+    pub(super) async fn audit_backups(&self, subject: &Subject) -> Result<()> {
+        // Listed first: whatever is complete now has its manifest by the next listing.
+        let mut complete = self.t.list("EtcdSnapshot", "").await?;
+        complete.retain(|snapshot| {
+            snapshot["spec"]["clusterRef"]["name"] == *subject.name
+                && snapshot["status"]["phase"] == "Complete"
+        });
+        let (store, folder) = (testbed::s3().client()?, self.folder(subject));
+        let listing = store.list_with_delimiter(Some(&(&*folder).into())).await?;
+        let manifests = listing.objects.into_iter().map(|object| object.location);
+        let manifests = manifests.filter(|path| path.as_ref().ends_with(".manifest.json"));
+        for path in BTreeSet::from_iter(manifests) {
+            let outcome = self.audit_snapshot(subject, &path).await;
+            // Retention may have taken it meanwhile.
+            if store.head(&path).await.is_ok() {
+                outcome.with_context(|| format!("the backup {path}"))?;
+            }
+        }
+        for snapshot in &complete {
+            let uri = snapshot["status"]["artifact"]["uri"].as_str();
+            ensure!(
+                (self.tally.borrow().restored).contains(uri.unwrap_or_default()),
+                "the EtcdSnapshot {} is complete, and {uri:?} is no backup",
+                name_of(snapshot)
+            );
+        }
+        if !complete.is_empty() {
+            self.audit_folder(subject).await?;
+        }
+        Ok(())
+    }
+
+    async fn audit_snapshot(&self, subject: &Subject, manifest: &Path) -> Result<()> {
+        let manifest = testbed::s3().client()?.get(manifest).await?.bytes().await?;
+        let manifest: Value = serde_json::from_slice(&manifest)?;
+        let object = manifest["object"].as_str().context("it names no object")?;
+        let key = format!("{}/{object}", self.folder(subject));
+        let uri = format!("s3://{}/{key}", testbed::s3().bucket);
+        if !self.tally.borrow().restored.contains(&uri) {
+            let revision = self.restore_and_compare(subject, &key).await?;
+            let promised = manifest["revision"]["atLeast"].as_i64();
+            ensure!(Some(revision) >= promised, "it ends at {revision}");
+            self.tally.borrow_mut().restored.insert(uri);
+        }
+        Ok(())
+    }
+
+    async fn audit_folder(&self, subject: &Subject) -> Result<i64> {
+        let folder = format!("{}/", self.folder(subject));
+        let revision = self.restore_and_compare(subject, &folder).await;
+        self.tally.borrow_mut().replays += 1;
+        revision.with_context(|| format!("the newest state of {folder}"))
+    }
+
+    /// The backups get well again by themselves, and come to hold every write.
+    pub(super) async fn audit_last_backup(&self, subject: &Subject) -> Result<()> {
+        let last = subject.record().owed().pop().context("no write")?;
+        let healthy = ("BackupHealthy", "True");
+        wait_for("healthy backups", 2 * PATIENCE, || {
+            self.t.wait_condition(CLUSTER, &subject.name, healthy)
+        })
+        .await?;
+        wait_for("the log to hold every write", 2 * PATIENCE, || async {
+            let revision = self.audit_folder(subject).await?;
+            ensure!(revision >= last.revision, "it ends at {revision}");
+            Ok(())
+        })
+        .await
+    }
+
+    /// Gives the revision that the backup restores to.
+    async fn restore_and_compare(&self, subject: &Subject, key: &str) -> Result<i64> {
+        let (etcd, scratch) = (
+            Etcd::new(&tools::etcd(Release::Newest)?)?,
+            tempfile::tempdir()?,
+        );
+        let (identity, report) = (scratch.path().join("key"), scratch.path().join("report"));
+        fs::write(&identity, &self.key.identity)?;
+        let mut agent = Command::new(&self.executable);
+        agent.arg("restore-agent").env_clear();
+        agent.envs(testbed::s3().agent_env()).env("S3_KEY", key);
+        agent.arg("--age-identity").arg(identity);
+        agent.arg("--report").arg(&report);
+        agent.arg("--data-dir").arg(&etcd.data_dir).args([
+            format!("--name={}", etcd.name),
+            format!("--initial-cluster={}", etcd.initial_cluster()),
+            format!("--initial-advertise-peer-urls={}", etcd.peer_url()),
+        ]);
+        output_async(agent).await?;
+        let report: Value = serde_json::from_slice(&fs::read(report)?)?;
+        let revision = report["restoredRevision"].as_i64();
+        let revision = revision.with_context(|| format!("no revision in {report}"))?;
+
+        let quick = etcd.with_arg("--heartbeat-interval=20");
+        let etcd = quick.with_arg("--election-timeout=200").started().await?;
+        let root = ConnectOptions::new().with_user("root", ROOT_PASSWORD);
+        let mut owed = subject.record().owed();
+        owed.retain(|write: &Reply| write.revision <= revision);
+        let lacks = missing(&etcd.client_with(root).await?, &owed).await?;
+        ensure!(
+            lacks.is_empty(),
+            "it is at {revision}, and lacks {} acknowledged writes, such as {:?}",
+            lacks.len(),
+            lacks.first()
+        );
+        Ok(revision)
+    }
+}

@@ -1,0 +1,108 @@
+//! After the faults: each cluster reaches its spec, and holds every write that it acknowledged.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use super::person::CLUSTER;
+use super::sight::CLUSTER_LABEL;
+use super::subject::{Subject, missing};
+use super::{Campaign, history};
+use crate::harness::{condition, name_of};
+use crate::{PATIENCE, wait_for};
+
+/// The kubelet alone may hold a container back for five minutes.
+const CONVERGENCE: Duration = Duration::from_secs(600);
+
+impl Campaign<'_> {
+    pub(super) async fn converge(&self, subject: &Subject) -> Result<()> {
+        let what = format!("{} to converge", subject.name);
+        wait_for(&what, CONVERGENCE, || self.has_converged(subject)).await
+    }
+
+    async fn has_converged(&self, subject: &Subject) -> Result<()> {
+        let (census, whole) = {
+            let record = subject.record();
+            (record.census.clone(), record.whole_disks())
+        };
+        let voters = &census.voters;
+        ensure!(
+            !census.recovering && whole == voters.len() && census.struck.is_empty(),
+            "it has not got over its faults: {census:?}"
+        );
+        ensure!(
+            census.pods.keys().eq(voters) && voters.iter().all(|voter| census.serves(voter)),
+            "not all its Pods vote and serve: {census:?}"
+        );
+        let cluster = self.t.get(CLUSTER, &subject.name).await?;
+        let ready = condition(&cluster, "Ready");
+        ensure!(
+            ready["status"] == "True"
+                && ready["observedGeneration"] == cluster["metadata"]["generation"]
+                && cluster["spec"]["replicas"] == voters.len(),
+            "it has {} voters, and says {ready}",
+            voters.len()
+        );
+        let ours = format!(
+            "{CLUSTER_LABEL}={},!etcd-operator.cozystack.io/kept",
+            subject.name
+        );
+        for (kind, prefix) in [("EtcdMember", ""), ("PersistentVolumeClaim", "data-")] {
+            let mut objects = self.t.list(kind, &ours).await?;
+            objects.retain(|object| object["metadata"]["deletionTimestamp"].is_null());
+            let name = |object: &Value| name_of(object).trim_start_matches(prefix).to_owned();
+            let names = BTreeSet::from_iter(objects.iter().map(name));
+            ensure!(names == *voters, "{voters:?} have each {kind} of {names:?}");
+        }
+        for pod in self.t.member_pods(&subject.name).await? {
+            let (container, spec) = (&pod["spec"]["containers"][0], &cluster["spec"]);
+            let version = format!(":v{}\"", spec["version"].as_str().unwrap_or_default());
+            let option = format!("\"--snapshot-count={}\"", spec["options"]["snapshotCount"]);
+            ensure!(
+                container["image"].to_string().ends_with(&version)
+                    && container["command"].to_string().contains(&option),
+                "{} is out of date",
+                name_of(&pod)
+            );
+        }
+        Ok(())
+    }
+
+    /// What the clients and the roll calls have shown to be wrong so far.
+    pub(super) fn judge(&self, subject: &Subject) -> Vec<String> {
+        let record = subject.record();
+        let violation = history::violation(&record.operations, record.recoveries);
+        Vec::from_iter(record.judge.findings.iter().cloned().chain(violation))
+    }
+
+    /// A write may be missing only if its cluster has since lost a quorum of its disks.
+    pub(super) async fn audit_writes(&self, subject: &Subject) -> Result<()> {
+        let owed = subject.record().owed();
+        let (sight, cluster) = (&self.stage.sight, &subject.name);
+        let lacking = wait_for("every member to list its keys", PATIENCE, || async {
+            let mut lacking = Vec::new();
+            for pod in sight.members(cluster) {
+                let client = sight.dial_member(cluster, &pod).await?;
+                lacking.push((pod.name, missing(&client, &owed).await?));
+            }
+            Ok(lacking)
+        })
+        .await?;
+        let mut record = subject.record();
+        let (_, first) = lacking.first().context("it has no member")?;
+        for (member, lacks) in &lacking {
+            let lost = (lacks.iter()).find(|write| !record.ruined.contains(&write.cluster_id));
+            ensure!(
+                lost.is_none() && lacks.len() == first.len(),
+                "{member} has lost {} acknowledged writes, such as {lost:?}",
+                lacks.len()
+            );
+        }
+        record
+            .forfeited
+            .extend(first.iter().map(|write| write.value));
+        Ok(())
+    }
+}

@@ -1,0 +1,204 @@
+//! The load on a cluster: a writer and a reader on its Service, and a roll call of its members.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use etcd_client::{Client, Txn, TxnOp};
+use futures::future::join_all;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use super::Stage;
+use super::blame::{Census, Presence};
+use super::history::{Operation, Reply};
+use super::sight::Placed;
+use super::subject::{LEDGER, REGISTER, Subject};
+
+const ATTEMPT: Duration = Duration::from_millis(1500);
+const WRITE_PAUSE: Duration = Duration::from_millis(200);
+const READ_PAUSE: Duration = Duration::from_millis(700);
+/// Enough for the database to need new pages within seconds, and so to notice a full disk.
+const PADDING: usize = 500;
+
+/// They run until the result is dropped.
+pub fn start(stage: &Arc<Stage>, subject: &Arc<Subject>) -> JoinSet<()> {
+    let clients = || Clients {
+        stage: stage.clone(),
+        subject: subject.clone(),
+    };
+    let mut tasks = JoinSet::new();
+    tasks.spawn(clients().use_service(true));
+    tasks.spawn(clients().use_service(false));
+    tasks.spawn(clients().call_the_roll());
+    tasks
+}
+
+struct Clients {
+    stage: Arc<Stage>,
+    subject: Arc<Subject>,
+}
+
+impl Clients {
+    async fn use_service(self, writes: bool) {
+        let mut connection = None;
+        for number in 1_u64.. {
+            // A new connection may go to any member that the Service lists.
+            let kept = connection.take().filter(|_| number % 16 != 0);
+            let dial = self.stage.sight.dial_service(&self.subject.name);
+            let value = writes.then_some(number);
+            connection = self.attempt("service", kept, dial, value).await;
+            sleep(if writes { WRITE_PAUSE } else { READ_PAUSE }).await;
+        }
+    }
+
+    /// Writes `wrote` or reads, records the outcome, and gives the connection if it worked.
+    async fn attempt(
+        &self,
+        via: &str,
+        kept: Option<Client>,
+        dial: impl Future<Output = Result<Client>>,
+        wrote: Option<u64>,
+    ) -> Option<Client> {
+        let journal = &self.stage.journal;
+        let start = journal.now();
+        let call = async {
+            let mut client = match kept {
+                Some(client) => client,
+                None => dial.await?,
+            };
+            let reply = match wrote {
+                Some(value) => write(&mut client, value).await?,
+                None => read(&mut client).await?,
+            };
+            anyhow::Ok((client, reply))
+        };
+        let outcome = timeout(ATTEMPT, call).await.ok().and_then(Result::ok);
+        let (client, reply) = outcome.unzip();
+        let operation = Operation {
+            wrote,
+            via: via.into(),
+            start,
+            end: journal.now(),
+            reply,
+        };
+        journal.record(&self.subject.name, "operation", &operation);
+        self.subject.record().operations.push(operation);
+        client
+    }
+
+    async fn call_the_roll(self) {
+        let (stage, cluster) = (&self.stage, &self.subject.name);
+        let mut connections = HashMap::<String, Client>::new();
+        let mut listed_at = (0, 0);
+        let mut since = stage.journal.now();
+        loop {
+            let start = stage.journal.now();
+            let pods = stage.sight.members(cluster);
+            let reads = pods.iter().map(|pod| {
+                let dial = stage.sight.dial_member(cluster, pod);
+                self.attempt(&pod.name, connections.remove(&pod.uid), dial, None)
+            });
+            let answered = join_all(reads).await.into_iter().zip(&pods);
+            connections =
+                (answered.filter_map(|(client, pod)| Some((pod.uid.clone(), client?)))).collect();
+            let voters = self.voters(&pods, &connections, &mut listed_at).await;
+
+            let presence = |pod: &Placed| Presence {
+                address: pod.address.clone(),
+                stopping: pod.stopping,
+                serves: connections.contains_key(&pod.uid),
+            };
+            let census = Census {
+                voters: voters.unwrap_or_else(|| self.subject.record().census.voters.clone()),
+                pods: (pods.iter().map(|pod| (pod.name.clone(), presence(pod)))).collect(),
+                struck: stage.blows.struck_since(since, &pods),
+                recovering: self.subject.record().recovering.is_some(),
+            };
+            self.note(start, census);
+            since = start;
+            sleep(READ_PAUSE).await;
+        }
+    }
+
+    fn note(&self, start: f64, census: Census) {
+        let (journal, cluster) = (&self.stage.journal, &self.subject.name);
+        let mut record = self.subject.record();
+        if census.voters != record.census.voters {
+            journal.say(cluster, format!("  voters: {:?}", census.voters));
+        }
+        if census != record.census {
+            journal.record(cluster, "census", &census);
+        }
+        (record.destroyed).retain(|member, at| {
+            *at >= start || census.struck.contains(member) || !census.serves(member)
+        });
+        record.judge.hear(journal.now(), census.clone());
+        record.census = census;
+    }
+
+    /// The voters by the word of the member that has applied most, unless an earlier word, of the
+    /// cluster ID and index in `listed_at`, was newer.
+    async fn voters(
+        &self,
+        pods: &[Placed],
+        serving: &HashMap<String, Client>,
+        listed_at: &mut (u64, u64),
+    ) -> Option<BTreeSet<String>> {
+        let one = pods.iter().find(|pod| serving.contains_key(&pod.uid));
+        let statuses = one.map_or(pods, std::slice::from_ref).iter().map(|pod| {
+            timeout(ATTEMPT, async {
+                let mut client = match serving.get(&pod.uid) {
+                    Some(client) => client.clone(),
+                    None => (self.stage.sight.dial_member(&self.subject.name, pod)).await?,
+                };
+                let status = client.status().await?;
+                let id = status.header().context("no header")?.cluster_id();
+                anyhow::Ok(((id, status.raft_applied_index()), status.leader(), client))
+            })
+        });
+        let answers = join_all(statuses).await.into_iter().flatten().flatten();
+        let is_news = |at: (u64, u64)| one.is_some() || (at.0 == listed_at.0 && at >= *listed_at);
+        let news = answers.filter(|(at, ..)| is_news(*at));
+        let (at, leader, mut client) = news.max_by_key(|(at, ..)| *at)?;
+        let list = timeout(ATTEMPT, client.member_list()).await.ok()?.ok()?;
+        *listed_at = at;
+
+        let voters = || list.members().iter().filter(|member| !member.is_learner());
+        let leader = voters().find(|member| member.id() == leader);
+        self.subject.record().leader = leader.map(|member| member.name().into());
+        Some(voters().map(|member| member.name().into()).collect())
+    }
+}
+
+async fn write(client: &mut Client, value: u64) -> Result<Reply> {
+    let both = [
+        TxnOp::put(format!("{LEDGER}{value}"), vec![b'.'; PADDING], None),
+        TxnOp::put(REGISTER, value.to_string(), None),
+    ];
+    let reply = client.txn(Txn::new().and_then(both)).await?;
+    let header = reply.header().context("no header")?;
+    Ok(Reply {
+        cluster_id: header.cluster_id(),
+        revision: header.revision(),
+        value,
+    })
+}
+
+async fn read(client: &mut Client) -> Result<Reply> {
+    let reply = client.get(REGISTER, None).await?;
+    let (revision, value) = match reply.kvs().first() {
+        // Garbage must reach the check as a value, and not pass for a failed read.
+        Some(pair) => {
+            let number = String::from_utf8_lossy(pair.value()).parse();
+            (pair.mod_revision(), number.unwrap_or(u64::MAX))
+        }
+        None => (0, 0),
+    };
+    Ok(Reply {
+        cluster_id: reply.header().context("no header")?.cluster_id(),
+        revision,
+        value,
+    })
+}

@@ -1,0 +1,103 @@
+//! Deleting the clusters leaves the namespace, the disks and the manager's metrics as they were.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+use kube::api::ListParams;
+
+use super::Campaign;
+use super::person::{BY_HAND, CLUSTER};
+use super::sight::Placed;
+use crate::harness::{MANAGER, name_of, our_kinds};
+use crate::process::output_async;
+use crate::testbed::{self, NODES};
+use crate::{PATIENCE, wait_for};
+
+const KINDS: [&str; 10] = [
+    "ConfigMap",
+    "Deployment",
+    "EndpointSlice",
+    "Job",
+    "PersistentVolumeClaim",
+    "Pod",
+    "PodDisruptionBudget",
+    "ReplicaSet",
+    "Secret",
+    "Service",
+];
+
+impl Campaign<'_> {
+    /// Every object in the namespace but the manager's, and every folder on the nodes' disks.
+    pub(super) async fn inventory(&self) -> Result<BTreeSet<String>> {
+        let mut all = BTreeSet::new();
+        for kind in our_kinds()?.iter().map(String::as_str).chain(KINDS) {
+            for object in self.t.list(kind, "").await? {
+                if !name_of(&object).starts_with(MANAGER) {
+                    all.insert(format!("{kind} {}", name_of(&object)));
+                }
+            }
+        }
+        for node in NODES {
+            for volume in std::fs::read_dir(node.disk())? {
+                all.insert(volume?.path().display().to_string());
+            }
+        }
+        Ok(all)
+    }
+
+    pub(super) async fn audit_deletion(&self, before: &BTreeSet<String>) -> Result<()> {
+        for subject in &self.subjects {
+            self.t.delete(CLUSTER, &subject.name).await?;
+        }
+        for kind in our_kinds()? {
+            let (api, by_hand) = (self.t.api(&kind)?, ListParams::default().labels(BY_HAND));
+            api.delete_collection(&Default::default(), &by_hand).await?;
+        }
+        wait_for("all that the clusters had to go", PATIENCE, || async {
+            let left = &self.inventory().await? - before;
+            ensure!(left.is_empty(), "left behind: {left:?}");
+            for manager in self.stage.sight.managers() {
+                let page = metrics(&manager).await?;
+                let series = page.lines().find(|line| line.contains("cluster=\""));
+                ensure!(series.is_none(), "left behind: {series:?}");
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Each manager's resident memory and age, for people.
+    pub(super) async fn weigh_managers(&self) -> String {
+        let mut weights = Vec::new();
+        for manager in self.stage.sight.managers() {
+            let page = metrics(&manager).await.unwrap_or_default();
+            let value = |name: &str| {
+                let line = page.lines().find_map(|line| line.strip_prefix(name))?;
+                line.trim().parse::<f64>().ok()
+            };
+            if let (Some(bytes), Some(start), Some(leads)) = (
+                value("process_resident_memory_bytes "),
+                value("process_start_time_seconds "),
+                page.lines()
+                    .find(|line| line.starts_with("leader_election")),
+            ) {
+                let role = if leads.ends_with('1') {
+                    "leader"
+                } else {
+                    "standby"
+                };
+                let age = jiff::Timestamp::now().as_second() as f64 - start;
+                let megabytes = bytes / f64::from(1 << 20);
+                weights.push(format!("{role} {megabytes:.1} MiB after {age:.0} s"));
+            }
+        }
+        weights.join(", ")
+    }
+}
+
+async fn metrics(manager: &Placed) -> Result<String> {
+    let mut wget = testbed::tool("busybox")?;
+    wget.args(["wget", "-q", "-T", "5", "-O", "-"]);
+    wget.arg(format!("http://{}:8080/metrics", manager.address));
+    output_async(wget).await
+}

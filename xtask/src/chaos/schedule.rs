@@ -1,0 +1,139 @@
+//! What happens when: a pure function of the seed.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+pub enum Fault {
+    Crash,
+    DeletePod,
+    EvictPod,
+    FreezeMember,
+    Isolate,
+    DeleteMember,
+    DeleteRoster,
+    DeleteClaim,
+    Wipe,
+    CorruptDatabase,
+    CorruptLog,
+    WipeQuorum,
+    KillAgent,
+    PowerOff,
+    CutNode,
+    FillDisk,
+    KillManager,
+    FreezeManager,
+    ApiServerAway,
+    StoreAway,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    Replicas,
+    Options,
+    Version,
+    Labels,
+    Storage,
+    RotateCa,
+    Defragment,
+    Snapshot,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Happening {
+    Fault(Fault),
+    Change(Change),
+}
+
+/// Each with its weight, and the range of seconds for which it lasts.
+#[rustfmt::skip]
+const FAULTS: &[(Fault, u32, u64, u64)] = &[
+    (Fault::Crash, 20, 2, 2),
+    (Fault::DeletePod, 20, 2, 2),
+    (Fault::EvictPod, 14, 2, 2),
+    (Fault::FreezeMember, 16, 2, 30),
+    (Fault::Isolate, 16, 2, 40),
+    (Fault::DeleteMember, 12, 0, 0),
+    (Fault::DeleteRoster, 6, 0, 0),
+    (Fault::DeleteClaim, 6, 2, 2),
+    (Fault::Wipe, 10, 2, 2),
+    (Fault::CorruptDatabase, 6, 2, 2),
+    (Fault::CorruptLog, 6, 2, 2),
+    (Fault::WipeQuorum, 2, 2, 2),
+    (Fault::KillAgent, 10, 0, 0),
+    (Fault::PowerOff, 4, 5, 60),
+    (Fault::CutNode, 4, 5, 60),
+    (Fault::FillDisk, 3, 10, 25),
+    (Fault::KillManager, 8, 1, 1),
+    (Fault::FreezeManager, 5, 17, 25),
+    (Fault::ApiServerAway, 2, 2, 15),
+    (Fault::StoreAway, 6, 5, 40),
+];
+
+const CHANGES: &[(Change, u32)] = &[
+    (Change::Replicas, 12),
+    (Change::Options, 6),
+    (Change::Version, 3),
+    (Change::Labels, 3),
+    (Change::Storage, 2),
+    (Change::RotateCa, 1),
+    (Change::Defragment, 4),
+    (Change::Snapshot, 4),
+];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Act {
+    /// From the start of its storm.
+    pub at: Duration,
+    pub what: Happening,
+    pub lasts: Duration,
+    /// Modulo their number, these choose the cluster, and the victim or the new value.
+    pub cluster: usize,
+    pub pick: usize,
+}
+
+/// The acts of one storm, on average `pace` apart.
+pub fn storm(rng: &mut Rng, length: Duration, pace: Duration, without: &[Fault]) -> Vec<Act> {
+    let faults = FAULTS.iter().filter(|fault| !without.contains(&fault.0));
+    let faults = faults.map(|&(fault, weight, a, b)| (Happening::Fault(fault), weight, a..=b));
+    let changes =
+        (CHANGES.iter()).map(|&(change, weight)| (Happening::Change(change), weight, 0..=0));
+    let lots = (faults.chain(changes))
+        .flat_map(|(what, weight, lasts)| (0..weight).map(move |_| (what, lasts.clone())));
+    let lots = Vec::from_iter(lots);
+
+    let (mut acts, mut at) = (Vec::new(), Duration::ZERO);
+    while at < length {
+        let (what, lasts) = lots[rng.u32(..lots.len() as u32) as usize].clone();
+        acts.push(Act {
+            at,
+            what,
+            lasts: Duration::from_secs(rng.u64(lasts)),
+            cluster: rng.u16(..).into(),
+            pick: rng.u16(..).into(),
+        });
+        at += pace.mul_f64(2.0 * rng.f64());
+    }
+    acts
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::ValueEnum;
+
+    use super::*;
+
+    #[test]
+    fn a_seed_repeats_and_brings_every_fault_that_is_not_left_out() {
+        let (length, pace) = (Duration::from_secs(2000), Duration::from_secs(1));
+        let acts = |seed| storm(&mut Rng::with_seed(seed), length, pace, &[Fault::Wipe]);
+        let seventh = acts(7);
+        assert_eq!(seventh, acts(7));
+        assert_ne!(seventh, acts(8));
+        for &fault in Fault::value_variants() {
+            let comes = (seventh.iter()).any(|act| act.what == Happening::Fault(fault));
+            assert_eq!(comes, fault != Fault::Wipe, "{fault:?}");
+        }
+    }
+}
