@@ -18,6 +18,9 @@ const AT_REST: Duration = Duration::from_secs(8);
 const AFTER_NOT_YET: Duration = Duration::from_millis(300);
 /// Passes in a row before the cluster goes to the back of the queue.
 const BURST: usize = 40;
+/// A live pass has found nothing to do but wait, and for so long the caches may confirm that.
+const WAITING: &str = "waiting";
+const TRUST_CACHES: Duration = Duration::from_secs(30);
 
 pub async fn reconcile(context: Arc<Context>, key: Key) -> anyhow::Result<Next> {
     let Some(cluster) = context.clusters.get(&key) else {
@@ -42,9 +45,10 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> anyhow::Result<Next> 
         publish(&context, &cluster, status).await?;
         return Ok(Next::OnChange);
     }
-    if is_at_rest(&context, cluster).await {
-        return Ok(jittered(AT_REST));
+    if let Some(wait) = idle_for(&context, &key, cluster).await {
+        return Ok(jittered(wait));
     }
+    context.checked.forget(&key, WAITING);
     // Caches lag, so every write rests on a live read.
     let mut refused = BTreeMap::new();
     for _ in 0..BURST {
@@ -75,36 +79,51 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> anyhow::Result<Next> 
     Ok(Next::After(AFTER_NOT_YET))
 }
 
-/// Whether the caches and the members show nothing to do or to say. This asks nothing of the API.
-async fn is_at_rest(context: &Context, cluster: Arc<EtcdCluster>) -> bool {
+/// How long to wait, if the caches and the members show nothing to do or to say. This spares the
+/// API server the clusters at rest, and the hundreds that one dead node keeps waiting.
+async fn idle_for(context: &Context, key: &Key, cluster: Arc<EtcdCluster>) -> Option<Duration> {
+    let objects = Objects::cached(context, cluster.clone());
     let resting = cluster.condition("Progressing").is_some_and(|progressing| {
         progressing.observed_generation == cluster.metadata.generation
             && matches!(&*progressing.reason, "Reconciled" | "Paused")
     });
-    if !resting {
-        return false;
-    }
-    let Ok(world) = observe(
-        context,
-        Objects::cached(context, cluster.clone()),
-        Depth::Glance,
-    )
-    .await
-    else {
-        return false;
+    // A member whose Pod has failed may hang, and asking it twice would delay the response.
+    let intact = cluster.status.as_ref()?.ready_members <= objects.ready_pods() as i32;
+    let depth = if resting && intact {
+        Depth::Glance
+    } else if context.checked.lately(key, WAITING, objects.versions()) {
+        Depth::Full
+    } else {
+        return None;
     };
+    let world = observe(context, objects, depth).await.ok()?;
     let plan = plan(&world.observation);
-    matches!(plan, Plan::Settled | Plan::Wait(Wait::Paused))
-        && upkeep::chores(&Actor {
-            context,
-            world: &world,
-        })
-        .is_empty()
-        && cluster.status
-            == Some(context.backups.applied(
-                &cluster,
-                status::of_cluster(&cluster, &world.observation, &plan),
-            ))
+    let wait = match &plan {
+        Plan::Settled | Plan::Wait(Wait::Paused) => AT_REST,
+        Plan::Wait(wait) if depth == Depth::Full => {
+            wait.poll(status::age_of_work(&cluster, world.observation.now))
+        }
+        _ => return None,
+    };
+    let actor = Actor {
+        context,
+        world: &world,
+    };
+    let status = status::of_cluster(&cluster, &world.observation, &plan);
+    let told = cluster.status == Some(completed(context, &cluster, status));
+    (told && upkeep::chores(&actor).is_empty()).then_some(wait)
+}
+
+/// The other waits are steps of work under way, which go on from live reads alone.
+fn may_last(wait: &Wait) -> bool {
+    !matches!(
+        wait,
+        Wait::Forming { .. }
+            | Wait::Joiner { .. }
+            | Wait::Draining { .. }
+            | Wait::Restoring { .. }
+            | Wait::RestorePending { .. }
+    )
 }
 
 /// Observes, plans and acts once. Returns how long to wait, or nothing to go straight on.
@@ -177,6 +196,10 @@ async fn pass(
     // Chores rest on the observation, so they wait for a pass that has changed nothing.
     if wait.is_some() {
         let chores = upkeep::chores(&actor);
+        if chores.is_empty() && matches!(&plan, Plan::Wait(wait) if may_last(wait)) {
+            let (key, versions) = (Key::of(cluster), world.objects.versions());
+            (context.checked).pass_for(TRUST_CACHES, &key, WAITING, versions);
+        }
         let settling = !chores.is_empty() && matches!(plan, Plan::Settled);
         let failure = join_all(chores)
             .await
@@ -213,13 +236,13 @@ async fn pass(
     Ok(wait)
 }
 
-/// Writes the status if it has changed, with an Event for each turn for the worse or the better.
-async fn publish(
+/// The status as it would be written.
+fn completed(
     context: &Context,
     cluster: &EtcdCluster,
-    mut status: EtcdClusterStatus,
-) -> anyhow::Result<()> {
-    status = context.backups.applied(cluster, status);
+    status: EtcdClusterStatus,
+) -> EtcdClusterStatus {
+    let mut status = context.backups.applied(cluster, status);
     // A condition that was set twice in one pass has not moved.
     for condition in &mut status.conditions {
         if let Some(old) = cluster
@@ -229,6 +252,16 @@ async fn publish(
             condition.last_transition_time = old.last_transition_time.clone();
         }
     }
+    status
+}
+
+/// Writes the status if it has changed, with an Event for each turn for the worse or the better.
+async fn publish(
+    context: &Context,
+    cluster: &EtcdCluster,
+    status: EtcdClusterStatus,
+) -> anyhow::Result<()> {
+    let status = completed(context, cluster, status);
     if cluster.status.as_ref() == Some(&status) {
         return Ok(());
     }

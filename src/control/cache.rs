@@ -8,7 +8,7 @@ use kube::{
     core::DeserializeGuard,
     runtime::{WatchStreamExt, watcher},
 };
-use serde::de::DeserializeOwned;
+use serde::{Serialize, de::DeserializeOwned};
 use std::{
     collections::{BTreeMap, HashMap},
     fmt::Debug,
@@ -35,6 +35,8 @@ pub struct Watch<K> {
     pub trim: fn(&mut K),
     /// The kind is useful but not needed: lacking the right to watch it holds nothing up.
     pub optional: bool,
+    /// See [`Watch::packed`].
+    pub pack: fn(&K) -> Option<String>,
 }
 
 impl<K: Kind> Watch<K> {
@@ -52,17 +54,51 @@ impl<K: Kind> Watch<K> {
             cluster,
             trim: |_| {},
             optional: false,
+            pack: |_| None,
         }
     }
 
     pub fn trimmed(self, trim: fn(&mut K)) -> Self {
         Self { trim, ..self }
     }
+
+    /// Keeps the objects as JSON, in a quarter of the memory, and parses them at each read.
+    pub fn packed(self) -> Self
+    where
+        K: Serialize,
+    {
+        let pack = |object: &K| serde_json::to_string(object).ok();
+        Self { pack, ..self }
+    }
+}
+
+#[derive(Clone)]
+enum Stored<K> {
+    Whole(Arc<K>),
+    Packed(Arc<str>),
+}
+
+impl<K: Kind> Stored<K> {
+    fn new(object: &Arc<K>, how: &Watch<K>) -> Self {
+        match (how.pack)(object) {
+            Some(json) if serde_json::from_str::<K>(&json).is_ok() => Self::Packed(json.into()),
+            _ => Self::Whole(object.clone()),
+        }
+    }
+
+    fn open(self) -> Arc<K> {
+        match self {
+            Self::Whole(object) => object,
+            Self::Packed(json) => {
+                Arc::new(serde_json::from_str(&json).expect("it parsed when it was stored"))
+            }
+        }
+    }
 }
 
 struct Objects<K> {
-    by_name: HashMap<Key, Arc<K>>,
-    by_cluster: HashMap<Key, BTreeMap<String, Arc<K>>>,
+    by_name: HashMap<Key, Stored<K>>,
+    by_cluster: HashMap<Key, BTreeMap<String, Stored<K>>>,
 }
 
 /// A lagging copy of one kind. Whatever destroys something must read live instead.
@@ -114,18 +150,16 @@ impl<K: Kind> Cache<K> {
 
     pub fn get(&self, key: &Key) -> Option<Arc<K>> {
         self.read(|objects| objects.by_name.get(key).cloned())
+            .map(Stored::open)
     }
 
     /// A cluster's objects, by name.
     pub fn of(&self, cluster: &Key) -> Vec<Arc<K>> {
-        self.read(|objects| {
-            objects
-                .by_cluster
-                .get(cluster)
-                .into_iter()
-                .flat_map(|group| group.values().cloned())
-                .collect()
-        })
+        let stored = self.read(|objects| {
+            let group = objects.by_cluster.get(cluster).into_iter();
+            Vec::from_iter(group.flat_map(BTreeMap::values).cloned())
+        });
+        stored.into_iter().map(Stored::open).collect()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -133,7 +167,8 @@ impl<K: Kind> Cache<K> {
     }
 
     pub fn all(&self) -> Vec<Arc<K>> {
-        self.read(|objects| objects.by_name.values().cloned().collect())
+        let stored = self.read(|objects| Vec::from_iter(objects.by_name.values().cloned()));
+        stored.into_iter().map(Stored::open).collect()
     }
 }
 
@@ -205,8 +240,9 @@ impl<K: Kind> Writer<K> {
                 name: (self.how.cluster)(object)?,
             })
         };
+        let stored = after.as_ref().map(|object| Stored::new(object, &self.how));
         let mut objects = self.objects.write().expect("no panic under this lock");
-        let before = objects.by_name.remove(&key);
+        let before = objects.by_name.remove(&key).map(Stored::open);
         if let Some(cluster) = before.as_ref().and_then(group)
             && let Some(siblings) = objects.by_cluster.get_mut(&cluster)
         {
@@ -215,17 +251,21 @@ impl<K: Kind> Writer<K> {
                 objects.by_cluster.remove(&cluster);
             }
         }
-        if let Some(object) = &after {
+        if let Some((object, stored)) = after.as_ref().zip(stored) {
             if let Some(cluster) = group(object) {
                 objects
                     .by_cluster
                     .entry(cluster)
                     .or_default()
-                    .insert(key.name.clone(), object.clone());
+                    .insert(key.name.clone(), stored.clone());
             }
-            objects.by_name.insert(key, object.clone());
+            objects.by_name.insert(key, stored);
         }
         drop(objects);
-        (self.on_change)(before.as_deref(), after.as_deref());
+        // A watch that starts again lists everything, which must not wake every cluster.
+        let version = |object: &Arc<K>| (object.uid(), object.resource_version());
+        if before.as_ref().map(version) != after.as_ref().map(version) {
+            (self.on_change)(before.as_deref(), after.as_deref());
+        }
     }
 }

@@ -104,7 +104,7 @@ impl Context {
                 |wakers, defrag| wakers.defrags.wake(Key::of(defrag)),
             ),
             clusters,
-            members: watches.start(Watch::labelled(), |_, _| {}),
+            members: watches.start(Watch::labelled().packed(), |_, _| {}),
             users: watches.start(Watch::all(|_| None), |wakers, user| {
                 wakers.users.wake(Key::of(user))
             }),
@@ -115,7 +115,8 @@ impl Context {
                 |_, _| {},
             ),
             snapshots: watches.start(
-                Watch::<EtcdSnapshot>::all(|snapshot| Some(snapshot.spec.cluster_ref.name.clone())),
+                Watch::<EtcdSnapshot>::all(|snapshot| Some(snapshot.spec.cluster_ref.name.clone()))
+                    .packed(),
                 |wakers, snapshot| {
                     let key = Key::of(snapshot);
                     wakers
@@ -124,16 +125,21 @@ impl Context {
                     wakers.snapshots.wake(key);
                 },
             ),
-            pods: watches.start(Watch::labelled().trimmed(trim_pod), wake_task),
-            claims: watches.start(Watch::labelled(), |_, _| {}),
-            config_maps: watches.start(Watch::labelled(), |_, _| {}),
-            services: watches.start(Watch::labelled(), |_, _| {}),
-            budgets: watches.start(Watch::labelled(), |_, _| {}),
+            pods: watches.start(Watch::labelled().trimmed(trim_pod).packed(), wake_task),
+            claims: watches.start(Watch::labelled().packed(), |_, _| {}),
+            config_maps: watches.start(Watch::labelled().packed(), |_, _| {}),
+            services: watches.start(Watch::labelled().packed(), |_, _| {}),
+            budgets: watches.start(Watch::labelled().packed(), |_, _| {}),
             jobs: watches.start(
-                Watch::<Job>::labelled().trimmed(|job| job.spec = None),
+                Watch::<Job>::labelled()
+                    .trimmed(|job| job.spec = None)
+                    .packed(),
                 wake_task,
             ),
-            deployments: watches.start(Watch::labelled().trimmed(trim_deployment), |_, _| {}),
+            deployments: watches.start(
+                Watch::labelled().trimmed(trim_deployment).packed(),
+                |_, _| {},
+            ),
             // A copy names no cluster, so its own labels say which manager it is for.
             copies: watches.start(
                 Watch {

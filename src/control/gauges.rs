@@ -59,6 +59,7 @@ impl Metric {
 impl Sample {
     /// The value is written as it is, so it must hold no quote, backslash or line break.
     pub fn with(mut self, label: &'static str, value: impl Into<String>) -> Self {
+        self.labels.reserve_exact(1);
         self.labels.push((label, value.into()));
         self
     }
@@ -83,7 +84,8 @@ impl Gauges {
     }
 
     /// Replaces all that `group` last said of this cluster, so a series that is left out ends.
-    pub fn set(&self, cluster: &Key, group: &'static str, samples: Vec<Sample>) {
+    pub fn set(&self, cluster: &Key, group: &'static str, mut samples: Vec<Sample>) {
+        samples.shrink_to_fit();
         let mut all = self.lock();
         all.entry(cluster.clone())
             .or_default()

@@ -10,6 +10,7 @@ mod context;
 pub mod errands;
 pub mod gauges;
 pub mod keyring;
+mod lanes;
 pub mod metadata;
 mod passes;
 mod queue;

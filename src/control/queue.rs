@@ -1,14 +1,15 @@
-//! A work queue: each key is worked on by one task at a time, and no key waits for another.
+//! A work queue: each key is worked on by one task at a time, and none waits for one that hangs.
 
-use futures::{Stream, StreamExt, channel::mpsc, stream};
+use super::lanes::{Lanes, Urgency};
+use futures::{StreamExt, channel::mpsc};
 use kube::{
     Resource, ResourceExt,
     runtime::scheduler::{ScheduleRequest, scheduler},
 };
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashMap,
     fmt,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
 use tokio::{sync::Notify, task::JoinSet, time::Instant};
@@ -49,10 +50,10 @@ pub enum Next {
     OnChange,
 }
 
-/// Wakes collect in a set, so a standby that never works on them holds one for each object.
+/// Wakes collect by key, so a standby that never works on them holds one for each object.
 #[derive(Clone, Default)]
 pub struct Queue {
-    woken: Arc<Mutex<HashSet<Key>>>,
+    woken: Arc<Mutex<HashMap<Key, Urgency>>>,
     signal: Arc<Notify>,
 }
 
@@ -62,11 +63,15 @@ const SLOWEST_RETRY: Duration = Duration::from_secs(10);
 const LONGEST_PASS: Duration = Duration::from_secs(300);
 
 impl Queue {
+    /// Something has happened to the object.
     pub fn wake(&self, key: Key) {
-        self.woken
-            .lock()
-            .expect("no panic under this lock")
-            .insert(key);
+        self.woken().insert(key, Urgency::Event);
+        self.signal.notify_one();
+    }
+
+    /// Asks for a pass that may wait its turn among the routine ones.
+    pub fn remind(&self, key: Key) {
+        self.woken().entry(key).or_insert(Urgency::Routine);
         self.signal.notify_one();
     }
 
@@ -74,15 +79,8 @@ impl Queue {
         Arc::ptr_eq(&self.woken, &other.woken)
     }
 
-    fn wakes(&self) -> impl Stream<Item = Key> + '_ {
-        stream::repeat(())
-            .then(|()| async {
-                self.signal.notified().await;
-                stream::iter(std::mem::take(
-                    &mut *self.woken.lock().expect("no panic under this lock"),
-                ))
-            })
-            .flatten()
+    fn woken(&self) -> MutexGuard<'_, HashMap<Key, Urgency>> {
+        self.woken.lock().expect("no panic under this lock")
     }
 
     /// Works on woken keys until dropped, which also cancels the work under way. An error is
@@ -92,34 +90,44 @@ impl Queue {
         F: Future<Output = anyhow::Result<Next>> + Send + 'static,
     {
         let (again, timers) = mpsc::unbounded();
-        let now = |message| ScheduleRequest {
-            message,
-            run_at: Instant::now(),
+        let schedule = |message, delay| {
+            let run_at = Instant::now() + delay;
+            let _ = again.unbounded_send(ScheduleRequest { message, run_at });
         };
-        let mut due = std::pin::pin!(scheduler(stream::select(self.wakes().map(now), timers)));
+        let mut due = std::pin::pin!(scheduler(timers));
         let mut tasks = JoinSet::new();
         let mut keys = HashMap::new();
-        let mut woken_while_busy: HashMap<Key, bool> = HashMap::new();
+        let mut lanes = Lanes::default();
         let mut retries: HashMap<Key, Duration> = HashMap::new();
+        // The first lists have woken every object, and what happens next must not wait for those.
+        for urgency in self.woken().values_mut() {
+            *urgency = Urgency::Routine;
+        }
         loop {
+            while let Some(key) = lanes.start(Instant::now(), has_idle_worker()) {
+                let span = tracing::info_span!("reconcile", controller, object = %key);
+                let pass = tokio::time::timeout(LONGEST_PASS, Box::pin(reconcile(key.clone())));
+                let measured = async move {
+                    let started = Instant::now();
+                    let outcome = pass.await.unwrap_or_else(|late| Err(late.into()));
+                    super::passes::record(controller, started.elapsed(), outcome.as_ref().ok());
+                    outcome
+                };
+                keys.insert(tasks.spawn(measured.instrument(span)).id(), key);
+            }
+            let opening = lanes.next_opening(Instant::now());
             tokio::select! {
-                Some(key) = due.next() => {
-                    if let Some(woken) = woken_while_busy.get_mut(&key) {
-                        *woken = true;
-                        continue;
+                () = self.signal.notified() => {
+                    for (key, urgency) in std::mem::take(&mut *self.woken()) {
+                        if urgency == Urgency::Event {
+                            lanes.hurry(key.clone());
+                        }
+                        // Through the scheduler, where it takes the place of the key's timer.
+                        schedule(key, Duration::ZERO);
                     }
-                    let span = tracing::info_span!("reconcile", controller, object = %key);
-                    let pass = tokio::time::timeout(LONGEST_PASS, reconcile(key.clone()));
-                    let measured = async move {
-                        let started = Instant::now();
-                        let outcome = pass.await.unwrap_or_else(|late| Err(late.into()));
-                        super::passes::record(controller, started.elapsed(), outcome.as_ref().ok());
-                        outcome
-                    };
-                    let task = tasks.spawn(measured.instrument(span));
-                    keys.insert(task.id(), key.clone());
-                    woken_while_busy.insert(key, false);
                 }
+                Some(key) = due.next() => lanes.push(key),
+                () = tokio::time::sleep_until(opening.unwrap_or_else(Instant::now)), if opening.is_some() => {}
                 Some(joined) = tasks.join_next_with_id() => {
                     let (id, outcome) = joined.unwrap_or_else(|panic| (panic.id(), Err(panic.into())));
                     let Some(key) = keys.remove(&id) else { continue };
@@ -130,16 +138,21 @@ impl Queue {
                         retries.insert(key.clone(), retry);
                         Next::After(retry)
                     });
-                    let delay = match (woken_while_busy.remove(&key), next) {
-                        (Some(true), _) => Duration::ZERO,
-                        (_, Next::After(delay)) => delay,
-                        (_, Next::OnChange) => continue,
-                    };
-                    let _ = again.unbounded_send(ScheduleRequest { message: key, run_at: Instant::now() + delay });
+                    match (lanes.finish(&key), next) {
+                        (true, _) => schedule(key, Duration::ZERO),
+                        (false, Next::After(delay)) => schedule(key, delay),
+                        (false, Next::OnChange) => {}
+                    }
                 }
             }
         }
     }
+}
+
+fn has_idle_worker() -> bool {
+    let runtime = tokio::runtime::Handle::current().metrics();
+    // The count is odd while the worker sleeps.
+    (0..runtime.num_workers()).any(|worker| runtime.worker_park_unpark_count(worker) % 2 == 1)
 }
 
 #[cfg(test)]

@@ -13,7 +13,7 @@ use kube::{
     runtime::{WatchStreamExt, watcher},
 };
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
 };
@@ -39,7 +39,7 @@ pub struct Secrets {
 }
 
 struct Entry {
-    /// When it was read, and the Secret if it exists.
+    /// Until when it is believed, and the Secret if it exists.
     known: Option<(Instant, Option<Arc<Secret>>)>,
     /// Counts changes, so that a read that one has overtaken is not kept.
     changes: u64,
@@ -51,6 +51,14 @@ impl Entry {
     fn outdate(&mut self) {
         (self.known, self.changes) = (None, self.changes + 1);
         self.wake();
+    }
+
+    /// Outdates it unless it is known to be at this version, where `None` is absent.
+    fn confirm(&mut self, version: Option<String>) {
+        let known = self.known.as_ref().map(|(_, secret)| secret.as_ref());
+        if known.map(|secret| secret.and_then(|s| s.resource_version())) != Some(version) {
+            self.outdate();
+        }
     }
 
     fn wake(&mut self) {
@@ -105,7 +113,7 @@ impl Secrets {
                 }
             }
             match &entry.known {
-                Some((read, secret)) if read.elapsed() < AGE_LIMIT => return Ok(secret.clone()),
+                Some((until, secret)) if Instant::now() < *until => return Ok(secret.clone()),
                 _ => entry.changes,
             }
         };
@@ -116,7 +124,9 @@ impl Secrets {
         if let Some(entry) = self.entries().get_mut(&key)
             && entry.changes == changes
         {
-            entry.known = Some((Instant::now(), secret.clone()));
+            // Secrets that were read together must not all be read again together.
+            let age = AGE_LIMIT.mul_f64(0.5 + 0.5 * fastrand::f64());
+            entry.known = Some((Instant::now() + age, secret.clone()));
         }
         Ok(secret)
     }
@@ -165,21 +175,49 @@ impl Secrets {
     }
 
     async fn follow(self, api: Api<PartialObjectMeta<Secret>>) {
+        let namespace = api.namespace().map(str::to_owned);
         let config = watcher::Config::default().page_size(100);
         let mut events = watcher(api, config).default_backoff().boxed();
+        let mut unlisted = None;
         while let Some(event) = events.next().await {
             match event {
-                Ok(watcher::Event::Apply(secret) | watcher::Event::Delete(secret)) => {
-                    if let Some(entry) = self.entries().get_mut(&Key::of(&secret)) {
-                        entry.outdate();
-                    }
-                }
-                // Anything may have changed while the watch was down.
-                Ok(watcher::Event::InitDone) => {
-                    self.entries().values_mut().for_each(Entry::outdate)
-                }
-                Ok(_) => {}
+                Ok(event) => self.absorb(event, namespace.as_deref(), &mut unlisted),
                 Err(error) => tracing::warn!(kind = "Secret", "the watch will restart: {error}"),
+            }
+        }
+    }
+
+    /// A list shows what has changed while the watch was down. `unlisted` is what it has yet to
+    /// show, of the Secrets that were asked for before it began to arrive.
+    fn absorb(
+        &self,
+        event: watcher::Event<PartialObjectMeta<Secret>>,
+        namespace: Option<&str>,
+        unlisted: &mut Option<HashSet<Key>>,
+    ) {
+        let mut entries = self.entries();
+        let asked_for = || {
+            let ours = |key: &&Key| namespace.is_none_or(|name| name == key.namespace);
+            entries.keys().filter(ours).cloned().collect()
+        };
+        match event {
+            watcher::Event::Apply(secret) | watcher::Event::Delete(secret) => {
+                if let Some(entry) = entries.get_mut(&Key::of(&secret)) {
+                    entry.outdate();
+                }
+            }
+            watcher::Event::Init => *unlisted = None,
+            watcher::Event::InitApply(secret) => {
+                let key = Key::of(&secret);
+                unlisted.get_or_insert_with(asked_for).remove(&key);
+                if let Some(entry) = entries.get_mut(&key) {
+                    entry.confirm(secret.resource_version());
+                }
+            }
+            watcher::Event::InitDone => {
+                for key in unlisted.take().unwrap_or_else(asked_for) {
+                    entries.entry(key).and_modify(|entry| entry.confirm(None));
+                }
             }
         }
     }
@@ -224,7 +262,7 @@ mod tests {
                 if path.ends_with("/secrets") {
                     std::future::pending::<()>().await;
                 }
-                let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {}});
+                let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"resourceVersion": "1"}});
                 let body = Body::from(secret.to_string().into_bytes());
                 Ok::<_, Infallible>(http::Response::new(body))
             }
@@ -253,5 +291,37 @@ mod tests {
         let path = "/api/v1/namespaces/mine/secrets/a.tls";
         assert_eq!(requests.try_recv(), Ok((path.into(), false)));
         assert!(requests.is_empty() && secrets.entries().len() == 1);
+    }
+
+    #[tokio::test]
+    async fn a_new_list_outdates_only_what_has_changed_or_gone() {
+        let (secrets, _requests) = started();
+        for (namespace, name) in [
+            ("a", "same"),
+            ("a", "changed"),
+            ("a", "gone"),
+            ("b", "apart"),
+        ] {
+            let reader = Reader {
+                object: &Key::new(namespace, "c"),
+                queue: None,
+            };
+            secrets.get(reader, name).await.unwrap();
+        }
+        let listed = [("same", "1"), ("changed", "2")].map(|(name, version)| {
+            let metadata = json!({"namespace": "a", "name": name, "resourceVersion": version});
+            watcher::Event::InitApply(PartialObjectMeta {
+                metadata: serde_json::from_value(metadata).unwrap(),
+                ..Default::default()
+            })
+        });
+        let mut unlisted = None;
+        for event in listed.into_iter().chain([watcher::Event::InitDone]) {
+            secrets.absorb(event, Some("a"), &mut unlisted);
+        }
+        let entries = secrets.entries();
+        let known = entries.iter().filter(|(_, entry)| entry.known.is_some());
+        let known = HashSet::from_iter(known.map(|(key, _)| key.name.as_str()));
+        assert_eq!(known, HashSet::from(["same", "apart"]));
     }
 }

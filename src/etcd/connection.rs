@@ -35,16 +35,23 @@ struct Shared {
     endpoint: Endpoint,
     link: Link,
     login: Option<Login>,
+    session: Arc<Session>,
+    metrics: CallMetrics,
+}
+
+/// What a login has given. It may outlive a socket.
+#[derive(Default)]
+pub(super) struct Session {
     token: Mutex<Token>,
     /// Held while logging in, which costs etcd a bcrypt round and a raft entry.
     logging_in: tokio::sync::Mutex<()>,
-    metrics: CallMetrics,
 }
 
 impl Connection {
     pub(super) fn new(
         endpoint: &Endpoint,
         security: &Security,
+        session: Arc<Session>,
         metrics: CallMetrics,
     ) -> Result<Self> {
         Ok(Self {
@@ -52,8 +59,7 @@ impl Connection {
                 endpoint: endpoint.clone(),
                 link: Link::new(endpoint, security.tls.as_ref())?,
                 login: security.login.clone(),
-                token: Mutex::default(),
-                logging_in: tokio::sync::Mutex::default(),
+                session,
                 metrics,
             }),
             timeout: CALL_TIMEOUT,
@@ -86,8 +92,7 @@ impl Connection {
                 endpoint: shared.endpoint.clone(),
                 link: shared.link.bulk(&shared.endpoint),
                 login: shared.login.clone(),
-                token: Mutex::default(),
-                logging_in: tokio::sync::Mutex::default(),
+                session: Arc::default(),
                 metrics: shared.metrics.clone(),
             }),
             timeout: self.timeout,
@@ -205,7 +210,7 @@ impl Connection {
     }
 
     async fn log_in(&self, login: &Login, refused: Token) -> Result<Token> {
-        let _turn = self.shared.logging_in.lock().await;
+        let _turn = self.shared.session.logging_in.lock().await;
         {
             let mut current = self.token();
             if current.is_some() && *current != refused {
@@ -257,7 +262,7 @@ impl Connection {
     }
 
     fn token(&self) -> MutexGuard<'_, Token> {
-        let token = self.shared.token.lock();
+        let token = self.shared.session.token.lock();
         token.unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -5,8 +5,10 @@ use std::{
     time::Duration,
 };
 
+use futures::future::BoxFuture;
 use hyper_util::rt::TokioIo;
 use tokio::{io::BufReader, net::TcpStream};
+use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::transport::{self, Channel};
 
 use super::{Endpoint, Error, Result, Tls, error::root_cause};
@@ -25,7 +27,23 @@ pub(super) struct Link {
     pub encrypted: bool,
     /// For bulk transfers: the address that our own, buffered connector dials.
     bulk: Option<String>,
-    channel: Mutex<Option<Channel>>,
+    /// In this order, so that the tasks are woken once the channel has gone.
+    channel: Mutex<Option<(Channel, DropGuard)>>,
+}
+
+/// Runs a channel's tasks, and wakes them when it is given up. One that waits for a frozen
+/// member's TLS handshake would not notice otherwise, and each timeout would leave a socket open.
+struct Tasks(CancellationToken);
+
+impl hyper::rt::Executor<BoxFuture<'static, ()>> for Tasks {
+    fn execute(&self, mut task: BoxFuture<'static, ()>) {
+        let given_up = self.0.clone();
+        tokio::spawn(async move {
+            if given_up.run_until_cancelled(&mut task).await.is_none() {
+                task.await;
+            }
+        });
+    }
 }
 
 impl Link {
@@ -46,7 +64,7 @@ impl Link {
         if encrypted {
             let system_roots = Tls::default();
             let tls = tls.unwrap_or(&system_roots).config(&endpoint.server_name)?;
-            config = config.tls_config(tls).map_err(|e| {
+            config = config.tls_config(tls.timeout(DIAL_TIMEOUT)).map_err(|e| {
                 Error::Tls(match root_cause(&e) {
                     cause if cause.contains("KeyMismatch") => {
                         "the client key does not belong to the client certificate".into()
@@ -75,7 +93,11 @@ impl Link {
 
     pub fn channel(&self) -> Channel {
         let mut channel = self.channel.lock().unwrap_or_else(PoisonError::into_inner);
-        channel.get_or_insert_with(|| self.open()).clone()
+        let (channel, _) = channel.get_or_insert_with(|| {
+            let given_up = CancellationToken::new();
+            (self.open(Tasks(given_up.clone())), given_up.drop_guard())
+        });
+        channel.clone()
     }
 
     /// Makes the next call dial afresh; calls under way go on. After a network cut, the old
@@ -84,19 +106,53 @@ impl Link {
         *self.channel.lock().unwrap_or_else(PoisonError::into_inner) = None;
     }
 
-    fn open(&self) -> Channel {
+    fn open(&self, tasks: Tasks) -> Channel {
+        let config = self.config.clone().executor(tasks);
         let Some(address) = self.bulk.clone() else {
-            return self.config.connect_lazy();
+            return config.connect_lazy();
         };
-        self.config
-            .connect_with_connector_lazy(tower::service_fn(move |_| {
-                let address = address.clone();
-                async move {
-                    let socket = TcpStream::connect(address).await?;
-                    socket.set_nodelay(true)?;
-                    let socket = BufReader::with_capacity(BULK_READ_BUFFER, socket);
-                    Ok::<_, std::io::Error>(TokioIo::new(socket))
-                }
-            }))
+        config.connect_with_connector_lazy(tower::service_fn(move |_| {
+            let address = address.clone();
+            async move {
+                let socket = TcpStream::connect(address).await?;
+                socket.set_nodelay(true)?;
+                let socket = BufReader::with_capacity(BULK_READ_BUFFER, socket);
+                Ok::<_, std::io::Error>(TokioIo::new(socket))
+            }
+        }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::{io::AsyncReadExt, net::TcpListener, time::timeout};
+
+    use super::*;
+    use crate::{
+        etcd::{Pool, Security},
+        pki::Authority,
+    };
+
+    #[tokio::test]
+    async fn a_handshake_that_nobody_waits_for_is_closed() -> anyhow::Result<()> {
+        let frozen = TcpListener::bind("127.0.0.1:0").await?;
+        let ca = Authority::generate("ca", DIAL_TIMEOUT, None, jiff::Timestamp::now())?;
+        let security = Security {
+            tls: Some(Tls {
+                ca: Some(ca.bundle().pem().into()),
+                identity: None,
+            }),
+            login: None,
+        };
+        let endpoint = Endpoint::at(frozen.local_addr()?, "member");
+        let connection = Pool::default().connection(&endpoint, &security)?;
+        let mut socket = tokio::select! {
+            answer = connection.status() => panic!("{answer:?}"),
+            accepted = frozen.accept() => accepted?.0,
+        };
+        socket.read_u8().await?;
+        connection.link().reset();
+        timeout(DIAL_TIMEOUT / 2, socket.read_to_end(&mut Vec::new())).await??;
+        Ok(())
     }
 }

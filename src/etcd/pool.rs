@@ -6,8 +6,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{CallMetrics, Connection, Endpoint, Result, Security};
+use super::{CallMetrics, Connection, Endpoint, Result, Security, connection::Session};
 
+/// An open connection costs some 70 KiB and a file descriptor. Members beyond this many are dialled
+/// anew by each caller. Those that have a place keep it: they are all used in turn, so evicting
+/// the least recent would evict the next.
+const KEPT_OPEN: usize = 300;
 const IDLE_LIMIT: Duration = Duration::from_secs(300);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -20,8 +24,15 @@ pub struct Pool {
 
 #[derive(Default)]
 struct Entries {
-    last_used: HashMap<(Endpoint, Vec<u8>), (Connection, Instant)>,
+    members: HashMap<(Endpoint, Vec<u8>), Entry>,
+    kept: usize,
     swept: Option<Instant>,
+}
+
+struct Entry {
+    kept: Option<Connection>,
+    session: Arc<Session>,
+    used: Instant,
 }
 
 impl Pool {
@@ -45,15 +56,31 @@ impl Pool {
     ) -> Result<Connection> {
         let key = (endpoint.clone(), security.fingerprint());
         let mut entries = self.entries.lock().unwrap_or_else(PoisonError::into_inner);
-        if entries.swept.is_none_or(|at| now - at >= SWEEP_INTERVAL) {
-            entries.swept = Some(now);
-            entries.last_used.retain(|_, e| now - e.1 < IDLE_LIMIT);
+        let Entries {
+            members,
+            kept,
+            swept,
+        } = &mut *entries;
+        if swept.is_none_or(|at| now - at >= SWEEP_INTERVAL) {
+            *swept = Some(now);
+            members.retain(|_, entry| now - entry.used < IDLE_LIMIT);
+            *kept = members.values().filter(|e| e.kept.is_some()).count();
         }
-        let connection = match entries.last_used.get(&key) {
-            Some((connection, _)) => connection.clone(),
-            None => Connection::new(endpoint, security, self.metrics.clone())?,
-        };
-        entries.last_used.insert(key, (connection.clone(), now));
+        let entry = members.entry(key).or_insert_with(|| Entry {
+            kept: None,
+            session: Arc::default(),
+            used: now,
+        });
+        entry.used = now;
+        if let Some(connection) = &entry.kept {
+            return Ok(connection.clone());
+        }
+        let (session, metrics) = (entry.session.clone(), self.metrics.clone());
+        let connection = Connection::new(endpoint, security, session, metrics)?;
+        if *kept < KEPT_OPEN {
+            *kept += 1;
+            entry.kept = Some(connection.clone());
+        }
         Ok(connection)
     }
 }
@@ -79,11 +106,33 @@ mod tests {
             let endpoint = Endpoint::parse("127.0.0.1:2379").unwrap();
             let now = start + Duration::from_secs(seconds);
             pool.connection_at(&endpoint, &security, now).unwrap();
-            pool.entries.lock().unwrap().last_used.len()
+            pool.entries.lock().unwrap().members.len()
         };
         assert_eq!(entries_after("first", 0), 1);
         assert_eq!(entries_after("first", 1), 1);
         assert_eq!(entries_after("second", 200), 2);
         assert_eq!(entries_after("second", 400), 1);
+    }
+
+    #[test]
+    fn members_beyond_the_limit_keep_their_login_and_wait_for_a_place() {
+        let (pool, start) = (Pool::default(), Instant::now());
+        let endpoint = |n: usize| Endpoint::parse(&format!("member-{n}")).unwrap();
+        let open = |n, after| {
+            let now = start + after;
+            (pool.connection_at(&endpoint(n), &Security::default(), now)).unwrap()
+        };
+        let is_kept = |after| {
+            let (first, second) = (open(KEPT_OPEN, after), open(KEPT_OPEN, after));
+            let entries = pool.entries.lock().unwrap();
+            let key = (endpoint(KEPT_OPEN), Security::default().fingerprint());
+            let kept = std::ptr::eq(first.link(), second.link());
+            let sharing = Arc::strong_count(&entries.members[&key].session) - 1;
+            assert_eq!(sharing, if kept { 1 } else { 2 });
+            kept
+        };
+        (0..KEPT_OPEN).for_each(|n| drop(open(n, Duration::ZERO)));
+        assert!(!is_kept(IDLE_LIMIT / 2));
+        assert!(is_kept(IDLE_LIMIT));
     }
 }

@@ -1,22 +1,30 @@
-//! The Kubernetes client: credentials, deadlines and the fence.
+//! The Kubernetes client: credentials, deadlines, pace and the fence.
 
 use std::{future::poll_fn, path::Path, pin::pin, sync::Arc, task::Poll, time::Duration};
 
 use anyhow::{Context, Result};
-use http::{Request, Response};
+use http::{Method, Request, Response, StatusCode, header::RETRY_AFTER};
 use jiff::{SignedDuration, Timestamp};
 use kube::{
     Client, Config,
     client::Body,
     config::{KubeConfigOptions, Kubeconfig},
 };
-use tokio::{sync::Mutex, time::timeout};
+use tokio::{
+    sync::{Mutex, Semaphore},
+    time::{sleep, timeout},
+};
 use tower::BoxError;
 
 use super::{fence::Fence, metrics::Metrics};
 
 /// Covers a whole call, or the start of a watch.
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+/// Calls under way at once. Each takes a connection of its own.
+const SEATS: usize = 32;
+/// A call gives up its seat by then, so that one slow admission webhook does not stop all others.
+const SEATED_FOR: Duration = Duration::from_secs(2);
+const LONGEST_PAUSE: Duration = Duration::from_secs(8);
 const CERTIFICATE_MARGIN: SignedDuration = SignedDuration::from_secs(10);
 
 /// One set of connections and credentials, from which clients with different fences are made.
@@ -26,6 +34,7 @@ pub struct ApiServer(Arc<Shared>);
 struct Shared {
     config: Config,
     client: Mutex<Client>,
+    seats: Semaphore,
     metrics: Metrics,
 }
 
@@ -46,11 +55,12 @@ impl ApiServer {
         Ok(Self(Arc::new(Shared {
             config,
             client,
+            seats: Semaphore::new(SEATS),
             metrics,
         })))
     }
 
-    /// A client whose requests pass `fence`, have a deadline and are never repeated.
+    /// A client whose requests pass `fence` and have a deadline. No write is ever repeated.
     pub fn client(&self, fence: Fence) -> Client {
         let server = self.clone();
         let service = tower::service_fn(move |request| server.clone().call(fence.clone(), request));
@@ -59,7 +69,7 @@ impl ApiServer {
 
     async fn call(self, fence: Fence, request: Request<Body>) -> Result<Response<Body>, BoxError> {
         let method = request.method().clone();
-        let mut sending = pin!(timeout(CALL_TIMEOUT, self.send(request)));
+        let mut sending = pin!(timeout(CALL_TIMEOUT, self.pace(request)));
         // Checked at every step, as a request may wait for a connection or for credentials.
         let outcome = poll_fn(|cx| {
             if !fence.admits(&method) {
@@ -75,9 +85,41 @@ impl ApiServer {
         outcome
     }
 
+    /// Waits for a seat. A read that the API server sheds is sent again when it says, and keeps
+    /// its seat meanwhile, which slows the whole manager down.
+    async fn pace(&self, request: Request<Body>) -> Result<Response<Body>, BoxError> {
+        // The Lease must be renewed however long the line is.
+        let is_lease = request
+            .uri()
+            .path()
+            .starts_with("/apis/coordination.k8s.io/");
+        if is_lease || is_watch(&request) {
+            return self.send(request).await;
+        }
+        let mut seat = Some(self.0.seats.acquire().await?);
+        let (head, body) = request.into_parts();
+        let mut body = Some(body);
+        loop {
+            let request =
+                Request::from_parts(head.clone(), body.take().unwrap_or_else(Body::empty));
+            let mut sending = pin!(self.send(request));
+            let response = match timeout(SEATED_FOR, &mut sending).await {
+                Ok(response) => response?,
+                Err(_) => {
+                    drop(seat.take());
+                    sending.await?
+                }
+            };
+            if response.status() != StatusCode::TOO_MANY_REQUESTS || head.method != Method::GET {
+                return Ok(response);
+            }
+            (self.0.metrics).count_request(&head.method, Some(response.status()));
+            sleep(pause_after(&response)).await;
+        }
+    }
+
     async fn send(&self, request: Request<Body>) -> Result<Response<Body>, BoxError> {
-        let mut query = request.uri().query().unwrap_or_default().split('&');
-        let is_watch = query.any(|pair| pair == "watch=true");
+        let is_watch = is_watch(&request);
         let response = self.current().await?.send(request).await?;
         if is_watch {
             return Ok(response);
@@ -99,6 +141,18 @@ impl ApiServer {
         }
         Ok(client.clone())
     }
+}
+
+fn is_watch(request: &Request<Body>) -> bool {
+    let mut query = request.uri().query().unwrap_or_default().split('&');
+    query.any(|pair| pair == "watch=true")
+}
+
+fn pause_after(refusal: &Response<Body>) -> Duration {
+    let asked = refusal.headers().get(RETRY_AFTER);
+    let seconds = asked.and_then(|value| value.to_str().ok()?.parse().ok());
+    let pause = Duration::from_secs(seconds.unwrap_or(1).max(1)).min(LONGEST_PAUSE);
+    pause.mul_f64(1.0 + 0.25 * fastrand::f64())
 }
 
 /// Building a client runs the kubeconfig's exec plugin, which blocks.
@@ -145,6 +199,52 @@ mod tests {
 
     use super::{super::fence::Deadline, *};
 
+    async fn serving(routes: axum::Router) -> Result<ApiServer> {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+        let config = Config::new(format!("http://{}", listener.local_addr()?).parse()?);
+        tokio::spawn(axum::serve(listener, routes).into_future());
+        ApiServer::new(config, Metrics::default()).await
+    }
+
+    async fn status_of(client: &Client, method: &str, path: &str) -> Result<u16> {
+        let request = Request::builder().method(method).uri(path);
+        let response = client.send(request.body(Body::empty())?).await?;
+        Ok(response.status().as_u16())
+    }
+
+    #[tokio::test]
+    async fn a_shed_read_is_sent_again_and_a_shed_write_is_not() -> Result<()> {
+        let received = Arc::new(AtomicUsize::new(0));
+        let shedding = axum::Router::new().fallback(move || {
+            std::future::ready(match received.fetch_add(1, SeqCst) {
+                0 | 1 => StatusCode::TOO_MANY_REQUESTS,
+                _ => StatusCode::OK,
+            })
+        });
+        let client = serving(shedding).await?.client(Fence::open());
+        assert_eq!(status_of(&client, "PUT", "/api").await?, 429);
+        assert_eq!(status_of(&client, "GET", "/api").await?, 200);
+        Ok(())
+    }
+
+    #[tokio::test]
+    async fn with_every_seat_taken_only_the_lease_and_watches_pass() -> Result<()> {
+        let server = serving(axum::Router::new().fallback(async || "")).await?;
+        let client = server.client(Fence::open());
+        let seats = server.0.seats.acquire_many(SEATS as u32).await?;
+        let mut waiting = pin!(status_of(&client, "GET", "/api"));
+        for path in ["/apis/coordination.k8s.io/v1/leases", "/api?watch=true"] {
+            tokio::select! {
+                biased;
+                _ = &mut waiting => panic!("a call went without a seat"),
+                status = status_of(&client, "GET", path) => assert_eq!(status?, 200),
+            }
+        }
+        drop(seats);
+        assert_eq!(waiting.await?, 200);
+        Ok(())
+    }
+
     #[tokio::test]
     async fn a_request_is_sent_once_or_not_at_all() -> Result<()> {
         let received = Arc::new(AtomicUsize::new(0));
@@ -153,12 +253,8 @@ mod tests {
             counter.fetch_add(1, SeqCst);
             std::future::ready(http::StatusCode::SERVICE_UNAVAILABLE)
         });
-        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
-        let config = Config::new(format!("http://{}", listener.local_addr()?).parse()?);
-        tokio::spawn(axum::serve(listener, overloaded).into_future());
         let fence = Fence::standby();
-        let server = ApiServer::new(config, Metrics::default()).await?;
-        let client = server.client(fence.clone());
+        let client = serving(overloaded).await?.client(fence.clone());
         let arrivals = async |method: &str| {
             let request = Request::builder().method(method).uri("/api");
             let _ = client.send(request.body(Vec::new().into()).unwrap()).await;

@@ -9,6 +9,7 @@ mod flags;
 mod fleet;
 mod logging;
 mod metrics;
+mod resources;
 mod server;
 
 use std::{convert::Infallible, process::ExitCode, sync::Arc, time::Duration};
@@ -33,6 +34,7 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// Runs until a signal, or until it can no longer lead.
 pub fn main(flags: Flags) -> ExitCode {
     logging::start(&flags.logs);
+    resources::prepare();
     // The work is waiting, not computing: a thread for each core of a large node only costs memory.
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(2)
@@ -59,6 +61,7 @@ pub fn main(flags: Flags) -> ExitCode {
 
 async fn run(flags: Flags) -> Result<()> {
     let stop = stop_on_signal()?;
+    tokio::spawn(resources::give_back_memory());
     let mut elector = None;
     let outcome = stop.run_until_cancelled(serve(flags, &mut elector)).await;
     // The controllers were dropped with `serve`, so nothing acts while the Lease changes hands.

@@ -1,4 +1,4 @@
-use super::{Bundle, Certificate, Flaw, Leaf, Usage};
+use super::{Bundle, Certificate, Flaw, Leaf, Usage, proven};
 use anyhow::Result;
 use jiff::Timestamp;
 use rcgen::{
@@ -71,8 +71,9 @@ impl Authority {
     }
 
     pub fn signed(&self, leaf: &Leaf) -> bool {
-        let (own, theirs) = (self.0.chain[0].fields(), leaf.chain[0].fields());
-        theirs.verify_signature(Some(own.public_key())).is_ok()
+        let (own, theirs) = (&self.0.chain[0], &leaf.chain[0]);
+        let verify = || (theirs.fields()).verify_signature(Some(own.fields().public_key()));
+        proven::once("signed", [&*own.0, &*theirs.0], verify).is_ok()
     }
 
     pub fn issue(&self, request: &Request, now: Timestamp) -> Result<Leaf> {

@@ -53,7 +53,7 @@ impl Bundle {
         roots
     }
 
-    fn valid(&self, now: Timestamp) -> impl Iterator<Item = &Certificate> {
+    pub(super) fn valid(&self, now: Timestamp) -> impl Iterator<Item = &Certificate> {
         self.0.iter().filter(move |ca| now <= ca.not_after())
     }
 }

@@ -1,4 +1,4 @@
-use super::{Bundle, Certificate, Flaw, armour, moment, tidy};
+use super::{Bundle, Certificate, Flaw, armour, moment, proven, tidy};
 use jiff::Timestamp;
 use rustls::{
     CertificateError, Error,
@@ -43,12 +43,13 @@ impl Leaf {
             _ => "PRIVATE KEY",
         };
         let pem = armour(label, key.secret_der());
-        let signer = default_provider().key_provider.load_private_key(key);
-        let signer = signer.map_err(|_| Flaw::BadKey)?;
-        let public = signer.public_key().ok_or(Flaw::BadKey)?;
-        if public.as_ref() != chain[0].fields().public_key().raw {
-            return Err(Flaw::KeyMismatch);
-        }
+        proven::once("owns", [&*chain[0].0, pem.as_bytes()], || {
+            let signer = default_provider().key_provider.load_private_key(key);
+            let signer = signer.map_err(|_| Flaw::BadKey)?;
+            let public = signer.public_key().ok_or(Flaw::BadKey)?;
+            let matches = public.as_ref() == chain[0].fields().public_key().raw;
+            matches.then_some(()).ok_or(Flaw::KeyMismatch)
+        })?;
         Ok(Self { chain, key: pem })
     }
 
@@ -129,6 +130,22 @@ impl Leaf {
     }
 
     fn verify(&self, usage: Usage, trust: &Bundle, now: Timestamp) -> Result<(), Error> {
+        // The time matters only by which certificates it makes valid.
+        let current = self.chain.iter().map(|link| {
+            let validity = link.fields().validity().clone();
+            let span = validity.not_before.timestamp()..=validity.not_after.timestamp();
+            span.contains(&now.as_second())
+        });
+        let claim = format!("{usage} {:?}", Vec::from_iter(current));
+        let certificates = self.chain.iter().chain(trust.valid(now));
+        proven::once(
+            &claim,
+            certificates.map(|certificate| &*certificate.0),
+            || self.find_path(usage, trust, now),
+        )
+    }
+
+    fn find_path(&self, usage: Usage, trust: &Bundle, now: Timestamp) -> Result<(), Error> {
         let (provider, roots) = (default_provider(), trust.roots(now));
         let own = self.chain[0].der();
         let between = Vec::from_iter(self.chain[1..].iter().map(Certificate::der));

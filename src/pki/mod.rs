@@ -3,6 +3,7 @@
 mod authority;
 mod bundle;
 mod leaf;
+mod proven;
 #[cfg(test)]
 mod tests;
 
@@ -44,12 +45,12 @@ pub enum Flaw {
 /// Undoes what editors and concatenation do to PEM: byte-order marks, indentation, CRLF, and
 /// files joined without a final newline.
 pub fn tidy(pem: &[u8]) -> Vec<u8> {
-    String::from_utf8_lossy(pem)
+    let text = String::from_utf8_lossy(pem)
         .replace('\u{feff}', "")
-        .replace("----------BEGIN", "-----\n-----BEGIN")
-        .lines()
-        .flat_map(|line| line.trim().bytes().chain(*b"\n"))
-        .collect()
+        .replace("----------BEGIN", "-----\n-----BEGIN");
+    let mut tidied = String::with_capacity(text.len() + 1);
+    tidied.extend(text.lines().flat_map(|line| [line.trim(), "\n"]));
+    tidied.into()
 }
 
 /// A certificate that is known to parse.

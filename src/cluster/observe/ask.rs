@@ -5,14 +5,23 @@ use crate::{
     api::names,
     cluster::observation::{Links, Observation, Spec, member_in},
     control::{Context, Key, access},
-    etcd::{Connection, Consistency, Error, Membership, Security, vitals},
+    etcd::{
+        Connection, Consistency, Error, MemberId, Membership, Security, Status,
+        vitals::{self, Vitals},
+    },
 };
-use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
+use futures::{
+    StreamExt,
+    future::{OptionFuture, join_all},
+    stream::FuturesUnordered,
+};
 use std::{collections::BTreeMap, net::SocketAddr, time::Duration};
 
 /// A ready Pod gets longer, so that a busy member is not taken for a silent one.
 const PATIENCE: Duration = Duration::from_secs(3);
 const IF_UNREADY: Duration = Duration::from_millis(700);
+/// For the metrics of a member that is known to be alive, which may take long on a slow link.
+const IF_ALIVE: Duration = Duration::from_secs(5);
 
 /// Fills in each member's answer and the membership, and returns the connections used.
 pub async fn ask(
@@ -33,6 +42,8 @@ pub async fn ask(
         }
     }
     let born = roster.is_none_or(|roster| roster.born);
+    let with_links = with_links && born;
+    let formed_id = roster.and_then(|roster| roster.cluster_id);
     let questions = observation.members.iter_mut().filter_map(|(name, seen)| {
         let (connection, ip) = (
             connections.get(name)?,
@@ -49,36 +60,68 @@ pub async fn ask(
             let connection = &connection;
             let scrape = |patience| async move {
                 let address = SocketAddr::new(ip, names::METRICS_PORT);
-                match with_links && born {
-                    true => match vitals::scrape(address, patience).await {
-                        // Others often give etcd no metrics port.
-                        Err(_) if foreign => connection.vitals().await.ok(),
-                        scraped => scraped.ok(),
-                    },
-                    false => None,
+                match vitals::scrape(address, patience).await {
+                    // Others often give etcd no metrics port.
+                    Err(_) if foreign => connection.vitals().await.ok(),
+                    scraped => scraped.ok(),
                 }
             };
-            let (status, mut vitals) = tokio::join!(connection.status(), scrape(patience));
-            // A learner is never ready, and its metrics may take long on a slow link.
-            let alive = matches!(status, Ok(_) | Err(Error::Learner(_)));
-            if vitals.is_none() && alive && patience < PATIENCE {
-                vitals = scrape(PATIENCE).await;
+            let first = OptionFuture::from(with_links.then(|| scrape(patience)));
+            let (status, vitals) = tokio::join!(connection.status(), first);
+            let mut vitals = vitals.flatten();
+            let withheld = formed_id.is_some()
+                && matches!(status, Err(Error::Learner(_) | Error::NoLeader(_)));
+            // A learner is never ready, so its first try was a short one.
+            let alive = withheld || matches!(status, Ok(_) | Err(Error::Learner(_)));
+            let again = if with_links {
+                alive && patience < PATIENCE
+            } else {
+                withheld
+            };
+            if vitals.is_none() && again {
+                vitals = scrape(IF_ALIVE).await;
             }
             seen.error = status.as_ref().err().cloned();
             seen.answer = status
                 .inspect_err(|error| tracing::debug!(member = name, "no status: {error}"))
                 .ok();
-            seen.links = vitals.map(|vitals| Links {
-                peers: vitals.active_peers,
-                cluster_version: vitals
-                    .cluster_version
+            seen.links = vitals.as_ref().filter(|_| with_links).map(|vitals| Links {
+                peers: vitals.active_peers.clone(),
+                cluster_version: (vitals.cluster_version.as_ref())
                     .and_then(|version| version.parse().ok()),
             });
+            Some((name.clone(), vitals.filter(|_| withheld)?))
         })
     });
-    join_all(questions).await;
+    let withheld = join_all(questions).await;
     observation.membership = membership(observation, &connections).await;
+
+    let answers = observation.members.values().flat_map(|seen| &seen.answer);
+    let leader = answers.max_by_key(|a| a.term).and_then(|a| a.leader);
+    for (name, vitals) in withheld.into_iter().flatten() {
+        let answer = formed_id.and_then(|id| status_from(vitals, id, leader));
+        observation.members.entry(name).or_default().answer = answer;
+    }
     Ok(connections)
+}
+
+/// Learners and members without a leader take no login, and newer etcd tells its status only to a
+/// user. Their metrics say nearly as much.
+fn status_from(vitals: Vitals, cluster_id: u64, leader: Option<MemberId>) -> Option<Status> {
+    Some(Status {
+        member_id: vitals.id?,
+        cluster_id,
+        leader: leader.filter(|_| vitals.has_leader),
+        version: vitals.version?,
+        revision: 0,
+        term: 0,
+        raft_index: vitals.applied_index,
+        applied_index: vitals.applied_index,
+        db_size: vitals.db_size,
+        db_size_in_use: vitals.db_size_in_use,
+        is_learner: vitals.is_learner,
+        errors: Vec::new(),
+    })
 }
 
 /// Asks the leader and, if that fails, the other voters at once.

@@ -74,6 +74,25 @@ impl Objects {
         Ok(cluster.map(|cluster| Self::sort(Arc::new(cluster), lists)))
     }
 
+    /// Changes whenever one of the objects does.
+    pub fn versions(&self) -> Vec<Option<String>> {
+        let mut all = vec![self.cluster.resource_version()];
+        all.extend(self.roster.iter().map(|o| o.resource_version()));
+        all.extend(self.budget.iter().map(|o| o.resource_version()));
+        all.extend(self.services.values().map(|o| o.resource_version()));
+        all.extend(self.pods.values().map(|o| o.resource_version()));
+        all.extend(self.claims.values().map(|o| o.resource_version()));
+        all.extend(self.members.values().map(|o| o.resource_version()));
+        all
+    }
+
+    pub fn ready_pods(&self) -> usize {
+        self.pods
+            .values()
+            .filter(|p| super::pod::is_ready(p))
+            .count()
+    }
+
     fn sort(
         cluster: Arc<EtcdCluster>,
         (config_maps, budgets, services, pods, claims, members): Lists,

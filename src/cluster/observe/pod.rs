@@ -55,11 +55,7 @@ pub fn facts(pod: &Pod, node: Option<&Node>, resolves: bool) -> PodFacts {
     let annotation = |key| pod.annotations().get(key);
     PodFacts {
         state: state(&status, resolves),
-        ready: status
-            .conditions
-            .iter()
-            .flatten()
-            .any(|c| c.type_ == "Ready" && c.status == "True"),
+        ready: is_ready(pod),
         terminating: pod.metadata.deletion_timestamp.is_some(),
         template: annotation(names::TEMPLATE_ANNOTATION)
             .cloned()
@@ -97,6 +93,11 @@ pub fn facts(pod: &Pod, node: Option<&Node>, resolves: bool) -> PodFacts {
             .and_then(|node| node.spec.as_ref()?.unschedulable)
             .unwrap_or(false),
     }
+}
+
+pub fn is_ready(pod: &Pod) -> bool {
+    let mut conditions = pod.status.iter().flat_map(|s| &s.conditions).flatten();
+    conditions.any(|c| c.type_ == "Ready" && c.status == "True")
 }
 
 pub fn is_foreign(pod: &Pod) -> bool {

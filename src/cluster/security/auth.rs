@@ -6,15 +6,14 @@ use crate::{
     cluster::{
         act::{Actor, Setback},
         observation::Observation,
-        observe::Objects,
     },
     contract::text::strip_line,
-    control::{access, keyring::Keyring},
-    etcd::{self, Connection, Login, Status, vitals},
+    control::keyring::Keyring,
+    etcd::{self, Connection, Login, Status},
 };
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
-use std::{collections::BTreeMap, net::SocketAddr, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 const CHECK: &str = "authentication";
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -48,12 +47,10 @@ pub enum State {
 
 pub async fn observe(
     shelf: &Shelf<'_>,
-    objects: &Objects,
     connections: &BTreeMap<String, Connection>,
-    observation: &mut Observation,
+    observation: &Observation,
     keyring: &mut Keyring,
 ) -> anyhow::Result<Findings> {
-    answer_from_metrics(objects, observation).await;
     let (spec, checked) = (&shelf.cluster.spec, &shelf.context.checked);
     let denied =
         (observation.members.values()).any(|seen| matches!(seen.error, Some(etcd::Error::Auth(_))));
@@ -252,43 +249,4 @@ async fn ask(
         }
     }
     Some(State::On(None))
-}
-
-/// Learners and members without a leader take no login, and newer etcd tells its status only to a
-/// user. Their metrics say nearly as much.
-async fn answer_from_metrics(objects: &Objects, observation: &mut Observation) {
-    let answers = observation
-        .members
-        .values()
-        .filter_map(|s| s.answer.as_ref());
-    let leader = answers.max_by_key(|a| a.term).and_then(|a| a.leader);
-    let formed_id = observation.roster.as_ref().and_then(|r| r.cluster_id);
-    let Some(cluster_id) = formed_id else { return };
-    let questions = observation
-        .members
-        .iter_mut()
-        .map(|(name, seen)| async move {
-            let (etcd::Error::Learner(_) | etcd::Error::NoLeader(_)) = seen.error.as_ref()? else {
-                return None;
-            };
-            let ip = access::pod_ip(objects.pods.get(name)?)?;
-            let address = SocketAddr::new(ip, names::METRICS_PORT);
-            let vitals = vitals::scrape(address, PATIENCE).await.ok()?;
-            seen.answer = Some(Status {
-                member_id: vitals.id?,
-                cluster_id,
-                leader: leader.filter(|_| vitals.has_leader),
-                version: vitals.version?,
-                revision: 0,
-                term: 0,
-                raft_index: vitals.applied_index,
-                applied_index: vitals.applied_index,
-                db_size: vitals.db_size,
-                db_size_in_use: vitals.db_size_in_use,
-                is_learner: vitals.is_learner,
-                errors: Vec::new(),
-            });
-            Some(())
-        });
-    futures::future::join_all(Vec::from_iter(questions)).await;
 }

@@ -146,7 +146,7 @@ pub async fn observe(
     let mut sources = Sources::read(&shelf, &requests, now).await?;
     let (mut next, phase) = rotation::advance(cluster, &stored, &sources, &in_use, now)?;
     next.requested = requests.any;
-    let auth = auth::observe(&shelf, objects, connections, observation, &mut next).await?;
+    let auth = auth::observe(&shelf, connections, observation, &mut next).await?;
 
     let mut writes = Vec::from_iter(sources.authorities.take());
     let mut problem = requests.problem().or(sources.problem().cloned());

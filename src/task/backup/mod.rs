@@ -60,7 +60,11 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Result<Next> {
     };
     if before.as_ref() != Some(&report) {
         context.backups.set(&key, report.clone());
-        context.wakers.clusters.wake(key);
+        match before {
+            Some(_) => context.wakers.clusters.wake(key),
+            // A manager that has just started has a first report for every cluster.
+            None => context.wakers.clusters.remind(key),
+        }
         announce(&context, &cluster, before, report).await;
     }
     tidied?;

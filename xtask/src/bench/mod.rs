@@ -10,16 +10,19 @@ mod log;
 pub mod measure;
 pub mod members;
 mod restore;
+mod scale;
 
 use std::cell::Cell;
 use std::fmt::Display;
 use std::fs::File;
 use std::path::PathBuf;
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
 use crate::harness::Harness;
 use crate::testbed::{self, Access};
+use scale::with_stand_ins;
 
 type Benchmark = (&'static str, &'static str, fn(&Bench) -> Result<()>);
 
@@ -37,6 +40,12 @@ const BENCHMARKS: &[Benchmark] = &[
     ("recover", "from a request to three voters after lost quorum", |bench| on_testbed(bench, "recover", restore::recover)),
     ("rollback", "a client's longest wait in a rollback", |bench| on_testbed(bench, "rollback", restore::rollback)),
     ("defrag", "a kube-apiserver's longest wait in a defragmentation, against one by hand", |bench| on_testbed(bench, "defrag", defrag::stall)),
+    ("scale-real", "the manager at rest with 1 and 20 real clusters", |bench| on_testbed(bench, "scale-real", scale::real::twenty)),
+    ("scale-100", "the manager at rest with 1 and 100 clusters of stand-ins", |bench| with_stand_ins(bench, "scale-100", scale::rest::hundred)),
+    ("scale-1000", "the same with 1,000, and with unrelated objects", |bench| with_stand_ins(bench, "scale-1000", scale::rest::thousand)),
+    ("scale-fault", "a failure in one of 1,000 clusters of stand-ins, also while 100 hang", |bench| with_stand_ins(bench, "scale-fault", scale::faults::answer)),
+    ("scale-start", "a start, a takeover and two selectors with 1,000 clusters of stand-ins", |bench| with_stand_ins(bench, "scale-start", scale::managers::change)),
+    ("scale-429", "such a start while the API server sheds requests", |bench| with_stand_ins(bench, "scale-429", scale::managers::shed)),
 ];
 
 #[derive(clap::Args)]
@@ -95,6 +104,16 @@ impl Bench {
         );
     }
 
+    /// Runs one benchmark through `xtask`, which starts this executable somewhere else.
+    fn run_again(&self, name: &str, mut xtask: Command) -> Result<()> {
+        xtask.args(["bench", name, &format!("--runs={}", self.options.runs)]);
+        xtask.env("BENCH_EXECUTABLE", &self.executable);
+        xtask.envs(self.options.lock.iter().map(|lock| ("BENCH_LOCK", lock)));
+        let failed = !xtask.status()?.success();
+        self.missed.set(self.missed.get() + usize::from(failed));
+        Ok(())
+    }
+
     /// Keep the result for as long as a measurement runs.
     pub fn quiet(&self) -> Result<Option<File>> {
         let Some(path) = &self.options.lock else {
@@ -134,7 +153,7 @@ pub fn run(options: Options) -> Result<()> {
         .iter()
         .filter(|benchmark| names.is_empty() || names.iter().any(|name| name == benchmark.0))
     {
-        if !testbed::is_inside() {
+        if !testbed::is_inside() && !scale::is_isolated() {
             println!("{name}: {about}");
         }
         run(&bench).with_context(|| format!("the benchmark {name} failed"))?;
@@ -168,14 +187,7 @@ fn on_testbed(
         return Ok(());
     }
     testbed::up()?;
-    let mut inside = testbed::command(std::env::current_exe()?)?;
-    inside.args(["bench", name, &format!("--runs={}", bench.options.runs)]);
-    inside.env("BENCH_EXECUTABLE", &bench.executable);
-    inside.envs(bench.options.lock.iter().map(|lock| ("BENCH_LOCK", lock)));
-    bench
-        .missed
-        .set(bench.missed.get() + usize::from(!inside.status()?.success()));
-    Ok(())
+    bench.run_again(name, testbed::command(std::env::current_exe()?)?)
 }
 
 fn list() -> String {

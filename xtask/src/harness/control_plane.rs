@@ -23,6 +23,7 @@ pub struct ControlPlane {
     pub guest_token: String,
     pub port: Port,
     pub pki: Pki,
+    flags: String,
     controllers: Option<Server>,
     running: Option<(Server, Etcd)>,
     folder: TempDir,
@@ -34,6 +35,15 @@ impl ControlPlane {
             testbed::is_inside(),
             "it must listen inside the testbed only"
         );
+        Self::with_flags("").await
+    }
+
+    /// Listens on loopback alone, and so needs no testbed. `flags` override kube-apiserver's.
+    pub async fn on_loopback(flags: &str) -> Result<Self> {
+        Self::with_flags(&format!("{flags} --bind-address=127.0.0.1")).await
+    }
+
+    async fn with_flags(flags: &str) -> Result<Self> {
         let (port, pki, folder) = (Port::reserve()?, Pki::new()?, tempfile::tempdir()?);
         let [admin, guest_token] = [(); 2].map(|()| format!("{:032x}", fastrand::u128(..)));
         let tokens = format!("{admin},admin,admin,system:masters\n{guest_token},guest,guest\n");
@@ -45,6 +55,7 @@ impl ControlPlane {
             guest_token,
             port,
             pki,
+            flags: flags.into(),
             controllers: None,
             running: None,
             folder,
@@ -69,9 +80,10 @@ impl ControlPlane {
              --service-account-issuer=https://kubernetes.default.svc
              --service-account-key-file=accounts.pub --service-account-signing-key-file=accounts.key
              --enable-admission-plugins=OwnerReferencesPermissionEnforcement
-             --enable-priority-and-fairness=false --profiling=false",
+             --enable-priority-and-fairness=false --profiling=false {}",
             etcd.client_url(),
             self.port.number(),
+            self.flags,
         );
         let files = [
             ("--client-ca-file", self.pki.ca()),
@@ -103,6 +115,12 @@ impl ControlPlane {
     pub fn freeze(&self, frozen: bool) -> Result<()> {
         let (server, _) = self.running.as_ref().context("it is not running")?;
         server.signal(if frozen { Signal::STOP } else { Signal::CONT })
+    }
+
+    /// The etcd that holds its objects.
+    pub async fn store(&self) -> Result<etcd_client::Client> {
+        let (_, etcd) = self.running.as_ref().context("it is not running")?;
+        etcd.client().await
     }
 
     /// Reaches it on loopback, and names its CA by path.

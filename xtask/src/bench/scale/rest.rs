@@ -1,0 +1,73 @@
+//! What healthy clusters cost.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::manager::{Manager, Usage};
+use super::{MANY, World};
+use crate::bench::{Bench, Target};
+
+/// Long enough for five looks at each cluster.
+pub const SPAN: Duration = Duration::from_secs(40);
+const UNRELATED: usize = 10_000;
+
+pub async fn hundred(bench: &Bench, world: &mut World) -> Result<()> {
+    let _quiet = bench.quiet()?;
+    for (clusters, memory, core) in [
+        (1, Target::AtMost(20.0), Target::None),
+        (100, Target::None, Target::AtMost(5.0)),
+    ] {
+        world.grow(clusters).await?;
+        let (manager, _) = at_rest(bench, world, clusters, memory, core).await?;
+        manager.stop().await?;
+    }
+    Ok(())
+}
+
+pub async fn thousand(bench: &Bench, world: &mut World) -> Result<()> {
+    world.grow(MANY).await?;
+    let _quiet = bench.quiet()?;
+    let (manager, before) =
+        at_rest(bench, world, MANY, Target::AtMost(128.0), Target::None).await?;
+    world.add_unrelated(UNRELATED).await?;
+    let after = Usage::over(SPAN, &manager.metrics).await?;
+    bench.figure(
+        "memory, growth with unrelated objects",
+        100.0 * (after.mebibytes / before.mebibytes - 1.0),
+        "%",
+        // The heap's holes move by about this much from one scrape to the next.
+        Target::AtMost(3.0),
+        format!(
+            "{:.1} MiB with {UNRELATED} Pods and as many Secrets",
+            after.mebibytes
+        ),
+    );
+    Ok(())
+}
+
+async fn at_rest(
+    bench: &Bench,
+    world: &World,
+    clusters: usize,
+    memory: Target,
+    core: Target,
+) -> Result<(Manager, Usage)> {
+    let (writes, manager) = (world.writes()?, world.manager(&[])?);
+    manager.wait_seen(clusters).await?;
+    let usage = Usage::over(SPAN, &manager.metrics).await?;
+    let what = |figure| format!("{clusters} at rest: {figure}");
+    let peak = format!("{:.1} MiB at its peak", manager.peak_mebibytes());
+    bench.figure(what("memory"), usage.mebibytes, "MiB", memory, peak);
+    bench.figure(what("of a core"), usage.core_percent, "%", core, &usage);
+    let writes = (world.writes()? - writes) as f64;
+    let none = Target::AtMost(0.0);
+    bench.figure(
+        what("writes but the Lease"),
+        writes,
+        "",
+        none,
+        "since its start",
+    );
+    Ok((manager, usage))
+}
