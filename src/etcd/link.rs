@@ -7,11 +7,11 @@ use std::{
 
 use futures::future::BoxFuture;
 use hyper_util::rt::TokioIo;
-use tokio::{io::BufReader, net::TcpStream};
+use tokio::io::BufReader;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::transport::{self, Channel};
 
-use super::{Endpoint, Error, Result, Tls, error::root_cause};
+use super::{Endpoint, Error, Result, Tls, bulk::BulkSocket, error::root_cause};
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(15);
 /// etcd hangs up on a client that pings more often than every 5 s, or with no call open.
@@ -114,8 +114,7 @@ impl Link {
         config.connect_with_connector_lazy(tower::service_fn(move |_| {
             let address = address.clone();
             async move {
-                let socket = TcpStream::connect(address).await?;
-                socket.set_nodelay(true)?;
+                let socket = BulkSocket::connect(&address).await?;
                 let socket = BufReader::with_capacity(BULK_READ_BUFFER, socket);
                 Ok::<_, std::io::Error>(TokioIo::new(socket))
             }

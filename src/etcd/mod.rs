@@ -5,6 +5,7 @@
 
 mod audit;
 mod auth;
+mod bulk;
 mod cluster;
 mod connection;
 mod endpoint;

@@ -14,6 +14,7 @@ use object_store::multipart::MultipartStore;
 use object_store::{Certificate, ClientOptions, ObjectStore, RetryConfig};
 use url::{Host, Url};
 
+use super::crc::CrcParts;
 use crate::contract::{Checksum, Location, S3, ServerSideEncryption, secret};
 
 pub(super) trait Client: ObjectStore + MultipartStore {}
@@ -24,7 +25,7 @@ impl<T: ObjectStore + MultipartStore> Client for T {}
 pub(super) struct Clients {
     pub usual: Arc<dyn Client>,
     pub with_sha256: Option<Arc<dyn Client>>,
-    pub with_crc: Option<Arc<dyn Client>>,
+    pub with_crc: Option<CrcParts>,
 }
 
 impl From<Arc<dyn Client>> for Clients {
@@ -58,42 +59,40 @@ const AZURE_IDENTITY: [&str; 4] = [
 pub(super) fn s3(location: &Location, s3: &S3) -> Result<Clients> {
     let region = s3.region.as_deref().unwrap_or("us-east-1");
     let (endpoint, virtual_hosted) = s3_endpoint(s3, region)?;
+    let in_the_clear = endpoint.scheme() == "http";
+    // Loading the system's roots takes longer than a small backup.
+    let options =
+        options(location)?.with_no_system_certificates(in_the_clear && !location.workload_identity);
     let builder = s3_builder(location, s3)?
+        .with_client_options(options.clone())
         .with_region(region)
         .with_endpoint(base(&endpoint))
-        .with_virtual_hosted_style_request(virtual_hosted);
-    // TLS already protects each byte; in the clear the signed hash does.
-    let in_the_clear = endpoint.scheme() == "http";
-    let build = |checksum: Option<Algorithm>| -> Result<Arc<dyn Client>> {
-        let builder = builder
+        .with_virtual_hosted_style_request(virtual_hosted)
+        // TLS already protects each byte; in the clear the signed hash does.
+        .with_unsigned_payload(!in_the_clear);
+    let with_sha256 = || {
+        builder
             .clone()
-            .with_unsigned_payload(!in_the_clear || checksum == Some(Algorithm::CRC64NVME));
-        Ok(Arc::new(
-            checksum
-                .into_iter()
-                .fold(builder, AmazonS3Builder::with_checksum_algorithm)
-                .build()?,
-        ))
+            .with_checksum_algorithm(Algorithm::SHA256)
+            .build()
     };
-    let auto = s3.checksum == Checksum::Auto;
-    Ok(Clients {
-        usual: build((s3.checksum == Checksum::Sha256).then_some(Algorithm::SHA256))?,
-        with_sha256: auto.then(|| build(Some(Algorithm::SHA256))).transpose()?,
-        with_crc: (auto && in_the_clear)
-            .then(|| build(Some(Algorithm::CRC64NVME)))
-            .transpose()?,
-    })
+    let usual = match s3.checksum {
+        Checksum::Sha256 => with_sha256()?,
+        _ => builder.clone().build()?,
+    };
+    let credentials = usual.credentials().clone();
+    let mut clients = Clients::from(Arc::new(usual) as Arc<dyn Client>);
+    if s3.checksum == Checksum::Auto {
+        clients.with_sha256 = Some(Arc::new(with_sha256()?));
+        if in_the_clear {
+            clients.with_crc = Some(CrcParts::new(builder, options, credentials)?);
+        }
+    }
+    Ok(clients)
 }
 
 fn s3_builder(location: &Location, s3: &S3) -> Result<AmazonS3Builder> {
-    // Loading the system's roots takes longer than a small backup.
-    let never_tls = !location.workload_identity
-        && s3
-            .endpoint
-            .as_ref()
-            .is_some_and(|url| url.starts_with("http://"));
     let mut builder = AmazonS3Builder::new()
-        .with_client_options(options(location)?.with_no_system_certificates(never_tls))
         .with_retry(no_retries())
         .with_bucket_name(&s3.bucket)
         // Not every look-alike has the bulk call.

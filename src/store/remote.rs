@@ -1,9 +1,8 @@
 //! An object store, with a deadline and retries on every request.
 
-use std::collections::HashSet;
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -18,6 +17,7 @@ use tokio::time::timeout;
 use super::backend::{Backend, Chunks, Entry, Part, Reply};
 use super::buffer::Buffer;
 use super::client::{Client, Clients};
+use super::crc::CrcParts;
 use super::retry::{Backoff, Failure};
 
 /// The longest silence in a reply.
@@ -27,17 +27,14 @@ const LONG_CALL: Duration = Duration::from_mins(10);
 /// In bytes a second. Progress is not visible on the way out, so a write has a deadline instead.
 const SLOWEST_LINK: u64 = 32 << 10;
 
-/// CRC-64/NVME of "trial", in base64.
-const CRC_OF_TRIAL: &str = "6dWlCwsjS5o=";
-
 pub(super) struct Remote {
     client: Arc<dyn Client>,
     /// Takes over once the store has demanded checksums.
     with_checksums: Option<Arc<dyn Client>>,
     needs_checksums: AtomicBool,
-    /// Sends a CRC in place of a signed hash, for the uploads in `crc_uploads`.
-    with_crc: Option<Arc<dyn Client>>,
-    crc_uploads: Mutex<HashSet<String>>,
+    /// Sends the parts, once the store has shown that it checks their CRC.
+    with_crc: Option<CrcParts>,
+    checks_crc: AtomicBool,
     lacks_conditional_writes: AtomicBool,
     patience: Duration,
 }
@@ -48,7 +45,7 @@ impl Remote {
             client: clients.usual,
             with_checksums: clients.with_sha256,
             with_crc: clients.with_crc,
-            crc_uploads: Mutex::default(),
+            checks_crc: false.into(),
             needs_checksums: false.into(),
             lacks_conditional_writes: false.into(),
             patience,
@@ -62,35 +59,10 @@ impl Remote {
             .unwrap_or(&*self.client)
     }
 
-    fn client_for(&self, upload: &str) -> &dyn Client {
-        let has_crc = self
-            .crc_uploads
-            .lock()
-            .is_ok_and(|uploads| uploads.contains(upload));
-        self.with_crc
-            .as_deref()
-            .filter(|_| has_crc)
-            .unwrap_or(self.client())
-    }
-
-    /// Over plain HTTP, signing each part costs both ends a pass of SHA-256. A CRC guards as well
-    /// against accidents, but a store may ignore it. One that checks it repeats it in the receipt,
-    /// so a trial part, which the real first part replaces, tells them apart.
-    async fn start_with_crc(&self, path: &Path) -> Option<String> {
-        let client = self.with_crc.as_deref()?;
-        let upload = timeout(SILENCE, client.create_multipart(path))
-            .await
-            .ok()?
-            .ok()?;
-        let trial = timeout(SILENCE, client.put_part(path, &upload, 0, "trial".into())).await;
-        if matches!(trial, Ok(Ok(receipt)) if receipt.content_id.contains(CRC_OF_TRIAL)) {
-            self.crc_uploads.lock().ok()?.insert(upload.clone());
-            return Some(upload);
-        }
-        let _ = self
-            .call(SILENCE, || self.client().abort_multipart(path, &upload))
-            .await;
-        None
+    /// An upload that declares SHA-256 takes no other checksum.
+    fn crc_parts(&self) -> Option<&CrcParts> {
+        let declares_sha256 = self.needs_checksums.load(Relaxed);
+        self.with_crc.as_ref().filter(|_| !declares_sha256)
     }
 
     async fn call<T, E: Into<Failure>, F: Future<Output = Result<T, E>>>(
@@ -326,25 +298,34 @@ impl Backend for Remote {
     fn start<'a>(&'a self, key: &'a str) -> Reply<'a, String> {
         Box::pin(async move {
             let path = Path::parse(key)?;
-            if let Some(upload) = self.start_with_crc(&path).await {
+            let create = || self.call(SILENCE, || self.client().create_multipart(&path));
+            let upload = create().await?;
+            let Some(parts) = self.crc_parts().filter(|_| !self.checks_crc.load(Relaxed)) else {
+                return Ok(upload);
+            };
+            if timeout(SILENCE, parts.are_checked(&path, &upload)).await == Ok(true) {
+                self.checks_crc.store(true, Relaxed);
                 return Ok(upload);
             }
-            Ok(self
-                .call(SILENCE, || self.client().create_multipart(&path))
-                .await?)
+            // Whatever such a store made of the trial stays out of the backup.
+            let _ = self.abort(key, &upload).await;
+            Ok(create().await?)
         })
     }
 
     fn put_part<'a>(&'a self, key: &'a str, upload: &'a str, part: Part) -> Reply<'a, String> {
         Box::pin(async move {
             let (path, upload) = (Path::parse(key)?, upload.to_owned());
-            let request = || {
-                self.client_for(&upload).put_part(
-                    &path,
-                    &upload,
-                    part.index,
-                    part.bytes.clone().into(),
-                )
+            let request = || async {
+                let (index, bytes) = (part.index, part.bytes.clone());
+                match self.crc_parts().filter(|_| self.checks_crc.load(Relaxed)) {
+                    Some(parts) => parts.put(&path, &upload, index, bytes).await,
+                    None => {
+                        self.client()
+                            .put_part(&path, &upload, index, bytes.into())
+                            .await
+                    }
+                }
             };
             Ok(self
                 .call(transfer_limit(part.bytes.len() as u64), request)
@@ -368,7 +349,7 @@ impl Backend for Remote {
             let (tries, repeated) = (AtomicBool::new(false), AtomicBool::new(false));
             let request = || {
                 repeated.store(tries.swap(true, Relaxed), Relaxed);
-                self.client_for(&upload)
+                self.client()
                     .complete_multipart(&path, &upload, parts.clone())
             };
             match self.call(LONG_CALL, request).await {

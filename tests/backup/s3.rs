@@ -148,16 +148,24 @@ async fn one_setting_suits_ceph_and_object_lock() -> Result<()> {
 async fn a_part_altered_on_a_plain_link_never_becomes_a_backup() -> Result<()> {
     let (minio, etcd) = (Minio::start().await?, Etcd::start().await?);
     fill(&etcd, 6).await?;
-    // A store that ignores CRCs must get signed hashes instead.
-    for (knows_crc, cause) in [(true, "ChecksumMismatch"), (false, "SHA256Mismatch")] {
+    #[derive(Clone, Copy, PartialEq)]
+    enum Crc {
+        Checked,
+        Ignored,
+        Refused,
+    }
+    // A store that does not check CRCs must get signed hashes instead.
+    for (crc, cause) in [
+        (Crc::Checked, "ChecksumMismatch"),
+        (Crc::Ignored, "SHA256Mismatch"),
+        (Crc::Refused, "SHA256Mismatch"),
+    ] {
         let s3 = minio.s3.clone();
         let alter = move |request: &mut HttpRequest| {
-            if !knows_crc && has_header(request, "checksum") {
-                for name in [
-                    "x-amz-checksum-algorithm",
-                    "x-amz-checksum-crc64nvme",
-                    "authorization",
-                ] {
+            if crc == Crc::Refused && has_header(request, "checksum") {
+                return Action::Refuse(400, "UnknownChecksum");
+            } else if crc == Crc::Ignored && has_header(request, "checksum") {
+                for name in ["x-amz-checksum-crc32c", "authorization"] {
                     request.headers_mut().remove(name);
                 }
                 s3.sign(request).unwrap();

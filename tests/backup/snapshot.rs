@@ -9,6 +9,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use xtask::local::{Etcd, Minio, Pki};
 use xtask::tools::{self, Release};
+use xtask::{PATIENCE, wait_for};
 
 use crate::proxy::{Action, Proxy};
 use crate::support::{AgeKey, Agent, Store, fill, sha256, stdout, unfinished_uploads, write};
@@ -283,6 +284,46 @@ async fn a_run_that_breaks_off_leaves_nothing() -> Result<()> {
         .fails("gave up after 1s")
         .await
         .map(drop)
+}
+
+#[tokio::test]
+async fn a_snapshot_outlives_a_change_of_leader_and_holds_no_later_write() -> Result<()> {
+    let members = Etcd::cluster(&tools::etcd(Release::Newest)?, 2).await?;
+    let minio = Minio::start().await?;
+    let revision = fill(&members[0], 32).await?;
+    let (store, proxy) = (
+        Store::s3(&minio.s3),
+        Proxy::holding_parts(&minio.s3.endpoint).await?,
+    );
+    let agent = store
+        .with("S3_ENDPOINT", &proxy.url)
+        .with("STORE_PARALLEL", 1)
+        .snapshot(&members[0], "f", "s")
+        .spawn()?;
+    proxy.until_holding().await?;
+
+    let mut clients = [members[0].client().await?, members[1].client().await?];
+    let mut ids = Vec::new();
+    for client in &mut clients {
+        let status = client.status().await?;
+        ids.push(status.header().context("no header")?.member_id());
+    }
+    // In this order the source gains the leadership, if it lacks it, and then loses it.
+    for (from, to) in [(1, 0), (0, 1)] {
+        let moved = || async {
+            let mut client = clients[from].clone();
+            if client.status().await?.leader() != ids[to] {
+                client.move_leader(ids[to]).await?;
+            }
+            Ok(())
+        };
+        wait_for("the other member to lead", PATIENCE, moved).await?;
+    }
+    wait_for("a write", PATIENCE, || write(&members[1], 1)).await?;
+    proxy.release();
+    agent.succeeds().await?;
+    assert_eq!(store.restore("f/").restores().await?.revision, revision);
+    Ok(())
 }
 
 fn child_of(parent: u32) -> Result<u32> {

@@ -9,7 +9,7 @@ use object_store::ObjectStoreExt;
 use tempfile::TempDir;
 
 use super::link::Link;
-use super::measure::{Cost, cost, summary};
+use super::measure::{Cost, cost, cpu, cpu_of_children, median, summary};
 use super::{Bench, Target, data};
 use crate::local::{Etcd, Minio};
 use crate::process::output;
@@ -25,7 +25,7 @@ const MEMBER: [&str; 3] = [
 ];
 
 pub async fn snapshot(bench: &Bench) -> Result<()> {
-    let mut times = Vec::new();
+    let mut races = Vec::new();
     for &gib in &bench.options.gib {
         let rig = Rig::start(bench, gib).await?;
         let baseline = || {
@@ -44,14 +44,14 @@ pub async fn snapshot(bench: &Bench) -> Result<()> {
             Target::AtMost(0.05),
             "",
         );
-        times.push((gib, race.ours.seconds));
+        races.push((gib, race));
     }
-    report_linearity(bench, &times);
+    report_linearity(bench, &races);
     Ok(())
 }
 
 pub async fn restore(bench: &Bench) -> Result<()> {
-    let mut times = Vec::new();
+    let mut races = Vec::new();
     for &gib in &bench.options.gib {
         let mut rig = Rig::start(bench, gib).await?;
         let size = rig.keep_snapshot().await?;
@@ -79,9 +79,9 @@ pub async fn restore(bench: &Bench) -> Result<()> {
             Target::AtMost(1.05),
             detail,
         );
-        times.push((gib, race.ours.seconds));
+        races.push((gib, race));
     }
-    report_linearity(bench, &times);
+    report_linearity(bench, &races);
     Ok(())
 }
 
@@ -99,7 +99,7 @@ pub async fn codecs(bench: &Bench) -> Result<()> {
     let recipient = output(Command::new(&keygen).arg("-y").arg(&identity))?
         .trim()
         .to_owned();
-    let mut times = Vec::new();
+    let mut races = Vec::new();
     for &gib in &bench.options.gib {
         let mut rig = Rig::start(bench, gib).await?;
         let baseline = || {
@@ -120,7 +120,7 @@ pub async fn codecs(bench: &Bench) -> Result<()> {
         };
         let race = rig.race(baseline, || encoded(&rig, "run/")).await?;
         race.report(bench, gib, 2.0, 96.0);
-        times.push((gib, race.ours.seconds));
+        races.push((gib, race));
 
         output(&mut encoded(&rig, "kept/"))?;
         rig.etcd.kill();
@@ -150,7 +150,7 @@ pub async fn codecs(bench: &Bench) -> Result<()> {
             detail,
         );
     }
-    report_linearity(bench, &times);
+    report_linearity(bench, &races);
     Ok(())
 }
 
@@ -196,27 +196,42 @@ pub async fn latency(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
-fn report_linearity(bench: &Bench, times: &[(u64, f64)]) {
-    if let [(small, first), .., (large, last)] = times {
-        let growth = (last / *large as f64) / (first / *small as f64);
+fn report_linearity(bench: &Bench, races: &[(u64, Race)]) {
+    if let [(small, first), .., (large, last)] = races {
+        let growth = |seconds: fn(&Race) -> f64| {
+            (seconds(last) / *large as f64) / (seconds(first) / *small as f64)
+        };
+        let detail = format!(
+            "stock tools {:.2}, the agent's CPU {:.2}",
+            growth(Race::stock_seconds),
+            growth(|race| race.our_cpu[0])
+        );
         bench.figure(
             format!("time for each GiB, {large} GiB over {small} GiB"),
-            growth,
+            growth(|race| race.ours.seconds),
             "x",
             LINEAR,
-            "",
+            detail,
         );
     }
 }
 
+/// CPU seconds of the commands, of etcd and of MinIO.
+type Cpu = [f64; 3];
+
 struct Race {
     steps: Vec<Cost>,
     ours: Cost,
+    stock_cpu: Cpu,
+    our_cpu: Cpu,
 }
 
 impl Race {
+    fn stock_seconds(&self) -> f64 {
+        self.steps.iter().map(|step| step.seconds).sum()
+    }
+
     fn report(&self, bench: &Bench, gib: u64, speed_up: f64, memory: f64) {
-        let stock: f64 = self.steps.iter().map(|step| step.seconds).sum();
         let steps: Vec<_> = self
             .steps
             .iter()
@@ -225,7 +240,7 @@ impl Race {
         let detail = format!("{:.2} s against {} s", self.ours.seconds, steps.join(" + "));
         bench.figure(
             format!("{gib} GiB: speed over the stock tools'"),
-            stock / self.ours.seconds,
+            self.stock_seconds() / self.ours.seconds,
             "x",
             Target::AtLeast(speed_up),
             detail,
@@ -237,6 +252,16 @@ impl Race {
             Target::AtMost(memory),
             "",
         );
+        for (who, cpu) in [("agent", self.our_cpu), ("stock tools", self.stock_cpu)] {
+            let [client, etcd, minio] = cpu;
+            bench.figure(
+                format!("{gib} GiB: CPU with the {who}"),
+                client + etcd + minio,
+                "s",
+                Target::None,
+                format!("{who} {client:.2}, etcd {etcd:.2}, MinIO {minio:.2}"),
+            );
+        }
     }
 }
 
@@ -274,22 +299,36 @@ impl<'a> Rig<'a> {
         let (mut stock, mut own) = (Vec::new(), Vec::new());
         for _ in 0..self.bench.options.runs {
             stock.push(self.measure(baseline()).await?);
-            own.extend(self.measure(vec![ours()]).await?);
+            own.push(self.measure(vec![ours()]).await?);
         }
-        let step = |index| summary(&stock.iter().map(|run| run[index]).collect::<Vec<_>>());
+        let step = |runs: &[(Vec<Cost>, Cpu)], index: usize| {
+            summary(&runs.iter().map(|run| run.0[index]).collect::<Vec<_>>())
+        };
+        let cpu = |runs: &[(Vec<Cost>, Cpu)]| {
+            std::array::from_fn(|who| median(runs.iter().map(|run| run.1[who])))
+        };
         Ok(Race {
-            steps: (0..stock[0].len()).map(step).collect(),
-            ours: summary(&own),
+            steps: (0..stock[0].0.len())
+                .map(|index| step(&stock, index))
+                .collect(),
+            ours: step(&own, 0),
+            stock_cpu: cpu(&stock),
+            our_cpu: cpu(&own),
         })
     }
 
-    async fn measure(&self, mut steps: Vec<Command>) -> Result<Vec<Cost>> {
+    async fn measure(&self, mut steps: Vec<Command>) -> Result<(Vec<Cost>, Cpu)> {
         let _quiet = self.bench.quiet()?;
         self.reset().await?;
-        steps
-            .iter_mut()
-            .map(|step| cost(step, self.scratch.path()))
-            .collect()
+        let before = self.cpu();
+        let costs = steps.iter_mut().map(|step| cost(step, self.scratch.path()));
+        let (costs, after) = (costs.collect::<Result<_>>()?, self.cpu());
+        Ok((costs, std::array::from_fn(|who| after[who] - before[who])))
+    }
+
+    fn cpu(&self) -> Cpu {
+        let [etcd, minio] = [self.etcd.pid(), self.minio.pid()].map(|pid| pid.map_or(0.0, cpu));
+        [cpu_of_children(), etcd, minio]
     }
 
     /// Removes what the last run made, and waits until the disk has nothing left to do for it.

@@ -57,20 +57,44 @@ pub fn cost(command: &mut Command, folder: &Path) -> Result<Cost> {
 
 /// The median time, and the worst of everything else.
 pub fn summary(costs: &[Cost]) -> Cost {
-    let mut seconds: Vec<_> = costs.iter().map(|cost| cost.seconds).collect();
-    seconds.sort_by(f64::total_cmp);
     let worst = |field: fn(&Cost) -> u64| costs.iter().map(field).max().unwrap_or(0);
     Cost {
-        seconds: (seconds[seconds.len() / 2] + seconds[(seconds.len() - 1) / 2]) / 2.0,
+        seconds: median(costs.iter().map(|cost| cost.seconds)),
         peak_memory: worst(|cost| cost.peak_memory),
         written: worst(|cost| cost.written),
         peak_disk: worst(|cost| cost.peak_disk),
     }
 }
 
+pub fn median(values: impl Iterator<Item = f64>) -> f64 {
+    let mut values: Vec<_> = values.collect();
+    values.sort_by(f64::total_cmp);
+    (values[values.len() / 2] + values[(values.len() - 1) / 2]) / 2.0
+}
+
 /// The most resident memory that a running process has had, in bytes.
 pub fn peak_memory(pid: u32) -> u64 {
     proc_field(pid, "status", "VmHWM:") << 10
+}
+
+/// The CPU seconds that a running process has used so far, in the kernel too.
+pub fn cpu(pid: u32) -> f64 {
+    clock_ticks(pid, 14)
+}
+
+/// The same for all the children that this process has waited for.
+pub fn cpu_of_children() -> f64 {
+    clock_ticks(std::process::id(), 16)
+}
+
+/// The sum, in seconds, of the field that proc_pid_stat(5) numbers `first` and the next.
+fn clock_ticks(pid: u32, first: usize) -> f64 {
+    let text = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+    // The second field is the name, which may hold spaces.
+    let from_third = text.rsplit(')').next().unwrap_or_default();
+    let fields = from_third.split_whitespace().skip(first - 3).take(2);
+    let ticks: f64 = fields.filter_map(|field| field.parse::<f64>().ok()).sum();
+    ticks / rustix::param::clock_ticks_per_second() as f64
 }
 
 fn proc_field(pid: u32, file: &str, label: &str) -> u64 {

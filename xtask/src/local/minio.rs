@@ -105,6 +105,10 @@ impl Minio {
         Ok(minio)
     }
 
+    pub fn pid(&self) -> Option<u32> {
+        self.server.as_ref().map(Server::id)
+    }
+
     pub fn kill(&mut self) {
         self.server = None;
     }
