@@ -235,6 +235,7 @@ spec:
               maxBackups:
                 description: Copy no more than this many, the newest.
                 format: int32
+                maximum: 2147483647
                 minimum: 1
                 nullable: true
                 type: integer
@@ -869,6 +870,8 @@ spec:
                             weight:
                               description: Weight associated with matching the corresponding nodeSelectorTerm, in the range 1-100.
                               format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
                               type: integer
                           required:
                           - preference
@@ -1026,6 +1029,8 @@ spec:
                             weight:
                               description: weight associated with matching the corresponding podAffinityTerm, in the range 1-100.
                               format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
                               type: integer
                           required:
                           - podAffinityTerm
@@ -1215,6 +1220,8 @@ spec:
                             weight:
                               description: weight associated with matching the corresponding podAffinityTerm, in the range 1-100.
                               format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
                               type: integer
                           required:
                           - podAffinityTerm
@@ -1764,6 +1771,7 @@ spec:
                       maxCount:
                         description: Keep no more than this many, the newest.
                         format: int32
+                        maximum: 2147483647
                         minimum: 1
                         nullable: true
                         type: integer
@@ -2276,6 +2284,7 @@ spec:
                   After this long without reaching the spec, Progressing reports DeadlineExceeded. The
                   operator keeps trying.
                 format: int32
+                maximum: 2147483647
                 minimum: 1
                 type: integer
               replicas:
@@ -2651,10 +2660,14 @@ spec:
                     maxSkew:
                       description: MaxSkew describes the degree to which pods may be unevenly distributed.
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
                     minDomains:
                       description: MinDomains indicates a minimum number of eligible domains.
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
                     nodeAffinityPolicy:
                       description: NodeAffinityPolicy indicates how we will treat Pod's nodeAffinity/nodeSelector when calculating pod topology spread skew.
@@ -2719,6 +2732,8 @@ spec:
                   failures:
                     description: How many snapshots have failed since.
                     format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
                     type: integer
                   folder:
                     description: The folder that the rest describes.
@@ -2798,6 +2813,8 @@ spec:
               brokenMembers:
                 description: The number of members whose data is lost.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               clusterID:
                 description: etcd's cluster ID, in hexadecimal.
@@ -2959,6 +2976,8 @@ spec:
                                 weight:
                                   description: Weight associated with matching the corresponding nodeSelectorTerm, in the range 1-100.
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                               required:
                               - preference
@@ -3116,6 +3135,8 @@ spec:
                                 weight:
                                   description: weight associated with matching the corresponding podAffinityTerm, in the range 1-100.
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                               required:
                               - podAffinityTerm
@@ -3305,6 +3326,8 @@ spec:
                                 weight:
                                   description: weight associated with matching the corresponding podAffinityTerm, in the range 1-100.
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                               required:
                               - podAffinityTerm
@@ -3475,6 +3498,8 @@ spec:
                     type: string
                   replicas:
                     format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
                     type: integer
                   resources:
                     description: The etcd container's resources.
@@ -3606,10 +3631,14 @@ spec:
                         maxSkew:
                           description: MaxSkew describes the degree to which pods may be unevenly distributed.
                           format: int32
+                          maximum: 2147483647
+                          minimum: -2147483648
                           type: integer
                         minDomains:
                           description: MinDomains indicates a minimum number of eligible domains.
                           format: int32
+                          maximum: 2147483647
+                          minimum: -2147483648
                           type: integer
                         nodeAffinityPolicy:
                           description: NodeAffinityPolicy indicates how we will treat Pod's nodeAffinity/nodeSelector when calculating pod topology spread skew.
@@ -3652,6 +3681,8 @@ spec:
                 default: 0
                 description: The number of healthy voters.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               selector:
                 description: The label selector of the members' Pods.
@@ -3766,6 +3797,7 @@ spec:
               ttlSecondsAfterFinished:
                 description: Delete this object so long after it has completed or failed.
                 format: int32
+                maximum: 2147483647
                 minimum: 0
                 nullable: true
                 type: integer
@@ -3823,6 +3855,8 @@ spec:
                 default: 0
                 description: The number of members defragmented so far.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               members:
                 description: Each voter's result.
@@ -4031,6 +4065,8 @@ spec:
                             weight:
                               description: Weight associated with matching the corresponding nodeSelectorTerm, in the range 1-100.
                               format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
                               type: integer
                           required:
                           - preference
@@ -4188,6 +4224,8 @@ spec:
                             weight:
                               description: weight associated with matching the corresponding podAffinityTerm, in the range 1-100.
                               format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
                               type: integer
                           required:
                           - podAffinityTerm
@@ -4377,6 +4415,8 @@ spec:
                             weight:
                               description: weight associated with matching the corresponding podAffinityTerm, in the range 1-100.
                               format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
                               type: integer
                           required:
                           - podAffinityTerm
@@ -5005,10 +5045,14 @@ spec:
                     maxSkew:
                       description: MaxSkew describes the degree to which pods may be unevenly distributed.
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
                     minDomains:
                       description: MinDomains indicates a minimum number of eligible domains.
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
                     nodeAffinityPolicy:
                       description: NodeAffinityPolicy indicates how we will treat Pod's nodeAffinity/nodeSelector when calculating pod topology spread skew.
@@ -5100,6 +5144,8 @@ spec:
                 default: 0
                 description: 1 while the member has a Pod.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               selector:
                 description: The label selector of the member's Pod.
@@ -6007,6 +6053,7 @@ spec:
               ttlSecondsAfterFinished:
                 description: Delete this object so long after it has completed or failed. The backup stays.
                 format: int32
+                maximum: 2147483647
                 minimum: 0
                 nullable: true
                 type: integer

@@ -214,6 +214,7 @@ spec:
               maxBackups:
                 description: Copy no more than this many, the newest.
                 format: int32
+                maximum: 2147483647
                 minimum: 1.0
                 nullable: true
                 type: integer

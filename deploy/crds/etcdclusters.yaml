@@ -131,6 +131,8 @@ spec:
                             weight:
                               description: Weight associated with matching the corresponding nodeSelectorTerm, in the range 1-100.
                               format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
                               type: integer
                           required:
                           - preference
@@ -288,6 +290,8 @@ spec:
                             weight:
                               description: weight associated with matching the corresponding podAffinityTerm, in the range 1-100.
                               format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
                               type: integer
                           required:
                           - podAffinityTerm
@@ -477,6 +481,8 @@ spec:
                             weight:
                               description: weight associated with matching the corresponding podAffinityTerm, in the range 1-100.
                               format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
                               type: integer
                           required:
                           - podAffinityTerm
@@ -1026,6 +1032,7 @@ spec:
                       maxCount:
                         description: Keep no more than this many, the newest.
                         format: int32
+                        maximum: 2147483647
                         minimum: 1.0
                         nullable: true
                         type: integer
@@ -1538,6 +1545,7 @@ spec:
                   After this long without reaching the spec, Progressing reports DeadlineExceeded. The
                   operator keeps trying.
                 format: int32
+                maximum: 2147483647
                 minimum: 1.0
                 type: integer
               replicas:
@@ -1913,10 +1921,14 @@ spec:
                     maxSkew:
                       description: MaxSkew describes the degree to which pods may be unevenly distributed.
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
                     minDomains:
                       description: MinDomains indicates a minimum number of eligible domains.
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
                     nodeAffinityPolicy:
                       description: NodeAffinityPolicy indicates how we will treat Pod's nodeAffinity/nodeSelector when calculating pod topology spread skew.
@@ -1981,6 +1993,8 @@ spec:
                   failures:
                     description: How many snapshots have failed since.
                     format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
                     type: integer
                   folder:
                     description: The folder that the rest describes.
@@ -2060,6 +2074,8 @@ spec:
               brokenMembers:
                 description: The number of members whose data is lost.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               clusterID:
                 description: etcd's cluster ID, in hexadecimal.
@@ -2221,6 +2237,8 @@ spec:
                                 weight:
                                   description: Weight associated with matching the corresponding nodeSelectorTerm, in the range 1-100.
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                               required:
                               - preference
@@ -2378,6 +2396,8 @@ spec:
                                 weight:
                                   description: weight associated with matching the corresponding podAffinityTerm, in the range 1-100.
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                               required:
                               - podAffinityTerm
@@ -2567,6 +2587,8 @@ spec:
                                 weight:
                                   description: weight associated with matching the corresponding podAffinityTerm, in the range 1-100.
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                               required:
                               - podAffinityTerm
@@ -2737,6 +2759,8 @@ spec:
                     type: string
                   replicas:
                     format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
                     type: integer
                   resources:
                     description: The etcd container's resources.
@@ -2868,10 +2892,14 @@ spec:
                         maxSkew:
                           description: MaxSkew describes the degree to which pods may be unevenly distributed.
                           format: int32
+                          maximum: 2147483647
+                          minimum: -2147483648
                           type: integer
                         minDomains:
                           description: MinDomains indicates a minimum number of eligible domains.
                           format: int32
+                          maximum: 2147483647
+                          minimum: -2147483648
                           type: integer
                         nodeAffinityPolicy:
                           description: NodeAffinityPolicy indicates how we will treat Pod's nodeAffinity/nodeSelector when calculating pod topology spread skew.
@@ -2914,6 +2942,8 @@ spec:
                 default: 0
                 description: The number of healthy voters.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               selector:
                 description: The label selector of the members' Pods.

@@ -86,6 +86,7 @@ spec:
               ttlSecondsAfterFinished:
                 description: Delete this object so long after it has completed or failed.
                 format: int32
+                maximum: 2147483647
                 minimum: 0.0
                 nullable: true
                 type: integer
@@ -143,6 +144,8 @@ spec:
                 default: 0
                 description: The number of members defragmented so far.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               members:
                 description: Each voter's result.

@@ -127,6 +127,8 @@ spec:
                             weight:
                               description: Weight associated with matching the corresponding nodeSelectorTerm, in the range 1-100.
                               format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
                               type: integer
                           required:
                           - preference
@@ -284,6 +286,8 @@ spec:
                             weight:
                               description: weight associated with matching the corresponding podAffinityTerm, in the range 1-100.
                               format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
                               type: integer
                           required:
                           - podAffinityTerm
@@ -473,6 +477,8 @@ spec:
                             weight:
                               description: weight associated with matching the corresponding podAffinityTerm, in the range 1-100.
                               format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
                               type: integer
                           required:
                           - podAffinityTerm
@@ -1101,10 +1107,14 @@ spec:
                     maxSkew:
                       description: MaxSkew describes the degree to which pods may be unevenly distributed.
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
                     minDomains:
                       description: MinDomains indicates a minimum number of eligible domains.
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
                     nodeAffinityPolicy:
                       description: NodeAffinityPolicy indicates how we will treat Pod's nodeAffinity/nodeSelector when calculating pod topology spread skew.
@@ -1196,6 +1206,8 @@ spec:
                 default: 0
                 description: 1 while the member has a Pod.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               selector:
                 description: The label selector of the member's Pod.

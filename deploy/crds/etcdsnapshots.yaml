@@ -289,6 +289,7 @@ spec:
               ttlSecondsAfterFinished:
                 description: Delete this object so long after it has completed or failed. The backup stays.
                 format: int32
+                maximum: 2147483647
                 minimum: 0.0
                 nullable: true
                 type: integer

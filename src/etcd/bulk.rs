@@ -26,7 +26,7 @@ const POURING: usize = 16 << 10;
 pub(super) struct BulkSocket {
     socket: Arc<TcpStream>,
     /// A second descriptor, so that it can stay registered without hearing of arrivals.
-    writer: AsyncFd<TcpStream>,
+    writer: AsyncFd<Arc<TcpStream>>,
     wait: Wait,
     read_since_wait: usize,
 }
@@ -42,12 +42,17 @@ impl BulkSocket {
         let socket = tokio::net::TcpStream::connect(address).await?.into_std()?;
         socket.set_nodelay(true)?;
         Ok(Self {
-            writer: AsyncFd::with_interest(socket.try_clone()?, Interest::WRITABLE)?,
+            writer: register(socket.try_clone()?.into(), Interest::WRITABLE)?,
             socket: socket.into(),
             wait: Wait::None,
             read_since_wait: 0,
         })
     }
+}
+
+fn register(socket: Arc<TcpStream>, interest: Interest) -> io::Result<AsyncFd<Arc<TcpStream>>> {
+    // SAFETY: a stream keeps its one descriptor open for as long as anybody holds it.
+    Ok(unsafe { AsyncFd::register_with_interest(socket, interest) }?)
 }
 
 impl AsyncRead for BulkSocket {
@@ -75,10 +80,7 @@ impl AsyncRead for BulkSocket {
             self.wait = if std::mem::take(&mut self.read_since_wait) >= POURING {
                 Wait::Pause(Box::pin(sleep(PAUSE)))
             } else {
-                Wait::Arrival(AsyncFd::with_interest(
-                    self.socket.clone(),
-                    Interest::READABLE,
-                )?)
+                Wait::Arrival(register(self.socket.clone(), Interest::READABLE)?)
             };
         }
     }
@@ -92,7 +94,7 @@ impl AsyncWrite for BulkSocket {
     ) -> Poll<io::Result<usize>> {
         loop {
             let mut writable = ready!(self.writer.poll_write_ready(cx))?;
-            if let Ok(written) = writable.try_io(|socket| socket.get_ref().write(bytes)) {
+            if let Ok(written) = writable.try_io(|socket| (&**socket.get_ref()).write(bytes)) {
                 return Poll::Ready(written);
             }
         }

@@ -14,7 +14,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
     net::{TcpListener, TcpStream},
 };
 use tokio_util::sync::CancellationToken;
@@ -78,13 +78,7 @@ impl Manager {
     pub async fn get(&self, listener: &str, path: &str) -> Result<String> {
         let line = self.logs(&format!("serving {listener}")).await?;
         let address: SocketAddr = serde_json::from_value(line["address"].clone())?;
-        let mut socket = TcpStream::connect(("127.0.0.1", address.port())).await?;
-        socket
-            .write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())
-            .await?;
-        let mut answer = String::new();
-        socket.read_to_string(&mut answer).await?;
-        Ok(answer)
+        xtask::http::reply(&format!("127.0.0.1:{}", address.port()), path).await
     }
 
     pub fn signal(&self, signal: Signal) -> Result<()> {

@@ -6,7 +6,6 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use etcd_operator::contract::{LogStatus, Report, SnapshotReport};
 use tempfile::TempDir;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use xtask::local::{Etcd, Minio, Port};
 use xtask::process::Server;
 use xtask::{PATIENCE, wait_for, wait_until};
@@ -126,13 +125,7 @@ pub struct LogAgent {
 
 impl LogAgent {
     pub async fn get(&self, path: &str) -> Result<String> {
-        let mut socket = tokio::net::TcpStream::connect(self.port.address()).await?;
-        socket
-            .write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())
-            .await?;
-        let mut reply = String::new();
-        socket.read_to_string(&mut reply).await?;
-        Ok(reply.split_once("\r\n\r\n").context("no body")?.1.into())
+        xtask::http::get(&self.port.address(), path).await
     }
 
     pub async fn until(&self, what: &str, holds: impl Fn(&LogStatus) -> bool) -> Result<LogStatus> {

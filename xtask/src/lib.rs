@@ -5,6 +5,7 @@ pub mod cargo;
 pub mod chaos;
 pub mod deploy;
 pub mod harness;
+pub mod http;
 pub mod local;
 pub mod process;
 pub mod reference;

@@ -10,7 +10,6 @@ use fastrand::Rng;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 use tempfile::TempDir;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::measure::{cost, peak_memory, summary};
 use super::{Bench, Target, data};
@@ -282,14 +281,8 @@ impl Agent {
     }
 
     async fn archived(&self) -> Result<i64> {
-        let (mut socket, mut reply) = (
-            tokio::net::TcpStream::connect(self.port.address()).await?,
-            String::new(),
-        );
-        socket.write_all(b"GET /status HTTP/1.0\r\n\r\n").await?;
-        socket.read_to_string(&mut reply).await?;
-        let status: Value =
-            serde_json::from_str(reply.split_once("\r\n\r\n").context("no body")?.1)?;
+        let status = crate::http::get(&self.port.address(), "/status").await?;
+        let status: Value = serde_json::from_str(&status)?;
         Ok(status["archived"]["revision"].as_i64().unwrap_or(0))
     }
 

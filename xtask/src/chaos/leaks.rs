@@ -9,8 +9,7 @@ use super::Campaign;
 use super::person::{BY_HAND, CLUSTER};
 use super::sight::Placed;
 use crate::harness::{MANAGER, name_of, our_kinds};
-use crate::process::output_async;
-use crate::testbed::{self, NODES};
+use crate::testbed::NODES;
 use crate::{PATIENCE, wait_for};
 
 const KINDS: [&str; 10] = [
@@ -96,8 +95,5 @@ impl Campaign<'_> {
 }
 
 async fn metrics(manager: &Placed) -> Result<String> {
-    let mut wget = testbed::tool("busybox")?;
-    wget.args(["wget", "-q", "-T", "5", "-O", "-"]);
-    wget.arg(format!("http://{}:8080/metrics", manager.address));
-    output_async(wget).await
+    crate::http::get(&format!("{}:8080", manager.address), "/metrics").await
 }

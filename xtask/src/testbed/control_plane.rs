@@ -10,7 +10,6 @@ use serde_json::json;
 use super::network::{self, API_SERVICE_ADDRESS, HUB_ADDRESS, SERVICE_RANGE};
 use super::{daemon, kubeconfig, kubectl, retry, s3, state_dir};
 use crate::local::Pki;
-use crate::process::output;
 use crate::tools::{self, Release};
 
 /// Set as kubeadm sets it, so misses and answers are cached for as long as on users' clusters.
@@ -118,11 +117,5 @@ pub fn start_api_server() -> Result<()> {
 
 pub fn start_store() -> Result<()> {
     let minio = s3().server(&state_dir().join("minio"))?;
-    if daemon::start("minio", &network::hub(), &minio)? {
-        let health = format!("{}/minio/health/cluster", s3().endpoint);
-        retry("MinIO", || {
-            output(super::command("busybox")?.args(["wget", "-q", "-T5", "-O-", &health]))
-        })?;
-    }
-    Ok(())
+    daemon::start("minio", &network::hub(), &minio).map(drop)
 }

@@ -30,7 +30,7 @@ impl Outage {
         Ok(Self { part, _keep_out })
     }
 
-    /// Returns when the part answers again.
+    /// The API server answers when this returns. The store takes a moment more.
     pub fn end(self) -> Result<()> {
         match self.part {
             Part::ApiServer => control_plane::start_api_server(),

@@ -4,13 +4,12 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use rustix::process::Signal;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 
 use super::seconds_until;
 use crate::bench::measure;
+use crate::http::get;
 use crate::local::Port;
 use crate::process::{Server, last_lines};
 use crate::{PATIENCE, testbed, wait_for};
@@ -92,19 +91,6 @@ impl Manager {
     pub fn last_words(&self) -> String {
         last_lines(&std::fs::read_to_string(&self.log).unwrap_or_default(), 20)
     }
-}
-
-pub async fn get(address: &str, path: &str) -> Result<String> {
-    let fetch = async {
-        let (mut socket, mut reply) = (TcpStream::connect(address).await?, String::new());
-        let request = format!("GET {path} HTTP/1.0\r\n\r\n");
-        socket.write_all(request.as_bytes()).await?;
-        socket.read_to_string(&mut reply).await?;
-        let status = reply.split(' ').nth(1);
-        ensure!(status == Some("200"), "{address}{path} says {status:?}");
-        Ok(reply)
-    };
-    tokio::time::timeout(PATIENCE, fetch).await?
 }
 
 pub struct Page(String);

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::copies::{self, Original};
-use super::manager::{self, Manager};
+use super::manager::Manager;
 use super::node;
 use crate::deploy::{self, INSTALL_NAMESPACE};
 use crate::harness::{ControlPlane, MANAGER, Namespace};
@@ -53,7 +53,7 @@ impl Tenant {
     pub async fn freeze(self, ordinal: usize, frozen: bool) -> Result<()> {
         let path = if frozen { "/freeze" } else { "/thaw" };
         let address = format!("{}:2381", self.address(ordinal));
-        manager::get(&address, path).await.map(drop)
+        crate::http::get(&address, path).await.map(drop)
     }
 }
 
