@@ -23,6 +23,14 @@ unit *args:
 e2e *args:
     cargo xtask e2e {{args}}
 
+# Strike clusters on the testbed with seeded faults
+chaos seed="1" minutes="10":
+    cargo xtask chaos --seed {{seed}} --minutes {{minutes}}
+
+# Measure against the stock tools
+bench *args:
+    cargo xtask bench {{args}}
+
 # Rewrite deploy/crds, deploy/install.yaml and docs/api.md
 generate:
     cargo xtask generate

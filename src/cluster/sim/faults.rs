@@ -32,8 +32,8 @@ faults! {
     /// One member crashes at every start, for a reason of its own.
     CrashLoop,
     /// One member outgrows its memory limit, until its template changes.
-Outgrow,
-/// The kubelet gives a Pod up.
+    Outgrow,
+    /// The kubelet gives a Pod up.
     EndPod,
     DeletePod,
     DeleteAllPods,
@@ -48,8 +48,9 @@ Outgrow,
     WipeDisk,
     CorruptDisk,
     /// A member falls behind under a burst of writes.
-SlowDisk,
-PowerOff, CutNode,
+    SlowDisk,
+    PowerOff,
+    CutNode,
     LoseNode,
     /// Two members cannot reach each other.
     SeverLink,
