@@ -131,7 +131,7 @@ impl Campaign<'_> {
         ]);
         output_async(agent).await?;
         let report: Value = serde_json::from_slice(&fs::read(report)?)?;
-        let revision = report["restoredRevision"].as_i64();
+        let revision = report["restore"]["restoredRevision"].as_i64();
         let revision = revision.with_context(|| format!("no revision in {report}"))?;
 
         let quick = etcd.with_arg("--heartbeat-interval=20");

@@ -122,7 +122,8 @@ impl Campaign<'_> {
         let (ruined, old, number) = {
             let record = subject.record();
             let serves = record.census.pods.values().any(|pod| pod.serves);
-            let ruined = record.whole_disks() < record.census.quorum() && !serves;
+            let damaged = !record.destroyed.is_empty();
+            let ruined = damaged && record.whole_disks() < record.census.quorum() && !serves;
             (ruined, record.recovering, record.recoveries)
         };
         let Some(old) = old else {
