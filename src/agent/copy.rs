@@ -36,8 +36,8 @@ pub async fn run(job: CopyJob) -> Result<Report> {
 async fn wait_for_final(source: &Folder, patience: Duration) -> Result<Catalog> {
     let started = Instant::now();
     tracing::info!("waiting for a final snapshot in {}", source.uri(""));
+    let mut catalog = Catalog::read(source).await?;
     loop {
-        let catalog = Catalog::read(source).await?;
         if catalog
             .backups()
             .next()
@@ -53,5 +53,10 @@ async fn wait_for_final(source: &Folder, patience: Duration) -> Result<Catalog> 
             text::show_duration(patience)
         );
         tokio::time::sleep(left.min(POLL_INTERVAL)).await;
+        // The old cluster may already refuse writes, so an outage must not end the move.
+        match Catalog::read(source).await {
+            Ok(newer) => catalog = newer,
+            Err(error) => tracing::warn!("{error:#}"),
+        }
     }
 }

@@ -52,9 +52,10 @@ async fn take(job: &SnapshotJob, folder: &Folder) -> Result<Manifest> {
     let lineage = job.lineage.clone().unwrap_or_else(|| timeline.clone());
     if owns_folder(job) {
         // Makes room on a full volume. Age waits for a success, or failing runs would wear the folder down.
+        // Two stay, since only their sizes are known to be right.
         let by_count = Retention {
             max_age: None,
-            ..job.retention
+            max_count: job.retention.max_count.map(|count| count.max(2)),
         };
         Catalog::read(folder)
             .await?

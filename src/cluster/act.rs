@@ -77,6 +77,11 @@ pub struct Actor<'a> {
 impl Actor<'_> {
     pub async fn take(&self, step: &Step) -> Outcome {
         let objects = &self.world.objects;
+        if step.has_lapsed(self.world.asked.elapsed()) {
+            let why =
+                "the API server or the manager was so slow that the members must be asked again";
+            return Err(Setback::NotYet(why.into()));
+        }
         match step {
             Step::Record(roster) => self.record(roster).await,
             Step::Care(action) => super::care::act::take(self, action).await,

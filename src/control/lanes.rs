@@ -15,6 +15,8 @@ use tokio::time::Instant;
 const YOUNG: usize = 8;
 /// An older pass is taken to be waiting for somebody else.
 const YOUTH: Duration = Duration::from_millis(250);
+/// One dead node brings events for hundreds of clusters, whose passes all wait for it.
+const YOUTH_OF_EVENTS: Duration = Duration::from_millis(40);
 /// The most passes of any age in each lane, which bounds memory when everything hangs.
 const RUNNING: usize = 256;
 /// How soon to look again for spare processor time.
@@ -87,7 +89,11 @@ impl Lanes {
                         due_again: false,
                     };
                     self.hurried.remove(&key);
-                    lane.young.push_back((key.clone(), now + YOUTH));
+                    let youth = match urgency {
+                        Urgency::Event => YOUTH_OF_EVENTS,
+                        Urgency::Routine => YOUTH,
+                    };
+                    lane.young.push_back((key.clone(), now + youth));
                     lane.running += 1;
                     return Some(key);
                 }
@@ -152,6 +158,20 @@ mod tests {
         // Its old place in the routine lane does not start it a second time.
         lanes.finish(&key(1));
         assert_eq!(started(&mut lanes, now), [key(RUNNING + 2)]);
+    }
+
+    #[test]
+    fn an_event_starts_within_a_second_behind_a_hundred_that_hang() {
+        let (mut lanes, start) = (Lanes::default(), Instant::now());
+        for number in 0..=100 {
+            lanes.hurry(key(number));
+            lanes.push(key(number));
+        }
+        let mut now = start;
+        while !started(&mut lanes, now).contains(&key(100)) {
+            now = lanes.next_opening(now).unwrap();
+        }
+        assert!(now - start < Duration::from_secs(1));
     }
 
     #[test]

@@ -59,6 +59,8 @@ pub struct Queue {
 
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const SLOWEST_RETRY: Duration = Duration::from_secs(10);
+/// A shorter wait is a step of work under way, which must not queue behind routine checks.
+const UNDER_WAY: Duration = Duration::from_millis(500);
 /// Every call has its own deadline; this one catches what those miss.
 const LONGEST_PASS: Duration = Duration::from_secs(300);
 
@@ -138,6 +140,9 @@ impl Queue {
                         retries.insert(key.clone(), retry);
                         Next::After(retry)
                     });
+                    if !retries.contains_key(&key) && matches!(next, Next::After(delay) if delay < UNDER_WAY) {
+                        lanes.hurry(key.clone());
+                    }
                     match (lanes.finish(&key), next) {
                         (true, _) => schedule(key, Duration::ZERO),
                         (false, Next::After(delay)) => schedule(key, delay),

@@ -121,7 +121,7 @@ impl Database {
         match (bolt.bucket("key")?, bolt.bucket("meta")?) {
             (Some(keys), Some(_)) => Ok(Self { bolt, keys }),
             _ => Err(Error::Foreign(
-                "it is the bbolt database of another program".into(),
+                "it is the database of another program, or of a member that never started".into(),
             )),
         }
     }

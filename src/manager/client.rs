@@ -20,9 +20,9 @@ use super::{fence::Fence, metrics::Metrics};
 
 /// Covers a whole call, or the start of a watch.
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
-/// Calls under way at once. Each takes a connection of its own.
+/// Reads under way at once. Each takes a connection of its own.
 const SEATS: usize = 32;
-/// A call gives up its seat by then, so that one slow admission webhook does not stop all others.
+/// A read gives up its seat by then, so that a few slow ones do not stop all others.
 const SEATED_FOR: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
 const CERTIFICATE_MARGIN: SignedDuration = SignedDuration::from_secs(10);
@@ -85,23 +85,22 @@ impl ApiServer {
         outcome
     }
 
-    /// Waits for a seat. A read that the API server sheds is sent again when it says, and keeps
-    /// its seat meanwhile, which slows the whole manager down.
+    /// A read waits for a seat. One that the API server sheds is sent again when it says, and keeps
+    /// its seat meanwhile, which slows the whole manager down. A write never waits: the reads
+    /// before it have paced it, and what it rests on would grow old.
     async fn pace(&self, request: Request<Body>) -> Result<Response<Body>, BoxError> {
         // The Lease must be renewed however long the line is.
         let is_lease = request
             .uri()
             .path()
             .starts_with("/apis/coordination.k8s.io/");
-        if is_lease || is_watch(&request) {
+        if is_lease || is_watch(&request) || request.method() != Method::GET {
             return self.send(request).await;
         }
         let mut seat = Some(self.0.seats.acquire().await?);
-        let (head, body) = request.into_parts();
-        let mut body = Some(body);
+        let (head, _) = request.into_parts();
         loop {
-            let request =
-                Request::from_parts(head.clone(), body.take().unwrap_or_else(Body::empty));
+            let request = Request::from_parts(head.clone(), Body::empty());
             let mut sending = pin!(self.send(request));
             let response = match timeout(SEATED_FOR, &mut sending).await {
                 Ok(response) => response?,
@@ -110,7 +109,7 @@ impl ApiServer {
                     sending.await?
                 }
             };
-            if response.status() != StatusCode::TOO_MANY_REQUESTS || head.method != Method::GET {
+            if response.status() != StatusCode::TOO_MANY_REQUESTS {
                 return Ok(response);
             }
             (self.0.metrics).count_request(&head.method, Some(response.status()));
@@ -228,16 +227,20 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn with_every_seat_taken_only_the_lease_and_watches_pass() -> Result<()> {
+    async fn with_every_seat_taken_writes_watches_and_the_lease_pass() -> Result<()> {
         let server = serving(axum::Router::new().fallback(async || "")).await?;
         let client = server.client(Fence::open());
         let seats = server.0.seats.acquire_many(SEATS as u32).await?;
         let mut waiting = pin!(status_of(&client, "GET", "/api"));
-        for path in ["/apis/coordination.k8s.io/v1/leases", "/api?watch=true"] {
+        for (method, path) in [
+            ("GET", "/apis/coordination.k8s.io/v1/leases"),
+            ("GET", "/api?watch=true"),
+            ("DELETE", "/api"),
+        ] {
             tokio::select! {
                 biased;
                 _ = &mut waiting => panic!("a call went without a seat"),
-                status = status_of(&client, "GET", path) => assert_eq!(status?, 200),
+                status = status_of(&client, method, path) => assert_eq!(status?, 200),
             }
         }
         drop(seats);

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey, Checksum as Algorithm};
 use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
 use object_store::gcp::GoogleCloudStorageBuilder;
+use object_store::list::PaginatedListStore;
 use object_store::multipart::MultipartStore;
 use object_store::{Certificate, ClientOptions, ObjectStore, RetryConfig};
 use url::{Host, Url};
@@ -17,9 +18,9 @@ use url::{Host, Url};
 use super::crc::CrcParts;
 use crate::contract::{Checksum, Location, S3, ServerSideEncryption, secret};
 
-pub(super) trait Client: ObjectStore + MultipartStore {}
+pub(super) trait Client: ObjectStore + MultipartStore + PaginatedListStore {}
 
-impl<T: ObjectStore + MultipartStore> Client for T {}
+impl<T: ObjectStore + MultipartStore + PaginatedListStore> Client for T {}
 
 /// A client has one kind of checksum, and which kind suits an S3 service shows only in use.
 pub(super) struct Clients {

@@ -1,17 +1,19 @@
 //! An object store, with a deadline and retries on every request.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
+use object_store::list::PaginatedListOptions;
 use object_store::multipart::PartId;
 use object_store::path::Path;
-use object_store::{GetOptions, GetResult, ListResult, ObjectMeta, ObjectStoreExt, PutMode};
+use object_store::{GetOptions, GetResult, ObjectMeta, ObjectStoreExt, PutMode};
 use tokio::time::timeout;
 
 use super::backend::{Backend, Chunks, Entry, Part, Reply};
@@ -80,13 +82,34 @@ impl Remote {
         }
     }
 
-    async fn listing(&self, folder: &str) -> Result<ListResult> {
+    /// The objects and the folders in `folder`. Each page has its own deadline and retries.
+    async fn listing(&self, folder: &str) -> Result<(Vec<ObjectMeta>, BTreeSet<Path>)> {
         let folder = Path::parse(folder)?;
-        Ok(self
-            .call(LONG_CALL, || {
-                self.client().list_with_delimiter(Some(&folder))
-            })
-            .await?)
+        let prefix = (!folder.as_ref().is_empty()).then(|| format!("{folder}/"));
+        let (mut objects, mut folders, mut page_token) = (Vec::new(), BTreeSet::new(), None);
+        let start = Instant::now();
+        loop {
+            let request = || {
+                let options = PaginatedListOptions {
+                    delimiter: Some("/".into()),
+                    page_token: page_token.clone(),
+                    ..Default::default()
+                };
+                self.client().list_paginated(prefix.as_deref(), options)
+            };
+            let page = self.call(SILENCE, request).await?;
+            objects.extend(page.result.objects);
+            folders.extend(page.result.common_prefixes);
+            page_token = page.page_token.filter(|token| !token.is_empty());
+            if page_token.is_none() {
+                return Ok((objects, folders));
+            }
+            ensure!(
+                start.elapsed() < LONG_CALL,
+                "the listing has not ended after {} objects",
+                objects.len()
+            );
+        }
     }
 
     async fn open_range(
@@ -195,23 +218,17 @@ impl Remote {
 impl Backend for Remote {
     fn list<'a>(&'a self, folder: &'a str) -> Reply<'a, Vec<Entry>> {
         Box::pin(async move {
+            let (mut objects, _) = self.listing(folder).await?;
             // Consoles mark a folder with an empty object of its name.
-            let objects = self
-                .listing(folder)
-                .await?
-                .objects
-                .into_iter()
-                .filter(|object| object.location.as_ref() != folder);
-            Ok(objects.map(entry).collect())
+            objects.retain(|object| object.location.as_ref() != folder);
+            Ok(objects.into_iter().map(entry).collect())
         })
     }
 
     fn subfolders<'a>(&'a self, folder: &'a str) -> Reply<'a, Vec<String>> {
         Box::pin(async {
-            Ok(self
-                .listing(folder)
-                .await?
-                .common_prefixes
+            let (_, folders) = self.listing(folder).await?;
+            Ok(folders
                 .iter()
                 .filter_map(Path::filename)
                 .map(str::to_owned)
@@ -298,18 +315,20 @@ impl Backend for Remote {
     fn start<'a>(&'a self, key: &'a str) -> Reply<'a, String> {
         Box::pin(async move {
             let path = Path::parse(key)?;
-            let create = || self.call(SILENCE, || self.client().create_multipart(&path));
-            let upload = create().await?;
+            let create = || self.client().create_multipart(&path);
+            Ok(self.call(SILENCE, create).await?)
+        })
+    }
+
+    fn try_out<'a>(&'a self, key: &'a str, upload: &'a str) -> Reply<'a, bool> {
+        Box::pin(async move {
             let Some(parts) = self.crc_parts().filter(|_| !self.checks_crc.load(Relaxed)) else {
-                return Ok(upload);
+                return Ok(true);
             };
-            if timeout(SILENCE, parts.are_checked(&path, &upload)).await == Ok(true) {
-                self.checks_crc.store(true, Relaxed);
-                return Ok(upload);
-            }
-            // Whatever such a store made of the trial stays out of the backup.
-            let _ = self.abort(key, &upload).await;
-            Ok(create().await?)
+            let (path, upload) = (Path::parse(key)?, upload.to_owned());
+            let checks = timeout(SILENCE, parts.are_checked(&path, &upload)).await == Ok(true);
+            self.checks_crc.fetch_or(checks, Relaxed);
+            Ok(checks)
         })
     }
 

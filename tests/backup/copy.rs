@@ -124,20 +124,20 @@ async fn a_copy_waits_for_the_final_snapshot() -> Result<()> {
         .await?;
 
     let mut listings = 0;
-    let hold_the_second_look = move |request: &mut object_store::client::HttpRequest| {
+    let fail_once_then_hold = move |request: &mut object_store::client::HttpRequest| {
         listings += usize::from(
             request
                 .uri()
                 .query()
                 .is_some_and(|query| query.contains("list-type")),
         );
-        if listings == 2 {
-            Action::Hold
-        } else {
-            Action::Pass
+        match listings {
+            2 => Action::Refuse(403, "AccessDenied"),
+            3 => Action::Hold,
+            _ => Action::Pass,
         }
     };
-    let proxy = Proxy::start(&minio.s3.endpoint, hold_the_second_look).await?;
+    let proxy = Proxy::start(&minio.s3.endpoint, fail_once_then_hold).await?;
     let copy = store
         .with("S3_ENDPOINT", &proxy.url)
         .copy("old", &store, "new")

@@ -35,6 +35,25 @@ pub fn backdate(folder: &Path, name: &str, days: i64) -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_failed_run_leaves_an_older_backup_beside_one_that_may_be_damaged() -> Result<()> {
+    let (etcd, volume) = (Etcd::start().await?, TempDir::new()?);
+    let store = Store::disk(volume.path());
+    for name in ["older", "newer"] {
+        store.snapshot(&etcd, "", name).uploads().await?;
+    }
+    fs::write(volume.path().join("taken.db"), "another program's")?;
+    let only_one = store.with("BACKUP_MAX_COUNT", 1);
+    only_one
+        .snapshot(&etcd, "", "taken")
+        .fails("taken.db")
+        .await?;
+    assert_eq!(store.backups("").await?, ["newer", "older"]);
+    only_one.snapshot(&etcd, "", "newest").uploads().await?;
+    assert_eq!(store.backups("").await?, ["newest"]);
+    Ok(())
+}
+
+#[tokio::test]
 async fn retention_keeps_the_latest_good_backups_of_its_own_lineage() -> Result<()> {
     let (etcd, volume) = (Etcd::start().await?, TempDir::new()?);
     let store = Store::disk(volume.path())

@@ -162,6 +162,7 @@ async fn a_part_altered_on_a_plain_link_never_becomes_a_backup() -> Result<()> {
     ] {
         let s3 = minio.s3.clone();
         let alter = move |request: &mut HttpRequest| {
+            let is_spared = request.uri().path().contains("/spared");
             if crc == Crc::Refused && has_header(request, "checksum") {
                 return Action::Refuse(400, "UnknownChecksum");
             } else if crc == Crc::Ignored && has_header(request, "checksum") {
@@ -172,7 +173,7 @@ async fn a_part_altered_on_a_plain_link_never_becomes_a_backup() -> Result<()> {
             } else if let Some(part) = request
                 .body()
                 .as_bytes()
-                .filter(|body| body.len() > 1 << 20)
+                .filter(|body| body.len() > 1 << 20 && !is_spared)
             {
                 let mut part = part.to_vec();
                 part[9999] ^= 1;
@@ -190,6 +191,9 @@ async fn a_part_altered_on_a_plain_link_never_becomes_a_backup() -> Result<()> {
             ),
             (vec![], 0)
         );
+        let spared = format!("spared-{}/", crc as u8);
+        store.snapshot(&etcd, &spared, "s").uploads().await?;
+        store.restore(&spared).restores().await?;
     }
     Ok(())
 }

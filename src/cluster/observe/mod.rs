@@ -27,13 +27,18 @@ use k8s_openapi::{
     apimachinery::pkg::util::intstr::IntOrString,
 };
 use kube::{ResourceExt, api::ListParams};
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Instant,
+};
 
 /// An observation, with the objects and connections that it was made from.
 pub struct World {
     pub observation: Observation,
     pub objects: Objects,
     pub connections: BTreeMap<String, Connection>,
+    /// When the members had answered.
+    pub asked: Instant,
     pub security: super::security::Material,
     pub restores: Restores,
 }
@@ -130,6 +135,7 @@ pub async fn observe(context: &Context, objects: Objects, depth: Depth) -> anyho
         &mut observation,
     )
     .await?;
+    let asked = Instant::now();
     let security =
         super::security::observe(context, &objects, &connections, &mut observation).await?;
     let mut world = World {
@@ -137,6 +143,7 @@ pub async fn observe(context: &Context, objects: Objects, depth: Depth) -> anyho
         observation,
         objects,
         connections,
+        asked,
         restores,
     };
     world.observation.care = super::care::observe::gather(context, &world, depth).await?;

@@ -216,3 +216,21 @@ fn connected<'a>(candidates: impl Iterator<Item = &'a Member<'a>>) -> usize {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::{super::Step, *};
+    use std::time::Duration;
+
+    #[test]
+    fn a_permit_lapses_and_other_steps_do_not() {
+        let evict = Step::Evict {
+            member: "c-0".into(),
+            permit: Permit(()),
+        };
+        let (soon, late) = (Duration::from_secs(5), Duration::from_secs(20));
+        assert!(!evict.has_lapsed(soon));
+        assert!(evict.has_lapsed(late));
+        assert!(!Step::MarkBorn.has_lapsed(late));
+    }
+}

@@ -1,8 +1,12 @@
 use super::{gate::Permit, wait::Wait};
 use crate::{
-    cluster::{restore, roster::Roster},
+    cluster::{care, restore, roster::Roster},
     etcd::MemberId,
 };
+use std::time::Duration;
+
+/// A permit rests on the members' answers, and another member may have failed since.
+const PERMIT_LASTS: Duration = Duration::from_secs(8);
 
 #[derive(Clone, Debug)]
 pub enum Plan {
@@ -29,7 +33,7 @@ pub enum Step {
     /// Replaces the roster, if it is still as observed.
     Record(Box<Roster>),
     MarkBorn,
-    Care(crate::cluster::care::Action),
+    Care(care::Action),
     Create {
         member: String,
         part: Part,
@@ -98,6 +102,24 @@ impl Plan {
 
     pub fn noting(steps: Vec<Step>, reason: &'static str, message: String) -> Option<Self> {
         Some(Self::Do(steps, Some(Note { reason, message })))
+    }
+}
+
+impl Step {
+    /// Whether it is too late to take it, so long after the members answered.
+    pub fn has_lapsed(&self, age: Duration) -> bool {
+        let disrupts = matches!(
+            self,
+            Self::Delete {
+                part: Part::Pod,
+                ..
+            } | Self::Evict { .. }
+                | Self::Promote { .. }
+                | Self::Remove { .. }
+                | Self::Care(care::Action::Defragment { .. })
+                | Self::Restore(restore::Action::Stop { .. })
+        );
+        disrupts && age > PERMIT_LASTS
     }
 }
 

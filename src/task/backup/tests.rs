@@ -84,7 +84,7 @@ impl World {
 
     fn pass(&mut self) {
         let (now, backup) = (self.now, self.cluster.spec.backup.as_ref().unwrap());
-        let schedule = Schedule::parse(&backup.schedule, "").unwrap();
+        let schedule = Schedule::parse(&backup.schedule, &backup.time_zone).unwrap();
         let mut status = carried_over(self.status.take(), backup, now);
         let history = History::new(&self.cluster, backup, &status, &self.snapshots);
         history.absorb(&mut status);
@@ -143,6 +143,13 @@ fn downtime_costs_one_catch_up_and_slow_snapshots_never_overlap() {
     assert_eq!(world.until("05:59:00"), "05:30 schedule");
     world.takes = SignedDuration::from_mins(130);
     assert_eq!(world.until("08:30:00"), "06:00 schedule, 08:10 schedule");
+}
+
+#[test]
+fn a_schedule_keeps_the_time_of_its_zone() {
+    let mut world = World::new("0 6 * * *");
+    world.cluster.spec.backup.as_mut().unwrap().time_zone = "Asia/Kolkata".into();
+    assert_eq!(world.until("01:00:00"), "00:20 first, 00:30 schedule");
 }
 
 #[test]

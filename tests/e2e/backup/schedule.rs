@@ -1,8 +1,12 @@
 //! Scheduled snapshots, from the first one to the restore of a cluster that is gone.
 
+use std::collections::BTreeSet;
+
+use anyhow::Context;
+use jiff::Timestamp;
 use xtask::harness::{self, name_of};
 use xtask::tools;
-use xtask::{PATIENCE, wait_until};
+use xtask::{PATIENCE, wait_for, wait_until};
 
 use super::*;
 use crate::support::{edit, of_pods, says};
@@ -133,5 +137,40 @@ fn long_an_upgrade_waits_for_its_snapshot_through_revoked_keys() {
             .await?;
         let moved = |pod: &Value| pod["spec"]["containers"].to_string().contains(&next);
         t.wait("Pod", "c-0", moved).await.map(drop)
+    });
+}
+
+#[test]
+#[ignore = "needs the testbed: cargo xtask e2e"]
+fn long_a_new_manager_finishes_the_running_snapshot_and_takes_no_slot_twice() {
+    harness::test(async |t| {
+        let backup = json!({"destination": t.s3_location("c"), "schedule": "@every 10s"});
+        t.create_cluster("c", json!({"replicas": 1, "backup": backup}))
+            .await?;
+        t.wait_condition(CLUSTER, "c", (HEALTHY, "True")).await?;
+        for _ in 0..3 {
+            let running = wait_for("a running snapshot", PATIENCE, || async {
+                let mut all = t.list(SNAPSHOT, "").await?;
+                all.retain(|snapshot| snapshot["status"]["phase"] == "Started");
+                assert!(all.len() <= 1, "they overlap: {all:?}");
+                all.pop().context("none runs")
+            });
+            let running = running.await?;
+            t.stop_manager().await?;
+            t.start_manager().await?;
+            let done = t.wait_ready(SNAPSHOT, name_of(&running)).await?;
+            assert_eq!(done["metadata"]["uid"], running["metadata"]["uid"]);
+        }
+        let (mut slots, mut count) = (BTreeSet::new(), 0);
+        for snapshot in t.list(SNAPSHOT, "").await? {
+            assert_ne!(snapshot["status"]["phase"], "Failed", "{snapshot}");
+            if !name_of(&snapshot).contains("-first-") {
+                let created = snapshot["metadata"]["creationTimestamp"].clone();
+                slots.insert(serde_json::from_value::<Timestamp>(created)?.as_second() / 10);
+                count += 1;
+            }
+        }
+        assert!(count >= 3 && slots.len() == count, "{count} in {slots:?}");
+        Ok(())
     });
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::person::CLUSTER;
+use super::person::{BY_HAND, CLUSTER};
 use super::sight::CLUSTER_LABEL;
 use super::subject::{Subject, missing};
 use super::{Campaign, history};
@@ -23,13 +23,17 @@ impl Campaign<'_> {
     }
 
     async fn has_converged(&self, subject: &Subject) -> Result<()> {
-        let (census, whole) = {
+        let (census, whole, recovering) = {
             let record = subject.record();
-            (record.census.clone(), record.whole_disks())
+            (
+                record.census.clone(),
+                record.whole_disks(),
+                record.recovering,
+            )
         };
         let voters = &census.voters;
         ensure!(
-            !census.recovering && whole == voters.len() && census.struck.is_empty(),
+            recovering.is_none() && whole == voters.len() && census.struck.is_empty(),
             "it has not got over its faults: {census:?}"
         );
         ensure!(
@@ -55,6 +59,11 @@ impl Campaign<'_> {
             let name = |object: &Value| name_of(object).trim_start_matches(prefix).to_owned();
             let names = BTreeSet::from_iter(objects.iter().map(name));
             ensure!(names == *voters, "{voters:?} have each {kind} of {names:?}");
+            let size = |object: &Value| object.pointer("/spec/resources/requests/storage").cloned();
+            for size in objects.iter().filter(|_| !prefix.is_empty()).map(size) {
+                let wanted = &cluster["spec"]["storage"]["size"];
+                ensure!(size.as_ref() == Some(wanted), "a claim has {size:?}");
+            }
         }
         for pod in self.t.member_pods(&subject.name).await? {
             let (container, spec) = (&pod["spec"]["containers"][0], &cluster["spec"]);
@@ -62,10 +71,22 @@ impl Campaign<'_> {
             let option = format!("\"--snapshot-count={}\"", spec["options"]["snapshotCount"]);
             ensure!(
                 container["image"].to_string().ends_with(&version)
-                    && container["command"].to_string().contains(&option),
+                    && container["command"].to_string().contains(&option)
+                    && pod["metadata"]["labels"]["pick"]
+                        == spec["additionalMetadata"]["labels"]["pick"],
                 "{} is out of date",
                 name_of(&pod)
             );
+        }
+        for kind in ["EtcdDefrag", "EtcdSnapshot"] {
+            for request in self.t.list(kind, BY_HAND).await? {
+                let has_ended = matches!(
+                    request["status"]["phase"].as_str(),
+                    Some("Complete" | "Failed")
+                );
+                let is_ours = request["spec"]["clusterRef"]["name"] == *subject.name;
+                ensure!(has_ended || !is_ours, "{} goes on", name_of(&request));
+            }
         }
         Ok(())
     }
@@ -77,7 +98,7 @@ impl Campaign<'_> {
         Vec::from_iter(record.judge.findings.iter().cloned().chain(violation))
     }
 
-    /// A write may be missing only if its cluster has since lost a quorum of its disks.
+    /// A write may be missing only if it came after the last revision that a recovery saved.
     pub(super) async fn audit_writes(&self, subject: &Subject) -> Result<()> {
         let owed = subject.record().owed();
         let (sight, cluster) = (&self.stage.sight, &subject.name);
@@ -93,7 +114,9 @@ impl Campaign<'_> {
         let mut record = subject.record();
         let (_, first) = lacking.first().context("it has no member")?;
         for (member, lacks) in &lacking {
-            let lost = (lacks.iter()).find(|write| !record.ruined.contains(&write.cluster_id));
+            let lost = lacks.iter().find(|write| {
+                (record.ruined.get(&write.cluster_id)).is_none_or(|saved| write.revision <= *saved)
+            });
             ensure!(
                 lost.is_none() && lacks.len() == first.len(),
                 "{member} has lost {} acknowledged writes, such as {lost:?}",

@@ -95,6 +95,7 @@ impl Clients {
         let mut since = stage.journal.now();
         loop {
             let start = stage.journal.now();
+            let was_in_ruins = self.subject.record().is_in_ruins();
             let pods = stage.sight.members(cluster);
             let reads = pods.iter().map(|pod| {
                 let dial = stage.sight.dial_member(cluster, pod);
@@ -114,7 +115,7 @@ impl Clients {
                 voters: voters.unwrap_or_else(|| self.subject.record().census.voters.clone()),
                 pods: (pods.iter().map(|pod| (pod.name.clone(), presence(pod)))).collect(),
                 struck: stage.blows.struck_since(since, &pods),
-                recovering: self.subject.record().recovering.is_some(),
+                recovering: was_in_ruins || self.subject.record().is_in_ruins(),
             };
             self.note(start, census);
             since = start;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use kube::api::ListParams;
 
 use super::Campaign;
@@ -12,6 +12,8 @@ use crate::harness::{MANAGER, name_of, our_kinds};
 use crate::testbed::NODES;
 use crate::{PATIENCE, wait_for};
 
+/// Resident memory includes the executable's pages, which come in as rarer code runs.
+const MOST_GROWTH: f64 = 1.25;
 const KINDS: [&str; 10] = [
     "ConfigMap",
     "Deployment",
@@ -65,32 +67,33 @@ impl Campaign<'_> {
         .await
     }
 
-    /// Each manager's resident memory and age, for people.
-    pub(super) async fn weigh_managers(&self) -> String {
+    /// Each manager's resident memory, for people. Fails if one has grown since its first calm.
+    pub(super) async fn weigh_managers(&self) -> Result<String> {
         let mut weights = Vec::new();
         for manager in self.stage.sight.managers() {
-            let page = metrics(&manager).await.unwrap_or_default();
-            let value = |name: &str| {
-                let line = page.lines().find_map(|line| line.strip_prefix(name))?;
-                line.trim().parse::<f64>().ok()
+            // It may be starting.
+            let Ok(page) = metrics(&manager).await else {
+                continue;
             };
-            if let (Some(bytes), Some(start), Some(leads)) = (
-                value("process_resident_memory_bytes "),
-                value("process_start_time_seconds "),
-                page.lines()
-                    .find(|line| line.starts_with("leader_election")),
-            ) {
-                let role = if leads.ends_with('1') {
-                    "leader"
-                } else {
-                    "standby"
-                };
-                let age = jiff::Timestamp::now().as_second() as f64 - start;
-                let megabytes = bytes / f64::from(1 << 20);
-                weights.push(format!("{role} {megabytes:.1} MiB after {age:.0} s"));
-            }
+            let value = |name: &str| -> Result<f64> {
+                let line = page.lines().find(|line| line.starts_with(name));
+                let value = line.and_then(|line| line.rsplit(' ').next()?.parse().ok());
+                value.with_context(|| format!("{} has no {name}", manager.name))
+            };
+            let mebibytes = value("process_resident_memory_bytes")? / f64::from(1 << 20);
+            let start = value("process_start_time_seconds")?;
+            let leads = value("leader_election_master_status")? == 1.0;
+            let role = if leads { "leader" } else { "standby" };
+            let who = format!("the {role} {}, started at {start:.0},", manager.name);
+            let first = *(self.tally.borrow_mut().weights.entry(who.clone())).or_insert(mebibytes);
+            ensure!(
+                mebibytes <= first * MOST_GROWTH,
+                "{who} has grown from {first:.1} to {mebibytes:.1} MiB"
+            );
+            let age = jiff::Timestamp::now().as_second() as f64 - start;
+            weights.push(format!("{role} {mebibytes:.1} MiB after {age:.0} s"));
         }
-        weights.join(", ")
+        Ok(weights.join(", "))
     }
 }
 

@@ -74,11 +74,25 @@ struct Campaign<'a> {
 #[derive(Default)]
 struct Tally {
     faults: BTreeMap<Fault, usize>,
+    misses: BTreeMap<Fault, usize>,
     changes: usize,
     /// The URIs of the snapshots that were restored.
     restored: BTreeSet<String>,
     replays: usize,
     slowest_calm: Duration,
+    /// The memory of each manager's process at its first calm in a role.
+    weights: BTreeMap<String, f64>,
+}
+
+impl Tally {
+    /// A fault may find no victim, but one that never strikes is broken.
+    fn blunt_fault(&self) -> Option<String> {
+        let is_blunt = |(fault, misses): &(&Fault, &usize)| {
+            !self.faults.contains_key(fault) && (**misses >= 10 || self.faults.is_empty())
+        };
+        let (fault, misses) = self.misses.iter().find(is_blunt)?;
+        Some(format!("{fault:?} never struck in {misses} tries"))
+    }
 }
 
 /// Only a process inside the testbed reaches Pods, so this one starts itself again there.
@@ -160,6 +174,7 @@ impl Campaign<'_> {
             let found = self.judge(subject).into_iter();
             findings.extend(found.map(|finding| format!("{}: {finding}", subject.name)));
         }
+        findings.extend(self.tally.borrow().blunt_fault());
         ensure!(findings.is_empty(), "{}", findings.join("\n"));
         for subject in &self.subjects {
             self.audit_writes(subject).await?;
@@ -192,7 +207,10 @@ impl Campaign<'_> {
         match act.what {
             Happening::Fault(fault) => {
                 let struck = self.inject(fault, act).await?;
-                *self.tally.borrow_mut().faults.entry(fault).or_default() += usize::from(struck);
+                let Tally { faults, misses, .. } = &mut *self.tally.borrow_mut();
+                *if struck { faults } else { misses }
+                    .entry(fault)
+                    .or_default() += 1;
             }
             Happening::Change(change) => {
                 let taken = self.change(change, act).await;
@@ -220,7 +238,7 @@ impl Campaign<'_> {
             anyhow::Ok(())
         }))
         .await?;
-        let weights = self.weigh_managers().await;
+        let weights = self.weigh_managers().await?;
         let faults: usize = self.tally.borrow().faults.values().sum();
         journal.say("", format!("--- {faults} faults so far; {weights}"));
         Ok(())

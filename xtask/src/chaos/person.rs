@@ -1,5 +1,7 @@
 //! What the clusters' owner does: asks for them, changes their specs, and recovers the ruined.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
@@ -131,7 +133,9 @@ impl Campaign<'_> {
                 journal.say(cluster, "  a quorum of disks is gone: recovering");
                 let mut record = subject.record();
                 let id = record.cluster_id().context("it never answered")?;
-                record.ruined.insert(id);
+                // etcd writes its database a moment after it has served a revision.
+                let wiped = record.destroyed.values().copied().fold(f64::MAX, f64::min);
+                record.survivors = record.served_by_survivors(wiped - 1.0);
                 (record.recovering, record.recoveries) = (Some(id), number + 1);
             }
             return Ok(());
@@ -153,8 +157,23 @@ impl Campaign<'_> {
             let mut record = subject.record();
             if record.cluster_id() != Some(old) {
                 record.recovering = None;
+                let finding = left_out(&restore, &record.survivors);
+                record.judge.findings.extend(finding);
+                let saved = restore["status"]["restoredRevision"].as_i64();
+                record.ruined.insert(old, saved.unwrap_or(0));
             }
         }
         Ok(())
     }
+}
+
+/// A recovery must save all that a survivor had, or say that it passed that survivor over.
+fn left_out(restore: &Value, survivors: &BTreeMap<String, i64>) -> Option<String> {
+    let saved = restore["status"]["restoredRevision"].as_i64()?;
+    let warnings = restore["status"]["warnings"].to_string();
+    let (member, had) =
+        (survivors.iter()).find(|(member, had)| **had > saved && !warnings.contains(*member))?;
+    Some(format!(
+        "the recovery ends at {saved}, though {member} had {had}"
+    ))
 }

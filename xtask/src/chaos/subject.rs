@@ -30,8 +30,10 @@ pub struct Record {
     pub recoveries: usize,
     /// The cluster ID that the open EtcdRestore replaces.
     pub recovering: Option<u64>,
-    /// The cluster IDs that lost a quorum of their disks.
-    pub ruined: BTreeSet<u64>,
+    /// The cluster IDs that were recovered from, each with the last revision that was saved.
+    pub ruined: BTreeMap<u64, i64>,
+    /// At the last ruin, the members with a whole disk, and the revisions that they had served.
+    pub survivors: BTreeMap<String, i64>,
     /// The acknowledged writes that went with those disks.
     pub forfeited: BTreeSet<u64>,
 }
@@ -58,6 +60,18 @@ impl Record {
     pub fn cluster_id(&self) -> Option<u64> {
         let mut replies = self.operations.iter().rev().filter_map(|o| o.reply);
         replies.next().map(|reply| reply.cluster_id)
+    }
+
+    /// The newest revision that each voter with a whole disk had served by then.
+    pub fn served_by_survivors(&self, until: Time) -> BTreeMap<String, i64> {
+        let survives = |m| self.census.voters.contains(m) && !self.destroyed.contains_key(m);
+        let reads = (self.operations.iter()).filter(|o| o.end < until && survives(&o.via));
+        BTreeMap::from_iter(reads.filter_map(|o| Some((o.via.clone(), o.reply?.revision))))
+    }
+
+    /// Whether the cluster that lost its disks has yet to be replaced.
+    pub fn is_in_ruins(&self) -> bool {
+        self.recovering.is_some() && self.recovering == self.cluster_id()
     }
 
     pub fn whole_disks(&self) -> usize {

@@ -48,6 +48,14 @@ pub async fn answer(bench: &Bench, world: &mut World) -> Result<()> {
         Target::None,
         &usage,
     );
+
+    // As when their node is found dead: the failure comes right behind a hundred other events.
+    for tenant in (0..HUNG).map(Tenant) {
+        node::set_ready(&world.place(tenant), VICTIM, false).await?;
+    }
+    let seconds = delete_pod(world, Tenant(HUNG)).await?;
+    let what = "a deleted Pod made again, after 100 events";
+    bench.figure(what, seconds, "s", Target::AtMost(2.0), "");
     Ok(())
 }
 
