@@ -24,7 +24,7 @@ pub const BORN_ANNOTATION: &str = "etcd-operator.cozystack.io/born";
 pub const RESTART_ANNOTATION: &str = "etcd-operator.cozystack.io/restart";
 /// On a Pod: the hash of the settings that it was made from.
 pub const TEMPLATE_ANNOTATION: &str = "etcd-operator.cozystack.io/template";
-/// On a Pod: changed to make the kubelet look at a held container again.
+/// Changed to make the kubelet look again at a Pod's held container, or Kubernetes at a Service's Pods.
 pub const NUDGE_ANNOTATION: &str = "etcd-operator.cozystack.io/released-at";
 /// On a Pod: how its member uses TLS, as an EtcdMember's `spec.tls`.
 pub const TLS_ANNOTATION: &str = "etcd-operator.cozystack.io/tls";

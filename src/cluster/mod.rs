@@ -2,6 +2,7 @@
 
 mod act;
 mod care;
+mod dns;
 mod observation;
 mod observe;
 mod plan;

@@ -1,5 +1,6 @@
 use super::{
     act::{Actor, Setback},
+    dns,
     observe::{Depth, Objects, observe},
     plan::{Note, Plan, Wait, plan},
     restore, status, takeover, upkeep,
@@ -193,6 +194,12 @@ async fn pass(
             }
         }
     };
+    if wait.is_some()
+        && !matches!(plan, Plan::Settled)
+        && let Err(setback) = dns::wake_controller(&actor).await
+    {
+        tracing::debug!(?setback, "the EndpointSlices were not checked");
+    }
     // Chores rest on the observation, so they wait for a pass that has changed nothing.
     if wait.is_some() {
         let chores = upkeep::chores(&actor);

@@ -3,7 +3,7 @@
 use crate::support::*;
 use anyhow::{Context, ensure};
 use etcd_client::MemberAddOptions;
-use serde_json::json;
+use serde_json::{Value, json};
 use xtask::harness::{self, Harness, condition};
 use xtask::{PATIENCE, wait_for, wait_until};
 
@@ -237,5 +237,24 @@ fn long_a_replacement_that_keeps_failing_costs_the_others_nothing() {
                 .all(|(name, uid)| pods.get(name) == Some(uid))
         );
         writer.finish().await.map(drop)
+    });
+}
+
+#[test]
+#[ignore = "needs the testbed: cargo xtask e2e"]
+fn long_kubernetes_is_woken_when_it_has_not_listed_the_members() {
+    harness::test(async |t| {
+        // Each refusal doubles the EndpointSlice controller's pause.
+        let none = json!({"hard": {"count/endpointslices.discovery.k8s.io": "0"}});
+        t.apply_spec("ResourceQuota", "no-slices", none).await?;
+        let counted = |quota: &Value| quota["status"]["used"].is_object();
+        t.wait("ResourceQuota", "no-slices", counted).await?;
+        t.create_cluster("c", json!({})).await?;
+        let woken = |service: &Value| {
+            service["metadata"]["annotations"]["etcd-operator.cozystack.io/released-at"].is_string()
+        };
+        t.wait("Service", "c", woken).await?;
+        t.delete("ResourceQuota", "no-slices").await?;
+        t.wait_ready("EtcdCluster", "c").await.map(drop)
     });
 }

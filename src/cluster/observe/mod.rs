@@ -20,13 +20,10 @@ use crate::{
 };
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::{
-    api::{
-        core::v1::{PersistentVolumeClaim, Pod},
-        discovery::v1::EndpointSlice,
-    },
+    api::core::v1::{PersistentVolumeClaim, Pod},
     apimachinery::pkg::util::intstr::IntOrString,
 };
-use kube::{ResourceExt, api::ListParams};
+use kube::ResourceExt;
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::Instant,
@@ -68,7 +65,7 @@ pub async fn observe(context: &Context, objects: Objects, depth: Depth) -> anyho
             .is_some_and(|s| s.phase.as_deref() == Some("Pending") && s.pod_ip.is_some())
     });
     let resolving = match depth == Depth::Full && starting {
-        true => endpoints(context, cluster).await?,
+        true => super::dns::listed(context, cluster).await?,
         false => BTreeSet::new(),
     };
 
@@ -174,20 +171,6 @@ fn spec(cluster: &EtcdCluster) -> Spec {
         service: cluster.spec.headless_service_name.clone(),
         origins: BTreeMap::new(),
     }
-}
-
-/// The UIDs of the Pods that the headless Service lists, which is what cluster DNS serves.
-async fn endpoints(context: &Context, cluster: &EtcdCluster) -> kube::Result<BTreeSet<String>> {
-    let (key, service) = (Key::of(cluster), cluster.headless_service());
-    let selector = ListParams::default().labels(&format!("kubernetes.io/service-name={service}"));
-    let slices = context
-        .api::<EndpointSlice>(&key.namespace)
-        .list(&selector)
-        .await?;
-    let endpoints = slices.items.into_iter().flat_map(|slice| slice.endpoints);
-    Ok(endpoints
-        .filter_map(|endpoint| endpoint.target_ref?.uid)
-        .collect())
 }
 
 fn volume(

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::Context;
 use jiff::Timestamp;
 use xtask::harness::{self, name_of};
 use xtask::tools;
