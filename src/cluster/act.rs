@@ -9,7 +9,7 @@ use super::{
 use crate::{
     api::{EtcdCluster, EtcdMember, names},
     control::{Context, cache::Kind},
-    etcd::{self, Connection, Promotion},
+    etcd::{self, Connection, MemberId, Promotion},
 };
 use anyhow::Context as _;
 use k8s_openapi::{
@@ -23,6 +23,8 @@ use kube::{
 use serde::Serialize;
 use serde_json::{Value, json};
 use std::{sync::Arc, time::Duration};
+
+const CHANGE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Why a step did not take place.
 #[derive(Debug)]
@@ -142,13 +144,18 @@ impl Actor<'_> {
                 refusal_of(member, self.grow(member, *bytes).await)
             }
             Step::AddLearner { peer_url } => {
-                Ok(self.leader()?.add_learner(peer_url).await.map(drop)?)
+                let add =
+                    |via: Connection| async move { via.add_learner(peer_url).await.map(drop) };
+                self.change_members(None, add).await
             }
             Step::Promote { id, .. } => match self.leader()?.promote(*id).await? {
                 Promotion::Done => Ok(()),
                 Promotion::NotCaughtUp => Err(Setback::NotYet("it has not caught up yet".into())),
             },
-            Step::Remove { id, .. } => Ok(self.leader()?.remove(*id).await?),
+            Step::Remove { id, .. } => {
+                let remove = |via: Connection| async move { via.remove(*id).await };
+                self.change_members(Some(*id), remove).await
+            }
             Step::UpdatePeerUrl { id, url } => Ok(self.leader()?.update_peer_url(*id, url).await?),
             Step::Auth(action) => super::security::act(self, *action).await,
             Step::MoveLeader { to } => Ok(self.leader()?.move_leader(*to).await?),
@@ -172,7 +179,26 @@ impl Actor<'_> {
         let connection = best.and_then(|member| self.world.connections.get(member.name()));
         Ok(connection
             .ok_or_else(|| Setback::NotYet("no voter answers".into()))?
-            .with_timeout(Duration::from_secs(10)))
+            .with_timeout(CHANGE_TIMEOUT))
+    }
+
+    /// Asks the leader and, while they decline, its deputies.
+    async fn change_members<F: Future<Output = etcd::Result<()>>>(
+        &self,
+        leaving: Option<MemberId>,
+        request: impl Fn(Connection) -> F,
+    ) -> Outcome {
+        let view = self.view()?;
+        let deputies = view.deputies(leaving);
+        let deputies =
+            Vec::from_iter(deputies.filter_map(|m| self.world.connections.get(m.name())));
+        let mut outcome = request(self.leader()?).await;
+        for deputy in deputies {
+            if matches!(outcome, Err(etcd::Error::Refused(_))) {
+                outcome = request(deputy.with_timeout(CHANGE_TIMEOUT)).await;
+            }
+        }
+        Ok(outcome?)
     }
 
     async fn record(&self, roster: &Roster) -> Outcome {

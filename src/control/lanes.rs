@@ -157,7 +157,7 @@ mod tests {
         assert_eq!(started(&mut lanes, now), [next]);
         // Its old place in the routine lane does not start it a second time.
         lanes.finish(&key(1));
-        assert_eq!(started(&mut lanes, now), [key(RUNNING + 2)]);
+        assert_eq!(started(&mut lanes, now + YOUTH), [key(RUNNING + 2)]);
     }
 
     #[test]

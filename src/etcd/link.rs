@@ -145,11 +145,15 @@ mod tests {
         };
         let endpoint = Endpoint::at(frozen.local_addr()?, "member");
         let connection = Pool::default().connection(&endpoint, &security)?;
+        // The dialling moves on only while a call waits for it.
+        let greeted = async {
+            let (mut socket, _) = frozen.accept().await?;
+            socket.read_u8().await.map(|_| socket)
+        };
         let mut socket = tokio::select! {
             answer = connection.status() => panic!("{answer:?}"),
-            accepted = frozen.accept() => accepted?.0,
+            socket = greeted => socket?,
         };
-        socket.read_u8().await?;
         connection.link().reset();
         timeout(DIAL_TIMEOUT / 2, socket.read_to_end(&mut Vec::new())).await??;
         Ok(())

@@ -13,6 +13,10 @@ pub enum Check {
     PromoteQuorum,
     /// The voters that remain reach each other.
     Links,
+    /// It is enough that one of two says so.
+    OneSideHears,
+    /// A change of members that the leader declines goes to the other voters.
+    Deputies,
     /// A member that trails the leader is not healthy.
     CaughtUp,
     /// A Pod that is stopping is not healthy.

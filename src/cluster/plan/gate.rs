@@ -202,7 +202,7 @@ fn connected<'a>(candidates: impl Iterator<Item = &'a Member<'a>>) -> usize {
         let unlinked = |&(a, a_id): &(&Member, MemberId)| {
             group
                 .iter()
-                .filter(|&&(b, b_id)| a_id != b_id && !(a.hears(b_id) && b.hears(a_id)))
+                .filter(|&&(b, b_id)| a_id != b_id && !are_linked((a, a_id), (b, b_id)))
                 .count()
         };
         match group
@@ -214,6 +214,15 @@ fn connected<'a>(candidates: impl Iterator<Item = &'a Member<'a>>) -> usize {
             Some((worst, 1..)) if Check::Links.is_on() => drop(group.swap_remove(worst)),
             _ => return group.len(),
         }
+    }
+}
+
+/// One side's word is enough. The other may have marked the link as down for a late error, and
+/// raft needs only one of the two to dial.
+fn are_linked((a, a_id): (&Member, MemberId), (b, b_id): (&Member, MemberId)) -> bool {
+    match Check::OneSideHears.is_on() {
+        true => a.hears(b_id) || b.hears(a_id),
+        false => a.hears(b_id) && b.hears(a_id),
     }
 }
 

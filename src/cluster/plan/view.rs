@@ -162,6 +162,15 @@ impl<'a> View<'a> {
         self.members.iter().find(|member| member.leads)
     }
 
+    /// Whom to ask when the leader declines to add or remove a member. etcd judges that by the asked
+    /// member's own links, and one late error marks a working link as down until it is next dialled.
+    pub fn deputies(&self, leaving: Option<MemberId>) -> impl Iterator<Item = &Member<'a>> {
+        let fit = move |m: &&Member| m.healthy && !m.leads && m.id() != leaving;
+        self.voters()
+            .filter(fit)
+            .filter(|_| Check::Deputies.is_on())
+    }
+
     pub fn has_passed(&self, span: Duration, since: Timestamp) -> bool {
         self.now
             .duration_since(since)

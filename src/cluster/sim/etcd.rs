@@ -111,6 +111,11 @@ impl World {
                 && !severed)
     }
 
+    /// What `a` itself believes of that link.
+    pub fn counts_as_active(&self, a: usize, b: usize) -> bool {
+        self.linked(a, b) && self.process(a).is_some_and(|a| a.written_off != Some(b))
+    }
+
     pub fn index(&self, slot: usize) -> u64 {
         self.slots[slot].data.map_or(0, |data| data.index)
     }

@@ -54,6 +54,8 @@ faults! {
     LoseNode,
     /// Two members cannot reach each other.
     SeverLink,
+    /// A late error makes one member count another as inactive, until it restarts.
+    WriteOff,
     /// The manager cannot reach one member, or any.
     Hide,
     /// Another cluster answers at a member's address.
@@ -254,6 +256,14 @@ impl World {
                     .rev()
                     .find(|&s| Some(s) != victim && self.votes(s))?;
                 self.storm.severed = (until, [victim?, other]);
+            }
+            Fault::WriteOff => {
+                let marks = |slot| self.process(slot).is_some_and(|p| p.written_off.is_some());
+                (!everyone.clone().any(marks)).then_some(())?;
+                let peers =
+                    Vec::from_iter(everyone.filter(|&s| Some(s) != victim && self.votes(s)));
+                let peer = self.rng.choice(peers);
+                self.pod_mut(victim?)?.process.as_mut()?.written_off = peer;
             }
             Fault::Hide => self.storm.hidden = (until, victim.filter(|_| self.rng.bool())),
             Fault::Impostor => self.storm.impostor_until = until,

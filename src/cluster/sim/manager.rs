@@ -240,10 +240,12 @@ impl World {
                 }
             }
             Step::AddLearner { peer_url } => {
-                self.call(basis, |w, via| w.add_learner(via, peer_url))?
+                self.change_members(basis, None, |w, via| w.add_learner(via, peer_url))?
             }
             Step::Promote { id, .. } => self.call(basis, |w, via| w.promote(via, *id))?,
-            Step::Remove { id, .. } => self.call(basis, |w, via| w.remove(via, *id))?,
+            Step::Remove { id, .. } => {
+                self.change_members(basis, Some(*id), |w, via| w.remove(via, *id))?
+            }
             Step::MoveLeader { to } => self.call(basis, |w, via| w.move_leader(via, *to))?,
             Step::Restore(action) => self.take_restore(basis, action)?,
             #[allow(
@@ -267,6 +269,24 @@ impl World {
         let via = best.and_then(|member| self.observed_pod(basis, member.name(), false).ok());
         let via = via.filter(|&via| self.answers_manager(via));
         request(self, via.ok_or(Setback::NotYet("no voter answers"))?).map_err(Setback::NotYet)
+    }
+
+    fn change_members(
+        &mut self,
+        basis: &Basis,
+        leaving: Option<crate::etcd::MemberId>,
+        request: impl Fn(&mut Self, usize) -> Result<(), &'static str>,
+    ) -> Result<(), Setback> {
+        let mut outcome = self.call(basis, &request);
+        for deputy in basis.view()?.deputies(leaving) {
+            if matches!(outcome, Err(Setback::NotYet("unhealthy cluster")))
+                && let Ok(via) = self.observed_pod(basis, deputy.name(), false)
+                && self.answers_manager(via)
+            {
+                outcome = request(self, via).map_err(Setback::NotYet);
+            }
+        }
+        outcome
     }
 
     pub fn observed_pod(

@@ -18,7 +18,10 @@ impl World {
         };
         self.running(raft).filter(move |&slot| {
             slot == via
-                || (self.votes(slot) && self.linked(via, slot) && settled(slot) && settled(via))
+                || (self.votes(slot)
+                    && self.counts_as_active(via, slot)
+                    && settled(slot)
+                    && settled(via))
         })
     }
 
@@ -92,7 +95,7 @@ impl World {
             }
             let is_active = self
                 .running(raft)
-                .any(|s| Some(s) == slot && self.linked(via, s));
+                .any(|s| Some(s) == slot && self.counts_as_active(via, s));
             if is_active && self.connected(raft, via).count() - 1 < needed {
                 return Err("unhealthy cluster");
             }

@@ -153,7 +153,8 @@ impl World {
     fn links(&self, slot: usize) -> Option<Links> {
         let (process, raft) = (self.process(slot)?, self.slots[slot].data?.raft);
         let peers = self.running(raft);
-        let peers = peers.filter(|&peer| !process.hung && peer != slot && self.linked(slot, peer));
+        let peers = peers
+            .filter(|&peer| !process.hung && peer != slot && self.counts_as_active(slot, peer));
         let mut links = Links {
             cluster_version: self.rafts[raft].series,
             ..Default::default()

@@ -18,6 +18,8 @@ const TEETH: &[(Check, u8, &[Fault])] = &[
     ),
     (Check::PromoteQuorum, 1, &[DeleteObject, SeverLink]),
     (Check::Links, 1, &[Reconfigure, SeverLink]),
+    (Check::OneSideHears, 5, &[WriteOff, WipeDisk]),
+    (Check::Deputies, 5, &[WriteOff, Scale]),
     (Check::CaughtUp, 1, &[Reconfigure, SlowDisk]),
     (Check::Stopping, 1, &[Reconfigure, DeletePod, Scale]),
     (Check::ClusterId, 2, &[Impostor]),

@@ -170,6 +170,8 @@ pub struct Process {
     pub served: Option<Time>,
     /// Its settings keep it from reaching its peers.
     pub hung: bool,
+    /// The slot of a peer that it counts as inactive, whatever their link does.
+    pub written_off: Option<usize>,
 }
 
 #[derive(Default)]
