@@ -324,8 +324,9 @@ async fn every_request_survives_every_kind_of_fault() -> Result<()> {
             .await?
             .contains("damaged")
     );
-    // The two starts whose answers were lost made uploads that no client can know of.
-    assert!(unfinished_uploads(&minio.s3).await? <= 2);
+    // Two faults lose the answers to starts, whose uploads no client can know of. Each spoils the
+    // trial of checksums too, after which the upload starts again.
+    assert!(unfinished_uploads(&minio.s3).await? <= 2 * 2);
     Ok(())
 }
 
