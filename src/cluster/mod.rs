@@ -6,6 +6,7 @@ mod dns;
 mod observation;
 mod observe;
 mod plan;
+mod pulse;
 mod reconcile;
 mod render;
 mod restore;

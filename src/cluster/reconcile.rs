@@ -3,7 +3,7 @@ use super::{
     dns,
     observe::{Depth, Objects, observe},
     plan::{Note, Plan, Wait, plan},
-    restore, status, takeover, upkeep,
+    pulse, restore, status, takeover, upkeep,
 };
 use crate::{
     api::{EtcdCluster, EtcdClusterStatus},
@@ -16,6 +16,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 /// How often a cluster at rest is asked whether it is still well.
 const AT_REST: Duration = Duration::from_secs(8);
+const HEED_CHANGES: Duration = Duration::from_millis(200);
 const AFTER_NOT_YET: Duration = Duration::from_millis(300);
 /// Passes in a row before the cluster goes to the back of the queue.
 const BURST: usize = 40;
@@ -24,6 +25,25 @@ const WAITING: &str = "waiting";
 const TRUST_CACHES: Duration = Duration::from_secs(30);
 
 pub async fn reconcile(context: Arc<Context>, key: Key) -> anyhow::Result<Next> {
+    let queue = &context.wakers.clusters;
+    if queue.is_quiet(&key)
+        && let Some(cluster) = context.clusters.get(&key)
+        && pulse::is_steady(&context, &key, &cluster).await
+    {
+        return Ok(jittered(AT_REST));
+    }
+    // Begun before anything is read, so that a change which this look misses ends it.
+    queue.begin_quiet(&key, pulse::suffices_for(&context));
+    let rested = match context.clusters.get(&key) {
+        Some(cluster) if !takeover::is_on_hold(&cluster) => idle_for(&context, &key, cluster).await,
+        _ => None,
+    };
+    if rested != Some(AT_REST) {
+        queue.end_quiet(&key);
+    }
+    if let Some(wait) = rested {
+        return Ok(jittered(wait));
+    }
     let Some(cluster) = context.clusters.get(&key) else {
         super::care::forget(&context, &key);
         takeover::release_orphans(&context, &key).await?;
@@ -45,9 +65,6 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> anyhow::Result<Next> 
         let status = status::with_work(status, &cluster, note, Timestamp::now());
         publish(&context, &cluster, status).await?;
         return Ok(Next::OnChange);
-    }
-    if let Some(wait) = idle_for(&context, &key, cluster).await {
-        return Ok(jittered(wait));
     }
     context.checked.forget(&key, WAITING);
     // Caches lag, so every write rests on a live read.
@@ -83,6 +100,7 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> anyhow::Result<Next> 
 /// How long to wait, if the caches and the members show nothing to do or to say. This spares the
 /// API server the clusters at rest, and the hundreds that one dead node keeps waiting.
 async fn idle_for(context: &Context, key: &Key, cluster: Arc<EtcdCluster>) -> Option<Duration> {
+    super::care::metrics::of_object(context, &cluster);
     let objects = Objects::cached(context, cluster.clone());
     let resting = cluster.condition("Progressing").is_some_and(|progressing| {
         progressing.observed_generation == cluster.metadata.generation
@@ -97,7 +115,20 @@ async fn idle_for(context: &Context, key: &Key, cluster: Arc<EtcdCluster>) -> Op
     } else {
         return None;
     };
-    let world = observe(context, objects, depth).await.ok()?;
+    let versions = objects.versions();
+    let changed = async {
+        loop {
+            tokio::time::sleep(HEED_CHANGES).await;
+            if Objects::cached(context, cluster.clone()).versions() != versions {
+                break;
+            }
+        }
+    };
+    // A member that has just failed would hold up the answer to its own Pod's event.
+    let world = tokio::select! {
+        world = observe(context, objects, depth) => world.ok()?,
+        () = changed, if depth == Depth::Glance => return None,
+    };
     let plan = plan(&world.observation);
     let wait = match &plan {
         Plan::Settled | Plan::Wait(Wait::Paused) => AT_REST,

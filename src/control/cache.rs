@@ -162,6 +162,10 @@ impl<K: Kind> Cache<K> {
         stored.into_iter().map(Stored::open).collect()
     }
 
+    pub fn count(&self) -> usize {
+        self.read(|objects| objects.by_name.len())
+    }
+
     pub fn is_empty(&self) -> bool {
         self.read(|objects| objects.by_name.is_empty())
     }

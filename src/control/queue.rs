@@ -54,6 +54,7 @@ pub enum Next {
 #[derive(Clone, Default)]
 pub struct Queue {
     woken: Arc<Mutex<HashMap<Key, Urgency>>>,
+    quiet: Arc<Mutex<HashMap<Key, Instant>>>,
     signal: Arc<Notify>,
 }
 
@@ -67,14 +68,33 @@ const LONGEST_PASS: Duration = Duration::from_secs(300);
 impl Queue {
     /// Something has happened to the object.
     pub fn wake(&self, key: Key) {
+        self.end_quiet(&key);
         self.woken().insert(key, Urgency::Event);
         self.signal.notify_one();
     }
 
     /// Asks for a pass that may wait its turn among the routine ones.
     pub fn remind(&self, key: Key) {
+        self.end_quiet(&key);
         self.woken().entry(key).or_insert(Urgency::Routine);
         self.signal.notify_one();
+    }
+
+    /// The object counts as quiet for `span`, unless it is woken first.
+    pub fn begin_quiet(&self, key: &Key, span: Duration) {
+        self.quiet().insert(key.clone(), Instant::now() + span);
+    }
+
+    pub fn end_quiet(&self, key: &Key) {
+        self.quiet().remove(key);
+    }
+
+    pub fn is_quiet(&self, key: &Key) -> bool {
+        (self.quiet().get(key)).is_some_and(|until| Instant::now() < *until)
+    }
+
+    fn quiet(&self) -> MutexGuard<'_, HashMap<Key, Instant>> {
+        self.quiet.lock().expect("no panic under this lock")
     }
 
     pub(super) fn is(&self, other: &Self) -> bool {
@@ -163,6 +183,19 @@ fn has_idle_worker() -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_wake_or_the_clock_ends_the_quiet() {
+        let (queue, key) = (Queue::default(), Key::new("n", "c"));
+        for disturb in [Queue::wake, Queue::remind] {
+            queue.begin_quiet(&key, LONGEST_PASS);
+            assert!(queue.is_quiet(&key));
+            disturb(&queue, key.clone());
+            assert!(!queue.is_quiet(&key));
+        }
+        queue.begin_quiet(&key, Duration::ZERO);
+        assert!(!queue.is_quiet(&key));
+    }
 
     #[tokio::test]
     async fn a_hung_key_delays_no_other_and_a_failed_one_is_retried() {

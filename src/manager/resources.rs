@@ -19,6 +19,8 @@ pub fn prepare() {
     unsafe {
         // Unless it is set, glibc raises it to the largest page of metrics, and then keeps those.
         libc::mallopt(libc::M_MMAP_THRESHOLD, 256 << 10);
+        // Each thread's own arena would keep holes of its own.
+        libc::mallopt(libc::M_ARENA_MAX, 2);
     }
 }
 

@@ -39,7 +39,7 @@ impl Authority {
         predecessor: Option<&Self>,
         now: Timestamp,
     ) -> Result<Self> {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         // Two CAs that are trusted together must differ in name.
         let name = &name[..name.floor_char_boundary(55)];
         let name = format!("{name} {:08x}", fastrand::u32(..));
@@ -86,7 +86,7 @@ impl Authority {
             Usage::Server => ExtendedKeyUsagePurpose::ServerAuth,
             Usage::Client => ExtendedKeyUsagePurpose::ClientAuth,
         }));
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let own = Certificate(params.signed_by(&key, &self.issuer()?)?.der().to_vec());
         Ok(Leaf {
             chain: [own].into_iter().chain(self.bridges(now)).collect(),
@@ -132,4 +132,9 @@ fn dated(
     params.distinguished_name = DistinguishedName::new();
     (params.distinguished_name).push(DnType::CommonName, common_name);
     params
+}
+
+/// rcgen's default is P-384, whose handshakes cost both ends several times as much.
+fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }

@@ -30,12 +30,20 @@ pub fn test() -> Result<()> {
     }
     eprintln!("==> cargo xtask e2e --skip=::long_");
     let was_up = testbed::is_up();
-    let outcome = e2e(&["--skip=::long_".into()]);
+    let outcome = e2e(&["--skip=::long_".into()]).and_then(|()| short_campaign());
     if was_up {
         outcome
     } else {
         outcome.and(testbed::down())
     }
+}
+
+/// Without the faults after which Kubernetes itself needs minutes.
+fn short_campaign() -> Result<()> {
+    run_cargo(
+        "xtask chaos --seed=1 --minutes=1 --clusters=2 \
+         --without=power-off,cut-node,fill-disk,api-server-away,wipe-quorum",
+    )
 }
 
 pub fn e2e(args: &[String]) -> Result<()> {

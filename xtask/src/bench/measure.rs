@@ -77,6 +77,11 @@ pub fn peak_memory(pid: u32) -> u64 {
     proc_field(pid, "status", "VmHWM:") << 10
 }
 
+/// The resident memory of a running process that is not mapped from a file, in bytes.
+pub fn private_memory(pid: u32) -> u64 {
+    proc_field(pid, "status", "RssAnon:") << 10
+}
+
 /// The CPU seconds that a running process has used so far, in the kernel too.
 pub fn cpu(pid: u32) -> f64 {
     clock_ticks(pid, 14)

@@ -46,6 +46,10 @@ impl Blows {
         })
     }
 
+    pub fn holds(&self, target: Target) -> bool {
+        self.all().contains(&(target, None))
+    }
+
     pub fn nodes_held(&self) -> usize {
         let all = self.all();
         let held = |blow: &&(Target, _)| matches!(blow, (Target::Node(_), None));

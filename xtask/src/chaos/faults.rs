@@ -98,7 +98,8 @@ impl Campaign<'_> {
     /// The leader one time in four, and else any member.
     fn victim(&self, subject: &Subject, pick: usize) -> Result<Placed> {
         let mut pods = self.stage.sight.members(&subject.name);
-        pods.retain(|pod| !pod.stopping);
+        let is_held = |pod: &Placed| self.stage.blows.holds(Target::Member(pod.name.clone()));
+        pods.retain(|pod| !pod.stopping && !is_held(pod));
         let leader = (subject.record().leader.clone()).filter(|_| pick.is_multiple_of(4));
         let leader = pods.iter().find(|pod| Some(&pod.name) == leader.as_ref());
         let any = pods.get(pick / 4 % pods.len().max(1));

@@ -77,6 +77,10 @@ impl Manager {
         measure::peak_memory(self.process.id()) as f64 / MIB
     }
 
+    pub fn private_mebibytes(&self) -> f64 {
+        measure::private_memory(self.process.id()) as f64 / MIB
+    }
+
     pub fn terminate(&self) -> Result<()> {
         self.process.signal(Signal::TERM)
     }
@@ -175,7 +179,7 @@ impl std::fmt::Display for Usage {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(
             f,
-            "{:.1} reads a second, {} open files, each cluster asked within {} s",
+            "{:.1} reads a second, {} open files, every member asked within {} s",
             self.reads_per_second, self.files, self.staleness
         )
     }

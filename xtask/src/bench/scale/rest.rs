@@ -57,7 +57,8 @@ async fn at_rest(
     manager.wait_seen(clusters).await?;
     let usage = Usage::over(SPAN, &manager.metrics).await?;
     let what = |figure| format!("{clusters} at rest: {figure}");
-    let peak = format!("{:.1} MiB at its peak", manager.peak_mebibytes());
+    let (peak, private) = (manager.peak_mebibytes(), manager.private_mebibytes());
+    let peak = format!("{peak:.1} MiB at its peak; {private:.1} MiB now, without its executable");
     bench.figure(what("memory"), usage.mebibytes, "MiB", memory, peak);
     bench.figure(what("of a core"), usage.core_percent, "%", core, &usage);
     let writes = (world.writes()? - writes) as f64;
