@@ -26,7 +26,13 @@ pub async fn is_steady(context: &Context, key: &Key, cluster: &EtcdCluster) -> b
     let confirmed = async {
         let status = cluster.status.as_ref()?;
         let leader = Key::new(&key.namespace, status.leader.as_ref()?);
-        let endpoint = access::endpoint(key, &*context.pods.get(&leader)?)?;
+        let leader = context.pods.get(&leader)?;
+        // Nodes wake nobody, and the leadership must leave one before its drain does.
+        let node = (context.nodes).get(&Key::new("", leader.spec.as_ref()?.node_name.as_ref()?));
+        if node.is_some_and(|node| node.spec.as_ref().and_then(|s| s.unschedulable) == Some(true)) {
+            return None;
+        }
+        let endpoint = access::endpoint(key, &leader)?;
         let security = access::security(context, cluster).await.ok()?;
         let connection = context.etcd.connection(&endpoint, &security).ok()?;
         let connection = connection.with_timeout(PATIENCE);
