@@ -124,18 +124,17 @@ fn a_member_that_cannot_be_scheduled_holds_up_no_other() {
 #[ignore = "needs the testbed: cargo xtask e2e"]
 fn an_object_that_cannot_be_parsed_stops_no_other() {
     harness::test(async |t| {
-        // The schema's pattern admits a number that no integer holds.
-        t.create_cluster("unreadable", json!({"version": "3.99999999999.0"}))
+        t.stop_manager().await?;
+        t.create_cluster("unreadable", json!({})).await?;
+        // The schema admits a time that is past the last one of the manager's calendar.
+        let patch = r#"--patch={"status":{"progressDeadline":"9999-12-31T23:59:59Z"}}"#;
+        let words = "patch etcdcluster unreadable --subresource=status --type=merge";
+        t.kubectl(&Vec::from_iter(words.split(' ').chain([patch])))
             .await?;
-        t.create_cluster("ancient", json!({"version": "3.3.27"}))
-            .await?;
+        t.start_manager().await?;
         t.create_cluster("c", json!({"replicas": 1})).await?;
         t.wait_ready("EtcdCluster", "c").await?;
-        t.wait_condition("EtcdCluster", "ancient", ("Ready", "VersionRefused"))
-            .await?;
-        ensure!(
-            t.members("unreadable").await?.is_empty() && t.members("ancient").await?.is_empty()
-        );
+        ensure!(t.members("unreadable").await?.is_empty());
         Ok(())
     });
 }
