@@ -25,7 +25,9 @@ pub async fn twenty(bench: &Bench, t: &Harness) -> Result<()> {
         let names = Vec::from_iter(numbers.clone().map(|number| format!("c{number}")));
         let formed = seconds(async {
             for name in &names {
-                t.create_cluster(name, json!({})).await?;
+                // Sixty members' default requests do not fit the testbed's nodes.
+                let small = json!({"resources": {"requests": {"cpu": "10m"}}});
+                t.create_cluster(name, small).await?;
             }
             for name in &names {
                 t.wait_ready("EtcdCluster", name).await?;
