@@ -147,6 +147,7 @@ spec:
                       required:
                       - name
                       type: object
+                    maxItems: 128
                     type: array
                   labels:
                     additionalProperties:
@@ -1409,6 +1410,7 @@ spec:
                       required:
                       - name
                       type: object
+                    maxItems: 128
                     type: array
                   labels:
                     additionalProperties:
@@ -2137,6 +2139,7 @@ spec:
                       type: string
                   type: object
                   x-kubernetes-map-type: atomic
+                maxItems: 32
                 type: array
               maintenance:
                 description: Defragmentation, and the comparison of the members' data.
@@ -2686,6 +2689,7 @@ spec:
                   - topologyKey
                   - whenUnsatisfiable
                   type: object
+                maxItems: 32
                 type: array
               version:
                 description: The etcd version, such as 3.5.30. Raise it by one minor version at a time.
@@ -3435,6 +3439,7 @@ spec:
                           type: string
                       type: object
                       x-kubernetes-map-type: atomic
+                    maxItems: 32
                     type: array
                   nodeSelector:
                     additionalProperties:
@@ -3657,6 +3662,7 @@ spec:
                       - topologyKey
                       - whenUnsatisfiable
                       type: object
+                    maxItems: 32
                     type: array
                   version:
                     description: The etcd version, such as 3.5.30.
@@ -4537,6 +4543,7 @@ spec:
                       type: string
                   type: object
                   x-kubernetes-map-type: atomic
+                maxItems: 32
                 type: array
               initialCluster:
                 description: The peers that etcd is told of when it starts.
@@ -5071,6 +5078,7 @@ spec:
                   - topologyKey
                   - whenUnsatisfiable
                   type: object
+                maxItems: 32
                 type: array
               version:
                 description: The etcd version, such as 3.5.30. Raise it by one minor version at a time.

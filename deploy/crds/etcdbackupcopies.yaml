@@ -126,6 +126,7 @@ spec:
                       required:
                       - name
                       type: object
+                    maxItems: 128
                     type: array
                   labels:
                     additionalProperties:

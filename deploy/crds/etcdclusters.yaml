@@ -670,6 +670,7 @@ spec:
                       required:
                       - name
                       type: object
+                    maxItems: 128
                     type: array
                   labels:
                     additionalProperties:
@@ -1398,6 +1399,7 @@ spec:
                       type: string
                   type: object
                   x-kubernetes-map-type: atomic
+                maxItems: 32
                 type: array
               maintenance:
                 description: Defragmentation, and the comparison of the members' data.
@@ -1947,6 +1949,7 @@ spec:
                   - topologyKey
                   - whenUnsatisfiable
                   type: object
+                maxItems: 32
                 type: array
               version:
                 description: The etcd version, such as 3.5.30. Raise it by one minor version at a time.
@@ -2696,6 +2699,7 @@ spec:
                           type: string
                       type: object
                       x-kubernetes-map-type: atomic
+                    maxItems: 32
                     type: array
                   nodeSelector:
                     additionalProperties:
@@ -2918,6 +2922,7 @@ spec:
                       - topologyKey
                       - whenUnsatisfiable
                       type: object
+                    maxItems: 32
                     type: array
                   version:
                     description: The etcd version, such as 3.5.30.

@@ -599,6 +599,7 @@ spec:
                       type: string
                   type: object
                   x-kubernetes-map-type: atomic
+                maxItems: 32
                 type: array
               initialCluster:
                 description: The peers that etcd is told of when it starts.
@@ -1133,6 +1134,7 @@ spec:
                   - topologyKey
                   - whenUnsatisfiable
                   type: object
+                maxItems: 32
                 type: array
               version:
                 description: The etcd version, such as 3.5.30. Raise it by one minor version at a time.

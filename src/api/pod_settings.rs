@@ -29,6 +29,7 @@ pub struct MemberSettings {
     pub affinity: Affinity,
     /// The Pods' topology spread constraints.
     #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 32))]
     pub topology_spread_constraints: Vec<TopologySpreadConstraint>,
     /// Labels that a member's node must have.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -44,6 +45,7 @@ pub struct MemberSettings {
     pub priority_class_name: String,
     /// Secrets for pulling the etcd and operator images.
     #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 32))]
     pub image_pull_secrets: Vec<Reference>,
 }
 
@@ -178,5 +180,6 @@ pub struct Agents {
     pub tolerations: Vec<Toleration>,
     /// Further variables, such as HTTPS_PROXY. The operator's own win.
     #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 128))]
     pub env: Vec<EnvVar>,
 }

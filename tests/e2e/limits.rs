@@ -104,6 +104,9 @@ const COUNTED: &[Counted] = &[
     (CLUSTER, "spec.agents.nodeSelector", 32, map),
     (CLUSTER, "spec.tolerations", 32, |n| list(json!({"operator": "Exists"}), n)),
     (CLUSTER, "spec.agents.tolerations", 32, |n| list(json!({"operator": "Exists"}), n)),
+    (CLUSTER, "spec.imagePullSecrets", 32, |n| list(json!({"name": "a"}), n)),
+    (CLUSTER, "spec.topologySpreadConstraints", 32, |n| list(json!({"maxSkew": 1, "topologyKey": "k", "whenUnsatisfiable": "DoNotSchedule"}), n)),
+    (CLUSTER, "spec.agents.env", 128, |n| list(json!({"name": "A"}), n)),
     (CLUSTER, "spec.options.extraArgs", 64, map),
     (CLUSTER, "spec.options.extraArgs", 8192, entry),
     (CLUSTER, "spec.options.autoCompactionRetention", 32, |n| "0".repeat(n).into()),
@@ -138,6 +141,8 @@ fn admission_takes_each_limit_and_refuses_what_is_past_it() {
         #[rustfmt::skip]
         let others = [
             (CLUSTER, "metadata.name", json!(["c0", "0c"]), "starting with a letter"),
+            (USER, "metadata.name", json!(["roots", "root"]), "root"),
+            ("EtcdSite", "metadata.name", json!(["a-b", "a.b"]), "digits and dashes"),
             (CLUSTER, "spec.replicas", json!([0, -1]), "greater than or equal to 0"),
             (CLUSTER, "spec.version", json!(["3.4.0", "3.3.27"]), "3.4.0 or a later"),
             (CLUSTER, "spec.version", json!(["3.10.0", "4.0.0"]), "3.4.0 or a later"),
