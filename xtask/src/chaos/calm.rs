@@ -6,12 +6,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::person::{BY_HAND, CLUSTER};
+use super::person::{BY_HAND, CLUSTER, ROTATE_CA};
+use super::schedule::Change;
 use super::sight::CLUSTER_LABEL;
 use super::subject::{Subject, missing};
 use super::{Campaign, history};
 use crate::harness::{condition, name_of};
-use crate::{PATIENCE, wait_for};
+use crate::{PATIENCE, wait_for, wait_until};
 
 /// The kubelet alone may hold a container back for five minutes.
 const CONVERGENCE: Duration = Duration::from_secs(600);
@@ -87,6 +88,33 @@ impl Campaign<'_> {
                 let is_ours = request["spec"]["clusterRef"]["name"] == *subject.name;
                 ensure!(has_ended || !is_ours, "{} goes on", name_of(&request));
             }
+        }
+        Ok(())
+    }
+
+    /// The CAs that the cluster's clients are to trust.
+    pub(super) async fn trusted(&self, subject: &Subject) -> Result<Value> {
+        let keyring = format!("{}-active-tls", subject.name);
+        let trusted = self.t.get("Secret", &keyring).await?["data"]["client-ca.crt"].take();
+        ensure!(trusted.is_string(), "{keyring} has no CA");
+        Ok(trusted)
+    }
+
+    /// In a storm a request may fail. Afterwards each kind must work, and a new CA be in place.
+    pub(super) async fn audit_requests(&self, subject: &Subject, first_ca: &Value) -> Result<()> {
+        let cluster = self.t.get(CLUSTER, &subject.name).await?;
+        let rotated = cluster["metadata"]["annotations"][ROTATE_CA].is_string();
+        let what = format!("{} to have a new CA if and only if it asked", subject.name);
+        let as_asked = || async { Ok(rotated == (self.trusted(subject).await? != *first_ca)) };
+        wait_until(&what, PATIENCE, as_asked).await?;
+        for (kind, change) in [
+            ("EtcdDefrag", Change::Defragment),
+            ("EtcdSnapshot", Change::Snapshot),
+        ] {
+            let name = self.ask_for(change, &subject.name, usize::MAX).await?;
+            self.t
+                .wait_ready(kind, name.as_str().unwrap_or_default())
+                .await?;
         }
         Ok(())
     }

@@ -50,6 +50,9 @@ pub struct Options {
     /// Faults to leave out
     #[arg(long, value_delimiter = ',')]
     without: Vec<Fault>,
+    /// Build the operator optimised
+    #[arg(long)]
+    release: bool,
     /// Run this static etcd-operator, and build none
     #[arg(long, env = EXECUTABLE)]
     executable: Option<PathBuf>,
@@ -108,7 +111,7 @@ pub fn run(options: Options) -> Result<()> {
         Some(path) => path
             .canonicalize()
             .with_context(|| format!("find {path:?}"))?,
-        None => testbed::build_operator(false)?,
+        None => testbed::build_operator(options.release)?,
     };
     testbed::up()?;
     let mut inside = testbed::command(std::env::current_exe()?)?;
@@ -161,6 +164,7 @@ impl Campaign<'_> {
         for subject in &self.subjects {
             self.t.wait_ready(person::CLUSTER, &subject.name).await?;
         }
+        let first_cas = try_join_all(self.subjects.iter().map(|it| self.trusted(it))).await?;
         let clients = (self.subjects.iter()).map(|subject| clients::start(&self.stage, subject));
         let clients = Vec::from_iter(clients);
         let weathered = tokio::select! {
@@ -180,6 +184,8 @@ impl Campaign<'_> {
             self.audit_writes(subject).await?;
             self.audit_last_backup(subject).await?;
         }
+        let subjects = self.subjects.iter().zip(&first_cas);
+        try_join_all(subjects.map(|(subject, ca)| self.audit_requests(subject, ca))).await?;
         self.audit_deletion(&before).await
     }
 

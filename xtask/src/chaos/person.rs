@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::Campaign;
@@ -14,6 +14,7 @@ use crate::tools::{self, Release};
 pub const CLUSTER: &str = "EtcdCluster";
 /// The label of what the person creates beside the clusters.
 pub const BY_HAND: &str = "testbed.invalid/by-hand";
+pub const ROTATE_CA: &str = "etcd-operator.cozystack.io/rotate-ca";
 const IDENTITY_SECRET: &str = "age";
 
 impl Campaign<'_> {
@@ -63,7 +64,12 @@ impl Campaign<'_> {
         outcome.is_ok()
     }
 
-    async fn ask_for(&self, change: Change, cluster: &str, pick: usize) -> Result<Value> {
+    pub(super) async fn ask_for(
+        &self,
+        change: Change,
+        cluster: &str,
+        pick: usize,
+    ) -> Result<Value> {
         let spec = |spec: Value| json!({"spec": spec});
         let patch = match change {
             Change::Replicas => spec(json!({"replicas": ([3, 3, 3, 4, 5, 5][pick % 6])})),
@@ -73,7 +79,7 @@ impl Campaign<'_> {
                 let (other, newest) = (tools::etcd(release)?, tools::etcd(Release::Newest)?);
                 // Only a patch release may be taken back.
                 let minor = |version: &str| version.rsplit_once('.').map(|(it, _)| it.to_owned());
-                anyhow::ensure!(minor(&other.version) == minor(&newest.version), "one way");
+                ensure!(minor(&other.version) == minor(&newest.version), "one way");
                 spec(json!({"version": other.version}))
             }
             Change::Labels => {
@@ -83,9 +89,7 @@ impl Campaign<'_> {
                 let megabytes = 1024 + self.stage.journal.now() as u64;
                 spec(json!({"storage": {"size": format!("{megabytes}Mi")}}))
             }
-            Change::RotateCa => json!({"metadata": {"annotations": {
-                "etcd-operator.cozystack.io/rotate-ca": pick.to_string(),
-            }}}),
+            Change::RotateCa => json!({"metadata": {"annotations": {ROTATE_CA: pick.to_string()}}}),
             Change::Defragment => {
                 let all = json!({"rule": {"all": true}});
                 return self.request("EtcdDefrag", cluster, pick, all).await;
@@ -157,23 +161,49 @@ impl Campaign<'_> {
             let mut record = subject.record();
             if record.cluster_id() != Some(old) {
                 record.recovering = None;
-                let finding = left_out(&restore, &record.survivors);
-                record.judge.findings.extend(finding);
-                let saved = restore["status"]["restoredRevision"].as_i64();
-                record.ruined.insert(old, saved.unwrap_or(0));
+                match saved(&restore, &record.survivors) {
+                    Ok(revision) => drop(record.ruined.insert(old, revision)),
+                    Err(finding) => record.judge.findings.push(finding.to_string()),
+                }
             }
         }
         Ok(())
     }
 }
 
-/// A recovery must save all that a survivor had, or say that it passed that survivor over.
-fn left_out(restore: &Value, survivors: &BTreeMap<String, i64>) -> Option<String> {
-    let saved = restore["status"]["restoredRevision"].as_i64()?;
+/// The last revision that a recovery must have kept. That is all that a survivor had, unless it says
+/// that it passed that survivor over.
+fn saved(restore: &Value, survivors: &BTreeMap<String, i64>) -> Result<i64> {
+    let reported = restore["status"]["restoredRevision"].as_i64();
+    let saved = reported.or(survivors.values().copied().max());
+    let saved = saved.context("the recovery reports no revision")?;
     let warnings = restore["status"]["warnings"].to_string();
-    let (member, had) =
-        (survivors.iter()).find(|(member, had)| **had > saved && !warnings.contains(*member))?;
-    Some(format!(
-        "the recovery ends at {saved}, though {member} had {had}"
-    ))
+    for (member, had) in survivors {
+        ensure!(
+            *had <= saved || warnings.contains(member),
+            "the recovery ends at {saved}, though {member} had {had}"
+        );
+    }
+    Ok(saved)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_recovery_is_excused_only_what_it_owns_up_to() {
+        let survivors = BTreeMap::from([("a-1".to_owned(), 9)]);
+        let judged = |status: Value, survivors| saved(&json!({"status": status}), survivors).ok();
+        assert_eq!(
+            judged(json!({"restoredRevision": 12}), &survivors),
+            Some(12)
+        );
+        assert_eq!(judged(json!({"restoredRevision": 5}), &survivors), None);
+        let warned = json!({"restoredRevision": 5, "warnings": ["a-1 was not read"]});
+        assert_eq!(judged(warned, &survivors), Some(5));
+        assert_eq!(judged(json!({}), &survivors), Some(9));
+        let nobody = BTreeMap::new();
+        assert_eq!(judged(json!({}), &nobody), None);
+    }
 }
