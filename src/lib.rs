@@ -19,6 +19,7 @@ pub mod datadir;
 pub mod etcd;
 #[doc(hidden)]
 pub mod fleet;
+mod hash;
 #[doc(hidden)]
 pub mod manager;
 #[doc(hidden)]

@@ -1,6 +1,10 @@
 //! What cluster DNS knows of the members, which is what the headless Service's EndpointSlices list.
 
-use super::act::{Actor, Setback};
+use super::{
+    act::{Actor, Setback},
+    observation::Observation,
+    plan::{Check, Plan},
+};
 use crate::{
     api::{EtcdCluster, names},
     control::{Context, Key},
@@ -30,6 +34,11 @@ pub async fn listed(context: &Context, cluster: &EtcdCluster) -> kube::Result<BT
         .collect())
 }
 
+/// Whether a pass that cannot go on should look for members that are not listed.
+pub fn may_hold_up(observation: &Observation, plan: &Plan) -> bool {
+    !matches!(plan, Plan::Settled) && !observation.spec.suspend && Check::WakeSlices.is_on()
+}
+
 /// Kubernetes' EndpointSlice controller backs off for up to 1,000 s after a run of failures, as when
 /// the API server has restarted. Members that it has not listed cannot find each other, and so no
 /// Pod changes and wakes it. A change to the Service does.
@@ -39,7 +48,7 @@ pub async fn wake_controller(actor: &Actor<'_>) -> Result<(), Setback> {
     let (key, service) = (Key::of(cluster), cluster.headless_service());
     let mut due = Vec::from_iter(objects.pods.iter());
     due.retain(|(_, pod)| should_be_listed(pod, &service, observation.now));
-    if due.is_empty() || observation.spec.suspend || context.checked.lately(&key, LOOKED, ()) {
+    if due.is_empty() || context.checked.lately(&key, LOOKED, ()) {
         return Ok(());
     }
     context.checked.pass_for(LOOK_EVERY, &key, LOOKED, ());

@@ -6,6 +6,7 @@ mod dns;
 mod observation;
 mod observe;
 mod plan;
+mod publish;
 mod pulse;
 mod reconcile;
 mod render;

@@ -1,7 +1,7 @@
 //! Among many clusters, most looks at a resting one only ask its leader whether it has a quorum.
 
 use crate::{
-    api::EtcdCluster,
+    api::{EtcdCluster, parse_cluster_id},
     control::{Context, Key, access},
     etcd::Consistency,
 };
@@ -29,7 +29,7 @@ pub async fn is_steady(context: &Context, key: &Key, cluster: &EtcdCluster) -> b
         let leader = context.pods.get(&leader)?;
         // Nodes wake nobody, and the leadership must leave one before its drain does.
         let node = (context.nodes).get(&Key::new("", leader.spec.as_ref()?.node_name.as_ref()?));
-        if node.is_some_and(|node| node.spec.as_ref().and_then(|s| s.unschedulable) == Some(true)) {
+        if node.is_some_and(|node| super::observe::is_cordoned(&node)) {
             return None;
         }
         let endpoint = access::endpoint(key, &leader)?;
@@ -37,7 +37,7 @@ pub async fn is_steady(context: &Context, key: &Key, cluster: &EtcdCluster) -> b
         let connection = context.etcd.connection(&endpoint, &security).ok()?;
         let connection = connection.with_timeout(PATIENCE);
         let list = connection.members(Consistency::Linearizable).await.ok()?;
-        let id = u64::from_str_radix(status.cluster_id.as_ref()?, 16).ok()?;
+        let id = parse_cluster_id(status.cluster_id.as_ref()?)?;
         Some(list.cluster_id == id && list.members.len() == status.ready_members as usize)
     };
     confirmed.await == Some(true)

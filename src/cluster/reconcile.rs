@@ -3,6 +3,7 @@ use super::{
     dns,
     observe::{Depth, Objects, observe},
     plan::{Note, Plan, Wait, plan},
+    publish::{completed, publish, publish_note},
     pulse, restore, status, takeover, upkeep,
 };
 use crate::{
@@ -10,7 +11,6 @@ use crate::{
     control::{Context, Key, Next},
 };
 use futures::future::join_all;
-use jiff::Timestamp;
 use kube::runtime::events::EventType;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -34,17 +34,8 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> anyhow::Result<Next> 
     }
     // Begun before anything is read, so that a change which this look misses ends it.
     queue.begin_quiet(&key, pulse::suffices_for(&context));
-    let rested = match context.clusters.get(&key) {
-        Some(cluster) if !takeover::is_on_hold(&cluster) => idle_for(&context, &key, cluster).await,
-        _ => None,
-    };
-    if rested != Some(AT_REST) {
-        queue.end_quiet(&key);
-    }
-    if let Some(wait) = rested {
-        return Ok(jittered(wait));
-    }
     let Some(cluster) = context.clusters.get(&key) else {
+        queue.end_quiet(&key);
         super::care::forget(&context, &key);
         takeover::release_orphans(&context, &key).await?;
         restore::act::refuse_without_cluster(&context, &key).await?;
@@ -53,18 +44,20 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> anyhow::Result<Next> 
     super::care::metrics::of_object(&context, &cluster);
     // From the cache, so that every list below is younger than the last step of the handover.
     if takeover::is_on_hold(&cluster) {
+        queue.end_quiet(&key);
         let message = format!(
             "waiting for `kubectl etcd adopt {} -n {} --apply`; if it was interrupted, run it again",
             key.name, key.namespace
         );
-        let note = Some(Note {
-            reason: "Adopting",
-            message,
-        });
-        let status = cluster.status.clone().unwrap_or_default();
-        let status = status::with_work(status, &cluster, note, Timestamp::now());
-        publish(&context, &cluster, status).await?;
+        publish_note(&context, &cluster, "Adopting", message).await?;
         return Ok(Next::OnChange);
+    }
+    let rested = idle_for(&context, &key, cluster).await;
+    if rested != Some(AT_REST) {
+        queue.end_quiet(&key);
+    }
+    if let Some(wait) = rested {
+        return Ok(jittered(wait));
     }
     context.checked.forget(&key, WAITING);
     // Caches lag, so every write rests on a live read.
@@ -79,17 +72,7 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> anyhow::Result<Next> 
             Ok(Some(wait)) => return Ok(jittered(wait)),
             Ok(None) => {}
             Err(error) => {
-                let note = Note {
-                    reason: "Error",
-                    message: format!("{error:#}"),
-                };
-                let status = status::with_work(
-                    cluster.status.clone().unwrap_or_default(),
-                    &cluster,
-                    Some(note),
-                    Timestamp::now(),
-                );
-                publish(&context, &cluster, status).await?;
+                publish_note(&context, &cluster, "Error", format!("{error:#}")).await?;
                 return Err(error);
             }
         }
@@ -100,8 +83,8 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> anyhow::Result<Next> 
 /// How long to wait, if the caches and the members show nothing to do or to say. This spares the
 /// API server the clusters at rest, and the hundreds that one dead node keeps waiting.
 async fn idle_for(context: &Context, key: &Key, cluster: Arc<EtcdCluster>) -> Option<Duration> {
-    super::care::metrics::of_object(context, &cluster);
     let objects = Objects::cached(context, cluster.clone());
+    let versions = objects.versions();
     let resting = cluster.condition("Progressing").is_some_and(|progressing| {
         progressing.observed_generation == cluster.metadata.generation
             && matches!(&*progressing.reason, "Reconciled" | "Paused")
@@ -110,12 +93,11 @@ async fn idle_for(context: &Context, key: &Key, cluster: Arc<EtcdCluster>) -> Op
     let intact = cluster.status.as_ref()?.ready_members <= objects.ready_pods() as i32;
     let depth = if resting && intact {
         Depth::Glance
-    } else if context.checked.lately(key, WAITING, objects.versions()) {
+    } else if context.checked.lately(key, WAITING, &versions) {
         Depth::Full
     } else {
         return None;
     };
-    let versions = objects.versions();
     let changed = async {
         loop {
             tokio::time::sleep(HEED_CHANGES).await;
@@ -203,6 +185,14 @@ async fn pass(
                         .await;
                     None
                 }
+                (Ok(()), None) if is_ready(cluster) => {
+                    // The next pass would first wait again for the member that has just failed.
+                    let status = status::of_cluster(cluster, &world.observation, &plan);
+                    if is_degraded(&status) {
+                        publish(context, cluster, status).await?;
+                    }
+                    return Ok(None);
+                }
                 (Ok(()) | Err(Setback::Stale), _) => return Ok(None),
                 (Err(Setback::Refused { member, cause }), _) => {
                     refused.insert(member, cause);
@@ -226,7 +216,7 @@ async fn pass(
         }
     };
     if wait.is_some()
-        && !matches!(plan, Plan::Settled)
+        && dns::may_hold_up(&world.observation, &plan)
         && let Err(setback) = dns::wake_controller(&actor).await
     {
         tracing::debug!(?setback, "the EndpointSlices were not checked");
@@ -274,59 +264,12 @@ async fn pass(
     Ok(wait)
 }
 
-/// The status as it would be written.
-fn completed(
-    context: &Context,
-    cluster: &EtcdCluster,
-    status: EtcdClusterStatus,
-) -> EtcdClusterStatus {
-    let mut status = context.backups.applied(cluster, status);
-    // A condition that was set twice in one pass has not moved.
-    for condition in &mut status.conditions {
-        if let Some(old) = cluster
-            .condition(&condition.type_)
-            .filter(|old| old.status == condition.status)
-        {
-            condition.last_transition_time = old.last_transition_time.clone();
-        }
-    }
-    status
+fn is_ready(cluster: &EtcdCluster) -> bool {
+    (cluster.condition("Ready")).is_some_and(|ready| ready.status == "True")
 }
 
-/// Writes the status if it has changed, with an Event for each turn for the worse or the better.
-async fn publish(
-    context: &Context,
-    cluster: &EtcdCluster,
-    status: EtcdClusterStatus,
-) -> anyhow::Result<()> {
-    let status = completed(context, cluster, status);
-    if cluster.status.as_ref() == Some(&status) {
-        return Ok(());
-    }
-    context.write_status(cluster, &status).await?;
-    let changed = status.conditions.iter().filter(|new| {
-        cluster
-            .condition(&new.type_)
-            .is_none_or(|old| old.reason != new.reason)
-    });
-    for condition in changed {
-        let kind = match (&*condition.type_, &*condition.status, &*condition.reason) {
-            ("Ready", "True", _) => EventType::Normal,
-            ("Degraded", "True", _)
-            | ("SpaceHealthy", "False", "QuotaNearlyFull" | "VolumeNearlyFull")
-            | (
-                "Progressing",
-                _,
-                "DeadlineExceeded" | "BootstrapFailed" | "VersionRefused" | "ObjectRefused"
-                | "Error",
-            ) => EventType::Warning,
-            _ => continue,
-        };
-        context
-            .tell(cluster, kind, &condition.reason, condition.message.clone())
-            .await;
-    }
-    Ok(())
+fn is_degraded(status: &EtcdClusterStatus) -> bool {
+    (status.conditions.iter()).any(|c| c.type_ == "Degraded" && c.status == "True")
 }
 
 /// Keeps clusters that started together from polling together.

@@ -1,7 +1,6 @@
 //! What a member's Pod is made from, and how to tell that a Pod is out of date.
 
 use crate::api::{MemberSettings, MemberTls, Storage, Version};
-use aws_lc_rs::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
@@ -38,7 +37,7 @@ impl Template {
         };
         let json = serde_json::to_vec(&hashed).expect("settings are JSON");
         Self {
-            hash: hex::encode(&digest(&SHA256, &json).as_ref()[..8]).into(),
+            hash: crate::hash::short(json, 8).into(),
             settings: Arc::new(settings),
             tls: Arc::default(),
         }
@@ -59,7 +58,7 @@ impl Template {
         let mut template = self.clone();
         if tls != MemberTls::default() {
             let json = serde_json::to_vec(&(&self.hash, &tls)).expect("settings are JSON");
-            template.hash = hex::encode(&digest(&SHA256, &json).as_ref()[..8]).into();
+            template.hash = crate::hash::short(json, 8).into();
             template.tls = Arc::new(tls);
         }
         template
@@ -69,7 +68,7 @@ impl Template {
     pub fn restarted(mut self, request: Option<&String>) -> Self {
         if let Some(request) = request.filter(|request| !request.is_empty()) {
             let both = format!("{} {request}", self.hash);
-            self.hash = hex::encode(&digest(&SHA256, both.as_bytes()).as_ref()[..8]).into();
+            self.hash = crate::hash::short(both, 8).into();
         }
         self
     }

@@ -171,8 +171,13 @@ impl<K: Kind> Cache<K> {
     }
 
     pub fn all(&self) -> Vec<Arc<K>> {
+        self.each().collect()
+    }
+
+    /// Unpacks one object at a time.
+    pub fn each(&self) -> impl Iterator<Item = Arc<K>> {
         let stored = self.read(|objects| Vec::from_iter(objects.by_name.values().cloned()));
-        stored.into_iter().map(Stored::open).collect()
+        stored.into_iter().map(Stored::open)
     }
 }
 

@@ -1,11 +1,12 @@
 use super::{
-    Key, Queue, Settings,
+    Key, Settings,
     cache::{Cache, Kind, Watch},
     checked::Checked,
     conditions::clipped,
     errands::Errands,
     gauges::Gauges,
     secrets::Secrets,
+    watches::{Standby, Wakers, Watches},
 };
 use crate::{
     api::{EtcdCluster, EtcdDefrag, EtcdMember, EtcdRestore, EtcdSnapshot, names},
@@ -28,18 +29,6 @@ use kube::{
 use prometheus_client::registry::Registry;
 use serde::Serialize;
 use serde_json::json;
-
-/// One queue for each controller.
-#[derive(Clone, Default)]
-pub struct Wakers {
-    pub clusters: Queue,
-    pub users: Queue,
-    pub defrags: Queue,
-    pub snapshots: Queue,
-    /// By the cluster's key.
-    pub backups: Queue,
-    pub copies: Queue,
-}
 
 /// The clients, caches and queues of one manager. One watch for each kind serves all controllers.
 pub struct Context {
@@ -74,17 +63,14 @@ pub struct Context {
     pub backups: super::backups::Reports,
     /// Empty where the manager may not read nodes.
     pub nodes: Cache<Node>,
+    pub standby: Standby,
     recorder: Recorder,
 }
 
 impl Context {
     pub fn start(client: Client, settings: Settings, registry: &mut Registry) -> Self {
         let wakers = Wakers::default();
-        let watches = Watches {
-            client: &client,
-            settings: &settings,
-            wakers: &wakers,
-        };
+        let mut watches = Watches::new(&client, &settings, &wakers);
         let clusters = Watch {
             labels: settings.cluster_selector.clone(),
             ..Watch::<EtcdCluster>::all(|c| c.metadata.name.clone())
@@ -159,6 +145,7 @@ impl Context {
                 |_, _| {},
             ),
             etcd: etcd::Pool::new(etcd::CallMetrics::register(registry)),
+            standby: watches.finish(),
             recorder: Recorder::new(client.clone(), reporter),
             client,
             settings,
@@ -229,40 +216,6 @@ impl Context {
         self.api::<K>(&key.namespace)
             .patch_status(&key.name, &PatchParams::default(), &patch)
             .await
-    }
-}
-
-struct Watches<'a> {
-    client: &'a Client,
-    settings: &'a Settings,
-    wakers: &'a Wakers,
-}
-
-impl Watches<'_> {
-    /// Every change wakes the object's cluster, and whatever `also` names.
-    fn start<K>(&self, how: Watch<K>, also: fn(&Wakers, &K)) -> Cache<K>
-    where
-        K: Kind + Resource<Scope = NamespaceResourceScope>,
-    {
-        let apis = match self.settings.namespaces.as_slice() {
-            [] => vec![Api::all(self.client.clone())],
-            some => some
-                .iter()
-                .map(|n| Api::namespaced(self.client.clone(), n))
-                .collect(),
-        };
-        let (wakers, cluster) = (self.wakers.clone(), how.cluster);
-        Cache::start(apis, how, move |before, after| {
-            for object in before.into_iter().chain(after) {
-                if let Some(name) = cluster(object) {
-                    wakers.clusters.wake(Key {
-                        name,
-                        ..Key::of(object)
-                    });
-                }
-                also(&wakers, object);
-            }
-        })
     }
 }
 

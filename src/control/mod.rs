@@ -12,11 +12,13 @@ pub mod gauges;
 pub mod keyring;
 mod lanes;
 pub mod metadata;
+pub mod object;
 mod passes;
 mod queue;
 pub mod schedule;
 pub mod secrets;
 mod settings;
+mod watches;
 
 pub use context::Context;
 pub use queue::{Key, Next, Queue};

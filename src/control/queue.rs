@@ -50,7 +50,7 @@ pub enum Next {
     OnChange,
 }
 
-/// Wakes collect by key, so a standby that never works on them holds one for each object.
+/// Wakes collect by key.
 #[derive(Clone, Default)]
 pub struct Queue {
     woken: Arc<Mutex<HashMap<Key, Urgency>>>,
@@ -101,7 +101,7 @@ impl Queue {
         Arc::ptr_eq(&self.woken, &other.woken)
     }
 
-    fn woken(&self) -> MutexGuard<'_, HashMap<Key, Urgency>> {
+    pub(super) fn woken(&self) -> MutexGuard<'_, HashMap<Key, Urgency>> {
         self.woken.lock().expect("no panic under this lock")
     }
 

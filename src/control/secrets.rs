@@ -3,7 +3,7 @@
 //! Only metadata is watched. A Secret is read when it is first asked for, kept until the watch says
 //! that it has changed, and forgotten when nobody asks any more.
 
-use super::{Key, Queue, Settings};
+use super::{Key, Queue, Settings, object::is_name};
 use futures::StreamExt;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{
@@ -232,14 +232,6 @@ pub fn value<'a>(secret: &'a Secret, key: &str) -> Option<&'a [u8]> {
 pub fn data<K: Into<String>>(values: impl IntoIterator<Item = (K, String)>) -> SecretData {
     let stored = |(key, value): (K, String)| (key.into(), ByteString(value.into()));
     values.into_iter().map(stored).collect()
-}
-
-/// The name becomes part of a URL, where a slash or two dots would lead out of the namespace.
-pub fn is_name(name: &str) -> bool {
-    name.split('.').all(|label| {
-        let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-        !label.is_empty() && label.chars().all(allowed)
-    })
 }
 
 #[cfg(test)]

@@ -11,6 +11,7 @@ mod connection;
 mod endpoint;
 mod error;
 mod freeze;
+pub(crate) mod http;
 mod link;
 mod maintenance;
 mod membership;

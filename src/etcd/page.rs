@@ -1,17 +1,13 @@
 //! The pages that etcd serves on its client port, for members that others have set up.
 
-use bytes::Bytes;
-use http::{Request, Response, header};
-use http_body_util::{BodyExt, Empty};
-use hyper::body::Body;
-use hyper_util::rt::TokioIo;
+use http::Request;
 use serde::Deserialize;
-use tokio::net::TcpStream;
 use tower::ServiceExt;
 
 use super::{
     Connection, Error, Result,
-    vitals::{self, PAGE_LIMIT, Vitals, unreachable},
+    http::{gather, get, read, unreachable},
+    vitals::{self, PAGE_LIMIT, Vitals},
 };
 
 impl Connection {
@@ -32,50 +28,22 @@ impl Connection {
         }
     }
 
-    async fn page(&self, path: &str) -> Result<Bytes> {
-        let request = Request::get(path);
-        let invalid = |error: http::Error| Error::Invalid(error.to_string());
+    async fn page(&self, path: &str) -> Result<Vec<u8>> {
         let fetch = async {
+            let mut page = Vec::new();
+            let feed = gather(&mut page, PAGE_LIMIT);
             if self.link().encrypted {
-                let request = request.body(tonic::body::Body::empty()).map_err(invalid)?;
+                let request = Request::get(path).body(tonic::body::Body::empty());
+                let request = request.map_err(|error| Error::Invalid(error.to_string()))?;
                 let response = self.link().channel().oneshot(request).await;
-                return read(response.map_err(unreachable)?).await;
+                read(response.map_err(unreachable)?, feed).await?;
+            } else {
+                // Without TLS, etcd takes whatever speaks HTTP/2 for gRPC.
+                get(self.endpoint().authority.as_str(), path, feed).await?;
             }
-            // Without TLS, etcd takes whatever speaks HTTP/2 for gRPC.
-            let address = self.endpoint().authority.as_str();
-            let socket = TcpStream::connect(address).await.map_err(unreachable)?;
-            let handshake = hyper::client::conn::http1::handshake(TokioIo::new(socket));
-            let (mut sender, connection) = handshake.await.map_err(unreachable)?;
-            let request = request.header(header::HOST, address);
-            let request = request.header(header::CONNECTION, "close");
-            let request = request.body(Empty::<Bytes>::new()).map_err(invalid)?;
-            let ask =
-                async move { read(sender.send_request(request).await.map_err(unreachable)?).await };
-            let drive = async { connection.await.map_err(unreachable) };
-            tokio::try_join!(ask, drive).map(|(page, ())| page)
+            Ok(page)
         };
-        let fetch: futures::future::BoxFuture<'_, Result<Bytes>> = Box::pin(fetch);
+        let fetch: futures::future::BoxFuture<'_, Result<Vec<u8>>> = Box::pin(fetch);
         self.timed("Page", fetch).await
     }
-}
-
-async fn read<B>(response: Response<B>) -> Result<Bytes>
-where
-    B: Body<Data = Bytes>,
-    B::Error: std::error::Error + Send + Sync + 'static,
-{
-    if !response.status().is_success() {
-        return Err(Error::Other(format!("HTTP {}", response.status())));
-    }
-    let mut body = std::pin::pin!(response.into_body());
-    let mut page = Vec::new();
-    while let Some(frame) = body.frame().await {
-        if let Some(data) = frame.map_err(unreachable)?.data_ref() {
-            page.extend_from_slice(data);
-        }
-        if page.len() > PAGE_LIMIT {
-            return Err(Error::Other("the page is too large to be etcd's".into()));
-        }
-    }
-    Ok(page.into())
 }

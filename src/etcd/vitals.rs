@@ -5,13 +5,7 @@
 
 use std::{collections::BTreeSet, net::SocketAddr, time::Duration};
 
-use bytes::Bytes;
-use http::{Request, header};
-use http_body_util::{BodyExt, Empty};
-use hyper_util::rt::TokioIo;
-use tokio::net::TcpStream;
-
-use super::{Error, MemberId, Result, error::root_cause};
+use super::{Error, MemberId, Result, http};
 
 /// etcd's page is about 150 KiB, and under 1 MiB with `--metrics=extensive`.
 pub(super) const PAGE_LIMIT: usize = 8 << 20;
@@ -45,42 +39,15 @@ pub async fn scrape(address: SocketAddr, timeout: Duration) -> Result<Vitals> {
 }
 
 async fn fetch(address: SocketAddr) -> Result<Vitals> {
-    let socket = TcpStream::connect(address).await.map_err(unreachable)?;
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(socket))
-        .await
-        .map_err(unreachable)?;
-    let read = async move {
-        let request = Request::get("/metrics")
-            .header(header::HOST, address.to_string())
-            .header(header::CONNECTION, "close")
-            .body(Empty::<Bytes>::new())
-            .map_err(|error| Error::Invalid(error.to_string()))?;
-        let response = sender.send_request(request).await.map_err(unreachable)?;
-        if !response.status().is_success() {
-            return Err(Error::Other(format!("HTTP {}", response.status())));
-        }
-        let mut body = response.into_body();
-        let mut page = Page::default();
-        while let Some(frame) = body.frame().await {
-            if let Some(data) = frame.map_err(unreachable)?.data_ref() {
-                page.feed(data)?;
-            }
-        }
-        page.finish()
-    };
-    // Driven here and not spawned, so that a timeout closes the socket.
-    let drive = async { connection.await.map_err(unreachable) };
-    Ok(tokio::try_join!(read, drive)?.0)
+    let mut page = Page::default();
+    http::get(&address.to_string(), "/metrics", |data| page.feed(data)).await?;
+    page.finish()
 }
 
 pub(super) fn parse(text: &[u8]) -> Result<Vitals> {
     let mut page = Page::default();
     page.feed(text)?;
     page.finish()
-}
-
-pub(super) fn unreachable(error: impl std::error::Error + 'static) -> Error {
-    Error::Unreachable(root_cause(&error))
 }
 
 #[derive(Default)]

@@ -3,7 +3,6 @@
 
 use age::pq;
 use anyhow::{Context, Result, ensure};
-use aws_lc_rs::digest::{SHA256, digest};
 use jiff::Timestamp;
 use k8s_openapi::{
     ByteString,
@@ -39,7 +38,7 @@ pub fn signer(driver: Driver) -> &'static str {
 }
 
 pub fn fingerprint(public_key_der: &[u8]) -> String {
-    hex::encode(&digest(&SHA256, public_key_der).as_ref()[..16])
+    crate::hash::short(public_key_der, 16)
 }
 
 /// Who a site is to the hub's API server. The key is part of it, because a certificate cannot be

@@ -27,6 +27,7 @@ impl Controllers {
     /// Runs until dropped.
     pub async fn run(self, site: Option<site::Settings>, hub: Option<Hub>) {
         let context = self.0;
+        context.standby.end();
         let snapshot = |key| task::snapshot::reconcile(context.clone(), key);
         let cluster = |key| cluster::reconcile(context.clone(), key);
         let backup = |key| task::backup::reconcile(context.clone(), key);

@@ -6,7 +6,6 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use aws_lc_rs::digest::{SHA256, digest};
 use jiff::Timestamp;
 use k8s_openapi::{
     api::coordination::v1::{Lease, LeaseSpec},
@@ -30,10 +29,7 @@ const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Without a selector it is cozystack/etcd-operator's Lease, so that the two never both lead.
 pub fn lease_name(selector: Option<&str>) -> String {
-    let shard = selector.map(|selector| {
-        let hash = digest(&SHA256, canonical(selector).as_bytes());
-        format!("-{}", hex::encode(&hash.as_ref()[..5]))
-    });
+    let shard = selector.map(|selector| format!("-{}", crate::hash::short(canonical(selector), 5)));
     let shard = shard.unwrap_or_default();
     format!("aa20b3a9{shard}.etcd-operator.cozystack.io")
 }

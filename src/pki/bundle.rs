@@ -1,5 +1,4 @@
 use super::{Certificate, Flaw, Leaf};
-use aws_lc_rs::digest::{SHA256, digest};
 use jiff::Timestamp;
 use rustls::RootCertStore;
 use std::{collections::BTreeSet, fmt};
@@ -19,7 +18,7 @@ impl Bundle {
 
     /// Names this very set.
     pub fn id(&self) -> String {
-        hex::encode(&digest(&SHA256, self.pem().as_bytes()).as_ref()[..8])
+        crate::hash::short(self.pem(), 8)
     }
 
     pub fn includes(&self, other: &Self) -> bool {

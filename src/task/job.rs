@@ -1,20 +1,16 @@
 //! Names an agent's Job, and reads from it and its Pods how the work goes.
 
 use anyhow::Result;
-use aws_lc_rs::digest::{SHA256, digest};
 use k8s_openapi::api::{
     batch::v1::Job,
     core::v1::{ContainerState, ContainerStateTerminated, ContainerStatus, Event, Pod},
 };
-use kube::{
-    Resource, ResourceExt,
-    api::{DeleteParams, ListParams, Preconditions},
-};
+use kube::{ResourceExt, api::ListParams};
 
 use crate::{
     api::Span,
     contract::{Report, Retention},
-    control::{Context, Key, cache::Kind},
+    control::Context,
 };
 
 /// A Job's name becomes a label value on its Pods.
@@ -50,44 +46,9 @@ pub fn name(task: &str, suffix: &str) -> String {
     format!("{stem}-{hash}-{suffix}")
 }
 
-pub async fn delete<K>(context: &Context, object: &K) -> Result<()>
-where
-    K: Kind + Resource<Scope = k8s_openapi::NamespaceResourceScope>,
-{
-    if object.meta().deletion_timestamp.is_some() {
-        return Ok(());
-    }
-    let this_one = DeleteParams::background().preconditions(Preconditions {
-        uid: object.uid(),
-        resource_version: None,
-    });
-    let key = Key::of(object);
-    match context
-        .api::<K>(&key.namespace)
-        .delete(&key.name, &this_one)
-        .await
-    {
-        Err(kube::Error::Api(gone)) if matches!(gone.code, 404 | 409) => Ok(()),
-        result => Ok(result.map(drop)?),
-    }
-}
-
-/// The name goes into a URL's path.
-pub fn could_be_a_name(name: &str) -> bool {
-    name.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && name
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '.'))
-}
-
-pub fn belongs_to(object: &impl Resource, owner: &impl Resource) -> bool {
-    let mut owners = object.owner_references().iter();
-    owners.any(|reference| Some(&reference.uid) == owner.meta().uid.as_ref())
-}
-
 /// Ten hexadecimal digits that stand for `text` in a name.
 pub fn fingerprint(text: &str) -> String {
-    hex::encode(&digest(&SHA256, text.as_bytes()).as_ref()[..5])
+    crate::hash::short(text, 5)
 }
 
 pub fn limits(max_count: Option<i32>, max_age: Option<&Span>) -> Retention {

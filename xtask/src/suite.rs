@@ -66,7 +66,8 @@ pub fn simulate(histories: u64, seed: u64) -> Result<()> {
     let mut test = cargo::command();
     test.args(["test", "--workspace", "--locked", "--lib"]);
     // A few histories take less time than an optimised build.
-    test.args((histories > 1000).then_some("--release"));
+    let optimised = "--config=profile.dev.package.etcd-operator.opt-level=3";
+    test.args((histories > 1000).then_some(optimised));
     test.args(["sim::many_histories", "--", "--ignored", "--nocapture"]);
     test.env("SIMULATE_HISTORIES", histories.to_string());
     run(test.env("SIMULATE_SEED", seed.to_string()))

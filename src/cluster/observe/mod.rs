@@ -5,6 +5,7 @@ mod objects;
 mod pod;
 
 pub use objects::Objects;
+pub use pod::is_cordoned;
 
 use super::{
     observation::{ObjectFacts, Observation, Seen, Spec, VolumeFacts},
@@ -14,7 +15,7 @@ use super::{
     template::Template,
 };
 use crate::{
-    api::{EtcdCluster, Origin, Size, names},
+    api::{EtcdCluster, Origin, Size, names, parse_cluster_id},
     control::{Context, Key, access},
     etcd::Connection,
 };
@@ -34,7 +35,7 @@ pub struct World {
     pub observation: Observation,
     pub objects: Objects,
     pub connections: BTreeMap<String, Connection>,
-    /// When the members had answered.
+    /// No member's answer is older.
     pub asked: Instant,
     pub security: super::security::Material,
     pub restores: Restores,
@@ -105,8 +106,7 @@ pub async fn observe(context: &Context, objects: Objects, depth: Depth) -> anyho
             .annotations()
             .get(names::BORN_ANNOTATION)
             .is_some_and(|uid| Some(uid) == cluster.metadata.uid.as_ref()),
-        recorded_id: status
-            .and_then(|status| u64::from_str_radix(status.cluster_id.as_ref()?, 16).ok()),
+        recorded_id: status.and_then(|status| parse_cluster_id(status.cluster_id.as_ref()?)),
         leftovers: objects.leftovers,
         inherited: !objects.pods.is_empty()
             && objects.pods.values().all(|pod| pod::is_foreign(pod)),
@@ -124,6 +124,7 @@ pub async fn observe(context: &Context, objects: Objects, depth: Depth) -> anyho
     };
     let restores = restore::observe::observe(context, &objects, depth, &mut observation).await?;
     let security = access::security(context, cluster).await?;
+    let asked = Instant::now();
     let connections = ask::ask(
         context,
         &objects,
@@ -132,7 +133,6 @@ pub async fn observe(context: &Context, objects: Objects, depth: Depth) -> anyho
         &mut observation,
     )
     .await?;
-    let asked = Instant::now();
     let security =
         super::security::observe(context, &objects, &connections, &mut observation).await?;
     let mut world = World {

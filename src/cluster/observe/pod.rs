@@ -89,10 +89,12 @@ pub fn facts(pod: &Pod, node: Option<&Node>, resolves: bool) -> PodFacts {
             .and_then(|node| node.labels().get(names::ZONE_LABEL))
             .cloned()
             .unwrap_or_default(),
-        cordoned: node
-            .and_then(|node| node.spec.as_ref()?.unschedulable)
-            .unwrap_or(false),
+        cordoned: node.is_some_and(is_cordoned),
     }
+}
+
+pub fn is_cordoned(node: &Node) -> bool {
+    node.spec.as_ref().and_then(|spec| spec.unschedulable) == Some(true)
 }
 
 pub fn is_ready(pod: &Pod) -> bool {

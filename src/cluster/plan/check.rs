@@ -17,6 +17,8 @@ pub enum Check {
     OneSideHears,
     /// A change of members that the leader declines goes to the other voters.
     Deputies,
+    /// Kubernetes is asked again to list a member that it has left out of DNS.
+    WakeSlices,
     /// A member that trails the leader is not healthy.
     CaughtUp,
     /// A Pod that is stopping is not healthy.

@@ -5,8 +5,9 @@ use crate::{
 };
 use std::time::Duration;
 
-/// A permit rests on the members' answers, and another member may have failed since.
-const PERMIT_LASTS: Duration = Duration::from_secs(8);
+/// A permit rests on the members' answers, and another member may have failed since. The time
+/// includes the wait for one that hangs.
+const PERMIT_LASTS: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug)]
 pub enum Plan {
@@ -106,7 +107,7 @@ impl Plan {
 }
 
 impl Step {
-    /// Whether it is too late to take it, so long after the members answered.
+    /// Whether it is too late to take it, so long after the members were asked.
     pub fn has_lapsed(&self, age: Duration) -> bool {
         let disrupts = matches!(
             self,

@@ -5,7 +5,7 @@
 use super::{Problem, Shelf, source};
 use crate::{
     api::{IssuerReference, names},
-    control::{Context, metadata},
+    control::{Context, metadata, object::includes},
 };
 use kube::{
     Api, ResourceExt,
@@ -135,12 +135,6 @@ impl Requests {
 
 /// Fields that cert-manager or a policy has added are left alone.
 fn fulfils(have: &DynamicObject, want: &Value) -> bool {
-    fn includes(have: &Value, want: &Value) -> bool {
-        match want.as_object() {
-            Some(fields) => fields.iter().all(|(key, want)| includes(&have[key], want)),
-            None => have == want,
-        }
-    }
     includes(&have.data["spec"], &want["spec"])
 }
 

@@ -9,7 +9,6 @@ use crate::{
     },
     control::{keyring::Keyring, metadata},
 };
-use aws_lc_rs::digest::{SHA256, digest};
 use futures::FutureExt;
 use kube::{
     ResourceExt,
@@ -74,5 +73,5 @@ impl Write {
 fn fingerprint(keyring: &Keyring) -> String {
     let ports = keyring.client.iter().chain(&keyring.peer);
     let certificates = String::from_iter(ports.map(|port| port.leaf.cert_pem()));
-    hex::encode(&digest(&SHA256, certificates.as_bytes()).as_ref()[..8])
+    crate::hash::short(certificates, 8)
 }

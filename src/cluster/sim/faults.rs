@@ -62,6 +62,8 @@ faults! {
     Impostor,
     StrayMember,
     RemoveByHand,
+    /// The EndpointSlice controller fails, and then backs off until a Service changes.
+    StallSlices,
     RegistryOutage,
     QuotaExceeded,
 }
@@ -88,6 +90,7 @@ pub struct Storm {
     pub slow: (Time, usize),
     pub crashing: Option<usize>,
     pub impostor_until: Time,
+    pub no_slices_until: Time,
     pub no_registry_until: Time,
     pub no_quota_until: Time,
     pub no_store_until: Time,
@@ -279,6 +282,7 @@ impl World {
                 let via = self.rafts[self.raft_behind(victim?).ok()?].leader?;
                 self.remove(via, self.slots[victim?].data?.id).ok()?;
             }
+            Fault::StallSlices => self.storm.no_slices_until = until,
             Fault::RegistryOutage => self.storm.no_registry_until = until,
             Fault::QuotaExceeded => self.storm.no_quota_until = until,
             Fault::Restore(fault) => self.strike_restore(fault, node, until)?,

@@ -15,6 +15,8 @@ pub const NODE_UNREADY: Time = 40 * SECOND;
 const NODE_EVICTS: Time = 340 * SECOND;
 const PROBE_FAILS: Time = 3 * SECOND;
 const DNS_CACHE: Time = 30 * SECOND;
+/// When a name resolves that no EndpointSlice lists.
+const UNLISTED: Time = Time::MAX;
 /// How often the kubelet looks at a held container if nobody nudges it.
 const KUBELET_SYNC: Time = 60 * SECOND;
 
@@ -89,6 +91,8 @@ impl World {
             Some((_, node)) => {
                 let stale = self.site.stale_dns && self.slots[slot].data.is_some();
                 let resolves = self.within(if stale { DNS_CACHE } else { 0 });
+                let stalled = self.now < self.storm.no_slices_until;
+                let resolves = if stalled { UNLISTED } else { resolves };
                 let due = self.within(SECOND);
                 let pod = self.pod_mut(slot)?;
                 (pod.node, pod.due, pod.resolves) = (Some(node), due, resolves);
@@ -134,8 +138,10 @@ impl World {
             seat.and_then(|seat| render::roster::boot(&self.spec, seat))
         };
         let Some(boot) = boot else {
-            self.pod_mut(slot)?.due = self.now + KUBELET_SYNC;
-            self.report(slot, PodState::Held);
+            if pod.resolves != UNLISTED {
+                self.pod_mut(slot)?.due = self.now + KUBELET_SYNC;
+                self.report(slot, PodState::Held);
+            }
             return None;
         };
         match self.start_etcd(slot, &boot) {
@@ -151,6 +157,18 @@ impl World {
             }
         }
         Some(())
+    }
+
+    /// A Service has changed. Cluster DNS may remember the misses until now.
+    pub fn list_pods(&mut self) {
+        for slot in 0..self.slots.len() {
+            let unlisted = self.pod(slot).is_some_and(|pod| pod.resolves == UNLISTED);
+            if unlisted && self.now >= self.storm.no_slices_until {
+                trace!(self, "  {} is listed", self.slots[slot].name);
+                let resolves = self.within(DNS_CACHE);
+                self.change_pod(slot, |pod| pod.resolves = resolves);
+            }
+        }
     }
 
     pub fn fail(&mut self, slot: usize, fault: Fault) {

@@ -8,6 +8,7 @@ use super::{
     world::{Claim, Pod, SECOND, World, trace},
 };
 use crate::cluster::{
+    dns,
     observation::{ObjectFacts, Observation, PodState},
     plan::{Part, Plan, Step, View, plan},
     restore::Action,
@@ -56,6 +57,7 @@ impl World {
         let (moment, truth) = (self.ledger.moment, self.truth());
         let (observation, versions) = self.observe();
         let plan = plan(&observation);
+        let wakes_slices = dns::may_hold_up(&observation, &plan);
         let basis = Rc::new(Basis {
             observation,
             versions,
@@ -65,6 +67,9 @@ impl World {
         let Plan::Do(steps, note) = plan else {
             self.refused.clear();
             self.keep_up(&basis.observation);
+            if wakes_slices {
+                self.list_pods();
+            }
             if !basis.observation.spec.suspend {
                 self.ledger.rested = moment;
                 self.note_flaws(&basis.observation);
@@ -119,6 +124,9 @@ impl World {
                 }
                 Err(Setback::NotYet(_)) => {
                     self.refused.clear();
+                    if wakes_slices {
+                        self.list_pods();
+                    }
                     return Outcome::Hindered;
                 }
             }

@@ -20,6 +20,7 @@ const TEETH: &[(Check, u8, &[Fault])] = &[
     (Check::Links, 1, &[Reconfigure, SeverLink]),
     (Check::OneSideHears, 5, &[WriteOff, WipeDisk]),
     (Check::Deputies, 5, &[WriteOff, Scale]),
+    (Check::WakeSlices, 5, &[StallSlices, DeleteAllPods]),
     (Check::CaughtUp, 1, &[Reconfigure, SlowDisk]),
     (Check::Stopping, 1, &[Reconfigure, DeletePod, Scale]),
     (Check::ClusterId, 2, &[Impostor]),

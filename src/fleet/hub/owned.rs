@@ -17,6 +17,7 @@ use crate::{
     control::{
         Key, Queue,
         cache::{Cache, Kind, Watch},
+        object::includes,
     },
     fleet::{NAMESPACE, SITE_LABEL},
 };
@@ -111,12 +112,5 @@ impl<K: Kind + Serialize> Owned<K> {
             }
         }
         Ok(())
-    }
-}
-
-fn includes(have: &Value, want: &Value) -> bool {
-    match want.as_object() {
-        Some(fields) => fields.iter().all(|(key, want)| includes(&have[key], want)),
-        None => have == want,
     }
 }

@@ -1,37 +1,20 @@
-//! Continuous backup: keeps the log agent's Deployment, and asks the agent how far it has come.
+//! Continuous backup: asks the log agent how far it has come.
 
 use std::{net::SocketAddr, time::Duration};
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
-use bytes::Bytes;
-use http_body_util::{BodyExt, Empty, Limited};
-use hyper_util::rt::TokioIo;
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::{
-    api::{
-        apps::v1::{Deployment, DeploymentSpec},
-        core::v1::{ContainerPort, PersistentVolumeClaim, Secret},
-    },
-    apimachinery::pkg::apis::meta::v1::LabelSelector,
-};
-use kube::{ResourceExt, api::PostParams};
+use kube::ResourceExt;
 
+use super::log_deployment::{FOLDER_ANNOTATION, deploy, deployment_key, remove};
 use crate::{
-    api::{Backup, BackupStatus, Continuous, EtcdCluster, names},
+    api::{Backup, BackupStatus, EtcdCluster, names},
     contract::{LogJob, LogState, LogStatus, LogWindow},
-    control::{
-        Context, Key,
-        access::{self, AgentAccess},
-        agent_pod::{self, Attachments, StoreUse},
-        conditions,
-    },
+    control::{Context, Key, access, agent_pod, conditions},
+    etcd::http,
     task::job,
 };
 
-/// On the agent's Pod: the folder that it writes to.
-const FOLDER_ANNOTATION: &str = "etcd-operator.cozystack.io/log-of";
-/// On the agent's Pod: the versions of its Secrets when the agent last failed or was made.
-const KEYS_ANNOTATION: &str = "etcd-operator.cozystack.io/secret-versions";
 /// How far the window's end moves before that is worth a write.
 const WINDOW_STEP: SignedDuration = SignedDuration::from_mins(1);
 const ASK_TIMEOUT: Duration = Duration::from_secs(3);
@@ -90,15 +73,6 @@ pub async fn sync(
     log
 }
 
-pub async fn remove(context: &Context, cluster: &EtcdCluster) -> Result<()> {
-    match context.deployments.get(&deployment_key(cluster)) {
-        Some(ours) if job::belongs_to(&*ours, cluster) && !cluster.spec.suspend => {
-            job::delete(context, &*ours).await
-        }
-        _ => Ok(()),
-    }
-}
-
 fn complaint(said: LogStatus) -> Option<String> {
     let gap = said.gap.map(|gap| {
         let (revision, cause) = (gap.after_revision, gap.cause);
@@ -128,152 +102,6 @@ pub(super) fn show(window: Option<LogWindow>, status: &mut BackupStatus) {
     if !moved_little || from != status.restorable_from {
         (status.restorable_from, status.restorable_to) = (from, to);
     }
-}
-
-fn deployment_key(cluster: &EtcdCluster) -> Key {
-    let key = Key::of(cluster);
-    Key::new(&key.namespace, &format!("{}-log-agent", key.name))
-}
-
-async fn deploy(
-    context: &Context,
-    cluster: &EtcdCluster,
-    backup: &Backup,
-    continuous: &Continuous,
-    is_failing: bool,
-) -> Result<()> {
-    let key = deployment_key(cluster);
-    let flush_interval = continuous.flush_interval.duration();
-    ensure!(
-        (Duration::from_millis(100)..=Duration::from_hours(24)).contains(&flush_interval),
-        "continuous.flushInterval must be 100ms to 24h"
-    );
-    let image = context.settings.operator_image.as_deref();
-    let image = image.context("the log agent needs the manager's --operator-image")?;
-    let access = access::for_agent(context, cluster);
-    if access.endpoints.is_empty() || cluster.spec.suspend {
-        return Ok(());
-    }
-    let existing = context.deployments.get(&key);
-    let known = existing
-        .as_ref()
-        .and_then(|d| d.annotations().get(KEYS_ANNOTATION));
-    let keys = match known {
-        Some(known) if !is_failing => Some(known.clone()),
-        _ => keys_version(context, &Key::of(cluster), backup).await?,
-    };
-    let mut wanted = render(cluster, backup, flush_interval, keys, access, image)?;
-    let hash = |deployment: &Deployment| {
-        let hash = deployment.annotations().get(names::TEMPLATE_ANNOTATION);
-        (hash.cloned(), deployment.spec.as_ref().map(|s| s.replicas))
-    };
-    if existing.as_deref().map(hash) == Some(hash(&wanted)) {
-        return Ok(());
-    }
-    if let Some(pvc) = &backup.destination.pvc {
-        check_shared(context, &key.namespace, &pvc.claim_name).await?;
-    }
-    let (deployments, params) = (context.api(&key.namespace), PostParams::default());
-    let written = match existing {
-        Some(existing) => {
-            wanted.metadata.resource_version = existing.resource_version();
-            deployments.replace(&key.name, &params, &wanted).await
-        }
-        None => deployments.create(&params, &wanted).await,
-    };
-    match written {
-        // The cache is behind.
-        Err(kube::Error::Api(stale)) if matches!(stale.code, 404 | 409) => Ok(()),
-        written => (written.map(drop)).with_context(|| format!("write Deployment {}", key.name)),
-    }
-}
-
-/// Changes with the Secrets of the store and of etcd, and tells nothing of what they hold.
-async fn keys_version(context: &Context, cluster: &Key, backup: &Backup) -> Result<Option<String>> {
-    let mut versions = Vec::new();
-    let keyring = names::keyring(&cluster.name);
-    let secrets = backup.destination.secrets().into_iter().chain([&*keyring]);
-    for name in secrets.filter(|name| job::could_be_a_name(name)) {
-        let secret = context
-            .api::<Secret>(&cluster.namespace)
-            .get_metadata_opt(name)
-            .await?;
-        versions.extend(secret.and_then(|secret| secret.resource_version()));
-    }
-    Ok((!versions.is_empty()).then(|| versions.join(",")))
-}
-
-/// The agent would hold any other claim on its node, and keep the snapshots from mounting it.
-async fn check_shared(context: &Context, namespace: &str, name: &str) -> Result<()> {
-    ensure!(job::could_be_a_name(name), "{name:?} is no claim's name");
-    let claims = context.api::<PersistentVolumeClaim>(namespace);
-    let claim = claims.get_opt(name).await?;
-    let claim = claim.with_context(|| format!("there is no PersistentVolumeClaim {name}"))?;
-    let modes = claim.spec.and_then(|spec| spec.access_modes);
-    ensure!(
-        modes.iter().flatten().any(|mode| mode == "ReadWriteMany"),
-        "continuous backup needs a ReadWriteMany claim, and {name} is not one; use such a claim or an object store"
-    );
-    Ok(())
-}
-
-fn render(
-    cluster: &EtcdCluster,
-    backup: &Backup,
-    flush_interval: Duration,
-    keys: Option<String>,
-    access: AgentAccess,
-    image: &str,
-) -> Result<Deployment> {
-    let mut attached = Attachments::default();
-    let mut etcd = attached.etcd(access);
-    // Through the Service, so that the agent outlasts the members and follows a rollback.
-    // With no scheme, it speaks TLS if it has a CA.
-    let Key { namespace, name } = Key::of(cluster);
-    let (service, port) = (names::client_service(&name), names::CLIENT_PORT);
-    etcd.endpoints = vec![format!("{service}.{namespace}.svc:{port}")];
-    let work = LogJob {
-        codecs: agent_pod::codecs(backup.compression, backup.encryption.as_ref()),
-        flush_interval,
-        lineage: cluster.status.as_ref().and_then(|s| s.lineage.clone()),
-        ..LogJob::new(etcd, attached.store(&backup.destination, StoreUse::Write))
-    };
-    let mut pod = agent_pod::pod(&work, &cluster.spec.agents, attached, image);
-    pod.image_pull_secrets = Some(agent_pod::pull_secrets(cluster));
-    for container in &mut pod.containers {
-        container.ports = Some(vec![ContainerPort {
-            name: Some("agent-metrics".into()),
-            container_port: LogJob::PORT.into(),
-            ..ContainerPort::default()
-        }]);
-    }
-    let mut metadata =
-        agent_pod::cluster_metadata::<LogJob>(cluster, &deployment_key(cluster).name);
-    let annotations = metadata.annotations.get_or_insert_default();
-    annotations.insert(FOLDER_ANNOTATION.into(), backup.destination.folder_id());
-    // Variables are read once, so new keys need a new Pod.
-    annotations.extend(keys.map(|keys| (KEYS_ANNOTATION.into(), keys)));
-    let mut selected = metadata.labels.clone().unwrap_or_default();
-    let identifying = [names::CLUSTER_LABEL, names::APP_LABEL, names::MEMBER_LABEL];
-    selected.retain(|key, _| identifying.contains(&key.as_str()));
-    let spec = DeploymentSpec {
-        replicas: Some(1),
-        revision_history_limit: Some(1),
-        selector: LabelSelector {
-            match_labels: Some(selected),
-            match_expressions: None,
-        },
-        template: agent_pod::template(&metadata, pod),
-        ..DeploymentSpec::default()
-    };
-    let hash = job::fingerprint(&serde_json::to_string(&spec)?);
-    let annotations = metadata.annotations.get_or_insert_default();
-    annotations.insert(names::TEMPLATE_ANNOTATION.into(), hash);
-    Ok(Deployment {
-        metadata,
-        spec: Some(spec),
-        status: None,
-    })
 }
 
 /// Asks the newest Pod that writes to the present folder.
@@ -307,21 +135,10 @@ async fn ask(context: &Context, cluster: &EtcdCluster, status: &BackupStatus) ->
 }
 
 async fn fetch(address: SocketAddr) -> Result<LogStatus> {
-    let socket = tokio::net::TcpStream::connect(address).await?;
-    let (mut sender, connection) =
-        hyper::client::conn::http1::handshake(TokioIo::new(socket)).await?;
-    let read = async move {
-        let request = http::Request::get(LogStatus::PATH)
-            .header(http::header::HOST, address.to_string())
-            .header(http::header::CONNECTION, "close")
-            .body(Empty::<Bytes>::new())?;
-        let body = sender.send_request(request).await?.into_body();
-        let body = Limited::new(body, 64 << 10).collect().await;
-        let body = body.map_err(anyhow::Error::from_boxed)?.to_bytes();
-        anyhow::Ok(serde_json::from_slice::<LogStatus>(&body)?)
-    };
-    let drive = async { anyhow::Ok(connection.await?) };
-    let said = tokio::try_join!(read, drive)?.0;
+    let mut page = Vec::new();
+    let feed = http::gather(&mut page, 64 << 10);
+    http::get(&address.to_string(), LogStatus::PATH, feed).await?;
+    let said: LogStatus = serde_json::from_slice(&page)?;
     ensure!(
         said.format == LogStatus::FORMAT,
         "its status has the unknown format {}",

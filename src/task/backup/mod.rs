@@ -5,6 +5,7 @@ mod freeze;
 mod health;
 mod history;
 mod log;
+mod log_deployment;
 mod metrics;
 mod plan;
 #[cfg(test)]
@@ -22,13 +23,13 @@ use kube::{
 };
 
 use self::{history::History, plan::Need};
-use super::job;
 use crate::{
     api::{Backup, EtcdCluster, EtcdSnapshot},
     control::{
         Context, Key, Next,
         backups::{self, Report},
         conditions::Verdict,
+        object,
         schedule::Schedule,
     },
 };
@@ -55,7 +56,7 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Result<Next> {
         None => {
             (report.status, report.healthy) = (None, None);
             context.gauges.set(&key, metrics::GROUP, Vec::new());
-            log::remove(&context, &cluster).await
+            log_deployment::remove(&context, &cluster).await
         }
     };
     if before.as_ref() != Some(&report) {
@@ -127,7 +128,7 @@ async fn run(
     // A result is deleted only once the cluster's status holds it.
     if published && !cluster.spec.suspend {
         for snapshot in history.surplus() {
-            job::delete(context, snapshot).await?;
+            object::delete(context, snapshot).await?;
         }
     }
     Ok(())

@@ -14,7 +14,7 @@ use crate::{
     control::{
         Context, Key,
         agent_pod::{self, Attachments, StoreUse},
-        conditions,
+        conditions, object,
         schedule::Schedule,
     },
     task::job::{self, Progress},
@@ -39,7 +39,7 @@ pub async fn sync(
     let schedule = Schedule::parse(pattern, &backup.time_zone).context("verifySchedule")?;
     let mut jobs = context.jobs.of(&key);
     jobs.retain(|job| {
-        job.annotations().contains_key(FOLDER_ANNOTATION) && job::belongs_to(&**job, cluster)
+        job.annotations().contains_key(FOLDER_ANNOTATION) && object::belongs_to(&**job, cluster)
     });
     jobs.sort_by_key(|job| job.creation_timestamp());
     let newest = jobs.pop();
@@ -55,7 +55,7 @@ pub async fn sync(
     }
     // The newest Job stays, for its log.
     for old in jobs {
-        job::delete(context, &*old).await?;
+        object::delete(context, &*old).await?;
     }
     let uid = cluster.uid().unwrap_or_default();
     if due(status, &schedule, &uid, current.is_some()).is_none_or(|due| due > Timestamp::now()) {

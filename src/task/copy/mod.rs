@@ -18,7 +18,7 @@ use self::plan::Outcome;
 use super::job::{self, Progress};
 use crate::{
     api::{EtcdBackupCopy, SnapshotPhase},
-    control::{Context, Key, Next},
+    control::{Context, Key, Next, object},
 };
 
 /// Held while a Job may run, so that nothing writes to the target once the object is gone.
@@ -41,7 +41,9 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Result<Next> {
     let jobs = context.api::<Job>(&key.namespace);
     let name = job::name(&key.name, "copy");
     let existing = jobs.get_opt(&name).await?;
-    let own = existing.as_ref().filter(|job| job::belongs_to(*job, &copy));
+    let own = existing
+        .as_ref()
+        .filter(|job| object::belongs_to(*job, &copy));
     let is_leaving = copy.metadata.deletion_timestamp.is_some();
     if let Some(job) = own.filter(|_| is_leaving) {
         if job.metadata.deletion_timestamp.is_none() {

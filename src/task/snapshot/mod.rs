@@ -25,7 +25,7 @@ use crate::{
         Context, Key, Next,
         access::{self, AgentAccess},
         agent_pod::{self, Attachments, StoreUse},
-        backups,
+        backups, object,
     },
 };
 
@@ -46,7 +46,7 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Result<Next> {
     let cluster = context.clusters.get(&cluster_key);
     if cluster.is_none() {
         let clusters = context.api::<EtcdCluster>(&key.namespace);
-        if job::could_be_a_name(&cluster_key.name)
+        if object::is_name(&cluster_key.name)
             && clusters
                 .get_metadata_opt(&cluster_key.name)
                 .await?
@@ -81,7 +81,7 @@ async fn advance(
     let existing = jobs.get_opt(&key.name).await?;
     if let Some(job) = existing
         .as_ref()
-        .filter(|job| job::belongs_to(*job, snapshot))
+        .filter(|job| object::belongs_to(*job, snapshot))
     {
         let progress = job::observe(context, job).await?;
         return Ok(plan::follow(snapshot, &key.name, progress));
@@ -217,17 +217,17 @@ async fn tidy_up(context: &Context, snapshot: &EtcdSnapshot, finished: Timestamp
     if let Some(ttl) = snapshot.spec.ttl_seconds_after_finished {
         match Duration::from_secs(ttl.try_into().unwrap_or(0)).checked_sub(age) {
             Some(left) => waits.push(left),
-            None => job::delete(context, snapshot).await?,
+            None => object::delete(context, snapshot).await?,
         }
     }
     if let Some(job) = context
         .jobs
         .get(&job_key(snapshot))
-        .filter(|job| job::belongs_to(&**job, snapshot))
+        .filter(|job| object::belongs_to(&**job, snapshot))
     {
         match KEEP_JOB.checked_sub(age) {
             Some(left) => waits.push(left),
-            None => job::delete(context, &*job).await?,
+            None => object::delete(context, &*job).await?,
         }
     }
     // Timers have a limited range, and a TTL may be decades.

@@ -10,7 +10,7 @@ use crate::{
     control::{
         Context, Key, Next, access,
         conditions::{self, Verdict},
-        secrets::is_name,
+        object::is_name,
     },
     etcd::{self, Admin, Connection, Grants, Login, ROOT},
 };

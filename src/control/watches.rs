@@ -1,0 +1,142 @@
+//! Joins the watches to the controllers' queues.
+
+use super::{
+    Key, Queue, Settings,
+    cache::{Cache, Kind, Watch},
+};
+use k8s_openapi::NamespaceResourceScope;
+use kube::{Api, Client, Resource};
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::SeqCst},
+};
+
+/// One queue for each controller.
+#[derive(Clone, Default)]
+pub struct Wakers {
+    pub clusters: Queue,
+    pub users: Queue,
+    pub defrags: Queue,
+    pub snapshots: Queue,
+    /// By the cluster's key.
+    pub backups: Queue,
+    pub copies: Queue,
+}
+
+/// Until it ends, changes wake nothing: the names of objects that come and go would pile up.
+#[derive(Default)]
+pub struct Standby {
+    ended: Arc<AtomicBool>,
+    replays: Vec<Box<dyn Fn() + Send + Sync>>,
+}
+
+impl Standby {
+    /// Wakes for every object that exists, and from now on for each change.
+    pub fn end(&self) {
+        self.ended.store(true, SeqCst);
+        self.replays.iter().for_each(|replay| replay());
+    }
+}
+
+pub struct Watches<'a> {
+    client: &'a Client,
+    settings: &'a Settings,
+    wakers: &'a Wakers,
+    standby: Standby,
+}
+
+impl<'a> Watches<'a> {
+    pub fn new(client: &'a Client, settings: &'a Settings, wakers: &'a Wakers) -> Self {
+        Self {
+            client,
+            settings,
+            wakers,
+            standby: Standby::default(),
+        }
+    }
+
+    /// Every change wakes the object's cluster, and whatever `also` names.
+    pub fn start<K>(&mut self, how: Watch<K>, also: fn(&Wakers, &K)) -> Cache<K>
+    where
+        K: Kind + Resource<Scope = NamespaceResourceScope>,
+    {
+        let apis = match self.settings.namespaces.as_slice() {
+            [] => vec![Api::all(self.client.clone())],
+            some => some
+                .iter()
+                .map(|n| Api::namespaced(self.client.clone(), n))
+                .collect(),
+        };
+        let (wakers, cluster) = (self.wakers.clone(), how.cluster);
+        let wake = move |object: &K| {
+            if let Some(name) = cluster(object) {
+                wakers.clusters.wake(Key {
+                    name,
+                    ..Key::of(object)
+                });
+            }
+            also(&wakers, object);
+        };
+        let (ended, on_change) = (self.standby.ended.clone(), wake.clone());
+        let cache = Cache::start(apis, how, move |before, after| {
+            if ended.load(SeqCst) {
+                before.into_iter().chain(after).for_each(&on_change);
+            }
+        });
+        let objects = cache.clone();
+        let replay = move || objects.each().for_each(|object| wake(&object));
+        self.standby.replays.push(Box::new(replay));
+        cache
+    }
+
+    pub fn finish(self) -> Standby {
+        self.standby
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use k8s_openapi::api::core::v1::ConfigMap;
+    use kube::client::Body;
+    use serde_json::json;
+    use std::convert::Infallible;
+
+    /// An API server that lists two objects, tells that one is deleted, and then stays silent.
+    fn client() -> Client {
+        let object =
+            |name| json!({"metadata": {"namespace": "n", "name": name, "resourceVersion": "1"}});
+        let mut replies = vec![
+            json!({"type": "DELETED", "object": object("gone")}),
+            json!({"metadata": {"resourceVersion": "1"}, "items": [object("gone"), object("stays")]}),
+        ];
+        let server = tower::service_fn(move |_: http::Request<Body>| {
+            let reply = replies.pop();
+            async move {
+                let Some(reply) = reply else {
+                    return std::future::pending().await;
+                };
+                let body = Body::from(format!("{reply}\n").into_bytes());
+                Ok::<_, Infallible>(http::Response::new(body))
+            }
+        });
+        Client::new(server, "n")
+    }
+
+    #[tokio::test]
+    async fn a_standby_remembers_nothing_of_deleted_objects() {
+        let (client, settings, wakers) = (client(), Settings::default(), Wakers::default());
+        let mut watches = Watches::new(&client, &settings, &wakers);
+        let how = Watch::<ConfigMap>::all(|object| object.metadata.name.clone());
+        let cache = watches.start(how, |_, _| {});
+        cache.synced().await;
+        let deleted = || async { Ok(cache.count() == 1) };
+        xtask::wait_until("the deletion", xtask::PATIENCE, deleted)
+            .await
+            .unwrap();
+        assert!(wakers.clusters.woken().is_empty());
+        watches.finish().end();
+        let woken = Vec::from_iter(wakers.clusters.woken().keys().cloned());
+        assert_eq!(woken, [Key::new("n", "stays")]);
+    }
+}
