@@ -31,9 +31,17 @@ pub async fn thousand(bench: &Bench, world: &mut World) -> Result<()> {
     let (manager, before) =
         at_rest(bench, world, MANY, Target::AtMost(128.0), Target::None).await?;
     world.add_unrelated(UNRELATED).await?;
+    growth(bench, &manager, &before, "as they come").await?;
+    manager.stop().await?;
+    let manager = world.manager(&[])?;
+    manager.wait_seen(MANY).await?;
+    growth(bench, &manager, &before, "after a start").await
+}
+
+async fn growth(bench: &Bench, manager: &Manager, before: &Usage, when: &str) -> Result<()> {
     let after = Usage::over(SPAN, &manager.metrics).await?;
     bench.figure(
-        "memory, growth with unrelated objects",
+        format!("growth with unrelated objects, {when}"),
         100.0 * (after.mebibytes / before.mebibytes - 1.0),
         "%",
         // The heap's holes move by about this much from one scrape to the next.
