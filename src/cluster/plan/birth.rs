@@ -30,8 +30,7 @@ pub fn first_roster(observation: &Observation) -> Plan {
             .filter(|seen| seen.kept().is_none())
     };
     let volumes = || seen().filter_map(|seen| seen.volume.as_ref());
-    let has_data =
-        seen().any(|seen| seen.volume.is_some() || seen.pod.is_some()) && Check::BornByData.is_on();
+    let has_data = has_data(observation);
     let marked = observation.marked_born && Check::BornByMark.is_on();
     let recorded = observation.recorded_id.is_some() && Check::BornByStatus.is_on();
     if observation.leftovers {
@@ -91,6 +90,17 @@ pub fn first_roster(observation: &Observation) -> Plan {
             message,
         }),
     )
+}
+
+fn has_data(observation: &Observation) -> bool {
+    let mut members = (observation.members.values()).filter(|seen| seen.kept().is_none());
+    members.any(|seen| seen.volume.is_some() || seen.pod.is_some()) && Check::BornByData.is_on()
+}
+
+/// A roster that has never had a seat cannot know of members. It is a first write that landed late,
+/// after its successor was deleted.
+pub fn is_stale(roster: &Roster, observation: &Observation) -> bool {
+    !roster.born && roster.next_ordinal == 0 && has_data(observation)
 }
 
 /// The mark outlives the roster and the status. It comes before the first client does.
@@ -234,4 +244,31 @@ fn seal_founders(view: &View) -> Option<Plan> {
         "Formed",
         format!("cluster {cluster_id:016x} has formed"),
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::{plan::plan, template::Template};
+
+    fn recorded(observation: &Observation) -> Roster {
+        match &plan(observation) {
+            Plan::Do(steps, _) if let [Step::Record(roster)] = &steps[..] => (**roster).clone(),
+            other => panic!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn a_first_roster_that_lands_late_founds_no_second_cluster() {
+        let mut observation = Observation::default();
+        (observation.spec.name, observation.spec.replicas) = ("c".into(), 1);
+        let settings = serde_json::from_value(serde_json::json!({"version": "3.5.30"}));
+        observation.spec.template = Template::new(settings.unwrap());
+        observation.roster = Some(recorded(&observation));
+        let seen = observation.members.entry("c-0".into()).or_default();
+        seen.volume = Some(Default::default());
+        let roster = recorded(&observation);
+        assert!(roster.born);
+        assert_eq!(roster.seats[0].name, "c-0");
+    }
 }

@@ -73,7 +73,11 @@ pub fn plan(observation: &Observation) -> Plan {
     if let Some(held) = security::hold(observation) {
         return held;
     }
-    let plan = match &observation.roster {
+    let plan = match observation
+        .roster
+        .as_ref()
+        .filter(|it| !birth::is_stale(it, observation))
+    {
         Some(roster) => {
             let view = View::new(observation, roster);
             // A refusal changes nothing, and must not wait: the restore would strike when let go.

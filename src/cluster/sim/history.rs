@@ -252,6 +252,14 @@ impl World {
         };
         let raft = self.the_raft().map(|raft| &self.rafts[raft]);
         let agreed = raft.or(self.rafts.last()).and_then(|raft| raft.series);
+        // A new series that only ran between two looks is unknown to the manager. After a rollback
+        // it is etcd that refuses, in the last words that the status quotes.
+        let unseen = oldest.is_some_and(|ran| Some(ran.series()) < agreed)
+            && observation
+                .members
+                .values()
+                .all(|seen| seen.answer.is_none());
+        let refused = refused || (unseen && Some(self.spec.template.version().series()) < agreed);
         let series = agreed.max(oldest.map(|version| version.series()));
         let version = VERSIONS
             .into_iter()

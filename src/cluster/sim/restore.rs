@@ -218,6 +218,9 @@ impl World {
             state: Build::Waiting(self.timestamp()),
         };
         let slot = self.slot_of(name);
+        if (self.slots[slot].claim.as_ref()).is_some_and(|claim| claim.ran.is_none()) {
+            self.violate(5, "a restored volume does not tell its version".into());
+        }
         let slot = &mut self.slots[slot];
         match (part, &mut slot.claim, &mut slot.pod) {
             (Part::Volume, Some(claim), _) => claim.kept = Some(BUILDING.into()),

@@ -161,7 +161,11 @@ fn begin(view: &View, request: &Request) -> Option<Plan> {
         since: view.now,
         token: format!("{}-{}-{}", view.spec.namespace, seat.name, request.uid),
         timeline: roster.timeline + 1,
-        seat,
+        // Its volume must tell the version from the start, in case the roster is lost.
+        seat: Seat {
+            ran: Some(seat.template.version()),
+            ..seat
+        },
         replaced_id: view.cluster_id(),
         floor: if Check::RevisionFloor.is_on() {
             floor
