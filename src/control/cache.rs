@@ -1,13 +1,9 @@
 //! Watched objects, grouped by the cluster that they belong to.
 
-use super::Key;
+use super::{Key, untyped};
 use crate::api::names;
 use futures::StreamExt;
-use kube::{
-    Api, Resource, ResourceExt,
-    core::DeserializeGuard,
-    runtime::{WatchStreamExt, watcher},
-};
+use kube::{Api, Resource, ResourceExt, runtime::watcher};
 use serde::{Serialize, de::DeserializeOwned};
 use std::{
     collections::{BTreeMap, HashMap},
@@ -113,7 +109,7 @@ type OnChange<K> = Arc<dyn Fn(Option<&K>, Option<&K>) + Send + Sync>;
 
 impl<K: Kind> Cache<K> {
     pub fn start(
-        apis: Vec<Api<DeserializeGuard<K>>>,
+        apis: Vec<Api<K>>,
         how: Watch<K>,
         on_change: impl Fn(Option<&K>, Option<&K>) + Send + Sync + 'static,
     ) -> Self {
@@ -188,15 +184,9 @@ struct Writer<K> {
 }
 
 impl<K: Kind> Writer<K> {
-    async fn follow(self, api: Api<DeserializeGuard<K>>, listed: watch::Sender<bool>) {
+    async fn follow(self, api: Api<K>, listed: watch::Sender<bool>) {
         let namespace = api.namespace().map(str::to_owned);
-        // Small pages keep the first list from setting the process's peak memory.
-        let config = watcher::Config {
-            label_selector: self.how.labels.clone(),
-            ..Default::default()
-        }
-        .page_size(100);
-        let mut events = watcher(api, config).default_backoff().boxed();
+        let mut events = untyped::watch(untyped::erase(api), self.how.labels.clone());
         let mut unseen = std::collections::HashSet::new();
         while let Some(event) = events.next().await {
             match event {
@@ -208,7 +198,7 @@ impl<K: Kind> Writer<K> {
                 Ok(watcher::Event::InitApply(object) | watcher::Event::Apply(object)) => {
                     let key = Key::of(&object);
                     unseen.remove(&key);
-                    let parsed = object.0.inspect_err(|invalid| {
+                    let parsed = untyped::parse(&object).inspect_err(|invalid| {
                         tracing::error!(kind = %K::kind(&()), object = %key, "ignored until it is corrected: {invalid}");
                     });
                     self.put(key, parsed.ok());
@@ -236,7 +226,6 @@ impl<K: Kind> Writer<K> {
 
     fn put(&self, key: Key, object: Option<K>) {
         let after = object.map(|mut object| {
-            object.meta_mut().managed_fields = None;
             object
                 .annotations_mut()
                 .remove("kubectl.kubernetes.io/last-applied-configuration");

@@ -18,6 +18,7 @@ mod queue;
 pub mod schedule;
 pub mod secrets;
 mod settings;
+pub mod untyped;
 mod watches;
 
 pub use context::Context;

@@ -9,12 +9,12 @@ use crate::{
         observe::{Depth, World},
         plan::View,
     },
-    control::{Context, Key, cache::Kind, schedule::Schedule},
+    control::{Context, Key, cache::Kind, schedule::Schedule, untyped},
     etcd::{self, AlarmKind, Finding},
 };
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::NamespaceResourceScope;
-use kube::{Resource, ResourceExt, core::DeserializeGuard};
+use kube::{Resource, ResourceExt};
 use std::{iter::successors, sync::Arc, time::Duration};
 
 /// A run that has missed its time by more than this waits for the next, and not for peak hours.
@@ -74,9 +74,7 @@ async fn live<K>(context: &Context, key: &Key) -> kube::Result<Vec<Arc<K>>>
 where
     K: Kind + Resource<Scope = NamespaceResourceScope>,
 {
-    let api = context.api::<DeserializeGuard<K>>(&key.namespace);
-    let all = api.list(&Default::default()).await?.items.into_iter();
-    Ok(all.filter_map(|o| o.0.ok()).map(Arc::new).collect())
+    untyped::list(context.api(&key.namespace), &Default::default()).await
 }
 
 fn may_stream(snapshot: &EtcdSnapshot) -> bool {

@@ -2,7 +2,7 @@
 
 use crate::{
     api::{EtcdCluster, EtcdMember, names},
-    control::{Context, Key, access, cache::Kind},
+    control::{Context, Key, access, cache::Kind, untyped},
 };
 use k8s_openapi::{
     NamespaceResourceScope,
@@ -11,7 +11,7 @@ use k8s_openapi::{
         policy::v1::PodDisruptionBudget,
     },
 };
-use kube::{Resource, ResourceExt, api::ListParams, core::DeserializeGuard};
+use kube::{Resource, ResourceExt, api::ListParams};
 use std::{collections::BTreeMap, sync::Arc};
 
 pub struct Objects {
@@ -156,14 +156,5 @@ async fn list<K: Kind + Resource<Scope = NamespaceResourceScope>>(
     key: &Key,
 ) -> kube::Result<Many<K>> {
     let selector = ListParams::default().labels(&format!("{}={}", names::CLUSTER_LABEL, key.name));
-    let list = context
-        .api::<DeserializeGuard<K>>(&key.namespace)
-        .list(&selector)
-        .await?;
-    Ok(list
-        .items
-        .into_iter()
-        .filter_map(|object| object.0.ok())
-        .map(Arc::new)
-        .collect())
+    untyped::list(context.api(&key.namespace), &selector).await
 }

@@ -13,7 +13,7 @@ use crate::{
         observe::{Depth, Objects},
     },
     contract::Report,
-    control::{Context, Key, access},
+    control::{Context, Key, access, untyped},
     task::job::{self, Progress},
 };
 use anyhow::Result;
@@ -22,7 +22,7 @@ use k8s_openapi::{
     api::{batch::v1::Job, core::v1::Pod},
     apimachinery::pkg::apis::meta::v1::Time,
 };
-use kube::{ResourceExt, api::ListParams, core::DeserializeGuard};
+use kube::{ResourceExt, api::ListParams};
 use std::{collections::BTreeMap, sync::Arc};
 
 /// The objects behind the requests, by UID.
@@ -85,12 +85,10 @@ pub async fn observe(
 }
 
 pub async fn live(context: &Context, cluster: &Key) -> kube::Result<Vec<Arc<EtcdRestore>>> {
-    let api = context.api::<DeserializeGuard<EtcdRestore>>(&cluster.namespace);
-    let all = api.list(&ListParams::default()).await?.into_iter();
-    let ours = all
-        .filter_map(|restore| restore.0.ok())
-        .filter(|restore| restore.spec.cluster_ref.name == cluster.name);
-    Ok(ours.map(Arc::new).collect())
+    let api = context.api::<EtcdRestore>(&cluster.namespace);
+    let mut all = untyped::list(api, &ListParams::default()).await?;
+    all.retain(|restore| restore.spec.cluster_ref.name == cluster.name);
+    Ok(all)
 }
 
 fn settings(cluster: &EtcdCluster) -> Facts {

@@ -7,7 +7,6 @@ use k8s_openapi::NamespaceResourceScope;
 use kube::{
     Api, Client, Resource, ResourceExt,
     api::{DeleteParams, Patch, PatchParams},
-    core::DeserializeGuard,
 };
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -36,25 +35,24 @@ pub struct Wanted<'a> {
 
 impl<K: Kind + Serialize> Owned<K> {
     pub fn cluster_wide(client: &Client, queue: &Queue) -> Self {
-        Self::start(Api::all(client.clone()), Api::all(client.clone()), queue)
+        Self::start(Api::all(client.clone()), queue)
     }
 
     pub fn in_fleet_namespace(client: &Client, queue: &Queue) -> Self
     where
         K: Resource<Scope = NamespaceResourceScope>,
     {
-        let api = Api::namespaced(client.clone(), NAMESPACE);
-        Self::start(api, Api::namespaced(client.clone(), NAMESPACE), queue)
+        Self::start(Api::namespaced(client.clone(), NAMESPACE), queue)
     }
 
     /// Every change wakes the site, so whatever a lagging cache hides is dealt with later.
-    fn start(api: Api<K>, watched: Api<DeserializeGuard<K>>, queue: &Queue) -> Self {
+    fn start(api: Api<K>, queue: &Queue) -> Self {
         let how = Watch {
             labels: Some(SITE_LABEL.into()),
             ..Watch::<K>::all(|object| object.labels().get(SITE_LABEL).cloned())
         };
         let (queue, site_of) = (queue.clone(), how.cluster);
-        let cache = Cache::start(vec![watched], how, move |before, after| {
+        let cache = Cache::start(vec![api.clone()], how, move |before, after| {
             for site in before.into_iter().chain(after).filter_map(site_of) {
                 queue.wake(Key::new("", &site));
             }

@@ -150,7 +150,9 @@ pub fn build_operator(release: bool) -> Result<PathBuf> {
     let mut build = cargo::command();
     build.args(["rustc", "--package=etcd-operator", "--bin=etcd-operator"]);
     build.args(release.then_some("--release"));
-    let flags = ["-Ctarget-feature=+crt-static", "-Cstrip=symbols"];
+    let mut flags = vec!["-Ctarget-feature=+crt-static", "-Cstrip=symbols"];
+    // As in the Containerfile. It needs glibc 2.36.
+    flags.extend(release.then_some("-Clink-arg=-Wl,-z,pack-relative-relocs"));
     let built = cargo::executable(build, "etcd-operator", &flags)?;
     // The next ordinary build puts its own executable at that path.
     let kept = built.with_file_name("etcd-operator-static");
