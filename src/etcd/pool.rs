@@ -12,6 +12,9 @@ use super::{CallMetrics, Connection, Endpoint, Result, Security, connection::Ses
 /// anew by each caller. Those that have a place keep it: they are all used in turn, so evicting
 /// the least recent would evict the next.
 const KEPT_OPEN: usize = 300;
+/// Among more members than this, most calls dial anyway, and the memory is better saved.
+const CROWD: usize = 1500;
+const KEPT_IN_A_CROWD: usize = 100;
 const IDLE_LIMIT: Duration = Duration::from_secs(300);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -66,6 +69,13 @@ impl Pool {
             members.retain(|_, entry| now - entry.used < IDLE_LIMIT);
             *kept = members.values().filter(|e| e.kept.is_some()).count();
         }
+        let places = if members.len() > CROWD {
+            KEPT_IN_A_CROWD
+        } else {
+            KEPT_OPEN
+        };
+        let open = members.values_mut().filter_map(|entry| entry.kept.take());
+        *kept -= open.take(kept.saturating_sub(places)).count();
         let entry = members.entry(key).or_insert_with(|| Entry {
             kept: None,
             session: Arc::default(),
@@ -77,7 +87,7 @@ impl Pool {
         }
         let (session, metrics) = (entry.session.clone(), self.metrics.clone());
         let connection = Connection::new(endpoint, security, session, metrics)?;
-        if *kept < KEPT_OPEN {
+        if *kept < places {
             *kept += 1;
             entry.kept = Some(connection.clone());
         }
@@ -134,5 +144,21 @@ mod tests {
         (0..KEPT_OPEN).for_each(|n| drop(open(n, Duration::ZERO)));
         assert!(!is_kept(IDLE_LIMIT / 2));
         assert!(is_kept(IDLE_LIMIT));
+    }
+
+    #[test]
+    fn a_crowd_keeps_fewer_connections() {
+        let (pool, now) = (Pool::default(), Instant::now());
+        let open_after = |members| {
+            for n in 0..members {
+                let endpoint = Endpoint::parse(&format!("member-{n}")).unwrap();
+                (pool.connection_at(&endpoint, &Security::default(), now)).unwrap();
+            }
+            let entries = pool.entries.lock().unwrap();
+            let open = entries.members.values().filter(|e| e.kept.is_some());
+            (open.count(), entries.kept)
+        };
+        assert_eq!(open_after(CROWD), (KEPT_OPEN, KEPT_OPEN));
+        assert_eq!(open_after(2 * CROWD), (KEPT_IN_A_CROWD, KEPT_IN_A_CROWD));
     }
 }
