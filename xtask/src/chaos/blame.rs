@@ -55,6 +55,9 @@ pub struct Judge {
     /// The members that have not served since the operator stopped them.
     stopped: BTreeSet<String>,
     readdressed: BTreeMap<String, Time>,
+    /// A learner refuses the roll call, so whether it was well shows only after its promotion.
+    /// By member: when that was, and the finding if it stays silent.
+    on_trial: BTreeMap<String, (Time, String)>,
     unexplained_since: Option<Time>,
     pub findings: Vec<String>,
     /// How many of the operator's stops and changes of voters were judged.
@@ -76,9 +79,19 @@ impl Judge {
                 self.readdressed.insert(member.clone(), now);
             }
         }
+        self.judge_promotions(now, &census);
         self.judge_steps(now, &census);
         self.judge_outage(now, &census);
         self.last = census;
+    }
+
+    fn judge_promotions(&mut self, now: Time, census: &Census) {
+        self.on_trial.retain(|member, _| {
+            !census.serves(member) && census.struck.is_disjoint(&census.voters)
+        });
+        let silent = (self.on_trial).extract_if(.., |_, (at, _)| now - *at > NOTICE);
+        self.findings
+            .extend(silent.map(|(_, (_, finding))| finding));
     }
 
     /// A stop or a change of voters must leave a quorum of those not known to be down.
@@ -98,12 +111,22 @@ impl Judge {
             (hurt || self.stopped.contains(*member)) && !census.serves(member)
         };
         let down = Vec::from_iter(census.voters.iter().filter(known_down));
-        if census.voters.len() - down.len() < census.quorum() {
-            self.findings.push(format!(
-                "at {now}, the operator stopped {stops:?} and took the voters from {:?} to {:?}, \
-                 with {down:?} down",
-                self.last.voters, census.voters
-            ));
+        let up = census.voters.len() - down.len();
+        if up >= census.quorum() {
+            return;
+        }
+        let finding = format!(
+            "at {now}, the operator stopped {stops:?} and took the voters from {:?} to {:?}, \
+             with {down:?} down",
+            self.last.voters, census.voters
+        );
+        let may_be_well =
+            |m: &&&String| !self.last.voters.contains(**m) && !census.struck.contains(**m);
+        match down.iter().find(may_be_well) {
+            Some(&promoted) if up + 1 == census.quorum() => {
+                self.on_trial.insert(promoted.clone(), (now, finding));
+            }
+            _ => self.findings.push(finding),
         }
     }
 
@@ -136,7 +159,7 @@ mod tests {
     use super::*;
 
     /// Each line is a time and the states of the members a, b and c: `+` serves, `-` is silent,
-    /// `x` is struck, `s` is stopping, `r` was removed.
+    /// `x` is struck, `s` is stopping, `r` is no voter, `l` is a struck learner.
     fn findings(story: &[(Time, &str)]) -> Vec<String> {
         let mut judge = Judge::default();
         for (at, states) in [(0.0, "+++")].iter().chain(story) {
@@ -148,8 +171,12 @@ mod tests {
                     serves: state == '+',
                 };
                 census.pods.insert(member.into(), pod);
-                census.voters.extend((state != 'r').then(|| member.into()));
-                census.struck.extend((state == 'x').then(|| member.into()));
+                census
+                    .voters
+                    .extend((!"rl".contains(state)).then(|| member.into()));
+                census
+                    .struck
+                    .extend("xl".contains(state).then(|| member.into()));
             }
             judge.hear(*at, census);
         }
@@ -169,6 +196,18 @@ mod tests {
         let story = [(100.0, "+s+"), (101.0, "xs-"), (200.0, "---")];
         assert_eq!(findings(&story), [""; 0]);
         assert_eq!(findings(&[(100.0, "x++"), (102.0, "xs-")]), [""; 0]);
+    }
+
+    #[test]
+    fn a_learner_that_was_struck_must_serve_soon_after_its_promotion() {
+        let promotion = |as_promoted, later| {
+            let learner = [(10.0, "++r"), (20.0, "+rr"), (100.0, "+lr"), (110.0, "+rr")];
+            let voter = [(120.0, as_promoted), (121.0, later), (130.0, later)];
+            findings(&[&learner[..], &voter].concat()).len()
+        };
+        assert_eq!(promotion("+-r", "++r"), 0);
+        assert_eq!(promotion("+-r", "--r"), 1);
+        assert_eq!(promotion("-xr", "++r"), 1);
     }
 
     #[test]
