@@ -235,7 +235,7 @@ fn long_the_most_members_form_with_the_largest_settings() {
             "tls": null,
             "resources": {"requests": {"cpu": "10m"}},
             "tolerations": list(json!({"key": key, "value": text(63)}), 32),
-            "options": {"extraArgs": {"cors": format!("http://{}", "x".repeat(8192 - 11))}},
+            "options": {"extraArgs": {"cors": format!("http://{}:80", "x".repeat(8192 - 14))}},
         });
         let writer = running(t, spec).await?;
         ensure!(ids(t).await?.len() == 15);
