@@ -185,7 +185,7 @@ async fn pass(
                         .await;
                     None
                 }
-                (Ok(()), None) if is_ready(cluster) => {
+                (Ok(()), None) if cluster.is("Ready") => {
                     // The next pass would first wait again for the member that has just failed.
                     let status = status::of_cluster(cluster, &world.observation, &plan);
                     if is_degraded(&status) {
@@ -262,10 +262,6 @@ async fn pass(
     )
     .await?;
     Ok(wait)
-}
-
-fn is_ready(cluster: &EtcdCluster) -> bool {
-    (cluster.condition("Ready")).is_some_and(|ready| ready.status == "True")
 }
 
 fn is_degraded(status: &EtcdClusterStatus) -> bool {
