@@ -31,7 +31,7 @@ chaos seed="1" minutes="10":
 bench *args:
     cargo xtask bench {{args}}
 
-# Rewrite deploy/crds, deploy/install.yaml and docs/api.md
+# Rewrite deploy/crds, deploy/crds.yaml, deploy/operator.yaml and docs/api.md
 generate:
     cargo xtask generate
 

@@ -1,4 +1,4 @@
-//! The chart, `install.yaml` and the examples.
+//! The chart, its rendered files and the examples.
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
@@ -16,15 +16,30 @@ fn generated_files_are_current() -> Result<()> {
         crds == deploy::manifests("crds")?,
         "deploy/crds is stale: run `cargo xtask generate`"
     );
-    let install = std::fs::read_to_string(deploy::path("install.yaml"))?;
-    assert!(
-        install == deploy::expected_install()?,
-        "install.yaml is stale: run `cargo xtask generate`"
-    );
+    for (file, text) in deploy::expected_rendered()? {
+        assert!(
+            std::fs::read_to_string(&file)? == text,
+            "{} is stale: run `cargo xtask generate`",
+            file.display()
+        );
+    }
     assert!(
         std::fs::read_to_string(reference::path())? == reference::expected()?,
         "docs/api.md is stale: run `cargo xtask generate`"
     );
+    Ok(())
+}
+
+#[test]
+fn no_file_that_holds_the_manager_holds_a_crd() -> Result<()> {
+    let mut managers = 0;
+    for (file, text) in deploy::manifests(".")? {
+        let objects = deploy::parse(&text)?;
+        let crds = of_kind(&objects, "CustomResourceDefinition").len();
+        assert!(crds == 0 || crds == objects.len(), "{}", file.display());
+        managers += of_kind(&objects, "Deployment").len();
+    }
+    assert_eq!(managers, 1);
     Ok(())
 }
 
@@ -143,9 +158,12 @@ fn values_reach_the_pod() -> Result<()> {
 
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
-fn install_yaml_runs_the_first_example() {
+fn the_rendered_files_run_the_first_example() {
     harness::test_without_manager(Access::Exclusive, async |t| {
-        let install = std::fs::read_to_string(deploy::path("install.yaml"))?
+        let crds = deploy::path("crds.yaml");
+        t.kubectl(&["apply", "--filename", crds.to_str().unwrap()])
+            .await?;
+        let install = std::fs::read_to_string(deploy::path("operator.yaml"))?
             .replace(
                 concat!("localhost/etcd-operator:", env!("CARGO_PKG_VERSION")),
                 &t.image,

@@ -13,7 +13,7 @@ use crate::harness::{MANAGER, Namespace};
 use crate::process::{output, output_async};
 use crate::{reference, repository, tools};
 
-/// Where `install.yaml` puts the manager.
+/// Where `operator.yaml` puts the manager.
 pub const INSTALL_NAMESPACE: &str = "etcd-operator-system";
 
 pub fn path(name: &str) -> PathBuf {
@@ -99,19 +99,26 @@ pub fn expected_crds(operator: &Path) -> Result<BTreeMap<PathBuf, String>> {
     Ok(files)
 }
 
-/// What `deploy/install.yaml` must hold.
-pub fn expected_install() -> Result<String> {
+/// What `crds.yaml` and `operator.yaml` must hold. They are apart because deleting a CRD deletes
+/// its objects: `kubectl delete -f operator.yaml` must leave the clusters.
+pub fn expected_rendered() -> Result<[(PathBuf, String); 2]> {
     let values = serde_json::json!({"namespace": {"create": true}});
     let rendered = render_chart(INSTALL_NAMESPACE, &values)?;
-    // Written anew, so that Helm's version does not show in the layout.
-    let mut install = String::from("# Made from deploy/chart by `cargo xtask generate`.\n");
+    let heading = "# Made from deploy/chart by `cargo xtask generate`.\n";
+    let (mut crds, mut operator) = (heading.to_owned(), heading.to_owned());
     for object in parse(&rendered)? {
-        install += &format!("---\n{}", serde_yaml::to_string(&object)?);
+        let file = if object["kind"] == "CustomResourceDefinition" {
+            &mut crds
+        } else {
+            &mut operator
+        };
+        // Written anew, so that Helm's version does not show in the layout.
+        *file += &format!("---\n{}", serde_yaml::to_string(&object)?);
     }
-    Ok(install)
+    Ok([(path("crds.yaml"), crds), (path("operator.yaml"), operator)])
 }
 
-/// Rewrites the CRDs, their reference page and `install.yaml`.
+/// Rewrites the CRDs, their reference page and the rendered chart.
 pub fn generate(operator: &Path) -> Result<()> {
     let crds = expected_crds(operator)?;
     fs::create_dir_all(path("crds"))?;
@@ -120,5 +127,8 @@ pub fn generate(operator: &Path) -> Result<()> {
         fs::write(file, text)?;
     }
     fs::write(reference::path(), reference::expected()?)?;
-    Ok(fs::write(path("install.yaml"), expected_install()?)?)
+    for (file, text) in expected_rendered()? {
+        fs::write(file, text)?;
+    }
+    Ok(())
 }

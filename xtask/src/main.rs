@@ -41,7 +41,7 @@ enum Task {
     Chaos(xtask::chaos::Options),
     /// Measure against the stock tools, in the same run
     Bench(xtask::bench::Options),
-    /// Rewrite deploy/crds, deploy/install.yaml and docs/api.md
+    /// Rewrite deploy/crds, deploy/crds.yaml, deploy/operator.yaml and docs/api.md
     Generate,
     /// Install the last commit with `cargo install --git` and from its package, and run the demo on each
     InstallCheck {
