@@ -66,6 +66,7 @@ impl<'a> Fleet<'a> {
     ) -> Result<Manager> {
         values["fullnameOverride"] = name.into();
         values["replicaCount"] = 0.into();
+        values["kubeRbacProxy"] = json!({"enabled": false});
         values["manager"] = json!({"watchNamespaces": [home.name]});
         values["rbac"] = json!({"readClusterResources": false});
         home.apply(&deploy::render_chart(&home.name, &values)?)

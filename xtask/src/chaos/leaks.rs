@@ -14,11 +14,12 @@ use crate::{PATIENCE, wait_for};
 
 /// Resident memory includes the executable's pages, which come in as rarer code runs.
 const MOST_GROWTH: f64 = 1.25;
-const KINDS: [&str; 10] = [
+const KINDS: [&str; 11] = [
     "ConfigMap",
     "Deployment",
     "EndpointSlice",
     "Job",
+    "NetworkPolicy",
     "PersistentVolumeClaim",
     "Pod",
     "PodDisruptionBudget",

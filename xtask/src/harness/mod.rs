@@ -164,6 +164,8 @@ impl Harness {
         let mut all = json!({
             "image": deploy::image_values(&self.image)?,
             "crds": {"enabled": false},
+            // So that tests can read the metrics through the API server's proxy, which drops tokens.
+            "kubeRbacProxy": {"enabled": false},
             "manager": {"watchNamespaces": [self.name]},
         });
         namespace::merge(&mut all, values);

@@ -53,6 +53,7 @@ fn api_version(kind: &str) -> &'static str {
         "Certificate" => "cert-manager.io/v1",
         "PodDisruptionBudget" => "policy/v1",
         "EndpointSlice" => "discovery.k8s.io/v1",
+        "NetworkPolicy" => "networking.k8s.io/v1",
         "Lease" => "coordination.k8s.io/v1",
         "StorageClass" => "storage.k8s.io/v1",
         "CustomResourceDefinition" => "apiextensions.k8s.io/v1",
