@@ -58,7 +58,9 @@ const TUNABLES: &[&str] = &[
     "grpc-keepalive-min-time",
     "grpc-keepalive-timeout",
     "heartbeat-interval",
+    "log-format",
     "log-level",
+    "logger",
     "max-concurrent-streams",
     "max-request-bytes",
     "max-snapshots",
@@ -71,6 +73,7 @@ const TUNABLES: &[&str] = &[
     "snapshot-count",
     "tls-max-version",
     "tls-min-version",
+    "v2-deprecation",
 ];
 
 pub type Environment = BTreeMap<String, String>;
@@ -148,6 +151,14 @@ impl Flags {
                     losses.push(format!("the flag --{flag}, since it names a file"));
                 }
                 _ if owned => losses.push(format!("the flag --{flag}, which the operator owns")),
+                "log-format" | "logger" if !matches!(&**value, "json" | "zap") => {
+                    losses.push(format!(
+                        "the flag --{flag}={value}: the operator reads why a member crashed from JSON logs"
+                    ));
+                }
+                // Each is the default where it exists, and stops etcd 3.6 from starting.
+                "enable-v2" if !self.is_on(flag) => {}
+                "v2-deprecation" if value == "not-yet" => {}
                 "quota-backend-bytes" => options["quotaBackendBytes"] = number(),
                 "snapshot-count" => options["snapshotCount"] = number(),
                 "auto-compaction-mode" => options["autoCompactionMode"] = json!(value),
@@ -279,5 +290,51 @@ mod tests {
                 "the variables ETCD_ROOT_PASSWORD, POD",
             ]
         );
+    }
+
+    /// What `extraArgs` gets of one setting, and what is listed as lost. It must not matter
+    /// whether that was a flag or a variable.
+    fn carried(flag: &str, value: &str) -> (Value, Losses) {
+        let variable = format!("ETCD_{}", flag.to_uppercase().replace('-', "_"));
+        let [as_flag, as_variable] = [
+            Flags::read(&[format!("--{flag}={value}")], &Environment::new()),
+            Flags::read(&[], &[(variable, value.to_owned())].into()),
+        ]
+        .map(|flags| {
+            let mut losses = Losses::new();
+            (
+                flags.options(&mut losses)["extraArgs"][flag].clone(),
+                losses,
+            )
+        });
+        assert_eq!(as_flag, as_variable);
+        as_flag
+    }
+
+    #[test]
+    fn only_json_logs_carry_over() {
+        for (flag, json, text) in [
+            ("log-format", "json", "console"),
+            ("logger", "zap", "capnslog"),
+        ] {
+            let (kept, losses) = carried(flag, text);
+            assert!(kept.is_null() && losses[0].contains(flag), "{kept}");
+            assert_eq!(carried(flag, json), (json.into(), Losses::new()));
+        }
+    }
+
+    #[test]
+    fn the_v2_api_carries_over_only_if_it_is_on() {
+        for off in ["false", "0", "False"] {
+            assert_eq!(carried("enable-v2", off), (Value::Null, Losses::new()));
+        }
+        assert_eq!(carried("enable-v2", "true").0, "true");
+    }
+
+    #[test]
+    fn the_v2_deprecation_stage_that_later_releases_refuse_is_dropped() {
+        let dropped = carried("v2-deprecation", "not-yet");
+        assert_eq!(dropped, (Value::Null, Losses::new()));
+        assert_eq!(carried("v2-deprecation", "write-only").0, "write-only");
     }
 }
