@@ -146,7 +146,7 @@ impl Contract for RestoreJob {
             Var::value(
                 "ETCDUTL_PATH",
                 "etcdutl",
-                "Let this etcdutl write the directory (default: only for an etcd newer than 3.6)",
+                "Let this etcdutl write the directory (default: only for an etcd newer than 3.7)",
             ),
             Var::value(
                 "RESTORE_QUOTA_BYTES",

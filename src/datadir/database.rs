@@ -85,7 +85,7 @@ pub struct Version(pub u32, pub u32);
 
 impl Version {
     /// The newest storage version whose data directory is written without `etcdutl`.
-    pub const NEWEST_NATIVE: Self = Self(3, 6);
+    pub const NEWEST_NATIVE: Self = Self(3, 7);
 }
 
 impl FromStr for Version {

@@ -138,6 +138,8 @@ impl Draft {
     pub fn commit(mut self) -> Result<()> {
         // An alarm of a member that no longer exists would still refuse all writes.
         self.clear("alarm")?;
+        // The new cluster would resume the old one's downgrade, during which nobody can join.
+        self.remove("cluster", b"downgrade")?;
         self.editor.install("key", self.keys)?;
         self.editor.put_all("meta", self.meta)?;
         if !self.leases.is_empty() {
@@ -148,6 +150,20 @@ impl Draft {
             self.editor.put_all("lease", leases)?;
         }
         self.editor.commit()
+    }
+
+    fn remove(&mut self, bucket: &str, key: &[u8]) -> Result<()> {
+        let Some(old) = self.editor.before().bucket(bucket)? else {
+            return Ok(());
+        };
+        let mut entries = self.editor.before().cursor(&old)?;
+        let mut rest = self.editor.replace(bucket)?;
+        while let Some(entry) = entries.advance()? {
+            if entry.key != key {
+                rest.push(&mut self.editor, entry.key, entry.value)?;
+            }
+        }
+        self.editor.install(bucket, rest)
     }
 
     fn clear(&mut self, bucket: &str) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use etcd_operator::datadir::{Database, bolt::Editor};
 use xtask::local::{Etcd, Minio};
 use xtask::tools::{self, Release};
@@ -61,11 +61,11 @@ fn bad_files_and_settings_are_named() -> Result<()> {
     );
 
     edited_sample(&file, |editor| {
-        Ok(editor.put_all("meta", [("storageVersion", "3.7.0")])?)
+        Ok(editor.put_all("meta", [("storageVersion", "3.8.0")])?)
     })?;
     for (flag, cause) in [
         ("--trial=false", "etcdutl"),
-        ("--etcd-version=v3.6.4", "etcd 3.7 or later"),
+        ("--etcd-version=v3.7.1", "etcd 3.8 or later"),
         ("--etcdutl=/absent/etcdutl", "/absent/etcdutl"),
         ("--quota-backend-bytes=4096", "quota"),
         (
@@ -193,27 +193,11 @@ async fn a_kill_at_any_moment_leaves_all_or_nothing() -> Result<()> {
 
 #[test]
 fn a_small_volume_is_named_and_a_twentieth_to_spare_is_enough() -> Result<()> {
-    struct Mounted<'a>(&'a Path);
-    impl Drop for Mounted<'_> {
-        fn drop(&mut self) {
-            let _ = Command::new("umount").arg(self.0).status();
-        }
-    }
-    let (dir, volume) = (tempfile::tempdir()?, tempfile::tempdir()?);
-    let (file, data) = (dir.path().join("large.db"), volume.path().join("data"));
-    let mount = |options: String| {
-        let mut mount = Command::new("mount");
-        let mounted = mount
-            .args(["-t", "tmpfs", "-o", &options, "tmpfs"])
-            .arg(volume.path())
-            .output();
-        mounted.is_ok_and(|mounted| mounted.status.success())
-    };
-    if !mount("size=8m".into()) {
-        eprintln!("skipped: mounting a tmpfs needs root");
+    let Some(volume) = Volume::mount(8 << 20)? else {
         return Ok(());
-    }
-    let _mounted = Mounted(volume.path());
+    };
+    let dir = tempfile::tempdir()?;
+    let (file, data) = (dir.path().join("large.db"), volume.data_dir());
     large_sample(&file)?;
     assert_refused(
         restore(&data).arg(&file),
@@ -223,13 +207,13 @@ fn a_small_volume_is_named_and_a_twentieth_to_spare_is_enough() -> Result<()> {
 
     // With bytes to spare but no inodes, the volume fills up after the check, in mid-restore.
     let size = std::fs::metadata(&file)?.len() * 105 / 100;
-    ensure!(mount(format!("remount,size={size},nr_inodes=7")));
+    volume.remount(&format!("size={size},nr_inodes=7"))?;
     assert_refused(
         restore(&data).arg(&file),
         &data,
         &["the volume is full", "enlarge"],
     );
-    ensure!(mount("remount,nr_inodes=100".into()));
+    volume.remount("nr_inodes=100")?;
     assert_eq!(restored(restore(&data).arg(&file))?.revision, 43);
     Ok(())
 }

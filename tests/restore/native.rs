@@ -6,15 +6,18 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 use etcd_client::{AlarmAction, AlarmType, CompactionOptions, PutOptions, WatchOptions};
 use etcd_operator::contract::Report;
-use etcd_operator::datadir::Database;
+use etcd_operator::datadir::{Database, Version};
 use futures::future::try_join_all;
 use xtask::local::{Etcd, Minio};
 use xtask::tools::{self, EtcdBuild, Release};
 use xtask::{PATIENCE, wait_until};
 
+use crate::archive::Archive;
 use crate::support::*;
 
 const WAL: &str = "member/wal/0000000000000000-0000000000000000.wal";
+/// The WAL's first two records, of which the second holds the cluster's and the member's ID.
+const UP_TO_THE_IDS: usize = 56;
 
 /// A cluster with history, a compaction, a deletion, a lease and a value of many pages.
 async fn source(build: &EtcdBuild) -> Result<Etcd> {
@@ -62,12 +65,13 @@ fn assert_same_wal(member: &Etcd, cluster: &str, snapshot: &Path, theirs: &Path)
         &member.peer_url(),
     ]);
     ensure!(etcdutl.output()?.status.success(), "{etcdutl:?} failed");
-    // Before 3.5 the last record lacks the voters.
-    if !member.build.version.starts_with("3.4") {
-        let mut ours = std::fs::read(member.data_dir.join(WAL))?;
-        ours.extend([0; 64]);
-        assert_eq!(ours, std::fs::read(theirs.join(WAL))?[..ours.len()]);
+    let mut ours = std::fs::read(member.data_dir.join(WAL))?;
+    ours.extend([0; 64]);
+    // 3.4's last record lacks the voters, and 3.7 leaves out two fields that are zero.
+    if !(Version(3, 5)..=Version(3, 6)).contains(&member.build.version.parse()?) {
+        ours.truncate(UP_TO_THE_IDS);
     }
+    assert_eq!(ours, std::fs::read(theirs.join(WAL))?[..ours.len()]);
     Ok(())
 }
 
@@ -91,6 +95,7 @@ async fn restores_like_etcdutl_then_grows_and_restarts(build: EtcdBuild) -> Resu
 
     let mut first = Etcd::new(&build)?;
     let report = restored(restore_into(&first).envs([
+        ("RESTORE_ETCD_VERSION", build.version.as_ref()),
         ("SNAPSHOT_DEST_KIND", "pvc".as_ref()),
         ("PVC_MOUNT_PATH", dir.path()),
         ("PVC_SUBPATH", "saved.db".as_ref()),
@@ -311,5 +316,105 @@ async fn a_bump_ends_old_watches_and_alarms_do_not_carry_over() -> Result<()> {
         bump_ends_old_watches_and_alarms(&newest, false),
         bump_ends_old_watches_and_alarms(&newest, true),
     )?;
+    Ok(())
+}
+
+fn newest_etcd() -> Result<EtcdBuild> {
+    Ok(tools::etcds()?.pop().expect("there is a release"))
+}
+
+#[tokio::test]
+async fn a_restore_to_a_time_needs_no_etcdutl_and_a_twentieth_to_spare() -> Result<()> {
+    let (build, archive) = (newest_etcd()?, Archive::on_disk()?);
+    if build.version.parse::<Version>()? < Version::NEWEST_NATIVE {
+        eprintln!("skipped for etcd {}: it is absent", Version::NEWEST_NATIVE);
+    }
+    let source = Etcd::new(&build)?.started().await?;
+    let mut client = source.client().await?;
+    let mut log = None;
+    for i in 0..40 {
+        if i == 30 {
+            archive.snapshot(&source, "first", &[])?;
+            log = Some(archive.log_agent([&source])?);
+        }
+        client.put([i + 1], vec![i; 1 << 20], None).await?;
+    }
+    let (expected, log) = (contents(&client, 0).await?, log.unwrap());
+    log.archived(41).await?;
+    let time = jiff::Timestamp::now() + jiff::SignedDuration::from_secs(2);
+    log.until("a later window", |status| {
+        status.window.is_some_and(|window| window.to.time > time)
+    })
+    .await?;
+
+    let size = std::fs::metadata(save(&source, archive.scratch.path())?)?.len();
+    let Some(volume) = Volume::mount(size * 105 / 100)? else {
+        return Ok(());
+    };
+    let member = Etcd::new(&build)?.with_data_dir(volume.data_dir());
+    let flags = [
+        "--etcd-version",
+        &build.version,
+        "--time",
+        &time.to_string(),
+    ];
+    let report = restored(archive.restore(&member).args(flags))?;
+    assert_eq!((report.restored_revision, report.replayed), (41, 10));
+    // etcd itself preallocates its WAL.
+    volume.remount("size=512m")?;
+    let member = member.started().await?;
+    assert!(contents(&member.client().await?, 0).await? == expected);
+    Ok(())
+}
+
+/// Restores `snapshot`, which holds one key, and adds a second member.
+async fn restores_and_grows(snapshot: &Path, build: &EtcdBuild) -> Result<()> {
+    let first = Etcd::new(build)?;
+    let flags = ["--etcd-version", &build.version];
+    restored(restore_into(&first).arg(snapshot).args(flags))?;
+    let first = first.started().await?;
+    let second = first.add_member().await?;
+    assert_eq!(contents(&second.client().await?, 0).await?.len(), 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_snapshot_of_every_etcd_restores_to_the_newest() -> Result<()> {
+    let newest = newest_etcd()?;
+    for build in tools::etcds()? {
+        let (dir, source) = (tempfile::tempdir()?, Etcd::new(&build)?.started().await?);
+        source.etcdctl(["put", "key", "value"])?;
+        restores_and_grows(&save(&source, dir.path())?, &newest).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_backup_taken_during_a_downgrade_restores_to_a_cluster_that_grows() -> Result<()> {
+    let builds = tools::etcds()?;
+    let series = |build: &EtcdBuild| build.version.parse::<Version>().unwrap();
+    let able = Vec::from_iter(builds.iter().filter(|it| series(it) >= Version(3, 6)));
+    if able.is_empty() {
+        eprintln!("skipped: a downgrade needs etcd 3.6 or later");
+    }
+    for build in able {
+        let (dir, source) = (tempfile::tempdir()?, Etcd::new(build)?.started().await?);
+        let target = Version(3, series(build).1 - 1);
+        source.etcdctl(["put", "key", "value"])?;
+        // Refused until the cluster has settled on its version.
+        xtask::wait_for("the downgrade's start", PATIENCE, || async {
+            source.etcdctl(["downgrade", "enable", &target.to_string()])
+        })
+        .await?;
+        wait_until("the storage's conversion", PATIENCE, || async {
+            Ok(source.log().contains("The server is ready to downgrade"))
+        })
+        .await?;
+        let snapshot = save(&source, dir.path())?;
+        let older = builds.iter().rfind(|it| series(it) == target);
+        for build in [build].into_iter().chain(older) {
+            restores_and_grows(&snapshot, build).await?;
+        }
+    }
     Ok(())
 }

@@ -124,3 +124,36 @@ pub fn database(member: &Etcd) -> Result<etcd_operator::datadir::Database> {
         &member.data_dir.join("member/snap/db"),
     )?)
 }
+
+/// A file system of a fixed size, unmounted on drop.
+pub struct Volume(tempfile::TempDir);
+
+impl Volume {
+    /// `None` without the right to mount, in which case it says that the test skips.
+    pub fn mount(bytes: u64) -> Result<Option<Self>> {
+        let volume = Self(tempfile::tempdir()?);
+        let mounted = volume.mount_with(&format!("size={bytes}"));
+        let mounted = mounted.inspect_err(|_| eprintln!("skipped: mounting a tmpfs needs root"));
+        Ok(mounted.ok().map(|()| volume))
+    }
+
+    pub fn remount(&self, options: &str) -> Result<()> {
+        self.mount_with(&format!("remount,{options}"))
+    }
+
+    pub fn data_dir(&self) -> PathBuf {
+        self.0.path().join("data")
+    }
+
+    fn mount_with(&self, options: &str) -> Result<()> {
+        let mut mount = Command::new("mount");
+        mount.args(["-t", "tmpfs", "-o", options, "tmpfs"]);
+        xtask::process::output(mount.arg(self.0.path())).map(drop)
+    }
+}
+
+impl Drop for Volume {
+    fn drop(&mut self) {
+        let _ = Command::new("umount").arg(self.0.path()).output();
+    }
+}

@@ -37,7 +37,7 @@ impl Etcdutl {
             None => exactly(IN_THE_OFFICIAL_IMAGE.as_ref())
                 .or_else(|| on_path("etcdutl".as_ref()))
                 .context(
-                    "an etcd newer than 3.6 is restored by its own etcdutl, and none was found; \
+                    "an etcd newer than 3.7 is restored by its own etcdutl, and none was found; \
                  run the agent in that etcd's image, or set ETCDUTL_PATH (--etcdutl)",
                 ),
         };

@@ -28,7 +28,7 @@ pub const APP: &str = "etcd-agent";
 const TOOLS_VOLUME: &str = "restore-tools";
 const TOOLS_MOUNT: &str = "/tools";
 /// From this version on, the member's own `etcdutl` writes the data directory.
-const FIRST_NOT_NATIVE: Version = Version::new(3, 7, 0);
+const FIRST_NOT_NATIVE: Version = Version::new(3, 8, 0);
 const JOB_RETRIES: i32 = 3;
 /// What a Job may take beyond its agent's own limit, to be scheduled and pull its image.
 const JOB_START_SECONDS: i64 = 300;
@@ -348,9 +348,9 @@ mod tests {
     fn the_agent_reads_back_what_the_user_wrote() {
         let key = "a/$(AWS_SECRET_ACCESS_KEY)/$$.db";
         let s3 = json!({"endpoint": "http://s3", "bucket": "b", "key": key, "credentialsSecretRef": {"name": "keys"}});
-        let parts = init(Version::new(3, 6, 99), json!({"s3": s3}));
+        let parts = init(Version::new(3, 7, 99), json!({"s3": s3}));
         let [restore] = &parts.containers[..] else {
-            panic!("3.6 is restored natively");
+            panic!("3.7 is restored natively");
         };
         let var = |name: &str| restore.env.iter().flatten().find(|var| var.name == name);
         let value = |name: &str| var(name)?.value.clone();
@@ -372,7 +372,7 @@ mod tests {
     #[test]
     fn a_newer_etcd_restores_in_its_own_image() {
         let source = json!({"pvc": {"claimName": "old", "subPath": "a.db"}});
-        let parts = init(Version::new(3, 7, 0), source);
+        let parts = init(Version::new(3, 8, 0), source);
         let runs = parts.containers.iter().map(|c| json!([c.image, c.command]));
         assert_eq!(
             Value::from_iter(runs),
