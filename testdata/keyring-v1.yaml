@@ -14,6 +14,7 @@ stringData:
   peer-ca.crt: CA
   peer.crt: CERTIFICATE
   peer.key: KEY
+  peer-retiring-since: "2026-12-25T11:00:00Z"
   trust-0123456789abcdef.crt: CA
   password: old
   next-password: new

@@ -15,6 +15,8 @@ mod pod_settings;
 mod restore;
 mod site;
 mod snapshot;
+#[cfg(test)]
+pub(crate) mod stored;
 mod tls;
 mod units;
 mod user;

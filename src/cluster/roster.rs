@@ -189,6 +189,29 @@ mod tests {
     }
 
     #[test]
+    fn every_field_of_the_first_format_is_kept() {
+        let full = include_str!("../../testdata/roster-v1-full.json");
+        let opens_whole = crate::api::stored::opens_whole::<Roster>;
+        let stored: serde_json::Value = serde_json::from_str(full).unwrap();
+        assert_eq!(opens_whole(&stored), Roster::parse(full).unwrap());
+        for (pointer, names) in [
+            ("/aside/purpose", "Restart Remove"),
+            ("/care/turn/stage", "Restarting Restarted"),
+            (
+                "/restores/current/phase",
+                "Reading Building Stopping Starting",
+            ),
+            ("/restores/current/report/source", "backup member"),
+        ] {
+            for name in names.split(' ') {
+                let mut variant = stored.clone();
+                *variant.pointer_mut(pointer).unwrap() = name.into();
+                opens_whole(&variant);
+            }
+        }
+    }
+
+    #[test]
     fn a_newer_or_damaged_roster_names_the_remedy() {
         let error = |json: &str| Roster::parse(json).unwrap_err().to_string();
         assert!(error(r#"{"format": 99}"#).contains("upgrade this one"));

@@ -265,13 +265,23 @@ async fn the_sample_of_format_1_restores() -> Result<()> {
     );
 
     let volume = TempDir::new()?;
-    let claim = volume.path().join("killed.pending.json");
-    fs::copy(sample.join("killed.pending.json"), &claim)?;
+    let unfinished = [
+        "killed.pending.json",
+        "uploaded.pending.json",
+        "uploaded.db.zst",
+    ];
+    for name in unfinished {
+        fs::copy(sample.join(name), volume.path().join(name))?;
+    }
     let folder = Store::disk(volume.path()).folder("")?;
     Catalog::read(&folder)
         .await?
         .prune("sample", Retention::default(), "", Timestamp::MAX)
         .await?;
-    assert!(!claim.exists());
+    assert!(
+        unfinished
+            .iter()
+            .all(|name| !volume.path().join(name).exists())
+    );
     Ok(())
 }

@@ -225,6 +225,25 @@ mod tests {
     }
 
     #[test]
+    fn the_sample_with_a_certificate_is_written_back_whole() -> Result<()> {
+        let pki = xtask::local::Pki::new()?;
+        let site = pki.loopback("site")?;
+        let mut sample =
+            include_str!("../../../testdata/site-kubeconfig-v1-certificate.yaml").to_owned();
+        for (mark, file) in [
+            ("CA_PEM", site.ca),
+            ("CERTIFICATE_PEM", site.cert),
+            ("KEY_PEM", site.key),
+        ] {
+            sample = sample.replace(mark, &json!(ByteString(std::fs::read(file)?)).to_string());
+        }
+        let stored = Credential::parse(sample.as_bytes()).context("unreadable")?;
+        let value = |yaml: &str| serde_yaml::from_str::<Value>(yaml);
+        assert_eq!(value(&stored.to_yaml()?)?, value(&sample)?);
+        Ok(())
+    }
+
+    #[test]
     fn a_broken_bootstrap_kubeconfig_is_explained_and_not_quoted() {
         for (from, to, words) in [
             ("current-context: hub", "", "no current-context"),
