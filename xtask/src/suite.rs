@@ -20,7 +20,13 @@ pub fn test() -> Result<()> {
         "ring is linked beside aws-lc-rs, so rustls cannot choose: see `cargo tree -i ring`"
     );
     // Here, so that a missing tool is reported once and not by every test.
-    tools::etcds()?;
+    let versions = Vec::from_iter(tools::etcds()?.into_iter().map(|build| build.version));
+    eprintln!("==> Testing on etcd {}", versions.join(", "));
+    for series in tools::missing_series()? {
+        eprintln!(
+            "==> Skipped etcd {series} and the tests that need it: put a release of it in ETCD_RELEASES"
+        );
+    }
     tools::helm()?;
     run_cargo("test --workspace --locked")?;
 

@@ -8,6 +8,10 @@ use anyhow::{Context, Result, ensure};
 
 use crate::process::output;
 
+mod releases;
+
+pub use releases::{EtcdBuild, Release, etcd, etcd_of, etcds, missing_series, upgrade};
+
 /// Where programs and the testbed's state live: `$ETCD_TESTBED_HOME`, else under `/var/tmp`.
 pub fn home() -> PathBuf {
     if let Some(home) = std::env::var_os("ETCD_TESTBED_HOME").filter(|home| !home.is_empty()) {
@@ -168,114 +172,4 @@ pub fn debian(suite: &str, packages: &[&str]) -> Result<PathBuf> {
         Ok(fs::remove_dir_all(state)?)
     })?;
     Ok(root.join("usr/bin"))
-}
-
-/// The etcd releases that tests run on. With `ETCD_BINARIES=DIR`, each means the one in `DIR`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Release {
-    /// Debian 12's: 3.4.
-    Oldest,
-    /// Debian 13's: 3.5.16.
-    Middle,
-    /// Debian unstable's, whatever that is at the time of installing.
-    Newest,
-}
-
-/// One etcd's programs.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct EtcdBuild {
-    pub bin: PathBuf,
-    /// Such as `3.5.16`.
-    pub version: String,
-}
-
-impl EtcdBuild {
-    /// Such as `3.5`.
-    pub fn series(&self) -> &str {
-        (self.version.rsplit_once('.')).map_or(&self.version, |(series, _)| series)
-    }
-
-    /// Before 3.5 there is no `etcdutl`, and `etcdctl` has its subcommands.
-    pub fn etcdutl(&self) -> PathBuf {
-        let etcdutl = self.bin.join("etcdutl");
-        if etcdutl.exists() {
-            etcdutl
-        } else {
-            self.etcdctl()
-        }
-    }
-
-    pub fn etcdctl(&self) -> PathBuf {
-        self.bin.join("etcdctl")
-    }
-
-    pub fn etcd(&self) -> PathBuf {
-        self.bin.join("etcd")
-    }
-}
-
-pub fn etcd(release: Release) -> Result<EtcdBuild> {
-    let suite = match release {
-        Release::Oldest => "bookworm",
-        Release::Middle => "trixie",
-        Release::Newest => "sid",
-    };
-    let bin = match std::env::var_os("ETCD_BINARIES").filter(|folder| !folder.is_empty()) {
-        Some(folder) => std::path::absolute(folder)?,
-        None => debian(suite, &["etcd-server", "etcd-client"])?,
-    };
-    // Unstable's build may come to need a newer C library than this machine has.
-    let banner = output(Command::new(bin.join("etcd")).arg("--version")).context(
-        "this etcd does not run here: set ETCD_BINARIES to a folder with etcd, etcdctl and etcdutl",
-    )?;
-    let version = banner.split_whitespace().nth(2);
-    let version = version.context("`etcd --version` printed no version")?;
-    Ok(EtcdBuild {
-        bin,
-        version: version.to_owned(),
-    })
-}
-
-/// Every distinct etcd, oldest first.
-pub fn etcds() -> Result<Vec<EtcdBuild>> {
-    let releases = [Release::Oldest, Release::Middle, Release::Newest];
-    let mut builds = releases.into_iter().map(etcd).collect::<Result<Vec<_>>>()?;
-    builds.dedup_by(|a, b| a.version == b.version);
-    Ok(builds)
-}
-
-/// Two releases that a cluster can move between in one step, the older first, if there are two.
-pub fn upgrade() -> Result<Option<[EtcdBuild; 2]>> {
-    Ok(newest_step(&etcds()?))
-}
-
-/// Debian 13's release is too old to go straight to 3.6, so once unstable has left its series, the
-/// step is the one from 3.4.
-fn newest_step(builds: &[EtcdBuild]) -> Option<[EtcdBuild; 2]> {
-    match builds {
-        [.., old, new] if old.series() == new.series() => Some([old.clone(), new.clone()]),
-        [old, new, ..] => Some([old.clone(), new.clone()]),
-        _ => None,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_upgrade_is_one_that_etcd_allows() {
-        for (installed, expected) in [
-            ("3.4.23 3.5.16 3.5.30", Some(["3.5.16", "3.5.30"])),
-            ("3.4.23 3.5.16 3.6.6", Some(["3.4.23", "3.5.16"])),
-            ("3.6.6", None),
-        ] {
-            let builds = Vec::from_iter(installed.split(' ').map(|version| EtcdBuild {
-                bin: PathBuf::new(),
-                version: version.into(),
-            }));
-            let step = newest_step(&builds).map(|pair| pair.map(|build| build.version));
-            assert_eq!(step, expected.map(|pair| pair.map(String::from)));
-        }
-    }
 }
