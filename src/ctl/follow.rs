@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use clap::{ArgAction, Args};
-use serde_json::Value;
+use http::Method;
+use serde_json::{Value, json};
 
 use super::{
     json::Object,
@@ -16,6 +17,8 @@ use crate::contract::text;
 const POLL: Duration = Duration::from_millis(500);
 /// The API server may depend on the very cluster that is being restarted.
 const OUTAGE_LIMIT: Duration = Duration::from_secs(120);
+/// A manager that runs gives a request its first status within moments.
+const FIRST_ANSWER: Duration = Duration::from_secs(30);
 
 #[derive(Args)]
 pub struct Waiting {
@@ -120,12 +123,20 @@ impl Waiting {
         term::note(format_args!(
             "Waiting for {title}, which goes on if you interrupt"
         ));
+        let patience = FIRST_ANSWER.min(self.timeout.saturating_sub(POLL));
+        let mut unanswered_since = Instant::now();
         let look = async || {
             let Some(task) = cluster.kube.find(kind, task.name()).await? else {
                 return Ok(Seen::Failed(format!(
                     "{title} was deleted before it finished"
                 )));
             };
+            if task["status"].is_null() && unanswered_since.elapsed() >= patience {
+                if !(Manager::find(&cluster.kube).await).is_some_and(|it| it.running) {
+                    return withdraw(cluster, kind, &task).await;
+                }
+                unanswered_since = Instant::now();
+            }
             let message = task.condition("Ready").filled("/message");
             let message = message.unwrap_or("the operator has not looked at it yet");
             Ok(match task.text("/status/phase") {
@@ -178,6 +189,29 @@ impl Waiting {
         };
         self.until(steps + 1, look).await
     }
+}
+
+/// Deletes a request that no manager has seen, lest it strike when one is installed.
+async fn withdraw(cluster: &Cluster, kind: Kind, task: &Value) -> Result<Seen> {
+    let path = cluster.kube.path(kind, Some(task.name()))?;
+    let version = task.at("/metadata/resourceVersion");
+    let unseen = json!({"preconditions": {"uid": task.uid(), "resourceVersion": version}});
+    let title = format!("{} {}", kind.name, task.name());
+    let error = match cluster.kube.call(Method::DELETE, &path, Some(unseen)).await {
+        Ok(_) => {
+            return Ok(Seen::Failed(format!(
+                "no manager has looked at {title}, so it was withdrawn; check that etcd-operator runs and watches this namespace"
+            )));
+        }
+        Err(error) => error,
+    };
+    if cluster.kube.find(kind, task.name()).await?.as_ref() != Some(task) {
+        // A manager has come just now. The next look tells.
+        return Err(error);
+    }
+    Ok(Seen::Failed(format!(
+        "no manager has looked at {title}, and it could not be withdrawn ({error:#}); have it deleted"
+    )))
 }
 
 /// For work that has no finer measure: pending, started, complete.

@@ -10,9 +10,9 @@ use tokio::{
 };
 use xtask::{
     PATIENCE,
-    harness::{self, Harness, ROOT_PASSWORD},
+    harness::{self, Harness, MANAGER, MANAGER_PODS, ROOT_PASSWORD},
     tools::{self, Release},
-    wait_for,
+    wait_for, wait_until,
 };
 
 use crate::support::{CLUSTER, ids, pod_uids};
@@ -227,6 +227,88 @@ fn it_sees_a_cluster_with_the_manager_down_and_quorum_lost() {
         ensure!(warning.contains("may lack the latest writes"));
         ensure!(k.json("inspect last.db").await?["revision"] == revision);
         t.signal_container("c-0", "etcd", "CONT").await
+    });
+}
+
+#[test]
+#[ignore = "needs the testbed: cargo xtask e2e"]
+fn long_a_report_names_no_key_and_no_other_cluster() {
+    harness::test(async |t| {
+        // Every request is then slow, and etcd logs its key.
+        let slow = json!({"extraArgs": {"experimental-warning-apply-duration": "1ns"}});
+        let k = Plugin::with_cluster(t, json!({"replicas": 1, "options": slow})).await?;
+        k.put("one").await?;
+        t.create_cluster("neighbour", json!({"replicas": 1, "tls": null}))
+            .await?;
+        t.wait_ready(CLUSTER, "neighbour").await?;
+        ensure!(t.kubectl(&["logs", "c-0"]).await?.contains("/app/key"));
+        // Its last termination message then holds the end of its log.
+        t.kill_container("c-0", "etcd").await?;
+        t.wait("Pod", "c-0", |pod| {
+            pod["status"]["containerStatuses"][0]["restartCount"] == 1
+        })
+        .await?;
+
+        k.says("report c -f report.tar.gz", &["Wrote"]).await?;
+        let mut tar = k.program("tar");
+        let archive = tar.args(["-xOzf", "report.tar.gz"]).output().await?;
+        let archive = String::from_utf8_lossy(&archive.stdout);
+        for part in ["apply request took too long", "has formed"] {
+            ensure!(archive.contains(part), "the report lacks {part:?}");
+        }
+        let watched = format!("--watch-namespace={}", t.name);
+        let leaks = ["/app/key", "neighbour", &watched];
+        let leaks = leaks.map(|name| archive.lines().find(|line| line.contains(name)));
+        ensure!(leaks == [None; 3], "{leaks:#?}");
+        Ok(())
+    });
+}
+
+#[test]
+#[ignore = "needs the testbed: cargo xtask e2e"]
+fn long_it_leaves_no_request_for_an_operator_that_was_uninstalled() {
+    harness::test(async |t| {
+        let backup = json!({"destination": t.s3_location("c")});
+        let spec = json!({"replicas": 1, "tls": null, "backup": backup});
+        let k = Plugin::with_cluster(t, spec).await?;
+        t.wait_condition(CLUSTER, "c", ("BackupHealthy", "True"))
+            .await?;
+        t.delete("Deployment", MANAGER).await?;
+        let gone = || async { Ok(t.list("Pod", MANAGER_PODS).await?.is_empty()) };
+        wait_until("the manager to go", PATIENCE, gone).await?;
+        let requests = async || {
+            let restores = t.list("EtcdRestore", "").await?.len();
+            anyhow::Ok(restores + t.list("EtcdSnapshot", "").await?.len())
+        };
+        let before = requests().await?;
+
+        let status = k.says("status", &["Healthy"]).await?;
+        ensure!(!status.contains("idle"), "{status}");
+        k.comes_to_say("status", &["no manager is installed"])
+            .await?;
+        let restore = "restore --revision 1 --yes";
+        for line in [restore, "snapshot", "defrag", "restart --yes"] {
+            let line = format!("{line} --timeout 5s");
+            k.refuses(&line, "no manager is installed").await?;
+        }
+
+        // A tenant may not look for the manager, and can only see that nobody answers.
+        for line in [
+            "create role tenant --verb=* --resource=pods,pods/portforward,etcdclusters,etcdmembers,etcdsnapshots,etcdrestores",
+            "create rolebinding tenant --role=tenant --user=tenant",
+        ] {
+            t.kubectl(&Vec::from_iter(line.split(' '))).await?;
+        }
+        let status = k.comes_to_say("status --as tenant", &["last said"]).await?;
+        ensure!(!status.contains("idle"), "{status}");
+        for line in [restore, "snapshot"] {
+            let (_, error) = k
+                .ends(1, &format!("{line} --as tenant --timeout 5s"))
+                .await?;
+            ensure!(error.contains("was withdrawn"), "{error}");
+        }
+        ensure!(requests().await? == before);
+        Ok(())
     });
 }
 

@@ -219,7 +219,12 @@ impl Page {
         }
         let ready = facts.condition("Ready");
         if ready["status"] == "True" {
-            self.prose(PLAIN, &format!("idle: {}", ready.text("/message")));
+            let state = match &facts.manager {
+                Some(manager) if manager.running => "idle: ",
+                Some(_) => "",
+                None => "cannot be seen from here, and last said: ",
+            };
+            self.prose(PLAIN, &format!("{state}{}", ready.text("/message")));
         } else if !ready.is_null() {
             self.prose(WARN, &told(ready, facts.time));
         }

@@ -1,4 +1,6 @@
-//! `report`: a support archive. It lists no Secret, and holds no key's value.
+//! `report`: a support archive. It lists no Secret, and names no key and no other cluster.
+
+mod logs;
 
 use std::{collections::BTreeSet, path::PathBuf};
 
@@ -23,14 +25,11 @@ use crate::{
 const LOG_LIMITS: &str = "tailLines=5000&limitBytes=8388608&timestamps=true";
 const REDACTED: &str = "REDACTED";
 /// The variables whose values the operator chooses. Others may be users' tokens.
-const PLAIN_VARIABLES: [&str; 4] = [
-    "ETCD_INITIAL_",
-    "ETCD_ENDPOINTS",
-    "OPERATOR_IMAGE",
-    "WATCH_NAMESPACE",
-];
+const PLAIN_VARIABLES: [&str; 3] = ["ETCD_INITIAL_", "ETCD_ENDPOINTS", "OPERATOR_IMAGE"];
+/// The manager's flags whose values name other tenants.
+const TENANT_FLAGS: [&str; 2] = ["watch-namespace", "cluster-selector"];
 /// Found by the cluster's label.
-const LABELLED: [Kind; 7] = [
+const LABELLED: [Kind; 8] = [
     Kind::POD,
     Kind::CONFIG_MAP,
     Kind::DEPLOYMENT,
@@ -38,6 +37,7 @@ const LABELLED: [Kind; 7] = [
     Kind::new("v1", "PersistentVolumeClaim"),
     Kind::new("batch/v1", "Job"),
     Kind::new("policy/v1", "PodDisruptionBudget"),
+    Kind::new("networking.k8s.io/v1", "NetworkPolicy"),
 ];
 const OWNED: [Kind; 4] = [Kind::MEMBER, Kind::SNAPSHOT, Kind::RESTORE, Kind::DEFRAG];
 
@@ -48,7 +48,7 @@ pub struct Report {
     /// The archive to write [default: etcd-report-NAMESPACE-CLUSTER-TIME.tar.gz]
     #[arg(short, long)]
     file: Option<PathBuf>,
-    /// Leave out the logs, in which etcd names the keys of slow requests
+    /// Leave out the logs
     #[arg(long)]
     no_logs: bool,
 }
@@ -98,7 +98,7 @@ impl Report {
         let (kube, progress) = (&cluster.kube, Progress::steps(4));
         let facts = Facts::gather(cluster).await;
         let page = anstream::adapter::strip_str(&screen(&facts, 100)).to_string();
-        archive.add("status.txt", Ok(page + "\n"))?;
+        archive.add("status.txt", Ok(logs::without_keys(&page) + "\n"))?;
         archive.add_objects("status", Ok(json!(facts)))?;
         let kubernetes = kube.call(http::Method::GET, "/version", None).await;
         let versions = |k| json!({"plugin": env!("CARGO_PKG_VERSION"), "kubernetes": k});
@@ -144,8 +144,9 @@ impl Report {
             });
             archive.add_objects(&format!("nodes/{node}"), brief)?;
         }
-        if let Some(manager) = &facts.manager {
-            archive.add_objects("manager", Ok(manager.deployment.clone()))?;
+        let mut managers = Vec::new();
+        if let Some(manager) = facts.manager.as_ref().filter(|it| it.is_installed()) {
+            archive.add_objects("manager", Ok(without_tenants(manager.deployment.clone())))?;
             let selector = manager
                 .deployment
                 .at("/spec/selector/matchLabels")
@@ -157,13 +158,25 @@ impl Report {
                 .list(Kind::POD, &Vec::from_iter(pairs).join(","))
                 .await
             {
-                Ok(found) => pods.extend(found),
+                Ok(found) => managers = found,
                 Err(error) => archive.add("the manager's Pods", Err(error))?,
             }
         }
         progress.bar.inc(1);
-        for pod in pods.iter().filter(|_| !self.no_logs) {
-            archive.add_logs(&kube.within(pod.namespace()), pod).await?;
+        if self.no_logs {
+            return Ok(());
+        }
+        for pod in &pods {
+            archive.add_logs(kube, pod, logs::without_keys).await?;
+        }
+        let is_ours = |object: &str| {
+            let parts = object.split_once('/');
+            parts.is_some_and(|(place, name)| place == kube.namespace && names.contains(name))
+        };
+        for pod in &managers {
+            let clean = |log: &str| logs::without_keys(&logs::of_manager(log, is_ours));
+            let theirs = kube.within(pod.namespace());
+            archive.add_logs(&theirs, pod, clean).await?;
         }
         Ok(())
     }
@@ -201,18 +214,26 @@ impl Archive {
         self.add(&format!("{name}.yaml"), yaml)
     }
 
-    async fn add_logs(&mut self, kube: &Kube, pod: &Value) -> Result<()> {
+    async fn add_logs(
+        &mut self,
+        kube: &Kube,
+        pod: &Value,
+        clean: impl Fn(&str) -> String,
+    ) -> Result<()> {
         let containers = ["/status/initContainerStatuses", "/status/containerStatuses"];
         for container in containers.iter().flat_map(|list| pod.items(list)) {
             let (pod, name) = (pod.name(), container.text("/name"));
             let query = format!("container={name}&{LOG_LIMITS}");
             self.add(
                 &format!("logs/{pod}/{name}.log"),
-                kube.log(pod, &query).await,
+                kube.log(pod, &query).await.map(|log| clean(&log)),
             )?;
             if container.count("/restartCount") > 0 {
                 let previous = kube.log(pod, &format!("{query}&previous=true")).await;
-                self.add(&format!("logs/{pod}/{name}.previous.log"), previous)?;
+                self.add(
+                    &format!("logs/{pod}/{name}.previous.log"),
+                    previous.map(|log| clean(&log)),
+                )?;
             }
         }
         Ok(())
@@ -234,19 +255,51 @@ fn event_lines(events: &[Value], cluster: &str, names: &BTreeSet<String>) -> Str
         ];
         let time = times.iter().find_map(|field| event.time(field))?;
         let [level, reason, message] = ["/type", "/reason", "/message"].map(|f| event.text(f));
+        let message = logs::without_keys(message);
         (names.contains(name) || member.is_some())
             .then(|| format!("{time:.3} {level} {kind}/{name} {reason}: {message}\n"))
     });
     String::from_iter(BTreeSet::from_iter(lines))
 }
 
-/// Blanks the values of variables, and of the annotations that repeat whole manifests or that
-/// others put there.
+fn without_tenants(mut deployment: Value) -> Value {
+    let containers = deployment.pointer_mut("/spec/template/spec/containers");
+    for container in containers
+        .and_then(Value::as_array_mut)
+        .into_iter()
+        .flatten()
+    {
+        for list in ["command", "args"] {
+            let words = container.get_mut(list).and_then(Value::as_array_mut);
+            let mut is_value = false;
+            for word in words.into_iter().flatten() {
+                let text = word.text("").to_owned();
+                let flag = text.split('=').next().unwrap_or_default();
+                let names_tenants = TENANT_FLAGS.contains(&flag.trim_start_matches('-'));
+                if is_value {
+                    *word = REDACTED.into();
+                } else if names_tenants && flag != text {
+                    *word = format!("{flag}={REDACTED}").into();
+                }
+                is_value = names_tenants && flag == text;
+            }
+        }
+    }
+    deployment
+}
+
+/// Blanks the values of variables, of the annotations that repeat whole manifests or that others
+/// put there, and the keys in messages that quote a member's log.
 fn redact(value: &mut Value) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(redact),
         Value::Object(fields) => {
             fields.remove("managedFields");
+            for field in ["message", "trouble"] {
+                if let Some(Value::String(text)) = fields.get_mut(field) {
+                    *text = logs::without_keys(text);
+                }
+            }
             let variables = fields.get_mut("env").and_then(Value::as_array_mut);
             for variable in variables.into_iter().flatten() {
                 let name = variable.text("/name");
@@ -285,6 +338,28 @@ fn without_logins(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_managers_flags_name_no_tenant() {
+        let args = [
+            "--watch-namespace=a,b",
+            "-cluster-selector",
+            "team=b",
+            "--hub",
+        ];
+        let containers = json!([{"args": args}]);
+        let clean =
+            without_tenants(json!({"spec": {"template": {"spec": {"containers": containers}}}}));
+        assert_eq!(
+            clean["spec"]["template"]["spec"]["containers"][0]["args"],
+            json!([
+                "--watch-namespace=REDACTED",
+                "-cluster-selector",
+                "REDACTED",
+                "--hub"
+            ])
+        );
+    }
 
     #[test]
     fn what_may_be_secret_is_blanked() {
