@@ -6,7 +6,7 @@ kind: EtcdCluster
 metadata:
   name: backed-up
 spec:
-  version: 3.5.30
+  version: 3.6.14
   backup:
     destination:
       s3:

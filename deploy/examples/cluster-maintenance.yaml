@@ -4,7 +4,7 @@ kind: EtcdCluster
 metadata:
   name: tidy
 spec:
-  version: 3.5.30
+  version: 3.6.14
   storage: {size: 10Gi}
   options: {autoCompactionMode: periodic, autoCompactionRetention: 1h}
   maintenance:

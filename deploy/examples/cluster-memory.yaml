@@ -5,7 +5,7 @@ metadata:
   name: scratch
 spec:
   replicas: 3
-  version: 3.5.16
+  version: 3.6.14
   storage:
     medium: Memory
     size: 512Mi

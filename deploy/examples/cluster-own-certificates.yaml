@@ -4,7 +4,7 @@ kind: EtcdCluster
 metadata:
   name: own-certificates
 spec:
-  version: 3.5.16
+  version: 3.6.14
   tls:
     client:
       serverSecretRef: {name: etcd-server}

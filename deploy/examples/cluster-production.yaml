@@ -5,7 +5,7 @@ metadata:
   name: production
 spec:
   replicas: 5
-  version: 3.5.16
+  version: 3.6.14
   storage:
     size: 20Gi
     storageClassName: fast-ssd

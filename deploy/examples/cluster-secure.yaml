@@ -5,7 +5,7 @@ kind: EtcdCluster
 metadata:
   name: secure
 spec:
-  version: 3.5.16
+  version: 3.6.14
   tls:
     client: {managed: {}}
     peer: {managed: {}}

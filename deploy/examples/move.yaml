@@ -33,7 +33,7 @@ kind: EtcdCluster
 metadata:
   name: moved
 spec:
-  version: 3.5.30
+  version: 3.6.14
   bootstrap:
     restore:
       source:
