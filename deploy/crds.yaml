@@ -2200,6 +2200,101 @@ spec:
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                     x-kubernetes-int-or-string: true
                 type: object
+              networkPolicy:
+                description: |-
+                  A NetworkPolicy that admits the cluster's namespace, the manager, and anyone to the metrics
+                  port.
+                properties:
+                  enabled:
+                    description: |-
+                      Whether the operator keeps the NetworkPolicy CLUSTER-ingress. Unset, it does if `from` is
+                      set, and for a cluster that began with no client TLS and no other policy, unless the
+                      client Service is a NodePort or LoadBalancer.
+                    nullable: true
+                    type: boolean
+                  from:
+                    description: Who else may reach the client port, as in a NetworkPolicy's ingress rule.
+                    items:
+                      description: NetworkPolicyPeer describes a peer to allow traffic to/from.
+                      properties:
+                        ipBlock:
+                          description: ipBlock defines policy on a particular IPBlock.
+                          properties:
+                            cidr:
+                              description: cidr is a string representing the IPBlock Valid examples are "192.168.1.0/24" or "2001:db8::/64"
+                              type: string
+                            except:
+                              description: except is a slice of CIDRs that should not be included within an IPBlock Valid examples are "192.168.1.0/24" or "2001:db8::/64" Except values will be rejected if they are outside the cidr range
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - cidr
+                          type: object
+                        namespaceSelector:
+                          description: namespaceSelector selects namespaces using cluster-scoped labels.
+                          properties:
+                            matchExpressions:
+                              description: matchExpressions is a list of label selector requirements.
+                              items:
+                                description: A label selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                properties:
+                                  key:
+                                    description: key is the label key that the selector applies to.
+                                    type: string
+                                  operator:
+                                    description: operator represents a key's relationship to a set of values.
+                                    type: string
+                                  values:
+                                    description: values is an array of string values.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: matchLabels is a map of {key,value} pairs.
+                              type: object
+                          type: object
+                        podSelector:
+                          description: podSelector is a label selector which selects pods.
+                          properties:
+                            matchExpressions:
+                              description: matchExpressions is a list of label selector requirements.
+                              items:
+                                description: A label selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                properties:
+                                  key:
+                                    description: key is the label key that the selector applies to.
+                                    type: string
+                                  operator:
+                                    description: operator represents a key's relationship to a set of values.
+                                    type: string
+                                  values:
+                                    description: values is an array of string values.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: matchLabels is a map of {key,value} pairs.
+                              type: object
+                          type: object
+                      type: object
+                    maxItems: 64
+                    type: array
+                type: object
               nodeSelector:
                 additionalProperties:
                   maxLength: 63

@@ -105,6 +105,18 @@ rules:
   - create
   - patch
 - apiGroups:
+  - networking.k8s.io
+  resources:
+  - networkpolicies
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
+- apiGroups:
   - batch
   resources:
   - jobs
@@ -280,6 +292,7 @@ spec:
       - args:
         - --leader-elect
         - --etcd-image-repository=quay.io/coreos/etcd
+        - --metrics-secure
         command:
         - /manager
         env:
@@ -293,6 +306,8 @@ spec:
           valueFrom:
             fieldRef:
               fieldPath: metadata.namespace
+        - name: POD_LABELS
+          value: app.kubernetes.io/name=etcd-operator
         image: localhost/etcd-operator:0.1.0
         imagePullPolicy: IfNotPresent
         livenessProbe:
@@ -332,3 +347,12 @@ spec:
         seccompProfile:
           type: RuntimeDefault
       serviceAccountName: etcd-operator
+      tolerations:
+      - effect: NoExecute
+        key: node.kubernetes.io/not-ready
+        operator: Exists
+        tolerationSeconds: 20
+      - effect: NoExecute
+        key: node.kubernetes.io/unreachable
+        operator: Exists
+        tolerationSeconds: 20

@@ -46,6 +46,14 @@ serviceAccount:
   name: ""
   annotations: {}
 
+kubeRbacProxy:
+  # The manager's metrics name every cluster. This serves them over HTTPS, only to accounts that may
+  # get the non-resource URL /metrics. The manager checks that itself, with no proxy.
+  enabled: true
+
+metricsService:
+  port: 8080
+
 metrics:
   serviceMonitor:
     # Needs the Prometheus operator's CRDs.
@@ -93,6 +101,7 @@ podLabels: {}
 podAnnotations: {}
 priorityClassName: ""
 nodeSelector: {}
+# The manager leaves a node that is unreachable or not ready after 20 s, unless these name that taint.
 tolerations: []
 # Empty prefers a different node for each replica.
 affinity: {}

@@ -86,6 +86,10 @@ pub struct EtcdClusterSpec {
     /// etcd's own authentication.
     #[serde(default, skip_serializing_if = "is_default")]
     pub auth: Option<super::Auth>,
+    /// A NetworkPolicy that admits the cluster's namespace, the manager, and anyone to the metrics
+    /// port.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub network_policy: super::NetworkPolicySettings,
     /// How the cluster starts. It cannot change later.
     #[serde(default, skip_serializing_if = "is_default")]
     pub bootstrap: Option<Bootstrap>,

@@ -22,6 +22,8 @@ pub const TASK_ANNOTATION: &str = "etcd-operator.cozystack.io/task";
 pub const BORN_ANNOTATION: &str = "etcd-operator.cozystack.io/born";
 /// On an EtcdCluster: a new value restarts the members, one at a time.
 pub const RESTART_ANNOTATION: &str = "etcd-operator.cozystack.io/restart";
+/// On an EtcdCluster that got a NetworkPolicy by default when it was new, and so keeps one.
+pub const NETWORK_POLICY_ANNOTATION: &str = "etcd-operator.cozystack.io/network-policy";
 /// On a Pod: the hash of the settings that it was made from.
 pub const TEMPLATE_ANNOTATION: &str = "etcd-operator.cozystack.io/template";
 /// Changed to make the kubelet look again at a Pod's held container, or Kubernetes at a Service's Pods.
@@ -91,6 +93,10 @@ pub fn claim(member: &str) -> String {
 
 pub fn client_service(cluster: &str) -> String {
     format!("{cluster}-client")
+}
+
+pub fn network_policy(cluster: &str) -> String {
+    format!("{cluster}-ingress")
 }
 
 pub fn roster(cluster: &str) -> String {

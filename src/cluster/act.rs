@@ -209,6 +209,9 @@ impl Actor<'_> {
         } = self.world;
         let wanted = render::roster::config_map(&objects.cluster, &observation.spec, roster);
         let Some(current) = &objects.roster else {
+            if !roster.born {
+                super::network_policy::before_first_member(self).await?;
+            }
             return self.create(&wanted).await;
         };
         let replacement = ConfigMap {

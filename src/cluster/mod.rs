@@ -3,6 +3,7 @@
 mod act;
 mod care;
 mod dns;
+mod network_policy;
 mod observation;
 mod observe;
 mod plan;

@@ -52,6 +52,7 @@ pub fn chores<'a>(actor: &'a Actor<'a>) -> Vec<Chore<'a>> {
             &plain(&names::roster(&spec.name), None),
         ),
         relabel(actor, objects.budget.as_ref(), &plain(&spec.name, None)),
+        super::network_policy::chore(actor),
     ];
     let headless = view
         .members

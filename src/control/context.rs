@@ -18,6 +18,7 @@ use k8s_openapi::{
         apps::v1::Deployment,
         batch::v1::Job,
         core::v1::{ConfigMap, Node, NodeSpec, PersistentVolumeClaim, Pod, PodSpec, Service},
+        networking::v1::NetworkPolicy,
         policy::v1::PodDisruptionBudget,
     },
 };
@@ -55,6 +56,8 @@ pub struct Context {
     pub config_maps: Cache<ConfigMap>,
     pub services: Cache<Service>,
     pub budgets: Cache<PodDisruptionBudget>,
+    /// Empty where the manager may not read them.
+    pub network_policies: Cache<NetworkPolicy>,
     /// Agents' Jobs, without their specs.
     pub jobs: Cache<Job>,
     /// The log agents', without their Pod templates.
@@ -116,6 +119,13 @@ impl Context {
             config_maps: watches.start(Watch::labelled().packed(), |_, _| {}),
             services: watches.start(Watch::labelled().packed(), |_, _| {}),
             budgets: watches.start(Watch::labelled().packed(), |_, _| {}),
+            network_policies: watches.start(
+                Watch {
+                    optional: true,
+                    ..Watch::labelled().packed()
+                },
+                |_, _| {},
+            ),
             jobs: watches.start(
                 Watch::<Job>::labelled()
                     .trimmed(|job| job.spec = None)
@@ -165,6 +175,7 @@ impl Context {
         self.config_maps.synced().await;
         self.services.synced().await;
         self.budgets.synced().await;
+        self.network_policies.synced().await;
         self.jobs.synced().await;
         self.deployments.synced().await;
         self.copies.synced().await;

@@ -9,6 +9,10 @@ pub struct Settings {
     pub cluster_selector: Option<String>,
     /// This process, as Events name it.
     pub instance: String,
+    /// Where the manager's Pod is, if it runs in one.
+    pub namespace: Option<String>,
+    /// What tells its Pods from the others there.
+    pub pod_labels: std::collections::BTreeMap<String, String>,
 }
 
 impl Settings {

@@ -67,6 +67,13 @@ impl ApiServer {
         Client::new(service, &self.0.config.default_namespace)
     }
 
+    /// A client with none of the manager's credentials, for requests that bring their own.
+    pub fn anonymous(&self) -> Result<Client> {
+        let mut config = self.0.config.clone();
+        config.auth_info = Default::default();
+        Ok(config.try_into()?)
+    }
+
     async fn call(self, fence: Fence, request: Request<Body>) -> Result<Response<Body>, BoxError> {
         let method = request.method().clone();
         let mut sending = pin!(timeout(CALL_TIMEOUT, self.pace(request)));

@@ -45,11 +45,14 @@ pub fn host_name() -> String {
     name.map_or_else(|_| "etcd-operator".into(), |name| name.trim().into())
 }
 
+pub fn pod_namespace() -> Option<String> {
+    Some(read_to_string(POD_NAMESPACE).ok()?.trim().into())
+}
+
 pub fn lease_namespace(flags: &Flags, client: &Client) -> String {
     match flags.lease_namespace() {
         Some(namespace) => namespace.into(),
-        None => read_to_string(POD_NAMESPACE)
-            .map_or_else(|_| client.default_namespace().into(), |n| n.trim().into()),
+        None => pod_namespace().unwrap_or_else(|| client.default_namespace().into()),
     }
 }
 

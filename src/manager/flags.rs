@@ -1,6 +1,7 @@
 //! The manager's command line.
 
 use std::{
+    collections::BTreeMap,
     ffi::OsString,
     path::{Path, PathBuf},
 };
@@ -28,6 +29,12 @@ pub struct Flags {
     /// Where /metrics is served; 0 turns it off
     #[arg(long, value_name = "[HOST]:PORT", default_value = ":8080")]
     pub(super) metrics_bind_address: BindAddress,
+
+    /// Serve /metrics over HTTPS, to tokens that Kubernetes allows to get that path
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true,
+        default_value = "false", default_missing_value = "true", action = ArgAction::Set,
+        value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    pub(super) metrics_secure: bool,
 
     /// Where /healthz and /readyz are served; 0 turns them off
     #[arg(long, value_name = "[HOST]:PORT", default_value = ":8081")]
@@ -62,6 +69,11 @@ pub struct Flags {
     /// Manage only the EtcdClusters that match this label selector, under a Lease of its own
     #[arg(long, value_name = "SELECTOR")]
     cluster_selector: Option<String>,
+
+    /// Labels of this manager's Pods, by which the clusters' NetworkPolicies admit them
+    /// [default: they admit its whole namespace]
+    #[arg(long, value_name = "KEY=VALUE,...", env = "POD_LABELS")]
+    pod_labels: Option<String>,
 
     /// [default: $KUBECONFIG, else the Pod's service account, else ~/.kube/config]
     #[arg(long, value_name = "FILE", value_parser = |path: &str| Ok::<_, String>(PathBuf::from(path)))]
@@ -132,7 +144,29 @@ impl Flags {
             namespaces: self.namespaces()?,
             cluster_selector: given(&self.cluster_selector).map(Into::into),
             instance: discovery::host_name(),
+            namespace: discovery::pod_namespace(),
+            pod_labels: self.pod_labels()?,
         })
+    }
+
+    fn pod_labels(&self) -> Result<BTreeMap<String, String>> {
+        let pairs = given(&self.pod_labels).unwrap_or_default().split(',');
+        let is_word = |word: &str| {
+            word.chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c))
+        };
+        let label = |pair: &str| match pair.split_once('=').map(|(k, v)| (k.trim(), v.trim())) {
+            Some((key, value)) if !key.is_empty() && is_word(key) && is_word(value) => {
+                Ok((key.into(), value.into()))
+            }
+            _ => {
+                bail!("{pair:?} in --pod-labels is no label; write KEY=VALUE, with commas between")
+            }
+        };
+        pairs
+            .filter(|pair| !pair.trim().is_empty())
+            .map(label)
+            .collect()
     }
 
     fn namespaces(&self) -> Result<Vec<String>> {
@@ -214,6 +248,7 @@ mod tests {
             "--etcd-image-repository=mirror:5000/etcd/",
             "--operator-image=",
             "--cluster-selector= ",
+            "--pod-labels=a.io/b = c,\n",
         ]);
         let settings = flags.settings().unwrap();
         assert_eq!(settings.namespaces, ["a", "b"]);
@@ -221,6 +256,8 @@ mod tests {
         assert_eq!(settings.etcd_image_repository, "mirror:5000/etcd");
         assert_eq!(settings.operator_image, None);
         assert_eq!(settings.cluster_selector, None);
+        assert_eq!(settings.pod_labels, [("a.io/b".into(), "c".into())].into());
+        assert!(read(&["--pod-labels=a!=b"]).settings().is_err());
         let settings = read(&["--etcd-image-repository="]).settings().unwrap();
         assert_eq!(settings.etcd_image_repository, "quay.io/coreos/etcd");
     }

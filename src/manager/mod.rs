@@ -1,5 +1,6 @@
 //! The manager as a process: flags, logs, probes, metrics, election, start and stop.
 
+mod authorization;
 mod client;
 mod controllers;
 mod discovery;
@@ -7,12 +8,13 @@ mod election;
 mod fence;
 mod flags;
 mod fleet;
+mod https;
 mod logging;
 mod metrics;
 mod resources;
 mod server;
 
-use std::{convert::Infallible, process::ExitCode, sync::Arc, time::Duration};
+use std::{convert::Infallible, process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result};
 use prometheus_client::registry::Registry;
@@ -23,6 +25,7 @@ use tracing::{error, info};
 pub use flags::Flags;
 
 use crate::fleet::hub::Hub;
+use authorization::Authorizer;
 use client::ApiServer;
 use controllers::Controllers;
 use election::Elector;
@@ -110,7 +113,9 @@ async fn serve(flags: Flags, elector: &mut Option<Elector>) -> Result<Infallible
     let site = (flags.fleet).site(&discovery::lease_namespace(&flags, &client))?;
     let hub = flags.fleet.hub()?.map(|hub| Hub::new(hub, &mut registry));
     let controllers = Controllers::start(client, settings, &mut registry);
-    server::metrics(&flags.metrics_bind_address, Arc::new(registry)).await?;
+    let anonymous = flags.metrics_secure.then(|| api.anonymous()).transpose()?;
+    let authorizer = anonymous.map(Authorizer::new);
+    server::metrics(&flags.metrics_bind_address, registry, authorizer).await?;
     // A manager that cannot see the clusters must not keep the Lease from one that can.
     controllers.synced().await;
     ready.set();

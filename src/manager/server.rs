@@ -11,10 +11,18 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use axum::{Router, routing::get};
-use http::{StatusCode, header::CONTENT_TYPE};
+use axum::{Router, extract::State, response::IntoResponse, routing::get};
+use http::{
+    HeaderMap, StatusCode,
+    header::{AUTHORIZATION, CONTENT_TYPE},
+};
 use prometheus_client::{encoding::text::encode, registry::Registry};
 use tokio::net::TcpListener;
+
+use super::{
+    authorization::{Authorizer, Refusal},
+    https::HttpsListener,
+};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -72,32 +80,50 @@ pub async fn probes(address: &BindAddress) -> Result<Readiness> {
     let routes = Router::new()
         .route("/healthz", get(async || "ok"))
         .route("/readyz", get(move || std::future::ready(shared.answer())));
-    serve("probes", address, routes)
-        .await
-        .context("cannot listen at --health-probe-bind-address")?;
+    let listener = listen("probes", address).await;
+    if let Some(listener) = listener.context("cannot listen at --health-probe-bind-address")? {
+        tokio::spawn(axum::serve(listener, routes).into_future());
+    }
     Ok(readiness)
 }
 
-pub async fn metrics(address: &BindAddress, registry: Arc<Registry>) -> Result<()> {
-    let page = move || {
-        let mut text = String::new();
-        std::future::ready(match encode(&mut text, &registry) {
-            Ok(()) => Ok(([(CONTENT_TYPE, OPEN_METRICS)], text)),
-            Err(_) => Err(StatusCode::INTERNAL_SERVER_ERROR),
-        })
+/// With an authorizer, over HTTPS and only to those whom it admits.
+pub async fn metrics(
+    address: &BindAddress,
+    registry: Registry,
+    authorizer: Option<Authorizer>,
+) -> Result<()> {
+    let listener = listen("metrics", address).await;
+    let Some(listener) = listener.context("cannot listen at --metrics-bind-address")? else {
+        return Ok(());
     };
-    serve(
-        "metrics",
-        address,
-        Router::new().route("/metrics", get(page)),
-    )
-    .await
-    .context("cannot listen at --metrics-bind-address")
+    let secure = authorizer.is_some();
+    let routes = Router::new().route("/metrics", get(page));
+    let routes = routes.with_state(Arc::new((registry, authorizer)));
+    if secure {
+        tokio::spawn(axum::serve(HttpsListener::self_signed(listener)?, routes).into_future());
+    } else {
+        tokio::spawn(axum::serve(listener, routes).into_future());
+    }
+    Ok(())
 }
 
-async fn serve(what: &str, address: &BindAddress, routes: Router) -> Result<()> {
+async fn page(
+    State(shared): State<Arc<(Registry, Option<Authorizer>)>>,
+    headers: HeaderMap,
+) -> Result<impl IntoResponse, Refusal> {
+    let (registry, authorizer) = &*shared;
+    if let Some(authorizer) = authorizer {
+        authorizer.admit(headers.get(AUTHORIZATION)).await?;
+    }
+    let mut text = String::new();
+    encode(&mut text, registry).map_err(|_| (StatusCode::INTERNAL_SERVER_ERROR, ""))?;
+    Ok(([(CONTENT_TYPE, OPEN_METRICS)], text))
+}
+
+async fn listen(what: &str, address: &BindAddress) -> Result<Option<TcpListener>> {
     let listener = match address {
-        BindAddress::Off => return Ok(()),
+        BindAddress::Off => return Ok(None),
         BindAddress::Host(host, port) => TcpListener::bind((host.as_str(), *port))
             .await
             .with_context(|| format!("{host} port {port}"))?,
@@ -111,8 +137,7 @@ async fn serve(what: &str, address: &BindAddress, routes: Router) -> Result<()> 
         .with_context(|| format!("port {port}"))?,
     };
     tracing::info!(address = %listener.local_addr()?, "serving {what}");
-    tokio::spawn(axum::serve(listener, routes).into_future());
-    Ok(())
+    Ok(Some(listener))
 }
 
 #[cfg(test)]

@@ -134,7 +134,8 @@ fn values_reach_the_pod() -> Result<()> {
     assert_eq!(pod["imagePullSecrets"][0]["name"], "pull");
     assert_eq!(pod["serviceAccountName"], "mine");
     assert_eq!(pod["nodeSelector"]["pool"], "system");
-    assert_eq!(pod["tolerations"][0]["operator"], "Exists");
+    let tolerations = pod["tolerations"].as_array().unwrap();
+    assert!(tolerations.contains(&json!({"operator": "Exists"})));
     assert!(
         pod["affinity"]["nodeAffinity"].is_object() && pod["affinity"]["podAntiAffinity"].is_null()
     );
@@ -157,11 +158,48 @@ fn values_reach_the_pod() -> Result<()> {
 }
 
 #[test]
+fn the_manager_soon_leaves_a_lost_node_unless_the_values_name_that_taint() -> Result<()> {
+    // Kubernetes goes by the first toleration that matches a taint.
+    let seconds = |tolerations: Value, taint: &str| -> Result<Option<u64>> {
+        let objects = render(json!({"crds": {"enabled": false}, "tolerations": tolerations}))?;
+        let pod = &of_kind(&objects, "Deployment")[0]["spec"]["template"]["spec"];
+        let mut all = pod["tolerations"].as_array().into_iter().flatten();
+        let first = all.find(|it| it["key"] == taint || it["key"].is_null());
+        Ok(first.and_then(|it| it["tolerationSeconds"].as_u64()))
+    };
+    let taints = ["unreachable", "not-ready"].map(|state| format!("node.kubernetes.io/{state}"));
+    for taint in &taints {
+        for tolerations in [json!([]), json!([{"operator": "Exists"}])] {
+            assert!(seconds(tolerations, taint)?.is_some_and(|seconds| seconds < 30));
+        }
+    }
+    let own = json!([{"key": taints[0], "operator": "Exists", "tolerationSeconds": 600}]);
+    assert_eq!(seconds(own.clone(), &taints[0])?, Some(600));
+    assert!(seconds(own, &taints[1])?.is_some_and(|seconds| seconds < 30));
+    Ok(())
+}
+
+#[test]
+fn the_examples_name_one_release_and_the_first_has_tls() -> Result<()> {
+    let mut versions = std::collections::BTreeSet::new();
+    for text in deploy::manifests("examples")?.values() {
+        let objects = deploy::parse(text)?;
+        let clusters = of_kind(&objects, CLUSTER).into_iter();
+        versions.extend(clusters.map(|cluster| cluster["spec"]["version"].to_string()));
+    }
+    assert_eq!(versions.len(), 1, "{versions:?}");
+    let first = std::fs::read_to_string(deploy::path("examples/cluster.yaml"))?;
+    assert!(deploy::parse(&first)?[0]["spec"]["tls"]["client"].is_object());
+    Ok(())
+}
+
+#[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
 fn the_rendered_files_run_the_first_example() {
     harness::test_without_manager(Access::Exclusive, async |t| {
         let crds = deploy::path("crds.yaml");
-        t.kubectl(&["apply", "--filename", crds.to_str().unwrap()])
+        // Only tried, since the testbed's CRDs also hold the fields of other checkouts.
+        t.kubectl(&["apply", "--dry-run=server", "-f", crds.to_str().unwrap()])
             .await?;
         let install = std::fs::read_to_string(deploy::path("operator.yaml"))?
             .replace(
@@ -180,7 +218,7 @@ fn the_rendered_files_run_the_first_example() {
         cluster["spec"]["version"] = tools::etcd(tools::Release::Middle)?.version.into();
         t.apply_json(cluster).await?;
         t.wait_ready("EtcdCluster", "example").await?;
-        t.etcd("example").writer().await?.finish().await?;
+        let mut writer = t.etcd("example").writer().await?;
 
         let log = t
             .kubectl(&["logs", &format!("deployment/{MANAGER}")])
@@ -189,12 +227,16 @@ fn the_rendered_files_run_the_first_example() {
             !log.contains("is forbidden"),
             "the manager lacks a right:\n{log}"
         );
-        let service = format!("/api/v1/namespaces/{}/services/{MANAGER}:metrics", t.name);
-        let metrics = t
-            .kubectl(&["get", &format!("--raw={service}/proxy/metrics")])
+
+        // All but the Namespace, which here is also the cluster's.
+        let file = file.path().to_str().unwrap();
+        t.kubectl(&["delete", "--filename", file, "--selector", MANAGER_PODS])
             .await?;
-        assert!(metrics.contains("# TYPE "), "{metrics}");
-        Ok(())
+        let gone = || async { Ok(t.list("Pod", MANAGER_PODS).await?.is_empty()) };
+        wait_until("the manager to go", PATIENCE, gone).await?;
+        writer.wait_for_writes(20).await?;
+        ensure!(t.get(CLUSTER, "example").await?["metadata"]["deletionTimestamp"].is_null());
+        writer.finish().await.map(drop)
     });
 }
 

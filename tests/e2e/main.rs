@@ -11,6 +11,7 @@ mod main_job;
 mod maintenance;
 mod manager;
 mod monitoring;
+mod network_policy;
 mod nodes;
 mod restore;
 mod rolling;

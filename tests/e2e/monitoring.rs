@@ -4,10 +4,11 @@ use crate::support::*;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use std::{fs, path::PathBuf, process::Command};
-use xtask::harness::{self, Harness, MANAGER_PODS};
+use xtask::harness::{self, Harness, MANAGER, MANAGER_PODS};
 use xtask::local::Port;
 use xtask::process::{Server, output, output_async};
-use xtask::{PATIENCE, deploy, repository, tools, wait_until};
+use xtask::testbed::Access;
+use xtask::{PATIENCE, deploy, repository, tools, wait_for, wait_until};
 
 fn program(name: &str) -> Result<PathBuf> {
     Ok(tools::debian("trixie", &["prometheus", "promtool"])?.join(name))
@@ -61,6 +62,71 @@ fn every_alert_passes_its_test_and_has_a_runbook_entry() -> Result<()> {
     Ok(())
 }
 
+/// Installs the manager with the chart's own default for its metrics, and gives the token of an
+/// account that has the documented right to read them.
+async fn install_with_reader(t: &Harness) -> Result<String> {
+    t.install_manager(json!({"kubeRbacProxy": null})).await?;
+    t.kubectl(&["create", "serviceaccount", "prometheus"])
+        .await?;
+    let (name, account) = (&t.name, format!("--serviceaccount={}:prometheus", t.name));
+    let role = format!("--clusterrole={name}");
+    let right = ["--verb=get", "--non-resource-url=/metrics"];
+    t.kubectl(&["create", "clusterrole", name, right[0], right[1]])
+        .await?;
+    t.kubectl(&["create", "clusterrolebinding", name, &role, &account])
+        .await?;
+    // The harness removes both by this label.
+    t.kubectl(&["label", "clusterrolebinding", name, MANAGER_PODS])
+        .await?;
+    let token = t.kubectl(&["create", "token", "prometheus"]).await?;
+    Ok(token.trim().into())
+}
+
+#[test]
+#[ignore = "needs the testbed: cargo xtask e2e"]
+fn the_managers_metrics_need_a_token_that_kubernetes_authorizes() {
+    harness::test_without_manager(Access::Shared, async |t| {
+        let reader = install_with_reader(t).await?;
+        let service = &t.get("Service", MANAGER).await?["spec"];
+        let host = service["clusterIP"].as_str().context("no address")?;
+        let address = format!("{host}:{}", service["ports"][0]["port"]);
+        let plain = wait_for("an answer", PATIENCE, || {
+            xtask::http::reply(&address, "/metrics")
+        });
+        let plain = plain.await?;
+        ensure!(
+            plain.contains("use HTTPS") && !plain.contains("# TYPE"),
+            "{plain}"
+        );
+
+        let scrape = async |token: Option<&str>| -> Result<(u16, String)> {
+            let mut config = kube::Config::new(format!("https://{address}").parse()?);
+            (config.accept_invalid_certs, config.proxy_url) = (true, None);
+            config.auth_info.token = token.map(|token| token.to_owned().into());
+            let request = http::Request::get("/metrics").body(Vec::new().into())?;
+            let reply = kube::Client::try_from(config)?.send(request).await?;
+            let status = reply.status().as_u16();
+            let page = reply.into_body().collect_bytes().await?;
+            Ok((status, String::from_utf8(page.into())?))
+        };
+        wait_for("the metrics", PATIENCE, || async {
+            let (status, page) = scrape(Some(&reader)).await?;
+            ensure!(page.contains("etcd_operator_build_info"), "{status} {page}");
+            Ok(())
+        })
+        .await?;
+        let tenant = t.kubectl(&["create", "token", "default"]).await?;
+        for (token, refusal) in [(None, 401), (Some("typo"), 401), (Some(tenant.trim()), 403)] {
+            let (status, page) = scrape(token).await?;
+            ensure!(
+                status == refusal && !page.contains("# TYPE"),
+                "{status} {page}"
+            );
+        }
+        Ok(())
+    });
+}
+
 /// The scrape job that the Prometheus operator would make of a monitor.
 fn job(t: &Harness, kind: &str, role: &str, endpoints: &str, port_label: &str) -> Result<Value> {
     let spec = &rendered(&t.name, kind)?["spec"];
@@ -81,6 +147,10 @@ fn job(t: &Harness, kind: &str, role: &str, endpoints: &str, port_label: &str) -
     Ok(json!({
         "job_name": kind,
         "honor_labels": endpoint["honorLabels"] == true,
+        "scheme": endpoint["scheme"].as_str().unwrap_or("http"),
+        "tls_config": {"insecure_skip_verify": endpoint["tlsConfig"]["insecureSkipVerify"] == true},
+        // Stands for the file that Kubernetes mounts in Prometheus' Pod.
+        "bearer_token_file": if endpoint["bearerTokenFile"].is_string() { "token" } else { "" },
         "relabel_configs": steps,
         "kubernetes_sd_configs": [{
             "role": role,
@@ -94,7 +164,8 @@ fn job(t: &Harness, kind: &str, role: &str, endpoints: &str, port_label: &str) -
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
 fn long_every_query_of_the_dashboard_finds_data_and_series_end_with_their_cluster() {
-    harness::test(async |t| {
+    harness::test_without_manager(Access::Shared, async |t| {
+        let token = install_with_reader(t).await?;
         let backup = json!({
             "destination": t.s3_location("backups"),
             "schedule": "@every 30s",
@@ -114,6 +185,7 @@ fn long_every_query_of_the_dashboard_finds_data_and_series_end_with_their_cluste
             ],
         });
         fs::write(folder.path().join("config"), config.to_string())?;
+        fs::write(folder.path().join("token"), token)?;
         let mut prometheus = Command::new(program("prometheus")?);
         prometheus.current_dir(&folder).env_clear();
         prometheus.args([

@@ -44,3 +44,24 @@ subjects:
     name: {{ include "operator.serviceAccount" . | quote }}
     namespace: {{ .Release.Namespace | quote }}
 {{- end }}
+
+{{/* On unless turned off, also under `helm upgrade --reuse-values` from values that lack the key. */}}
+{{- define "operator.secureMetrics" -}}
+{{ if dig "enabled" true (.Values.kubeRbacProxy | default dict) }}true{{ end }}
+{{- end }}
+
+{{/* Kubernetes' default is 300 s. It goes by the first toleration that matches, so ours lead. */}}
+{{- define "operator.tolerations" -}}
+{{- $given := .Values.tolerations | default list }}
+{{- $taints := list "node.kubernetes.io/not-ready" "node.kubernetes.io/unreachable" }}
+{{- range $given }}
+{{- if eq (.effect | default "NoExecute") "NoExecute" }}
+{{- $taints = without $taints .key }}
+{{- end }}
+{{- end }}
+{{- $ours := list }}
+{{- range $taints }}
+{{- $ours = append $ours (dict "key" . "operator" "Exists" "effect" "NoExecute" "tolerationSeconds" 20) }}
+{{- end }}
+{{- concat $ours $given | toYaml }}
+{{- end }}

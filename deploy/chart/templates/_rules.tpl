@@ -35,6 +35,10 @@
 - apiGroups: [policy]
   resources: [poddisruptionbudgets]
   verbs: [get, list, watch, create, patch]
+# Keep other namespaces away from a cluster without TLS.
+- apiGroups: [networking.k8s.io]
+  resources: [networkpolicies]
+  verbs: [get, list, watch, create, update, patch, delete]
 # Run the agents that take, try and copy backups.
 - apiGroups: [batch]
   resources: [jobs]

@@ -29,6 +29,9 @@ spec:
           args:
             - --leader-elect
             - {{ printf "--etcd-image-repository=%s" .Values.etcdImage.repository | quote }}
+            {{- if include "operator.secureMetrics" . }}
+            - --metrics-secure
+            {{- end }}
             {{- with .Values.manager.watchNamespaces }}
             - {{ printf "--watch-namespace=%s" (join "," .) | quote }}
             {{- end }}
@@ -52,6 +55,8 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
             - name: POD_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+            - name: POD_LABELS
+              value: {{ printf "app.kubernetes.io/name=%s" (include "operator.name" .) | quote }}
             {{- with .Values.manager.env }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -81,7 +86,9 @@ spec:
           # Optional, since the clusters must run without it.
           secret: {secretName: {{ quote .Values.fleet.site.bootstrapSecret }}, optional: true}
       {{- end }}
-      {{- range $field := list "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
+      tolerations:
+        {{- include "operator.tolerations" . | nindent 8 }}
+      {{- range $field := list "imagePullSecrets" "priorityClassName" "nodeSelector" "affinity" }}
       {{- with index $.Values $field }}
       {{- dict $field . | toYaml | nindent 6 }}
       {{- end }}

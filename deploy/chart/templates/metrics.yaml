@@ -6,7 +6,7 @@ spec:
   selector:
     {{- include "operator.selector" . | nindent 4 }}
   ports:
-    - {name: metrics, port: 8080, targetPort: metrics}
+    - {name: metrics, port: {{ dig "port" 8080 (.Values.metricsService | default dict) }}, targetPort: metrics}
 {{- if .Values.metrics.serviceMonitor.enabled }}
 ---
 apiVersion: monitoring.coreos.com/v1
@@ -22,5 +22,12 @@ spec:
       {{- include "operator.selector" . | nindent 6 }}
   endpoints:
     # The metrics' own namespace label names a cluster's, and must not give way to the manager's.
-    - {port: metrics, honorLabels: true}
+    - port: metrics
+      honorLabels: true
+      {{- if include "operator.secureMetrics" . }}
+      scheme: https
+      bearerTokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token
+      # Each manager signs its own certificate when it starts.
+      tlsConfig: {insecureSkipVerify: true}
+      {{- end }}
 {{- end }}

@@ -3,6 +3,7 @@
 pub mod budget;
 mod flags;
 pub mod member;
+pub mod network_policy;
 pub mod pod;
 pub mod roster;
 pub mod service;

@@ -6,7 +6,7 @@ use anyhow::{Context as _, Result, ensure};
 use k8s_openapi::{
     api::{
         apps::v1::{Deployment, DeploymentSpec},
-        core::v1::{ContainerPort, PersistentVolumeClaim, Secret},
+        core::v1::{ContainerPort, PersistentVolumeClaim, Secret, Toleration},
     },
     apimachinery::pkg::apis::meta::v1::LabelSelector,
 };
@@ -28,6 +28,12 @@ use crate::{
 pub const FOLDER_ANNOTATION: &str = "etcd-operator.cozystack.io/log-of";
 /// On the agent's Pod: the versions of its Secrets when the agent last failed or was made.
 const KEYS_ANNOTATION: &str = "etcd-operator.cozystack.io/secret-versions";
+
+const LOST_NODE_TAINTS: [&str; 2] = [
+    "node.kubernetes.io/not-ready",
+    "node.kubernetes.io/unreachable",
+];
+const LEAVE_LOST_NODE_SECONDS: i64 = 20;
 
 pub fn deployment_key(cluster: &EtcdCluster) -> Key {
     let key = Key::of(cluster);
@@ -139,6 +145,7 @@ fn render(
     };
     let mut pod = agent_pod::pod(&work, &cluster.spec.agents, attached, image);
     pod.image_pull_secrets = Some(agent_pod::pull_secrets(cluster));
+    pod.tolerations = Some(tolerations(&cluster.spec.agents.tolerations));
     for container in &mut pod.containers {
         container.ports = Some(vec![ContainerPort {
             name: Some("agent-metrics".into()),
@@ -175,11 +182,62 @@ fn render(
     })
 }
 
+/// Kubernetes would leave the agent on a lost node for 300 s, with the writes of that time in no
+/// backup. It goes by the first toleration that matches, so ours lead, unless one names that taint.
+fn tolerations(given: &[Toleration]) -> Vec<Toleration> {
+    let is_named = |taint: &str| {
+        given.iter().any(|toleration| {
+            toleration.key.as_deref() == Some(taint)
+                && matches!(toleration.effect.as_deref(), None | Some("" | "NoExecute"))
+        })
+    };
+    let unnamed = LOST_NODE_TAINTS.into_iter().filter(|it| !is_named(it));
+    let ours = unnamed.map(|taint| Toleration {
+        key: Some(taint.into()),
+        operator: Some("Exists".into()),
+        effect: Some("NoExecute".into()),
+        toleration_seconds: Some(LEAVE_LOST_NODE_SECONDS),
+        ..Toleration::default()
+    });
+    ours.chain(given.iter().cloned()).collect()
+}
+
 pub async fn remove(context: &Context, cluster: &EtcdCluster) -> Result<()> {
     match context.deployments.get(&deployment_key(cluster)) {
         Some(ours) if object::belongs_to(&*ours, cluster) && !cluster.spec.suspend => {
             object::delete(context, &*ours).await
         }
         _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::{Value, from_value, json};
+
+    /// How long the agent stays on a node with this taint, by the first toleration that matches.
+    fn stays(tolerations: Value, taint: &str) -> Option<i64> {
+        let backup = json!({"destination": {"pvc": {"claimName": "backups"}}});
+        let agents = json!({"tolerations": tolerations});
+        let spec = json!({"version": "3.6.14", "agents": agents, "backup": backup});
+        let cluster = from_value(json!({"metadata": {"name": "c"}, "spec": spec})).unwrap();
+        let (backup, access) = (from_value(backup).unwrap(), AgentAccess::default());
+        let made = render(&cluster, &backup, Duration::from_secs(5), None, access, "i").unwrap();
+        let mut all = made.spec?.template.spec?.tolerations?.into_iter();
+        (all.find(|it| it.key.as_ref().is_none_or(|key| key == taint)))?.toleration_seconds
+    }
+
+    #[test]
+    fn the_agent_soon_leaves_a_lost_node_unless_the_spec_names_that_taint() {
+        let is_soon = |seconds: Option<i64>| seconds.is_some_and(|seconds| seconds < 30);
+        for taint in LOST_NODE_TAINTS {
+            assert!(is_soon(stays(json!([]), taint)));
+            assert!(is_soon(stays(json!([{"operator": "Exists"}]), taint)));
+        }
+        let [named, other] = LOST_NODE_TAINTS;
+        let own = json!([{"key": named, "operator": "Exists", "tolerationSeconds": 600}]);
+        assert_eq!(stays(own.clone(), named), Some(600));
+        assert!(is_soon(stays(own, other)));
     }
 }
