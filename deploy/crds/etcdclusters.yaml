@@ -1806,7 +1806,9 @@ spec:
                         - serverIssuerRef
                         type: object
                       extraSANs:
-                        description: Further DNS names and IP addresses for the server certificate.
+                        description: |-
+                          Further DNS names and IP addresses for the server certificate. Names of Services in other
+                          namespaces are refused.
                         items:
                           maxLength: 253
                           pattern: ^(\*\.)?[-A-Za-z0-9_:][-A-Za-z0-9_.:]*$
@@ -1865,7 +1867,9 @@ spec:
                     - message: operatorClientSecretRef goes with serverSecretRef; otherwise use certManager.operatorClientIssuerRef or managed.requireClientCert
                       rule: '!has(self.operatorClientSecretRef) || has(self.serverSecretRef)'
                   peer:
-                    description: Mutual TLS between the members.
+                    description: |-
+                      Mutual TLS between the members. Unset, it is managed wherever clients need TLS or a login,
+                      since the peer port would be a way around those.
                     nullable: true
                     properties:
                       caSecretRefs:
@@ -1935,6 +1939,11 @@ spec:
                             pattern: ^([0-9]{1,9}(\.[0-9]+)?(ms|s|m|h|d|w))+$
                             type: string
                         type: object
+                      plaintext:
+                        description: |-
+                          No TLS between the members. Whoever reaches port 2380 can then bypass client TLS and
+                          authentication.
+                        type: boolean
                       secretRef:
                         description: A Secret with tls.crt, tls.key and ca.crt. The certificate serves and dials.
                         nullable: true
@@ -1948,8 +1957,8 @@ spec:
                         x-kubernetes-map-type: atomic
                     type: object
                     x-kubernetes-validations:
-                    - message: set exactly one of secretRef, certManager and managed
-                      rule: '[has(self.secretRef), has(self.certManager), has(self.managed)].filter(set, set).size() == 1'
+                    - message: 'set exactly one of secretRef, certManager, managed and plaintext: true'
+                      rule: '[has(self.secretRef), has(self.certManager), has(self.managed), has(self.plaintext) && self.plaintext].filter(set, set).size() == 1'
                 type: object
               tolerations:
                 description: The Pods' tolerations.

@@ -36,6 +36,8 @@ pub const CERTIFICATES_ANNOTATION: &str = "etcd-operator.cozystack.io/certificat
 pub const ROTATE_CA_ANNOTATION: &str = "etcd-operator.cozystack.io/rotate-ca";
 /// On an EtcdCluster without `tls.peer`: "true" has etcd make its own peer certificates.
 pub const PEER_AUTO_TLS_ANNOTATION: &str = "etcd-operator.cozystack.io/peer-auto-tls";
+/// On a volume, or an adopted Pod that has none: `http` or `https`, as in its member's peer URL.
+pub const PEER_SCHEME_ANNOTATION: &str = "etcd-operator.cozystack.io/peer-scheme";
 /// On a Pod that has the init container of a restore.
 pub const RESTORING_ANNOTATION: &str = "etcd-operator.cozystack.io/restoring";
 /// On a volume of a cluster whose unset quota follows the volume's size.

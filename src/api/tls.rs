@@ -8,7 +8,8 @@ pub struct Tls {
     /// TLS on the client port.
     #[serde(default, skip_serializing_if = "is_default")]
     pub client: Option<ClientTls>,
-    /// Mutual TLS between the members.
+    /// Mutual TLS between the members. Unset, it is managed wherever clients need TLS or a login,
+    /// since the peer port would be a way around those.
     #[serde(default, skip_serializing_if = "is_default")]
     pub peer: Option<PeerTls>,
     /// How long a replaced CA stays trusted after the members have new certificates, so that
@@ -43,7 +44,8 @@ pub struct ClientTls {
     /// Have the operator issue the certificates, from a CA of its own.
     #[serde(default, skip_serializing_if = "is_default")]
     pub managed: Option<ManagedClientTls>,
-    /// Further DNS names and IP addresses for the server certificate.
+    /// Further DNS names and IP addresses for the server certificate. Names of Services in other
+    /// namespaces are refused.
     #[serde(default, rename = "extraSANs", skip_serializing_if = "is_default")]
     #[schemars(
         length(max = 64),
@@ -101,8 +103,8 @@ pub struct Lifetimes {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
-    {"rule": "[has(self.secretRef), has(self.certManager), has(self.managed)].filter(set, set).size() == 1",
-     "message": "set exactly one of secretRef, certManager and managed"},
+    {"rule": "[has(self.secretRef), has(self.certManager), has(self.managed), has(self.plaintext) && self.plaintext].filter(set, set).size() == 1",
+     "message": "set exactly one of secretRef, certManager, managed and plaintext: true"},
 ]))]
 pub struct PeerTls {
     /// A Secret with tls.crt, tls.key and ca.crt. The certificate serves and dials.
@@ -119,6 +121,10 @@ pub struct PeerTls {
     /// Have the operator issue the certificate, from a CA that signs nothing else.
     #[serde(default, skip_serializing_if = "is_default")]
     pub managed: Option<Lifetimes>,
+    /// No TLS between the members. Whoever reaches port 2380 can then bypass client TLS and
+    /// authentication.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub plaintext: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -206,8 +212,10 @@ impl super::EtcdClusterSpec {
         self.tls.as_ref()?.client.as_ref()
     }
 
+    /// The source of peer certificates that the spec names. The controller may add a default.
     pub fn peer_tls(&self) -> Option<&PeerTls> {
-        self.tls.as_ref()?.peer.as_ref()
+        let peer = self.tls.as_ref()?.peer.as_ref();
+        peer.filter(|peer| !peer.plaintext)
     }
 
     /// The Secret with root's password, if authentication is asked for.

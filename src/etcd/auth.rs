@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use etcd_client::{Client, Permission, PermissionType, RoleRevokePermissionOptions};
+use etcd_client::{
+    Client, Permission, PermissionType, RoleRevokePermissionOptions, UserAddOptions,
+};
 
 use super::{Connection, Login, Result};
 
@@ -55,9 +57,21 @@ macro_rules! call {
 }
 
 impl Admin {
+    pub async fn users(&mut self) -> Result<Vec<String>> {
+        Ok(call!(self, "UserList", user_list()).users().into())
+    }
+
     pub async fn has_user(&mut self, user: &str) -> Result<bool> {
-        let list = call!(self, "UserList", user_list());
-        Ok(list.users().iter().any(|name| name == user))
+        Ok(self.users().await?.iter().any(|name| name == user))
+    }
+
+    /// Only a certificate can identify this user.
+    pub async fn add_user_without_password(&mut self, user: &str) -> Result<()> {
+        if !self.has_user(user).await? {
+            let options = Some(UserAddOptions::new().with_no_pwd());
+            call!(self, "UserAdd", user_add(user, "", options));
+        }
+        Ok(())
     }
 
     pub async fn roles(&mut self) -> Result<Vec<String>> {

@@ -22,6 +22,10 @@ pub fn claim(cluster: &EtcdCluster, roster: &Roster, seat: &Seat) -> PersistentV
         .insert(names::TIMELINE_LABEL.into(), roster.timeline.to_string());
     let facts = [
         (
+            names::PEER_SCHEME_ANNOTATION,
+            Some(seat.template.tls.peer_scheme().into()),
+        ),
+        (
             names::VERSION_ANNOTATION,
             seat.ran.map(|version| version.to_string()),
         ),

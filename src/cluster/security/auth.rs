@@ -10,6 +10,7 @@ use crate::{
     contract::text::strip_line,
     control::keyring::Keyring,
     etcd::{self, Connection, Login, Status},
+    task::user::AlignError,
 };
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
@@ -25,7 +26,7 @@ pub struct Findings {
     pub enabled: Option<bool>,
     pub action: Option<Action>,
     pub problem: Option<Problem>,
-    pub rejected: bool,
+    pub unsettled: bool,
     pub keep_out: bool,
 }
 
@@ -57,7 +58,9 @@ pub async fn observe(
     let status = shelf.cluster.status.as_ref();
     let was_on = status.is_some_and(|status| status.auth_enabled);
     let wanted = spec.root_secret().is_some();
-    let restored = spec.restore().is_some();
+    let roster = observation.roster.as_ref();
+    let stale = roster.is_some_and(|roster| roster.restores.stale_users);
+    let restored = spec.restore().is_some() || stale;
     if !(wanted || denied || was_on || restored || keyring.password.is_some()) {
         return Ok(Findings::default());
     }
@@ -87,10 +90,9 @@ pub async fn observe(
     let mut action = decide(wanted, asked.as_ref(), state.as_ref(), keyring);
     let enabled = state.as_ref().map(|state| matches!(state, State::On(_)));
     let unknown = matches!(state, Some(State::On(None)));
-    // Restored data has the password of its time, which a root certificate can overrule.
-    let roster = observation.roster.as_ref();
+    // Restored or retained data has the password of its time, which a root certificate can overrule.
     let switching = roster.is_some_and(|roster| roster.restores.switching().is_some());
-    let outdated = unknown && wanted && switching && !observation.restores.needs_login;
+    let outdated = unknown && wanted && (switching || stale) && !observation.restores.needs_login;
     action = action.or(outdated.then_some(Action::KeepPassword));
     let rejected = unknown && !outdated && (wanted || denied);
     let problem = unreadable.or_else(|| rejected.then(|| rejection(shelf)));
@@ -99,6 +101,7 @@ pub async fn observe(
         Some(on) => checked.pass(&shelf.key, CHECK, inputs(keyring, on)),
         None => checked.forget(&shelf.key, CHECK),
     }
+    let unsettled = state.is_none() || action.is_some() || rejected;
     action.take_if(|action| *action == Action::Enable && !encrypted);
 
     // What the status knows of other data says nothing of restored data.
@@ -112,7 +115,7 @@ pub async fn observe(
         .then(|| Problem::new("EnablingAuth", "authentication is not on yet"));
     Ok(Findings {
         keep_out: (awaited || outdated) && !has_clients,
-        rejected,
+        unsettled,
         problem: problem.or(pending),
         enabled,
         action,
@@ -185,6 +188,18 @@ pub async fn act(actor: &Actor<'_>, action: Action) -> Result<(), Setback> {
                 data: changed.data(),
             };
             write.store(actor).await
+        }
+    }
+}
+
+impl From<AlignError> for Setback {
+    fn from(error: AlignError) -> Self {
+        match error {
+            AlignError::Kubernetes(error) => error.into(),
+            AlignError::Etcd(etcd::Error::Auth(cause)) => Self::Failed(anyhow::anyhow!(
+                "no client is let in until revoked users are removed from the data, which etcd refuses ({cause}); set spec.auth with its root password"
+            )),
+            AlignError::Etcd(error) => error.into(),
         }
     }
 }

@@ -21,7 +21,7 @@ pub struct Facts {
     pub action: Option<Action>,
     /// `None` is not known.
     pub auth_enabled: Option<bool>,
-    /// etcd takes no password that the operator knows.
+    /// Authentication is not known, is about to change, or rejects the operator.
     pub rejected: bool,
     /// No client has been let in, and none is until authentication is on.
     pub keep_out: bool,

@@ -20,10 +20,12 @@ pub struct Standing {
     /// There is a quorum, every member has worked as it is set up, and no peer URL has TLS. Joiners
     /// count too: a learner's URL cannot be changed.
     pub calm_and_plain: bool,
+    /// With nothing in use, there is data all the same, and its peer URLs have no TLS.
+    pub resumes_plaintext: bool,
 }
 
 impl Standing {
-    pub fn of(observation: &Observation, in_use: Vec<MemberTls>) -> Self {
+    pub fn of(observation: &Observation, in_use: Vec<MemberTls>, resumes_plaintext: bool) -> Self {
         let roster = observation.roster.as_ref();
         let seats = || roster.into_iter().flat_map(|roster| &roster.seats);
         let unborn = roster.is_some_and(|roster| !roster.born);
@@ -37,6 +39,7 @@ impl Standing {
             founding: unborn && seats().any(|seat| matches!(seat.stage, Stage::Founding { .. })),
             calm_and_plain: plain
                 && seats().all(|seat| seat.proven || seat.stage == Stage::Retired),
+            resumes_plaintext,
         }
     }
 }
@@ -94,7 +97,6 @@ fn client(cluster: &EtcdCluster, keyring: &Keyring, standing: &Standing) -> Memb
 fn peer(cluster: &EtcdCluster, keyring: &Keyring, standing: &Standing) -> MemberTls {
     let in_use = || standing.in_use.iter();
     let as_it_is = || in_use().next().cloned().unwrap_or_default();
-    let auto = cluster.annotations().get(names::PEER_AUTO_TLS_ANNOTATION);
     let target = match (cluster.spec.peer_tls(), &keyring.peer) {
         (Some(_), None) => return as_it_is(),
         (Some(_), Some(port)) => MemberTls {
@@ -103,7 +105,7 @@ fn peer(cluster: &EtcdCluster, keyring: &Keyring, standing: &Standing) -> Member
             ..MemberTls::default()
         },
         (None, _) => MemberTls {
-            peer_auto_tls: auto.is_some_and(|auto| auto == "true"),
+            peer_auto_tls: super::peers::has_auto_tls(cluster),
             ..MemberTls::default()
         },
     };
@@ -122,8 +124,10 @@ fn peer(cluster: &EtcdCluster, keyring: &Keyring, standing: &Standing) -> Member
             ..leaving.clone()
         };
     }
-    let all_can_dial = standing.calm_and_plain && in_use().all(arrived);
-    let listen = any_https || all_can_dial || standing.in_use.is_empty();
+    let all_can_dial =
+        standing.calm_and_plain && !standing.in_use.is_empty() && in_use().all(arrived);
+    let from_the_start = standing.in_use.is_empty() && !standing.resumes_plaintext;
+    let listen = any_https || all_can_dial || from_the_start;
     MemberTls {
         peer_plaintext: !listen && kind(&target) != Kind::Plain,
         ..target

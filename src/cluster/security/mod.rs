@@ -12,6 +12,7 @@ mod chores;
 mod expiry;
 mod facts;
 mod ladder;
+mod peers;
 mod rotation;
 mod source;
 #[cfg(test)]
@@ -113,7 +114,13 @@ pub async fn observe(
     connections: &BTreeMap<String, Connection>,
     observation: &mut Observation,
 ) -> anyhow::Result<Material> {
-    let (cluster, now) = (&*objects.cluster, observation.now);
+    let in_use = in_use(observation);
+    let claims = objects.claims.values().map(|claim| &claim.metadata);
+    let pods = objects.pods.values().map(|pod| &pod.metadata);
+    let existing = peers::Existing::of(claims.chain(pods));
+    let (cluster, plaintext_peers) = peers::resolve(&objects.cluster, existing, &in_use);
+    let (cluster, now) = (&*cluster, observation.now);
+    let resuming = in_use.is_empty();
     let shelf = Shelf {
         context,
         cluster,
@@ -129,7 +136,6 @@ pub async fn observe(
             )
             .collect(),
     };
-    let in_use = in_use(observation);
     let asked = cluster.spec.client_tls().is_some() || cluster.spec.peer_tls().is_some();
     let concerned = asked || in_use.iter().any(|tls| *tls != MemberTls::default());
     let name = names::keyring(&shelf.key.name);
@@ -167,27 +173,35 @@ pub async fn observe(
     let issuing = || Problem::new(facts::ISSUING, "storing the certificates");
     let problem = problem.or_else(|| lacking.then(issuing));
     let lacks_password = cluster.spec.root_secret().is_some() && stored.password.is_none();
-    let certificates = asked.then(|| match &problem {
+    let cannot_resume = existing.refusal(cluster).filter(|_| resuming);
+    let refused_names = source::refused_names(&shelf);
+    let certificates = asked.then(|| match problem.as_ref().or(refused_names.as_ref()) {
         Some(problem) => Verdict::no(problem.reason, &problem.message),
-        None => phase.verdict(sources.advice.as_deref()),
+        None => plaintext_peers
+            .filter(|_| phase == rotation::Phase::Current)
+            .unwrap_or_else(|| phase.verdict(sources.advice.as_deref())),
     });
     observation.security = Facts {
-        hold: (lacking || lacks_password) && in_use.is_empty(),
+        hold: (lacking || lacks_password || cannot_resume.is_some()) && in_use.is_empty(),
         silence: silence(observation, auth.problem.as_ref(), problem.as_ref()),
-        problem: problem
+        problem: cannot_resume
+            .or(problem)
             .or(auth.problem)
-            .or_else(|| lacks_password.then(issuing)),
+            .or_else(|| lacks_password.then(issuing))
+            .or(refused_names),
         // What etcd is told rests on a keyring that is stored.
         action: auth.action.filter(|_| next == stored),
         auth_enabled: auth.enabled,
-        rejected: auth.rejected,
+        rejected: auth.unsettled,
         keep_out: auth.keep_out,
         dead_bundles: rotation::dead_bundles(&stored, &in_use, now),
         closed_to_peers: rotation::closed_to_peers(&stored, &in_use, now),
         certificates,
     };
 
-    let tls = ladder::wanted(cluster, &stored, &ladder::Standing::of(observation, in_use));
+    let resumes_plaintext = resuming && existing.is_plaintext(&objects.cluster);
+    let standing = ladder::Standing::of(observation, in_use, resumes_plaintext);
+    let tls = ladder::wanted(cluster, &stored, &standing);
     let spec = &mut observation.spec;
     spec.template = spec.template.with_tls(tls.clone());
     spec.template_without_quota = spec.template_without_quota.with_tls(tls);

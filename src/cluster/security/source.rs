@@ -144,8 +144,34 @@ pub fn server_names(shelf: &Shelf) -> BTreeSet<String> {
     }
     all.extend(["localhost".into(), "127.0.0.1".into()]);
     let extra = cluster.spec.client_tls().into_iter();
-    all.extend(extra.flat_map(|tls| &tls.extra_sans).map(|n| spelled(n)));
+    let extra = extra.flat_map(|tls| &tls.extra_sans).map(|n| spelled(n));
+    all.extend(extra.filter(|name| !is_of_another_namespace(name, &key.namespace, domain)));
     all
+}
+
+/// Under a shared issuer, a certificate with such a name passes for another tenant's member.
+pub fn is_of_another_namespace(name: &str, namespace: &str, domain: &str) -> bool {
+    let name = spelled(name);
+    let endings = [&*spelled(domain), "cluster.local"].map(|domain| format!(".svc.{domain}"));
+    let mut endings = endings.iter().map(String::as_str).chain([".svc"]);
+    let stem = endings.find_map(|ending| name.strip_suffix(ending));
+    stem.is_some_and(|stem| stem.rsplit('.').next() != Some(namespace))
+}
+
+/// The `extraSANs` that are left out of what the operator issues or requests. Certificates go on
+/// being renewed without them.
+pub fn refused_names(shelf: &Shelf) -> Option<Problem> {
+    let tls = shelf.cluster.spec.client_tls()?;
+    let (namespace, domain) = (&shelf.key.namespace, &shelf.context.settings.cluster_domain);
+    let names = tls.extra_sans.iter().map(String::as_str);
+    let names = Vec::from_iter(names.filter(|n| is_of_another_namespace(n, namespace, domain)));
+    (tls.server_secret_ref.is_none() && !names.is_empty()).then(|| {
+        let message = format!(
+            "spec.tls.client.extraSANs names Services outside namespace {namespace}, which no certificate gets; remove them, or bring your own certificate with serverSecretRef: {}",
+            names.join(", ")
+        );
+        Problem::new("NameRefused", message)
+    })
 }
 
 /// As a certificate will be read back, so that no other spelling looks like a change.

@@ -3,18 +3,22 @@
 //! The role's name marks the user as ours. It is made before the user and removed after it, so a
 //! user without it is somebody else's at every moment, and is left alone.
 
+mod account;
+mod align;
 mod credentials;
+mod named;
+
+pub use align::{AlignError, align};
 
 use crate::{
-    api::{EtcdCluster, EtcdUser, EtcdUserStatus, KeyAccess, Permission, names},
+    api::{EtcdCluster, EtcdUser, EtcdUserStatus, names},
     control::{
         Context, Key, Next, access,
         conditions::{self, Verdict},
         object::is_name,
     },
-    etcd::{self, Admin, Connection, Grants, Login, ROOT},
+    etcd::{self, Admin, Connection, ROOT},
 };
-use etcd_client::PermissionType;
 use jiff::Timestamp;
 use kube::{
     ResourceExt,
@@ -25,7 +29,6 @@ use serde_json::json;
 use std::{sync::Arc, time::Duration};
 
 const FINALIZER: &str = "etcd-operator.cozystack.io/revoke";
-const ROLE_PREFIX: &str = "etcduser:";
 /// How soon a change made directly in etcd is put right.
 const AT_REST: Duration = Duration::from_secs(60);
 const WAITING: Duration = Duration::from_secs(2);
@@ -117,7 +120,8 @@ async fn provide(
     user: &EtcdUser,
     cluster: &EtcdCluster,
 ) -> Result<Verdict, Obstacle> {
-    let (key, name, role) = (Key::of(user), user.name_any(), role_of(user));
+    let (key, name) = (Key::of(user), user.name_any());
+    let role = account::role_of(&name);
     if name == ROOT {
         return Err(Obstacle::new("UserExists", "root belongs to spec.auth"));
     }
@@ -135,43 +139,31 @@ async fn provide(
     };
 
     let (connection, mut admin) = connect(context, cluster).await?;
-    let (marked, exists) = (admin.has_role(&role).await?, admin.has_user(&name).await?);
-    if exists && !marked && !takes(&connection, &name, established.clone()).await? {
+    if account::is_taken(&connection, &mut admin, &name, established.as_ref()).await? {
         let message = format!(
             "etcd already has a user {name} that no EtcdUser made; delete it there, or choose another name"
         );
         return Err(Obstacle::new("UserExists", message));
     }
-    if !user.finalizers().iter().any(|name| name == FINALIZER) {
+    if !is_provided(user) {
         let held = user.finalizers().iter().map(String::as_str);
         set_finalizers(context, user, held.chain([FINALIZER]).collect()).await?;
     }
-    if !marked {
+    if !admin.has_role(&role).await? {
         admin.add_role(&role).await?;
     }
-    let password = match established {
-        Some(password) => password,
+    let account = match established {
+        Some(account) => account,
         None => credentials::store(context, user, cluster, None).await?,
-    };
-    let login = Login {
-        user: name.clone(),
-        password,
     };
     // A restore brings other passwords.
     let data = cluster.status.as_ref().map(|status| &status.cluster_id);
-    let inputs = (&login.password, user.resource_version(), data);
-    let mut changed = !exists;
-    if !exists || !context.checked.lately(&key, "password", inputs.clone()) {
-        changed = !exists || !connection.accepts(&login).await?;
-        if changed {
-            admin.set_password(&login).await?;
-        }
+    let inputs = (&account.login.password, user.resource_version(), data);
+    let due = !context.checked.lately(&key, "password", inputs.clone());
+    let changed = account.apply(&connection, &mut admin, user, due).await?;
+    if due {
         context.checked.pass(&key, "password", inputs);
     }
-    changed |= admin
-        .set_grants(&role, &grants(&user.spec.permissions))
-        .await?;
-    changed |= admin.set_role(&name, &role).await?;
     if changed {
         let note = format!("brought the user {name} in etcd to the spec");
         context.tell(user, EventType::Normal, "Applied", note).await;
@@ -182,17 +174,8 @@ async fn provide(
     ))
 }
 
-/// A user whose role was deleted in etcd is still ours if it has the password that we made.
-async fn takes(
-    connection: &Connection,
-    user: &str,
-    password: Option<String>,
-) -> etcd::Result<bool> {
-    let Some(password) = password else {
-        return Ok(false);
-    };
-    let user = user.into();
-    connection.accepts(&Login { user, password }).await
+fn is_provided(user: &EtcdUser) -> bool {
+    user.finalizers().iter().any(|name| name == FINALIZER)
 }
 
 /// The Secret is the garbage collector's to delete. A deleted cluster has no users to revoke.
@@ -201,49 +184,22 @@ async fn revoke(
     user: &EtcdUser,
     cluster: Option<&EtcdCluster>,
 ) -> Result<(), Obstacle> {
-    if !user.finalizers().iter().any(|name| name == FINALIZER) {
+    if !is_provided(user) {
         return Ok(());
     }
     if let Some(cluster) = cluster {
-        let (name, role) = (user.name_any(), role_of(user));
-        let (connection, mut admin) = connect(context, cluster).await?;
-        let secret = credentials::current(context, user).await.ok().flatten();
-        let password = secret.as_deref().and_then(credentials::password);
-        if admin.has_role(&role).await? {
-            admin.remove_user(&name).await?;
-            admin.remove_role(&role).await?;
-        } else if admin.has_user(&name).await? && takes(&connection, &name, password).await? {
-            admin.remove_user(&name).await?;
+        let name = user.name_any();
+        if let Ok(Some(secret)) = credentials::current(context, user).await {
+            named::record(context, user, cluster, &secret).await?;
         }
+        let (connection, mut admin) = connect(context, cluster).await?;
+        let account = credentials::account(context, user).await?;
+        let taken = account::is_taken(&connection, &mut admin, &name, account.as_ref()).await?;
+        account::remove(&mut admin, &name, taken).await?;
     }
     let held = user.finalizers().iter().map(String::as_str);
     let others = held.filter(|name| *name != FINALIZER).collect();
     Ok(set_finalizers(context, user, others).await?)
-}
-
-/// After a restore: removes the users that were revoked since the backup, and has the others put right.
-pub async fn align(
-    context: &Context,
-    cluster: &EtcdCluster,
-    member: &Connection,
-) -> etcd::Result<()> {
-    let key = Key::of(cluster);
-    let mut users = context.users.all();
-    users.retain(|user| Key::of(&**user).namespace == key.namespace);
-    users.retain(|user| user.spec.cluster_ref.name == key.name);
-    let mut admin = member.admin().await?;
-    for role in admin.roles().await? {
-        if let Some(name) = role.strip_prefix(ROLE_PREFIX)
-            && users.iter().all(|user| user.name_any() != name)
-        {
-            admin.remove_user(name).await?;
-            admin.remove_role(&role).await?;
-        }
-    }
-    for user in users {
-        context.wakers.users.wake(Key::of(&*user));
-    }
-    Ok(())
 }
 
 async fn set_finalizers(context: &Context, user: &EtcdUser, all: Vec<&str>) -> kube::Result<()> {
@@ -275,25 +231,4 @@ async fn connect(
         }
     }
     Err(last)
-}
-
-fn role_of(user: &EtcdUser) -> String {
-    format!("{ROLE_PREFIX}{}", user.name_any())
-}
-
-fn grants(permissions: &[Permission]) -> Grants {
-    let mut grants = Grants::default();
-    for permission in permissions {
-        let kind = match permission.access {
-            KeyAccess::Read => PermissionType::Read,
-            KeyAccess::Write => PermissionType::Write,
-            KeyAccess::ReadWrite => PermissionType::Readwrite,
-        };
-        match (&permission.key, &permission.prefix) {
-            (Some(key), _) => grants.add(kind, key.clone().into(), Vec::new()),
-            (None, Some(prefix)) => grants.add_prefix(kind, prefix),
-            (None, None) => {}
-        }
-    }
-    grants
 }

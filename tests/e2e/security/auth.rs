@@ -6,7 +6,7 @@ use harness::{ROOT_PASSWORD, ROOT_SECRET};
 
 const REJECTED: &str = "AuthCredentialsRejected";
 
-async fn snapshot(t: &Harness, name: &str) -> Result<()> {
+pub async fn snapshot(t: &Harness, name: &str) -> Result<()> {
     let spec = json!({"clusterRef": {"name": "c"}, "destination": t.s3_location("manual")});
     t.apply_spec("EtcdSnapshot", name, spec).await?;
     t.wait_ready("EtcdSnapshot", name).await.map(drop)

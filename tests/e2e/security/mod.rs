@@ -2,6 +2,9 @@
 
 mod auth;
 mod cert_manager;
+mod names;
+mod peers;
+mod revocation;
 mod rotation;
 mod secrets;
 mod turning_on;

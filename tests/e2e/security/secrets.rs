@@ -123,6 +123,7 @@ fn the_api_takes_each_source_and_refuses_a_mix() {
             json!({"tls": users_secrets(), "auth": auth}),
             client(json!({"serverSecretRef": {}})),
             client(json!({"certManager": issuers})),
+            peer(json!({"plaintext": true})),
             peer(json!({"certManager": {"issuerRef": issuer}})),
         ] {
             t.create_cluster("c", spec).await?;
@@ -139,6 +140,10 @@ fn the_api_takes_each_source_and_refuses_a_mix() {
             ),
             (
                 peer(json!({"managed": {}, "secretRef": secret})),
+                "exactly one",
+            ),
+            (
+                peer(json!({"managed": {}, "plaintext": true})),
                 "exactly one",
             ),
             (json!({"tls": null, "auth": auth}), "needs tls.client"),

@@ -2,7 +2,7 @@
 
 use super::*;
 
-async fn all_urls_start_with(t: &Harness, peer: &str, client: &str) -> Result<()> {
+pub async fn all_urls_start_with(t: &Harness, peer: &str, client: &str) -> Result<()> {
     let list = t.etcd("c").client().await?.member_list().await?;
     for member in list.members() {
         let (peers, clients) = (member.peer_urls(), member.client_urls());

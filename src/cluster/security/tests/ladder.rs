@@ -43,6 +43,7 @@ fn roll(target: &EtcdCluster, keyring: &Keyring, members: &mut [MemberTls]) -> b
         in_use: members.to_vec(),
         founding: false,
         calm_and_plain: !members.iter().any(MemberTls::peer_https),
+        resumes_plaintext: false,
     };
     let next = wanted(target, keyring, &standing);
     let outdated = members.iter_mut().find(|tls| **tls != next);
@@ -77,6 +78,7 @@ fn no_member_listens_with_tls_before_the_cluster_is_calm() {
         in_use: vec![tls.clone()],
         founding,
         calm_and_plain,
+        resumes_plaintext: false,
     };
     let plain = MemberTls::default();
     let founding = standing(&plain, true, false);
@@ -88,6 +90,20 @@ fn no_member_listens_with_tls_before_the_cluster_is_calm() {
     assert!(dialling.peer_secret_ref.is_some() && !dialling.peer_https());
     let listens = |calm| wanted(&secure, &keyring, &standing(&dialling, false, calm)).peer_https();
     assert_eq!([false, true].map(listens), [false, true]);
+}
+
+#[test]
+fn members_that_resume_plaintext_data_get_certificates_before_they_listen() {
+    let (keyring, [secure, ..]) = (keyring(), targets());
+    for calm_and_plain in [false, true] {
+        let standing = Standing {
+            calm_and_plain,
+            resumes_plaintext: true,
+            ..Standing::default()
+        };
+        let first = wanted(&secure, &keyring, &standing);
+        assert!(first.peer_secret_ref.is_some() && !first.peer_https());
+    }
 }
 
 #[test]

@@ -1,5 +1,7 @@
 mod auth;
 mod ladder;
+mod names;
+mod peers;
 mod rotation;
 mod secrets;
 
