@@ -6,7 +6,8 @@ use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    Connection, Consistency, Endpoint, Error, Member, Membership, Pool, Result, Security, Status,
+    Connection, Consistency, Endpoint, Error, Freeze, Member, Membership, Pool, Result, Security,
+    Status,
 };
 
 /// How long a leader that could serve a snapshot waits for a follower to offer.
@@ -76,6 +77,22 @@ impl Cluster {
             }
         }
         Err(summarise(errors))
+    }
+
+    /// Members can differ on a freeze, so it is enforced only if none that answers says otherwise.
+    pub async fn freeze(&self) -> Result<Freeze> {
+        let first = self
+            .any(|member| async move { member.freeze().await })
+            .await?;
+        if first != Freeze::Enforced {
+            return Ok(first);
+        }
+        let all = join_all(self.connections.iter().map(Connection::freeze)).await;
+        Ok(if all.contains(&Ok(Freeze::Lapsed)) {
+            Freeze::Lapsed
+        } else {
+            first
+        })
     }
 
     /// Asks all endpoints at once. Works without quorum, as long as one voter answers.

@@ -1,8 +1,8 @@
-//! Status, alarms, compaction and defragmentation.
+//! Status, compaction and defragmentation.
 
 use std::time::Duration;
 
-use super::{CALL_TIMEOUT, Connection, Error, MemberId, Result, freeze, wire};
+use super::{Alarm, CALL_TIMEOUT, Connection, Error, MemberId, Result, freeze, wire};
 
 /// The slowest disk that work over the whole database allows for, in bytes a second.
 const SLOWEST_REWRITE: u64 = 5 << 20;
@@ -26,7 +26,7 @@ pub struct Status {
     pub db_size: u64,
     pub db_size_in_use: u64,
     pub is_learner: bool,
-    /// Active alarms, and "no leader". The alarm that freezes writes on purpose is left out.
+    /// Active alarms, and "no leader". Those that freeze writes on purpose are left out.
     pub errors: Vec<String>,
 }
 
@@ -35,36 +35,16 @@ impl Status {
         self.leader == Some(self.member_id)
     }
 
-    /// The whole cluster's alarms, which etcd prints as `memberID:7 alarm:NOSPACE`.
+    /// The whole cluster's alarms.
     pub fn alarms(&self) -> impl Iterator<Item = Alarm> {
-        self.errors.iter().filter_map(|error| {
-            let field = |name| {
-                error
-                    .split_whitespace()
-                    .find_map(|word| word.strip_prefix(name))
-            };
-            let kind = match field("alarm:")? {
-                "NOSPACE" => AlarmKind::NoSpace,
-                "CORRUPT" => AlarmKind::Corrupt,
-                _ => return None,
-            };
-            let member = MemberId(field("memberID:").map_or(Ok(0), str::parse).ok()?);
-            Some(Alarm { member, kind })
-        })
+        self.errors.iter().filter_map(|error| Alarm::parse(error))
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Alarm {
-    pub member: MemberId,
-    pub kind: AlarmKind,
-}
-
-/// The values are etcd's own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum AlarmKind {
-    NoSpace = 1,
-    Corrupt = 2,
+/// The numbers of a version as etcd gives it. One that it does not give counts as the oldest.
+pub(super) fn release(version: &str) -> [u32; 3] {
+    let mut numbers = version.split(['.', '-']);
+    [(); 3].map(|()| numbers.next().and_then(|n| n.parse().ok()).unwrap_or(0))
 }
 
 /// Hashes are comparable only at the same revision and the same `compact_revision`.
@@ -89,38 +69,28 @@ impl Connection {
             db_size: status.db_size,
             db_size_in_use: status.db_size_in_use,
             is_learner: status.is_learner,
-            errors: Vec::from_iter(status.errors.into_iter().filter(|e| !freeze::is_mark(e))),
+            errors: Vec::from_iter(
+                status
+                    .errors
+                    .into_iter()
+                    .filter(|e| !Alarm::parse(e).is_some_and(freeze::is_mark)),
+            ),
         })
     }
 
     /// Rewrites this member's database, which freezes it meanwhile. The deadline grows with
     /// `db_size`, since giving up early would not stop etcd.
     pub async fn defragment(&self, db_size: u64) -> Result<()> {
+        let version = self.status().await?.version;
+        // These can corrupt a member that receives the leader's snapshot meanwhile.
+        if matches!(release(&version), [3, 4, ..38] | [3, 5, ..23] | [3, 6, ..5]) {
+            self.linearizable_revision().await.map_err(|error| {
+                error.map_message(|cause| format!("etcd {version} can corrupt a member that is defragmented while it is behind; wait until it has caught up with a quorum: {cause}"))
+            })?;
+        }
         let allowance = rewrite_allowance(db_size);
         let patient = self.with_timeout(self.timeout.max(allowance));
         patient.call(wire::DEFRAGMENT, ()).await
-    }
-
-    /// The whole cluster's alarms. Asking costs a raft entry; [`Status::errors`] is free.
-    pub async fn alarms(&self) -> Result<Vec<Alarm>> {
-        let request = wire::AlarmRequest::default();
-        let response: wire::AlarmResponse = self.call(wire::ALARM, request).await?;
-        let known = |alarm: wire::AlarmMember| {
-            let kinds = [AlarmKind::NoSpace, AlarmKind::Corrupt];
-            let kind = kinds.into_iter().find(|&kind| kind as i32 == alarm.alarm)?;
-            let member = MemberId(alarm.member_id);
-            (alarm.member_id != freeze::ACCUSED).then_some(Alarm { member, kind })
-        };
-        Ok(response.alarms.into_iter().filter_map(known).collect())
-    }
-
-    pub async fn disarm(&self, alarm: Alarm) -> Result<()> {
-        let request = wire::AlarmRequest {
-            action: wire::ALARM_DEACTIVATE,
-            member_id: alarm.member.0,
-            alarm: alarm.kind as i32,
-        };
-        self.call(wire::ALARM, request).await
     }
 
     /// Hashes this member's keys up to `revision`, or all of them for 0.

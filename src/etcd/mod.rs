@@ -3,6 +3,7 @@
 //! A [`Connection`] talks to exactly one member, because status, defragmentation and snapshots
 //! concern one member. A [`Cluster`] chooses among several.
 
+mod alarms;
 mod audit;
 mod auth;
 mod bulk;
@@ -24,13 +25,15 @@ pub mod vitals;
 mod watch;
 mod wire;
 
+pub use alarms::{Alarm, AlarmKind};
 pub use audit::{Finding, compare};
 pub use auth::{Admin, Grants, ROOT};
 pub use cluster::{Cluster, SnapshotSource, Survey};
 pub use connection::{CALL_TIMEOUT, Connection};
 pub use endpoint::Endpoint;
 pub use error::Error;
-pub use maintenance::{Alarm, AlarmKind, KvHash, Status, rewrite_allowance};
+pub use freeze::Freeze;
+pub use maintenance::{KvHash, Status, rewrite_allowance};
 pub use membership::{Consistency, Member, MemberId, Membership, Promotion};
 pub use metrics::CallMetrics;
 pub use pool::Pool;

@@ -35,6 +35,7 @@ impl Method {
 
 pub const AUTHENTICATE: Method = Method::raft("/etcdserverpb.Auth/Authenticate");
 pub const RANGE: Method = Method::raft("/etcdserverpb.KV/Range");
+pub const DELETE_RANGE: Method = Method::raft("/etcdserverpb.KV/DeleteRange");
 pub const COMPACT: Method = Method::raft("/etcdserverpb.KV/Compact");
 pub const MEMBER_LIST: Method = Method::local("/etcdserverpb.Cluster/MemberList");
 pub const MEMBER_ADD: Method = Method::raft("/etcdserverpb.Cluster/MemberAdd");
@@ -75,6 +76,10 @@ messages! {
     RangeRequest {
         key: String = (string, tag = "1"),
         count_only: bool = (bool, tag = "9"),
+    }
+    DeleteRangeRequest {
+        key: String = (string, tag = "1"),
+        range_end: String = (string, tag = "2"),
     }
     CompactRequest {
         revision: i64 = (int64, tag = "1"),
@@ -119,18 +124,12 @@ messages! {
         errors: Vec<String> = (string, repeated, tag = "8"),
         db_size_in_use: u64 = (uint64, tag = "9"),
         is_learner: bool = (bool, tag = "10"),
+        storage_version: String = (string, tag = "11"),
     }
     AlarmRequest {
         action: i32 = (int32, tag = "1"),
         member_id: u64 = (uint64, tag = "2"),
         alarm: i32 = (int32, tag = "3"),
-    }
-    AlarmMember {
-        member_id: u64 = (uint64, tag = "1"),
-        alarm: i32 = (int32, tag = "2"),
-    }
-    AlarmResponse {
-        alarms: Vec<AlarmMember> = (message, repeated, tag = "2"),
     }
     HashKvRequest {
         revision: i64 = (int64, tag = "1"),
@@ -144,5 +143,3 @@ messages! {
         blob: Bytes = (bytes = "bytes", tag = "3"),
     }
 }
-
-pub const ALARM_DEACTIVATE: i32 = 2;

@@ -9,6 +9,7 @@ macro_rules! assert_matches {
     };
 }
 
+mod alarms;
 mod membership;
 mod security;
 mod single;

@@ -179,7 +179,7 @@ impl Alarm {
 
 async fn disarm(cluster: &Cluster) -> Result<Vec<super::status::Alarm>> {
     let (link, _) = cluster.with_quorum().await?;
-    let raised = link
+    let mut raised = link
         .etcd
         .alarms()
         .await
@@ -191,6 +191,8 @@ async fn disarm(cluster: &Cluster) -> Result<Vec<super::status::Alarm>> {
         );
         term::confirm_unless_scripted(&cluster.options, &risk).await?;
     }
+    // Before 3.6, NOSPACE cannot go while CORRUPT stands.
+    raised.sort_by_key(|alarm| alarm.kind == AlarmKind::NoSpace);
     let mut disarmed = Vec::new();
     for alarm in raised {
         link.etcd

@@ -10,7 +10,7 @@ use crate::{
         backups::{self, FROZEN, Report},
         conditions::Verdict,
     },
-    etcd,
+    etcd::{self, Freeze},
 };
 
 /// Returns whether nothing is left to watch over. A cluster that should take writes is asked once
@@ -27,7 +27,10 @@ pub async fn sync(context: &Context, cluster: &EtcdCluster, report: &mut Report)
     let is_frozen = *outcome.as_ref().unwrap_or(&was_frozen);
     let obstacle = outcome.map_or_else(
         |error| format!("{error:#}"),
-        |_| "spec.suspend is set".into(),
+        |_| match cluster.spec.suspend {
+            true => "spec.suspend is set".into(),
+            false => "etcd has other alarms that override it; see `kubectl etcd alarm list`".into(),
+        },
     );
     report.frozen = match (frozen_by, is_frozen) {
         (Some(snapshot), true) => Some(Verdict::yes(
@@ -62,12 +65,21 @@ async fn converge(context: &Context, cluster: &EtcdCluster, wanted: bool) -> Res
     let endpoints = Vec::from_iter(serving.filter_map(|pod| access::endpoint(&key, pod)));
     let security = access::security(context, cluster).await?;
     let members = etcd::Cluster::new(&context.etcd, &endpoints, &security)?;
-    let is_frozen = members.any(|member| async move { member.is_frozen().await });
-    let is_frozen = is_frozen.await?;
-    if is_frozen == wanted || cluster.spec.suspend {
-        return Ok(is_frozen);
+    let mut found = members.freeze().await?;
+    let goal = if wanted {
+        Freeze::Enforced
+    } else {
+        Freeze::Off
+    };
+    if found != goal && !cluster.spec.suspend {
+        let change = |member: etcd::Connection| async move {
+            match found {
+                Freeze::Lapsed if wanted => member.renew_freeze().await,
+                _ => member.set_frozen(wanted).await,
+            }
+        };
+        members.any(change).await?;
+        found = members.freeze().await?;
     }
-    let change = members.any(|member| async move { member.set_frozen(wanted).await });
-    change.await?;
-    Ok(wanted)
+    Ok((found == goal) == wanted)
 }
