@@ -36,6 +36,8 @@ use std::collections::BTreeMap;
 #[schemars(extend("x-kubernetes-validations" = [
     {"rule": "self.replicas > 0 || self.storage.medium != 'Memory'",
      "message": "a cluster in memory cannot pause at 0 replicas: its data would be lost"},
+    {"rule": "!has(self.options) || !has(self.options.extraArgs) || ((!('logger' in self.options.extraArgs) || self.options.extraArgs['logger'].matches('^zap[[:space:]]*$')) && (!('log-format' in self.options.extraArgs) || self.options.extraArgs['log-format'].matches('^json[[:space:]]*$')))",
+     "message": "the operator reads the cause of a crash from a log in JSON: remove logger and log-format from options.extraArgs"},
     {"rule": "self.version.matches('^3[.]([4-9]|[1-9][0-9]+)[.]')",
      "message": "version must be 3.4.0 or a later 3.x"},
     {"rule": "quantity(string(self.storage.size)).isGreaterThan(quantity('0'))",

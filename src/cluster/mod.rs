@@ -1,6 +1,7 @@
 //! The EtcdCluster controller: observe, plan, act.
 
 mod act;
+mod advisories;
 mod care;
 mod dns;
 mod network_policy;

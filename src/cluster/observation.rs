@@ -66,6 +66,14 @@ impl Observation {
 }
 
 impl Spec {
+    /// The template that the spec asks for in this cluster.
+    pub fn template_for(&self, roster: &Roster) -> &Template {
+        match roster.default_quota {
+            true => &self.template,
+            false => &self.template_without_quota,
+        }
+    }
+
     pub fn origin(&self, member: &str) -> Origin {
         self.origins.get(member).cloned().unwrap_or_default()
     }
@@ -191,8 +199,12 @@ pub enum Fault {
     CannotStart,
     OutOfMemory,
     RestoreFailed,
-    /// etcd says that its data is blank or corrupt.
+    /// etcd cannot start on its files, which are blank or damaged.
     DataLost,
+    /// A peer holds other data. That does not say which of the two is wrong.
+    FailedInitialCheck,
+    /// Its raft log has an entry that this release cannot parse, as 3.7 cannot a v2 request.
+    UnknownRaftEntry,
     Crashed,
 }
 

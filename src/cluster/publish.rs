@@ -47,6 +47,7 @@ pub async fn publish(
         let kind = match (&*condition.type_, &*condition.status, &*condition.reason) {
             ("Ready", "True", _) => EventType::Normal,
             ("Degraded", "True", _)
+            | ("VersionSafe", "False", _)
             | ("SpaceHealthy", "False", "QuotaNearlyFull" | "VolumeNearlyFull")
             | (
                 "Progressing",

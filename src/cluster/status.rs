@@ -68,6 +68,20 @@ pub fn of_cluster(
     if let Some(view) = born {
         care::status::amend(view, &mut available, &mut degraded);
         status.endpoints = care::status::endpoints(view, &status.endpoints);
+        if let Some(oldest) = view.members.iter().filter_map(|m| m.seat.ran).min() {
+            let auth = cluster.spec.auth.as_ref().is_some_and(|auth| auth.enabled);
+            let (verdict, generation) = (
+                super::advisories::judge(oldest, auth),
+                cluster.metadata.generation,
+            );
+            conditions::set(
+                &mut status.conditions,
+                "VersionSafe",
+                verdict,
+                generation,
+                view.now,
+            );
+        }
         if let Some(space) = care::status::space(view, cluster) {
             let generation = cluster.metadata.generation;
             conditions::set(

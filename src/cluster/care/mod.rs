@@ -7,7 +7,7 @@ pub mod observe;
 pub mod space;
 pub mod status;
 
-use super::plan::Permit;
+use super::{plan::Permit, template::Template};
 use crate::{
     api::{DefragRule, EtcdDefragStatus},
     control::{Context, Key},
@@ -97,11 +97,36 @@ pub struct Notes {
     pub split: Option<String>,
     /// The revision to which a full database was last compacted.
     pub compacted: i64,
+    /// The members that start without etcd's initial corruption check, until they are compared.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unchecked: Vec<String>,
+    #[serde(skip_serializing_if = "V2Requests::is_unknown")]
+    pub v2_requests: V2Requests,
+    /// What the members run ahead of 3.7, to be rid of those requests.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub raft_snapshot_template: Option<Template>,
 }
 
 impl Notes {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
+    }
+}
+
+/// Whether the raft log holds v2 requests, which etcd writes before 3.6.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum V2Requests {
+    #[default]
+    Unknown,
+    /// None comes after this index.
+    UpTo(u64),
+    /// No member would replay one, or send one to another.
+    Gone,
+}
+
+impl V2Requests {
+    fn is_unknown(&self) -> bool {
+        *self == Self::Unknown
     }
 }
 

@@ -142,7 +142,8 @@ fn compare(
     // Releases differ in what they hash.
     let one_release = fit.iter().all(|member| member.seat.ran == fit[0].seat.ran);
     let busy = sweeping || notes.turn.is_some() || !notes.corrupt.is_empty();
-    if fit.len() < 2 || !one_release || busy || (interval.is_zero() && accused.is_empty()) {
+    let suspected = !accused.is_empty() || !notes.unchecked.is_empty();
+    if fit.len() < 2 || !one_release || busy || (interval.is_zero() && !suspected) {
         return None;
     }
     let members = fit
@@ -150,7 +151,10 @@ fn compare(
         .filter_map(|member| Some((member.id()?, world.connections.get(member.name())?.clone())));
     let (members, voters) = (Vec::from_iter(members), view.membership?.voters().count());
     let ids = Vec::from_iter(members.iter().map(|(id, _)| id));
-    let tag = format!("{ids:?} of {voters}, accused {accused:?}");
+    let tag = format!(
+        "{ids:?} of {voters}, accused {accused:?}, unchecked {:?}",
+        notes.unchecked
+    );
 
     // Periods are counted from the epoch, so that restarts of the manager neither put the check
     // off nor bring every cluster's on at once.
@@ -158,7 +162,7 @@ fn compare(
     let period = |at: Timestamp| {
         (i128::from(at.as_second()) + offset) / i128::from(interval.as_secs().max(1))
     };
-    let troubled = !accused.is_empty() || notes.split.is_some();
+    let troubled = suspected || notes.split.is_some();
     let last = context.comparisons.get(&key);
     let (due, finding) = match last.map(|last| (last.tag == tag, last.started, last.outcome)) {
         None if !troubled => {

@@ -1,6 +1,7 @@
 //! Turns a cluster's objects and its members' answers into an [`Observation`].
 
 mod ask;
+mod crash;
 mod objects;
 mod pod;
 

@@ -12,44 +12,6 @@ use crate::{
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Node, Pod, PodStatus};
 use kube::ResourceExt;
 
-/// What etcd's last words contain when its data is blank or corrupt.
-const LOSS: &[&str] = &[
-    "cannot fetch cluster info from peer urls",
-    "has already been bootstrapped",
-    "Was the raft log corrupted",
-    "crc mismatch",
-    "wal: ",
-    "walpb: ",
-    "snap: ",
-    "invalid database",
-    "checksum error",
-    "file size too small",
-    "failed to get all reachable pages",
-    "failed to find database snapshot file",
-    "failed to recover v3 backend from snapshot",
-    "unexpected fault address",
-    "invalid page type",
-    "assertion failed: Page expected",
-    "data inconsistency",
-    "failed to read WAL, cannot be repaired",
-    "failed to unmarshal mvccpb.KeyValue",
-];
-/// Troubles of the volume, under which the data may be whole.
-const NOT_LOSS: &[&str] = &[
-    "no space left",
-    "permission denied",
-    "read-only file system",
-    "file already locked",
-    // Go puts the path first, so each of these also matches "wal: ".
-    "input/output error",
-    "too many open files",
-    "disk quota exceeded",
-    "cannot allocate memory",
-    "operation not permitted",
-    "stale file handle",
-    "transport endpoint is not connected",
-];
-
 pub fn facts(pod: &Pod, node: Option<&Node>, resolves: bool) -> PodFacts {
     let status = pod.status.clone().unwrap_or_default();
     let annotation = |key| pod.annotations().get(key);
@@ -214,85 +176,8 @@ fn crash(end: &ContainerStateTerminated) -> PodState {
     if end.reason.as_deref() == Some("OOMKilled") {
         return PodState::Failing(Fault::OutOfMemory, String::new());
     }
-    let Some(words) = last_words(end.message.as_deref().unwrap_or_default()) else {
-        return PodState::Failing(Fault::Crashed, exit(end));
-    };
-    let has = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
-    let fault = if has(LOSS) && !has(NOT_LOSS) {
-        Fault::DataLost
-    } else {
-        Fault::Crashed
-    };
-    PodState::Failing(fault, clipped(words, 300))
-}
-
-/// The cause of death in the tail of etcd's log. Warnings before it prove nothing.
-fn last_words(tail: &str) -> Option<String> {
-    let mut lines = tail.lines();
-    let fatal = lines.clone().rev().find_map(|line| {
-        let entry: serde_json::Value = serde_json::from_str(line).ok()?;
-        let (level, message) = (entry["level"].as_str()?, entry["msg"].as_str()?);
-        let deadly = matches!(level, "fatal" | "panic") || message == "failed to verify flags";
-        deadly.then(|| {
-            entry["error"]
-                .as_str()
-                .map_or(message.into(), |error| format!("{message}: {error}"))
-        })
-    });
-    let starts = [
-        "panic: ",
-        "fatal error: ",
-        "unexpected fault address",
-        "flag provided but not defined",
-        "invalid value ",
-        "invalid boolean ",
-    ];
-    fatal.or_else(|| {
-        lines
-            .find(|line| starts.iter().any(|start| line.starts_with(start)))
-            .map(str::to_owned)
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn fault(log: &str) -> Fault {
-        match crash(&ContainerStateTerminated {
-            message: Some(log.into()),
-            exit_code: 1,
-            ..Default::default()
-        }) {
-            PodState::Failing(fault, _) => fault,
-            other => panic!("{other:?}"),
-        }
-    }
-
-    #[test]
-    fn only_the_cause_of_death_proves_loss() {
-        let blank = r#"{"level":"fatal","msg":"discovery failed","error":"cannot fetch cluster info from peer urls: could not retrieve"}"#;
-        assert_eq!(fault(blank), Fault::DataLost);
-        assert_eq!(
-            fault("panic: freepages: failed to get all reachable pages"),
-            Fault::DataLost
-        );
-        assert_eq!(
-            fault(r#"{"level":"warn","msg":"repairing","error":"wal: crc mismatch"}"#),
-            Fault::Crashed
-        );
-        assert_eq!(
-            fault(
-                r#"{"level":"fatal","msg":"failed to open WAL","error":"wal: no space left on device"}"#
-            ),
-            Fault::Crashed
-        );
-        assert_eq!(
-            fault("flag provided but not defined: -nonsense\nUsage:"),
-            Fault::Crashed
-        );
-        assert_eq!(fault(""), Fault::Crashed);
-        let detached = r#"{"level":"fatal","msg":"failed to open WAL","error":"open /var/lib/etcd/member/wal/0-0.wal: input/output error"}"#;
-        assert_eq!(fault(detached), Fault::Crashed);
+    match super::crash::explain(end.message.as_deref().unwrap_or_default()) {
+        Some((fault, words)) => PodState::Failing(fault, clipped(words, 300)),
+        None => PodState::Failing(Fault::Crashed, exit(end)),
     }
 }

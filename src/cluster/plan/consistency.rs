@@ -1,15 +1,44 @@
 //! What follows from a comparison of the members' data, and from a CORRUPT alarm.
 
 use super::{
-    step::{Plan, Step},
-    view::View,
+    gate,
+    step::{Part, Plan, Step},
+    view::{Member, View},
     wait::Wait,
 };
 use crate::{
-    cluster::care::{Action, Hold},
+    cluster::{
+        care::{Action, Hold},
+        observation::Fault,
+    },
     control::conditions::Verdict,
     etcd::{Alarm, AlarmKind, Finding, MemberId},
 };
+
+/// etcd's check at start stops whichever member starts, be it the good one. That member starts
+/// without the check, so that a comparison of all can find the majority.
+pub fn skip_initial_check(view: &View) -> Option<Plan> {
+    let member = view.members.iter().find(|member| {
+        member.fault() == Some(Fault::FailedInitialCheck)
+            && member.pod().is_some_and(|pod| !pod.terminating)
+    })?;
+    let (name, permit) = (member.name().to_owned(), gate::idle(view, member)?);
+    let message = format!(
+        "restarting {name} without etcd's initial corruption check, to find out which member's data is wrong"
+    );
+    let mut roster = view.roster.clone();
+    let mut steps = Vec::new();
+    if !roster.care.unchecked.contains(&name) {
+        roster.care.unchecked.push(name.clone());
+        steps.push(roster.into());
+    }
+    steps.push(Step::Delete {
+        member: name,
+        part: Part::Pod,
+        permit,
+    });
+    Plan::noting(steps, "RecreatingPod", message)
+}
 
 /// Records who is corrupt. That takes it out of the client Service, and is its reason to leave.
 pub fn judge(view: &View) -> Option<Plan> {
@@ -21,6 +50,14 @@ pub fn judge(view: &View) -> Option<Plan> {
         .corrupt
         .retain(|name| view.roster.seat(name).is_some());
     notes.answered.retain(|id| accused.contains(id));
+    let decided = matches!(care.finding, Some(Finding::Agree | Finding::Differ(_)))
+        || view.voters().count() == 1;
+    let undecided = |name: &String| {
+        view.members
+            .iter()
+            .any(|m| m.name() == name && !(m.healthy && decided))
+    };
+    notes.unchecked.retain(undecided);
     let named = names(view, &accused);
     let (culprits, why) = match &care.finding {
         Some(Finding::Differ(ids)) => (names(view, ids), "holds other data than the majority"),
@@ -78,6 +115,27 @@ fn describe(view: &View, groups: &[Vec<MemberId>]) -> String {
 }
 
 impl View<'_> {
+    /// Whether clients stay with the others until this member's data has been compared.
+    pub fn awaits_comparison(&self, member: &Member) -> bool {
+        let unchecked = |m: &Member| {
+            self.roster
+                .care
+                .unchecked
+                .iter()
+                .any(|name| name == m.name())
+        };
+        let draining = |m: &Member| {
+            self.roster
+                .aside
+                .iter()
+                .any(|aside| aside.member == m.name())
+        };
+        unchecked(member)
+            && self
+                .voters()
+                .any(|m| m.healthy && !unchecked(m) && !draining(m))
+    }
+
     /// The Degraded condition, if the members' data is in doubt.
     pub fn inconsistency(&self) -> Option<Verdict> {
         let notes = &self.roster.care;
@@ -100,5 +158,45 @@ impl View<'_> {
             let message = "etcd has raised a CORRUPT alarm and refuses writes; a member is replaced only if a majority agrees without it";
             Some(Verdict::yes("Corrupt", message))
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{
+        super::{fixture::Fixture, plan},
+        *,
+    };
+
+    #[test]
+    fn a_member_that_fails_the_initial_check_stays_and_the_majority_decides() {
+        let mut cluster = Fixture::running(serde_json::json!({"version": "3.5.30"}));
+        cluster.crash(1, Fault::FailedInitialCheck);
+        cluster.record();
+        let Plan::Do(steps, _) = plan(&cluster.0) else {
+            panic!()
+        };
+        let [
+            Step::Record(roster),
+            Step::Delete {
+                part: Part::Pod, ..
+            },
+        ] = &steps[..]
+        else {
+            panic!("{steps:?}");
+        };
+        *cluster.roster() = (**roster).clone();
+        cluster.start(1);
+        cluster.record();
+        let serving = |cluster: &Fixture| {
+            let view = cluster.view();
+            Vec::from_iter(view.members.iter().map(|member| view.labels(member).1))
+        };
+        assert_eq!(serving(&cluster), [true, false, true]);
+
+        cluster.0.care.finding = Some(Finding::Differ(vec![MemberId(3)]));
+        cluster.record();
+        assert_eq!(serving(&cluster), [true, true, false]);
+        assert_eq!(cluster.roster().care.corrupt, ["c-2"]);
     }
 }

@@ -88,7 +88,12 @@ impl View<'_> {
         let alike = |other: &Member| other.pod().map(|pod| &pod.template) == own;
         let shared = match member.fault() {
             Some(Fault::OutOfMemory | Fault::CannotStart) => true,
-            Some(Fault::Crashed) => !self.voters().any(|other| other.healthy && alike(other)),
+            Some(Fault::UnknownRaftEntry) if self.roster.care.raft_snapshot_template.is_some() => {
+                true
+            }
+            Some(Fault::Crashed | Fault::UnknownRaftEntry) => {
+                !self.voters().any(|other| other.healthy && alike(other))
+            }
             // It runs and answers on its metrics port, yet has never worked with these settings.
             None => {
                 let template = &member.seat.template;

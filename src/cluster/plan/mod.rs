@@ -11,10 +11,13 @@ mod defrag;
 mod disrupt;
 mod exit;
 mod facts;
+#[cfg(test)]
+mod fixture;
 mod gate;
 mod join;
 mod marks;
 mod pods;
+mod raft_log;
 mod restore;
 mod roll;
 mod security;
@@ -39,12 +42,14 @@ type Rule = fn(&View) -> Option<Plan>;
 const RULES: &[Rule] = &[
     // Catch up with what has happened, and finish what is half done.
     facts::record,
+    raft_log::record,
     birth::mark_born,
     pods::dispose_of_retired,
     restore::refuse,
     pods::pause,
     // Bring every seat to a running Pod.
     join::give_up,
+    consistency::skip_initial_check,
     pods::mend,
     pods::provide,
     security::unlock,

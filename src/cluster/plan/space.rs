@@ -7,7 +7,7 @@ use super::{
     wait::Wait,
 };
 use crate::{
-    api::{CompactionMode, DefragRule, Options, Size},
+    api::{CompactionMode, DefragRule, Options, Size, Version},
     cluster::care::{Action, Hold, space::Space},
     etcd::{Alarm, AlarmKind, MemberId},
 };
@@ -34,7 +34,7 @@ fn disarm(view: &View) -> Option<Plan> {
         .map(|member| Alarm { member, kind });
     let steps = Vec::from_iter(alarms.map(|alarm| Step::Care(Action::Disarm(alarm))));
     // The member whose turn it is gives no size.
-    if !has_room || view.roster.care.turn.is_some() {
+    if !has_room || view.roster.care.turn.is_some() || view.keeps_nospace() {
         return None;
     }
     let message = "lifting the NOSPACE alarm, because every member has room";
@@ -100,11 +100,18 @@ impl View<'_> {
         accused
     }
 
+    /// Before 3.6, lifting NOSPACE would also lift a freeze or a CORRUPT alarm.
+    fn keeps_nospace(&self) -> bool {
+        let stopped = self.observation.care.frozen || !self.accused(AlarmKind::Corrupt).is_empty();
+        stopped && (self.members.iter()).any(|m| m.seat.ran < Some(Version::new(3, 6, 0)))
+    }
+
     /// What to tell a person while the NOSPACE alarm is raised.
     pub fn lack_of_space(&self) -> Option<String> {
         self.accused(AlarmKind::NoSpace).first()?;
         let advice = match self.observation.care.sweep {
             Some(_) => "a defragmentation is under way".into(),
+            None if self.keeps_nospace() => "before 3.6, the alarm also stays for as long as the cluster is frozen or has a CORRUPT alarm".into(),
             None => self.how_to_make_room(),
         };
         Some(format!(
@@ -127,5 +134,27 @@ impl View<'_> {
             None => "; maintenance.defrag gives free pages back before the quota fills",
         };
         format!("{raise}; or delete keys and {history}{defrag}")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::fixture::Fixture;
+
+    #[test]
+    fn before_3_6_nospace_stays_under_a_freeze_or_a_corrupt_alarm() {
+        for (version, frozen, corrupt, lifted) in [
+            ("3.5.30", false, false, true),
+            ("3.5.30", true, false, false),
+            ("3.4.23", false, true, false),
+            ("3.6.14", true, true, true),
+        ] {
+            let mut cluster = Fixture::running(serde_json::json!({"version": version}));
+            cluster.0.care.frozen = frozen;
+            let errors = &mut cluster.answer(0).errors;
+            errors.push("memberID:1 alarm:NOSPACE ".into());
+            errors.extend(corrupt.then(|| "memberID:2 alarm:CORRUPT".into()));
+            assert_eq!(cluster.reason() == "AlarmDisarmed", lifted, "{version}");
+        }
     }
 }

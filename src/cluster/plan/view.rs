@@ -116,13 +116,9 @@ impl<'a> View<'a> {
             })
             .collect();
 
-        let asked = if roster.default_quota {
-            &spec.template
-        } else {
-            &spec.template_without_quota
-        };
+        let asked = spec.template_for(roster);
         let refusal =
-            version::refusal(&members, asked.version()).filter(|_| Check::Versions.is_on());
+            version::refusal(&members, &asked.settings).filter(|_| Check::Versions.is_on());
         let hold = super::backup::hold(spec, &members, asked.version()).filter(|_| roster.born);
         let awaits_backup = refusal.is_none() && hold.is_some();
         let refusal = refusal.or(hold);
@@ -135,7 +131,9 @@ impl<'a> View<'a> {
         let wanted = refusal
             .as_ref()
             .and_then(|_| running())
-            .map_or(asked, |m| &m.seat.template);
+            .map(|m| &m.seat.template)
+            .or(roster.care.raft_snapshot_template.as_ref())
+            .unwrap_or(asked);
         Self {
             observation,
             spec,
@@ -361,7 +359,8 @@ impl<'a> Member<'a> {
                 Fault::OutOfMemory => "runs out of memory: raise spec.resources".into(),
                 Fault::RestoreFailed => format!("could not be restored: {detail}"),
                 Fault::DataLost => format!("has lost its data: {detail}"),
-                Fault::Crashed => format!("crashes: {detail}"),
+                Fault::FailedInitialCheck => format!("differs from a peer: {detail}"),
+                Fault::Crashed | Fault::UnknownRaftEntry => format!("crashes: {detail}"),
             },
             PodState::Starting if pod.restoring => "is being restored".into(),
             PodState::Starting | PodState::Held => "is starting".into(),

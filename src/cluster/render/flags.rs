@@ -2,7 +2,10 @@
 
 use crate::{
     api::{CompactionMode, Version, names},
-    cluster::{observation::Spec, roster::Seat},
+    cluster::{
+        observation::Spec,
+        roster::{Roster, Seat},
+    },
 };
 use std::collections::BTreeMap;
 
@@ -40,7 +43,7 @@ const GATES: [(&str, &str); 6] = [
     ),
 ];
 
-pub fn command(spec: &Spec, token: &str, seat: &Seat) -> Vec<String> {
+pub fn command(spec: &Spec, roster: &Roster, seat: &Seat) -> Vec<String> {
     let (version, options) = (seat.template.version(), &seat.template.settings.options);
     let (client, peer) = (
         seat.template.tls.client_scheme(),
@@ -54,7 +57,7 @@ pub fn command(spec: &Spec, token: &str, seat: &Seat) -> Vec<String> {
                 "data-dir",
                 spec.origin(&seat.name).data_dir(names::DATA_DIR),
             ),
-            ("initial-cluster-token", token.into()),
+            ("initial-cluster-token", roster.token.clone()),
             ("initial-advertise-peer-urls", spec.peer_url_of(seat)),
             (
                 "advertise-client-urls",
@@ -111,10 +114,17 @@ pub fn command(spec: &Spec, token: &str, seat: &Seat) -> Vec<String> {
         options
             .extra_args
             .iter()
+            // The cause of a crash is read from a log in JSON.
+            .filter(|(flag, _)| !["logger", "log-format"].contains(&flag.as_str()))
             .map(|(flag, value)| (spelling(flag, version), value.clone())),
     );
     if version >= Version::new(3, 6, 0) {
+        // It is off by now, or the planner would have held the upgrade.
+        flags.remove("enable-v2");
         fold_into_gates(&mut flags);
+    }
+    if roster.care.unchecked.contains(&seat.name) {
+        skip_initial_check(&mut flags);
     }
 
     // Kubernetes would expand $(NAME) in a user's value.
@@ -130,10 +140,24 @@ pub fn command(spec: &Spec, token: &str, seat: &Seat) -> Vec<String> {
 /// Either spelling works with every version, so that an upgrade needs no second edit.
 fn spelling(flag: &str, version: Version) -> String {
     let plain = flag.strip_prefix("experimental-").unwrap_or(flag);
-    match PROMOTED.contains(&plain) {
-        true if version < Version::new(3, 6, 0) => format!("experimental-{plain}"),
-        true => plain.into(),
-        false => flag.into(),
+    let plain_from = match plain {
+        "backend-bbolt-freelist-type" => Version::new(3, 5, 0),
+        _ if PROMOTED.contains(&plain) => Version::new(3, 6, 0),
+        _ => return flag.into(),
+    };
+    match version < plain_from {
+        true => format!("experimental-{plain}"),
+        false => plain.into(),
+    }
+}
+
+fn skip_initial_check(flags: &mut BTreeMap<String, String>) {
+    flags.remove("experimental-initial-corrupt-check");
+    if let Some(gates) = flags.get_mut("feature-gates") {
+        let others = gates
+            .split(',')
+            .filter(|gate| !gate.starts_with("InitialCorruptCheck"));
+        *gates = Vec::from_iter(others).join(",");
     }
 }
 
@@ -195,6 +219,54 @@ mod tests {
         );
     }
 
+    fn arguments(version: &str, extra: serde_json::Value, unchecked: bool) -> String {
+        let mut roster = Roster::parse(include_str!("../../../testdata/roster-v1.json")).unwrap();
+        let settings = serde_json::json!({"version": version, "options": {"extraArgs": extra}});
+        let mut seat = roster.seats[0].clone();
+        seat.template =
+            crate::cluster::template::Template::new(serde_json::from_value(settings).unwrap());
+        roster
+            .care
+            .unchecked
+            .extend(unchecked.then(|| seat.name.clone()));
+        command(&Spec::default(), &roster, &seat).join(" ")
+    }
+
+    #[test]
+    fn flags_that_would_stop_a_member_or_hide_why_are_left_out() {
+        use serde_json::json;
+        let old = arguments(
+            "3.4.23",
+            json!({"logger": "capnslog", "enable-v2": "false"}),
+            false,
+        );
+        assert!(old.contains("--logger=zap") && old.contains("--enable-v2=false"));
+        let new = arguments(
+            "3.6.14",
+            json!({"log-format": "console", "enable-v2": "false"}),
+            false,
+        );
+        assert!(!new.contains("log-format") && !new.contains("enable-v2"));
+        for (version, extra) in [
+            (
+                "3.5.30",
+                json!({"experimental-initial-corrupt-check": "true"}),
+            ),
+            ("3.6.14", json!({"experimental-initial-corrupt-check": ""})),
+            (
+                "3.7.1",
+                json!({"feature-gates": "LeaseCheckpoint=true, InitialCorruptCheck=true"}),
+            ),
+        ] {
+            let checks = |unchecked| {
+                arguments(version, extra.clone(), unchecked)
+                    .to_lowercase()
+                    .contains("corrupt")
+            };
+            assert!(checks(false) && !checks(true), "{version}");
+        }
+    }
+
     #[test]
     fn flags_follow_the_version() {
         for written in ["corrupt-check-time", "experimental-corrupt-check-time"] {
@@ -207,6 +279,12 @@ mod tests {
                 "corrupt-check-time"
             );
         }
+        let freelist = "experimental-backend-bbolt-freelist-type";
+        assert_eq!(spelling(freelist, Version::new(3, 4, 23)), freelist);
+        assert_eq!(
+            spelling(freelist, Version::new(3, 5, 16)),
+            "backend-bbolt-freelist-type"
+        );
         assert_eq!(
             spelling("max-txn-ops", Version::new(3, 4, 23)),
             "max-txn-ops"

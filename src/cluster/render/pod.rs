@@ -1,6 +1,6 @@
 use super::{flags, roster};
 use crate::{
-    api::{EtcdCluster, MemberSettings, names},
+    api::{EtcdCluster, MemberSettings, Size, names},
     cluster::{
         plan::{Member, View},
         roster::{Seat, Stage},
@@ -136,7 +136,7 @@ fn container(view: &View, seat: &Seat, image: String) -> Container {
     Container {
         name: names::CONTAINER.into(),
         image: Some(image),
-        command: Some(flags::command(view.spec, &view.roster.token, seat)),
+        command: Some(flags::command(view.spec, view.roster, seat)),
         env: Some(variables(view, seat)),
         ports: Some(
             ports
@@ -219,6 +219,16 @@ fn variables(view: &View, seat: &Seat) -> Vec<EnvVar> {
     };
     // A stack dump would push the cause of a crash out of the termination message.
     variables.push(literal("GOTRACEBACK", "none"));
+    // Go's collector does not see the container's limit, and would let the heap grow past it.
+    let limits = seat.template.settings.resources.limits.as_ref();
+    let limit = limits
+        .and_then(|limits| limits.get("memory"))
+        .map(|limit| Size(limit.clone()).bytes());
+    variables.extend(
+        limit
+            .filter(|bytes| *bytes > 0)
+            .map(|bytes| literal("GOMEMLIMIT", &(bytes / 10 * 9).to_string())),
+    );
     variables
 }
 
