@@ -225,8 +225,14 @@ impl Contract for RestoreJob {
             (Some(..=0), None) => bail!("{} must be at least 1", values.label("RESTORE_REVISION")),
             (Some(revision), None) => Target::Revision(revision),
             (None, Some(time)) => Target::Time(time),
-            (None, None) => Target::Newest,
+            (None, None) => {
+                for name in ["RESTORE_REVISION", "RESTORE_TIME"] {
+                    values.refuse_empty(name, "to restore the newest state")?;
+                }
+                Target::Newest
+            }
         };
+        values.refuse_empty("RESTORE_TIMELINE", "to restore the newest timeline")?;
         ensure!(
             target == Target::Newest || !has_survivors,
             "a member has only its newest state; restore to a revision or a time from the backup folder alone"

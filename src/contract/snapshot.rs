@@ -176,6 +176,7 @@ impl Codecs {
                 _ => bail!("want none or zstd"),
             }
         })?;
+        values.refuse_empty("SNAPSHOT_AGE_RECIPIENTS", "to write without encryption")?;
         let recipients = values.list("SNAPSHOT_AGE_RECIPIENTS");
         ensure!(
             !recipients.is_empty() || values.text("SNAPSHOT_AGE_RECIPIENTS").is_none(),

@@ -209,11 +209,97 @@ fn times_have_many_spellings() {
         "2026-12-25 11:00:00 +0100",
         "2026-12-25T05:00:00-05:00",
         "Fri, 25 Dec 2026 10:00:00 GMT",
+        "Fri, 25 Dec 2026 11:00:00 +0100 (CET)",
+        "2026-12-25T11:00:00+01:00[Europe/Berlin]",
     ] {
         assert_eq!(
             text::time(spelling).expect(spelling).to_string(),
             "2026-12-25T10:00:00Z"
         );
+    }
+}
+
+#[test]
+fn no_part_of_a_time_is_ignored() {
+    for zone in ["CEST", "MSK", "BST", "JST", "CST", "est", "A", "CEST (UTC)"] {
+        for date in ["Fri, 25 Dec 2026", "2026-12-25"] {
+            let typed = format!("{date} 12:00:00 {zone}");
+            let error = text::time(&typed).expect_err(&typed).to_string();
+            assert!(error.contains("+02:00"), "{typed}: {error}");
+        }
+    }
+    for typed in [
+        "2026-12-25T12:00:00+02:00[Asia/Tokyo]",
+        "2026-12-25 12:00:00 UTC+2",
+        "Fri, 25 Dec 2026 12:00:00 GMT+2",
+        "Fri, 25 Dec 2026 12:00:00 +0000 MSK",
+    ] {
+        text::time(typed).expect_err(typed);
+    }
+}
+
+#[test]
+fn a_value_that_went_missing_turns_nothing_off() {
+    const RECIPIENTS: &str = "SNAPSHOT_AGE_RECIPIENTS";
+    for (flag, variable) in [
+        ("--age-recipients=", (RECIPIENTS, "age1a")),
+        ("--age-recipients=", ("OTHER", "")),
+        ("--age-recipients= \n", (RECIPIENTS, "age1a")),
+        ("--age-recipients=\u{feff}", ("OTHER", "")),
+        ("--name=n", (RECIPIENTS, "")),
+        ("--name=n", (RECIPIENTS, "\r\n")),
+        ("--name=n", (RECIPIENTS, "# nobody")),
+        ("--lineage=", ("BACKUP_LINEAGE", "ours")),
+    ] {
+        let env = [("ETCD_ENDPOINTS", "http://a:1"), variable];
+        let job = parse::<SnapshotJob>(&["s3://b/k", flag], &env);
+        let error = job.expect_err(flag).to_string();
+        assert!(
+            error.contains(RECIPIENTS) || error.contains(variable.0),
+            "{error}"
+        );
+    }
+    let log = parse::<LogJob>(&["s3://b/k", "--endpoints=http://a:1"], &[(RECIPIENTS, "")]);
+    assert!(log.unwrap_err().to_string().contains(RECIPIENTS));
+
+    // Nor does it restore the newest state in place of an older one.
+    for flag in ["--time=", "--revision=", "--timeline="] {
+        let error = parse::<RestoreJob>(&["s3://b/k/", flag], &[]).expect_err(flag);
+        assert!(error.to_string().contains("is empty"), "{error}");
+    }
+    let no_time = [("RESTORE_TIME", "")];
+    parse::<RestoreJob>(&["s3://b/k/"], &no_time).unwrap_err();
+    let job = parse::<RestoreJob>(&["s3://b/k/", "--revision=4"], &no_time);
+    assert_eq!(job.unwrap().target, Target::Revision(4));
+}
+
+#[test]
+fn recipients_are_read_as_editors_save_them() {
+    for saved in [
+        "# ops\rage1a\rage1b\r",
+        "age1a # Ann's, since May\nage1b#Bob\n",
+        "\u{feff}age1a\r\n\u{feff}# a second file\r\nage1b",
+    ] {
+        assert_eq!(text::list(saved), ["age1a", "age1b"], "{saved:?}");
+    }
+}
+
+#[test]
+fn any_unit_of_a_duration_takes_a_fraction() {
+    for (typed, minutes) in [
+        ("1.5d", 36 * 60),
+        ("0.5w", 84 * 60),
+        ("1.5 days", 36 * 60),
+        ("1w0.25d30m", 174 * 60 + 30),
+        ("1.5h10m", 100),
+    ] {
+        let read = text::duration(typed).expect(typed);
+        assert_eq!(read, Duration::from_mins(minutes), "{typed}");
+    }
+    for typed in [
+        "1.5", "-1.5d", "1.5d ago", "1.5.5d", "1.5mo", "0.0d", "d", "",
+    ] {
+        text::duration(typed).expect_err(typed);
     }
 }
 

@@ -1,6 +1,6 @@
 //! One table of variables gives an agent its flags, its help and its environment.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fmt::{self, Display};
 use std::path::PathBuf;
@@ -143,6 +143,8 @@ impl Var {
 /// The cleaned values of an agent's variables. An empty one is absent.
 pub struct Values {
     set: BTreeMap<String, String>,
+    /// Those that were given, but empty.
+    empty: BTreeSet<String>,
     variables: Vec<Var>,
     prefix: &'static str,
 }
@@ -152,6 +154,7 @@ impl Values {
     pub fn prefixed(&self, prefix: &'static str) -> Self {
         Self {
             set: self.set.clone(),
+            empty: self.empty.clone(),
             variables: self.variables.clone(),
             prefix,
         }
@@ -164,6 +167,16 @@ impl Values {
     pub fn require(&self, name: &str) -> Result<String> {
         self.text(name)
             .with_context(|| format!("{} is not set", self.label(name)))
+    }
+
+    /// For a setting whose absence does harm if it is an accident, such as `"$(cat missing)"`.
+    pub fn refuse_empty(&self, name: &str, without_it: &str) -> Result<()> {
+        ensure!(
+            !self.empty.contains(&format!("{}{name}", self.prefix)),
+            "{} is empty; give it a value, or leave it out {without_it}",
+            self.label(name)
+        );
+        Ok(())
     }
 
     pub fn path(&self, name: &str) -> Option<PathBuf> {
@@ -288,9 +301,10 @@ impl<C: Contract> Invocation<C> {
             let value = value.map_err(|_| anyhow!("{name} is not UTF-8 text"))?;
             Ok(value.filter(|value| !value.trim().is_empty()))
         };
-        let mut set = BTreeMap::new();
+        let (mut set, mut empty) = (BTreeMap::new(), BTreeSet::new());
         for var in &variables {
             let flag = matches.get_one::<String>(&var.name).cloned();
+            let is_given = flag.is_some() || env(&var.name).is_some();
             let value = if var.kind == Kind::Secret {
                 match flag.or(from_env(&format!("{}_FILE", var.name))?) {
                     Some(path) => Some(read_secret(text::strip_line(&path), &var.name)?),
@@ -308,10 +322,20 @@ impl<C: Contract> Invocation<C> {
             };
             if !value.is_empty() {
                 set.insert(var.name.clone(), value.to_owned());
+            } else if is_given {
+                let overridden = from_env(&var.name)?.unwrap_or_default();
+                ensure!(
+                    text::strip_line(&overridden).trim().is_empty(),
+                    "{} is set, and an empty value on the command line or in a file would turn it off; \
+                     give a value there, or unset the variable",
+                    var.name
+                );
+                empty.insert(var.name.clone());
             }
         }
         let values = Values {
             set,
+            empty,
             variables,
             prefix: "",
         };
