@@ -156,11 +156,11 @@ fn render(
     image: &str,
 ) -> Job {
     let spec = &snapshot.spec;
-    // Only in the cluster's own folder does it prune, refuse strangers and inherit codecs.
-    let own = cluster.spec.backup.as_ref();
-    let own = own.filter(|backup| backup.destination.folder_id() == folder.folder_id());
+    // Only in the cluster's own folder does it prune, refuse strangers and inherit compression.
+    let backup = cluster.spec.backup.as_ref();
+    let own = backup.filter(|backup| backup.destination.folder_id() == folder.folder_id());
     let compression = spec.compression.or(own.map(|backup| backup.compression));
-    let inherited = own.and_then(|backup| backup.encryption.as_ref());
+    let inherited = backup.and_then(|backup| backup.encryption.as_ref());
     let retention = own.map(|backup| &backup.retention);
     let mut attached = Attachments::default();
     let etcd = attached.etcd(access);
@@ -243,5 +243,39 @@ fn job_key(snapshot: &EtcdSnapshot) -> Key {
     Key {
         name: job::name(&key.name, "snapshot"),
         ..key
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+
+    /// The recipients of a snapshot with this spec, of a cluster that encrypts to `age1cluster`.
+    fn recipients(mut spec: Value) -> Option<String> {
+        let encryption = json!({"recipients": ["age1cluster"]});
+        let backup =
+            json!({"destination": {"pvc": {"claimName": "own"}}, "encryption": encryption});
+        let cluster = json!({"version": "3.6.14", "backup": backup});
+        spec["clusterRef"] = json!({"name": "c"});
+        let object = |name, spec| json!({"metadata": {"name": name, "uid": "1"}, "spec": spec});
+        let snapshot: EtcdSnapshot = from_value(object("s", spec)).unwrap();
+        let cluster = from_value(object("c", cluster)).unwrap();
+        let folder = snapshot.spec.destination.as_ref().unwrap();
+        let job = render(&snapshot, &cluster, folder, AgentAccess::default(), "image");
+        let env = job.spec?.template.spec?.containers.remove(0).env?;
+        let mut env = env.into_iter();
+        env.find(|var| var.name == "SNAPSHOT_AGE_RECIPIENTS")?.value
+    }
+
+    #[test]
+    fn a_snapshot_inherits_the_clusters_recipients_in_any_folder() {
+        for claim in ["own", "other"] {
+            let mut spec = json!({"destination": {"pvc": {"claimName": claim}}});
+            assert_eq!(recipients(spec.clone()).as_deref(), Some("age1cluster"));
+            spec["encryption"] = json!({"recipients": ["age1mine"]});
+            assert_eq!(recipients(spec).as_deref(), Some("age1mine"));
+        }
     }
 }
