@@ -10,7 +10,7 @@ use super::bolt::{Bucket, Reader};
 use super::error::{Error, Result, damaged};
 
 pub(super) const SCHEDULED_COMPACTION: &[u8] = b"scheduledCompactRev";
-const FINISHED_COMPACTION: &[u8] = b"finishedCompactRev";
+pub(super) const FINISHED_COMPACTION: &[u8] = b"finishedCompactRev";
 
 /// One version of a key, as etcd stores and sends it.
 #[derive(Clone, PartialEq, prost::Message)]

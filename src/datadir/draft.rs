@@ -6,42 +6,56 @@ use std::path::Path;
 use prost::Message;
 
 use super::bolt::{Editor, TreeBuilder};
-use super::database::{Change, Database, KeyValue, Position, SCHEDULED_COMPACTION};
+use super::compact::{self, KEYS_AT_ONCE, Live};
+use super::database::{
+    Change, Database, FINISHED_COMPACTION, KeyValue, Position, SCHEDULED_COMPACTION,
+};
 use super::error::{Error, Result};
+use super::leases::Leases;
 use super::membership::Membership;
 use super::raft::TERM;
 
 /// Leaves etcd room to count on for ever.
 const MAX_REVISION: i64 = 1 << 62;
 
-#[derive(Message)]
-struct Lease {
-    #[prost(int64, tag = "1")]
-    id: i64,
-    #[prost(int64, tag = "2")]
-    ttl: i64,
-}
-
-/// A database being edited. The file means what it did until [`Draft::commit`].
+/// A database being edited. The file is of no use until [`Draft::commit`].
 pub struct Draft {
     editor: Editor,
     keys: TreeBuilder,
     revision: i64,
     meta: BTreeMap<&'static [u8], Vec<u8>>,
-    /// TTLs by lease ID, in the order of the bucket.
-    leases: BTreeMap<[u8; 8], i64>,
+    leases: Leases,
+    quota: u64,
+    /// An append that would pass this size compacts first.
+    next_compaction: u64,
+    compacted: bool,
 }
 
 impl Draft {
     pub fn open(path: &Path) -> Result<Self> {
         let editor = Editor::open(path)?;
-        Ok(Self {
+        let mut draft = Self {
             revision: Database::new(editor.before().clone())?.revision()?,
             keys: editor.extend("key")?,
             editor,
             meta: BTreeMap::new(),
-            leases: BTreeMap::new(),
-        })
+            leases: Leases::default(),
+            quota: u64::MAX,
+            next_compaction: 0,
+            compacted: false,
+        };
+        draft.schedule_compaction()?;
+        Ok(draft)
+    }
+
+    /// Makes appends compact often enough to stay within `quota`, while the live keys leave room.
+    pub fn set_quota(&mut self, quota: u64) -> Result<()> {
+        self.quota = quota;
+        self.schedule_compaction()
+    }
+
+    pub fn was_compacted(&self) -> bool {
+        self.compacted
     }
 
     pub fn revision(&self) -> i64 {
@@ -52,7 +66,7 @@ impl Draft {
         self.editor.size()
     }
 
-    /// Adds the next revision, whole.
+    /// Adds the next revision, whole. Once the history has grown large, it is compacted first.
     pub fn append(&mut self, revision: i64, changes: &[Change]) -> Result<()> {
         if self.revision.checked_add(1) != Some(revision) || changes.is_empty() {
             return Err(Error::Invalid(format!(
@@ -60,6 +74,14 @@ impl Draft {
                 changes.len(),
                 self.revision
             )));
+        }
+        let bytes = changes.iter().map(|change| match change {
+            Change::Put(version) => version.key.len() + version.value.len(),
+            Change::Delete(key) => key.len(),
+        });
+        let grown = self.size() + bytes.sum::<usize>() as u64;
+        if grown > self.next_compaction || self.leases.have_piled_up() {
+            self.compact()?;
         }
         for (sub, change) in (0..).zip(changes) {
             let (tombstone, stored) = match change {
@@ -83,18 +105,50 @@ impl Draft {
         Ok(())
     }
 
-    /// Records a lease that appended keys use. Without it they would never expire.
-    /// `ttl` is `None` if the lease had ended before anyone could ask; it then gets
-    /// `fallback`, unless its TTL is known from before.
+    /// Drops all history before the present revision, as etcd's compaction and defragmentation do.
+    pub fn compact(&mut self) -> Result<()> {
+        let keys = std::mem::replace(&mut self.keys, self.editor.replace("key")?);
+        self.editor.install("key", keys)?;
+        self.editor.commit()?;
+        let live = Live::find(&Database::new(self.editor.before().clone())?, KEYS_AT_ONCE)?;
+        let mut index = 0;
+        self.editor.rewrite("key", |entry| {
+            let is_live = live.contains(index);
+            index += 1;
+            if is_live {
+                self.leases.keep_for(entry.value)?;
+                return Ok(true);
+            }
+            // A watch may start at the compacted revision, and must see its deletions.
+            let at = Position::parse(entry.key)?;
+            Ok(at.tombstone && at.main == self.revision)
+        })?;
+        self.leases.drop_unused();
+        self.keys = self.editor.extend("key")?;
+        for mark in [SCHEDULED_COMPACTION, FINISHED_COMPACTION] {
+            let at = Position::start_of(self.revision);
+            self.meta.insert(mark, at.encode());
+        }
+        self.compacted = true;
+        self.schedule_compaction()
+    }
+
+    fn schedule_compaction(&mut self) -> Result<()> {
+        self.next_compaction = compact::next_size(self.size(), self.quota, self.editor.room()?);
+        Ok(())
+    }
+
+    /// Records a lease for the keys that are appended from now on, until the next grants.
+    /// Without it they would never expire. `ttl` is `None` if the lease had ended before
+    /// anyone could ask; it then gets `fallback`, unless its TTL is known from before.
     pub fn grant(&mut self, id: i64, ttl: Option<i64>, fallback: i64) -> Result<()> {
-        let id = id.to_be_bytes();
-        let before = self.editor.before();
-        let known = || match before.bucket("lease")? {
-            Some(bucket) => Ok::<_, Error>(before.get(&bucket, &id)?.is_some()),
+        let (before, ttl) = (self.editor.before(), ttl.or(self.leases.ttl(id)));
+        let in_snapshot = || match before.bucket("lease")? {
+            Some(bucket) => Ok::<_, Error>(before.get(&bucket, &id.to_be_bytes())?.is_some()),
             None => Ok(false),
         };
-        if ttl.is_some() || !(self.leases.contains_key(&id) || known()?) {
-            self.leases.insert(id, ttl.unwrap_or(fallback));
+        if ttl.is_some() || !in_snapshot()? {
+            (self.leases).grant(id, ttl.unwrap_or(fallback), self.revision);
         }
         Ok(())
     }
@@ -142,11 +196,8 @@ impl Draft {
         self.remove("cluster", b"downgrade")?;
         self.editor.install("key", self.keys)?;
         self.editor.put_all("meta", self.meta)?;
-        if !self.leases.is_empty() {
-            let leases = self.leases.into_iter().map(|(key, ttl)| {
-                let id = i64::from_be_bytes(key);
-                (key, Lease { id, ttl }.encode_to_vec())
-            });
+        let leases = self.leases.entries();
+        if leases.len() > 0 {
             self.editor.put_all("lease", leases)?;
         }
         self.editor.commit()

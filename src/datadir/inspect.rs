@@ -43,7 +43,7 @@ struct KeyOnly {
     key: Vec<u8>,
 }
 
-fn key_of(stored: &[u8]) -> Result<Vec<u8>> {
+pub(super) fn key_of(stored: &[u8]) -> Result<Vec<u8>> {
     let decoded = KeyOnly::decode(stored);
     Ok(decoded
         .map_err(|_| damaged("a stored key cannot be decoded"))?
@@ -132,7 +132,7 @@ impl Database {
         Ok(hash)
     }
 
-    fn each_version(
+    pub(super) fn each_version(
         &self,
         up_to: i64,
         mut visit: impl FnMut(Position, &[u8], &[u8]) -> Result<()>,

@@ -2,10 +2,12 @@
 //! Everything here is synchronous and touches no network.
 
 pub mod bolt;
+mod compact;
 mod database;
 mod draft;
 mod error;
 mod inspect;
+mod leases;
 mod membership;
 mod raft;
 mod receive;

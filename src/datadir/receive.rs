@@ -62,11 +62,8 @@ impl Receiver {
     /// The metas tell the size, so a foreign file or a small volume fails at once.
     fn start(&mut self) -> Result<Meta> {
         let meta = Meta::current(&self.head)?;
-        let volume = rustix::fs::fstatvfs(&self.file).during("inspect", &self.path)?;
-        let free = volume.f_bavail.saturating_mul(volume.f_frsize);
         let needed = meta.size() + SPARE_BYTES;
-        // Some network and memory file systems report no size at all.
-        if volume.f_blocks > 0 && free < needed {
+        if let Some(free) = free_space(&self.file, &self.path)?.filter(|&free| free < needed) {
             return Err(Error::NoSpace {
                 path: self.path.clone(),
                 detail: format!("the database needs {needed} bytes and {free} are free"),
@@ -116,6 +113,12 @@ impl Write for Receiver {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
+}
+
+/// The free bytes on the volume of `file`. Some network and memory file systems report no size.
+pub(super) fn free_space(file: &File, path: &Path) -> Result<Option<u64>> {
+    let volume = rustix::fs::fstatvfs(file).during("inspect", path)?;
+    Ok((volume.f_blocks > 0).then(|| volume.f_bavail.saturating_mul(volume.f_frsize)))
 }
 
 /// Asks the kernel to start writing `range` out, so that the final sync has little left to do.

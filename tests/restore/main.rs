@@ -1,6 +1,7 @@
 //! `restore-agent` and `log-agent` against real etcd and MinIO processes.
 
 mod archive;
+mod compaction;
 mod faults;
 mod log;
 mod native;

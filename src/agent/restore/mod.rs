@@ -16,12 +16,13 @@ use self::etcdutl::Etcdutl;
 use self::source::Staged;
 use super::say;
 use crate::contract::{Report, RestoreJob, RestoreReport, Target, TrialReport};
-use crate::datadir::{Database, Membership, Staging, Version};
+use crate::datadir::{Database, Draft, Membership, Staging, Version};
 
 // The defaults of etcd and etcdutl.
 const DEFAULT_NAME: &str = "default";
 const DEFAULT_PEER_URL: &str = "http://localhost:2380";
 const DEFAULT_TOKEN: &str = "etcd-cluster";
+const DEFAULT_QUOTA: u64 = 2 << 30;
 
 pub async fn run(job: RestoreJob) -> Result<Report> {
     if job.trial {
@@ -46,7 +47,7 @@ pub async fn run(job: RestoreJob) -> Result<Report> {
     };
 
     let Staged {
-        mut draft,
+        draft,
         storage_version,
         mut report,
         highest_revision,
@@ -65,7 +66,9 @@ pub async fn run(job: RestoreJob) -> Result<Report> {
         ),
         (etcdutl, _) => etcdutl,
     };
-    check_quota(&job, draft.size())?;
+    // Each member's replay may compact at other moments, and all must end up alike.
+    let in_step = membership.members().len() > 1 && report.replayed > 0;
+    let mut draft = fit(&job, draft, report.replayed, in_step).await?;
     let floor = job
         .revision_floor
         .map_or(0, |floor| floor.max(highest_revision));
@@ -149,12 +152,25 @@ fn membership(job: &RestoreJob) -> Result<Membership> {
     Ok(membership)
 }
 
+fn quota(job: &RestoreJob) -> Option<u64> {
+    job.quota_bytes.filter(|&quota| quota > 0)
+}
+
+/// Finishes the compacting that a replay began, or drops a history that leaves no room for writes.
+async fn fit(job: &RestoreJob, mut draft: Draft, replayed: i64, always: bool) -> Result<Draft> {
+    let assumed = quota(job).or((replayed > 0).then_some(DEFAULT_QUOTA));
+    let nearly_full = assumed.is_some_and(|quota| draft.size() > quota - quota / 10);
+    if always || nearly_full || draft.was_compacted() {
+        draft = spawn_blocking(move || draft.compact().map(|()| draft)).await??;
+        tracing::info!("compacted the history before revision {}", draft.revision());
+    }
+    check_quota(job, draft.size())?;
+    Ok(draft)
+}
+
 /// etcd would start, raise its NOSPACE alarm and refuse every write.
 fn check_quota(job: &RestoreJob, size: u64) -> Result<()> {
-    let quota = job
-        .quota_bytes
-        .filter(|&quota| quota > 0)
-        .unwrap_or(u64::MAX);
+    let quota = quota(job).unwrap_or(u64::MAX);
     ensure!(
         size <= quota,
         "the database has {size} bytes, and etcd's quota is {quota}; raise the quota"
@@ -174,7 +190,7 @@ async fn trial(job: &RestoreJob) -> Result<Report> {
         if let Some(warning) = report.warnings.first().filter(|_| !job.skip_hash_check) {
             anyhow::bail!("{warning}");
         }
-        check_quota(job, draft.size())?;
+        let draft = fit(job, draft, report.replayed, false).await?;
         let inspect = move || {
             draft.commit()?;
             let database = Database::open(&staging.database_path())?;

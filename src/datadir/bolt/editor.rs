@@ -10,18 +10,21 @@ use super::page::{self, HEADER, Meta};
 use super::reader::{Bucket, Entry, Reader};
 use super::tree::TreeBuilder;
 use crate::datadir::error::{IoContext, Result};
-use crate::datadir::receive::start_writeback;
+use crate::datadir::receive::{free_space, start_writeback};
+use crate::datadir::staging::create_private;
 
 const WRITE_BUFFER: usize = 1 << 20;
 
 pub struct Editor {
-    /// The database as it was opened; edits show only after [`Editor::commit`].
+    /// Edits show here only after [`Editor::commit`].
     before: Reader,
     /// Finished pages that go to the file at `written`.
     buffer: Vec<u8>,
     written: u64,
     /// The headers of the buckets that changed.
     buckets: BTreeMap<Vec<u8>, Vec<u8>>,
+    /// Off for a file that may well be rewritten before it has to be on disk.
+    pub(super) write_back: bool,
 }
 
 impl Editor {
@@ -33,11 +36,11 @@ impl Editor {
             before,
             buffer: Vec::new(),
             buckets: BTreeMap::new(),
+            write_back: true,
         })
     }
 
-    /// Creates a database without buckets, for tests to fill.
-    #[cfg(test)]
+    /// Creates a database without buckets.
     pub fn create(path: &Path, page_size: usize) -> Result<Self> {
         let meta = Meta {
             page_size,
@@ -50,7 +53,8 @@ impl Editor {
         bytes.resize(2 * page_size, 0);
         page::put_header(&mut bytes, 2, page::LEAF, 0, 0);
         bytes.resize(3 * page_size, 0);
-        std::fs::write(path, bytes).during("write", path)?;
+        let file = create_private(path)?;
+        file.write_all_at(&bytes, 0).during("write", path)?;
         Self::open(path)
     }
 
@@ -61,6 +65,12 @@ impl Editor {
     /// The file's size with the pages appended so far.
     pub fn size(&self) -> u64 {
         self.written + self.buffer.len() as u64
+    }
+
+    /// How much the volume can take beyond [`Editor::size`], if it says.
+    pub fn room(&self) -> Result<Option<u64>> {
+        let free = free_space(&self.before.file, &self.before.path)?;
+        Ok(free.map(|free| free.saturating_sub(self.buffer.len() as u64)))
     }
 
     /// Starts a bucket afresh; [`Editor::install`] puts it in place.
@@ -77,10 +87,10 @@ impl Editor {
         })
     }
 
-    pub fn install(&mut self, name: &str, tree: TreeBuilder) -> Result<()> {
+    pub fn install(&mut self, name: impl AsRef<[u8]>, tree: TreeBuilder) -> Result<()> {
         let sequence = tree.sequence;
         let header = [tree.finish(self)?, sequence].map(u64::to_le_bytes);
-        self.buckets.insert(name.into(), header.concat());
+        self.buckets.insert(name.as_ref().into(), header.concat());
         Ok(())
     }
 
@@ -95,21 +105,17 @@ impl Editor {
     }
 
     /// Makes the edits current. Syncing the file is left to the caller.
-    pub fn commit(mut self) -> Result<()> {
+    pub fn commit(&mut self) -> Result<()> {
         let buckets = std::mem::take(&mut self.buckets);
         let root = self.merge(Some(self.before.root()), buckets, page::BUCKET)?;
-        let root = root.finish(&mut self)?;
+        let root = root.finish(self)?;
         self.flush()?;
-        let Reader { file, path, meta } = &self.before;
+        let Reader { file, path, meta } = &mut self.before;
         file.set_len(self.written).during("write", path)?;
-        for step in [1, 2] {
-            let next = Meta {
-                root,
-                pages: self.written / meta.page_size as u64,
-                txid: meta.txid + step,
-                ..*meta
-            };
-            let (page, offset) = next.encode();
+        (meta.root, meta.pages) = (root, self.written / meta.page_size as u64);
+        for _ in 0..2 {
+            meta.txid += 1;
+            let (page, offset) = meta.encode();
             file.write_all_at(&page, offset).during("write", path)?;
         }
         Ok(())
@@ -173,7 +179,9 @@ impl Editor {
         file.write_all_at(&self.buffer, self.written)
             .during("write", path)?;
         let end = self.written + self.buffer.len() as u64;
-        start_writeback(file, self.written..end);
+        if self.write_back {
+            start_writeback(file, self.written..end);
+        }
         self.written = end;
         self.buffer.clear();
         Ok(())

@@ -1,9 +1,10 @@
 //! The part of bbolt that a restore needs: a reader that trusts nothing in the
-//! file, and an editor that only appends pages.
+//! file, and an editor that appends pages or writes the file anew.
 
 mod editor;
 mod page;
 mod reader;
+mod rewrite;
 mod tree;
 
 pub use editor::Editor;

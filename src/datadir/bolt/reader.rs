@@ -7,6 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::page::{self, Meta, Node};
+use super::rewrite::Spent;
 use crate::datadir::error::{Error, IoContext, Result, damaged};
 
 /// With two children a branch, deeper trees would exceed any file.
@@ -47,7 +48,7 @@ impl<'a> Entry<'a> {
         }
     }
 
-    fn bucket(&self) -> Result<Bucket> {
+    pub(super) fn bucket(&self) -> Result<Bucket> {
         let fault = |why| damaged(format!("bucket \"{}\" {why}", self.key.escape_ascii()));
         if self.flags & page::BUCKET == 0 || self.value.len() < 16 {
             return Err(fault("has no bucket header"));
@@ -123,6 +124,7 @@ impl Reader {
             seen: PageSet::default(),
             previous: Vec::new(),
             leaf_depth: None,
+            spent: None,
         };
         if let Some(id) = claim {
             cursor.seen.claim(id, root.size() / self.meta.page_size)?;
@@ -220,6 +222,8 @@ pub struct Cursor {
     /// The last key of the leaf before this one.
     previous: Vec<u8>,
     leaf_depth: Option<usize>,
+    /// Set for a walk that destroys the pages that it has read.
+    pub(super) spent: Option<Spent>,
 }
 
 impl Cursor {
@@ -241,6 +245,10 @@ impl Cursor {
             let (id, child) = (node.child(i), self.reader.child(node, i, depth)?);
             self.seen
                 .claim(id, child.size() / self.reader.meta.page_size)?;
+            if let Some(spent) = &mut self.spent {
+                let start = id * self.reader.meta.page_size as u64;
+                spent.add(&self.reader.file, start..start + child.size() as u64);
+            }
             if child.is_leaf() {
                 let level = *self.leaf_depth.get_or_insert(depth);
                 if level != depth || child.key(0) <= self.previous.as_slice() {

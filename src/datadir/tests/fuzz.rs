@@ -73,8 +73,18 @@ fn exercise(path: &Path) -> bool {
     let _ = database
         .revision()
         .and_then(|revision| database.hash_kv(revision));
-    if edit(path).is_ok() && sound {
-        Database::open(path).unwrap().verify().unwrap();
+    let compact = |path: &Path| {
+        let mut draft = Draft::open(path)?;
+        draft.compact()?;
+        draft.commit()
+    };
+    for change in [edit, compact] {
+        if change(path).is_err() {
+            break;
+        }
+        if sound {
+            Database::open(path).unwrap().verify().unwrap();
+        }
     }
     sound
 }

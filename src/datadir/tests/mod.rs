@@ -1,3 +1,4 @@
+mod compaction;
 mod fuzz;
 
 use std::io::Write;

@@ -6,6 +6,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use etcd_client::{Txn, TxnOp};
 use fastrand::Rng;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
@@ -29,14 +30,20 @@ type Variables = Vec<(&'static str, String)>;
 
 /// Updates to 10,000 Pods, the same ones every time.
 fn pods() -> impl Iterator<Item = (String, String)> {
+    updates_to(10_000)
+}
+
+pub(super) fn updates_to(count: usize) -> impl Iterator<Item = (String, String)> {
     let mut rng = Rng::with_seed(2);
     let objects = std::iter::repeat_with(move || data::object(&mut rng));
     let pods = objects.filter(|(key, _)| key.starts_with("/registry/pods/"));
-    (pods.enumerate()).map(|(i, (_, pod))| (format!("/registry/pods/team/pod-{}", i % 10_000), pod))
+    (pods.enumerate())
+        .map(move |(i, (_, pod))| (format!("/registry/pods/team/pod-{}", i % count), pod))
 }
 
 pub async fn replay(bench: &Bench) -> Result<()> {
-    let folder = long_log(bench).await?;
+    let revisions = pods().take(10 * REVISIONS).map(|put| vec![put]);
+    let folder = kept_log(bench, "log", revisions).await?;
     let measure = |revisions: usize| {
         let once = |_| {
             let scratch = TempDir::new_in(tools::home())?;
@@ -108,9 +115,13 @@ pub async fn replay(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
-/// A backup folder with an empty snapshot and ten times [`REVISIONS`] in its log, made once and kept.
-async fn long_log(bench: &Bench) -> Result<PathBuf> {
-    let folder = tools::home().join("bench/log");
+/// A backup folder with an empty snapshot and these transactions in its log, made once and kept.
+pub(super) async fn kept_log(
+    bench: &Bench,
+    name: &str,
+    revisions: impl Iterator<Item = Vec<(String, String)>>,
+) -> Result<PathBuf> {
+    let folder = tools::home().join("bench").join(name);
     let _lock = tools::lock("bench-log")?;
     if folder.join("generated").exists() {
         return Ok(folder);
@@ -130,15 +141,19 @@ async fn long_log(bench: &Bench) -> Result<PathBuf> {
     )
     .await?;
     let client = etcd.client().await?;
-    let put = |(key, value)| {
+    let mut last = 1;
+    let commit = |puts: Vec<(String, String)>| {
+        last += 1;
         let mut client = client.kv_client();
-        async move { client.put(key, value, None).await.map(drop) }
+        let puts = (puts.into_iter()).map(|(key, value)| TxnOp::put(key, value, None));
+        let txn = Txn::new().and_then(Vec::from_iter(puts));
+        async move { client.txn(txn).await.map(drop) }
     };
-    stream::iter(pods().take(10 * REVISIONS))
+    stream::iter(revisions)
         .map(Ok)
-        .try_for_each_concurrent(WRITES_IN_FLIGHT, put)
+        .try_for_each_concurrent(WRITES_IN_FLIGHT, commit)
         .await?;
-    agent.wait_for(10 * REVISIONS as i64 + 1).await?;
+    agent.wait_for(last).await?;
     std::fs::write(folder.join("generated"), "")?;
     Ok(folder)
 }

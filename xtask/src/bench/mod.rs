@@ -9,6 +9,7 @@ mod link;
 mod log;
 pub mod measure;
 pub mod members;
+mod quotas;
 mod restore;
 mod scale;
 
@@ -33,6 +34,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("codecs", "snapshot-agent with zstd and age, against the commands", |bench| block_on(agents::codecs(bench))),
     ("latency", "parallel parts and ranges over a 100 ms round trip, against one stream", |bench| block_on(agents::latency(bench))),
     ("replay", "replaying the log offline, against feeding it to etcd", |bench| block_on(log::replay(bench))),
+    ("quotas", "replaying ten quotas' worth of log, against feeding it to etcd", |bench| block_on(quotas::replay(bench))),
     ("log-lag", "how far log-agent is behind at 2,000 writes a second", |bench| block_on(log::lag(bench))),
     ("form", "three members Ready, against a StatefulSet", |bench| on_testbed(bench, "form", members::form)),
     ("heal", "replacing a wiped member, growing, and noticing lost quorum", |bench| on_testbed(bench, "heal", members::heal)),
