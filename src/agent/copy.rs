@@ -32,23 +32,21 @@ pub async fn run(job: CopyJob) -> Result<Report> {
     Ok(Report::Copy(report))
 }
 
-/// A final snapshot counts only as the newest: a later one shows that the cluster went on.
+/// A final snapshot counts only as the newest: a later one, or later log, shows that the cluster went on.
 async fn wait_for_final(source: &Folder, patience: Duration) -> Result<Catalog> {
     let started = Instant::now();
     tracing::info!("waiting for a final snapshot in {}", source.uri(""));
     let mut catalog = Catalog::read(source).await?;
     loop {
-        if catalog
-            .backups()
-            .next()
-            .is_some_and(|newest| newest.is_final)
-        {
-            return Ok(catalog);
+        match catalog.ends_with_final().await {
+            Ok(true) => return Ok(catalog),
+            Ok(false) => {}
+            Err(error) => tracing::warn!("{error:#}"),
         }
         let left = patience.saturating_sub(started.elapsed());
         ensure!(
             !left.is_zero(),
-            "no final snapshot appeared in {} within {}; take one with `final` set",
+            "no final snapshot appeared in {} within {}, or the cluster went on after it; take one with `final` set",
             source.uri(""),
             text::show_duration(patience)
         );

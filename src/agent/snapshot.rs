@@ -1,13 +1,15 @@
 //! `snapshot-agent`: one pass from etcd into a backup folder.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use etcd_client::{EventType, WatchOptions};
 use futures::TryStreamExt;
 use jiff::Timestamp;
 
-use crate::contract::{FolderReport, Report, Retention, SnapshotJob, SnapshotReport};
+use crate::contract::{
+    Ancestry, ClusterId, FolderReport, Report, Retention, SnapshotJob, SnapshotReport,
+};
 use crate::etcd::{CALL_TIMEOUT, Connection, SnapshotSource};
-use crate::store::{Catalog, Draft, Encoder, Folder, Manifest, Revisions, Uploaded};
+use crate::store::{Catalog, Draft, Encoder, Folder, Manifest, Revisions, Uploaded, Writer};
 
 pub async fn run(job: SnapshotJob) -> Result<Report> {
     let folder = Folder::open(&job.location)?;
@@ -48,22 +50,23 @@ async fn take(job: &SnapshotJob, folder: &Folder) -> Result<Manifest> {
         return Ok(done);
     }
     let SnapshotSource { connection, status } = cluster.snapshot_source().await?;
-    let timeline = format!("{:x}", status.cluster_id);
-    let lineage = job.lineage.clone().unwrap_or_else(|| timeline.clone());
-    if owns_folder(job) {
-        // Makes room on a full volume. Age waits for a success, or failing runs would wear the folder down.
-        // Two stay, since only their sizes are known to be right.
-        let by_count = Retention {
-            max_age: None,
-            max_count: job.retention.max_count.map(|count| count.max(2)),
-        };
-        Catalog::read(folder)
-            .await?
-            .prune(&lineage, by_count, &object, Timestamp::now())
-            .await?;
-    }
+    let timeline = ClusterId(status.cluster_id);
+    let lineage = job.lineage.clone().unwrap_or_else(|| timeline.to_string());
+    let writer = Writer {
+        lineage: &lineage,
+        timeline,
+        ancestry: &Ancestry::default(),
+        take_over_from: None,
+    };
+    let (mut replaces, sequence) = match owns_folder(job) {
+        true => prepare_folder(job, folder, &writer, &connection).await?,
+        false => (Vec::new(), None),
+    };
+    replaces.retain(|id| *id != timeline && !writer.ancestry.predecessors.contains(id));
+    replaces.truncate(Ancestry::REMEMBERED);
     let mut draft = Draft::begin(folder, &object, job.uid.as_deref()).await?;
 
+    let started = Timestamp::now();
     let at_least = connection.linearizable_revision().await?;
     let chunks = connection.snapshot().await?;
     let time = Timestamp::now();
@@ -79,9 +82,13 @@ async fn take(job: &SnapshotJob, folder: &Folder) -> Result<Manifest> {
         uid: job.uid.clone(),
         cluster: job.cluster.clone(),
         lineage,
-        timeline,
+        timeline: timeline.to_string(),
+        ancestry: Ancestry::default(),
+        replaces,
+        sequence,
         etcd_version: status.version,
         revision: Revisions { at_least, at_most },
+        started: Some(started),
         time,
         is_final: job.is_final,
         compression: job.codecs.compression,
@@ -97,6 +104,42 @@ async fn take(job: &SnapshotJob, folder: &Folder) -> Result<Manifest> {
     }
     draft.commit(&manifest).await?;
     Ok(manifest)
+}
+
+/// Checks that the folder is this cluster's, and makes room on a full volume. Returns the timelines
+/// that are its to prune, and the snapshot's sequence number.
+async fn prepare_folder(
+    job: &SnapshotJob,
+    folder: &Folder,
+    writer: &Writer<'_>,
+    connection: &Connection,
+) -> Result<(Vec<ClusterId>, Option<u64>)> {
+    let mut catalog = Catalog::read(folder).await?;
+    let own = catalog.admit(writer).await?;
+    if let Some(newest) = catalog.newest_of(writer.timeline) {
+        // Its snapshots would count as the older ones, and be pruned first.
+        let (before, now) = (
+            newest.revision.at_least,
+            connection.linearizable_revision().await?,
+        );
+        ensure!(
+            before <= now,
+            "etcd went back from revision {before}, which {} has, to {now} and kept its cluster ID; \
+             restore with a new initial cluster token, or back up to another folder",
+            folder.uri(&newest.object)
+        );
+    }
+    let sequence = catalog.next_sequence();
+    // Age waits for a success, or failing runs would wear the folder down.
+    // Two stay, since only their sizes are known to be right.
+    let by_count = Retention {
+        max_age: None,
+        max_count: job.retention.max_count.map(|count| count.max(2)),
+    };
+    catalog
+        .prune_timelines(&own, by_count, "", Timestamp::now())
+        .await?;
+    Ok((own, Some(sequence)))
 }
 
 /// Leases go on expiring in a cluster that clients cannot reach, and their keys are no loss.

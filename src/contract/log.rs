@@ -134,6 +134,8 @@ pub enum LogState {
     #[default]
     Starting,
     Archiving,
+    /// It tries to archive, but the store lacks writes that should long be there.
+    Behind,
     /// The folder has no snapshot that the log could continue. The agent resumes once it has.
     NeedsSnapshot,
 }

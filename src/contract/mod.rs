@@ -4,6 +4,7 @@
 //! gets it back from [`Invocation::parse`]. Secrets are never rendered: the controller maps the
 //! variables named in [`secret`] from Kubernetes Secrets.
 
+mod ancestry;
 mod copy;
 mod etcd;
 mod location;
@@ -15,6 +16,7 @@ mod snapshot;
 pub mod text;
 mod vars;
 
+pub use ancestry::{Ancestry, ClusterId, Parent, Rollback};
 pub use copy::CopyJob;
 pub use etcd::EtcdAccess;
 pub use location::{Checksum, Credentials, Location, Place, S3, ServerSideEncryption};

@@ -4,7 +4,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::LogStatus;
+use super::{LogStatus, Parent};
 
 const FORMAT: u32 = 1;
 
@@ -69,6 +69,9 @@ pub struct RestoreReport {
     pub cluster_id: Option<String>,
     /// From the backup's manifest. The new cluster inherits it.
     pub lineage: Option<String>,
+    /// The point in a backup's timeline that the new cluster starts from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent: Option<Parent>,
     /// What a person should know, such as a source that could not be used.
     pub warnings: Vec<String>,
 }

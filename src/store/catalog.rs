@@ -8,13 +8,13 @@ use jiff::Timestamp;
 
 use super::digest::Hasher;
 use super::manifest::{self, Manifest};
-use super::{Damaged, Entry, Folder};
+use super::{Damaged, Entry, Folder, succession};
 
 const PARALLEL_READS: usize = 16;
 
 pub struct Catalog {
     pub(super) folder: Folder,
-    /// Newest first, by time: names sort as text, and revisions go back at a restore.
+    /// The newest data first: each timeline before those that it follows, and within one by revision.
     pub(super) manifests: Vec<Manifest>,
     pub(super) objects: BTreeMap<String, Entry>,
     /// When each manifest that makes no sense was written, and what is wrong with it.
@@ -67,9 +67,7 @@ impl Catalog {
                 Err(_) => {}
             }
         }
-        manifests.sort_by(|a, b| {
-            (b.time, b.revision.at_least, &b.object).cmp(&(a.time, a.revision.at_least, &a.object))
-        });
+        succession::sort(&mut manifests);
         Ok(Self {
             folder: folder.clone(),
             manifests,
@@ -107,7 +105,7 @@ impl Catalog {
     pub async fn newest(&self) -> Result<&Manifest> {
         let uri = self.folder.uri("");
         let newest = self.manifests.first();
-        if let Err(error) = self.check_newest_is_readable() {
+        if let Err(error) = self.check_is_newest(newest) {
             return Err(self.with_last_good(error, None).await);
         }
         let lineages: BTreeSet<_> = self
@@ -120,11 +118,26 @@ impl Catalog {
             "{uri} holds the backups of {} unrelated clusters; name one snapshot's object",
             lineages.len()
         );
+        let timelines = self.succession(None).await?.newest();
+        let newest = Vec::from_iter(timelines.into_iter().filter_map(|id| self.newest_of(id)));
+        let describe = |last: &&Manifest| {
+            let cluster = last.cluster.as_deref().unwrap_or("an unnamed cluster");
+            format!("{} ({cluster}, last at {})", last.timeline, last.time)
+        };
+        ensure!(
+            newest.len() < 2,
+            "timelines {} of {uri} went on side by side, as a cluster and its clone do; \
+             choose one with RESTORE_TIMELINE (--timeline)",
+            Vec::from_iter(newest.iter().take(4).map(describe)).join(" and ")
+        );
         let snapshots = self
             .objects
             .values()
             .filter(|entry| manifest::backup_name(&entry.name).is_some());
-        match (newest, snapshots.max_by_key(|entry| entry.modified)) {
+        match (
+            newest.first().copied(),
+            snapshots.max_by_key(|entry| entry.modified),
+        ) {
             (Some(newest), _) => Ok(newest),
             (None, None) => bail!("{uri} holds no backup"),
             (None, Some(entry)) => bail!(
@@ -134,16 +147,17 @@ impl Catalog {
         }
     }
 
-    /// Fails if a manifest that makes no sense may be the newest.
-    pub(super) fn check_newest_is_readable(&self) -> Result<()> {
-        let file = self
-            .manifests
-            .first()
-            .and_then(|manifest| self.objects.get(&Manifest::file_name(manifest.name())));
+    /// Fails if a manifest that makes no sense may be newer than `newest`. A copy writes in any
+    /// order, so only one that was there before that snapshot was taken is known to be older.
+    pub(super) fn check_is_newest(&self, newest: Option<&Manifest>) -> Result<()> {
+        let taken = newest.and_then(|manifest| {
+            let file = self.objects.get(&Manifest::file_name(manifest.name()))?;
+            Some(file.modified.min(manifest.time))
+        });
         match self
             .unreadable
             .iter()
-            .find(|(modified, _)| file.is_none_or(|file| *modified >= file.modified))
+            .find(|(modified, _)| taken.is_none_or(|taken| *modified >= taken))
         {
             Some((_, why)) => bail!("cannot read {why}"),
             None => Ok(()),
@@ -174,7 +188,13 @@ impl Catalog {
         error: anyhow::Error,
         failed: Option<&Manifest>,
     ) -> anyhow::Error {
-        for manifest in self.backups().filter(|manifest| Some(*manifest) != failed) {
+        // Its own timeline comes first, since another may be a clone's.
+        let is_older = |manifest: &&Manifest| {
+            failed.is_none_or(|failed| *manifest != failed && manifest.timeline == failed.timeline)
+        };
+        let (older, others): (Vec<_>, Vec<_>) = self.backups().partition(is_older);
+        let others = others.into_iter().filter(|other| Some(*other) != failed);
+        for manifest in older.into_iter().chain(others) {
             let uri = self.folder.uri(&manifest.object);
             match self.verify(manifest).await {
                 Ok(()) => {

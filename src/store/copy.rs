@@ -36,8 +36,17 @@ impl Catalog {
             newest_is_final: newest.is_final,
             ..CopyReport::default()
         };
-        let mut damage = self.check_newest_is_readable().err();
-        for manifest in self.partition(limits, now).0 {
+        let mut damage = self.check_is_newest(Some(newest)).err();
+        let mut wanted = self.partition(|_| true, limits, now).0;
+        // A clone's backups must not crowd out the original's.
+        for timeline in self.succession(None).await?.newest() {
+            for manifest in self.partition(|id| id == timeline, limits, now).0 {
+                if !wanted.contains(&manifest) {
+                    wanted.push(manifest);
+                }
+            }
+        }
+        for manifest in wanted {
             let uri = self.folder.uri(&manifest.object);
             match self.copy_one(manifest, &present).await {
                 Ok(true) => {

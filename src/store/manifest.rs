@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Damaged, Digest, Folder};
-use crate::contract::Compression;
+use crate::contract::{Ancestry, ClusterId, Compression, LogPoint};
 
 pub(super) const SUFFIX: &str = ".manifest.json";
 pub(super) const SIZE_LIMIT: u64 = 1 << 20;
@@ -25,8 +25,19 @@ pub struct Manifest {
     pub lineage: String,
     /// etcd's cluster ID in hex. Revisions compare only within one timeline.
     pub timeline: String,
+    #[serde(flatten)]
+    pub ancestry: Ancestry,
+    /// Other clusters' timelines that this one has taken the folder over from.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replaces: Vec<ClusterId>,
+    /// Above that of every manifest that its writer found. One that lists no folder has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sequence: Option<u64>,
     pub etcd_version: String,
     pub revision: Revisions,
+    /// The snapshot holds every write acknowledged before this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub started: Option<Timestamp>,
     /// The snapshot holds no write made after this.
     pub time: Timestamp,
     #[serde(rename = "final")]
@@ -40,7 +51,7 @@ pub struct Manifest {
 }
 
 /// etcd does not say which revision it streams, so the member's is read before and after it starts.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Revisions {
     pub at_least: i64,
@@ -53,6 +64,21 @@ impl Manifest {
     /// The backup's name: its object's, without the suffixes.
     pub fn name(&self) -> &str {
         backup_name(&self.object).unwrap_or(&self.object)
+    }
+
+    /// The timeline as a number.
+    pub fn cluster_id(&self) -> ClusterId {
+        self.timeline.parse().unwrap_or_default()
+    }
+
+    /// What the snapshot surely holds, and until when that was all there was.
+    pub(super) fn start(&self) -> LogPoint {
+        let Revisions { at_least, at_most } = self.revision;
+        let started = self.started.filter(|_| at_least < at_most);
+        LogPoint {
+            revision: at_least,
+            time: started.unwrap_or(self.time),
+        }
     }
 
     pub(super) fn file_name(name: &str) -> String {

@@ -18,6 +18,7 @@ mod manifest;
 mod remote;
 mod retention;
 mod retry;
+mod succession;
 mod upload;
 
 pub use backend::Entry;
@@ -28,6 +29,7 @@ pub use download::{Download, Verified};
 pub use draft::{Draft, finish_clean_ups};
 pub use folder::Folder;
 pub use manifest::{Manifest, Revisions};
+pub use succession::{InUse, Writer};
 pub use upload::Uploaded;
 
 /// Stored bytes are not what was written, as opposed to a store that fails to deliver them.

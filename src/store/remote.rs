@@ -192,11 +192,12 @@ impl Remote {
             };
             match failure.status {
                 Some(304 | 409 | 412) if conditional => {
+                    // Azure answers 409 for a container that is disabled or being deleted, too.
+                    let Some(existing) = self.stat(key).await? else {
+                        return Err(failure.into());
+                    };
                     // An earlier try may have arrived though its answer did not.
-                    let same_size = self
-                        .stat(key)
-                        .await?
-                        .is_some_and(|entry| entry.size == bytes.len() as u64);
+                    let same_size = existing.size == bytes.len() as u64;
                     return Ok(same_size && self.get(key, bytes.len() as u64).await? == Some(bytes));
                 }
                 Some(400)

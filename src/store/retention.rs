@@ -8,35 +8,50 @@ use jiff::Timestamp;
 
 use super::disk::PARTIAL_SUFFIX;
 use super::draft::{CLAIM_SUFFIX, Claim};
+use super::succession::Succession;
 use super::{Catalog, Entry, Manifest};
-use crate::contract::{FolderReport, Retention};
+use crate::contract::{ClusterId, FolderReport, Retention};
 
 /// A claim or temporary file this old has no living writer.
 const ABANDONED_AFTER: Duration = Duration::from_hours(6);
 const PARALLEL_DELETES: usize = 8;
 
 impl Catalog {
-    /// The manifests within the limits and those past them, both newest first. Only whole backups
-    /// count, and nothing is past a limit until a newer whole one is within.
+    /// The manifests of these timelines that are within the limits and those past them, both
+    /// newest first. Only whole backups count, and nothing is past a limit until a newer whole one
+    /// is within.
     pub(super) fn partition(
         &self,
+        of: impl Fn(ClusterId) -> bool,
         limits: Retention,
         now: Timestamp,
     ) -> (Vec<&Manifest>, Vec<&Manifest>) {
-        let mut whole = 0;
-        self.manifests.iter().partition(|manifest| {
+        // A backup is no older than one with older data, whatever its writer's clock said.
+        let mut earliest = Timestamp::MIN;
+        let oldest_first = self.manifests.iter().rev().filter(|m| of(m.cluster_id()));
+        let dated = Vec::from_iter(oldest_first.map(|manifest| {
+            let stored = self
+                .entry(manifest)
+                .map_or(earliest, |entry| entry.modified);
+            earliest = earliest.max(manifest.time.min(stored));
+            (manifest, manifest.time.max(earliest))
+        }));
+        let (mut within, mut past, mut whole) = (Vec::new(), Vec::new(), 0);
+        for (manifest, time) in dated.into_iter().rev() {
             let too_many = limits.max_count.is_some_and(|count| whole >= count);
-            let too_old = limits
-                .max_age
-                .is_some_and(|age| is_older(manifest.time, age, now));
-            let within = whole == 0 || !(too_many || too_old);
-            whole += usize::from(within && self.entry(manifest).is_ok());
-            within
-        })
+            let too_old = limits.max_age.is_some_and(|age| is_older(time, age, now));
+            if whole == 0 || !(too_many || too_old) {
+                whole += usize::from(self.entry(manifest).is_ok());
+                within.push(manifest);
+            } else {
+                past.push(manifest);
+            }
+        }
+        (within, past)
     }
 
-    /// Applies `retention` to the backups of `lineage`, sparing the object `spare`. A deletion that
-    /// fails, as on a locked object, is reported and holds up no other.
+    /// Applies `retention` for the writer of the object `spare`, which stays, or else for the newest
+    /// timeline. That reaches the timelines which it has replaced, and no other.
     pub async fn prune(
         &mut self,
         lineage: &str,
@@ -45,19 +60,37 @@ impl Catalog {
         now: Timestamp,
     ) -> Result<FolderReport> {
         self.check_lineage(lineage)?;
+        let written = self.manifests.iter().find(|m| m.object == spare);
+        let writer = written.or(self.manifests.first()).map(Manifest::cluster_id);
+        let own = Succession::of(&self.manifests).with_replaced(Vec::from_iter(writer));
+        self.prune_timelines(&own, retention, spare, now).await
+    }
+
+    /// A deletion that fails, as on a locked object, is reported and holds up no other.
+    pub async fn prune_timelines(
+        &mut self,
+        own: &[ClusterId],
+        retention: Retention,
+        spare: &str,
+        now: Timestamp,
+    ) -> Result<FolderReport> {
         // One host whose clock runs ahead must not age everything out.
-        let store_time = self
-            .objects
-            .values()
-            .map(|entry| entry.modified)
-            .max()
-            .unwrap_or(now);
-        let (_, expired) = self.partition(retention, now.min(store_time));
+        let store_time = self.objects.values().map(|entry| entry.modified).max();
+        let today = now.min(store_time.unwrap_or(now));
+        let (_, expired) = self.partition(|id| own.contains(&id), retention, today);
         let expired: Vec<_> = expired
             .into_iter()
             .filter(|manifest| manifest.object != spare)
             .cloned()
             .collect();
+        let (_, past) = self.partition(|_| true, retention, today);
+        let mut kept = past.into_iter().map(Manifest::cluster_id);
+        let notice = kept.find(|id| !own.contains(id)).map(|other| {
+            format!(
+                "the backups of cluster ID {other} stay, since this cluster has not replaced it; \
+                 if it is given up, set spec.backup.takeOverFrom (--take-over-from) to {other}"
+            )
+        });
         let folder = &self.folder;
         // The object goes first: if it is locked, the backup stays whole and listed.
         let delete = |manifest: Manifest| async move {
@@ -88,18 +121,17 @@ impl Catalog {
             }
         }
         failures.extend(super::log::prune(folder).await.err());
+        let failure = failures.first().map(|first| {
+            let count = failures.len();
+            format!("{count} of the deletions failed; the first: {first:#}")
+        });
         Ok(FolderReport {
             backups: self.backups().count(),
             bytes: self.backups().map(|manifest| manifest.stored.size).sum(),
             oldest: self.backups().last().map(|manifest| manifest.time),
             newest: self.backups().next().map(|manifest| manifest.time),
             deleted,
-            warning: failures.first().map(|first| {
-                format!(
-                    "{} of the deletions failed; the first: {first:#}",
-                    failures.len()
-                )
-            }),
+            warning: failure.or(notice),
         })
     }
 

@@ -1,11 +1,13 @@
 //! The log through outages, gaps, damage, retention and copies.
 
 use anyhow::Result;
+use etcd_client::{DeleteOptions, Txn, TxnOp};
 use etcd_operator::contract::{LogState, LogStatus};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
+use rustix::process::Signal;
 use xtask::local::{Etcd, Minio};
 use xtask::tools::{self, Release};
-use xtask::{PATIENCE, wait_for};
+use xtask::{PATIENCE, wait_for, wait_until};
 
 use crate::archive::{Archive, LogAgent};
 use crate::support::*;
@@ -439,4 +441,143 @@ async fn a_cluster_with_passwords_is_archived_and_restored_with_its_users() -> R
         scenario(tools::etcd(Release::Newest)?)
     )
     .map(drop)
+}
+
+#[tokio::test]
+async fn many_small_changes_are_archived_and_too_large_a_revision_is_a_gap() -> Result<()> {
+    let etcd = Etcd::new(&tools::etcd(Release::Newest)?)?.with_arg("--unsafe-no-fsync");
+    let (etcd, archive) = (etcd.started().await?, Archive::on_disk()?);
+    let mut client = etcd.client().await?;
+    archive.snapshot(&etcd, "first", &[])?;
+    for batch in 0..1000 {
+        let puts = (0..100).map(|key| TxnOp::put(format!("t/{batch}/{key}"), "v", None));
+        client
+            .txn(Txn::new().and_then(Vec::from_iter(puts)))
+            .await?;
+    }
+    let agent = archive.log_agent([&etcd])?;
+    agent.archived(1001).await?;
+    let prefix = || Some(DeleteOptions::new().with_prefix());
+    assert_eq!(client.delete("t/", prefix()).await?.deleted(), 100_000);
+    assert_eq!(agent.archived(1002).await?.gap, None);
+    let member = Etcd::new(&etcd.build)?;
+    assert_eq!(restored(&mut archive.restore(&member))?.replayed, 1001);
+    let member = member.started().await?;
+    assert_eq!(contents(&member.client().await?, 0).await?, []);
+
+    let long = "k".repeat(1 << 20);
+    for key in 0..33 {
+        put(&client, &format!("long/{key}/{long}"), "v").await?;
+    }
+    client.delete("long/", prefix()).await?;
+    let gap = agent.until("the gap", needs_snapshot).await?.gap.unwrap();
+    assert!(gap.cause.contains("revision 1036 changes more"), "{gap:?}");
+    archive.snapshot(&etcd, "second", &[])?;
+    assert_eq!(put_archived(&etcd, &agent).await?, 1037);
+    assert_eq!(reached(&archive, &etcd, &[])?, 1037);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_log_that_does_not_keep_up_says_that_it_is_behind() -> Result<()> {
+    let (etcd, mut minio) = tokio::try_join!(Etcd::start(), Minio::start())?;
+    let archive = Archive::sealed_in(&minio)?;
+    archive.snapshot(&etcd, "first", &[])?;
+    let agent = archive.log_agent([&etcd])?;
+    put_archived(&etcd, &agent).await?;
+    minio.kill();
+    put(&etcd.client().await?, "key", "late").await?;
+    let is = |state| move |status: &LogStatus| status.state == state;
+    agent.until("the lag", is(LogState::Behind)).await?;
+    minio.restart().await?;
+    let status = agent.until("its end", is(LogState::Archiving)).await?;
+    assert_eq!(status.archived.map(|end| end.revision), Some(3));
+    Ok(())
+}
+
+/// Writes ten revisions, and one more once they are over 2 s old. Returns the last of the ten, and
+/// a time just before the one more.
+async fn write_around_a_time(etcd: &Etcd) -> Result<(i64, Timestamp)> {
+    let (client, mut revision) = (etcd.client().await?, 0);
+    for _ in 0..10 {
+        revision = put(&client, "key", "before").await?;
+    }
+    let time = Timestamp::now() + SignedDuration::from_millis(2100);
+    let has_come = || std::future::ready(Ok(Timestamp::now() > time));
+    wait_until("the time", PATIENCE, has_come).await?;
+    put(&client, "key", "after").await?;
+    Ok((revision, time))
+}
+
+#[tokio::test]
+async fn a_time_goes_by_the_agent_that_saw_the_writes() -> Result<()> {
+    let (etcd, mut archive) = (Etcd::start().await?, Archive::on_disk()?);
+    archive.snapshot(&etcd, "first", &[])?;
+    let prompt = archive.log_agent([&etcd])?;
+    // Its one segment will be the longest.
+    archive.variables.push(("LOG_FLUSH_INTERVAL", "1h".into()));
+    let paused = archive.log_agent([&etcd])?;
+    tokio::try_join!(prompt.archived(1), paused.archived(1))?;
+    paused.process.signal(Signal::STOP)?;
+    let (revision, time) = write_around_a_time(&etcd).await?;
+    prompt.archived(revision + 1).await?;
+    paused.process.signal(Signal::CONT)?;
+    let last = put_archived(&etcd, &prompt).await?;
+    paused
+        .until("a reading", |status| status.etcd_revision == last)
+        .await?;
+    paused.stop().await?;
+    let target = format!("--time={time}");
+    assert_eq!(reached(&archive, &etcd, &[&target])?, revision);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_time_that_no_agent_saw_is_refused_with_the_nearest_ones() -> Result<()> {
+    let (etcd, archive) = (Etcd::start().await?, Archive::on_disk()?);
+    archive.snapshot(&etcd, "first", &[])?;
+    let agent = archive.log_agent([&etcd])?;
+    let before = put_archived(&etcd, &agent).await?;
+    agent.stop().await?;
+    let (revision, time) = write_around_a_time(&etcd).await?;
+    let agent = archive.log_agent([&etcd])?;
+    agent.archived(revision + 1).await?;
+    let back = Timestamp::now();
+    agent
+        .until("a later window", |s| s.window.unwrap().to.time > back)
+        .await?;
+
+    let member = Etcd::new(&etcd.build)?;
+    let outcome = restored(archive.restore(&member).arg(format!("--time={time}")));
+    let refusal = outcome.expect_err("it was restored").to_string();
+    let (_, offer) = refusal.split_once("can be restored are").expect(&refusal);
+    let nearest = offer.split([' ', ';']).filter_map(|word| word.parse().ok());
+    let nearest: Vec<Timestamp> = nearest.collect();
+    assert!(nearest[0] < time && time < nearest[1], "{refusal}");
+    for (time, revision) in nearest.iter().zip([before, revision + 1]) {
+        let target = format!("--time={time}");
+        assert_eq!(reached(&archive, &etcd, &[&target])?, revision);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_snapshot_with_a_slow_clock_brings_no_later_write() -> Result<()> {
+    let (etcd, archive) = (Etcd::start().await?, Archive::on_disk()?);
+    archive.snapshot(&etcd, "first", &[])?;
+    let agent = archive.log_agent([&etcd])?;
+    let revision = put_archived(&etcd, &agent).await?;
+    let time = Timestamp::now();
+    agent
+        .until("a later window", |s| s.window.unwrap().to.time > time)
+        .await?;
+    put_archived(&etcd, &agent).await?;
+    archive.snapshot(&etcd, "slow", &[])?;
+    let path = archive.folder().join("slow.manifest.json");
+    let mut manifest: serde_json::Value = serde_json::from_slice(&std::fs::read(&path)?)?;
+    manifest["time"] = time.to_string().into();
+    std::fs::write(path, manifest.to_string())?;
+    let target = format!("--time={time}");
+    assert_eq!(reached(&archive, &etcd, &[&target])?, revision);
+    Ok(())
 }

@@ -1,5 +1,5 @@
 //! Dates revisions, which etcd does not. The agent asks for the cluster's revision
-//! about once a second, so dates stay close even while the watch is held up.
+//! twice a second, so dates stay close even while the watch is held up.
 
 use std::collections::VecDeque;
 
@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use crate::contract::LogPoint;
 
-/// About a day of readings. Past that, dates grow vague but stay true.
+/// About half a day of readings. Past that, dates grow vague but stay true.
 const MAX_READINGS: usize = 100_000;
 
 struct Reading {

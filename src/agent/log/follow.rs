@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
 use prost::Message;
@@ -14,13 +14,15 @@ use super::tape::{OVERHEAD, Tape};
 use super::{End, RETRY_PAUSE};
 use crate::agent::access;
 use crate::contract::EtcdAccess;
-use crate::etcd::{Connection, SnapshotSource, Watch, WatchEvent, WatchReply};
+use crate::etcd::{self, Connection, SnapshotSource, Watch, WatchEvent, WatchReply};
 use crate::store::log::{Event, Lease, MAX_REVISION_BYTES};
 
 /// A member that is slower than this is left for another.
 const PATIENCE: Duration = Duration::from_secs(5);
 /// A watch is given up if it stays silent this long while etcd has news.
 const STALL: SignedDuration = SignedDuration::from_secs(20);
+/// After so many watches in a row that delivered nothing, the next revision counts as a gap.
+const MAX_FRUITLESS_WATCHES: u32 = 3;
 /// A lease's ID can be used again, so its TTL is not remembered for long.
 const LEASE_MEMORY: Duration = Duration::from_secs(10);
 const PARALLEL_LOOKUPS: usize = 32;
@@ -33,6 +35,11 @@ struct Stamp {
     #[prost(int64, tag = "6")]
     lease: i64,
 }
+
+/// A member that has quorum does not deliver its revisions.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Undelivered(String);
 
 /// A caught-up member with quorum, a follower if possible. The certificates are read
 /// anew each time, since the agent outlives them.
@@ -53,11 +60,23 @@ pub struct Follower<'a> {
 impl Follower<'_> {
     /// Goes on through every failure of a member or of the network.
     pub async fn run(&self, first: Connection) -> End {
-        let mut member = Ok(first);
+        let (mut member, mut fruitless) = (Ok(first), 0);
         loop {
-            match async { self.follow(member?).await }.await {
+            let before = self.tape.revision();
+            let error = match async { self.follow(member?).await }.await {
                 Ok(end) => return end,
-                Err(error) => self.board.fail(Side::Etcd, &error),
+                Err(error) => error,
+            };
+            self.board.fail(Side::Etcd, &error);
+            if self.tape.revision() > before {
+                fruitless = 0;
+            } else if error.is::<Undelivered>() && self.tape.behind_since().is_some() {
+                fruitless += 1;
+            }
+            if fruitless == MAX_FRUITLESS_WATCHES {
+                let up_to = before + 1;
+                let cause = format!("etcd does not deliver revision {up_to}: {error:#}");
+                return End::Gap { up_to, cause };
             }
             sleep(RETRY_PAUSE.min(self.reading_interval)).await;
             member = choose_member(self.access)
@@ -128,7 +147,7 @@ impl Follower<'_> {
                 .iter()
                 .map(stamp)
                 .collect::<Result<Vec<_>, _>>()
-                .context("etcd sent a malformed event")?;
+                .map_err(|_| Undelivered("etcd sent a malformed event".into()))?;
             ttls.look_up(member, &stamps).await?;
             for (
                 WatchEvent {
@@ -179,18 +198,21 @@ impl Follower<'_> {
 
     async fn next_reply(&self, watch: &mut Watch) -> Result<WatchReply> {
         loop {
-            if let Ok(reply) = timeout(STALL.unsigned_abs(), watch.next()).await {
-                return Ok(reply?);
+            match timeout(STALL.unsigned_abs(), watch.next()).await {
+                // Such as a reply past the 2 GiB that etcd sends at most.
+                Ok(Err(etcd::Error::Other(cause))) => bail!(Undelivered(cause)),
+                Ok(reply) => return Ok(reply?),
+                Err(_) => {}
             }
             if self
                 .tape
                 .behind_since()
                 .is_some_and(|since| Timestamp::now().duration_since(since) > STALL)
             {
-                bail!(
+                bail!(Undelivered(format!(
                     "etcd has revisions after {}, but its watch has been silent for {STALL:#}",
                     self.tape.revision()
-                );
+                )));
             }
         }
     }

@@ -21,13 +21,15 @@ use self::follow::{Follower, choose_member};
 use self::status::{Board, Side};
 use self::tape::Tape;
 use self::upload::Uploader;
-use crate::contract::{LogJob, LogPoint, LogState, LogStatus, Report};
+use crate::contract::{ClusterId, LogJob, LogPoint, LogState, LogStatus, Report};
 use crate::etcd::Connection;
 use crate::store::log::{Log, Timeline};
-use crate::store::{Catalog, Encoder, Folder};
+use crate::store::{Catalog, Encoder, Folder, InUse};
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
-const READING_INTERVAL: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// Revisions are dated to this, and to the time that a read takes. Both must fit in 2 s.
+const READING_INTERVAL: Duration = Duration::from_millis(500);
 /// The folder's listing is compared once in this many flush intervals.
 const FLUSHES_PER_LOOK: u32 = 6;
 /// The whole log is listed when the snapshots change, and this often.
@@ -68,7 +70,7 @@ pub async fn run(job: LogJob) -> Result<Report> {
     let agent = Agent {
         folder: Folder::open(&job.location)?,
         encoder: Encoder::new(&job.codecs)?.into(),
-        board: Board::default(),
+        board: Board::new(job.flush_interval),
         stop: CancellationToken::new(),
         job,
     };
@@ -109,7 +111,7 @@ impl Agent {
     }
 
     fn poll_interval(&self) -> Duration {
-        READING_INTERVAL.min(self.job.flush_interval / 2)
+        POLL_INTERVAL.min(self.job.flush_interval / 2)
     }
 
     /// Waits until there is a member to follow and a point in the folder to go on from.
@@ -146,8 +148,8 @@ impl Agent {
 
             if now != examined {
                 examined = now;
-                let timeline = self.timeline(id).await?;
-                let start = timeline.resume_point(gap);
+                let (timeline, is_admitted) = self.timeline(id).await?;
+                let start = timeline.resume_point(gap).filter(|_| is_admitted);
                 self.show(&timeline, start);
                 if let Some(start) = start {
                     tracing::info!(
@@ -180,7 +182,7 @@ impl Agent {
             access: &self.job.etcd,
             tape,
             board,
-            reading_interval: self.poll_interval(),
+            reading_interval: READING_INTERVAL.min(self.poll_interval()),
         };
         let (log, encoder) = (Log::new(&self.folder, timeline), self.encoder.clone());
         let uploader = Uploader {
@@ -224,9 +226,9 @@ impl Agent {
                     return Ok(true);
                 }
                 let archived = self.board.status().archived.unwrap_or_default();
-                let timeline = self.timeline(id).await?;
+                let (timeline, is_admitted) = self.timeline(id).await?;
                 (examined, due) = (now, Instant::now() + AUDIT_INTERVAL);
-                let whole = timeline.reaches(archived.revision);
+                let whole = is_admitted && timeline.reaches(archived.revision);
                 if whole {
                     self.show(&timeline, self.board.status().archived);
                 }
@@ -236,7 +238,7 @@ impl Agent {
                 Ok(true) => self.board.succeed(Side::Folder),
                 Ok(false) => {
                     return tracing::warn!(
-                        "a snapshot or a part of the log has gone from {}",
+                        "{} has lost a snapshot or a part of the log, or is now another cluster's",
                         self.folder.uri("")
                     );
                 }
@@ -256,11 +258,23 @@ impl Agent {
             .collect())
     }
 
-    async fn timeline(&self, id: u64) -> Result<Timeline> {
+    /// Also says whether the log may go on. Where another timeline has the folder, it waits for a
+    /// snapshot that takes the folder over.
+    async fn timeline(&self, id: u64) -> Result<(Timeline, bool)> {
         let catalog = Catalog::read(&self.folder).await?;
-        let lineage = self.job.lineage.as_deref();
-        lineage.map_or(Ok(()), |lineage| catalog.check_lineage(lineage))?;
-        Timeline::read(&catalog, id).await.context("read the log")
+        let admission = match &self.job.lineage {
+            Some(lineage) => catalog.admit_recorded(lineage, ClusterId(id)).await,
+            None => Ok(()),
+        };
+        let is_admitted = match admission {
+            Err(refusal) if refusal.is::<InUse>() => {
+                tracing::warn!("{refusal}");
+                false
+            }
+            other => other.map(|()| true)?,
+        };
+        let timeline = Timeline::read(&catalog, id).await;
+        Ok((timeline.context("read the log")?, is_admitted))
     }
 
     /// Publishes the window that ends at `archived` or, if the log cannot go on, the newest one.

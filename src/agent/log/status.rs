@@ -1,6 +1,7 @@
 //! What the agent says about itself, as JSON for the manager and as Prometheus metrics.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use axum::http::header::CONTENT_TYPE;
@@ -22,12 +23,14 @@ pub enum Side {
     Folder,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Board(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
     status: LogStatus,
+    /// The log is behind once it ends longer ago than this.
+    allowed_lag: Duration,
     failures: [Option<String>; 3],
     segments: u64,
     bytes: u64,
@@ -36,6 +39,14 @@ struct State {
 }
 
 impl Board {
+    pub fn new(flush_interval: Duration) -> Self {
+        Self(Arc::new(Mutex::new(State {
+            // An idle log moves on once in up to seven intervals.
+            allowed_lag: 8 * flush_interval + Duration::from_secs(20),
+            ..State::default()
+        })))
+    }
+
     fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -43,8 +54,15 @@ impl Board {
     pub fn status(&self) -> LogStatus {
         let state = self.state();
         let last_error = state.failures.iter().flatten().next().cloned();
+        let lag = (state.status.archived).map(|end| Timestamp::now().duration_since(end.time));
+        let is_behind =
+            lag.is_some_and(|lag| lag.is_positive() && lag.unsigned_abs() > state.allowed_lag);
         LogStatus {
             format: LogStatus::FORMAT,
+            state: match state.status.state {
+                LogState::Archiving if is_behind => LogState::Behind,
+                other => other,
+            },
             last_error,
             ..state.status.clone()
         }
@@ -126,8 +144,8 @@ impl Board {
             ),
             (
                 "failing",
-                "1 while etcd or the store fails",
-                f64::from(status.last_error.is_some()),
+                "1 while etcd or the store fails, or the log is behind",
+                f64::from(status.last_error.is_some() || status.state == LogState::Behind),
             ),
         ] {
             registry.register(name, help, ConstGauge::new(value));

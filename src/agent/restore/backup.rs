@@ -1,21 +1,21 @@
 //! A snapshot from a store, and the log that leads on from it.
 
 use anyhow::{Context, Result, anyhow, ensure};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use prost::Message;
 use tokio::task::spawn_blocking;
 
 use super::check_quota;
 use super::source::Staged;
-use crate::contract::{Location, RestoreJob, RestoreReport, RestoreSource, Target};
+use crate::contract::{
+    ClusterId, Location, Parent, RestoreJob, RestoreReport, RestoreSource, Target,
+};
 use crate::datadir::{Change, Draft, KeyValue, Staging, Trailer};
-use crate::store::log::{History, Reader, Revision, Route};
+use crate::store::log::{Choice, History, Reader, Revision, Route};
 use crate::store::{Damaged, Download, Folder, Identities};
 
 /// For a lease that had ended before the log agent could ask for its TTL.
 const FALLBACK_TTL: i64 = 60;
-/// A time is refused if writes from this long before it might be left out.
-const TIME_TOLERANCE: SignedDuration = SignedDuration::from_mins(1);
 
 pub struct Backup {
     folder: Folder,
@@ -60,7 +60,12 @@ impl Backup {
             }
             None => {
                 let history = History::read(&folder).await?;
-                let route = history.route(job.target, timeline).await?;
+                let choice = match (timeline, &None) {
+                    (Some(id), _) => Choice::Timeline(ClusterId(id)),
+                    (None, Some(own)) => Choice::Rollback(own),
+                    (None, None) => Choice::Newest,
+                };
+                let route = history.route(job.target, choice, &identities).await?;
                 Plan::Folder { history, route }
             }
         };
@@ -118,7 +123,7 @@ impl Backup {
                 .await
             }
             Plan::Folder { history, route } => {
-                let (mut staged, taken) = self.receive_base(job, staging, history, route).await?;
+                let mut staged = self.receive_base(job, staging, history, route).await?;
                 let base = staged.draft.revision();
                 ensure!(
                     job.target != Target::Revision(route.last_revision)
@@ -129,29 +134,27 @@ impl Backup {
                     staged.report.uri,
                 );
                 let segments = route.read_after(base, &self.identities).await?;
-                replay(
-                    &mut staged.draft,
-                    segments,
-                    route.last_revision,
-                    job.target,
-                    taken,
-                )
-                .await?;
+                replay(&mut staged.draft, segments, route.last_revision).await?;
                 staged.report.replayed = staged.draft.revision() - base;
+                if let Some(parent) = &mut staged.report.parent {
+                    parent.revision = staged.draft.revision();
+                    let seen = history.catalog.newest_of(parent.timeline);
+                    parent.time =
+                        seen.map_or(parent.time, |seen| parent.time.max(after(seen.time)));
+                }
                 Ok(staged)
             }
         }
     }
 
     /// In place of a damaged snapshot, takes an older one from which the log leads to the same state.
-    /// Also returns when the snapshot was taken.
     async fn receive_base(
         &self,
         job: &RestoreJob,
         staging: &Staging,
         history: &History,
         route: &Route,
-    ) -> Result<(Staged, Timestamp)> {
+    ) -> Result<Staged> {
         let mut damage = None;
         for base in &route.bases {
             let download = Download::open_backup(&history.catalog, base, &self.identities);
@@ -162,7 +165,7 @@ impl Backup {
                             .report
                             .warn(format!("replayed from an older snapshot: {error:#}"));
                     }
-                    return Ok((staged, base.time));
+                    return Ok(staged);
                 }
                 Err(error) if error.is::<Damaged>() => drop(damage.get_or_insert((error, base))),
                 Err(error) => return Err(error),
@@ -182,6 +185,7 @@ async fn receive(job: &RestoreJob, staging: &Staging, download: Download) -> Res
         lineage: manifest.map(|manifest| manifest.lineage.clone()),
         ..RestoreReport::default()
     };
+    let source = manifest.map(|manifest| (manifest.cluster_id(), manifest.time));
     let (receiver, verified) = download.write_to(staging.receive()?).await?;
     let trailer = match (verified.has_trailer, job.skip_hash_check) {
         (true, _) => Trailer::Verified,
@@ -193,16 +197,21 @@ async fn receive(job: &RestoreJob, staging: &Staging, download: Download) -> Res
     if !verified.has_trailer {
         report.warn("the file has no SHA-256 trailer, so only its structure was checked");
     }
-    Staged::open(staging, &database, report)
+    let mut staged = Staged::open(staging, &database, report)?;
+    staged.report.parent = source.map(|(timeline, taken)| Parent {
+        timeline,
+        revision: staged.draft.revision(),
+        time: after(taken.max(Timestamp::now())),
+    });
+    Ok(staged)
 }
 
-async fn replay(
-    draft: &mut Draft,
-    mut segments: Reader,
-    last: i64,
-    target: Target,
-    snapshot_time: Timestamp,
-) -> Result<()> {
+/// The next whole second, which is what a cluster's status can hold.
+fn after(time: Timestamp) -> Timestamp {
+    Timestamp::from_second(time.as_second() + 1).unwrap_or(time)
+}
+
+async fn replay(draft: &mut Draft, mut segments: Reader, last: i64) -> Result<()> {
     while let Some(segment) = segments.next().await? {
         for lease in &segment.leases {
             // One that only a later revision uses has no keys here, and expires unnoticed.
@@ -214,27 +223,9 @@ async fn replay(
             .iter()
             .filter(|r| (reached + 1..=last).contains(&r.number))
         {
-            if let Target::Time(time) = target
-                && revision.not_after > time.as_microsecond()
-            {
-                return check_is_later(revision, time, snapshot_time);
-            }
             draft.append(revision.number, &changes(revision)?)?;
         }
     }
-    Ok(())
-}
-
-/// `revision` is the first that is left out. That must not be a guess.
-fn check_is_later(revision: &Revision, time: Timestamp, snapshot_time: Timestamp) -> Result<()> {
-    let not_before = Timestamp::from_microsecond(revision.not_before)?.max(snapshot_time);
-    ensure!(
-        time.duration_since(not_before) <= TIME_TOLERANCE,
-        "the log has no times between {not_before} and {}, when its agent was away, so it cannot tell the state at {time}; \
-         restore to a time outside that, or to a revision: {} is the last known to be earlier",
-        Timestamp::from_microsecond(revision.not_after)?,
-        revision.number - 1
-    );
     Ok(())
 }
 
@@ -250,31 +241,4 @@ fn changes(revision: &Revision) -> Result<Vec<Change>> {
         })
     });
     changes.collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_time_when_the_agent_was_away_is_refused() {
-        let at = |second| Timestamp::from_second(second).unwrap();
-        let revision = Revision {
-            number: 8,
-            not_before: 100_000_000,
-            not_after: 900_000_000,
-            events: Vec::new(),
-        };
-        for (time, snapshot) in [(50, 0), (160, 0), (530, 500)] {
-            check_is_later(&revision, at(time), at(snapshot)).unwrap();
-        }
-        let refusal = check_is_later(&revision, at(161), at(0))
-            .unwrap_err()
-            .to_string();
-        assert!(
-            refusal.contains("00:01:40Z and 1970-01-01T00:15:00Z")
-                && refusal.contains("7 is the last"),
-            "{refusal}"
-        );
-    }
 }

@@ -95,7 +95,7 @@ async fn of_cluster(cluster: &Cluster) -> Result<Listing> {
             timeline: artifact.text("/clusterID").into(),
         })
     }));
-    backups.sort_by_key(|backup| std::cmp::Reverse(backup.time));
+    newest_first(&mut backups, cluster.object.at("/status"));
     let status = cluster.object.at("/status/backup");
     let window = status
         .time("/restorableFrom")
@@ -110,6 +110,20 @@ async fn of_cluster(cluster: &Cluster) -> Result<Listing> {
             revisions: None,
         })),
     })
+}
+
+/// The cluster's own IDs go from the latest back, and under one ID the revision decides.
+fn newest_first(backups: &mut [Backup], status: &Value) {
+    let previous = status["previousClusterIDs"]
+        .as_array()
+        .into_iter()
+        .flatten();
+    let ids = Vec::from_iter([&status["clusterID"]].into_iter().chain(previous));
+    backups.sort_by_key(|backup| {
+        let place = ids.iter().position(|id| **id == *backup.timeline);
+        let data = (place.and(backup.revision), backup.time);
+        (place.unwrap_or(usize::MAX), std::cmp::Reverse(data))
+    });
 }
 
 async fn in_folder(location: &Location) -> Result<Listing> {
@@ -233,4 +247,25 @@ async fn overview(options: &Options) -> Result<()> {
         }));
     }
     term::show(options, &json!({"items": items}), table)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_newest_data_is_listed_first() {
+        let all = [("x", 99, 9), ("a", 50, 8), ("b", 1, 7), ("b", 2, 6)];
+        let mut backups = all.map(|(timeline, revision, second)| Backup {
+            name: format!("{timeline}{revision}"),
+            uri: String::new(),
+            time: Timestamp::from_second(second).unwrap(),
+            revision: Some(revision),
+            size_bytes: 0,
+            timeline: timeline.into(),
+        });
+        let status = json!({"clusterID": "b", "previousClusterIDs": ["a"]});
+        newest_first(&mut backups, &status);
+        assert_eq!(backups.map(|b| b.name), ["b2", "b1", "a50", "x99"]);
+    }
 }

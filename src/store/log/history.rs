@@ -1,22 +1,36 @@
 //! Finds the snapshot and the stretch of log that lead to a target.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
+use super::dating::Dating;
 use super::{Log, Reader, Timeline, parse_timeline};
-use crate::contract::Target;
+use crate::contract::{ClusterId, Parent, Rollback, Target};
+use crate::store::succession::Succession;
 use crate::store::{Catalog, Folder, Identities, Manifest};
+
+const CHOOSE: &str = "choose one with RESTORE_TIMELINE (--timeline)";
+
+/// Which timelines a restore may take its data from.
+#[derive(Clone, Copy)]
+pub enum Choice<'a> {
+    /// The newest one or, for a revision or a time, the only one that has it.
+    Newest,
+    Timeline(ClusterId),
+    /// That cluster's own or, for a revision or a time, the nearest of its ancestors that has it.
+    Rollback(&'a Rollback),
+}
 
 /// All that a backup folder can restore.
 pub struct History {
     pub catalog: Catalog,
-    /// The one with the newest snapshot first.
+    /// The newest first.
     timelines: Vec<Timeline>,
 }
 
 pub struct Route {
     /// The snapshots that the log leads on from, best first; never empty.
     pub bases: Vec<Manifest>,
-    /// Replay ends with this revision, or for a time perhaps before it.
+    /// Replay ends with this revision.
     pub last_revision: i64,
     log: Log,
 }
@@ -50,7 +64,7 @@ impl History {
             .unwrap_or(0)
     }
 
-    /// The one with the newest snapshot first.
+    /// The newest first.
     pub fn timelines(&self) -> &[Timeline] {
         &self.timelines
     }
@@ -64,65 +78,115 @@ impl History {
         self.catalog.with_last_good(error, Some(damaged)).await
     }
 
-    pub async fn route(&self, target: Target, timeline: Option<u64>) -> Result<Route> {
+    pub async fn route(
+        &self,
+        target: Target,
+        choice: Choice<'_>,
+        identities: &Identities,
+    ) -> Result<Route> {
         let uri = self.catalog.folder.uri("");
-        // This also refuses a folder that is empty, or shared by unrelated clusters.
-        let newest = match timeline {
-            None => self.catalog.newest().await?,
-            Some(id) => (self.catalog.manifests.iter())
-                .find(|snapshot| parse_timeline(&snapshot.timeline) == Some(id))
-                .with_context(|| {
-                    format!(
-                        "{uri} holds no backup of timeline {id:x}{}",
-                        self.offer(None)
-                    )
-                })?,
+        let has_lineage =
+            |lineage: &String| self.catalog.manifests.iter().any(|m| m.lineage == *lineage);
+        let (eligible, is_chosen) = match choice {
+            Choice::Timeline(id) => (vec![(id, None)], true),
+            Choice::Rollback(own) if own.lineage.as_ref().is_none_or(has_lineage) => {
+                let succession = Succession::of(&self.catalog.manifests);
+                (succession.past(own.timeline, &own.ancestry), true)
+            }
+            Choice::Newest | Choice::Rollback(_) => (self.newest_first().await?, false),
         };
+        let (first, _) = eligible[0];
         let wanted = match target {
-            Target::Newest => return self.route_to_newest(newest),
+            Target::Newest => return self.route_to_newest(self.newest_of(first).await?),
             Target::Revision(revision) => format!("revision {revision}"),
             Target::Time(time) => time.to_string(),
         };
-        let eligible = self
-            .timelines
-            .iter()
-            .filter(|candidate| timeline.is_none_or(|id| id == candidate.id));
-        let mut found: Vec<_> = eligible
-            .map(|t| (t, bases(t, target)))
-            .filter(|(_, bases)| !bases.is_empty())
-            .collect();
-        let ids: Vec<_> = found
-            .iter()
-            .map(|(timeline, _)| format!("{:x}", timeline.id))
-            .collect();
+        let mut found = Vec::new();
+        for &(id, fork) in &eligible {
+            let Some(timeline) = self.timelines.iter().find(|known| known.id == id.0) else {
+                continue;
+            };
+            let is_shared = fork.is_none_or(|fork| match target {
+                Target::Revision(revision) => revision <= fork.revision,
+                Target::Time(time) => time <= fork.time,
+                Target::Newest => false,
+            });
+            if is_shared && !timeline.bases(target).is_empty() {
+                found.push((timeline, fork));
+            }
+        }
+        let ids = Vec::from_iter(found.iter().map(|(found, _)| format!("{:x}", found.id)));
         ensure!(
-            ids.len() < 2,
-            "{wanted} is in timelines {} of {uri}; choose one with RESTORE_TIMELINE (--timeline)",
+            is_chosen || ids.len() < 2,
+            "{wanted} is in timelines {} of {uri}; {CHOOSE}",
             ids.join(" and ")
         );
-        let Some((found, bases)) = found.pop() else {
-            bail!(
-                "{wanted} is outside what {uri} can restore{}",
-                self.offer(timeline)
-            );
-        };
-        let log = Log::new(&self.catalog.folder, found.id);
-        let last_revision = match target {
-            Target::Time(time) => {
-                // The segments after the first that is complete up to `time` are not needed.
-                let ends = log.entries().await?.into_iter().map(|entry| entry.end());
-                let ends = ends.filter(|end| end.time >= time).map(|end| end.revision);
-                ends.fold(found.reach(&bases[0]).revision, i64::min)
-                    .max(bases[0].revision.at_least)
+        let Some(&(timeline, fork)) = found.first() else {
+            match choice {
+                Choice::Rollback(_) if is_chosen => bail!(
+                    "{wanted} is outside what {uri} can restore of timeline {first} and its ancestors{}; \
+                     for another timeline's data, {CHOOSE}",
+                    self.offer(None)
+                ),
+                Choice::Timeline(id) if self.has_timeline(id.0) => bail!(
+                    "{wanted} is outside what {uri} can restore{}",
+                    self.offer(Some(id.0))
+                ),
+                Choice::Timeline(id) => return Err(self.lacks(id)),
+                _ => bail!(
+                    "{wanted} is outside what {uri} can restore{}",
+                    self.offer(None)
+                ),
             }
-            Target::Revision(revision) => revision,
-            Target::Newest => found.end_of_log(),
         };
+        let log = Log::new(&self.catalog.folder, timeline.id);
+        let (bases, last_revision) = match target {
+            Target::Time(time) => {
+                let dating = Dating::new(log.clone(), timeline, identities).await?;
+                dating.resolve(time).await?
+            }
+            Target::Revision(revision) => (timeline.bases(target), revision),
+            Target::Newest => (timeline.bases(target), timeline.end_of_log()),
+        };
+        if let Some(fork) = fork.filter(|fork| last_revision > fork.revision) {
+            bail!(
+                "at {wanted} timeline {} of {uri} was past revision {}, which this cluster's data comes from; \
+                 to restore it all the same, name it in RESTORE_TIMELINE (--timeline)",
+                fork.timeline,
+                fork.revision
+            );
+        }
         Ok(Route {
             bases,
             last_revision,
             log,
         })
+    }
+
+    /// All timelines, where one is known to be the newest.
+    async fn newest_first(&self) -> Result<Vec<(ClusterId, Option<Parent>)>> {
+        // This refuses a folder that is empty, or in use by several clusters.
+        let newest = self.catalog.newest().await?.cluster_id();
+        let mut ids = vec![newest];
+        let all = self.timelines.iter().map(|timeline| ClusterId(timeline.id));
+        ids.extend(all.filter(|&id| id != newest));
+        Ok(ids.into_iter().map(|id| (id, None)).collect())
+    }
+
+    async fn newest_of(&self, id: ClusterId) -> Result<&Manifest> {
+        let newest = self.catalog.newest_of(id);
+        match self.catalog.check_is_newest(newest) {
+            Ok(()) => newest.ok_or_else(|| self.lacks(id)),
+            Err(error) => Err(self.catalog.with_last_good(error, None).await),
+        }
+    }
+
+    fn lacks(&self, id: ClusterId) -> anyhow::Error {
+        let uri = self.catalog.folder.uri("");
+        match self.offer(None) {
+            offer if offer.is_empty() => anyhow!("{uri} holds no backup"),
+            offer => anyhow!("{uri} holds no backup of timeline {id}{offer}; {CHOOSE}"),
+        }
     }
 
     /// The way to the last revision that anything names, so that a hole before it is an error.
@@ -157,30 +221,6 @@ impl History {
             .map(|timeline| format!("; {timeline}"))
             .collect()
     }
-}
-
-fn bases(timeline: &Timeline, target: Target) -> Vec<Manifest> {
-    let leads_there = |snapshot: &&Manifest| {
-        let (reach, own) = (timeline.reach(snapshot), snapshot.revision);
-        match target {
-            Target::Newest => true,
-            Target::Revision(revision) => {
-                (own.at_least..=reach.revision.max(own.at_most)).contains(&revision)
-            }
-            Target::Time(time) => (snapshot.time..=reach.time.max(snapshot.time)).contains(&time),
-        }
-    };
-    let mut bases: Vec<_> = timeline
-        .snapshots
-        .iter()
-        .filter(leads_there)
-        .cloned()
-        .collect();
-    if let Target::Revision(revision) = target {
-        // A snapshot that may already be past the revision is the last resort.
-        bases.sort_by_key(|snapshot| snapshot.revision.at_most > revision);
-    }
-    bases
 }
 
 impl Route {

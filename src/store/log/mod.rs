@@ -1,13 +1,14 @@
 //! The log of a backup folder: every revision since a snapshot, in immutable segments
 //! under `log/TIMELINE/HOUR/`. Names say what segments hold, so planning needs no key.
 
+mod dating;
 mod history;
 mod reader;
 mod segment;
 mod timeline;
 mod upkeep;
 
-pub use history::{History, Route};
+pub use history::{Choice, History, Route};
 pub use reader::Reader;
 pub use segment::{Event, Lease, MAX_REVISION_BYTES, Revision, Segment, TARGET_BYTES};
 pub use timeline::Timeline;
@@ -143,6 +144,23 @@ impl Log {
         Ok(stream::iter(self.folder.subfolders().await?)
             .map(list)
             .buffered(PARALLEL))
+    }
+
+    /// The highest revision and the latest time in the last hour that has a segment.
+    pub(super) async fn end(&self) -> Result<Option<LogPoint>> {
+        for hour in self.folder.subfolders().await?.iter().rev() {
+            let objects = self.folder.child(hour).list().await?;
+            let entries = (objects.iter()).filter_map(|object| Entry::parse(hour, &object.name));
+            let furthest = entries.reduce(|a, b| Entry {
+                last: a.last.max(b.last),
+                until: a.until.max(b.until),
+                ..a
+            });
+            if let Some(furthest) = furthest {
+                return Ok(Some(furthest.end()));
+            }
+        }
+        Ok(None)
     }
 
     /// Every segment, by first revision.

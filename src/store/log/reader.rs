@@ -97,7 +97,7 @@ impl Reader {
     }
 }
 
-async fn fetch(log: Log, entry: Entry, identities: Identities) -> Result<Segment> {
+pub(super) async fn fetch(log: Log, entry: Entry, identities: Identities) -> Result<Segment> {
     let stored = log.folder.get(&entry.path(), MAX_STORED_BYTES).await?;
     let stored = stored.context("it was deleted meanwhile")?;
     open(stored, log.timeline, &entry, &identities)

@@ -5,7 +5,7 @@ use std::fmt;
 use anyhow::Result;
 
 use super::{Entry, Log, parse_timeline};
-use crate::contract::{LogPoint, LogWindow};
+use crate::contract::{LogPoint, LogWindow, Target};
 use crate::store::{Catalog, Manifest};
 
 pub struct Timeline {
@@ -34,11 +34,29 @@ impl Timeline {
 
     /// How far the log goes on from a snapshot without a hole.
     pub(super) fn reach(&self, snapshot: &Manifest) -> LogPoint {
-        let itself = LogPoint {
-            revision: snapshot.revision.at_least,
-            time: snapshot.time,
+        self.run_from(snapshot).map_or(snapshot.start(), Entry::end)
+    }
+
+    /// The snapshots from which the log leads to the target, best first.
+    pub(super) fn bases(&self, target: Target) -> Vec<Manifest> {
+        let leads_there = |snapshot: &&Manifest| {
+            let (reach, own) = (self.reach(snapshot), snapshot.revision);
+            match target {
+                Target::Newest => true,
+                Target::Revision(revision) => {
+                    (own.at_least..=reach.revision.max(own.at_most)).contains(&revision)
+                }
+                Target::Time(time) => {
+                    (snapshot.time..=reach.time.max(snapshot.time)).contains(&time)
+                }
+            }
         };
-        self.run_from(snapshot).map_or(itself, Entry::end)
+        let mut bases = Vec::from_iter(self.snapshots.iter().filter(leads_there).cloned());
+        if let Target::Revision(revision) = target {
+            // A snapshot that may already be past the revision is the last resort.
+            bases.sort_by_key(|snapshot| snapshot.revision.at_most > revision);
+        }
+        bases
     }
 
     /// The highest revision that the log names, reachable or not.

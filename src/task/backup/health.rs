@@ -75,6 +75,7 @@ pub fn verdict(facts: &Facts) -> Verdict {
     }
     match &facts.log {
         Some((Trouble::Refused(cause), _)) => return Verdict::no("LogRefused", cause),
+        Some((Trouble::Behind(cause), _)) => return Verdict::no("LogFailing", cause),
         Some((Trouble::Failing(cause), since)) if now.duration_since(*since) > LOG_GRACE => {
             return Verdict::no("LogFailing", cause);
         }

@@ -31,6 +31,8 @@ pub enum Trouble {
     Refused(String),
     /// This may pass by itself.
     Failing(String),
+    /// The store lacks writes that should long be there.
+    Behind(String),
 }
 
 pub async fn sync(
@@ -58,7 +60,7 @@ pub async fn sync(
             show(said.window, status);
             end = said.window.map(|window| window.to.time);
             log.needs_snapshot = said.state == LogState::NeedsSnapshot && said.last_error.is_none();
-            log.trouble = complaint(said).map(Trouble::Failing);
+            log.trouble = complaint(said);
         }
         Ok(said) => {
             let cause = said.last_error.unwrap_or("it has not reached etcd".into());
@@ -73,20 +75,26 @@ pub async fn sync(
     log
 }
 
-fn complaint(said: LogStatus) -> Option<String> {
+pub(super) fn complaint(said: LogStatus) -> Option<Trouble> {
     let gap = said.gap.map(|gap| {
         let (revision, cause) = (gap.after_revision, gap.cause);
         format!(", after a gap that follows revision {revision}: {cause}")
     });
-    match (said.last_error, said.state) {
-        (Some(cause), _) => Some(format!("the log agent: {cause}")),
-        (None, LogState::Archiving) => None,
-        (None, LogState::Starting) => Some("the log agent is starting".into()),
-        (None, LogState::NeedsSnapshot) => Some(format!(
-            "the log waits for a snapshot{}",
-            gap.unwrap_or_default()
-        )),
-    }
+    let cause = match (said.last_error, said.state) {
+        (Some(cause), _) => format!("the log agent: {cause}"),
+        (None, LogState::Archiving) => return None,
+        (None, LogState::Starting) => "the log agent is starting".into(),
+        (None, LogState::Behind) => {
+            "the log has fallen behind etcd; if it does not catch up, raise spec.agents.resources or use a faster store".into()
+        }
+        (None, LogState::NeedsSnapshot) => {
+            format!("the log waits for a snapshot{}", gap.unwrap_or_default())
+        }
+    };
+    Some(match said.state {
+        LogState::Behind => Trouble::Behind(cause),
+        _ => Trouble::Failing(cause),
+    })
 }
 
 /// Rounds inwards, so that both ends can be restored.

@@ -9,7 +9,7 @@ use k8s_openapi::api::{
 use kube::{ResourceExt, api::PostParams, runtime::events::EventType};
 
 use crate::{
-    api::{Backup, BackupFailure, BackupStatus, EtcdCluster, names},
+    api::{Backup, BackupFailure, BackupStatus, EtcdCluster, names, parse_cluster_id},
     contract::{Report, RestoreJob},
     control::{
         Context, Key,
@@ -141,6 +141,7 @@ fn render(cluster: &EtcdCluster, backup: &Backup, status: &BackupStatus, image: 
         .push(agent_pod::mount(SCRATCH, names::DATA_DIR));
     let work = RestoreJob {
         trial: true,
+        timeline: (status.last_snapshot_cluster_id.as_deref()).and_then(parse_cluster_id),
         data_dir: names::DATA_DIR.into(),
         identity_path: attached.identity(cluster.spec.backup_identity()),
         ..RestoreJob::new(attached.store(&backup.destination.as_folder(), StoreUse::Read))

@@ -116,6 +116,16 @@ pub fn start<'a>(facts: &Facts<'a>) -> Step<'a> {
         let cause = format!("set spec.destination, or spec.backup of EtcdCluster {name}");
         return Step::Report(facts.wait_up_to(CLUSTER_GRACE, "NoDestination", cause));
     };
+    // If the move is called off, no other folder gets the snapshot that says so.
+    if facts.snapshot.spec.is_final
+        && own_folder.is_none_or(|own| own.folder_id() != folder.folder_id())
+    {
+        let cause = format!(
+            "a final snapshot goes only to the folder in spec.backup of EtcdCluster {name}; \
+             set that, leave out spec.destination, and use an EtcdBackupCopy to reach another folder"
+        );
+        return Step::Report(facts.wait_up_to(CLUSTER_GRACE, "NotOwnFolder", cause));
+    }
     let (reason, cause) = if cluster.spec.replicas == 0 {
         (
             "ClusterPaused",
@@ -390,6 +400,14 @@ mod tests {
             (other.metadata.name, other.spec.destination) = (Some(name.into()), None);
             [Arc::new(other)]
         };
+        let mut elsewhere = cluster.clone();
+        for backup in [
+            json!({"destination": {"pvc": {"claimName": "own"}}}),
+            json!(null),
+        ] {
+            elsewhere.spec.backup = from_value(backup).unwrap();
+            assert_eq!(step(&elsewhere, &[], None), "NotOwnFolder");
+        }
         assert_eq!(step(&cluster, &other("a"), None), "Queued");
         assert_eq!(step(&cluster, &[], Some("d")), "Defragmenting");
         assert_eq!(step(&cluster, &other("z"), None), "freeze");

@@ -1,11 +1,14 @@
 //! Follows every change to every key.
 
+mod fragments;
+
 use bytes::Bytes;
 use futures::{StreamExt, stream};
 use http::uri::PathAndQuery;
 use prost::Message;
-use tonic::{Status, Streaming};
+use tonic::{Status, Streaming, body::Body, client::Grpc};
 use tonic_prost::ProstCodec;
+use tower::ServiceExt;
 
 use super::{
     Connection, Error, Result,
@@ -21,8 +24,6 @@ const LEASE_TIME_TO_LIVE: Method = Method {
     path: "/etcdserverpb.Lease/LeaseTimeToLive",
     needs_leader: true,
 };
-/// etcd splits replies at its request limit, which users raise to 10 MiB and beyond.
-const MAX_REPLY: usize = 64 << 20;
 
 #[derive(Clone, Message)]
 struct WatchRequest {
@@ -38,8 +39,6 @@ struct CreateRequest {
     range_end: Vec<u8>,
     #[prost(int64, tag = "3")]
     start_revision: i64,
-    #[prost(bool, tag = "8")]
-    fragment: bool,
 }
 
 #[derive(Message)]
@@ -133,10 +132,15 @@ impl Connection {
             key: vec![0],
             range_end: vec![0],
             start_revision,
-            fragment: true,
         };
         let requests = stream::iter([WatchRequest { create }]).chain(stream::pending());
-        let mut grpc = self.grpc().await?.max_decoding_message_size(MAX_REPLY);
+        let split = |reply: http::Response<Body>| reply.map(fragments::split);
+        let mut grpc = Grpc::new(self.link().channel().map_response(split))
+            .max_decoding_message_size(fragments::MAX_FRAGMENT_BYTES);
+        if let Err(error) = grpc.ready().await {
+            self.link().reset();
+            return Err(Status::from_error(error.into()).into());
+        }
         let path = PathAndQuery::from_static(WATCH.path);
         let response = grpc.streaming(request(WATCH, requests, token), path, ProstCodec::default());
         let mut replies = response.await?.into_inner();
