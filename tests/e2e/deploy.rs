@@ -284,6 +284,53 @@ fn long_a_cluster_outlives_an_upgrade_and_an_uninstall_of_the_chart() {
 
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
+fn long_the_manager_and_the_log_agent_leave_a_dead_node() {
+    harness::test_without_manager(Access::Exclusive, async |t| {
+        t.kubectl(&["cordon", "node1", "node2"]).await?;
+        t.install_manager(json!({})).await?;
+        // Only the member may go to a cordoned node.
+        let cordon = json!({"key": "node.kubernetes.io/unschedulable", "operator": "Exists"});
+        let spec = json!({
+            "replicas": 1,
+            "nodeSelector": {"kubernetes.io/hostname": "node1"},
+            "tolerations": [cordon],
+            "backup": {"destination": t.s3_location("c"), "continuous": {}},
+        });
+        t.create_cluster("c", spec).await?;
+        let has_window = |c: &Value| c["status"]["backup"]["restorableTo"].is_string();
+        t.wait(CLUSTER, "c", has_window).await?;
+        t.kubectl(&["uncordon", "node1", "node2"]).await?;
+        let mut pods = t.list("Pod", MANAGER_PODS).await?;
+        pods.extend(
+            t.list("Pod", "app.kubernetes.io/component=log-agent")
+                .await?,
+        );
+        ensure!(pods.len() == 2 && pods.iter().all(|pod| pod["spec"]["nodeName"] == "node3"));
+
+        t.node_of(name_of(&pods[0])).await?.power_off()?;
+        let died = jiff::Timestamp::now();
+        for pod in &pods {
+            // Kubernetes' own 300 s are beyond the test's patience.
+            let evicted = |pod: &Value| pod["metadata"]["deletionTimestamp"].is_string();
+            t.wait("Pod", name_of(pod), evicted).await?;
+            eprintln!(
+                "{} evicted after {:#}",
+                name_of(pod),
+                died.duration_until(jiff::Timestamp::now())
+            );
+        }
+        // Only a new manager can say that, and only a new agent can make it true.
+        t.wait(CLUSTER, "c", |cluster| {
+            let end = cluster["status"]["backup"]["restorableTo"].as_str();
+            end.and_then(|time| time.parse().ok()) > Some(died)
+        })
+        .await
+        .map(drop)
+    });
+}
+
+#[test]
+#[ignore = "needs the testbed: cargo xtask e2e"]
 fn every_example_is_accepted() {
     harness::test_without_manager(Access::Shared, async |t| {
         let examples = deploy::manifests("examples")?;
