@@ -79,3 +79,25 @@ async fn ten_quotas_of_log_need_the_disk_and_the_quota_of_the_live_keys() -> Res
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_snapshot_that_history_has_filled_fits_its_quota_again() -> Result<()> {
+    let (dir, source) = (tempfile::tempdir()?, Etcd::start().await?);
+    let mut client = source.client().await?;
+    for round in 0..10 {
+        client.put("key", vec![round; 1 << 20], None).await?;
+    }
+    let (snapshot, expected) = (save(&source, dir.path())?, contents(&client, 0).await?);
+
+    let quota = format!("--quota-backend-bytes={QUOTA}");
+    let member = Etcd::new(&source.build)?.with_arg(&quota);
+    let mut restore = restore_into(&member);
+    restore.arg(snapshot).arg("--quota-backend-bytes=1000000");
+    assert_refused(&mut restore, &member.data_dir, &["raise the quota"]);
+    restored(restore.args([&quota, "--bump-revision=1000"]))?;
+    let member = member.started().await?;
+    let client = member.client().await?;
+    assert!(contents(&client, 0).await? == expected);
+    assert_eq!(put(&client, "writable", "again").await?, 1012);
+    Ok(())
+}

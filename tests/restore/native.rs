@@ -10,7 +10,7 @@ use etcd_operator::datadir::{Database, Version};
 use futures::future::try_join_all;
 use xtask::local::{Etcd, Minio};
 use xtask::tools::{self, EtcdBuild, Release};
-use xtask::{PATIENCE, wait_until};
+use xtask::{PATIENCE, wait_for, wait_until};
 
 use crate::archive::Archive;
 use crate::support::*;
@@ -86,6 +86,12 @@ async fn identity_and_hash(etcd: &Etcd) -> Result<(u64, u64, i64, u32)> {
     ))
 }
 
+/// It refuses reads until it has applied its own promotion.
+async fn contents_of_joiner(member: &Etcd) -> Result<Contents> {
+    let client = member.client().await?;
+    wait_for("a read from the joiner", PATIENCE, || contents(&client, 0)).await
+}
+
 async fn restores_like_etcdutl_then_grows_and_restarts(build: EtcdBuild) -> Result<()> {
     let dir = tempfile::tempdir()?;
     let source = source(&build).await?;
@@ -117,7 +123,7 @@ async fn restores_like_etcdutl_then_grows_and_restarts(build: EtcdBuild) -> Resu
 
     // A joiner gets the restored keys only if the snap file is right.
     let mut second = first.add_member().await?;
-    assert_eq!(contents(&second.client().await?, 0).await?, expected);
+    assert_eq!(contents_of_joiner(&second).await?, expected);
     second
         .client()
         .await?
@@ -374,7 +380,7 @@ async fn restores_and_grows(snapshot: &Path, build: &EtcdBuild) -> Result<()> {
     restored(restore_into(&first).arg(snapshot).args(flags))?;
     let first = first.started().await?;
     let second = first.add_member().await?;
-    assert_eq!(contents(&second.client().await?, 0).await?.len(), 1);
+    assert_eq!(contents_of_joiner(&second).await?.len(), 1);
     Ok(())
 }
 
@@ -402,7 +408,7 @@ async fn a_backup_taken_during_a_downgrade_restores_to_a_cluster_that_grows() ->
         let target = Version(3, series(build).1 - 1);
         source.etcdctl(["put", "key", "value"])?;
         // Refused until the cluster has settled on its version.
-        xtask::wait_for("the downgrade's start", PATIENCE, || async {
+        wait_for("the downgrade's start", PATIENCE, || async {
             source.etcdctl(["downgrade", "enable", &target.to_string()])
         })
         .await?;

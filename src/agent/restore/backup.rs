@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use prost::Message;
 use tokio::task::spawn_blocking;
 
-use super::check_quota;
+use super::quota;
 use super::source::Staged;
 use crate::contract::{
     ClusterId, Location, Parent, RestoreJob, RestoreReport, RestoreSource, Target,
@@ -177,7 +177,6 @@ impl Backup {
 }
 
 async fn receive(job: &RestoreJob, staging: &Staging, download: Download) -> Result<Staged> {
-    check_quota(job, download.size.unwrap_or(0))?;
     let manifest = download.manifest.as_ref();
     let mut report = RestoreReport {
         source: RestoreSource::Backup,
@@ -198,6 +197,7 @@ async fn receive(job: &RestoreJob, staging: &Staging, download: Download) -> Res
         report.warn("the file has no SHA-256 trailer, so only its structure was checked");
     }
     let mut staged = Staged::open(staging, &database, report)?;
+    staged.draft.set_quota(quota(job).unwrap_or(u64::MAX))?;
     staged.report.parent = source.map(|(timeline, taken)| Parent {
         timeline,
         revision: staged.draft.revision(),
