@@ -61,6 +61,20 @@ fn long_plaintext_peers_are_rolled_to_tls_and_lose_no_write() {
     });
 }
 
+#[test]
+#[ignore = "needs the testbed: cargo xtask e2e"]
+fn long_members_in_memory_get_peer_tls_by_being_replaced() {
+    harness::test(async |t| {
+        let storage = json!({"medium": "Memory", "size": "256Mi"});
+        let spec = json!({"replicas": 2, "storage": storage, "tls": with_plaintext_peers()});
+        let writer = running(t, spec).await?;
+        edit(t, json!({"tls": {"peer": null}})).await?;
+        arrives(t, (CERTIFICATES, "Valid")).await?;
+        peers_need_a_certificate(t).await?;
+        finish_with_quorum_throughout(t, writer).await
+    });
+}
+
 /// The peer URLs are part of the data, so members must first listen as they last did.
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
