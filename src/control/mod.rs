@@ -5,6 +5,7 @@ pub mod agent_pod;
 pub mod backups;
 pub mod cache;
 mod checked;
+pub mod claim_holder;
 pub mod conditions;
 mod context;
 pub mod errands;

@@ -75,4 +75,8 @@
 - apiGroups: [""]
   resources: [nodes]
   verbs: [get, list, watch]
+# Learn whether a volume is lost with its node, or can be attached to another.
+- apiGroups: [""]
+  resources: [persistentvolumes]
+  verbs: [get]
 {{- end }}

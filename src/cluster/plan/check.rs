@@ -77,6 +77,20 @@ pub enum Check {
     NewestState,
     /// A rollback starts on a template that works.
     ProvenStart,
+    /// A recovery reads the volume of a member that cannot start.
+    ReadsEveryVolume,
+    /// A survivor that cannot be read yet is passed over only by force.
+    WaitsForSurvivor,
+    /// Only a local volume is given up with its node.
+    VolumeAffinity,
+    /// A rollback goes without its last snapshot only by force.
+    LastSnapshot,
+    /// A suspension or a pause ends a restore that has stopped no quorum yet.
+    StillWanted,
+    /// So does its age.
+    Expiry,
+    /// A cluster in memory recovers by itself only from a log that was current.
+    LogCurrent,
 }
 
 #[cfg(not(test))]

@@ -7,7 +7,10 @@ use crate::{
     control::conditions::clipped,
 };
 use jiff::Timestamp;
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
@@ -15,6 +18,8 @@ pub struct Facts {
     pub requests: Vec<Request>,
     /// The nodes of members, where they are not alive.
     pub nodes: BTreeMap<String, NodeState>,
+    /// The members on fenced nodes whose volume is known to fit no other node.
+    pub local_volumes: BTreeSet<String>,
     /// The init container of the new first member, if that has a Pod.
     pub build: Option<Build>,
     /// By survivor, where it has a Job.
@@ -22,6 +27,10 @@ pub struct Facts {
     /// The snapshot of the old cluster's last state, if it has been asked for.
     pub last_snapshot: Option<LastSnapshot>,
     pub backups: Backups,
+    /// The last moment at which nothing showed the log to be behind.
+    pub log_current_until: Option<Timestamp>,
+    /// The time limit that the spec gives to agents, or zero.
+    pub agent_timeout: Duration,
     /// No certificate makes an agent root, so it must log in.
     pub needs_login: bool,
     /// The scheduler may refuse a node because it has a member.
@@ -41,6 +50,8 @@ pub struct Request {
     pub source: Source,
     /// What its status says.
     pub account: Option<Account>,
+    /// A manager has seen it, even if `account` is absent because the spec has changed since.
+    pub has_status: bool,
 }
 
 impl Request {
@@ -108,17 +119,20 @@ pub enum Build {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Read {
+    /// It has not started, or it has failed. Neither says what is on the volume.
     Waiting(String),
     Running,
-    Failed(String),
+    /// The volume is blank, or its database damaged.
+    NoData(String),
     Revision(i64),
 }
 
+/// The times are those at which it was asked for.
 #[derive(Clone, Debug, PartialEq)]
 pub enum LastSnapshot {
     Running(Timestamp),
     Failed(String),
-    Complete,
+    Complete(Timestamp),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -2,6 +2,7 @@
 
 pub mod act;
 mod facts;
+mod nodes;
 pub mod observe;
 mod record;
 mod render;

@@ -1,7 +1,7 @@
 //! Reads a cluster's EtcdRestores, and what the one under way has set going.
 
 use super::{
-    Account, Backups, Build, Facts, LastSnapshot, NodeState, Read, Request, Restoration, Source,
+    Account, Backups, Build, Facts, LastSnapshot, Read, Request, Restoration, Source, nodes,
 };
 use crate::{
     api::{
@@ -12,7 +12,7 @@ use crate::{
         observation::Observation,
         observe::{Depth, Objects},
     },
-    contract::Report,
+    contract::{Report, text},
     control::{Context, Key, access, untyped},
     task::job::{self, Progress},
 };
@@ -23,7 +23,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::Time,
 };
 use kube::{ResourceExt, api::ListParams};
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 /// The objects behind the requests, by UID.
 #[derive(Default)]
@@ -53,13 +53,12 @@ pub async fn observe(
     found.retain(|restore| restore.metadata.deletion_timestamp.is_none());
     found.sort_by_key(|restore| restore.creation_timestamp());
 
-    let (mut facts, mut restores) = (settings(cluster), Restores::default());
-    facts.needs_login = access::needs_login(context, cluster);
-    facts.nodes = nodes(context, observation);
-    // Kubernetes marks a silent node's Pods before it taints the node.
-    for node in objects.pods.values().filter_map(|pod| given_up_node(pod)) {
-        (facts.nodes.entry(node.into())).or_insert(NodeState::Silent);
-    }
+    let (mut facts, mut restores) = (settings(context, cluster), Restores::default());
+    let needs_proof = current.is_some()
+        || roster.is_some_and(|roster| roster.restores.quorum_lost_since.is_some())
+        || found.iter().any(|restore| request(restore).is_open());
+    facts.nodes = nodes::states(context, objects, observation, needs_proof).await?;
+    facts.local_volumes = nodes::local_volumes(context, objects, observation, &facts.nodes).await?;
     for restore in found {
         let mut request = request(&restore);
         if request.is_open() {
@@ -91,7 +90,12 @@ pub async fn live(context: &Context, cluster: &Key) -> kube::Result<Vec<Arc<Etcd
     Ok(all)
 }
 
-fn settings(cluster: &EtcdCluster) -> Facts {
+fn settings(context: &Context, cluster: &EtcdCluster) -> Facts {
+    // The condition gives a log agent in trouble some grace, and a restore must not.
+    let log_trouble = context.backups.get(cluster).map(|r| r.log_trouble_since);
+    let variables = &cluster.spec.agents.env;
+    let timeout = variables.iter().rfind(|var| var.name == "AGENT_TIMEOUT");
+    let timeout = timeout.and_then(|var| text::duration(var.value.as_ref()?.trim()).ok());
     let members = &cluster.spec.members;
     let apart = members.affinity.pod_anti_affinity.iter();
     let mut required = apart.flat_map(|a| &a.required_during_scheduling_ignored_during_execution);
@@ -103,13 +107,31 @@ fn settings(cluster: &EtcdCluster) -> Facts {
             None => Backups::None,
             Some(backup) if backup.continuous.is_none() => Backups::Snapshots,
             Some(_) => Backups::Continuous {
-                healthy: cluster.is("BackupHealthy"),
+                healthy: cluster.is("BackupHealthy") && log_trouble == Some(None),
             },
         },
+        log_current_until: log_current_until(cluster, log_trouble.flatten()),
+        agent_timeout: timeout.unwrap_or_default(),
+        needs_login: access::needs_login(context, cluster),
         on_quorum_loss: cluster.spec.healing.on_quorum_loss,
         quorum_loss_after: cluster.spec.healing.quorum_loss_after.duration(),
         ..Facts::default()
     }
+}
+
+fn log_current_until(cluster: &EtcdCluster, trouble_since: Option<Timestamp>) -> Option<Timestamp> {
+    // The status follows the log once a minute, and an idle log moves once in seven flushes.
+    let continuous = cluster.spec.backup.as_ref()?.continuous.as_ref()?;
+    let lag = Duration::from_mins(1) + continuous.flush_interval.duration().checked_mul(7)?;
+    let shown = cluster
+        .status
+        .as_ref()?
+        .backup
+        .as_ref()?
+        .restorable_to
+        .as_ref()?;
+    let until = shown.0.checked_add(lag).ok()?;
+    Some(trouble_since.map_or(until, |since| since.min(until)))
 }
 
 pub fn request(restore: &EtcdRestore) -> Request {
@@ -130,6 +152,7 @@ pub fn request(restore: &EtcdRestore) -> Request {
             .and_then(parse_cluster_id),
         force: restore.spec.force,
         source: Source::None,
+        has_status: account.is_some(),
         account: account.filter(|account| {
             // A condition must be written again for a new generation.
             let conditions = restore.status.iter().flat_map(|status| &status.conditions);
@@ -210,52 +233,6 @@ fn of_snapshot(context: &Context, snapshot: &EtcdSnapshot) -> Result<Location, S
     Ok(folder.with_key(&format!("{}{object}", folder.as_folder().key())))
 }
 
-fn nodes(context: &Context, observation: &Observation) -> BTreeMap<String, NodeState> {
-    // Without the right to read nodes, none is known to be silent, and none to be deleted.
-    if context.nodes.is_empty() {
-        return BTreeMap::new();
-    }
-    let pods = observation
-        .members
-        .values()
-        .filter_map(|seen| seen.pod.as_ref());
-    let seats = observation.roster.iter().flat_map(|roster| &roster.seats);
-    let names = pods
-        .map(|pod| &pod.node)
-        .chain(seats.filter_map(|seat| seat.node.as_ref()));
-    let state = |name: &String| {
-        let Some(node) = context.nodes.get(&Key::new("", name)) else {
-            return Some(NodeState::Fenced);
-        };
-        let tainted = |key: &str| {
-            let mut taints = node
-                .spec
-                .iter()
-                .flat_map(|spec| spec.taints.iter().flatten());
-            taints.any(|taint| taint.key.strip_prefix("node.kubernetes.io/") == Some(key))
-        };
-        // The taint means "off" only on a node that has stopped reporting.
-        (tainted("unreachable") || tainted("not-ready")).then(|| match tainted("out-of-service") {
-            true => NodeState::Fenced,
-            false => NodeState::Silent,
-        })
-    };
-    names
-        .filter(|name| !name.is_empty())
-        .filter_map(|name| Some((name.clone(), state(name)?)))
-        .collect()
-}
-
-/// The Pod's node, if the control plane has overruled its kubelet's last word that it is ready.
-fn given_up_node(pod: &Pod) -> Option<&str> {
-    let conditions = pod.status.as_ref()?.conditions.as_ref()?;
-    let find = |kind: &str| conditions.iter().find(|c| c.type_ == kind);
-    let (ready, containers) = (find("Ready")?, find("ContainersReady")?);
-    let gated = ready.reason.as_deref() == Some("ReadinessGatesNotReady");
-    let overruled = ready.status == "False" && containers.status == "True" && !gated;
-    (pod.spec.as_ref()?.node_name.as_deref()).filter(|_| overruled)
-}
-
 fn build(pod: &Pod) -> Build {
     let waiting = Build::Waiting(moment(pod.creation_timestamp()));
     let statuses = pod.status.iter().flat_map(|s| &s.init_container_statuses);
@@ -285,6 +262,14 @@ fn build(pod: &Pod) -> Build {
     }
 }
 
+/// How the agent calls a volume blank, or its database damaged.
+const NO_DATA: [&str; 4] = [
+    "member/snap/db: No such file or directory",
+    "the database is damaged",
+    "this is not an etcd snapshot",
+    "the snapshot is truncated",
+];
+
 async fn reads(
     context: &Context,
     cluster: &Key,
@@ -306,27 +291,37 @@ async fn reads(
             continue;
         };
         let read = match job::observe(context, &job).await? {
-            Progress::Starting => Read::Waiting("its reader has not started".into()),
-            Progress::Blocked(cause) => Read::Waiting(cause),
             Progress::Running => Read::Running,
-            Progress::Retrying(cause) => Read::Failed(cause),
-            Progress::Failed { cause, verdict } => Read::Failed(cause.unwrap_or(verdict)),
             Progress::Succeeded(Some(Report::Trial(trial))) => Read::Revision(trial.revision),
-            Progress::Succeeded(_) => Read::Failed("its reader left no report".into()),
+            other => match obstacle(other, &name.name) {
+                why if NO_DATA.iter().any(|words| why.contains(words)) => Read::NoData(why),
+                why => Read::Waiting(why),
+            },
         };
         reads.insert(member.clone(), read);
     }
     Ok(reads)
 }
 
+fn obstacle(progress: Progress, job: &str) -> String {
+    let cause = match progress {
+        Progress::Starting | Progress::Running => return format!("the Job {job} is starting"),
+        Progress::Blocked(cause) | Progress::Retrying(cause) => return cause,
+        Progress::Failed { cause, verdict } => cause.unwrap_or(verdict),
+        Progress::Succeeded(_) => "it left no report".into(),
+    };
+    format!("{cause}; delete the Job {job} to try again")
+}
+
 fn last_snapshot(snapshot: &EtcdSnapshot) -> LastSnapshot {
+    let asked = moment(snapshot.creation_timestamp());
     let status = snapshot.status.clone().unwrap_or_default();
     match status.phase {
-        Some(SnapshotPhase::Complete) => LastSnapshot::Complete,
+        Some(SnapshotPhase::Complete) => LastSnapshot::Complete(asked),
         Some(SnapshotPhase::Failed) => {
             LastSnapshot::Failed(status.conditions.into_iter().map(|c| c.message).collect())
         }
-        _ => LastSnapshot::Running(moment(snapshot.creation_timestamp())),
+        _ => LastSnapshot::Running(asked),
     }
 }
 
@@ -346,4 +341,28 @@ fn ordinal(restore: &Restoration) -> &str {
 
 fn moment(time: Option<Time>) -> Timestamp {
     time.map(|time| time.0).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::{from_value, json};
+
+    #[test]
+    fn the_log_is_current_until_its_window_or_its_agent_says_otherwise() {
+        let at = |time: &str| format!("2026-12-25T{time}Z").parse::<Timestamp>().ok();
+        let cluster = |shown: Option<Timestamp>| -> EtcdCluster {
+            let folder = json!({"pvc": {"claimName": "b"}});
+            let backup = json!({"destination": folder, "schedule": "@daily", "continuous": {}});
+            let spec = json!({"version": "3.6.0", "backup": backup});
+            let status = json!({"backup": {"restorableTo": shown}});
+            from_value(json!({"metadata": {}, "spec": spec, "status": status})).unwrap()
+        };
+        let shown = cluster(at("10:00:00"));
+        assert_eq!(log_current_until(&shown, None), at("10:01:35"));
+        assert_eq!(log_current_until(&shown, at("10:00:20")), at("10:00:20"));
+        // A manager that has just started finds the trouble new.
+        assert_eq!(log_current_until(&shown, at("18:00:00")), at("10:01:35"));
+        assert_eq!(log_current_until(&cluster(None), None), None);
+    }
 }

@@ -67,11 +67,8 @@ impl World {
     fn schedule(&mut self, slot: usize) -> Option<()> {
         let (pod, claim) = (self.pod(slot)?, self.slots[slot].claim.as_ref());
         let has_home = self.spec.in_memory() || claim.is_some_and(|claim| !claim.terminating);
-        let survivor = pod.init.as_ref().and_then(|init| init.survivor);
-        let source = survivor.map(|slot| self.slots[slot].claim.as_ref());
-        let has_source = source.is_none_or(|claim| claim.is_some_and(|claim| !claim.terminating));
-        let possible = has_home && has_source && Flaw::of(&pod.template) != Some(Flaw::FitsNoNode);
-        let bound = [claim, source.flatten()].map(|claim| claim?.node);
+        let possible = has_home && Flaw::of(&pod.template) != Some(Flaw::FitsNoNode);
+        let bound = claim.and_then(|claim| claim.node);
         let load = |node| {
             let pods = self.slots.iter().filter_map(|slot| slot.pod.as_ref());
             pods.filter(|pod| pod.node == Some(node) && !pod.ended)
@@ -80,10 +77,7 @@ impl World {
         let open = (0..self.nodes.len()).filter(|&n| {
             let node = &self.nodes[n];
             let usable = !node.deleted && self.now < node.heard + NODE_UNREADY;
-            possible
-                && usable
-                && self.now >= node.drained_until
-                && bound.iter().flatten().all(|&b| b == n)
+            possible && usable && self.now >= node.drained_until && bound.is_none_or(|b| b == n)
         });
         match open.map(|node| (load(node), node)).min() {
             None => self.fail(slot, Fault::Unschedulable),

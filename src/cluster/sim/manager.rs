@@ -11,7 +11,7 @@ use crate::cluster::{
     dns,
     observation::{ObjectFacts, Observation, PodState},
     plan::{Part, Plan, Step, View, plan},
-    restore::Action,
+    restore::{Action, Phase},
     roster::{Roster, Stage},
 };
 use std::rc::Rc;
@@ -54,6 +54,7 @@ impl Basis {
 
 impl World {
     pub fn pass(&mut self) -> Outcome {
+        self.await_manager();
         let (moment, truth) = (self.ledger.moment, self.truth());
         let (observation, versions) = self.observe();
         let plan = plan(&observation);
@@ -67,6 +68,7 @@ impl World {
         let Plan::Do(steps, note) = plan else {
             self.refused.clear();
             self.keep_up(&basis.observation);
+            self.note_halt(&basis.observation);
             if wakes_slices {
                 self.list_pods();
             }
@@ -79,7 +81,11 @@ impl World {
         if let Some(note) = &note {
             trace!(self, "{}: {}", note.reason, note.message);
         }
-        let refuses = |step: &Step| matches!(step, Step::Restore(Action::Report { .. }));
+        let refuses = |step: &Step| match step {
+            Step::Record(roster) => (roster.restores.current.as_ref())
+                .is_some_and(|restore| matches!(restore.phase, Phase::Abandoned { .. })),
+            step => matches!(step, Step::Restore(Action::Report { .. })),
+        };
         if basis.observation.spec.suspend && !steps.iter().all(refuses) {
             self.violate(5, "it acts while suspended".into());
         }

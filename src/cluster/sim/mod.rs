@@ -16,6 +16,7 @@ mod manager;
 mod membership;
 mod observe;
 mod promises;
+mod recoveries;
 mod requests;
 mod restore;
 mod settings;

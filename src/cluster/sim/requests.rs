@@ -6,7 +6,7 @@ use super::{
     kubernetes::NODE_UNREADY,
     manager::Setback,
     observe::letter,
-    world::{Time, World, trace},
+    world::{Node, SECOND, Time, World, trace},
 };
 use crate::{
     api::OnQuorumLoss,
@@ -33,6 +33,14 @@ pub enum Fault {
     /// The Pods on silent nodes are deleted by force, and run on.
     ForcePods,
     StoreOutage,
+    /// etcd cannot start, but its database is whole.
+    DamageWal,
+    /// Disks take long to move, or the agents on them fail.
+    SlowAttach,
+    /// A node is deleted, and its disks wait for an autoscaler to add another to their zone.
+    ReplaceNode,
+    /// No manager runs for up to three hours.
+    NoManager,
 }
 
 #[derive(Clone)]
@@ -59,6 +67,10 @@ impl Setup {
             Fence,
             ForcePods,
             StoreOutage,
+            DamageWal,
+            SlowAttach,
+            ReplaceNode,
+            NoManager,
         ];
         let others = Vec::from_iter((0..rng.usize(..4)).map(|_| others[rng.usize(..others.len())]));
         let kinds = [[RollBack, RollBack, Recover][rng.usize(..3)]]
@@ -149,13 +161,61 @@ impl World {
                 let state = &mut self.nodes[node?];
                 (state.off_until, state.out_of_service) = (until, true);
                 self.stop_node(node?);
+                self.write_off_volumes(node?);
             }
             Fault::ForcePods => (0..self.slots.len()).for_each(|slot| {
                 self.force_pod(slot);
             }),
             Fault::StoreOutage => self.storm.no_store_until = until,
+            Fault::DamageWal => {
+                let hit = |&slot: &usize| self.holds_data(slot) && self.slots[slot].claim.is_some();
+                let slots = Vec::from_iter((0..self.slots.len()).filter(hit));
+                let slot = self.rng.choice(slots)?;
+                self.damage_wal(slot)?;
+            }
+            Fault::SlowAttach => self.restores.no_attach_until = until,
+            Fault::ReplaceNode => {
+                let zonal = !self.site.local_volumes && !self.spec.in_memory();
+                self.replace_node(node.filter(|_| zonal)?, until);
+            }
+            Fault::NoManager => {
+                // A pass does not go on where it stood, so this falls between two.
+                self.restores.absence = self.rng.u64(..3 * 3600 * SECOND);
+            }
         }
         Some(())
+    }
+
+    pub fn damage_wal(&mut self, slot: usize) -> Option<()> {
+        self.kill(slot);
+        self.slots[slot].data.as_mut()?.corrupt = true;
+        self.slots[slot].damaged = true;
+        self.restores.whole_databases.insert(slot);
+        Some(())
+    }
+
+    pub fn replace_node(&mut self, node: usize, until: Time) {
+        self.nodes[node].deleted = true;
+        self.stop_node(node);
+        for slot in &mut self.slots {
+            let was_there = slot.pod.as_ref().is_some_and(|pod| pod.node == Some(node));
+            if let Some(claim) = slot.claim.as_mut().filter(|_| was_there) {
+                claim.node = Some(self.nodes.len());
+            }
+        }
+        self.nodes.push(Node {
+            off_until: until,
+            ..Default::default()
+        });
+    }
+
+    /// Lets the time pass for which no manager runs.
+    pub fn await_manager(&mut self) {
+        let absence = std::mem::take(&mut self.restores.absence);
+        if absence > 0 {
+            trace!(self, "no manager runs for {} s", absence / SECOND);
+            self.elapse(absence);
+        }
     }
 
     /// Only where the manager can know: the node is marked, and the roster names it.
@@ -176,12 +236,19 @@ impl World {
             let seat = self.roster().and_then(|r| r.seat(&self.slots[slot].name));
             seat.is_some_and(|seat| seat.stage == Stage::Sealed)
         };
-        let survivors = (0..self.slots.len())
-            .filter(|&slot| self.holds_data(slot) && self.is_mountable(slot) && sealed(slot));
+        let survivors = (0..self.slots.len()).filter(|&slot| {
+            self.is_of_the_cluster(slot) && self.is_mountable(slot) && sealed(slot)
+        });
         let revisions = survivors.filter_map(|slot| self.revision_in(slot));
         revisions
             .chain(self.rafts[self.the_raft()?].backed_up)
             .max()
+    }
+
+    /// Whether its data, sound or not, is a member's of the cluster that clients use.
+    pub fn is_of_the_cluster(&self, slot: usize) -> bool {
+        let raft = self.slots[slot].data.map(|data| data.raft);
+        self.entry(slot).is_some() && raft == self.the_raft()
     }
 
     pub fn can_be_recovered(&self) -> bool {
@@ -190,20 +257,29 @@ impl World {
 
     /// A person follows the advice in the condition, and gives it a second try.
     pub fn recover_by_hand(&mut self) -> bool {
+        // With the faults over, only a member whose data goes with its Pod is still out of reach.
+        let trapped = self.spec.in_memory()
+            || (self.slots.iter()).any(|slot| slot.claim.as_ref().is_some_and(|c| c.terminating));
+        let mut requests = self.restores.requests.iter_mut().map(|r| &mut r.facts);
+        let stuck = requests.find(|request| {
+            let account = request.account.as_ref();
+            trapped && !request.force && account.is_some_and(|a| a.reason == "WaitingForSurvivor")
+        });
+        if let Some(request) = stuck {
+            request.force = true;
+            self.ledger.timelines.forced.insert(request.uid.clone());
+            return true;
+        }
         let busy = self.restores.requests.iter().any(|r| r.facts.is_open());
         if busy || self.restores.manual == 2 || !self.is_beyond_repair() || !self.can_be_recovered()
         {
             return false;
         }
         // A member whose data would go with its Pod keeps its node, so the new one needs another.
-        let deleted = self
-            .slots
-            .iter()
-            .any(|slot| slot.claim.as_ref().is_some_and(|c| c.terminating));
-        self.site.one_per_node &= !(deleted || self.spec.in_memory());
+        self.site.one_per_node &= !trapped;
         let mut request = self.new_request(true, None);
         // Such a member cannot be read at all where that takes a login.
-        request.facts.force = self.site.needs_login && (deleted || self.spec.in_memory());
+        request.facts.force = self.site.needs_login && trapped;
         self.restores.manual += 1;
         let forced = request.facts.force;
         self.apply(request);

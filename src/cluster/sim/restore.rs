@@ -6,7 +6,7 @@ use super::{
     manager::{Basis, Setback},
     observe::letter,
     requests::Object,
-    world::{Data, SECOND, Time, World, trace},
+    world::{Data, SECOND, Slot, Time, World, trace},
 };
 use crate::{
     cluster::{
@@ -19,7 +19,11 @@ use crate::{
     },
     contract::RestoreReport,
 };
-use std::{collections::BTreeMap, time::Duration};
+use jiff::Timestamp;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 const BUMP: i64 = 1_000_000_000;
 
@@ -30,6 +34,14 @@ pub struct Restores {
     pub manifest: Option<Object>,
     /// By the request's UID and the survivor's slot: when its reader ends.
     pub readers: BTreeMap<(String, usize), Time>,
+    /// Until then no agent's Pod starts on a member's volume.
+    pub no_attach_until: Time,
+    /// For how long no manager will run before the next pass.
+    pub absence: Time,
+    /// The slots whose data is corrupt in the WAL alone.
+    pub whole_databases: BTreeSet<usize>,
+    /// The first and the last write that the log lacks.
+    pub unlogged: Option<(Time, Time)>,
     /// By the request's UID: when its last snapshot ends.
     pub snapshots: BTreeMap<String, Time>,
     /// How many recoveries the operator and the person have asked for since the faults stopped.
@@ -52,9 +64,9 @@ impl Restores {
 pub struct Init {
     request: Object,
     record: Restoration,
-    /// The members to stream from, and the one whose volume is mounted.
+    /// The members to stream from, and the one whose database is served.
     running: Vec<usize>,
-    pub survivor: Option<usize>,
+    survivor: Option<usize>,
     failures: u32,
     state: Build,
 }
@@ -75,7 +87,11 @@ impl World {
         };
         let nodes = (0..self.nodes.len()).filter_map(|n| state(n).map(|state| (letter(n), state)));
         let requests = self.restores.requests.iter();
+        let pinned = |slot: &&Slot| slot.claim.is_some() && self.site.local_volumes;
+        let behind = self.restores.unlogged.map(|(first, _)| first);
         let mut facts = Facts {
+            local_volumes: (self.slots.iter().filter(pinned).map(|s| s.name.clone())).collect(),
+            log_current_until: Some(self.timestamp_of(behind.unwrap_or(self.now))),
             requests: requests.map(|request| request.facts.clone()).collect(),
             nodes: nodes.collect(),
             backups: self.site.backups,
@@ -100,10 +116,19 @@ impl World {
             match (self.now < end, end < self.storm.no_store_until) {
                 (true, _) => LastSnapshot::Running(self.timestamp()),
                 (false, true) => LastSnapshot::Failed("the store is away".into()),
-                (false, false) => LastSnapshot::Complete,
+                (false, false) => LastSnapshot::Complete(self.timestamp_of(end)),
             }
         });
         facts
+    }
+
+    fn timestamp_of(&self, past: Time) -> Timestamp {
+        self.timestamp() - Duration::from_millis(self.now.saturating_sub(past))
+    }
+
+    fn is_attachable(&self, slot: usize) -> bool {
+        let slow = self.now < self.restores.no_attach_until && self.storm.is_on();
+        self.is_mountable(slot) && !slow
     }
 
     /// Whether a new Pod can mount its volume.
@@ -113,18 +138,19 @@ impl World {
         claim.is_some_and(|claim| !claim.terminating && claim.node.is_none_or(in_reach))
     }
 
-    /// Of the data on its volume, unless that is damaged.
+    /// Of the database on its volume, unless that is damaged.
     pub fn revision_in(&self, slot: usize) -> Option<i64> {
-        let data = self.slots[slot].data.filter(|data| !data.corrupt)?;
+        let whole = |data: &Data| !data.corrupt || self.restores.whole_databases.contains(&slot);
+        let data = self.slots[slot].data.filter(whole)?;
         Some(self.rafts[data.raft].base + data.index as i64)
     }
 
     fn read(&self, slot: usize, end: Time) -> Read {
         match self.revision_in(slot) {
-            _ if !self.is_mountable(slot) => Read::Waiting("it fits no node".into()),
+            _ if !self.is_attachable(slot) => Read::Waiting("it fits no node".into()),
             _ if self.now < end => Read::Running,
             Some(revision) => Read::Revision(revision),
-            None => Read::Failed("it has no database".into()),
+            None => Read::NoData("it has no database".into()),
         }
     }
 
@@ -138,6 +164,9 @@ impl World {
         };
         if due && self.now >= self.storm.no_store_until {
             raft.backed_up = Some(raft.revision());
+            self.restores.unlogged = None;
+        } else {
+            self.restores.unlogged.get_or_insert((self.now, 0)).1 = self.now;
         }
     }
 

@@ -3,19 +3,27 @@
 use super::{
     etcd::quorum,
     manager::Call,
+    observe::letter,
     promises::Before,
     settings::Flaw,
-    world::{Claim, SECOND, Time, World, trace},
+    world::{Claim, SECOND, Slot, Time, World, trace},
 };
 use crate::cluster::{
+    observation::Observation,
     plan::{Part, Step},
-    restore::{Action, Phase, Restoration, UNCLAIMED, kept_for},
+    restore::{Action, Backups, NodeState, Phase, Restoration, UNCLAIMED, kept_for},
     roster::{Roster, Stage},
 };
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 /// By then the kubelets have reported the members of a quorum ready.
 const ESTABLISHED: Time = 10 * SECOND;
+/// A request that begins or commits later than this has gone stale.
+const TO_BE_SEEN: Duration = Duration::from_mins(6);
+const TO_COMMIT: Duration = Duration::from_mins(61);
 
 #[derive(Default)]
 pub struct Timelines {
@@ -30,6 +38,10 @@ pub struct Timelines {
     pub successors: BTreeMap<usize, usize>,
     /// The revision that the recovery under way must reach.
     owed: i64,
+    /// By slot, what it must reach for as long as that volume lasts.
+    owed_by_volume: BTreeMap<usize, i64>,
+    /// The UIDs of the requests that had yet to commit when the manager saw a suspension or a pause.
+    halted: BTreeSet<String>,
 }
 
 /// What was so when a pass began.
@@ -59,6 +71,23 @@ impl World {
         *since = ready.then(|| since.unwrap_or(self.now));
     }
 
+    /// The manager has found nothing to do.
+    pub fn note_halt(&mut self, observation: &Observation) {
+        let record = (observation.roster.as_ref()).and_then(|r| r.restores.current.as_ref());
+        let halted = observation.spec.suspend || observation.spec.replicas == 0;
+        let early =
+            record.filter(|r| halted && matches!(r.phase, Phase::Reading | Phase::Building));
+        (self.ledger.timelines.halted).extend(early.map(|record| record.uid.clone()));
+    }
+
+    /// A person who fences a node gives up the volumes that only it can mount.
+    pub fn write_off_volumes(&mut self, node: usize) {
+        let (slots, local) = (&self.slots, self.site.local_volumes);
+        let there =
+            |slot: usize| (slots[slot].claim.as_ref()).is_some_and(|c| c.node == Some(node));
+        (self.ledger.timelines.owed_by_volume).retain(|&slot, _| !(local && there(slot)));
+    }
+
     fn quorum_runs(&self, raft: usize) -> bool {
         let running = self.running(raft).filter(|&slot| self.votes(slot));
         let hidden = self.slots.iter().filter(|slot| slot.haunts.is_some());
@@ -86,6 +115,12 @@ impl World {
                     1,
                     "it recovers by itself while a quorum of voters runs".into(),
                 );
+            }
+            Step::Restore(Action::Request { .. }) if self.site.on_quorum_loss.is_none() => {
+                let unlogged = self.restores.unlogged;
+                if unlogged.is_some_and(|(first, last)| last > first + 180 * SECOND) {
+                    self.violate(2, "it recovers by itself from a log that stopped".into());
+                }
             }
             Step::Delete {
                 member,
@@ -132,9 +167,29 @@ impl World {
         if commits && new.recover && !forced && healthy {
             self.violate(1, "a recovery gives up a cluster that has a quorum".into());
         }
+        self.judge_age(call, new, commits, old.is_none());
+        let saved = (self.restores.snapshots.get(&new.uid))
+            .is_some_and(|&end| end <= self.now && end >= self.storm.no_store_until);
+        let must_save = !new.recover && !forced && self.site.backups == Backups::Snapshots;
+        let could_save = call.basis.truth.quorum_runs && !surprised && self.is_unmeddled();
+        if commits && must_save && could_save && !saved {
+            self.violate(2, "a rollback goes on without its last snapshot".into());
+        }
         if old.is_some() {
             return;
         }
+        let fenced = |node: usize| {
+            let seen = call.basis.observation.restores.nodes.get(&letter(node));
+            self.nodes[node].out_of_service || seen == Some(&NodeState::Fenced)
+        };
+        let volumes = (0..self.slots.len()).filter_map(|slot| {
+            let Slot { name, claim, .. } = &self.slots[slot];
+            let given_up = self.site.local_volumes && claim.as_ref()?.node.is_some_and(fenced);
+            let seated = roster.seat(name)?.stage != Stage::Retired;
+            let counts = seated && !given_up && !surprised && self.is_of_the_cluster(slot);
+            Some((slot, self.revision_in(slot).filter(|_| counts)?))
+        });
+        self.ledger.timelines.owed_by_volume = volumes.collect();
         let seen = |slot: usize| call.basis.observation.members.get(&self.slots[slot].name);
         let voters =
             (0..self.slots.len()).filter(|&slot| self.votes(slot) && self.holds_data(slot));
@@ -157,6 +212,20 @@ impl World {
                 1,
                 "a rollback starts on a template that breaks members".into(),
             );
+        }
+    }
+
+    fn judge_age(&mut self, call: &Call, record: &Restoration, commits: bool, begins: bool) {
+        let seen = &call.basis.observation;
+        let Some(request) = (seen.restores.requests.iter()).find(|r| r.uid == record.uid) else {
+            return;
+        };
+        let older = |limit: Duration| request.created + limit < seen.now;
+        if begins && request.account.is_none() && older(TO_BE_SEEN) {
+            self.violate(2, "a request begins that was first seen late".into());
+        }
+        if commits && (older(TO_COMMIT) || self.ledger.timelines.halted.contains(&record.uid)) {
+            self.violate(2, "a stale request replaces the data".into());
         }
     }
 
@@ -195,6 +264,11 @@ impl World {
             .filter(|earlier| earlier.request.facts.name == asked.name)
             .count();
         let runs = old.is_some_and(|old| self.quorum_runs(old));
+        let lasting = known.owed_by_volume.iter().filter(|&(&slot, _)| {
+            let claim = self.slots[slot].claim.as_ref();
+            claim.is_some_and(|claim| !claim.terminating) && self.revision_in(slot).is_some()
+        });
+        let owed = lasting.fold(known.owed, |owed, (_, &revision)| owed.max(revision));
         let broken = if runs && !forced && self.is_unmeddled() {
             Some((
                 3,
@@ -204,7 +278,7 @@ impl World {
             Some((3, "one manifest rolls the cluster back twice"))
         } else if report.revision <= known.highest_seen && !known.forgotten {
             Some((3, "the revision goes back"))
-        } else if asked.recover && !forced && report.restored_revision < known.owed {
+        } else if asked.recover && !forced && report.restored_revision < owed {
             Some((2, "a recovery leaves out writes that a survivor has"))
         } else {
             None

@@ -118,13 +118,12 @@ impl Attachments {
     }
 
     /// A claim that is attached twice gets one volume: a Pod that lists it twice never starts.
+    /// Only the mount is read-only: the kubelet gives a read-only claim no `fsGroup` or SELinux label.
     fn claim(&mut self, tag: &str, claim: &str, usage: StoreUse) -> PathBuf {
         let read_only = (usage == StoreUse::Read).then_some(true);
-        let attached = self.volumes.iter_mut().find_map(|volume| {
-            let source = volume.persistent_volume_claim.as_mut();
-            let source = source.filter(|source| source.claim_name == claim)?;
-            source.read_only = source.read_only.and(read_only);
-            Some(volume.name.clone())
+        let attached = self.volumes.iter().find_map(|volume| {
+            let source = volume.persistent_volume_claim.as_ref()?;
+            (source.claim_name == claim).then(|| volume.name.clone())
         });
         let name = attached.unwrap_or_else(|| {
             let name = format!("{tag}backups");
@@ -132,7 +131,7 @@ impl Attachments {
                 name: name.clone(),
                 persistent_volume_claim: Some(PersistentVolumeClaimVolumeSource {
                     claim_name: claim.into(),
-                    read_only,
+                    read_only: None,
                 }),
                 ..Volume::default()
             });

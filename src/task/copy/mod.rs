@@ -18,7 +18,7 @@ use self::plan::Outcome;
 use super::job::{self, Progress};
 use crate::{
     api::{EtcdBackupCopy, SnapshotPhase},
-    control::{Context, Key, Next, object},
+    control::{Context, Key, Next, claim_holder, object},
 };
 
 /// Held while a Job may run, so that nothing writes to the target once the object is gone.
@@ -58,7 +58,7 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Result<Next> {
     let outcome = match own {
         Some(job) => plan::follow(&name, job::observe(&context, job).await?),
         None => match plan::start(&copy, &name, existing.is_some(), &context.settings) {
-            Ok(job) => create(&context, &copy, &job).await?,
+            Ok(job) => create(&context, &copy, job).await?,
             Err(outcome) => outcome,
         },
     };
@@ -66,10 +66,11 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Result<Next> {
     Ok(Next::After(POLL))
 }
 
-async fn create(context: &Context, copy: &EtcdBackupCopy, job: &Job) -> Result<Outcome> {
+async fn create(context: &Context, copy: &EtcdBackupCopy, mut job: Job) -> Result<Outcome> {
+    claim_holder::join(context, &mut job).await?;
     hold(context, copy, true).await?;
     let jobs = context.api::<Job>(&Key::of(copy).namespace);
-    match jobs.create(&PostParams::default(), job).await {
+    match jobs.create(&PostParams::default(), &job).await {
         Ok(_) => Ok(plan::follow(&job.name_any(), Progress::Starting)),
         // Invalid settings, a quota, a policy or a webhook that is down: the user must hear of it.
         Err(kube::Error::Api(refusal)) if refusal.code != 409 => {

@@ -25,7 +25,7 @@ use crate::{
         Context, Key, Next,
         access::{self, AgentAccess},
         agent_pod::{self, Attachments, StoreUse},
-        backups, object,
+        backups, claim_holder, object,
     },
 };
 
@@ -101,7 +101,7 @@ async fn advance(
         defragmenting: defragmenting(context, snapshot).await?,
         now: Timestamp::now(),
     };
-    let job = match plan::start(&facts) {
+    let mut job = match plan::start(&facts) {
         Step::Report(outcome) => return Ok(outcome),
         Step::Freeze(cluster, outcome) => {
             freeze(context, cluster, snapshot).await?;
@@ -113,6 +113,7 @@ async fn advance(
             image,
         } => render(snapshot, cluster, folder, access, image),
     };
+    claim_holder::join(context, &mut job).await?;
     match jobs.create(&PostParams::default(), &job).await {
         Ok(_) => Ok(plan::follow(snapshot, &key.name, job::Progress::Starting)),
         // Invalid settings, a quota, a policy or a webhook that is down: the user must hear of it.

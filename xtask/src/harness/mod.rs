@@ -85,7 +85,13 @@ pub fn test_without_manager(access: Access, body: impl AsyncFnOnce(&Harness) -> 
     let run = async {
         let image = std::env::var(IMAGE_VARIABLE).context("run this with `cargo xtask e2e`")?;
         let harness = Harness::start(name.unwrap_or("test"), &image, access).await?;
-        let body = AssertUnwindSafe(body(&harness)).catch_unwind();
+        let watched = async {
+            tokio::select! {
+                outcome = body(&harness) => outcome,
+                error = harness.claim_on_two_nodes() => Err(error),
+            }
+        };
+        let body = AssertUnwindSafe(watched).catch_unwind();
         let outcome = match tokio::time::timeout(TEST_LIMIT, body).await {
             Ok(Ok(outcome)) => outcome,
             Ok(Err(_)) => Err(anyhow!("the test panicked; its message is above")),

@@ -93,32 +93,36 @@ async fn provision(client: &Client, claim: &PersistentVolumeClaim) -> Result<()>
     }
 
     let mut modes = spec["accessModes"].as_array().into_iter().flatten();
-    let nodes: Value = if modes.any(|mode| mode == "ReadWriteMany") {
-        super::NODES.map(|node| node.to_string()).into()
-    } else {
-        json!([node])
+    let nodes = match modes.any(|mode| mode == "ReadWriteMany") {
+        true => super::NODES.to_vec(),
+        false => vec![node.parse()?],
     };
     fs::create_dir_all(match spec["storageClassName"] == "fillable" {
         true => node.parse::<super::Node>()?.disk().join(&name),
         false => folder(&name),
     })?;
-    let volume = json!({
-        "metadata": {"name": name, "annotations": {"pv.kubernetes.io/provisioned-by": PROVISIONER}},
-        "spec": {
-            "claimRef": {"namespace": namespace, "name": claim.name_any(), "uid": uid},
-            "storageClassName": spec["storageClassName"],
-            "accessModes": spec["accessModes"],
-            "capacity": size,
-            "persistentVolumeReclaimPolicy": "Delete",
-            "local": {"path": folder(&name)},
-            "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [
-                {"key": "kubernetes.io/hostname", "operator": "In", "values": nodes},
-            ]}]}},
-        },
+    let spec = json!({
+        "claimRef": {"namespace": namespace, "name": claim.name_any(), "uid": uid},
+        "storageClassName": spec["storageClassName"],
+        "accessModes": spec["accessModes"],
+        "capacity": size,
     });
-    let volume = serde_json::from_value(volume)?;
+    let volume = serde_json::from_value(volume(&name, spec, &nodes))?;
     volumes.create(&Default::default(), &volume).await?;
     Ok(())
+}
+
+/// The PersistentVolume of a folder, which fits these nodes and goes with its claim.
+pub(crate) fn volume(name: &str, mut spec: Value, nodes: &[super::Node]) -> Value {
+    let nodes = Vec::from_iter(nodes.iter().map(ToString::to_string));
+    let among = json!({"key": "kubernetes.io/hostname", "operator": "In", "values": nodes});
+    spec["nodeAffinity"] =
+        json!({"required": {"nodeSelectorTerms": [{"matchExpressions": [among]}]}});
+    spec["local"] = json!({"path": folder(name)});
+    spec["persistentVolumeReclaimPolicy"] = "Delete".into();
+    let annotations = json!({"pv.kubernetes.io/provisioned-by": PROVISIONER});
+    let metadata = json!({"name": name, "annotations": annotations});
+    json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": metadata, "spec": spec})
 }
 
 async fn reclaim(client: &Client, volume: &PersistentVolume) -> Result<()> {

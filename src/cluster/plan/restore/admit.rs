@@ -1,10 +1,12 @@
 //! Which EtcdRestore begins, which waits, and which is refused.
 
-use super::report;
+use super::{
+    report, stale,
+    survivors::{Data, ON_FENCED_NODE, passed_over},
+};
 use crate::{
     api::RestorePhase,
     cluster::{
-        observation::Fault,
         plan::{
             Check, gate,
             join::with_new_seats,
@@ -12,7 +14,7 @@ use crate::{
             view::{Member, View},
             wait::Wait,
         },
-        restore::{Account, NodeState, Phase, Request, Restoration, Source},
+        restore::{Account, Phase, Request, Restoration, Source},
         roster::{Roster, Seat, Stage},
     },
 };
@@ -25,7 +27,6 @@ fn waiting<'a>(view: &'a View) -> impl Iterator<Item = &'a Request> {
         .filter(move |request| request.is_open() && current.is_none_or(|c| c.uid != request.uid))
 }
 
-/// A request that cannot begin now fails now. If it waited, it could strike weeks later.
 pub fn refuse(view: &View) -> Option<Plan> {
     let steps = waiting(view).filter_map(|request| {
         let (reason, message) = refusal(view, request)?;
@@ -66,16 +67,8 @@ fn refusal(view: &View, request: &Request) -> Option<(&'static str, String)> {
             "{cluster} has not formed; a new cluster starts from a backup with spec.bootstrap.restore"
         );
         ("ClusterNotFormed", message)
-    } else if view.spec.suspend {
-        let message = format!(
-            "{cluster} is suspended; unset its spec.suspend, then create another EtcdRestore"
-        );
-        ("ClusterSuspended", message)
-    } else if view.spec.replicas == 0 {
-        let message = format!(
-            "{cluster} is paused; raise its spec.replicas, then create another EtcdRestore"
-        );
-        ("ClusterPaused", message)
+    } else if let Some(objection) = stale::halted(view).or_else(|| stale::expired(view, request)) {
+        objection
     } else if request.recover && view.membership.is_some() {
         let message = format!(
             "{cluster} has a quorum, so there is nothing to recover; to roll it back, leave out spec.recover"
@@ -97,7 +90,9 @@ fn refusal(view: &View, request: &Request) -> Option<(&'static str, String)> {
 pub fn accept(view: &View) -> Option<Plan> {
     let obstacle = |request: &Request| match &request.source {
         Source::Awaited(what) => Some(("WaitingForSnapshot", what.clone())),
-        _ => view.doubt(request.recover).filter(|_| !request.force),
+        _ if request.force => None,
+        _ => (view.doubt(request.recover))
+            .or_else(|| view.unreadable_survivor().filter(|_| request.recover)),
     };
     if let Some(request) = waiting(view).find(|request| obstacle(request).is_none()) {
         return begin(view, request);
@@ -130,13 +125,13 @@ fn begin(view: &View, request: &Request) -> Option<Plan> {
         let name = member.name();
         let may_stop = gate::sideline(view, member, request.force).is_some();
         stopped.extend(may_stop.then(|| name.to_owned()));
-        if member.is_lost() || member.corrupt || member.seat.stage != Stage::Sealed {
-            continue;
-        }
-        match may_stop && is_readable(view, member) {
-            true => survivors.push(name.to_owned()),
-            false if member.seen.answer.is_some() => {}
-            false => warnings.push(format!(
+        match view.data_of(member) {
+            Data::None => {}
+            Data::OnFencedNode => warnings.push(passed_over(name, ON_FENCED_NODE)),
+            Data::OnVolume if may_stop => survivors.push(name.to_owned()),
+            // Its revision is known, and expected of the other sources.
+            _ if member.seen.answer.is_some() => {}
+            _ => warnings.push(format!(
                 "{name} may have newer data, but {}",
                 member.trouble()
             )),
@@ -152,7 +147,7 @@ fn begin(view: &View, request: &Request) -> Option<Plan> {
     );
     roster.aside.take_if(|_| view.roster.care.turn.is_none());
     let floor = view.known_revision().max(roster.restores.first_revision);
-    let sound = view.revision_among(|member| request.recover && member.votes() && !member.corrupt);
+    let sound = view.revision_among(|member| request.recover && !member.corrupt);
     roster.restores.current = Some(Restoration {
         uid: request.uid.clone(),
         name: request.name.clone(),
@@ -192,12 +187,4 @@ fn first_member(view: &View) -> Option<(Roster, Seat)> {
     }
     seat.proven = view.is_proven(&seat.template);
     Some((roster, seat))
-}
-
-/// A volume that fits no node now that its own is gone is tied to that node.
-fn is_readable(view: &View, member: &Member) -> bool {
-    let node = member.seat.node.as_deref().map(|node| view.node(node));
-    let stranded = node == Some(NodeState::Fenced) && member.fault() == Some(Fault::Unschedulable);
-    let volume = member.seen.volume.as_ref();
-    volume.is_some_and(|volume| !volume.terminating) && !stranded
 }

@@ -10,18 +10,16 @@ use crate::{
             Check, gate,
             step::{Part, Plan, Step},
         },
-        restore::{Action, Backups, Build, LastSnapshot, NodeState, Phase, Read, Request, Source},
+        restore::{Action, Build, NodeState, Phase, Request, Source},
     },
     contract::RestoreReport,
 };
+use jiff::Timestamp;
 use std::time::Duration;
 
-/// How long a survivor gets to stop, and its reader to start.
-const TO_START_READING: Duration = Duration::from_secs(90);
 /// How long the new first member may stand still. A running agent has its own limit.
 const STANDSTILL: Duration = Duration::from_mins(5);
 const TO_BE_ADMITTED: Duration = Duration::from_secs(30);
-const TO_SAVE: Duration = Duration::from_mins(10);
 
 impl Run<'_> {
     pub(super) fn call_off(&self) -> Option<Plan> {
@@ -58,64 +56,6 @@ impl Run<'_> {
         Plan::quietly(steps.collect())
     }
 
-    /// A reader that starts late would hold a volume that its member needs again.
-    pub(super) fn end_reads(&self) -> Option<Plan> {
-        let reads = self.view.observation.restores.reads.keys().cloned();
-        let over = reads.filter(|_| self.record.phase != Phase::Reading);
-        Plan::quietly(
-            over.map(|member| Step::Restore(Action::EndRead { member }))
-                .collect(),
-        )
-    }
-
-    /// No Pod can mount the volumes of several nodes, so each is read alone to find the newest.
-    pub(super) fn read(&self) -> Option<Plan> {
-        let observation = self.view.observation;
-        let overdue = self.view.has_passed(TO_START_READING, self.record.since);
-        let (mut found, mut warnings, mut awaited) = (Vec::new(), Vec::new(), Vec::new());
-        for member in &self.record.survivors {
-            let seen = observation.members.get(member);
-            let read = match observation.restores.reads.get(member) {
-                Some(read) => read.clone(),
-                None if seen.is_some_and(|seen| seen.pod.is_some()) => {
-                    Read::Waiting("its Pod has not stopped".into())
-                }
-                None => match seen.and_then(|seen| seen.refused.clone()) {
-                    Some(cause) => Read::Waiting(cause),
-                    None if self.view.has_passed(STANDSTILL, self.record.since) => {
-                        Read::Failed("its reader is gone".into())
-                    }
-                    None => {
-                        let member = member.clone();
-                        return Plan::quietly(vec![Step::Restore(Action::Read { member })]);
-                    }
-                },
-            };
-            match read {
-                Read::Revision(revision) => found.push((revision, member.clone())),
-                Read::Waiting(why) if !overdue => awaited.push(format!("{member} ({why})")),
-                Read::Running => awaited.push(member.clone()),
-                Read::Failed(why) | Read::Waiting(why) => {
-                    warnings.push(format!("the volume of {member} was passed over: {why}"));
-                }
-            }
-        }
-        if !awaited.is_empty() {
-            return self.wait(
-                "Reading",
-                format!("reading the volume of {}", awaited.join(", ")),
-            );
-        }
-        let best = found.into_iter().max();
-        let roster = self.entering(Phase::Building, |record| {
-            record.expected = record.expected.max(best.as_ref().map_or(0, |best| best.0));
-            record.floor = record.floor.max(record.expected);
-            record.survivors = Vec::from_iter(best.map(|best| best.1));
-            record.warnings.extend(warnings);
-        });
-        Plan::quietly(vec![roster.into()])
-    }
-
     pub(super) fn build(&self) -> Option<Plan> {
         let (view, name) = (self.view, &self.record.seat.name);
         let seen = view
@@ -142,8 +82,8 @@ impl Run<'_> {
         }
         let since = match build {
             Build::Failed(cause) => return self.abandon("RestoreFailed", cause.clone()),
-            Build::Done(_, report) if pod.state == PodState::Held && !pod.terminating => {
-                return self.commit(report);
+            Build::Done(at, report) if pod.state == PodState::Held && !pod.terminating => {
+                return self.commit(report, *at);
             }
             Build::Running => return self.wait("Building", format!("building the data of {name}")),
             Build::Waiting(since) | Build::Done(since, _) => *since,
@@ -210,20 +150,23 @@ impl Run<'_> {
         Plan::noting(vec![roster.into()], "Restoring", message)
     }
 
-    fn commit(&self, report: &RestoreReport) -> Option<Plan> {
+    fn commit(&self, report: &RestoreReport, built: Timestamp) -> Option<Plan> {
         let (view, record) = (self.view, self.record);
         if record.recover && view.known_revision() > record.floor.max(report.restored_revision) {
             let message =
                 "the cluster has taken writes since the recovery began, so nothing was replaced";
             return self.abandon("HasQuorum", message.into());
         }
-        let short = report.restored_revision < record.expected && Check::NewestState.is_on();
-        if short && !self.is_forced() {
+        let (restored, expected) = (report.restored_revision, record.expected);
+        let shortfall = if restored < expected && Check::NewestState.is_on() {
+            Some(format!("a survivor had revision {expected}"))
+        } else {
+            None
+        };
+        if let Some(shortfall) = shortfall.filter(|_| !self.is_forced()) {
             let causes = record.warnings.iter().chain(&report.warnings);
             let message = format!(
-                "a survivor had revision {}, but only {} could be restored{}; create the EtcdRestore again, with spec.force to settle for less",
-                record.expected,
-                report.restored_revision,
+                "{shortfall}, but only {restored} could be restored; create the EtcdRestore again, with spec.force to settle for less{}",
                 String::from_iter(causes.map(|cause| format!("; {cause}"))),
             );
             return self.abandon("RestoreFailed", message);
@@ -231,7 +174,7 @@ impl Run<'_> {
         if let Some((reason, message)) = view.doubt(record.recover).filter(|_| !self.is_forced()) {
             return self.wait(reason, message);
         }
-        let unsaved = match self.save() {
+        let unsaved = match self.save(built) {
             Ok(warning) => warning,
             Err(plan) => return plan,
         };
@@ -253,32 +196,5 @@ impl Run<'_> {
             record.seat.name
         );
         Plan::noting(vec![roster.into()], "Restoring", message)
-    }
-
-    /// Puts the old cluster's state into its backup folder, unless the log does, so that the
-    /// rollback can be undone. Gives a warning if that fails, or the plan while it is under way.
-    fn save(&self) -> Result<Option<String>, Option<Plan>> {
-        let facts = &self.view.observation.restores;
-        let needed = matches!(
-            facts.backups,
-            Backups::Snapshots | Backups::Continuous { healthy: false }
-        );
-        if !needed || self.view.membership.is_none() {
-            return Ok(None);
-        }
-        let cause = match &facts.last_snapshot {
-            None => return Err(Plan::quietly(vec![Step::Restore(Action::Save)])),
-            Some(LastSnapshot::Complete) => return Ok(None),
-            Some(LastSnapshot::Failed(cause)) => cause,
-            Some(LastSnapshot::Running(since)) if self.view.has_passed(TO_SAVE, *since) => {
-                "it took too long"
-            }
-            Some(LastSnapshot::Running(_)) => {
-                return Err(self.wait("Saving", "taking a last snapshot of the old cluster"));
-            }
-        };
-        Ok(Some(format!(
-            "the old cluster's last state has no snapshot: {cause}"
-        )))
     }
 }

@@ -6,9 +6,10 @@ mod admit;
 mod automatic;
 mod build;
 mod proof;
+mod save;
+mod stale;
+mod survivors;
 mod switch;
-
-pub use admit::refuse;
 
 use super::{
     Check, defrag, gate,
@@ -24,12 +25,17 @@ use crate::{
     },
 };
 
+/// Fails what may not run now. If it waited, it could run weeks later.
+pub fn refuse(view: &View) -> Option<Plan> {
+    stale::call_off(view).or_else(|| admit::refuse(view))
+}
+
 pub fn next(view: &View) -> Option<Plan> {
     if !view.roster.born {
         return None;
     }
-    tidy(view).or_else(|| match &view.roster.restores.current {
-        Some(record) => go_on(view, record),
+    tidy(view).or_else(|| match Run::current(view) {
+        Some(run) => go_on(view, &run),
         None => admit::accept(view).or_else(|| automatic::recover(view)),
     })
 }
@@ -47,19 +53,12 @@ pub fn align_users(view: &View) -> Option<Plan> {
     Plan::quietly(vec![Step::Restore(Action::AlignUsers), roster.into()])
 }
 
-fn go_on(view: &View, record: &Restoration) -> Option<Plan> {
+fn go_on(view: &View, run: &Run) -> Option<Plan> {
     let turn = view.membership.and_then(|_| defrag::follow(view));
     if let Some(plan) = turn.or_else(|| defrag::abort(view)) {
         return Some(plan);
     }
-    let requests = &view.observation.restores.requests;
-    let request = requests.iter().find(|request| request.uid == record.uid);
-    let run = Run {
-        view,
-        record,
-        request,
-    };
-    run.end_reads().or_else(|| match &record.phase {
+    run.end_jobs().or_else(|| match &run.record.phase {
         Phase::Reading => run.call_off().or_else(|| run.read()),
         Phase::Building => run.call_off().or_else(|| run.build()),
         Phase::Stopping => run.stop(),
@@ -76,7 +75,17 @@ struct Run<'a> {
     request: Option<&'a Request>,
 }
 
-impl Run<'_> {
+impl<'a> Run<'a> {
+    fn current(view: &'a View<'a>) -> Option<Self> {
+        let record = view.roster.restores.current.as_ref()?;
+        let requests = &view.observation.restores.requests;
+        Some(Self {
+            view,
+            record,
+            request: requests.iter().find(|request| request.uid == record.uid),
+        })
+    }
+
     fn is_forced(&self) -> bool {
         self.request.is_some_and(|request| request.force)
     }

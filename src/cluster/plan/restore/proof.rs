@@ -2,7 +2,7 @@
 //! is cut off, and a member that the manager cannot reach may be serving others.
 
 use crate::cluster::{
-    observation::{Fault, PodFacts, PodState},
+    observation::{PodFacts, PodState},
     plan::{
         Check,
         gate::quorum,
@@ -57,13 +57,10 @@ impl<'a> View<'a> {
 
     /// Whether so many voters are proven stopped, and to stay so, that the rest are no quorum. One
     /// that crashes does not count: its kubelet starts it again, and a new member would crash too.
+    /// Nor does one that fits no node: an autoscaler may be adding one.
     pub(super) fn is_quorum_proven_gone(&self) -> bool {
         let stopped = |member: &&Member<'a>| {
-            let fenced = |pod: &PodFacts| self.node(&pod.node) == NodeState::Fenced;
-            // A Pod that merely awaits the scheduler is about to run.
-            let for_good = member.is_lost()
-                || member.pod().is_some_and(fenced)
-                || matches!(member.fault(), Some(Fault::Unschedulable | Fault::Crowded));
+            let for_good = member.is_lost() || self.is_on_fenced_node(member);
             for_good && self.hiding_place(member).is_none() && member.seen.answer.is_none()
         };
         let voters = self.voters().count();
