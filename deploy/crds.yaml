@@ -1770,6 +1770,14 @@ spec:
                     maxLength: 256
                     minLength: 1
                     type: string
+                  takeOverFrom:
+                    description: |-
+                      The ID of a cluster that is given up. This one then writes to the folder although that one
+                      went on after the restored point, and its retention prunes that one's backups too.
+                    maxLength: 18
+                    nullable: true
+                    pattern: ^(0x)?[0-9a-fA-F]{1,16}$
+                    type: string
                   timeZone:
                     description: The zone of both schedules, such as Europe/Berlin; UTC unless set.
                     maxLength: 64
@@ -2038,6 +2046,14 @@ spec:
                           rule: has(self.revision) != has(self.time)
                         - message: time must be before the year 9999
                           rule: '!has(self.time) || self.time < timestamp(''9999-01-01T00:00:00Z'')'
+                      timeline:
+                        description: |-
+                          Take the backups that were made under this cluster ID. It is needed where a cluster and its
+                          clone have both written to the folder.
+                        maxLength: 18
+                        nullable: true
+                        pattern: ^(0x)?[0-9a-fA-F]{1,16}$
+                        type: string
                     required:
                     - source
                     type: object
@@ -2789,6 +2805,8 @@ spec:
             x-kubernetes-validations:
             - message: 'a cluster in memory cannot pause at 0 replicas: its data would be lost'
               rule: self.replicas > 0 || self.storage.medium != 'Memory'
+            - message: 'the operator reads the cause of a crash from a log in JSON: remove logger and log-format from options.extraArgs'
+              rule: '!has(self.options) || !has(self.options.extraArgs) || ((!(''logger'' in self.options.extraArgs) || self.options.extraArgs[''logger''].matches(''^zap[[:space:]]*$'')) && (!(''log-format'' in self.options.extraArgs) || self.options.extraArgs[''log-format''].matches(''^json[[:space:]]*$'')))'
             - message: version must be 3.4.0 or a later 3.x
               rule: self.version.matches('^3[.]([4-9]|[1-9][0-9]+)[.]')
             - message: storage.size must be above zero
@@ -2851,6 +2869,11 @@ spec:
                   lastSnapshotFinal:
                     description: Whether it is marked final.
                     type: boolean
+                  lastSnapshotRevision:
+                    description: It holds every write up to this revision.
+                    format: int64
+                    nullable: true
+                    type: integer
                   lastSnapshotSizeBytes:
                     description: Its size in the store.
                     format: int64
@@ -3765,6 +3788,11 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              previousClusterIDs:
+                description: The cluster IDs from before its restores in place, the latest first.
+                items:
+                  type: string
+                type: array
               progressDeadline:
                 description: When the work under way will count as overdue.
                 format: date-time
@@ -3777,6 +3805,26 @@ spec:
                 maximum: 2147483647
                 minimum: -2147483648
                 type: integer
+              restoredFrom:
+                description: The other cluster's backup that the data comes from.
+                nullable: true
+                properties:
+                  clusterID:
+                    description: That cluster's ID.
+                    type: string
+                  revision:
+                    description: Its revision.
+                    format: int64
+                    type: integer
+                  time:
+                    description: When the restore ran.
+                    format: date-time
+                    type: string
+                required:
+                - clusterID
+                - revision
+                - time
+                type: object
               selector:
                 description: The label selector of the members' Pods.
                 nullable: true
@@ -4983,6 +5031,14 @@ spec:
                       rule: has(self.revision) != has(self.time)
                     - message: time must be before the year 9999
                       rule: '!has(self.time) || self.time < timestamp(''9999-01-01T00:00:00Z'')'
+                  timeline:
+                    description: |-
+                      Take the backups that were made under this cluster ID. It is needed where a cluster and its
+                      clone have both written to the folder.
+                    maxLength: 18
+                    nullable: true
+                    pattern: ^(0x)?[0-9a-fA-F]{1,16}$
+                    type: string
                 required:
                 - source
                 type: object

@@ -952,6 +952,14 @@ spec:
                       rule: has(self.revision) != has(self.time)
                     - message: time must be before the year 9999
                       rule: '!has(self.time) || self.time < timestamp(''9999-01-01T00:00:00Z'')'
+                  timeline:
+                    description: |-
+                      Take the backups that were made under this cluster ID. It is needed where a cluster and its
+                      clone have both written to the folder.
+                    maxLength: 18
+                    nullable: true
+                    pattern: ^(0x)?[0-9a-fA-F]{1,16}$
+                    type: string
                 required:
                 - source
                 type: object

@@ -38,7 +38,7 @@ pub async fn run(job: SnapshotJob) -> Result<Report> {
 }
 
 fn owns_folder(job: &SnapshotJob) -> bool {
-    job.exclusive || job.retention.is_set()
+    job.exclusive || job.retention.is_set() || job.take_over_from.is_some()
 }
 
 async fn take(job: &SnapshotJob, folder: &Folder) -> Result<Manifest> {
@@ -55,14 +55,14 @@ async fn take(job: &SnapshotJob, folder: &Folder) -> Result<Manifest> {
     let writer = Writer {
         lineage: &lineage,
         timeline,
-        ancestry: &Ancestry::default(),
-        take_over_from: None,
+        ancestry: &job.ancestry,
+        take_over_from: job.take_over_from,
     };
     let (mut replaces, sequence) = match owns_folder(job) {
         true => prepare_folder(job, folder, &writer, &connection).await?,
         false => (Vec::new(), None),
     };
-    replaces.retain(|id| *id != timeline && !writer.ancestry.predecessors.contains(id));
+    replaces.retain(|id| *id != timeline && !job.ancestry.predecessors.contains(id));
     replaces.truncate(Ancestry::REMEMBERED);
     let mut draft = Draft::begin(folder, &object, job.uid.as_deref()).await?;
 
@@ -83,7 +83,7 @@ async fn take(job: &SnapshotJob, folder: &Folder) -> Result<Manifest> {
         cluster: job.cluster.clone(),
         lineage,
         timeline: timeline.to_string(),
-        ancestry: Ancestry::default(),
+        ancestry: job.ancestry.clone(),
         replaces,
         sequence,
         etcd_version: status.version,

@@ -38,6 +38,11 @@ pub struct Backup {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(min = 1, max = 256))]
     pub verify_schedule: Option<String>,
+    /// The ID of a cluster that is given up. This one then writes to the folder although that one
+    /// went on after the restored point, and its retention prunes that one's backups too.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 18), pattern(r"^(0x)?[0-9a-fA-F]{1,16}$"))]
+    pub take_over_from: Option<String>,
 }
 
 fn default_schedule() -> String {
@@ -103,6 +108,18 @@ fn default_flush_interval() -> Span {
     Span("5s".into())
 }
 
+/// The point in another cluster's backups that a cluster's data comes from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RestoredFrom {
+    /// That cluster's ID.
+    #[serde(rename = "clusterID")]
+    pub cluster_id: String,
+    /// Its revision.
+    pub revision: i64,
+    /// When the restore ran.
+    pub time: Time,
+}
+
 /// What the backup folder is known to hold.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -133,6 +150,9 @@ pub struct BackupStatus {
         skip_serializing_if = "is_default"
     )]
     pub last_snapshot_cluster_id: Option<String>,
+    /// It holds every write up to this revision.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub last_snapshot_revision: Option<i64>,
     /// Whether it is marked final.
     #[serde(default, skip_serializing_if = "is_default")]
     pub last_snapshot_final: bool,

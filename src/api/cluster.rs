@@ -223,6 +223,16 @@ pub struct EtcdClusterStatus {
     /// restored continues its backup's. A backup folder belongs to one lineage.
     #[serde(default, skip_serializing_if = "is_default")]
     pub lineage: Option<String>,
+    /// The other cluster's backup that the data comes from.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub restored_from: Option<super::RestoredFrom>,
+    /// The cluster IDs from before its restores in place, the latest first.
+    #[serde(
+        default,
+        rename = "previousClusterIDs",
+        skip_serializing_if = "is_default"
+    )]
+    pub previous_cluster_ids: Vec<String>,
     /// The state of spec.backup.
     #[serde(default, skip_serializing_if = "is_default")]
     pub backup: Option<super::BackupStatus>,

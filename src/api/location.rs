@@ -272,6 +272,11 @@ pub struct Restore {
     /// An earlier state of the folder than its newest.
     #[serde(default, skip_serializing_if = "is_default")]
     pub target: Option<PointInTime>,
+    /// Take the backups that were made under this cluster ID. It is needed where a cluster and its
+    /// clone have both written to the folder.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 18), pattern(r"^(0x)?[0-9a-fA-F]{1,16}$"))]
+    pub timeline: Option<String>,
     /// A Secret whose entry `identity` decrypts the backup. Unless set, the one of
     /// spec.backup.encryption.
     #[serde(default, skip_serializing_if = "is_default")]

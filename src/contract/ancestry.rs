@@ -50,7 +50,7 @@ impl Ancestry {
         *self == Self::default()
     }
 
-    pub fn variables() -> Vec<Var> {
+    pub(super) fn variables() -> Vec<Var> {
         vec![
             Var::value(
                 "BACKUP_RESTORED_FROM",
@@ -65,7 +65,7 @@ impl Ancestry {
         ]
     }
 
-    pub fn read(values: &Values) -> Result<Self> {
+    pub(super) fn read(values: &Values) -> Result<Self> {
         let parent = |text: &str| {
             let parts = Vec::from_iter(text.splitn(3, ',').map(str::trim));
             let [timeline, revision, time] = parts[..] else {
@@ -86,7 +86,7 @@ impl Ancestry {
         })
     }
 
-    pub fn write(&self, env: &mut Env) {
+    pub(super) fn write(&self, env: &mut Env) {
         let parent = |p: Parent| format!("{},{},{}", p.timeline, p.revision, p.time);
         env.maybe("BACKUP_RESTORED_FROM", self.parent.map(parent));
         let ids = Vec::from_iter(self.predecessors.iter().map(ToString::to_string));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{Contract, Env, EtcdAccess, Location, Values, Var, text};
+use super::{Ancestry, ClusterId, Contract, Env, EtcdAccess, Location, Values, Var, text};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct SnapshotJob {
@@ -22,7 +22,10 @@ pub struct SnapshotJob {
     /// Names the data's family: fixed when a cluster is born empty, inherited through restores.
     /// etcd's cluster ID when absent.
     pub lineage: Option<String>,
-    /// Refuse a folder that holds another lineage. Retention implies it.
+    pub ancestry: Ancestry,
+    /// Write although this timeline has gone on, and prune its backups.
+    pub take_over_from: Option<ClusterId>,
+    /// Refuse a folder that is another cluster's. Retention implies it.
     pub exclusive: bool,
     /// The cluster takes no more writes; the agent fails if it sees one.
     pub is_final: bool,
@@ -61,6 +64,8 @@ impl SnapshotJob {
             codecs: Codecs::default(),
             cluster: None,
             lineage: None,
+            ancestry: Ancestry::default(),
+            take_over_from: None,
             exclusive: false,
             is_final: false,
             retention: Retention::default(),
@@ -95,10 +100,15 @@ impl Contract for SnapshotJob {
                 "lineage",
                 "Names the data's family across restores (default: etcd's cluster ID)",
             ),
+            Var::value(
+                "BACKUP_TAKE_OVER_FROM",
+                "take-over-from",
+                "Replace this cluster ID, in hex, in the folder: write although it went on, and prune its backups",
+            ),
             Var::switch(
                 "BACKUP_EXCLUSIVE",
                 "exclusive",
-                "Refuse a folder that holds another lineage; retention implies it",
+                "Refuse a folder that is another cluster's; retention implies it",
             ),
             Var::switch(
                 "SNAPSHOT_FINAL",
@@ -109,6 +119,7 @@ impl Contract for SnapshotJob {
         [
             EtcdAccess::variables(),
             own,
+            Ancestry::variables(),
             Codecs::variables(),
             Retention::variables(),
             Location::variables(),
@@ -132,6 +143,8 @@ impl Contract for SnapshotJob {
             codecs: Codecs::read(values)?,
             cluster: values.text("SNAPSHOT_CLUSTER"),
             lineage: values.text("BACKUP_LINEAGE"),
+            ancestry: Ancestry::read(values)?,
+            take_over_from: values.parse("BACKUP_TAKE_OVER_FROM", str::parse)?,
             exclusive: values.switch("BACKUP_EXCLUSIVE")?,
             is_final: values.switch("SNAPSHOT_FINAL")?,
             retention: Retention::read(values)?,
@@ -146,6 +159,8 @@ impl Contract for SnapshotJob {
         self.codecs.write(env);
         env.maybe("SNAPSHOT_CLUSTER", self.cluster.as_ref());
         env.maybe("BACKUP_LINEAGE", self.lineage.as_ref());
+        self.ancestry.write(env);
+        env.maybe("BACKUP_TAKE_OVER_FROM", self.take_over_from);
         env.switch("BACKUP_EXCLUSIVE", self.exclusive);
         env.switch("SNAPSHOT_FINAL", self.is_final);
         self.retention.write(env);

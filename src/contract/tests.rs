@@ -65,6 +65,14 @@ fn an_agent_reads_what_the_controller_wrote() {
         max_count: Some(3),
         max_age: Some(Duration::from_hours(720)),
     };
+    let ancestry = Ancestry {
+        parent: Some(Parent {
+            timeline: ClusterId(u64::MAX),
+            revision: 5,
+            time: "2026-12-25T10:00:00Z".parse().unwrap(),
+        }),
+        predecessors: vec![ClusterId(0xb), ClusterId(0xa)],
+    };
     for (location, other) in locations().into_iter().zip(locations().into_iter().rev()) {
         survives(SnapshotJob {
             etcd: EtcdAccess {
@@ -85,6 +93,8 @@ fn an_agent_reads_what_the_controller_wrote() {
             },
             cluster: Some("ns/c".into()),
             lineage: Some("l".into()),
+            ancestry: ancestry.clone(),
+            take_over_from: Some(ClusterId(0xc)),
             exclusive: true,
             is_final: true,
             retention,

@@ -65,12 +65,10 @@ async fn retention_keeps_the_latest_good_backups_of_its_own_lineage() -> Result<
             .set_modified(SystemTime::now() - Duration::from_hours(999))?;
     }
     write(&etcd, 95).await?;
+    let mut timeline = String::new();
     for _ in 97..=101 {
-        let revision = write(&etcd, 1).await?;
-        store
-            .snapshot(&etcd, "", &format!("r{revision}"))
-            .uploads()
-            .await?;
+        let name = format!("r{}", write(&etcd, 1).await?);
+        timeline = store.snapshot(&etcd, "", &name).uploads().await?.timeline;
     }
     assert_eq!(store.backups("").await?, ["r101", "r100", "r99"]);
 
@@ -87,6 +85,7 @@ async fn retention_keeps_the_latest_good_backups_of_its_own_lineage() -> Result<
         Some("prod")
     );
     edit(volume.path().join("r101.db"), |bytes| bytes.truncate(4096))?;
+    let store = store.with("BACKUP_TAKE_OVER_FROM", &timeline);
     let report = store.snapshot(&other, "", "r1").uploads().await?;
     assert_eq!(store.backups("").await?, ["r1", "r100", "r99"]);
     let folder = report.folder.context("no report")?;

@@ -7,3 +7,4 @@ mod s3;
 mod snapshot;
 mod stores;
 mod support;
+mod timelines;

@@ -62,6 +62,7 @@ pub fn restore_init(
     let identity = restore.identity_secret_ref.as_ref();
     let work = RestoreJob {
         target: target(restore.target),
+        timeline: restore.timeline.as_deref().and_then(api::parse_cluster_id),
         identity_path: attached.identity(identity.or(cluster.spec.backup_identity())),
         bump_revision: restore.bump_revision.try_into().unwrap_or(0),
         ..RestoreJob::new(attached.store(&restore.source, StoreUse::Read))

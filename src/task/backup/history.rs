@@ -1,6 +1,6 @@
 //! The EtcdSnapshots of a cluster's own folder, and what they add to `status.backup`.
 
-use std::sync::Arc;
+use std::{cmp::Ordering, sync::Arc};
 
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -76,15 +76,22 @@ impl<'a> History<'a> {
             let time = conditions::time(moment(snapshot));
             let failed = status.last_failure.as_ref().map(|failure| &failure.time);
             let is_newest = Some(&time) > failed;
+            let artifact = snapshot.status.as_ref().and_then(|s| s.artifact.clone());
+            // Under one cluster ID the revision says which is newer, whatever the clocks do.
+            let revisions = (artifact.as_ref())
+                .filter(|artifact| artifact.cluster_id == status.last_snapshot_cluster_id)
+                .and_then(|artifact| artifact.revision.zip(status.last_snapshot_revision));
+            let order = revisions.map_or(Ordering::Equal, |(this, known)| this.cmp(&known));
+            let order = order.then(Some(&time).cmp(&status.last_snapshot_time.as_ref()));
             match phase(snapshot) {
-                _ if Some(&time) <= status.last_snapshot_time.as_ref() => {}
+                _ if order.is_le() => {}
                 Some(SnapshotPhase::Complete) => {
                     if Some(&time) >= failed {
                         (status.failures, status.last_failure) = (0, None);
                     }
-                    let artifact = snapshot.status.as_ref().and_then(|s| s.artifact.clone());
                     let present_id = self.cluster_id().map(str::to_owned);
-                    status.last_snapshot_time = Some(time);
+                    status.last_snapshot_time = Some(time).max(status.last_snapshot_time.take());
+                    status.last_snapshot_revision = artifact.as_ref().and_then(|a| a.revision);
                     status.last_snapshot_final = snapshot.spec.is_final;
                     status.last_snapshot_uri = artifact.as_ref().map(|a| a.uri.clone());
                     status.last_snapshot_size_bytes = artifact.as_ref().and_then(|a| a.size_bytes);
@@ -132,15 +139,14 @@ pub fn is_held_up(snapshot: &EtcdSnapshot) -> bool {
     ready(snapshot).is_some_and(|ready| !matches!(&*ready.reason, "JobCreated" | "JobRunning"))
 }
 
-/// When a snapshot was taken or failed, or else was asked for. Never before it was due, so that a
-/// node whose clock is behind cannot leave a slot unserved.
+/// When a snapshot was taken or failed, or else was asked for. Whatever its node's clock says, that
+/// is not before it was due or asked for, nor after it finished.
 pub fn moment(snapshot: &EtcdSnapshot) -> Timestamp {
     let artifact = snapshot.status.as_ref().and_then(|s| s.artifact.as_ref());
     let taken = artifact.and_then(|artifact| Some(artifact.time.as_ref()?.0));
     let created = snapshot.creation_timestamp().map(|time| time.0);
     let due = snapshot.annotations().get(names::DUE_ANNOTATION);
     let due = due.and_then(|time| time.parse().ok());
-    (taken.or(finished_at(snapshot)).or(created))
-        .max(due)
-        .unwrap_or_default()
+    let ended = taken.into_iter().chain(finished_at(snapshot)).min();
+    ended.max(created).max(due).unwrap_or_default()
 }

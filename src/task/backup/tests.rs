@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     api::{BackupFailure, BackupStatus, EtcdCluster, EtcdSnapshot, names},
-    contract::{LogPoint, LogWindow},
+    contract::{LogPoint, LogState, LogStatus, LogWindow},
     control::{backups, conditions, schedule::Schedule},
 };
 
@@ -35,6 +35,10 @@ struct World {
     takes: SignedDuration,
     store_is_down: bool,
     log_needs_one: bool,
+    log: Option<LogStatus>,
+    /// How far the clock of the snapshots' node is ahead.
+    skew: SignedDuration,
+    revision: i64,
     reason: &'static str,
     /// Each request, as its minute and cause.
     asked: Vec<String>,
@@ -58,6 +62,9 @@ impl World {
             takes: SignedDuration::from_secs(10),
             store_is_down: false,
             log_needs_one: false,
+            log: None,
+            skew: SignedDuration::ZERO,
+            revision: 1,
             reason: "",
             asked: Vec::new(),
             names: Vec::new(),
@@ -70,7 +77,7 @@ impl World {
             let began = snapshot.creation_timestamp().unwrap().0;
             if self.now.duration_since(began) >= self.takes {
                 let ready = [condition("Ready", "False", "Why", self.now)];
-                let artifact = json!({"uri": snapshot.name_any(), "time": began, "clusterID": id});
+                let artifact = json!({"uri": snapshot.name_any(), "time": began + self.skew, "clusterID": id, "revision": self.revision});
                 let status = match self.store_is_down {
                     true => json!({"phase": "Failed", "conditions": ready}),
                     false => {
@@ -99,7 +106,7 @@ impl World {
             need: due.as_ref(),
             invalid: None,
             refused: None,
-            log: None,
+            log: (self.log.clone().and_then(log::complaint)).map(|trouble| (trouble, now)),
             now,
         };
         self.reason = health::verdict(&facts).reason;
@@ -227,6 +234,39 @@ fn a_final_snapshot_is_superseded_even_when_its_object_is_gone() {
     world.snapshots.clear();
     world.cluster.annotations_mut().clear();
     assert_eq!(world.until("00:25:00"), "00:21 thaw");
+}
+
+#[test]
+fn a_nodes_clock_neither_stops_the_schedule_nor_hides_a_snapshot() {
+    let mut world = World::new("0 * * * *");
+    world.skew = SignedDuration::from_hours(99);
+    assert_eq!(world.until("01:05:00"), "00:20 first, 01:00 schedule");
+
+    // This one waited in line behind the last, and is dated before it.
+    (world.skew, world.revision) = (-world.skew, 2);
+    let mut by_hand = (*world.snapshots[1]).clone();
+    (by_hand.metadata.annotations, by_hand.status) = (None, None);
+    by_hand.metadata.name = Some("by-hand".into());
+    by_hand.metadata.creation_timestamp = Some(conditions::time(at("01:00:00")));
+    world.snapshots.push(by_hand.into());
+    assert_eq!(world.until("01:06:00"), "");
+    assert_eq!(world.status().last_snapshot_uri.unwrap(), "by-hand");
+}
+
+#[test]
+fn a_log_that_is_behind_is_unhealthy_at_once() {
+    let mut world = World::new("@daily");
+    for (state, until, reason) in [
+        (LogState::Archiving, "00:21:00", "BackedUp"),
+        (LogState::Behind, "00:21:01", "LogFailing"),
+    ] {
+        world.log = Some(LogStatus {
+            state,
+            ..LogStatus::default()
+        });
+        world.until(until);
+        assert_eq!(world.reason, reason);
+    }
 }
 
 #[test]

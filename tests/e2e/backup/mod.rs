@@ -1,5 +1,6 @@
 //! `spec.backup`, copies, and the move of a cluster.
 
+mod clone;
 mod continuous;
 mod copy;
 mod faults;
