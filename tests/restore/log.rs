@@ -361,12 +361,16 @@ async fn a_rollback_starts_a_timeline_and_can_be_undone() -> Result<()> {
         assert_eq!((report.restored_revision, report.revision), (2, expected));
     }
 
-    // The same token gives the same cluster ID, and the log must not go on across that.
-    let report = roll_back(&mut etcd, &["--revision=2"]).await?;
-    assert!(
-        report.warnings[0].contains("ETCD_INITIAL_CLUSTER_TOKEN"),
-        "{report:?}"
-    );
+    // The same token gives the same cluster ID, under which no revision may exist twice.
+    let twin = archive.scratch.path().join("twin");
+    let mut again = archive.restore(&etcd);
+    again.env("ETCD_DATA_DIR", &twin).arg("--revision=2");
+    let causes = ["exist twice", "ETCD_INITIAL_CLUSTER_TOKEN"];
+    assert_refused(again.arg("--bump-revision=0"), &twin, &causes);
+
+    // A restore of one object sees no folder, and the log must not go on across that.
+    let object = archive.folder().join("new.db").display().to_string();
+    roll_back(&mut etcd, &[&object, "--bump-revision=0"]).await?;
     agent
         .until("a refusal", |status| {
             status

@@ -77,9 +77,11 @@ pub async fn run(job: RestoreJob) -> Result<Report> {
         .max(floor)
         .saturating_add_unsigned(job.bump_revision);
     draft.raise_revision(raised)?;
-    if known_timeline {
-        report.warn("the new cluster has the ID of one in this backup, so their logs would mix; use a new ETCD_INITIAL_CLUSTER_TOKEN for each restore");
-    }
+    ensure!(
+        !known_timeline || raised >= highest_revision,
+        "the new cluster has the ID of one in its sources, which reach revision {highest_revision}, and would start at {raised}, \
+         so revisions could exist twice; set a new ETCD_INITIAL_CLUSTER_TOKEN, or bump the revision"
+    );
     report.revision = raised;
     report.db_size = draft.size();
     report.cluster_id = Some(format!("{:x}", membership.cluster_id()));
