@@ -1,7 +1,9 @@
 //! Tests on a real Kubernetes. `cargo xtask e2e [FILTER]` runs those that are marked as ignored.
 
 mod backup;
+mod consistency;
 mod ctl;
+mod damage;
 mod deploy;
 mod fleet;
 mod forming;
@@ -13,6 +15,7 @@ mod manager;
 mod monitoring;
 mod network_policy;
 mod nodes;
+mod previous_release;
 mod restore;
 mod rolling;
 mod scaling;
@@ -21,3 +24,4 @@ mod snapshot;
 mod support;
 mod takeover;
 mod testbed;
+mod versions;

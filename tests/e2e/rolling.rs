@@ -123,22 +123,10 @@ fn long_a_missing_image_or_too_little_memory_stops_at_one_member() {
     });
 }
 
-async fn all_run(t: &Harness, version: &str) -> Result<()> {
-    for member in t.members("c").await? {
-        let running = t.etcd("c").member(&member).await?.status().await?;
-        ensure!(
-            running.version() == version,
-            "{member} runs {}",
-            running.version()
-        );
-    }
-    Ok(())
-}
-
-/// Walks a cluster up through every etcd that is installed, and back by one patch release.
+/// Walks a cluster up through the three oldest etcd releases here, and back by one patch release.
 async fn upgrade(t: &Harness, replicas: usize) -> Result<()> {
     let versions = Vec::from_iter(tools::etcds()?.into_iter().map(|etcd| etcd.version));
-    let [oldest, middle, newest] = &versions[..] else {
+    let [oldest, middle, newest, ..] = &versions[..] else {
         eprintln!("skipped: an upgrade needs three etcd versions, and there are {versions:?}");
         return Ok(());
     };

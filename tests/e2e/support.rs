@@ -1,9 +1,10 @@
 //! Questions that the tests of members ask again and again.
 
 use anyhow::{Context, Result, ensure};
+use etcd_operator::contract::{LogJob, LogStatus};
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
-use xtask::harness::{Harness, Writer, condition, name_of};
+use xtask::harness::{Harness, Writer, Writes, condition, name_of};
 use xtask::{PATIENCE, wait_for};
 
 pub const CLUSTER: &str = "EtcdCluster";
@@ -142,4 +143,64 @@ pub async fn forbid_new_volumes(t: &Harness) -> Result<()> {
     })
     .await
     .map(drop)
+}
+
+pub async fn all_run(t: &Harness, version: &str) -> Result<()> {
+    for member in t.members("c").await? {
+        let running = t.etcd("c").member(&member).await?.status().await?;
+        ensure!(
+            running.version() == version,
+            "{member} runs {}",
+            running.version()
+        );
+    }
+    Ok(())
+}
+
+pub fn last_revision(writes: &Writes) -> Result<i64> {
+    Ok(writes.acknowledged.last().context("no write")?.1)
+}
+
+/// Waits for an EtcdSnapshot, and gives its object's key for [`Harness::s3_location`].
+pub async fn stored_object(t: &Harness, snapshot: &str) -> Result<String> {
+    let done = t.wait_ready("EtcdSnapshot", snapshot).await?;
+    let uri = done["status"]["artifact"]["uri"]
+        .as_str()
+        .context("no URI")?;
+    let (_, key) = uri
+        .split_once(&format!("/{}/", t.name))
+        .context("another folder")?;
+    Ok(key.into())
+}
+
+/// Makes a cluster of one from `spec`, sees that it holds these writes, and deletes it.
+pub async fn restores(t: &Harness, name: &str, mut spec: Value, writes: &Writes) -> Result<()> {
+    spec["replicas"] = 1.into();
+    t.create_cluster(name, spec).await?;
+    t.wait_ready(CLUSTER, name).await?;
+    t.etcd(name).verify(writes).await?;
+    t.delete(CLUSTER, name).await
+}
+
+/// Waits until the log in the store has this revision.
+pub async fn archived(t: &Harness, revision: i64) -> Result<()> {
+    let what = format!("revision {revision} in the store");
+    wait_for(&what, PATIENCE, || async {
+        let agents = t
+            .list("Pod", "app.kubernetes.io/component=log-agent")
+            .await?;
+        let agent = name_of(agents.first().context("no log agent")?);
+        let (port, path) = (LogJob::PORT, LogStatus::PATH);
+        let url = format!(
+            "--raw=/api/v1/namespaces/{}/pods/{agent}:{port}/proxy{path}",
+            t.name
+        );
+        let status: Value = serde_json::from_str(&t.kubectl(&["get", &url]).await?)?;
+        ensure!(
+            status["window"]["to"]["revision"].as_i64() >= Some(revision),
+            "{status}"
+        );
+        Ok(())
+    })
+    .await
 }

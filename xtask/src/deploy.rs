@@ -45,10 +45,15 @@ pub fn parse(yaml: &str) -> Result<Vec<Value>> {
 
 /// What `helm install etcd-operator` would apply.
 pub fn render_chart(namespace: &str, values: &Value) -> Result<String> {
+    render(&path("chart"), namespace, values)
+}
+
+/// The same for any release's chart.
+pub fn render(chart: &Path, namespace: &str, values: &Value) -> Result<String> {
     let file = tempfile::NamedTempFile::new()?;
     serde_json::to_writer(&file, values)?;
     let mut helm = Command::new(tools::helm()?);
-    helm.args(["template", "etcd-operator"]).arg(path("chart"));
+    helm.args(["template", "etcd-operator"]).arg(chart);
     helm.args(["--namespace", namespace, "--kube-version=1.34.0"]);
     output(helm.arg("--values").arg(file.path()))
 }

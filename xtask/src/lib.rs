@@ -7,6 +7,7 @@ pub mod deploy;
 pub mod harness;
 pub mod http;
 pub mod local;
+pub mod previous;
 pub mod process;
 pub mod reference;
 pub mod testbed;

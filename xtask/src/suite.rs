@@ -1,9 +1,11 @@
 //! The commands that check the project.
 
+use std::process::Command;
+
 use anyhow::{Result, ensure};
 use xtask::harness::IMAGE_VARIABLE;
 use xtask::process::{output, run};
-use xtask::{cargo, repository, testbed, tools};
+use xtask::{cargo, previous, repository, testbed, tools};
 
 pub fn run_cargo(words: &str) -> Result<()> {
     eprintln!("==> cargo {words}");
@@ -57,7 +59,15 @@ pub fn e2e(args: &[String]) -> Result<()> {
     build.args(["test", "--workspace", "--test=e2e", "--no-run"]);
     let tests = cargo::executable(build, "e2e", &[])?;
     let image = testbed::up_with_operator(false)?;
+    let chosen = output(
+        Command::new(&tests)
+            .args(["--ignored", "--list"])
+            .args(args),
+    )?;
     let mut command = testbed::command(tests)?;
+    if chosen.contains("previous_release::long_") {
+        command.env(previous::IMAGE_VARIABLE, previous::load_image()?);
+    }
     command.env(IMAGE_VARIABLE, image).current_dir(repository());
     // The tests mostly wait, but each runs a manager and several etcds.
     if std::env::var_os("RUST_TEST_THREADS").is_none() {

@@ -9,6 +9,14 @@ use serde_json::{Value, json};
 use super::{kubectl, state_dir};
 use crate::{digest, tools};
 
+/// Installs exactly these, for a test that is alone. The next lease brings this checkout's back.
+pub fn replace(yaml: &str) -> Result<()> {
+    for record in ["crds", "crds.json"] {
+        fs::remove_file(state_dir().join(record))?;
+    }
+    install(yaml)
+}
+
 pub fn install(yaml: &str) -> Result<()> {
     let _lock = tools::lock("crds")?;
     let (marker, path) = (state_dir().join("crds"), state_dir().join("crds.json"));

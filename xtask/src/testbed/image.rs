@@ -147,7 +147,11 @@ pub(super) fn load_basics() -> Result<()> {
 
 /// Builds the static executable. The flags reach only the last link, so nothing else is rebuilt.
 pub fn build_operator(release: bool) -> Result<PathBuf> {
-    let mut build = cargo::command();
+    build_static(cargo::command(), release)
+}
+
+/// The same in the tree that `build`, a cargo command, runs in.
+pub(crate) fn build_static(mut build: Command, release: bool) -> Result<PathBuf> {
     build.args(["rustc", "--package=etcd-operator", "--bin=etcd-operator"]);
     build.args(release.then_some("--release"));
     let mut flags = vec!["-Ctarget-feature=+crt-static", "-Cstrip=symbols"];

@@ -23,6 +23,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 
+pub use crds::replace as replace_crds;
+pub(crate) use image::build_static;
 pub use image::{BUSYBOX, Image, build_operator, etcd_image, load_operator};
 pub use lease::{Access, Lease};
 pub use network::HUB_ADDRESS;
