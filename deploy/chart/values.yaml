@@ -37,8 +37,8 @@ manager:
       memory: 512Mi
 
 rbac:
-  # Lets the manager read nodes. With watchNamespaces set, false leaves the release with no
-  # ClusterRole.
+  # Lets the manager read nodes and PersistentVolumes. With watchNamespaces set, false leaves the
+  # release with no ClusterRole.
   readClusterResources: true
 
 serviceAccount:

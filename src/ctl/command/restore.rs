@@ -52,7 +52,7 @@ pub struct Recover {
 
 #[derive(Args)]
 struct How {
-    /// Go on although the old members are not proven stopped, as on a node that is cut off
+    /// Go on without proof that the old members have stopped, a source that may be the newest, or a last snapshot
     #[arg(long)]
     force: bool,
     #[command(flatten)]
@@ -60,7 +60,7 @@ struct How {
 }
 
 const AFTERMATH: &str = "Clients are cut off meanwhile, and their watches start over. The old volumes stay until the EtcdRestore is deleted.";
-const FORCED: &str = "With --force, old members that still run may take writes that are then lost.";
+const FORCED: &str = "With --force, old members that still run may take writes that are then lost, newer data that cannot be read is left out, and a rollback may get no snapshot to undo it.";
 
 fn moment(typed: &str) -> Result<Timestamp> {
     let now = Timestamp::now();
