@@ -2146,6 +2146,11 @@ spec:
                   lastSnapshotFinal:
                     description: Whether it is marked final.
                     type: boolean
+                  lastSnapshotInDoubt:
+                    description: |-
+                      Whether a member has been found corrupt since, so that it may hold the damage. Another
+                      snapshot follows once the members agree.
+                    type: boolean
                   lastSnapshotRevision:
                     description: It holds every write up to this revision.
                     format: int64

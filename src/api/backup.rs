@@ -156,6 +156,10 @@ pub struct BackupStatus {
     /// Whether it is marked final.
     #[serde(default, skip_serializing_if = "is_default")]
     pub last_snapshot_final: bool,
+    /// Whether a member has been found corrupt since, so that it may hold the damage. Another
+    /// snapshot follows once the members agree.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub last_snapshot_in_doubt: bool,
     /// How many snapshots have failed since.
     #[serde(default, skip_serializing_if = "is_default")]
     pub failures: i32,

@@ -92,6 +92,7 @@ impl<'a> History<'a> {
                     let present_id = self.cluster_id().map(str::to_owned);
                     status.last_snapshot_time = Some(time).max(status.last_snapshot_time.take());
                     status.last_snapshot_revision = artifact.as_ref().and_then(|a| a.revision);
+                    status.last_snapshot_in_doubt = false;
                     status.last_snapshot_final = snapshot.spec.is_final;
                     status.last_snapshot_uri = artifact.as_ref().map(|a| a.uri.clone());
                     status.last_snapshot_size_bytes = artifact.as_ref().and_then(|a| a.size_bytes);
@@ -107,6 +108,13 @@ impl<'a> History<'a> {
                 _ => {}
             }
         }
+        status.last_snapshot_in_doubt |= self.is_inconsistent();
+    }
+
+    /// Whether a member is known or suspected to hold wrong data.
+    pub fn is_inconsistent(&self) -> bool {
+        let degraded = self.cluster.condition("Degraded");
+        degraded.is_some_and(|it| matches!(&*it.reason, "Inconsistent" | "Corrupt"))
     }
 
     pub fn cluster_id(&self) -> Option<&'a str> {

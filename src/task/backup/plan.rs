@@ -30,6 +30,8 @@ pub enum Cause {
     Retry,
     /// Writes go on after a final snapshot, which must not pass for the folder's last word.
     Thaw,
+    /// A corrupt member has left, and the newest snapshot may have come from it.
+    Repair,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -48,6 +50,7 @@ impl Cause {
             Self::Gap => "gap",
             Self::Retry => "retry",
             Self::Thaw => "thaw",
+            Self::Repair => "repair",
         }
     }
 }
@@ -99,6 +102,8 @@ pub fn need(
         Some(unscheduled(Cause::Upgrade, now))
     } else if status.last_snapshot_final {
         Some(unscheduled(Cause::Thaw, now))
+    } else if status.last_snapshot_in_doubt && !history.is_inconsistent() {
+        Some(unscheduled(Cause::Repair, now))
     } else {
         let taken = taken.filter(|_| log_needs_one);
         taken.map(|taken| unscheduled(Cause::Gap, taken + gap_pause(history, now)))

@@ -153,6 +153,22 @@ fn downtime_costs_one_catch_up_and_slow_snapshots_never_overlap() {
 }
 
 #[test]
+fn a_snapshot_follows_once_a_corrupt_member_has_left() {
+    let mut world = World::new("0 6 * * *");
+    let degraded = |world: &mut World, status, reason| {
+        let conditions = &mut world.cluster.status.as_mut().unwrap().conditions;
+        conditions.truncate(1);
+        conditions.push(from_value(condition("Degraded", status, reason, world.now)).unwrap());
+    };
+    degraded(&mut world, "True", "MembersUnhealthy");
+    assert_eq!(world.until("00:25:00"), "00:20 first");
+    degraded(&mut world, "True", "Inconsistent");
+    assert_eq!(world.until("00:30:00"), "");
+    degraded(&mut world, "False", "MembersHealthy");
+    assert_eq!(world.until("00:50:00"), "00:30 repair");
+}
+
+#[test]
 fn a_schedule_keeps_the_time_of_its_zone() {
     let mut world = World::new("0 6 * * *");
     world.cluster.spec.backup.as_mut().unwrap().time_zone = "Asia/Kolkata".into();
