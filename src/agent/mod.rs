@@ -2,6 +2,7 @@
 
 mod access;
 pub mod copy;
+pub mod inspect;
 pub mod log;
 pub mod restore;
 pub mod snapshot;

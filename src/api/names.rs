@@ -44,6 +44,8 @@ pub const RESTORING_ANNOTATION: &str = "etcd-operator.cozystack.io/restoring";
 pub const DEFAULT_QUOTA_ANNOTATION: &str = "etcd-operator.cozystack.io/default-quota";
 /// On a volume: the lineage of its data.
 pub const LINEAGE_ANNOTATION: &str = "etcd-operator.cozystack.io/lineage";
+/// On a volume: a hash of the `bootstrap.restore` that its cluster started from.
+pub const RESTORED_ANNOTATION: &str = "etcd-operator.cozystack.io/restored-from";
 /// On a volume: the etcd version that last ran on it.
 pub const VERSION_ANNOTATION: &str = "etcd-operator.cozystack.io/etcd-version";
 /// On a volume: the size in bytes to which its storage class refused to grow it.

@@ -62,10 +62,11 @@ pub struct Storage {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 253))]
     pub storage_class_name: Option<String>,
-    /// Delete (the default): the volumes go with the EtcdCluster. Retain: they stay, and a new
-    /// EtcdCluster of the same name resumes from them.
+    /// Delete: the volumes and the operator's CA go with the EtcdCluster. Retain: they stay, and a
+    /// new EtcdCluster of the same name resumes from them. Unset is Retain with spec.backup, and
+    /// Delete without.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub when_deleted: WhenDeleted,
+    pub when_deleted: Option<WhenDeleted>,
 }
 
 impl Storage {
@@ -78,13 +79,23 @@ impl Storage {
     }
 }
 
+impl super::EtcdClusterSpec {
+    /// Whether the volumes and the operator's CA outlive the EtcdCluster.
+    pub fn retains_data(&self) -> bool {
+        match self.members.storage.when_deleted {
+            Some(policy) => policy == WhenDeleted::Retain,
+            None => self.backup.is_some(),
+        }
+    }
+}
+
 impl Default for Storage {
     fn default() -> Self {
         Self {
             medium: Medium::Volume,
             size: Self::default_size(),
             storage_class_name: None,
-            when_deleted: WhenDeleted::Delete,
+            when_deleted: None,
         }
     }
 }
@@ -97,9 +108,8 @@ pub enum Medium {
     Memory,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum WhenDeleted {
-    #[default]
     Delete,
     Retain,
 }
@@ -116,6 +126,7 @@ pub struct Options {
     #[serde(default, skip_serializing_if = "is_default")]
     pub auto_compaction_mode: Option<CompactionMode>,
     /// How much history etcd keeps: a duration such as 1h, or a number of hours or revisions.
+    /// Unset, the operator compacts the oldest history when the quota is nearly used; 0 keeps all.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(
         length(max = 32),

@@ -87,6 +87,7 @@ impl Actor<'_> {
         match step {
             Step::Record(roster) => self.record(roster).await,
             Step::Care(action) => super::care::act::take(self, action).await,
+            Step::InspectFolder => super::bootstrap::inspect_folder(self).await,
             Step::MarkBorn => {
                 let patch = json!({"metadata": {"annotations": {names::BORN_ANNOTATION: objects.cluster.uid()}}});
                 self.patch::<EtcdCluster>(Some(&objects.cluster), patch)

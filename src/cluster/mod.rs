@@ -2,11 +2,13 @@
 
 mod act;
 mod advisories;
+mod bootstrap;
 mod care;
 mod dns;
 mod network_policy;
 mod observation;
 mod observe;
+mod placement;
 mod plan;
 mod publish;
 mod pulse;

@@ -33,6 +33,9 @@ pub struct Observation {
     pub budget: Option<usize>,
     pub security: super::security::Facts,
     pub restores: restore::Facts,
+    pub bootstrap: super::bootstrap::Facts,
+    /// Where a member may run. Filled only while two share a node or a zone.
+    pub eligible_nodes: Vec<super::placement::Place>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -156,6 +159,8 @@ pub struct Links {
 #[derive(Clone, Debug, Default)]
 pub struct PodFacts {
     pub state: PodState,
+    /// Kubernetes' own word that the etcd container does not run, from which nothing is derived.
+    pub stopped: bool,
     pub ready: bool,
     pub terminating: bool,
     /// The hash of the template that it was made from.

@@ -47,6 +47,12 @@ pub async fn publish(
         let kind = match (&*condition.type_, &*condition.status, &*condition.reason) {
             ("Ready", "True", _) => EventType::Normal,
             ("Degraded", "True", _)
+            | ("PlacementHealthy", "False", _)
+            | (
+                "Progressing",
+                _,
+                "BackupsExist" | "BackupFolderUnreadable" | "RetainedClaimsExist",
+            )
             | ("VersionSafe", "False", _)
             | ("SpaceHealthy", "False", "QuotaNearlyFull" | "VolumeNearlyFull")
             | (

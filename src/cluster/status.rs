@@ -92,6 +92,10 @@ pub fn of_cluster(
                 view.now,
             );
         }
+        if let Some(placement) = view.placement() {
+            let (all, generation) = (&mut status.conditions, cluster.metadata.generation);
+            conditions::set(all, "PlacementHealthy", placement, generation, view.now);
+        }
     }
     let initialized = match initialized {
         true => Verdict::yes("Formed", "the cluster has formed"),
@@ -216,6 +220,11 @@ fn health(
                 (Verdict::no("QuorumLost", wait.to_string()), lost(wait).1)
             }
             Plan::Wait(wait @ (Wait::BootstrapFailed { .. } | Wait::VersionRefused(_))) => {
+                (Verdict::no("BootstrapFailed", wait.to_string()), fine())
+            }
+            Plan::Wait(wait @ Wait::Bootstrap(hold))
+                if *hold != super::bootstrap::Hold::Checking =>
+            {
                 (Verdict::no("BootstrapFailed", wait.to_string()), fine())
             }
             _ if initialized => (

@@ -5,7 +5,7 @@
 
 use super::{act::Namespaced, observe::Objects};
 use crate::{
-    api::{EtcdCluster, EtcdMember, Origin, WhenDeleted, names},
+    api::{EtcdCluster, EtcdMember, Origin, names},
     control::{Context, Key, metadata},
 };
 use k8s_openapi::api::core::v1::Service;
@@ -52,7 +52,7 @@ pub async fn take_objects(context: &Context, objects: &Objects) -> kube::Result<
             let ran = member.status.as_ref().and_then(|s| s.version.clone());
             let ran = ran.unwrap_or_else(|| member.spec.settings.version.to_string());
             annotations.insert(names::VERSION_ANNOTATION.into(), ran);
-            let owned = cluster.spec.members.storage.when_deleted != WhenDeleted::Retain;
+            let owned = !cluster.spec.retains_data();
             let ours =
                 json!({"annotations": annotations, "ownerReferences": owned.then_some(&owners)});
             amend(context, &**claim, ours).await?;

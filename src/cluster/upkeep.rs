@@ -126,6 +126,7 @@ pub fn chores<'a>(actor: &'a Actor<'a>) -> Vec<Chore<'a>> {
         });
     }
     chores.extend(super::security::chores(actor).into_iter().map(Some));
+    chores.extend(super::bootstrap::chores(actor).into_iter().map(Some));
     chores.into_iter().flatten().collect()
 }
 

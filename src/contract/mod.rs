@@ -7,6 +7,7 @@
 mod ancestry;
 mod copy;
 mod etcd;
+mod inspect;
 mod location;
 mod location_vars;
 mod log;
@@ -19,6 +20,7 @@ mod vars;
 pub use ancestry::{Ancestry, ClusterId, Parent, Rollback};
 pub use copy::CopyJob;
 pub use etcd::EtcdAccess;
+pub use inspect::{InspectJob, InspectReport};
 pub use location::{Checksum, Credentials, Location, Place, S3, ServerSideEncryption};
 pub use log::{LogGap, LogJob, LogPoint, LogState, LogStatus, LogWindow};
 pub use report::{

@@ -15,6 +15,7 @@ pub enum Report {
     Restore(RestoreReport),
     Trial(TrialReport),
     Copy(CopyReport),
+    Inspect(super::InspectReport),
     Log(LogStatus),
 }
 

@@ -41,6 +41,7 @@ pub struct Context {
     pub defragmentations: Errands<etcd::Result<u64>>,
     /// A finding of `None` only marks the period in which this manager first saw the cluster.
     pub comparisons: Errands<etcd::Result<Option<etcd::Finding>>>,
+    pub revisions: super::revisions::Revisions,
     pub defrags: Cache<EtcdDefrag>,
     pub wakers: Wakers,
     pub clusters: Cache<EtcdCluster>,
@@ -88,6 +89,7 @@ impl Context {
             gauges: Gauges::register(registry, clusters.clone()),
             defragmentations: Errands::new(&wakers.clusters),
             comparisons: Errands::new(&wakers.clusters),
+            revisions: Default::default(),
             defrags: watches.start(
                 Watch::<EtcdDefrag>::all(|defrag| Some(defrag.spec.cluster_ref.name.clone())),
                 |wakers, defrag| wakers.defrags.wake(Key::of(defrag)),
@@ -266,7 +268,6 @@ fn trim_deployment(deployment: &mut Deployment) {
 fn trim_node(node: &mut Node) {
     node.status = None;
     node.metadata.annotations = None;
-    node.labels_mut().retain(|key, _| key == names::ZONE_LABEL);
     node.spec = node.spec.take().map(|spec| NodeSpec {
         unschedulable: spec.unschedulable,
         taints: spec.taints,

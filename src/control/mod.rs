@@ -16,6 +16,7 @@ pub mod metadata;
 pub mod object;
 mod passes;
 mod queue;
+pub mod revisions;
 pub mod schedule;
 pub mod secrets;
 mod settings;

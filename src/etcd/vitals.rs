@@ -27,6 +27,8 @@ pub struct Vitals {
     pub active_peers: BTreeSet<MemberId>,
     pub db_size: u64,
     pub db_size_in_use: u64,
+    /// Zero if the history has never been compacted.
+    pub compact_revision: Option<i64>,
     pub leader_changes: u64,
 }
 
@@ -103,6 +105,7 @@ impl Page {
             }
             "mvcc_db_total_size_in_bytes" => vitals.db_size = number,
             "mvcc_db_total_size_in_use_in_bytes" => vitals.db_size_in_use = number,
+            "debugging_mvcc_compact_revision" => vitals.compact_revision = number.try_into().ok(),
             _ => {}
         }
         Some(())

@@ -180,3 +180,29 @@ async fn a_stand_in_for_gcs_conforms() -> Result<()> {
         .await?;
     conforms(&store.with("GCS_SERVICE_ACCOUNT_KEY", key)).await
 }
+
+#[tokio::test]
+async fn an_inspection_tells_an_empty_folder_from_one_that_cannot_be_read() -> Result<()> {
+    use crate::support::Agent;
+    use etcd_operator::contract::Report;
+    let (etcd, minio) = (Etcd::start().await?, Minio::start().await?);
+    let store = Store::s3(&minio.s3);
+    let inspect = |key: &str| {
+        let agent = Agent::new("inspect").envs("", &store.env);
+        agent.args([&*store.url(key)])
+    };
+    let count = async |key| match inspect(key).succeeds().await?.report {
+        Report::Inspect(report) => Ok(report.backups),
+        other => anyhow::bail!("{other:?}"),
+    };
+    store.folder("f")?.put("notes.txt", "text".into()).await?;
+    store.folder("f/g")?.put("theirs.db", "data".into()).await?;
+    assert_eq!([count("f").await?, count("none").await?], [0, 0]);
+    assert_eq!(count("f/g").await?, 1);
+    store.snapshot(&etcd, "f", "s").uploads().await?;
+    assert_eq!(count("f").await?, 1);
+    store.folder("f")?.delete("s.db").await?;
+    assert_eq!(count("f").await?, 1);
+    let denied = inspect("none").env("AWS_SECRET_ACCESS_KEY", "wrong");
+    denied.fails("SignatureDoesNotMatch").await.map(drop)
+}

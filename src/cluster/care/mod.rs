@@ -2,6 +2,7 @@
 //! `plan/`; here are the values that they read and write, and the calls behind those.
 
 pub mod act;
+pub mod history;
 pub mod metrics;
 pub mod observe;
 pub mod space;
@@ -38,6 +39,7 @@ pub struct Care {
     pub finding: Option<Finding>,
     /// Writes are stopped on purpose, and compaction with them.
     pub frozen: bool,
+    pub history: history::History,
 }
 
 #[derive(Clone, Debug)]
@@ -97,6 +99,10 @@ pub struct Notes {
     pub split: Option<String>,
     /// The revision to which a full database was last compacted.
     pub compacted: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub compaction: Option<history::Compaction>,
+    #[serde(skip_serializing_if = "super::placement::Relocation::is_empty")]
+    pub relocation: super::placement::Relocation,
     /// The members that start without etcd's initial corruption check, until they are compared.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unchecked: Vec<String>,
@@ -228,4 +234,5 @@ pub fn forget(context: &Context, key: &Key) {
     context.gauges.forget(key);
     context.defragmentations.forget(key);
     context.comparisons.forget(key);
+    context.revisions.forget(key);
 }

@@ -64,6 +64,7 @@ pub async fn gather(context: &Context, world: &World, depth: Depth) -> kube::Res
         Some(Some(Err(error))) => Call::Failed(error.to_string()),
     };
     let view = View::new(observation, roster);
+    care.history = super::history::observe(context, world, &view).await;
     let sweeping = (care.sweep.iter()).any(|s| s.status.phase == Some(DefragPhase::Running));
     care.finding = compare(context, world, &view, interval, sweeping);
     care.comparing = (context.comparisons.get(&key)).is_some_and(|e| e.outcome.is_none());

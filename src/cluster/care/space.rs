@@ -38,6 +38,10 @@ impl Space {
         self.size > self.quota / 100 * percent
     }
 
+    pub fn uses_over(&self, percent: u64) -> bool {
+        self.in_use > self.quota / 100 * percent
+    }
+
     /// Whether the database and the copy that a defragmentation makes take over this share of
     /// what the write-ahead log leaves of the volume.
     pub fn crowds_volume(&self, percent: u64) -> bool {

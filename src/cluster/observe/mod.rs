@@ -121,9 +121,13 @@ pub async fn observe(context: &Context, objects: Objects, depth: Depth) -> anyho
             }
         }),
         restores: Default::default(),
+        bootstrap: Default::default(),
+        eligible_nodes: Vec::new(),
         spec,
     };
     let restores = restore::observe::observe(context, &objects, depth, &mut observation).await?;
+    observation.bootstrap = super::bootstrap::observe(context, &objects, &observation).await?;
+    observation.eligible_nodes = super::placement::eligible_nodes(context, &observation);
     let security = access::security(context, cluster).await?;
     let asked = Instant::now();
     let connections = ask::ask(

@@ -17,6 +17,7 @@ pub fn facts(pod: &Pod, node: Option<&Node>, resolves: bool) -> PodFacts {
     let annotation = |key| pod.annotations().get(key);
     PodFacts {
         state: state(&status, resolves),
+        stopped: is_stopped(pod),
         ready: is_ready(pod),
         terminating: pod.metadata.deletion_timestamp.is_some(),
         template: annotation(names::TEMPLATE_ANNOTATION)
@@ -53,6 +54,22 @@ pub fn facts(pod: &Pod, node: Option<&Node>, resolves: bool) -> PodFacts {
             .unwrap_or_default(),
         cordoned: node.is_some_and(is_cordoned),
     }
+}
+
+/// A Pod on a node whose kubelet has said nothing of its etcd container may be running it.
+fn is_stopped(pod: &Pod) -> bool {
+    let Some(status) = pod.status.as_ref().filter(|_| node_name(pod).is_some()) else {
+        return node_name(pod).is_none();
+    };
+    let state = etcd_container(status).and_then(|etcd| etcd.state.as_ref());
+    matches!(status.phase.as_deref(), Some("Failed" | "Succeeded"))
+        || state.is_some_and(|state| state.waiting.is_some() || state.terminated.is_some())
+}
+
+fn etcd_container(status: &PodStatus) -> Option<&ContainerStatus> {
+    // An adopted Pod may have another name for it.
+    (status.container_statuses.iter().flatten())
+        .max_by_key(|c| (c.name == names::CONTAINER, c.image.contains("etcd")))
 }
 
 pub fn is_cordoned(node: &Node) -> bool {
@@ -95,6 +112,11 @@ fn state(status: &PodStatus, resolves: bool) -> PodState {
             why.into(),
         );
     }
+    // Before the init containers, among which a sidecar may fail at any time.
+    let etcd = etcd_container(status).and_then(|etcd| etcd.state.as_ref());
+    if etcd.is_some_and(|state| state.running.is_some()) {
+        return PodState::Running;
+    }
     for init in status.init_container_statuses.iter().flatten() {
         if let Some(why) = cannot_start(init) {
             // The Pod was started afresh, and its restore may not run twice.
@@ -116,22 +138,9 @@ fn state(status: &PodStatus, resolves: bool) -> PodState {
             return PodState::Failing(Fault::RestoreFailed, cause.unwrap_or_else(|| exit(end)));
         }
     }
-    let Some(etcd) = status
-        .container_statuses
-        .iter()
-        .flatten()
-        // An adopted Pod may have another name for it.
-        .max_by_key(|c| (c.name == names::CONTAINER, c.image.contains("etcd")))
-    else {
+    let Some(etcd) = etcd_container(status) else {
         return PodState::Starting;
     };
-    if etcd
-        .state
-        .as_ref()
-        .is_some_and(|state| state.running.is_some())
-    {
-        return PodState::Running;
-    }
     match (cannot_start(etcd), last_end(etcd)) {
         (Some(why), _) if why.contains("ConfigMap") || why.contains("configmap") => {
             if resolves {
@@ -179,5 +188,27 @@ fn crash(end: &ContainerStateTerminated) -> PodState {
     match super::crash::explain(end.message.as_deref().unwrap_or_default()) {
         Some((fault, words)) => PodState::Failing(fault, clipped(words, 300)),
         None => PodState::Failing(Fault::Crashed, exit(end)),
+    }
+}
+
+#[cfg(test)]
+mod stopped {
+    use super::*;
+    use serde_json::{Value, from_value, json};
+
+    #[test]
+    fn only_the_etcd_container_tells_whether_a_member_is_stopped() {
+        let with = |containers: Value| {
+            let restarted = json!({"name": "mesh", "state": {"running": {}}, "lastState": {"terminated": {"exitCode": 1}}});
+            let status =
+                json!({"initContainerStatuses": [restarted], "containerStatuses": containers});
+            let pod = from_value(json!({"spec": {"nodeName": "n"}, "status": status}));
+            facts(&pod.unwrap(), None, true)
+        };
+        let running = with(json!([{"name": "etcd", "state": {"running": {}}}]));
+        assert_eq!((running.state, running.stopped), (PodState::Running, false));
+        assert!(with(json!([{"name": "etcd", "state": {"waiting": {}}}])).stopped);
+        assert!(!with(json!([])).stopped);
+        assert!(facts(&Pod::default(), None, true).stopped);
     }
 }

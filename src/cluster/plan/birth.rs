@@ -1,7 +1,7 @@
 //! A cluster is born once: its first roster, its founding, and the marks that it has formed.
 
 use super::{
-    Check, facts,
+    Check, bootstrap, facts,
     step::{Plan, Step},
     version,
     view::{Member, View},
@@ -43,6 +43,9 @@ pub fn first_roster(observation: &Observation) -> Plan {
     }
     // With only volumes left, every member would start on the spec's version at once.
     let bare = seen().all(|seen| seen.pod.is_none() && seen.object.is_none());
+    if bare && let Some(wait) = bootstrap::check_claims(observation) {
+        return wait;
+    }
     let ran = volumes().filter_map(|volume| volume.ran).min();
     if bare && let Some(refusal) = version::check(ran, None, spec.template.version()) {
         return Plan::Wait(Wait::VersionRefused(refusal));
@@ -110,8 +113,11 @@ pub fn mark_born(view: &View) -> Option<Plan> {
 }
 
 pub fn found(view: &View) -> Option<Plan> {
-    if view.roster.born {
+    if view.roster.born || view.roster.restores.current.is_some() {
         return None;
+    }
+    if let Some(plan) = bootstrap::check_folder(view) {
+        return Some(plan);
     }
     let started = || {
         view.members

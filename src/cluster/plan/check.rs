@@ -39,6 +39,22 @@ pub enum Check {
     BornByStatus,
     /// So does a volume or a Pod.
     BornByData,
+    /// So do the backups in its folder.
+    BornByBackups,
+    /// An earlier cluster's claims do not take the place of a restore.
+    RestoreOverClaims,
+    /// Only the kubelet's word makes a Pod count as stopped.
+    KubeletStopped,
+    /// History goes before it fills the quota.
+    Compaction,
+    /// Five minutes of it stay.
+    KeepsRecent,
+    /// So does what the log lacks.
+    KeepsUnarchived,
+    /// A voter that shares a node or zone is moved.
+    Relocation,
+    /// Its replacement joins only on a better node.
+    BetterPlace,
     /// A restart goes through the disruption budget.
     Eviction,
     /// The budget does not refill as voters are lost.

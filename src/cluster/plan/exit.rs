@@ -27,6 +27,8 @@ pub enum Exit {
     Outdated,
     #[error("its node is cordoned and the cluster is too small to do without it")]
     Cordoned,
+    #[error("it shares its node or zone with another voter")]
+    Shared,
 }
 
 impl View<'_> {
@@ -70,6 +72,8 @@ impl View<'_> {
             && member.pod().is_some_and(|pod| pod.cordoned)
         {
             Some(Exit::Cordoned)
+        } else if self.roster.care.relocation.moves(member.name()) {
+            Some(Exit::Shared)
         } else {
             None
         }

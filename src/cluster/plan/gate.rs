@@ -75,7 +75,13 @@ pub fn promote(view: &View, learner: &Member) -> Result<Permit, Wait> {
 /// does not go with it.
 pub fn idle(view: &View, member: &Member) -> Option<Permit> {
     let pod = member.pod()?;
-    let stopped = pod.state != PodState::Running && member.seen.answer.is_none();
+    // The kubelet's word may be old, so any sign of life overrules it.
+    let alive = pod.ready || member.seen.links.is_some() || view.is_heard(member);
+    let stopped = match Check::KubeletStopped.is_on() {
+        true => pod.stopped && !alive,
+        false => pod.state != PodState::Running,
+    };
+    let stopped = stopped && member.seen.answer.is_none();
     let no_part = stopped || member.is_alone() || member.is_unsealed_joiner();
     (no_part && keeps_data(view, member)).then_some(Permit(()))
 }

@@ -5,7 +5,9 @@
 
 mod backup;
 mod birth;
+mod bootstrap;
 mod check;
+mod compaction;
 mod consistency;
 mod defrag;
 mod disrupt;
@@ -16,6 +18,7 @@ mod fixture;
 mod gate;
 mod join;
 mod marks;
+mod placement;
 mod pods;
 mod raft_log;
 mod restore;
@@ -48,6 +51,7 @@ const RULES: &[Rule] = &[
     restore::refuse,
     pods::pause,
     // Bring every seat to a running Pod.
+    placement::follow,
     join::give_up,
     consistency::skip_initial_check,
     pods::mend,
@@ -69,7 +73,9 @@ const RULES: &[Rule] = &[
     roll::grow_volumes,
     security::authenticate,
     restore::align_users,
+    compaction::next,
     defrag::schedule,
+    placement::begin,
     report_unhealthy,
     security::report,
 ];

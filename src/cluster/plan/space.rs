@@ -126,14 +126,15 @@ impl View<'_> {
             _ => "raise options.quotaBackendBytes, with storage.size at over twice that",
         };
         let history = match retention(options) {
-            Some(_) => "shorten options.autoCompactionRetention",
-            None => "compact the history, as options.autoCompactionRetention would",
+            Some(_) => " and shorten options.autoCompactionRetention",
+            None if options.auto_compaction_retention.is_none() => "",
+            None => " and compact the history, as options.autoCompactionRetention would",
         };
         let defrag = match self.observation.care.policy {
             Some(_) => "",
             None => "; maintenance.defrag gives free pages back before the quota fills",
         };
-        format!("{raise}; or delete keys and {history}{defrag}")
+        format!("{raise}; or delete keys{history}{defrag}")
     }
 }
 

@@ -34,6 +34,8 @@ pub enum Step {
     /// Replaces the roster, if it is still as observed.
     Record(Box<Roster>),
     MarkBorn,
+    /// Starts the Job that looks into the backup folder.
+    InspectFolder,
     Care(care::Action),
     Create {
         member: String,

@@ -18,6 +18,8 @@ pub enum Wait {
     Care(crate::cluster::care::Hold),
     #[error("waiting for the objects of an earlier cluster of this name to be deleted")]
     Leftovers,
+    #[error("{0}")]
+    Bootstrap(crate::cluster::bootstrap::Hold),
     #[error(
         "this cluster has formed before, but none of its volumes or Pods is left; it will not start again empty: restore a backup with an EtcdRestore, or with `kubectl etcd recover` if it has spec.backup"
     )]
@@ -78,6 +80,7 @@ impl Wait {
             Self::CannotPause { .. } => "CannotPause",
             Self::Care(hold) => hold.reason(),
             Self::Leftovers => "WaitingForCleanup",
+            Self::Bootstrap(hold) => hold.reason(),
             Self::DataGone => "DataGone",
             Self::Security(problem) => problem.reason,
             Self::VersionRefused(_) => "VersionRefused",

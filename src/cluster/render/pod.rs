@@ -20,7 +20,9 @@ use k8s_openapi::{
         VolumeMount, WeightedPodAffinityTerm,
     },
     apimachinery::pkg::{
-        api::resource::Quantity, apis::meta::v1::LabelSelector, util::intstr::IntOrString,
+        api::resource::Quantity,
+        apis::meta::v1::{LabelSelector, LabelSelectorRequirement},
+        util::intstr::IntOrString,
     },
 };
 
@@ -84,7 +86,7 @@ pub fn pod(
         // A Service named etcd would inject ETCD_* variables, which etcd reads as flags.
         enable_service_links: Some(false),
         security_context: Some(agent_pod::pod_security()),
-        affinity: Some(affinity(&view.spec.name, settings)),
+        affinity: Some(affinity(view, member, settings)),
         topology_spread_constraints: Some(settings.topology_spread_constraints.clone()),
         node_selector: Some(settings.node_selector.clone()),
         tolerations: Some(settings.tolerations.clone()),
@@ -254,7 +256,17 @@ fn data_volume(view: &View, seat: &Seat) -> Volume {
 
 /// Unless the user says how members spread, they prefer separate nodes and zones. It is only a
 /// preference, so three still run on one node.
-fn affinity(cluster: &str, settings: &MemberSettings) -> Affinity {
+fn affinity(view: &View, member: &Member, settings: &MemberSettings) -> Affinity {
+    // A replacement does not avoid the member that it replaces, whose node would be left empty.
+    let leaving = (view.voters()).filter(|old| !member.votes() && view.exit(old).is_some());
+    let leaving = Vec::from_iter(leaving.map(|old| old.name().to_owned()));
+    let staying = (!leaving.is_empty()).then(|| {
+        vec![LabelSelectorRequirement {
+            key: names::MEMBER_LABEL.into(),
+            operator: "NotIn".into(),
+            values: Some(leaving),
+        }]
+    });
     let mut affinity = settings.affinity.clone();
     if affinity.pod_anti_affinity.is_none() && settings.topology_spread_constraints.is_empty() {
         let apart =
@@ -263,8 +275,8 @@ fn affinity(cluster: &str, settings: &MemberSettings) -> Affinity {
                 pod_affinity_term: PodAffinityTerm {
                     topology_key: key.into(),
                     label_selector: Some(LabelSelector {
-                        match_labels: Some(super::selector(cluster, [])),
-                        ..Default::default()
+                        match_labels: Some(super::selector(&view.spec.name, [])),
+                        match_expressions: staying.clone(),
                     }),
                     ..Default::default()
                 },

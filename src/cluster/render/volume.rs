@@ -1,5 +1,5 @@
 use crate::{
-    api::{EtcdCluster, WhenDeleted, names},
+    api::{EtcdCluster, names},
     cluster::roster::{Roster, Seat},
     control::metadata,
 };
@@ -13,7 +13,8 @@ pub fn claim(cluster: &EtcdCluster, roster: &Roster, seat: &Seat) -> PersistentV
     let storage = &cluster.spec.members.storage;
     let mut metadata =
         metadata::for_object(cluster, &names::claim(&seat.name), Some(&seat.name), &[]);
-    if storage.when_deleted == WhenDeleted::Retain {
+    // Until the cluster has formed they may be blank, and the next could not resume from them.
+    if cluster.spec.retains_data() && roster.born {
         metadata.owner_references = None;
     }
     metadata
@@ -21,6 +22,10 @@ pub fn claim(cluster: &EtcdCluster, roster: &Roster, seat: &Seat) -> PersistentV
         .get_or_insert_default()
         .insert(names::TIMELINE_LABEL.into(), roster.timeline.to_string());
     let facts = [
+        (
+            names::RESTORED_ANNOTATION,
+            crate::cluster::bootstrap::restore_id(cluster),
+        ),
         (
             names::PEER_SCHEME_ANNOTATION,
             Some(seat.template.tls.peer_scheme().into()),

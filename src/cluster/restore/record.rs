@@ -139,6 +139,7 @@ impl Restoration {
         Roster {
             token: self.token.clone(),
             timeline: self.timeline,
+            born: true,
             failed_joins: 0,
             aside: None,
             care: Default::default(),

@@ -7,7 +7,7 @@ use crate::{
         act::{Actor, Setback},
         upkeep::Chore,
     },
-    control::{keyring::Keyring, metadata},
+    control::keyring::Keyring,
 };
 use futures::FutureExt;
 use kube::{
@@ -62,7 +62,7 @@ pub fn chores<'a>(actor: &'a Actor<'a>) -> Vec<Chore<'a>> {
 
 impl Write {
     pub(super) async fn store(&self, actor: &Actor<'_>) -> Result<(), Setback> {
-        let metadata = metadata::for_object(&actor.world.objects.cluster, &self.name, None, &[]);
+        let metadata = super::secret_metadata(&actor.world.objects.cluster, &self.name);
         let (current, data) = (self.current.as_deref(), self.data.clone());
         actor.context.secrets.put(current, metadata, data).await?;
         tracing::info!(secret = self.name, "stored");

@@ -35,7 +35,7 @@ use crate::{
     },
     etcd::{self, Connection},
 };
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use kube::ResourceExt;
 use source::Sources;
 use std::{collections::BTreeMap, sync::Arc};
@@ -93,7 +93,7 @@ impl Shelf<'_> {
     }
 
     fn write(&self, name: String, current: Option<Arc<Secret>>, data: SecretData) -> Option<Write> {
-        let wanted = metadata::for_object(self.cluster, &name, None, &[]);
+        let wanted = secret_metadata(self.cluster, &name);
         let same = current.as_ref().is_some_and(|secret| {
             secret.data.as_ref() == Some(&data)
                 && metadata::difference(&secret.metadata, &wanted).is_none()
@@ -104,6 +104,15 @@ impl Shelf<'_> {
             data,
         })
     }
+}
+
+/// The CA stays with the data, so that clients still trust the cluster that resumes.
+fn secret_metadata(cluster: &EtcdCluster, name: &str) -> ObjectMeta {
+    let mut metadata = metadata::for_object(cluster, name, None, &[]);
+    if cluster.spec.retains_data() && name == names::ca(&cluster.name_any()) {
+        metadata.owner_references = None;
+    }
+    metadata
 }
 
 /// Completes an observation whose members have been asked: its [`Facts`], and the TLS part of the

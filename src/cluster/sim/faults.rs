@@ -66,6 +66,14 @@ faults! {
     StallSlices,
     RegistryOutage,
     QuotaExceeded,
+    /// An EtcdCluster with backups is deleted and created again, with or without its claims.
+    Recreate,
+    /// The scheduler prefers the fullest node.
+    Pack,
+    /// A running member's Pod looks failed, and the member does not answer the manager.
+    Misread,
+    /// Keys are rewritten, and nothing else compacts.
+    Churn,
 }
 
 /// The sign of its birth that no fault takes from a cluster. With none left it cannot be known.
@@ -94,6 +102,7 @@ pub struct Storm {
     pub no_registry_until: Time,
     pub no_quota_until: Time,
     pub no_store_until: Time,
+    pub lifecycle: super::lifecycle::Troubles,
     /// The edition before the last bad template.
     pub good_edition: u8,
 }
@@ -285,6 +294,9 @@ impl World {
             Fault::StallSlices => self.storm.no_slices_until = until,
             Fault::RegistryOutage => self.storm.no_registry_until = until,
             Fault::QuotaExceeded => self.storm.no_quota_until = until,
+            Fault::Recreate | Fault::Pack | Fault::Misread | Fault::Churn => {
+                self.strike_lifecycle(fault, victim, until)?
+            }
             Fault::Restore(fault) => self.strike_restore(fault, node, until)?,
             _ => return None,
         }

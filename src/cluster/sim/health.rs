@@ -55,6 +55,9 @@ impl World {
         if let Some(open) = self.restores.requests.iter().find(|r| r.facts.is_open()) {
             return Some(format!("{} has not ended", open.facts.name));
         }
+        if self.is_misplaced() {
+            return Some("two voters share a node, and another is free".into());
+        }
         let (replicas, storage) = (self.spec.replicas, &self.spec.template.settings.storage);
         let mut members = 0;
         for (n, slot) in self.slots.iter().enumerate() {

@@ -184,6 +184,9 @@ impl World {
                     if matches!(self.turn(&mut idle)?, Some(Plan::Settled)) {
                         return Ok(Ending::Settled);
                     }
+                    if self.has_failed_move() {
+                        continue;
+                    }
                     complaint = "it does not stay silent".into();
                     break;
                 }
@@ -277,6 +280,7 @@ fn admits_loss(wait: &Wait) -> bool {
         wait,
         Wait::NoQuorum { .. }
             | Wait::DataGone
+            | Wait::Bootstrap(crate::cluster::bootstrap::Hold::BackupsExist { .. })
             | Wait::BootstrapFailed { .. }
             | Wait::Forming { .. }
     )

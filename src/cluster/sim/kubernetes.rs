@@ -79,7 +79,7 @@ impl World {
             let usable = !node.deleted && self.now < node.heard + NODE_UNREADY;
             possible && usable && self.now >= node.drained_until && bound.is_none_or(|b| b == n)
         });
-        match open.map(|node| (load(node), node)).min() {
+        match self.choose_node(open.map(|node| (load(node), node))) {
             None => self.fail(slot, Fault::Unschedulable),
             Some((1.., _)) if self.site.one_per_node => self.fail(slot, Fault::Crowded),
             Some((_, node)) => {

@@ -142,6 +142,7 @@ impl World {
 
     fn crash(&mut self, when: &str) -> Outcome {
         trace!(self, "the manager dies {when}");
+        self.lifecycle.ages = Default::default();
         self.refused.clear();
         if self.one_in(3) {
             let away = self.rng.u64(..30 * SECOND);
@@ -209,6 +210,10 @@ impl World {
                 self.roster = Some((Rc::new((**roster).clone()), self.next_serial()));
             }
             Step::MarkBorn => self.marked_born = true,
+            Step::InspectFolder => self.inspect_folder(),
+            Step::Care(crate::cluster::care::Action::Compact { revision }) => {
+                self.compact(basis, *revision)?
+            }
             Step::Create { member, part } => self.create(&basis.view()?, member, *part)?,
             Step::Delete { member, part, .. } => self.delete(basis, member, *part)?,
             Step::Evict { member, .. } => {

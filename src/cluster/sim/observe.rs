@@ -38,6 +38,7 @@ impl World {
         }
         self.interleave();
         observation.membership = self.membership(&observation);
+        self.observe_lifecycle(&mut observation);
         (observation, versions)
     }
 

@@ -86,6 +86,7 @@ pub struct World {
     /// The timeline that the client Service selects.
     pub selected: u32,
     pub restores: Restores,
+    pub lifecycle: super::lifecycle::Lifecycle,
     pub storm: Storm,
     pub ledger: Ledger,
     pub trace: Option<Vec<String>>,

@@ -30,7 +30,7 @@ fn backups_run_themselves_and_the_bucket_is_enough() {
             "retention": {"maxCount": 2},
             "encryption": new_key(t, "age").await?,
         });
-        let one = |backup: &Value| json!({"replicas": 1, "backup": backup});
+        let one = |backup: &Value| json!({"replicas": 1, "backup": backup, "storage": {"whenDeleted": "Delete"}});
         t.create_cluster("c", one(&backup)).await?;
         t.wait_condition(CLUSTER, "c", (HEALTHY, "True")).await?;
         let first = stored(t, "c").await?.remove(0);
@@ -71,13 +71,13 @@ fn backups_run_themselves_and_the_bucket_is_enough() {
         assert_eq!(t.get(CLUSTER, "c").await?["status"]["backup"], status);
         assert_eq!(t.list(SNAPSHOT, "").await?, [Value::Null; 0]);
 
-        // A cluster that is made again empty leaves the real backups alone, and says why.
+        // A cluster that is made again with no data leaves the real backups alone, and says why.
         delete_cluster(t).await?;
         assert_eq!(metric(t, "healthy").await?, None);
         backup["retention"]["maxCount"] = 1.into();
         backup["verifySchedule"] = Value::Null;
         t.create_cluster("c", one(&backup)).await?;
-        complains(t, "c", HEALTHY, "backups of another cluster").await?;
+        says(t, "holds backups").await?;
         delete_cluster(t).await?;
         assert_eq!(stored(t, "c").await?, kept);
 

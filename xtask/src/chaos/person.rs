@@ -29,7 +29,7 @@ impl Campaign<'_> {
         for subject in &self.subjects {
             let spec = json!({
                 "tls": {"caOverlap": "10s"},
-                "storage": {"storageClassName": "fillable"},
+                "storage": {"storageClassName": "fillable", "whenDeleted": "Delete"},
                 "resources": {"requests": {"cpu": "10m"}},
                 // Often enough for joiners to be sent a snapshot, and for compaction to outrun the log.
                 "options": {"snapshotCount": 200, "autoCompactionRetention": "30s"},

@@ -62,11 +62,16 @@ fn refusal(view: &View, request: &Request) -> Option<(&'static str, String)> {
             current.name
         );
         ("AnotherRestore", message)
-    } else if !view.roster.born {
+    } else if !view.takes_restores() {
         let message = format!(
-            "{cluster} has not formed; a new cluster starts from a backup with spec.bootstrap.restore"
+            "{cluster} has not formed; a new cluster starts from a backup with spec.bootstrap.restore, or with an EtcdRestore once it reports BackupsExist"
         );
         ("ClusterNotFormed", message)
+    } else if !view.roster.born && request.cluster_id.is_some() {
+        let message = format!(
+            "nothing was done: {cluster} is new and has no ID, so spec.clusterID names another; leave it out to fill this one"
+        );
+        ("ClusterIDChanged", message)
     } else if let Some(objection) = stale::halted(view).or_else(|| stale::expired(view, request)) {
         objection
     } else if request.recover && view.membership.is_some() {

@@ -31,7 +31,7 @@ pub fn refuse(view: &View) -> Option<Plan> {
 }
 
 pub fn next(view: &View) -> Option<Plan> {
-    if !view.roster.born {
+    if !view.takes_restores() {
         return None;
     }
     tidy(view).or_else(|| match Run::current(view) {

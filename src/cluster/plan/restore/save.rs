@@ -27,7 +27,7 @@ impl Run<'_> {
             facts.backups,
             Backups::Snapshots | Backups::Continuous { healthy: false }
         );
-        if !needed || self.record.recover {
+        if !needed || self.record.recover || !view.roster.born {
             return Ok(None);
         }
         let may_skip = self.is_forced() || Check::LastSnapshot.is_off();

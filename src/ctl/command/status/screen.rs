@@ -82,7 +82,12 @@ impl Page {
         let margin = match healthy.checked_sub(needed) {
             None => format!("{needed} are needed"),
             Some(0) => "none can fail".into(),
-            Some(spare) => format!("{spare} can fail"),
+            Some(spare) => match fullest_node(facts).filter(|(count, _)| *count > spare) {
+                Some((count, node)) => {
+                    format!("{spare} can fail, but not the node {node}, which has {count}")
+                }
+                None => format!("{spare} can fail"),
+            },
         };
         if voters > 0 && !matches!(facts.health, Health::Paused | Health::Unknown) {
             self.label = "Quorum";
@@ -252,6 +257,14 @@ impl Page {
             self.line(&format!("and {more} more tasks"));
         }
     }
+}
+
+/// The node with the most healthy voters, and their number.
+fn fullest_node(facts: &Facts) -> Option<(usize, &String)> {
+    let voters = facts.members.iter().filter(|m| m.voter && m.healthy);
+    let nodes = voters.filter_map(|member| member.node.as_ref());
+    let count = |node| nodes.clone().filter(|other| *other == node).count();
+    nodes.clone().map(|node| (count(node), node)).max()
 }
 
 fn told(condition: &Value, now: Timestamp) -> String {
