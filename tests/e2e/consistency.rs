@@ -111,7 +111,10 @@ fn long_a_member_that_differs_is_replaced_but_not_without_a_majority() {
 #[ignore = "needs the testbed: cargo xtask e2e"]
 fn long_a_corrupt_alarm_is_lifted_once_its_member_is_replaced() {
     harness::test(async |t| {
-        let writer = running(t, json!({})).await?;
+        let backup = json!({"destination": t.s3_location("c"), "schedule": "@every 5000w"});
+        let writer = running(t, json!({"backup": backup})).await?;
+        t.wait_condition(CLUSTER, "c", ("BackupHealthy", "True"))
+            .await?;
         let mut client = t.etcd("c").client().await?;
         client.put("/canary", CANARY, None).await?;
         let mut accused = AlarmOptions::new();
@@ -120,6 +123,11 @@ fn long_a_corrupt_alarm_is_lifted_once_its_member_is_replaced() {
             .alarm(AlarmAction::Activate, AlarmType::Corrupt, Some(accused))
             .await?;
         replaced_and_kept(t, "c-1").await?;
+        t.wait(CLUSTER, "c", |cluster| {
+            let newest = cluster["status"]["backup"]["lastSnapshotURI"].as_str();
+            newest.is_some_and(|uri| uri.contains("-repair-"))
+        })
+        .await?;
         writer.finish().await.map(drop)
     });
 }
