@@ -2795,7 +2795,7 @@ spec:
                 maxItems: 32
                 type: array
               version:
-                description: The etcd version, such as 3.5.30. Raise it by one minor version at a time.
+                description: The etcd version, such as 3.6.14. Raise it by one minor version at a time.
                 maxLength: 20
                 pattern: ^\d{1,6}\.\d{1,6}\.\d{1,6}$
                 type: string
@@ -3780,7 +3780,7 @@ spec:
                     maxItems: 32
                     type: array
                   version:
-                    description: The etcd version, such as 3.5.30.
+                    description: The etcd version, such as 3.6.14.
                     maxLength: 20
                     pattern: ^\d{1,6}\.\d{1,6}\.\d{1,6}$
                     type: string
@@ -5229,7 +5229,7 @@ spec:
                 maxItems: 32
                 type: array
               version:
-                description: The etcd version, such as 3.5.30. Raise it by one minor version at a time.
+                description: The etcd version, such as 3.6.14. Raise it by one minor version at a time.
                 maxLength: 20
                 pattern: ^\d{1,6}\.\d{1,6}\.\d{1,6}$
                 type: string

@@ -1145,7 +1145,7 @@ spec:
                 maxItems: 32
                 type: array
               version:
-                description: The etcd version, such as 3.5.30. Raise it by one minor version at a time.
+                description: The etcd version, such as 3.6.14. Raise it by one minor version at a time.
                 maxLength: 20
                 pattern: ^\d{1,6}\.\d{1,6}\.\d{1,6}$
                 type: string

@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct MemberSettings {
-    /// The etcd version, such as 3.5.30. Raise it by one minor version at a time.
+    /// The etcd version, such as 3.6.14. Raise it by one minor version at a time.
     pub version: Version,
     /// Where each member keeps its data.
     #[serde(default)]

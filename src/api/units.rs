@@ -127,7 +127,7 @@ impl FromStr for Version {
         match parts.as_deref() {
             Ok(&[major, minor]) => Ok(Self::new(major, minor, 0)),
             Ok(&[major, minor, patch]) => Ok(Self::new(major, minor, patch)),
-            _ => Err(format!("{text:?} is not a version such as 3.5.30")),
+            _ => Err(format!("{text:?} is not a version such as 3.6.14")),
         }
     }
 }
