@@ -8,6 +8,7 @@ mod deploy;
 mod fleet;
 mod forming;
 mod healing;
+mod lifecycle;
 mod limits;
 mod main_job;
 mod maintenance;

@@ -171,7 +171,7 @@ fn long_a_full_quota_warns_first_restarts_nothing_and_clears_once_there_is_room(
     harness::test(async |t| {
         t.create_cluster(
             "c",
-            json!({"replicas": 1, "options": {"quotaBackendBytes": 16 * MIB}}),
+            json!({"replicas": 1, "options": {"quotaBackendBytes": 16 * MIB, "autoCompactionRetention": "0"}}),
         )
         .await?;
         t.wait_ready(CLUSTER, "c").await?;
