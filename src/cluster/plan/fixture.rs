@@ -127,6 +127,9 @@ impl Fixture {
             ..Default::default()
         };
         self.0.members.insert(name(member), seen);
+        for links in self.0.members.values_mut().flat_map(|seen| &mut seen.links) {
+            links.peers.insert(IDS[member]);
+        }
     }
 
     pub fn crash(&mut self, member: usize, fault: Fault) {
@@ -134,6 +137,10 @@ impl Fixture {
         (seen.answer, seen.links) = (None, None);
         let pod = seen.pod.as_mut().unwrap();
         (pod.state, pod.ready) = (PodState::Failing(fault, String::new()), false);
+        pod.stopped = true;
+        for links in self.0.members.values_mut().flat_map(|seen| &mut seen.links) {
+            links.peers.remove(&IDS[member]);
+        }
     }
 
     pub fn seen(&mut self, member: usize) -> &mut Seen {
