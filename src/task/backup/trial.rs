@@ -14,7 +14,7 @@ use crate::{
     control::{
         Context, Key,
         agent_pod::{self, Attachments, StoreUse},
-        conditions, object,
+        claim_holder, conditions, object,
         schedule::Schedule,
     },
     task::job::{self, Progress},
@@ -63,7 +63,8 @@ pub async fn sync(
     }
     let image = context.settings.operator_image.as_deref();
     let image = image.context("a trial restore needs the manager's --operator-image")?;
-    let job = render(cluster, backup, status, image);
+    let mut job = render(cluster, backup, status, image);
+    claim_holder::join(context, &mut job).await?;
     let jobs = context.api::<Job>(&key.namespace);
     match jobs.create(&PostParams::default(), &job).await {
         Err(kube::Error::Api(taken)) if taken.code == 409 => Ok(()),
