@@ -81,6 +81,7 @@ pub fn first_roster(observation: &Observation) -> Plan {
         seats: Vec::new(),
         restores: Default::default(),
     };
+    roster.restores.stale_users = (has_data || spec.restore) && !observation.inherited;
     if !has_data {
         return Plan::Do(vec![roster.into()], None);
     }

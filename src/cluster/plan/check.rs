@@ -91,6 +91,8 @@ pub enum Check {
     RevisionFloor,
     /// A recovery does not settle for less than a survivor had.
     NewestState,
+    /// Restored data takes no client until its users match their EtcdUsers.
+    UsersFirst,
     /// A rollback starts on a template that works.
     ProvenStart,
     /// A recovery reads the volume of a member that cannot start.

@@ -59,7 +59,7 @@ impl View<'_> {
             .is_some_and(|volume| volume.terminating)
         {
             Some(Exit::VolumeDeleted)
-        } else if wrong_volume {
+        } else if wrong_volume || member.lacks_claim() {
             Some(Exit::Storage)
         } else if self.spec.in_memory()
             && self.refusal.is_none()
@@ -107,5 +107,30 @@ impl View<'_> {
         };
         // On a dead node a Pod's last state stays in view for ever.
         shared && member.pod().is_some_and(|pod| !pod.terminating) && Check::SharedFault.is_on()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::fixture::Fixture, *};
+    use serde_json::json;
+
+    #[test]
+    fn a_member_adopted_in_an_empty_dir_is_replaced_and_never_stopped() {
+        let mut cluster = Fixture::running(json!({"version": "3.5.30"}));
+        let seen = cluster.seen(1);
+        seen.volume = None;
+        seen.pod.as_mut().unwrap().template.clear();
+        assert_eq!(cluster.reason(), "AddingMember");
+
+        // Its container starts again on the same data.
+        cluster.crash(1, Fault::Crashed);
+        let view = cluster.view();
+        assert_eq!(view.exit(&view.members[1]), Some(Exit::Storage));
+
+        cluster.0.spec.replicas = 0;
+        (cluster.seen(0).pod, cluster.seen(2).pod) = (None, None);
+        cluster.record();
+        assert_eq!(cluster.reason(), "CannotPause");
     }
 }

@@ -89,7 +89,7 @@ pub fn idle(view: &View, member: &Member) -> Option<Permit> {
 /// Whether its data outlives its Pod. A deleted claim lasts only as long as the Pod that uses it.
 pub fn keeps_data(view: &View, member: &Member) -> bool {
     let deleted = member.seen.volume.as_ref().is_some_and(|v| v.terminating);
-    let goes_with_pod = view.spec.in_memory() || deleted;
+    let goes_with_pod = view.spec.in_memory() || deleted || member.lacks_claim();
     let has_writes = view.roster.born && member.seat.stage == Stage::Sealed;
     !goes_with_pod || !has_writes || Check::KeepsData.is_off()
 }

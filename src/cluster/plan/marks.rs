@@ -68,7 +68,8 @@ impl View<'_> {
         };
         let sealed = self.roster.born
             && (member.seat.stage == Stage::Sealed || Check::SealFounders.is_off());
-        let open = !self.observation.security.keep_out
+        let open = !super::security::awaits_users(self)
+            && !self.observation.security.keep_out
             && !member.corrupt
             && !self.awaits_comparison(member);
         (voter, member.votes() && sealed && open && aside.is_none())

@@ -49,6 +49,7 @@ const RULES: &[Rule] = &[
     birth::mark_born,
     pods::dispose_of_retired,
     restore::refuse,
+    security::note_pause,
     pods::pause,
     // Bring every seat to a running Pod.
     placement::follow,

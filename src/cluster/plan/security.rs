@@ -1,12 +1,15 @@
 //! The rules of TLS and authentication. Restarts for their sake are the ordinary roll's.
 
 use super::{
-    gate,
+    Check, gate,
     step::{Part, Plan, Step},
     view::View,
     wait::Wait,
 };
-use crate::cluster::{observation::Observation, security::Action};
+use crate::cluster::{
+    observation::Observation,
+    security::{Action, Problem},
+};
 
 /// No member is made before what it must mount has been checked.
 pub fn hold(observation: &Observation) -> Option<Plan> {
@@ -68,6 +71,62 @@ pub fn authenticate(view: &View) -> Option<Plan> {
 }
 
 pub fn report(view: &View) -> Option<Plan> {
-    let problem = view.observation.security.problem.clone()?;
-    Some(Plan::Wait(Wait::Security(problem)))
+    let revoking = || {
+        let message = "no client is let in until the users in the data match their EtcdUsers; waiting for the leader to answer";
+        awaits_users(view).then(|| Problem::new("RevokingUsers", message))
+    };
+    let problem = view.observation.security.problem.clone();
+    Some(Plan::Wait(Wait::Security(problem.or_else(revoking)?)))
+}
+
+/// Whether clients stay out because the data may hold credentials that were revoked. Those that
+/// are being served already are not turned away.
+pub fn awaits_users(view: &View) -> bool {
+    let mut pods = view.members.iter().filter_map(|member| member.pod());
+    view.roster.restores.stale_users
+        && !pods.any(|p| p.serving_label && p.timeline == view.roster.timeline && !p.terminating)
+        && Check::UsersFirst.is_on()
+}
+
+/// No revocation reaches a cluster that is paused.
+pub fn note_pause(view: &View) -> Option<Plan> {
+    if view.spec.replicas > 0 || !view.roster.born || view.roster.restores.stale_users {
+        return None;
+    }
+    let mut roster = view.roster.clone();
+    roster.restores.stale_users = true;
+    Plan::quietly(vec![roster.into()])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::fixture::Fixture;
+    use serde_json::json;
+
+    fn is_sent_clients(cluster: &Fixture) -> bool {
+        let view = cluster.view();
+        view.labels(&view.members[0]).1
+    }
+
+    #[test]
+    fn after_a_pause_or_on_bare_data_users_come_before_clients() {
+        let pause = |cluster: &mut Fixture| {
+            cluster.0.spec.replicas = 0;
+            cluster.record();
+            cluster.0.spec.replicas = 3;
+        };
+        let lose_roster = |cluster: &mut Fixture| cluster.0.roster = None;
+        for interrupt in [pause, lose_roster] {
+            let mut cluster = Fixture::running(json!({"version": "3.5.30"}));
+            cluster.0.security.auth_unsettled = true;
+            interrupt(&mut cluster);
+            cluster.record();
+            assert!(is_sent_clients(&cluster), "clients were turned away");
+            for member in 0..3 {
+                cluster.seen(member).pod.as_mut().unwrap().serving_label = false;
+            }
+            assert!(!is_sent_clients(&cluster));
+            assert_eq!(cluster.reason(), "RevokingUsers");
+        }
+    }
 }

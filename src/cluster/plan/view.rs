@@ -323,10 +323,18 @@ impl<'a> Member<'a> {
             .is_some_and(|pod| *pod.template == *template.hash)
     }
 
+    /// It was adopted with its data in an `emptyDir`, though the spec asks for claims.
+    pub fn lacks_claim(&self) -> bool {
+        let adopted = self.pod().is_some_and(|pod| pod.template.is_empty());
+        adopted && self.seen.volume.is_none() && !self.in_memory
+    }
+
     /// Its data is proven gone. Silence is no proof.
     pub fn is_lost(&self) -> bool {
         let gone = match (&self.seen.volume, self.pod()) {
-            (_, pod) if self.in_memory => pod.is_none_or(|pod| pod.state == PodState::Ended),
+            (_, pod) if self.in_memory || self.lacks_claim() => {
+                pod.is_none_or(|pod| pod.state == PodState::Ended)
+            }
             // No Pod can start on a claim that is being deleted.
             (Some(volume), pod) => {
                 volume.terminating

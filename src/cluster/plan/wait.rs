@@ -11,7 +11,7 @@ pub enum Wait {
     #[error("paused at 0 replicas with the data kept; raise spec.replicas to resume")]
     Paused,
     #[error(
-        "{member} keeps running, because its PersistentVolumeClaim was deleted and its data would go with its Pod; raise spec.replicas to have it replaced"
+        "{member} keeps running, because its PersistentVolumeClaim is deleted or missing, and its data would go with its Pod; raise spec.replicas to have it replaced"
     )]
     CannotPause { member: String },
     #[error("{0}")]

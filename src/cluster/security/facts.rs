@@ -22,7 +22,7 @@ pub struct Facts {
     /// `None` is not known.
     pub auth_enabled: Option<bool>,
     /// Authentication is not known, is about to change, or rejects the operator.
-    pub rejected: bool,
+    pub auth_unsettled: bool,
     /// No client has been let in, and none is until authentication is on.
     pub keep_out: bool,
     /// Members that trust one of these accept none of the cluster's certificates.

@@ -201,7 +201,7 @@ pub async fn observe(
         // What etcd is told rests on a keyring that is stored.
         action: auth.action.filter(|_| next == stored),
         auth_enabled: auth.enabled,
-        rejected: auth.unsettled,
+        auth_unsettled: auth.unsettled,
         keep_out: auth.keep_out,
         dead_bundles: rotation::dead_bundles(&stored, &in_use, now),
         closed_to_peers: rotation::closed_to_peers(&stored, &in_use, now),

@@ -35,6 +35,8 @@ pub struct Raft {
     pub backed_up: Option<i64>,
     /// What an EtcdRestore has built it from.
     pub origin: Option<Origin>,
+    /// Its data has users that were revoked since the backup.
+    pub revoked_users: bool,
     /// It has had a leader.
     pub ran: bool,
 }
@@ -139,6 +141,7 @@ impl World {
     pub fn found(&mut self, founders: &str, urls: &[&str]) -> usize {
         let mut raft = Raft {
             founders: founders.into(),
+            revoked_users: founders.is_empty(),
             commit: 1,
             ..Default::default()
         };
@@ -333,6 +336,9 @@ impl World {
         let backers = level.iter().filter(|&&slot| self.votes(slot)).count();
         let commits = backers >= quorum(self.rafts[raft].voters());
         if commits && level.iter().any(|&slot| self.takes_clients(slot)) {
+            if self.rafts[raft].revoked_users {
+                self.violate(3, "restored data lets revoked users in".into());
+            }
             if lagger.is_some_and(|slot| self.is_level(slot)) {
                 self.rafts[raft].commit += NEARLY_LEVEL;
                 self.note_fault(faults::Fault::SlowDisk);

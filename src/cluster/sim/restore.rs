@@ -212,7 +212,12 @@ impl World {
                 let slot = self.observed_pod(basis, member, false)?;
                 self.delete_pod(slot);
             }
-            Action::AlignUsers => {}
+            Action::AlignUsers => {
+                let asked = basis.observation.membership.as_ref().map(|m| m.cluster_id);
+                for raft in &mut self.rafts {
+                    raft.revoked_users &= Some(raft.membership.cluster_id) != asked;
+                }
+            }
             Action::Keep {
                 member,
                 part: Part::Volume,

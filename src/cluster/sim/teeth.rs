@@ -63,6 +63,7 @@ const TEETH: &[(Check, u8, &[Fault])] = &[
         3,
         &[Restore(RollBack), Restore(Reapply)],
     ),
+    (Check::UsersFirst, 3, &[Restore(RollBack)]),
     (Check::RevisionFloor, 3, &[Restore(RollBack)]),
     (
         Check::NewestState,

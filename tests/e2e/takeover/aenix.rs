@@ -301,7 +301,9 @@ fn long_certificates_services_and_the_schedule_carry_over() {
                 && backup["destination"] == t.s3_location("old/c"),
             "{spec}"
         );
-        adopt.succeeds("c --apply --wait=false").await?;
+        adopt
+            .succeeds("c --apply --wait=false --allow-merging-cas")
+            .await?;
         ensure!(adopt.saved("aenix.yaml").exists());
         rolled_once(t, &pods, "data").await?;
         forgotten(t, SCHEDULE, "yearly").await?;

@@ -3,6 +3,7 @@
 mod aenix;
 mod reference;
 mod statefulset;
+mod weakening;
 
 use crate::support::{CLUSTER, events, returned};
 use anyhow::{Context, Result, ensure};

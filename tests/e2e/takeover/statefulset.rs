@@ -4,7 +4,7 @@ use super::*;
 use crate::support::{change, ids, of_pods, replaced};
 use xtask::{harness, tools::EtcdBuild};
 
-fn stateful_set(service: &str, labels: &Value, pod: Value, claims: &str) -> Value {
+pub fn stateful_set(service: &str, labels: &Value, pod: Value, claims: &str) -> Value {
     json!({
         "replicas": 3,
         "serviceName": service,

@@ -43,8 +43,7 @@ pub fn next(view: &View) -> Option<Plan> {
 /// Waits for as long as it takes: root's password may be unknown until a person supplies it.
 pub fn align_users(view: &View) -> Option<Plan> {
     let security = &view.observation.security;
-    let can =
-        view.membership.is_some() && security.auth_enabled == Some(true) && !security.rejected;
+    let can = view.roster.born && view.membership.is_some() && !security.auth_unsettled;
     if !can || !view.roster.restores.stale_users {
         return None;
     }

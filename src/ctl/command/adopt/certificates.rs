@@ -42,7 +42,7 @@ impl Files {
 }
 
 pub struct Port {
-    secret: String,
+    pub secret: String,
     further_cas: Vec<SecretFile>,
     pub leaf: Leaf,
     /// What the operator will trust.
@@ -108,16 +108,17 @@ impl Port {
             self.leaf.covers(members),
             "tls.crt in Secret {secret} lacks the name {members}, which new members need; {REISSUE}"
         );
-        if self
-            .callers
-            .as_ref()
-            .is_some_and(|callers| *callers != self.trust)
-        {
+        if self.trusts_more() {
             losses.push(format!(
                 "the separate CAs of Secret {secret} and of its callers: certificates from either will be let in"
             ));
         }
         Ok(())
+    }
+
+    /// The operator has one bundle for each port, so a caller's certificate may be from any CA in it.
+    pub fn trusts_more(&self) -> bool {
+        (self.callers.as_ref()).is_some_and(|callers| !callers.includes(&self.trust))
     }
 
     pub fn checks_callers(&self) -> bool {

@@ -49,6 +49,9 @@ const TUNABLES: &[&str] = &[
     "backend-bbolt-freelist-type",
     "bcrypt-cost",
     "cipher-suites",
+    "client-cert-allowed-hostname",
+    "client-crl-file",
+    "cors",
     "election-timeout",
     "enable-grpc-gateway",
     "enable-pprof",
@@ -58,6 +61,7 @@ const TUNABLES: &[&str] = &[
     "grpc-keepalive-min-time",
     "grpc-keepalive-timeout",
     "heartbeat-interval",
+    "host-whitelist",
     "log-format",
     "log-level",
     "logger",
@@ -68,6 +72,8 @@ const TUNABLES: &[&str] = &[
     "max-wals",
     "metrics",
     "peer-cert-allowed-cn",
+    "peer-cert-allowed-hostname",
+    "peer-crl-file",
     "pre-vote",
     "quota-backend-bytes",
     "snapshot-count",
@@ -309,6 +315,21 @@ mod tests {
         });
         assert_eq!(as_flag, as_variable);
         as_flag
+    }
+
+    #[test]
+    fn limits_on_callers_are_read_from_variables_too() {
+        for flag in [
+            "client-cert-allowed-hostname",
+            "peer-cert-allowed-hostname",
+            "cors",
+            "host-whitelist",
+        ] {
+            assert_eq!(carried(flag, "a.example").0, "a.example");
+        }
+        for flag in ["client-crl-file", "peer-crl-file"] {
+            assert!(carried(flag, "/crl.pem").1[0].contains(flag));
+        }
     }
 
     #[test]

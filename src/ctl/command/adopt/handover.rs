@@ -14,7 +14,7 @@ use super::{
     BUDGET, CLAIM, SERVICE, STATEFUL_SET, aenix,
     neighbours::{labels_of_member, target},
     poll, strings,
-    survey::Survey,
+    survey::{Peers, Survey},
 };
 use crate::{
     api::{Origin, names},
@@ -38,6 +38,9 @@ pub struct Handover {
     budgets: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub aenix: Option<Leftovers>,
+    /// Of the members' peer URLs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    peer_scheme: Option<String>,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -90,7 +93,17 @@ impl Handover {
                     .as_ref()
                     .map(|schedule| schedule.name().into()),
             }),
+            peer_scheme: Some(match survey.peers {
+                Peers::Plain => "http".into(),
+                Peers::AutoTls | Peers::Certificates(_) => "https".into(),
+            }),
         }
+    }
+
+    /// The first release did not record the scheme.
+    pub fn agrees_with(mut self, now: &Self) -> bool {
+        self.peer_scheme = self.peer_scheme.or(now.peer_scheme.clone());
+        self == *now
     }
 
     /// The one that an EtcdCluster is waiting for.
@@ -131,6 +144,8 @@ impl Handover {
             |_| Action::Orphan,
         )
         .await?;
+        let scheme = self.peer_scheme.clone();
+        let scheme = scheme.map(|scheme| (names::PEER_SCHEME_ANNOTATION.to_owned(), scheme));
         let serving = json!({names::CLUSTER_LABEL: name, names::SERVING_LABEL: "0"});
         for member in &self.members {
             let mut labels = serving.clone();
@@ -148,8 +163,9 @@ impl Handover {
                 user: member.user,
             };
             let labels = labels_of_member(name, &member.name);
-            let patch =
-                |_: &Value| disown(json!({"labels": labels, "annotations": origin.annotations()}));
+            let mut annotations = origin.annotations();
+            annotations.extend(scheme.clone());
+            let patch = |_: &Value| disown(json!({"labels": labels, "annotations": annotations}));
             due.add(CLAIM, claim, "Label {} as a member's volume", patch)
                 .await?;
         }
@@ -159,7 +175,11 @@ impl Handover {
                 .await?;
         }
         for member in &self.members {
-            let patch = |_: &Value| disown(json!({"labels": labels_of_member(name, &member.name)}));
+            let mut metadata = json!({"labels": labels_of_member(name, &member.name)});
+            if let Some((key, scheme)) = scheme.as_ref().filter(|_| member.claim.is_none()) {
+                metadata["annotations"] = json!({key: scheme});
+            }
+            let patch = |_: &Value| disown(metadata);
             due.add(Kind::POD, &member.name, "Label {} as a member", patch)
                 .await?;
         }

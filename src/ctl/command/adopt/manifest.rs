@@ -1,10 +1,11 @@
 //! The EtcdCluster that runs what the StatefulSet ran.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use super::{
-    Losses,
+    Adopt, Losses,
+    consent::PeerChoice,
     handover::Handover,
     members_selector,
     neighbours::carried_labels,
@@ -29,7 +30,7 @@ const CARRIED: [&str; 6] = [
 pub fn translate(
     survey: &Survey,
     handover: &Handover,
-    suspend: bool,
+    asked: &Adopt,
     losses: &mut Losses,
 ) -> Result<Value> {
     let (set, name) = (&survey.set, survey.set.name());
@@ -43,7 +44,7 @@ pub fn translate(
     let mut spec = json!({
         "replicas": survey.members.len(),
         "version": survey.version,
-        "storage": storage(survey, losses),
+        "storage": storage(survey, asked.storage_class.as_deref(), losses)?,
         "options": first.flags.options(losses),
         "resources": first.container["resources"],
         "headlessServiceName": (handover.headless != name).then_some(&handover.headless),
@@ -51,7 +52,7 @@ pub fn translate(
         "clientService": client_service(survey),
         "tls": {"client": survey.client.as_ref().map(|client| client.spec())},
         "backup": survey.aenix.as_ref().and_then(|aenix| aenix.backup()),
-        "suspend": suspend.then_some(true),
+        "suspend": asked.suspend.then_some(true),
     });
     for field in CARRIED {
         spec[field] = set.at("/spec/template/spec")[field].clone();
@@ -82,6 +83,11 @@ pub fn translate(
     }
     list_pod_losses(survey, losses);
     prune(&mut spec);
+    match asked.consent.peer_tls {
+        Some(PeerChoice::Managed) => spec["tls"]["peer"] = json!({"managed": {}}),
+        Some(PeerChoice::Plaintext) => spec["tls"]["peer"] = json!({"plaintext": true}),
+        None => {}
+    }
     Ok(json!({
         "apiVersion": Kind::CLUSTER.api_version,
         "kind": Kind::CLUSTER.name,
@@ -90,23 +96,18 @@ pub fn translate(
     }))
 }
 
-fn storage(survey: &Survey, losses: &mut Losses) -> Value {
+fn storage(survey: &Survey, class: Option<&str>, losses: &mut Losses) -> Result<Value> {
     let claims = Vec::from_iter(survey.members.iter().filter_map(|r| r.claim.as_ref()));
     let sizes = claims
         .iter()
         .map(|claim| Size::new(claim.text("/spec/resources/requests/storage")));
     let Some(size) = sizes.min_by_key(Size::bytes) else {
-        losses.push("the emptyDir: the members are replaced one at a time by members with new names, which keep their data in memory".into());
-        let largest = survey
-            .members
-            .iter()
-            .map(|r| r.status.db_size)
-            .max()
-            .unwrap_or(0);
-        let enough = format!("{}Gi", 1 + ((3 * largest) >> 30));
-        let limit = survey.members[0].data.volume.filled("/emptyDir/sizeLimit");
-        return json!({"medium": "Memory", "size": limit.unwrap_or(&enough)});
+        return in_place_of_empty_dir(survey, class, losses);
     };
+    ensure!(
+        class.is_none(),
+        "the members keep their claims; leave out --storage-class, and change spec.storage.storageClassName afterwards"
+    );
     for template in survey.set.items("/spec/volumeClaimTemplates") {
         for field in [
             "/metadata/annotations",
@@ -130,11 +131,42 @@ fn storage(survey: &Survey, losses: &mut Losses) -> Value {
         .set
         .at("/spec/persistentVolumeClaimRetentionPolicy/whenDeleted")
         == "Delete";
-    json!({
+    Ok(json!({
         "size": size,
         "storageClassName": one_class.then_some(class),
         "whenDeleted": if deleted { "Delete" } else { "Retain" },
-    })
+    }))
+}
+
+/// Data in memory stays there. Data on a node's disk moves to claims, since in memory it would not
+/// outlast a restart of the node.
+fn in_place_of_empty_dir(
+    survey: &Survey,
+    class: Option<&str>,
+    losses: &mut Losses,
+) -> Result<Value> {
+    const GIB: u64 = 1 << 30;
+    let first = &survey.members[0];
+    let limit = first.data.volume.filled("/emptyDir/sizeLimit");
+    let largest = survey.members.iter().map(|r| r.status.db_size).max();
+    let largest = largest.unwrap_or(0);
+    let replaced = "the emptyDir: the members are replaced one at a time by members with new names";
+    if (survey.members.iter()).all(|r| r.data.volume.at("/emptyDir/medium") == "Memory") {
+        ensure!(
+            class.is_none(),
+            "the members keep their data in memory; leave out --storage-class"
+        );
+        losses.push(format!("{replaced}, which also keep their data in memory"));
+        let enough = format!("{}Gi", 1 + ((3 * largest) >> 30));
+        return Ok(json!({"medium": "Memory", "size": limit.unwrap_or(&enough)}));
+    }
+    losses.push(format!("{replaced}, each on a PersistentVolumeClaim"));
+    // Room for a full database, its copy during a defragmentation, and the write-ahead log.
+    let quota = first.member.flags.get("quota-backend-bytes");
+    let quota = quota.and_then(|bytes| bytes.parse::<u64>().ok());
+    let quota = quota.filter(|bytes| *bytes > 0).unwrap_or(2 * GIB);
+    let enough = format!("{}Gi", 1 + 2 * quota.div_ceil(GIB));
+    Ok(json!({"size": limit.unwrap_or(&enough), "storageClassName": class}))
 }
 
 fn client_service(survey: &Survey) -> Option<Value> {

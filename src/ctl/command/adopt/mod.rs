@@ -5,6 +5,7 @@
 
 mod aenix;
 mod certificates;
+mod consent;
 mod flags;
 mod handover;
 mod keepsake;
@@ -23,7 +24,7 @@ use clap::Args;
 use http::Method;
 use serde_json::{Value, json};
 
-use self::{handover::Handover, survey::Survey};
+use self::{consent::Consent, handover::Handover, survey::Survey};
 use crate::{
     api::names,
     ctl::{
@@ -54,6 +55,11 @@ pub struct Adopt {
     /// A Secret with the tls.crt and tls.key that the operator presents to etcd
     #[arg(long, value_name = "NAME")]
     client_secret: Option<String>,
+    /// The StorageClass of the claims that replace an emptyDir [default: the cluster's default]
+    #[arg(long, value_name = "NAME")]
+    storage_class: Option<String>,
+    #[command(flatten)]
+    consent: Consent,
     /// The folder for the snapshot and the old manifests [default: STATEFULSET-before-adoption]
     #[arg(long, value_name = "FOLDER")]
     save_to: Option<PathBuf>,
@@ -104,16 +110,26 @@ impl Adopt {
                 let survey = Survey::take(&kube, options, set, client_secret, &mut losses).await?;
                 let handover = Handover::plan(&survey);
                 ensure!(
-                    begun.is_none_or(|begun| begun == handover),
+                    begun.is_none_or(|begun| begun.agrees_with(&handover)),
                     "{name} has changed since its adoption began; delete the EtcdCluster {name}, which owns nothing yet, and start again"
                 );
-                let fresh = manifest::translate(&survey, &handover, self.suspend, &mut losses)?;
+                let fresh = manifest::translate(&survey, &handover, &self, &mut losses)?;
+                let peers = |cluster: &Value| cluster.at("/spec/tls/peer").clone();
+                ensure!(
+                    self.consent.peer_tls.is_none()
+                        || existing.iter().all(|begun| peers(begun) == peers(&fresh)),
+                    "the adoption of {name} began with another --peer-tls; leave it out, or delete the EtcdCluster {name}, which owns nothing yet, and start again"
+                );
                 let manifest = existing.clone().unwrap_or(fresh);
                 (manifest, handover, losses, Some(survey))
             }
         };
         let folder = self.save_to.clone();
         let folder = folder.unwrap_or_else(|| format!("{name}-before-adoption").into());
+        let missing = match &survey {
+            Some(survey) => self.consent.missing(survey, existing.is_some())?,
+            None => Vec::new(),
+        };
 
         if !self.apply {
             let saving = format!(
@@ -129,8 +145,13 @@ impl Adopt {
             }
             let rest = handover.remaining(&kube, name).await?;
             steps.extend(rest.into_iter().map(|step| step.words));
-            return preview(options, manifest, &steps, &losses);
+            return preview(options, manifest, &steps, &losses, &missing);
         }
+        ensure!(
+            missing.is_empty(),
+            "{name} was not adopted, because {}",
+            missing.join("; and ")
+        );
 
         for loss in &losses {
             term::warn(loss);
@@ -231,7 +252,13 @@ async fn poll(holds: impl AsyncFn() -> Result<bool>, otherwise: &str) -> Result<
 }
 
 /// As text it is one YAML document, with all but the manifest in comments.
-fn preview(options: &Options, manifest: Value, steps: &[String], losses: &Losses) -> Result<()> {
+fn preview(
+    options: &Options,
+    manifest: Value,
+    steps: &[String],
+    losses: &Losses,
+    missing: &[String],
+) -> Result<()> {
     let manifest = keepsake::portable(Kind::CLUSTER, &manifest);
     let mut lines = vec![crate::api::to_yaml(&manifest)?, "# Steps:".into()];
     let plain = |text: &String| term::paint(term::PLAIN, term::one_line(text));
@@ -245,8 +272,12 @@ fn preview(options: &Options, manifest: Value, steps: &[String], losses: &Losses
         lines.push("#\n# Does not carry over:".into());
         lines.extend(losses.iter().map(|loss| format!("#   - {}", plain(loss))));
     }
+    if !missing.is_empty() {
+        lines.push("#\n# --apply refuses until you decide:".into());
+        lines.extend(missing.iter().map(|risk| format!("#   - {}", plain(risk))));
+    }
     lines.push("#\n# Nothing was changed. Add --apply to take these steps.".into());
-    let data = json!({"manifest": manifest, "steps": steps, "notCarriedOver": losses});
+    let data = json!({"manifest": manifest, "steps": steps, "notCarriedOver": losses, "toDecide": missing});
     term::show(options, &data, lines.join("\n"))
 }
 
