@@ -1807,10 +1807,11 @@ spec:
                       bumpRevision:
                         description: |-
                           Raise the revision by this much and mark it compacted, so that clients of the source
-                          cluster drop their caches. Use 1000000000 under a Kubernetes API server.
+                          cluster drop their caches. Unless set, at least 1000000000. 0 keeps the revisions.
                         format: int64
                         maximum: 1000000000000000
                         minimum: 0
+                        nullable: true
                         type: integer
                       identitySecretRef:
                         description: |-
@@ -2334,7 +2335,9 @@ spec:
                     nullable: true
                     type: string
                   autoCompactionRetention:
-                    description: 'How much history etcd keeps: a duration such as 1h, or a number of hours or revisions.'
+                    description: |-
+                      How much history etcd keeps: a duration such as 1h, or a number of hours or revisions.
+                      Unset, the operator compacts the oldest history when the quota is nearly used; 0 keeps all.
                     maxLength: 32
                     nullable: true
                     pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$|^[0-9]+$
@@ -2449,11 +2452,14 @@ spec:
                     type: string
                   whenDeleted:
                     description: |-
-                      Delete (the default): the volumes go with the EtcdCluster. Retain: they stay, and a new
-                      EtcdCluster of the same name resumes from them.
+                      Delete: the volumes and the operator's CA go with the EtcdCluster. Retain: they stay, and a
+                      new EtcdCluster of the same name resumes from them. Unset is Retain with spec.backup, and
+                      Delete without.
                     enum:
                     - Delete
                     - Retain
+                    - null
+                    nullable: true
                     type: string
                 type: object
               suspend:
@@ -3678,10 +3684,12 @@ spec:
                         nullable: true
                         type: string
                       whenDeleted:
-                        description: 'Delete (the default): the volumes go with the EtcdCluster.'
+                        description: 'Delete: the volumes and the operator''s CA go with the EtcdCluster.'
                         enum:
                         - Delete
                         - Retain
+                        - null
+                        nullable: true
                         type: string
                     type: object
                   tolerations:
@@ -4711,7 +4719,9 @@ spec:
                     nullable: true
                     type: string
                   autoCompactionRetention:
-                    description: 'How much history etcd keeps: a duration such as 1h, or a number of hours or revisions.'
+                    description: |-
+                      How much history etcd keeps: a duration such as 1h, or a number of hours or revisions.
+                      Unset, the operator compacts the oldest history when the quota is nearly used; 0 keeps all.
                     maxLength: 32
                     nullable: true
                     pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$|^[0-9]+$
@@ -4797,10 +4807,11 @@ spec:
                   bumpRevision:
                     description: |-
                       Raise the revision by this much and mark it compacted, so that clients of the source
-                      cluster drop their caches. Use 1000000000 under a Kubernetes API server.
+                      cluster drop their caches. Unless set, at least 1000000000. 0 keeps the revisions.
                     format: int64
                     maximum: 1000000000000000
                     minimum: 0
+                    nullable: true
                     type: integer
                   identitySecretRef:
                     description: |-
@@ -5083,11 +5094,14 @@ spec:
                     type: string
                   whenDeleted:
                     description: |-
-                      Delete (the default): the volumes go with the EtcdCluster. Retain: they stay, and a new
-                      EtcdCluster of the same name resumes from them.
+                      Delete: the volumes and the operator's CA go with the EtcdCluster. Retain: they stay, and a
+                      new EtcdCluster of the same name resumes from them. Unset is Retain with spec.backup, and
+                      Delete without.
                     enum:
                     - Delete
                     - Retain
+                    - null
+                    nullable: true
                     type: string
                 type: object
               tls:
@@ -6167,7 +6181,7 @@ spec:
                 - message: the store needs a credentialsSecretRef, or serviceAccountName beside it for workload identity
                   rule: has(self.pvc) || has(self.serviceAccountName) || (has(self.s3) && has(self.s3.credentialsSecretRef)) || (has(self.gcs) && has(self.gcs.credentialsSecretRef)) || (has(self.azure) && has(self.azure.credentialsSecretRef))
               encryption:
-                description: 'Encrypt with age. Unless set: as the cluster does in its own folder, and not elsewhere.'
+                description: Encrypt with age. Unless set, to the recipients of the cluster's spec.backup.encryption.
                 nullable: true
                 properties:
                   identitySecretRef:

@@ -627,7 +627,9 @@ spec:
                     nullable: true
                     type: string
                   autoCompactionRetention:
-                    description: 'How much history etcd keeps: a duration such as 1h, or a number of hours or revisions.'
+                    description: |-
+                      How much history etcd keeps: a duration such as 1h, or a number of hours or revisions.
+                      Unset, the operator compacts the oldest history when the quota is nearly used; 0 keeps all.
                     maxLength: 32
                     nullable: true
                     pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$|^[0-9]+$
@@ -713,10 +715,11 @@ spec:
                   bumpRevision:
                     description: |-
                       Raise the revision by this much and mark it compacted, so that clients of the source
-                      cluster drop their caches. Use 1000000000 under a Kubernetes API server.
+                      cluster drop their caches. Unless set, at least 1000000000. 0 keeps the revisions.
                     format: int64
                     maximum: 1000000000000000.0
                     minimum: 0.0
+                    nullable: true
                     type: integer
                   identitySecretRef:
                     description: |-
@@ -999,11 +1002,14 @@ spec:
                     type: string
                   whenDeleted:
                     description: |-
-                      Delete (the default): the volumes go with the EtcdCluster. Retain: they stay, and a new
-                      EtcdCluster of the same name resumes from them.
+                      Delete: the volumes and the operator's CA go with the EtcdCluster. Retain: they stay, and a
+                      new EtcdCluster of the same name resumes from them. Unset is Retain with spec.backup, and
+                      Delete without.
                     enum:
                     - Delete
                     - Retain
+                    - null
+                    nullable: true
                     type: string
                 type: object
               tls:

@@ -247,7 +247,7 @@ spec:
                 - message: the store needs a credentialsSecretRef, or serviceAccountName beside it for workload identity
                   rule: has(self.pvc) || has(self.serviceAccountName) || (has(self.s3) && has(self.s3.credentialsSecretRef)) || (has(self.gcs) && has(self.gcs.credentialsSecretRef)) || (has(self.azure) && has(self.azure.credentialsSecretRef))
               encryption:
-                description: 'Encrypt with age. Unless set: as the cluster does in its own folder, and not elsewhere.'
+                description: Encrypt with age. Unless set, to the recipients of the cluster's spec.backup.encryption.
                 nullable: true
                 properties:
                   identitySecretRef:

@@ -282,10 +282,10 @@ pub struct Restore {
     #[serde(default, skip_serializing_if = "is_default")]
     pub identity_secret_ref: Option<SecretFile>,
     /// Raise the revision by this much and mark it compacted, so that clients of the source
-    /// cluster drop their caches. Use 1000000000 under a Kubernetes API server.
+    /// cluster drop their caches. Unless set, at least 1000000000. 0 keeps the revisions.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(range(min = 0, max = 1_000_000_000_000_000i64))]
-    pub bump_revision: i64,
+    pub bump_revision: Option<i64>,
 }
 
 #[cfg(test)]

@@ -36,7 +36,7 @@ pub struct EtcdSnapshotSpec {
     /// zstd or none. Unless set: the cluster's in its own folder, and none elsewhere.
     #[serde(default, skip_serializing_if = "is_default")]
     pub compression: Option<Compression>,
-    /// Encrypt with age. Unless set: as the cluster does in its own folder, and not elsewhere.
+    /// Encrypt with age. Unless set, to the recipients of the cluster's spec.backup.encryption.
     #[serde(default, skip_serializing_if = "is_default")]
     pub encryption: Option<Encryption>,
     /// First stop the cluster from taking writes, so that the snapshot holds every one. They

@@ -84,7 +84,7 @@ fn a_snapshot_in_s3_restores_into_a_new_cluster() {
                 || async {
                     let found = contents(t.etcd("new").member(&member).await?).await?;
                     ensure!(
-                        found == expected,
+                        found.1 == expected.1 && found.0 >= expected.0 + 1_000_000_000,
                         "{} keys at revision {}",
                         found.1.len(),
                         found.0

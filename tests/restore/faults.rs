@@ -16,6 +16,7 @@ fn sample() -> Vec<u8> {
 
 fn restore(data_dir: &Path) -> Command {
     let mut command = agent("restore-agent");
+    command.arg("--bump-revision=0");
     command.arg("--data-dir").arg(data_dir);
     command
 }

@@ -49,6 +49,7 @@ pub fn assert_refused(command: &mut Command, data_dir: &Path, causes: &[&str]) {
 }
 
 /// A `restore-agent` that builds `member`'s data directory, but has no source yet.
+/// It keeps the revisions, so that they can be compared with the source's.
 pub fn restore_into(member: &Etcd) -> Command {
     let mut command = agent("restore-agent");
     command
@@ -56,6 +57,7 @@ pub fn restore_into(member: &Etcd) -> Command {
         .env("ETCD_MEMBER_NAME", &member.name)
         .env("ETCD_INITIAL_CLUSTER", member.initial_cluster())
         .env("ETCD_INITIAL_CLUSTER_TOKEN", "restored")
+        .env("RESTORE_BUMP_REVISION", "0")
         .env("ETCD_PEER_URLS", member.peer_url());
     command
 }

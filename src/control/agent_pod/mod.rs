@@ -64,7 +64,9 @@ pub fn restore_init(
         target: target(restore.target),
         timeline: restore.timeline.as_deref().and_then(api::parse_cluster_id),
         identity_path: attached.identity(identity.or(cluster.spec.backup_identity())),
-        bump_revision: restore.bump_revision.try_into().unwrap_or(0),
+        bump_revision: restore
+            .bump_revision
+            .map_or(1_000_000_000, i64::unsigned_abs),
         ..RestoreJob::new(attached.store(&restore.source, StoreUse::Read))
     };
     init_parts(cluster, work, attached, member, operator_image)
