@@ -42,6 +42,8 @@ pub const PEER_SCHEME_ANNOTATION: &str = "etcd-operator.cozystack.io/peer-scheme
 pub const RESTORING_ANNOTATION: &str = "etcd-operator.cozystack.io/restoring";
 /// On a volume of a cluster whose unset quota follows the volume's size.
 pub const DEFAULT_QUOTA_ANNOTATION: &str = "etcd-operator.cozystack.io/default-quota";
+/// On a volume: where its data was restored from, as JSON.
+pub const ANCESTRY_ANNOTATION: &str = "etcd-operator.cozystack.io/ancestry";
 /// On a volume: the lineage of its data.
 pub const LINEAGE_ANNOTATION: &str = "etcd-operator.cozystack.io/lineage";
 /// On a volume: a hash of the `bootstrap.restore` that its cluster started from.

@@ -171,6 +171,8 @@ pub struct PodFacts {
     pub restoring: bool,
     /// The lineage of the backup that its init container has restored.
     pub restored_lineage: Option<String>,
+    /// The point in that backup's timeline.
+    pub restored_from: Option<crate::contract::Parent>,
     pub voter_label: bool,
     pub serving_label: bool,
     /// The value of that label.
@@ -238,6 +240,7 @@ pub struct VolumeFacts {
     pub default_quota: bool,
     pub ran: Option<Version>,
     pub lineage: Option<String>,
+    pub ancestry: Option<crate::contract::Ancestry>,
 }
 
 #[derive(Clone, Debug, Default)]

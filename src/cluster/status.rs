@@ -51,6 +51,9 @@ pub fn of_cluster(
     status.lineage = born
         .map(|view| view.roster.lineage.clone())
         .or(status.lineage);
+    if let Some(view) = born {
+        crate::control::backups::ancestry::publish(&view.roster.restores.ancestry, &mut status);
+    }
     status.observed = Some(ObservedSpec {
         replicas: cluster.spec.replicas,
         members: view

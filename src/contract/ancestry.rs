@@ -95,7 +95,7 @@ impl Ancestry {
 }
 
 impl Rollback {
-    pub fn variables() -> Vec<Var> {
+    pub(super) fn variables() -> Vec<Var> {
         let own = vec![
             Var::value(
                 "RESTORE_ROLLBACK_OF",
@@ -111,7 +111,7 @@ impl Rollback {
         [own, Ancestry::variables()].concat()
     }
 
-    pub fn read(values: &Values) -> Result<Option<Self>> {
+    pub(super) fn read(values: &Values) -> Result<Option<Self>> {
         let Some(timeline) = values.parse("RESTORE_ROLLBACK_OF", str::parse)? else {
             return Ok(None);
         };
@@ -122,7 +122,7 @@ impl Rollback {
         }))
     }
 
-    pub fn write(&self, env: &mut Env) {
+    pub(super) fn write(&self, env: &mut Env) {
         env.set("RESTORE_ROLLBACK_OF", self.timeline);
         env.maybe("BACKUP_LINEAGE", self.lineage.as_ref());
         self.ancestry.write(env);

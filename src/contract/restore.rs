@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 
-use super::{Contract, Env, EtcdAccess, Location, Values, Var, text};
+use super::{Contract, Env, EtcdAccess, Location, Rollback, Values, Var, text};
 
 const DEFAULT_DATA_DIR: &str = "/var/lib/etcd";
 
@@ -21,6 +21,8 @@ pub struct RestoreJob {
     pub from_data_dirs: Vec<PathBuf>,
     /// The cluster ID that a folder's backups and running members must have.
     pub timeline: Option<u64>,
+    /// Unless `timeline` is set, a folder's backups must be of this cluster's past.
+    pub rollback: Option<Rollback>,
     pub data_dir: PathBuf,
     pub member_name: Option<String>,
     pub initial_cluster: Option<String>,
@@ -72,6 +74,7 @@ impl Default for RestoreJob {
             from_members: None,
             from_data_dirs: Vec::new(),
             timeline: None,
+            rollback: None,
             revision_floor: None,
             skip_hash_check: false,
             data_dir: DEFAULT_DATA_DIR.into(),
@@ -184,7 +187,13 @@ impl Contract for RestoreJob {
                 "Take these stopped members' data directories, separated by `:`, as sources too",
             ),
         ];
-        [own, EtcdAccess::variables(), Location::variables()].concat()
+        [
+            own,
+            Rollback::variables(),
+            EtcdAccess::variables(),
+            Location::variables(),
+        ]
+        .concat()
     }
 
     fn read(values: &Values) -> Result<Self> {
@@ -247,6 +256,7 @@ impl Contract for RestoreJob {
             from_members,
             from_data_dirs,
             timeline: values.parse("RESTORE_TIMELINE", hex)?,
+            rollback: Rollback::read(values)?,
             revision_floor: values.number("RESTORE_REVISION_FLOOR")?,
             skip_hash_check: values.switch("RESTORE_SKIP_HASH_CHECK")?,
             data_dir: values
@@ -284,6 +294,9 @@ impl Contract for RestoreJob {
             "RESTORE_TIMELINE",
             self.timeline.map(|id| format!("{id:x}")),
         );
+        if let Some(rollback) = &self.rollback {
+            rollback.write(env);
+        }
         env.maybe("RESTORE_REVISION_FLOOR", self.revision_floor);
         env.switch("RESTORE_SKIP_HASH_CHECK", self.skip_hash_check);
         env.set("ETCD_DATA_DIR", self.data_dir.display());

@@ -107,6 +107,11 @@ fn an_agent_reads_what_the_controller_wrote() {
             from_members: Some(etcd.clone()),
             from_data_dirs: vec!["/old, first".into(), "/old 2".into()],
             timeline: Some(u64::MAX),
+            rollback: Some(Rollback {
+                timeline: ClusterId(1),
+                lineage: Some("l".into()),
+                ancestry: ancestry.clone(),
+            }),
             revision_floor: Some(0),
             skip_hash_check: true,
             ..RestoreJob::default()

@@ -60,7 +60,7 @@ impl Backup {
             }
             None => {
                 let history = History::read(&folder).await?;
-                let choice = match (timeline, &None) {
+                let choice = match (timeline, &job.rollback) {
                     (Some(id), _) => Choice::Timeline(ClusterId(id)),
                     (None, Some(own)) => Choice::Rollback(own),
                     (None, None) => Choice::Newest,

@@ -222,5 +222,7 @@ fn volume(
         default_quota: annotation(names::DEFAULT_QUOTA_ANNOTATION).is_some(),
         ran: annotation(names::VERSION_ANNOTATION).and_then(|version| version.parse().ok()),
         lineage: annotation(names::LINEAGE_ANNOTATION).cloned(),
+        ancestry: annotation(names::ANCESTRY_ANNOTATION)
+            .and_then(|json| serde_json::from_str(json).ok()),
     }
 }

@@ -15,6 +15,15 @@ use kube::ResourceExt;
 pub fn facts(pod: &Pod, node: Option<&Node>, resolves: bool) -> PodFacts {
     let status = pod.status.clone().unwrap_or_default();
     let annotation = |key| pod.annotations().get(key);
+    let restored =
+        (status.init_container_statuses.iter().flatten()).find_map(
+            |init| match Report::from_message(
+                init.state.as_ref()?.terminated.as_ref()?.message.as_ref()?,
+            ) {
+                Ok(Report::Restore(report)) => Some(report),
+                _ => None,
+            },
+        );
     PodFacts {
         state: state(&status, resolves),
         stopped: is_stopped(pod),
@@ -25,18 +34,8 @@ pub fn facts(pod: &Pod, node: Option<&Node>, resolves: bool) -> PodFacts {
             .unwrap_or_default(),
         tls: crate::control::access::tls_of(pod),
         restoring: annotation(names::RESTORING_ANNOTATION).is_some(),
-        restored_lineage: status
-            .init_container_statuses
-            .iter()
-            .flatten()
-            .find_map(|init| {
-                match Report::from_message(
-                    init.state.as_ref()?.terminated.as_ref()?.message.as_ref()?,
-                ) {
-                    Ok(Report::Restore(report)) => report.lineage,
-                    _ => None,
-                }
-            }),
+        restored_from: restored.as_ref().and_then(|report| report.parent),
+        restored_lineage: restored.and_then(|report| report.lineage),
         voter_label: pod
             .labels()
             .get(names::ROLE_LABEL)

@@ -85,6 +85,8 @@ pub fn first_roster(observation: &Observation) -> Plan {
     if !has_data {
         return Plan::Do(vec![roster.into()], None);
     }
+    roster.restores.ancestry =
+        (volumes().find_map(|volume| volume.ancestry.clone())).unwrap_or_default();
     facts::seat_the_unknown(observation, &mut roster);
     let message = format!("resuming from {} existing members", roster.seats.len());
     Plan::Do(
@@ -142,7 +144,12 @@ pub fn found(view: &View) -> Option<Plan> {
         };
         let troubles = view.troubles();
         Some(Plan::Wait(match view.members.iter().any(failing) {
-            true => Wait::BootstrapFailed { troubles },
+            true => Wait::BootstrapFailed {
+                troubles: troubles.replace(
+                    "RESTORE_TIMELINE (--timeline)",
+                    "bootstrap.restore.timeline",
+                ),
+            },
             false => Wait::Forming { troubles },
         }))
     })
@@ -215,6 +222,7 @@ fn finish_restore(view: &View, member: &Member) -> Option<Plan> {
     let mut roster = view.roster.with_seat(member.name(), |seat| {
         seat.enter_as_voter(Stage::Sealed, view.now);
     });
+    roster.restores.ancestry.parent = member.pod()?.restored_from;
     roster.lineage = member
         .pod()?
         .restored_lineage

@@ -42,6 +42,12 @@ pub fn claim(cluster: &EtcdCluster, roster: &Roster, seat: &Seat) -> PersistentV
             names::LINEAGE_ANNOTATION,
             roster.born.then(|| roster.lineage.clone()),
         ),
+        (
+            names::ANCESTRY_ANNOTATION,
+            Some(&roster.restores.ancestry)
+                .filter(|ancestry| !ancestry.is_empty())
+                .and_then(|ancestry| serde_json::to_string(ancestry).ok()),
+        ),
     ];
     metadata.annotations.get_or_insert_default().extend(
         facts

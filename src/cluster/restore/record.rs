@@ -6,7 +6,7 @@ use crate::{
         observation::member_in,
         roster::{Roster, Seat},
     },
-    contract::{RestoreReport, RestoreSource},
+    contract::{Ancestry, RestoreReport, RestoreSource},
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -31,6 +31,9 @@ pub struct Ledger {
     pub done: Vec<String>,
     /// The restored data may hold users that were revoked since its backup.
     pub stale_users: bool,
+    /// Where the data came from, which decides whose backups are this cluster's.
+    #[serde(skip_serializing_if = "Ancestry::is_empty")]
+    pub ancestry: Ancestry,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

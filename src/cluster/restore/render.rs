@@ -9,6 +9,7 @@ use crate::{
         Settings,
         access::AgentAccess,
         agent_pod::{self, Attachments, RestoreTarget, StoreUse},
+        backups::ancestry,
     },
 };
 use anyhow::{Context, Result};
@@ -116,6 +117,8 @@ impl Order<'_> {
                 true => record.replaced_id,
                 false => asked.timeline.as_deref().and_then(parse_cluster_id),
             },
+            rollback: ancestry::rollback(self.cluster, record.replaced_id)
+                .filter(|_| record.inherits_lineage),
             target: agent_pod::target(asked.target),
             revision_floor: Some(record.floor),
             bump_revision: BUMP,

@@ -172,6 +172,8 @@ fn render(
             spec.encryption.as_ref().or(inherited),
         ),
         exclusive: own.is_some(),
+        ancestry: backups::ancestry::of(cluster),
+        take_over_from: own.and_then(|backup| backup.take_over_from.as_ref()?.parse().ok()),
         retention: retention.map_or_else(Retention::default, |keep| {
             job::limits(keep.max_count, keep.max_age.as_ref())
         }),

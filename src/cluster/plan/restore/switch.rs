@@ -12,6 +12,7 @@ use crate::{
         restore::{Action, Phase},
         roster::Stage,
     },
+    contract::{Ancestry, ClusterId},
 };
 use std::time::Duration;
 
@@ -87,6 +88,14 @@ impl Run<'_> {
         });
         roster.cluster_id = record.new_id();
         let lineage = report.lineage.clone().filter(|_| record.inherits_lineage);
+        let ancestry = &mut roster.restores.ancestry;
+        // Within its lineage a cluster stays the same one, whichever backup it goes back to.
+        let is_new = |lineage: &String| *lineage != roster.lineage || record.replaced_id.is_none();
+        if lineage.as_ref().is_some_and(is_new) {
+            ancestry.parent = report.parent;
+        }
+        (ancestry.predecessors).splice(..0, record.replaced_id.map(ClusterId));
+        ancestry.predecessors.truncate(Ancestry::REMEMBERED);
         roster.lineage = lineage.unwrap_or(roster.lineage);
         let ledger = &mut roster.restores;
         (ledger.first_revision, ledger.quorum_lost_since) = (report.revision, None);

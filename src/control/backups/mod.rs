@@ -3,6 +3,8 @@
 //! The cluster controller is the only writer of a cluster's status, and copies these reports into
 //! it. Without a report, as just after a failover, it leaves those parts as they are.
 
+pub mod ancestry;
+
 use std::{
     collections::HashMap,
     sync::{Mutex, MutexGuard, PoisonError},
