@@ -1,6 +1,7 @@
 //! The agents: short pipelines over etcd, the stores and the data directory.
 
 mod access;
+pub mod check;
 pub mod copy;
 pub mod inspect;
 pub mod log;

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use crate::contract::{
     Ancestry, ClusterId, FolderReport, Report, Retention, SnapshotJob, SnapshotReport,
 };
-use crate::etcd::{CALL_TIMEOUT, Connection, SnapshotSource};
+use crate::etcd::{CALL_TIMEOUT, Connection, Freeze, SnapshotSource};
 use crate::store::{Catalog, Draft, Encoder, Folder, Manifest, Revisions, Uploaded, Writer};
 
 pub async fn run(job: SnapshotJob) -> Result<Report> {
@@ -66,6 +66,7 @@ async fn take(job: &SnapshotJob, folder: &Folder) -> Result<Manifest> {
     replaces.truncate(Ancestry::REMEMBERED);
     let mut draft = Draft::begin(folder, &object, job.uid.as_deref()).await?;
 
+    let frozen = job.is_final && connection.freeze().await? != Freeze::Off;
     let started = Timestamp::now();
     let at_least = connection.linearizable_revision().await?;
     let chunks = connection.snapshot().await?;
@@ -97,7 +98,7 @@ async fn take(job: &SnapshotJob, folder: &Folder) -> Result<Manifest> {
         snapshot,
     };
     if job.is_final
-        && let Err(error) = check_no_writes_since(&connection, at_least).await
+        && let Err(error) = check_no_writes_since(&connection, at_least, frozen).await
     {
         draft.discard().await;
         return Err(error.context("the snapshot cannot be final"));
@@ -143,8 +144,13 @@ async fn prepare_folder(
 }
 
 /// Leases go on expiring in a cluster that clients cannot reach, and their keys are no loss.
-async fn check_no_writes_since(connection: &Connection, revision: i64) -> Result<()> {
+async fn check_no_writes_since(connection: &Connection, revision: i64, frozen: bool) -> Result<()> {
     let now = connection.linearizable_revision().await?;
+    // Under a freeze none expires, so that was a client's delete, which a lapsed freeze lets through.
+    anyhow::ensure!(
+        !frozen || now == revision,
+        "etcd went on from revision {revision} to {now} although it was frozen; take it again"
+    );
     let read_history = async {
         let options = WatchOptions::new()
             .with_all_keys()

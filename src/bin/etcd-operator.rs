@@ -21,6 +21,7 @@ const ROLES: &[Role] = &[
     ("install-tools", "Copy this executable for a restore in etcd's image", agent::restore::install_tools),
     ("copy-agent", "Copy backups between two stores", |args| agent::main(args, agent::copy::run)),
     ("inspect-agent", "Count the backups in a folder", |args| agent::main(args, agent::inspect::run)),
+    ("check-agent", "Say whether a member's files are damaged", |args| agent::main(args, agent::check::run)),
     ("ctl", "Look at clusters and operate them", |args| ctl::main("etcd-operator ctl", args)),
     ("kubectl-etcd", "The same, as the plugin `kubectl etcd`", |args| ctl::main("kubectl etcd", args)),
     ("crds", "Print the CustomResourceDefinitions", print_crds),

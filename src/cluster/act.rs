@@ -302,7 +302,7 @@ impl Actor<'_> {
         Ok(())
     }
 
-    async fn delete<K: Namespaced>(
+    pub async fn delete<K: Namespaced>(
         &self,
         object: Option<&Arc<K>>,
         grace_seconds: Option<u32>,

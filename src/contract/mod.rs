@@ -5,6 +5,7 @@
 //! variables named in [`secret`] from Kubernetes Secrets.
 
 mod ancestry;
+mod check;
 mod copy;
 mod etcd;
 mod inspect;
@@ -18,6 +19,7 @@ pub mod text;
 mod vars;
 
 pub use ancestry::{Ancestry, ClusterId, Parent, Rollback};
+pub use check::{CheckJob, CheckReport};
 pub use copy::CopyJob;
 pub use etcd::EtcdAccess;
 pub use inspect::{InspectJob, InspectReport};

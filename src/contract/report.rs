@@ -17,6 +17,7 @@ pub enum Report {
     Copy(CopyReport),
     Inspect(super::InspectReport),
     Log(LogStatus),
+    Check(super::CheckReport),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

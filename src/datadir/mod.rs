@@ -3,6 +3,7 @@
 
 pub mod bolt;
 mod compact;
+mod damage;
 mod database;
 mod draft;
 mod error;
@@ -13,6 +14,7 @@ mod raft;
 mod receive;
 mod staging;
 
+pub use damage::find_damage;
 pub use database::{Change, Database, KeyValue, Version};
 pub use draft::Draft;
 pub use error::{Error, Result};

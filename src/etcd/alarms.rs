@@ -4,6 +4,8 @@
 //! once either kind has been disarmed. A restarted member enforces all that are stored. So changing
 //! one kind while the other stands lets members apply different writes.
 
+use futures::{StreamExt, TryStreamExt, stream};
+
 use super::{Connection, Error, MemberId, Result, freeze, maintenance::release, wire};
 
 const ACTIVATE: i32 = 1;
@@ -103,6 +105,17 @@ impl Connection {
                 Ok(())
             }
         }
+    }
+
+    /// Lengthens the raft log and changes nothing, as each request for the list of alarms does.
+    pub async fn append_entries(&self, count: u64) -> Result<()> {
+        const AT_ONCE: usize = 100;
+        let list = |_| self.call::<_, ()>(wire::ALARM, wire::AlarmRequest::default());
+        stream::iter(0..count)
+            .map(list)
+            .buffer_unordered(AT_ONCE)
+            .try_collect()
+            .await
     }
 
     pub(super) async fn activate(&self, alarm: Alarm) -> Result<()> {

@@ -61,7 +61,7 @@ fn long_a_cluster_goes_from_3_4_to_3_7_and_each_stages_backups_restore() {
             all.acknowledged.len(),
             all.longest_gap
         );
-        ensure!(ids(t).await? == members && events(t, "PreparingUpgrade").await?.len() == 1);
+        ensure!(ids(t).await? == members && events(t, "PreparingUpgrade").await?.len() == 2);
         for pod in t.member_pods("c").await? {
             ensure!(pod["status"]["containerStatuses"][0]["restartCount"] == 0);
         }
@@ -78,9 +78,9 @@ fn long_a_cluster_goes_from_3_4_to_3_7_and_each_stages_backups_restore() {
 /// Each new member replays the log that the leader sends it.
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
-fn long_a_cluster_in_memory_goes_from_3_5_to_3_7() {
+fn long_a_cluster_in_memory_goes_from_3_4_to_3_7() {
     harness::test(async |t| {
-        let Some([first, later @ ..]) = releases(["3.5", "3.6", "3.7"])? else {
+        let Some([first, later @ ..]) = releases(["3.4", "3.5", "3.6", "3.7"])? else {
             return Ok(());
         };
         let storage = json!({"medium": "Memory", "size": "512Mi"});
@@ -99,27 +99,28 @@ fn long_a_cluster_in_memory_goes_from_3_5_to_3_7() {
 
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
-fn long_a_member_that_was_given_3_7_too_early_is_mended() {
+fn long_a_member_that_was_upgraded_too_early_is_mended() {
     harness::test(async |t| {
-        let Some([first, second, third]) = releases(["3.5", "3.6", "3.7"])? else {
+        let Some([first, second, later @ ..]) = releases(["3.4", "3.5", "3.6", "3.7"])? else {
             return Ok(());
         };
         let writer = running(t, json!({"replicas": 1, "version": first})).await?;
         upgrade(t, &second).await?;
-        // As the previous release did, the manager then sees no need for a raft snapshot.
-        let map = t.get("ConfigMap", "c-roster").await?;
-        let mut roster: Value =
-            serde_json::from_str(map["data"]["roster.json"].as_str().context("no roster")?)?;
-        roster["care"]["v2Requests"] = "Gone".into();
-        t.patch(
-            "ConfigMap",
-            "c-roster",
-            json!({"data": {"roster.json": roster.to_string()}}),
-        )
-        .await?;
-
-        upgrade(t, &third).await?;
-        ensure!(events(t, "PreparingUpgrade").await?.len() == 1);
+        for (series, version) in ["3.5.0", "3.6.0"].into_iter().zip(later) {
+            // As the previous release did, the manager then sees no need for a raft snapshot.
+            let map = t.get("ConfigMap", "c-roster").await?;
+            let mut roster: Value =
+                serde_json::from_str(map["data"]["roster.json"].as_str().context("no roster")?)?;
+            roster["care"]["v2Requests"] = json!({"Gone": {"series": series}});
+            t.patch(
+                "ConfigMap",
+                "c-roster",
+                json!({"data": {"roster.json": roster.to_string()}}),
+            )
+            .await?;
+            upgrade(t, &version).await?;
+        }
+        ensure!(events(t, "PreparingUpgrade").await?.len() == 2);
         ensure!(t.members("c").await? == ["c-0"]);
         writer.finish().await.map(drop)
     });

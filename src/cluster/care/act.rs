@@ -1,7 +1,10 @@
 use super::Action;
 use crate::{
     api::{EtcdDefrag, EtcdDefragSpec, Reference, names},
-    cluster::act::{Actor, Setback},
+    cluster::{
+        act::{Actor, Setback, refusal_of},
+        render,
+    },
     control::{Key, metadata},
     etcd::CALL_TIMEOUT,
 };
@@ -57,7 +60,22 @@ pub async fn take(actor: &Actor<'_>, action: &Action) -> Result<(), Setback> {
             let leader = actor.leader()?.with_timeout(CALL_TIMEOUT);
             Ok(leader.compact(*revision).await?)
         }
+        Action::AppendEntries { count } => Ok(actor.leader()?.append_entries(*count).await?),
         Action::Disarm(alarm) => Ok(actor.leader()?.disarm(*alarm).await?),
+        Action::CheckFiles { member } => {
+            let beside = world.objects.pods.get(member).ok_or(Setback::Stale)?;
+            let image = context
+                .settings
+                .operator_image
+                .as_deref()
+                .ok_or(Setback::Stale)?;
+            let pod = render::check::pod(cluster, &world.observation.spec, beside, image);
+            refusal_of(member, actor.create(&pod).await)
+        }
+        Action::EndCheck { member } => {
+            let pod = world.objects.checks.get(member);
+            refusal_of(member, actor.delete(pod, Some(0)).await)
+        }
         Action::KeepVolume { member } => {
             let patch = json!({"metadata": {"labels": {names::KEPT_LABEL: "corrupt"}}});
             actor.patch(world.objects.claims.get(member), patch).await

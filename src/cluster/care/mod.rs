@@ -10,13 +10,13 @@ pub mod status;
 
 use super::{plan::Permit, template::Template};
 use crate::{
-    api::{DefragRule, EtcdDefragStatus},
+    api::{DefragRule, EtcdDefragStatus, Version},
     control::{Context, Key},
     etcd::{Alarm, Finding, MemberId},
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 /// This feature's part of the observation.
 #[derive(Clone, Debug, Default)]
@@ -39,6 +39,10 @@ pub struct Care {
     pub finding: Option<Finding>,
     /// Writes are stopped on purpose, and compaction with them.
     pub frozen: bool,
+    /// The manager knows the operator's image.
+    pub has_agents: bool,
+    /// The members whose files a Pod reads or has read, with the damage that it found.
+    pub checks: BTreeMap<String, Option<String>>,
     pub history: history::History,
 }
 
@@ -108,7 +112,7 @@ pub struct Notes {
     pub unchecked: Vec<String>,
     #[serde(skip_serializing_if = "V2Requests::is_unknown")]
     pub v2_requests: V2Requests,
-    /// What the members run ahead of 3.7, to be rid of those requests.
+    /// What the members run ahead of an upgrade, to be rid of those requests.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub raft_snapshot_template: Option<Template>,
 }
@@ -119,15 +123,15 @@ impl Notes {
     }
 }
 
-/// Whether the raft log holds v2 requests, which etcd writes before 3.6.
+/// Whether the raft log holds v2 requests that the minor version after `series` cannot replay.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum V2Requests {
     #[default]
     Unknown,
     /// None comes after this index.
-    UpTo(u64),
+    UpTo { series: Version, index: u64 },
     /// No member would replay one, or send one to another.
-    Gone,
+    Gone { series: Version },
 }
 
 impl V2Requests {
@@ -185,6 +189,17 @@ pub enum Action {
         revision: i64,
     },
     Disarm(Alarm),
+    /// Adds raft entries that change nothing.
+    AppendEntries {
+        count: u64,
+    },
+    /// Creates the Pod that reads a member's files.
+    CheckFiles {
+        member: String,
+    },
+    EndCheck {
+        member: String,
+    },
     KeepVolume {
         member: String,
     },

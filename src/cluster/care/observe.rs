@@ -6,16 +6,17 @@ use crate::{
         DefragPhase, DefragPolicy, EtcdCluster, EtcdDefrag, EtcdSnapshot, Size, SnapshotPhase, Span,
     },
     cluster::{
-        observe::{Depth, World},
+        observe::{Depth, Objects, World},
         plan::View,
     },
+    contract::Report,
     control::{Context, Key, cache::Kind, schedule::Schedule, untyped},
     etcd::{self, AlarmKind, Finding},
 };
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::{NamespaceResourceScope, api::core::v1::Pod};
 use kube::{Resource, ResourceExt};
-use std::{iter::successors, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, iter::successors, sync::Arc, time::Duration};
 
 /// A run that has missed its time by more than this waits for the next, and not for peak hours.
 const WINDOW: SignedDuration = SignedDuration::from_hours(1);
@@ -50,6 +51,8 @@ pub async fn gather(context: &Context, world: &World, depth: Depth) -> kube::Res
         snapshot: (snapshots.iter().find(|s| may_stream(s))).map(|s| s.name_any()),
         compares: !interval.is_zero(),
         frozen: cluster.is("Frozen"),
+        has_agents: context.settings.operator_image.is_some(),
+        checks: checks(&world.objects),
         ..Care::default()
     };
     let Some(roster) = &observation.roster else {
@@ -76,6 +79,29 @@ where
     K: Kind + Resource<Scope = NamespaceResourceScope>,
 {
     untyped::list(context.api(&key.namespace), &Default::default()).await
+}
+
+fn checks(objects: &Objects) -> BTreeMap<String, Option<String>> {
+    let damage = |member: &String, check: &Pod| {
+        // The files may have been mended since an earlier Pod of the member crashed.
+        let uid = objects.pods.get(member)?.uid()?;
+        check
+            .owner_references()
+            .iter()
+            .find(|owner| owner.uid == uid)?;
+        let containers = check.status.as_ref()?.container_statuses.iter().flatten();
+        let mut messages =
+            containers.filter_map(|c| c.state.as_ref()?.terminated.as_ref()?.message.as_ref());
+        messages.find_map(|message| match Report::from_message(message) {
+            Ok(Report::Check(report)) => report.damage,
+            _ => None,
+        })
+    };
+    objects
+        .checks
+        .iter()
+        .map(|(member, check)| (member.clone(), damage(member, check)))
+        .collect()
 }
 
 fn may_stream(snapshot: &EtcdSnapshot) -> bool {

@@ -22,7 +22,7 @@ const KNOWN: &[(&str, Fault)] = &[
     ("wal: snapshot mismatch", Fault::DataLost),
     ("wal: snapshot not found", Fault::DataLost),
     ("wal: slice bounds out of range*", Fault::DataLost),
-    // The database.
+    // The database. bbolt also says "invalid database" when it cannot read the file.
     (
         "failed to find database snapshot file (snap: snapshot file doesn't exist)",
         Fault::DataLost,
@@ -33,7 +33,6 @@ const KNOWN: &[(&str, Fault)] = &[
     ),
     ("file size too small*", Fault::DataLost),
     ("checksum error", Fault::DataLost),
-    ("invalid database", Fault::DataLost),
     (
         "freepages: failed to get all reachable pages*",
         Fault::DataLost,
@@ -42,10 +41,14 @@ const KNOWN: &[(&str, Fault)] = &[
         "assertion failed: Page expected to be: *, but self identifies as *",
         Fault::DataLost,
     ),
-    // Neither of these says that this member's data is bad.
+    // None of these says that this member's data is bad.
     (
         "* found data inconsistency with peers",
         Fault::FailedInitialCheck,
+    ),
+    (
+        "detected disallowed v2 WAL for stage *",
+        Fault::UnknownRaftEntry,
     ),
     ("unmarshal should never fail (*)", Fault::UnknownRaftEntry),
 ];
@@ -165,6 +168,7 @@ mod tests {
         for tail in [
             // A mapped file also faults when its disk does not answer.
             "unexpected fault address 0x7f3c1c0a3008\nfatal error: fault",
+            &fatal("failed to open database", "invalid database"),
             "flag provided but not defined: -nonsense\nUsage:",
         ] {
             assert_eq!(fault(tail), Some(Fault::Crashed), "{tail}");

@@ -2,6 +2,7 @@
 
 use crate::{
     api::{EtcdCluster, EtcdMember, names},
+    cluster::render,
     control::{Context, Key, access, cache::Kind, untyped},
 };
 use k8s_openapi::{
@@ -19,8 +20,10 @@ pub struct Objects {
     pub roster: Option<Arc<ConfigMap>>,
     pub budget: Option<Arc<PodDisruptionBudget>>,
     pub services: BTreeMap<String, Arc<Service>>,
-    /// These three are keyed by member.
+    /// These four are keyed by member.
     pub pods: BTreeMap<String, Arc<Pod>>,
+    /// The Pods that read members' files.
+    pub checks: BTreeMap<String, Arc<Pod>>,
     pub claims: BTreeMap<String, Arc<PersistentVolumeClaim>>,
     pub members: BTreeMap<String, Arc<EtcdMember>>,
     /// Some object belongs to an earlier EtcdCluster of this name.
@@ -81,6 +84,7 @@ impl Objects {
         all.extend(self.budget.iter().map(|o| o.resource_version()));
         all.extend(self.services.values().map(|o| o.resource_version()));
         all.extend(self.pods.values().map(|o| o.resource_version()));
+        all.extend(self.checks.values().map(|o| o.resource_version()));
         all.extend(self.claims.values().map(|o| o.resource_version()));
         all.extend(self.members.values().map(|o| o.resource_version()));
         all
@@ -117,6 +121,14 @@ impl Objects {
                 .by(budgets, |budget| budget.metadata.name.clone())
                 .remove(&name),
             services: ours.by(services, |service| service.metadata.name.clone()),
+            checks: ours.by(pods.clone(), |pod| {
+                let member = &pod
+                    .owner_references()
+                    .first()
+                    .filter(|owner| owner.kind == "Pod")?
+                    .name;
+                (pod.name_any() == render::check::name(member)).then(|| member.clone())
+            }),
             pods: ours.by(pods, |pod| access::is_member(pod).then(|| pod.name_any())),
             claims: ours.by(claims, member_of_claim),
             members: ours.by(members, |member| member.metadata.name.clone()),

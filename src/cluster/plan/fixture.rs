@@ -24,7 +24,7 @@ fn name(member: usize) -> String {
 
 impl Fixture {
     /// No member has started yet. `settings` are those of a spec.
-    pub fn planned(settings: Value) -> Self {
+    fn planned(settings: Value) -> Self {
         let mut this = Self(Observation::default());
         let spec = &mut this.0.spec;
         (spec.name, spec.replicas) = ("c".into(), 3);
@@ -35,6 +35,7 @@ impl Fixture {
             (0..3).map(|n| Seat::new(name(n), Stage::Planned, template.clone(), this.0.now));
         let seats = seats.collect();
         (this.roster().seats, this.roster().next_ordinal) = (seats, 3);
+        this.record();
         this
     }
 
@@ -45,7 +46,7 @@ impl Fixture {
         this
     }
 
-    pub fn form(&mut self) {
+    fn form(&mut self) {
         let entries = IDS.into_iter().enumerate().map(|(n, id)| etcd::Member {
             id,
             name: name(n),
@@ -96,6 +97,8 @@ impl Fixture {
     /// Gives the member a healthy Pod of its own template.
     pub fn start(&mut self, member: usize) {
         let template = self.roster().seats[member].template.clone();
+        let answers = self.0.members.values().flat_map(|seen| &seen.answer);
+        let index = answers.map(|answer| answer.raft_index).max().unwrap_or(20);
         let seen = Seen {
             pod: Some(PodFacts {
                 state: PodState::Running,
@@ -112,8 +115,8 @@ impl Fixture {
                 cluster_id: CLUSTER_ID,
                 leader: Some(IDS[0]),
                 version: template.version().to_string(),
-                raft_index: 20,
-                applied_index: 20,
+                raft_index: index,
+                applied_index: index,
                 ..Default::default()
             }),
             links: Some(Links {
@@ -129,6 +132,19 @@ impl Fixture {
         self.0.members.insert(name(member), seen);
         for links in self.0.members.values_mut().flat_map(|seen| &mut seen.links) {
             links.peers.insert(IDS[member]);
+        }
+    }
+
+    /// Every member applies so many more entries.
+    pub fn append(&mut self, entries: u64) {
+        for answer in self
+            .0
+            .members
+            .values_mut()
+            .flat_map(|seen| &mut seen.answer)
+        {
+            answer.raft_index += entries;
+            answer.applied_index += entries;
         }
     }
 

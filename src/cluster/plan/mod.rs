@@ -9,6 +9,7 @@ mod bootstrap;
 mod check;
 mod compaction;
 mod consistency;
+mod damage;
 mod defrag;
 mod disrupt;
 mod exit;
@@ -62,6 +63,7 @@ const RULES: &[Rule] = &[
     consistency::judge,
     marks::sync,
     restore::next,
+    damage::check,
     defrag::follow,
     // From here on, nothing happens without a quorum.
     report_lost_quorum,
@@ -71,6 +73,7 @@ const RULES: &[Rule] = &[
     disrupt::next,
     join::advance,
     join::plan_joiners,
+    raft_log::extend,
     roll::grow_volumes,
     security::authenticate,
     restore::align_users,

@@ -30,6 +30,12 @@ pub fn refusal(members: &[Member], settings: &MemberSettings) -> Option<String> 
     check(ran.min(), agreed, settings.version).or_else(|| removed_flag(settings))
 }
 
+pub fn enables_v2(settings: &MemberSettings) -> bool {
+    let value = settings.options.extra_args.get("enable-v2");
+    value
+        .is_some_and(|value| !matches!(value.trim(), "0" | "f" | "F" | "false" | "False" | "FALSE"))
+}
+
 /// A flag that would stop the first member to get it. Those that were only renamed are translated.
 fn removed_flag(settings: &MemberSettings) -> Option<String> {
     const V2_DATA: &str = "3.6 also does not start on v2 data, so first see `etcdutl check v2store` of 3.5.32 or later pass on each member's data directory, and then ";
@@ -37,7 +43,7 @@ fn removed_flag(settings: &MemberSettings) -> Option<String> {
     settings.options.extra_args.iter().find_map(|(flag, value)| {
         let (minor, first) = match (flag.as_str(), value.trim()) {
             ("debug" | "log-package-levels", _) => (5, ""),
-            ("enable-v2", "0" | "f" | "F" | "false" | "False" | "FALSE") => return None,
+            ("enable-v2", _) if !enables_v2(settings) => return None,
             ("enable-v2", _) | ("v2-deprecation", "not-yet") => (6, V2_DATA),
             ("experimental-enable-v2v3", _) => (6, ""),
             _ => return None,

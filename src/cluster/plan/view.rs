@@ -43,6 +43,8 @@ pub struct Member<'a> {
     pub leads: bool,
     /// Its data is not to be trusted.
     pub corrupt: bool,
+    /// What a check of its files has found.
+    damage: Option<&'a str>,
     in_memory: bool,
 }
 
@@ -111,6 +113,11 @@ impl<'a> View<'a> {
                     healthy,
                     leads,
                     corrupt,
+                    damage: observation
+                        .care
+                        .checks
+                        .get(&seat.name)
+                        .and_then(Option::as_deref),
                     in_memory: spec.in_memory(),
                 }
             })
@@ -274,7 +281,10 @@ impl<'a> Member<'a> {
     }
 
     pub fn fault(&self) -> Option<Fault> {
-        self.pod()?.fault()
+        match self.pod()?.fault()? {
+            Fault::Crashed if self.damage.is_some() => Some(Fault::DataLost),
+            fault => Some(fault),
+        }
     }
 
     pub fn votes(&self) -> bool {
@@ -361,6 +371,9 @@ impl<'a> Member<'a> {
         match &pod.state {
             _ if pod.terminating => "is stopping".into(),
             _ if self.corrupt => "holds corrupt data".into(),
+            PodState::Failing(Fault::Crashed, _) if let Some(damage) = self.damage => {
+                format!("has lost its data: {damage}")
+            }
             PodState::Failing(fault, detail) => match fault {
                 Fault::Unschedulable | Fault::Crowded => format!("cannot be scheduled: {detail}"),
                 Fault::CannotStart => format!("cannot start: {detail}"),

@@ -1,6 +1,7 @@
 //! Pure builders of a cluster's Kubernetes objects.
 
 pub mod budget;
+pub mod check;
 mod flags;
 pub mod member;
 pub mod network_policy;

@@ -214,6 +214,9 @@ impl World {
             Step::Care(crate::cluster::care::Action::Compact { revision }) => {
                 self.compact(basis, *revision)?
             }
+            Step::Care(crate::cluster::care::Action::AppendEntries { count }) => {
+                self.call(basis, |w, via| w.append_entries(via, *count))?
+            }
             Step::Create { member, part } => self.create(&basis.view()?, member, *part)?,
             Step::Delete { member, part, .. } => self.delete(basis, member, *part)?,
             Step::Evict { member, .. } => {

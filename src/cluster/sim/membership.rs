@@ -35,6 +35,25 @@ impl World {
         leader.map(|_| raft).ok_or("no leader")
     }
 
+    /// The members that were level stay so, since the call returns only when all is committed.
+    pub fn append_entries(&mut self, via: usize, count: u64) -> Result<(), &'static str> {
+        let raft = self.raft_behind(via)?;
+        let leader = self.working_leader(raft).ok_or("no leader")?;
+        let follows = |slot: &usize| {
+            self.is_level(*slot)
+                && self.raft_behind(*slot) == Ok(raft)
+                && self.linked(leader, *slot)
+        };
+        let followers = Vec::from_iter((0..self.slots.len()).filter(follows));
+        self.rafts[raft].commit += count;
+        for slot in followers {
+            if let Some(data) = &mut self.slots[slot].data {
+                data.index = self.rafts[raft].commit;
+            }
+        }
+        Ok(())
+    }
+
     pub fn add_learner(&mut self, via: usize, peer_url: &str) -> Result<(), &'static str> {
         let raft = self.raft_behind(via)?;
         let (membership, voters) = (&self.rafts[raft].membership, self.rafts[raft].voters());

@@ -1,0 +1,107 @@
+//! Finds the damage on which etcd dies without saying why.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::Path;
+
+use super::bolt::Reader;
+use super::error::{Error, IoContext, Result};
+
+/// Far more than the two records that begin each file of the write-ahead log.
+const LOG_HEAD: u64 = 4096;
+
+/// What is wrong with a member's files. It waits for as long as etcd has them open.
+/// A file that is missing or cannot be read is an error, and no damage.
+pub fn find_damage(data_dir: &Path) -> Result<Option<String>> {
+    let path = data_dir.join("member/snap/db");
+    let file = File::open(&path).during("open", &path)?;
+    // Held to the end, so that etcd changes neither the database nor the log meanwhile.
+    file.lock_shared().during("lock", &path)?;
+    // etcd takes an empty file for a new database.
+    if file.metadata().during("read", &path)?.len() > 0 {
+        let finding = match Reader::open(&path).and_then(|database| database.verify()) {
+            Ok(()) => None,
+            Err(Error::Truncated { actual, expected }) => {
+                Some(format!("it has {actual} of {expected} bytes"))
+            }
+            Err(Error::Damaged(why) | Error::Foreign(why)) => Some(why),
+            Err(error) => return Err(error),
+        };
+        if let Some(why) = finding {
+            return Ok(Some(format!("member/snap/db is damaged: {why}")));
+        }
+    }
+    let folder = data_dir.join("member/wal");
+    for entry in fs::read_dir(&folder).during("list", &folder)? {
+        let entry = entry.during("list", &folder)?;
+        let path = entry.path();
+        if path.extension() == Some("wal".as_ref()) && !has_header(&path)? {
+            let name = entry.file_name();
+            return Ok(Some(format!(
+                "member/wal/{} has lost its first records",
+                name.display()
+            )));
+        }
+    }
+    Ok(None)
+}
+
+/// etcd gives a file its name only after it has written the CRC record and the metadata record.
+fn has_header(log: &Path) -> Result<bool> {
+    let mut head = Vec::new();
+    let file = File::open(log).during("open", log)?;
+    file.take(LOG_HEAD)
+        .read_to_end(&mut head)
+        .during("read", log)?;
+    Ok(after_record(&head).and_then(after_record).is_some())
+}
+
+fn after_record(bytes: &[u8]) -> Option<&[u8]> {
+    let (frame, rest) = bytes.split_first_chunk()?;
+    // The top byte counts the padding, to a multiple of 8.
+    let length = usize::try_from(u64::from_le_bytes(*frame) << 8 >> 8).ok()?;
+    rest.get(length.next_multiple_of(8)..)
+        .filter(|_| length > 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::os::unix::fs::FileExt;
+    use xtask::{local::Etcd, tools};
+
+    #[tokio::test]
+    async fn damage_is_found_and_an_unreadable_file_is_none() -> anyhow::Result<()> {
+        for build in tools::etcds()? {
+            let mut etcd = Etcd::new(&build)?.started().await?;
+            etcd.client()
+                .await?
+                .put("key", vec![7; 100_000], None)
+                .await?;
+            etcd.stop().await?;
+            let found = || find_damage(&etcd.data_dir).map(Option::unwrap_or_default);
+            let path = |name: &str| etcd.data_dir.join("member").join(name);
+            let open = |name| File::options().write(true).open(path(name));
+            assert_eq!(found()?, "");
+
+            let log = open("wal/0000000000000000-0000000000000000.wal")?;
+            log.set_len(300)?;
+            assert_eq!(found()?, "", "etcd mends a log that is cut short");
+            log.set_len(30)?;
+            assert!(found()?.contains("has lost its first records"));
+
+            let database = open("snap/db")?;
+            database.write_all_at(&vec![0; 200_000], 8192)?;
+            assert!(found()?.contains("db is damaged: page"));
+            database.set_len(8192)?;
+            assert!(found()?.contains("it has 8192 of"));
+            database.write_all_at(&[0; 8192], 0)?;
+            assert!(found()?.contains("db is damaged"));
+
+            fs::remove_file(path("snap/db"))?;
+            fs::create_dir(path("snap/db"))?;
+            assert!(matches!(found(), Err(Error::Io { .. })));
+        }
+        Ok(())
+    }
+}
