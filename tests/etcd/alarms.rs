@@ -122,7 +122,7 @@ async fn a_member_that_may_be_behind_is_defragmented_only_where_that_is_safe() -
         members[1].kill();
         let safe = matches!(
             build.number(),
-            [3, 4, 38..] | [3, 5, 23..] | [3, 6, 5..] | [3, 7.., _]
+            [3, 4, (38..)] | [3, 5, (23..)] | [3, 6, (5..)] | [3, (7..), _]
         );
         let outcome = member.defragment(0).await;
         assert_eq!(outcome.is_ok(), safe, "{outcome:?}");
