@@ -147,6 +147,7 @@ rules:
   - watch
   - create
   - update
+  - delete
 - apiGroups:
   - cert-manager.io
   resources:

@@ -47,10 +47,11 @@
 - apiGroups: [apps]
   resources: [deployments]
   verbs: [list, watch, create, update, delete]
-# Read certificates and passwords, and store those that the operator issues.
+# Read certificates and passwords, and store those that the operator issues. Changing
+# whether a CA goes with its cluster changes its owner, for which an API server may demand delete.
 - apiGroups: [""]
   resources: [secrets]
-  verbs: [get, list, watch, create, update]
+  verbs: [get, list, watch, create, update, delete]
 # Ask cert-manager for certificates.
 - apiGroups: [cert-manager.io]
   resources: [certificates]
