@@ -17,6 +17,7 @@ const ROLES: &[Role] = &[
     ("manager", "Run the controllers (the default)", run_manager),
     ("snapshot-agent", "Stream a snapshot into a backup folder", |args| agent::main(args, agent::snapshot::run)),
     ("restore-agent", "Build a data directory from a backup", |args| agent::main(args, agent::restore::run)),
+    ("survivor-agent", "Check or serve a stopped member's database", |args| agent::main(args, agent::restore::transfer::run)),
     ("log-agent", "Archive every revision into a backup folder", |args| agent::main(args, agent::log::run)),
     ("install-tools", "Copy this executable for a restore in etcd's image", agent::restore::install_tools),
     ("copy-agent", "Copy backups between two stores", |args| agent::main(args, agent::copy::run)),

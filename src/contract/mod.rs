@@ -15,6 +15,7 @@ mod log;
 mod report;
 mod restore;
 mod snapshot;
+mod survivor;
 pub mod text;
 mod vars;
 
@@ -30,6 +31,7 @@ pub use report::{
 };
 pub use restore::{RestoreJob, Target};
 pub use snapshot::{Codecs, Compression, Retention, SnapshotJob};
+pub use survivor::{SurvivorJob, SurvivorLink, SurvivorReport};
 pub use vars::{Contract, Env, Invocation, Secret, Values, Var};
 
 /// The variables that carry secrets. A store's Secret uses the same names as its keys.

@@ -14,6 +14,7 @@ pub enum Report {
     Snapshot(SnapshotReport),
     Restore(RestoreReport),
     Trial(TrialReport),
+    Survivor(super::SurvivorReport),
     Copy(CopyReport),
     Inspect(super::InspectReport),
     Log(LogStatus),
@@ -74,6 +75,9 @@ pub struct RestoreReport {
     /// The point in a backup's timeline that the new cluster starts from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parent: Option<Parent>,
+    /// A backup that may hold a later revision could not be used.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub backup_may_be_newer: bool,
     /// What a person should know, such as a source that could not be used.
     pub warnings: Vec<String>,
 }

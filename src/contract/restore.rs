@@ -6,11 +6,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 
-use super::{Contract, Env, EtcdAccess, Location, Rollback, Values, Var, text};
+use super::{Contract, Env, EtcdAccess, Location, Rollback, SurvivorLink, Values, Var, text};
 
 const DEFAULT_DATA_DIR: &str = "/var/lib/etcd";
 
-/// Of the sources (`location`, `from_members`, `from_data_dirs`), the newest that works is used.
+/// Of the sources (`location` and those named `from_`), the newest is used.
 #[derive(Clone, Debug, PartialEq)]
 pub struct RestoreJob {
     /// One object or, ending in `/`, a backup folder.
@@ -19,6 +19,10 @@ pub struct RestoreJob {
     pub from_members: Option<EtcdAccess>,
     /// The data directories of stopped members.
     pub from_data_dirs: Vec<PathBuf>,
+    /// A stopped member on another host.
+    pub from_survivor: Option<SurvivorLink>,
+    /// Go on although a source that may be the newest cannot be used.
+    pub force: bool,
     /// The cluster ID that a folder's backups and running members must have.
     pub timeline: Option<u64>,
     /// Unless `timeline` is set, a folder's backups must be of this cluster's past.
@@ -63,7 +67,9 @@ impl RestoreJob {
     }
 
     pub fn has_survivors(&self) -> bool {
-        self.from_members.is_some() || !self.from_data_dirs.is_empty()
+        self.from_members.is_some()
+            || self.from_survivor.is_some()
+            || !self.from_data_dirs.is_empty()
     }
 }
 
@@ -73,6 +79,8 @@ impl Default for RestoreJob {
             location: None,
             from_members: None,
             from_data_dirs: Vec::new(),
+            from_survivor: None,
+            force: false,
             timeline: None,
             rollback: None,
             revision_floor: None,
@@ -186,9 +194,16 @@ impl Contract for RestoreJob {
                 "from-data-dirs",
                 "Take these stopped members' data directories, separated by `:`, as sources too",
             ),
+            Var::switch(
+                "RESTORE_FORCE",
+                "force",
+                "Go on although a source that may be the newest cannot be used",
+            ),
         ];
+        let help = "Take the survivor-agent at HOST:PORT as a source too";
         [
             own,
+            SurvivorLink::variables("from-survivor", help),
             Rollback::variables(),
             EtcdAccess::variables(),
             Location::variables(),
@@ -208,7 +223,9 @@ impl Contract for RestoreJob {
             .filter(|dir| !dir.is_empty())
             .map(PathBuf::from)
             .collect();
-        let has_survivors = from_members.is_some() || !from_data_dirs.is_empty();
+        let from_survivor = SurvivorLink::read(values)?;
+        let has_survivors =
+            from_members.is_some() || from_survivor.is_some() || !from_data_dirs.is_empty();
         let has_location = values
             .text("STORE_URL")
             .or(values.text("SNAPSHOT_DEST_KIND"))
@@ -255,6 +272,8 @@ impl Contract for RestoreJob {
             location,
             from_members,
             from_data_dirs,
+            from_survivor,
+            force: values.switch("RESTORE_FORCE")?,
             timeline: values.parse("RESTORE_TIMELINE", hex)?,
             rollback: Rollback::read(values)?,
             revision_floor: values.number("RESTORE_REVISION_FLOOR")?,
@@ -290,6 +309,10 @@ impl Contract for RestoreJob {
             .map(|dir| dir.to_string_lossy())
             .collect();
         env.set("RESTORE_FROM_DATA_DIRS", dirs.join(":"));
+        if let Some(link) = &self.from_survivor {
+            link.write(env);
+        }
+        env.switch("RESTORE_FORCE", self.force);
         env.maybe(
             "RESTORE_TIMELINE",
             self.timeline.map(|id| format!("{id:x}")),

@@ -1,7 +1,11 @@
 //! After quorum is lost, the newest state wins, wherever it is.
 
-use anyhow::Result;
-use etcd_operator::contract::{RestoreReport, RestoreSource};
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+
+use anyhow::{Context, Result};
+use etcd_operator::contract::{Report, RestoreReport, RestoreSource, SurvivorReport};
+use xtask::harness::Damage;
 use xtask::local::Etcd;
 use xtask::tools::{self, Release};
 use xtask::{PATIENCE, wait_for, wait_until};
@@ -69,10 +73,19 @@ async fn the_newest_of_the_survivors_and_the_backups_is_restored() -> Result<()>
         )
     };
 
-    let (from_live, live) = recover(&["--from-members", &endpoints, "--from-data-dirs", &dirs[2]])?;
+    // The member that does not answer may be the newest.
+    let one_is_mute = ["--from-members", &endpoints, "--from-data-dirs", &dirs[2]];
+    let member = Etcd::new(&build)?;
+    assert_refused(
+        archive.restore(&member).args(one_is_mute),
+        &member.data_dir,
+        &[&old[2].client_url(), "may be newer", "--force"],
+    );
+    let (from_live, live) = recover(&[&one_is_mute[..], &["--force"]].concat())?;
+    assert!(!from_live.backup_may_be_newer);
     assert_eq!(origin(&from_live), (RestoreSource::Member, newest, 1));
     assert_eq!(from_live.uri, old[0].client_url());
-    let (from_disk, stopped) = recover(&["--from-data-dirs", &dirs.join(":")])?;
+    let (from_disk, stopped) = recover(&["--force", "--from-data-dirs", &dirs.join(":")])?;
     assert_eq!(origin(&from_disk), (RestoreSource::DataDir, newest, 1));
     assert!(
         from_disk.warnings[0].contains("is running"),
@@ -119,5 +132,92 @@ async fn the_newest_of_the_survivors_and_the_backups_is_restored() -> Result<()>
     );
     let report = restored(restore_into(&member).args(["--from-data-dirs", &dirs[1..].join(":")]))?;
     assert_eq!(origin(&report), (RestoreSource::DataDir, in_third, 1));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_backup_that_may_be_newer_is_passed_over_only_by_force() -> Result<()> {
+    let (build, archive) = (tools::etcd(Release::Newest)?, Archive::on_disk()?);
+    let mut old = Etcd::new(&build)?.started().await?;
+    let dir = old.data_dir.display().to_string();
+    let survivor = ["--from-data-dirs", &dir];
+    let on_disk = put(&old.client().await?, "key", "old").await?;
+    old.stop().await?;
+
+    // A folder that is known to hold nothing is no loss.
+    let report = restored(archive.restore(&Etcd::new(&build)?).args(survivor))?;
+    assert_eq!(report.restored_revision, on_disk);
+    assert!(!report.backup_may_be_newer, "{report:?}");
+
+    let later = Etcd::new(&build)?.started().await?;
+    for value in ["newer", "newest"] {
+        put(&later.client().await?, "key", value).await?;
+    }
+    let keys = tempfile::tempdir()?;
+    let (recipient, _) = age_key(keys.path(), "lost")?;
+    archive.snapshot(&later, "locked", &["--age-recipients", &recipient])?;
+    let member = Etcd::new(&build)?;
+    assert_refused(
+        archive.restore(&member).args(survivor),
+        &member.data_dir,
+        &["encrypted", "may be newer"],
+    );
+    let report = restored(archive.restore(&member).args(survivor).arg("--force"))?;
+    assert_eq!(report.restored_revision, on_disk);
+    assert!(report.backup_may_be_newer, "{report:?}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_survivor_with_a_damaged_wal_is_checked_and_served() -> Result<()> {
+    let build = tools::etcd(Release::Newest)?;
+    let mut old = Etcd::new(&build)?.started().await?;
+    let client = old.client().await?;
+    let newest = put(&client, "key", &"value".repeat(100_000)).await?;
+    let (expected, dir) = (contents(&client, 0).await?, old.data_dir.clone());
+    let check = || match run(agent("survivor-agent").arg("--data-dir").arg(&dir))? {
+        Report::Survivor(report) => Ok(report),
+        other => anyhow::bail!("{other:?}"),
+    };
+    assert!(check().unwrap_err().to_string().contains("is running"));
+    old.stop().await?;
+    Damage::Log.inflict(&dir)?;
+    assert_eq!(check()?, SurvivorReport::Revision(newest));
+
+    let keys = tempfile::tempdir()?;
+    let (key, other) = (
+        age_key(keys.path(), "key")?.1,
+        age_key(keys.path(), "other")?.1,
+    );
+    let mut server = agent("survivor-agent");
+    server.args(["--listen=127.0.0.1:0", "--timeout=3m", "--data-dir"]);
+    let server = server.arg(&dir).arg("--survivor-key").arg(&key);
+    let mut server = server.stdout(Stdio::piped()).spawn()?;
+    let mut said = String::new();
+    BufReader::new(server.stdout.take().context("no output")?).read_line(&mut said)?;
+    let address = said.split_whitespace().last().context("no address")?;
+    let member = Etcd::new(&build)?;
+    let fetch = |key| {
+        let mut command = restore_into(&member);
+        command.args(["--from-survivor", address, "--survivor-key"]);
+        restored(command.arg(key))
+    };
+    let (refused, report) = (fetch(&other), fetch(&key));
+    server.kill()?;
+    server.wait()?;
+    assert!(refused.unwrap_err().to_string().contains("the same key"));
+    assert_eq!(report?.restored_revision, newest);
+    let member = member.started().await?;
+    assert_eq!(contents(&member.client().await?, 0).await?, expected);
+
+    for (damage, why) in [(Damage::Database, "bbolt"), (Damage::Wipe, "no database")] {
+        damage.inflict(&dir)?;
+        let report = check()?;
+        let is_named = matches!(&report, SurvivorReport::NoData(cause) if cause.contains(why));
+        assert!(is_named, "{report:?}");
+    }
+    // A volume that is not there is not blank.
+    std::fs::remove_dir(&dir)?;
+    assert!(check().unwrap_err().to_string().contains("cannot open"));
     Ok(())
 }

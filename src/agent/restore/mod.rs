@@ -4,6 +4,7 @@ mod backup;
 mod etcdutl;
 mod source;
 mod survivor;
+pub mod transfer;
 
 pub use etcdutl::install_tools;
 

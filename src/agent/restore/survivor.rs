@@ -2,7 +2,7 @@
 //! that only the lost members had applied.
 
 use std::fs::{File, TryLockError};
-use std::io::{self, BufReader, BufWriter, Write};
+use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -11,16 +11,16 @@ use futures::TryStreamExt;
 use futures::future::join_all;
 use tokio::task::spawn_blocking;
 
-use super::source::Staged;
+use super::{source::Staged, transfer};
 use crate::agent::access::cluster;
-use crate::contract::{EtcdAccess, RestoreReport, RestoreSource};
-use crate::datadir::{Database, Staging, Trailer};
+use crate::contract::{EtcdAccess, RestoreReport, RestoreSource, SurvivorLink, SurvivorReport};
+use crate::datadir::{self, Database, Staging, Trailer};
 use crate::etcd::{CALL_TIMEOUT, Connection};
 use crate::store::SnapshotHasher;
 
 /// A member that restarted without quorum accepts connections and never answers.
 const ANSWER_WITHIN: Duration = Duration::from_secs(5);
-const BUFFER: usize = 1 << 20;
+pub(super) const BUFFER: usize = 1 << 20;
 
 pub struct LiveMember {
     connection: Connection,
@@ -117,7 +117,7 @@ impl LiveMember {
 }
 
 pub struct StoppedMember {
-    path: PathBuf,
+    pub(super) path: PathBuf,
     /// Holds the lock that etcd needs, so that it cannot start and change the file.
     file: File,
     pub revision: i64,
@@ -127,6 +127,10 @@ impl StoppedMember {
     pub fn open(data_dir: &Path) -> Result<Self> {
         let path = data_dir.join("member/snap/db");
         let open = || {
+            // A mistyped or unmounted directory says nothing of the member's data.
+            if let Err(error) = std::fs::read_dir(data_dir) {
+                bail!("cannot open {}: {error}", data_dir.display());
+            }
             let file = File::open(&path)?;
             if let Err(TryLockError::WouldBlock) = file.try_lock_shared() {
                 bail!("its etcd is running; stop it, or restore from its endpoint");
@@ -142,24 +146,87 @@ impl StoppedMember {
         })
     }
 
-    pub async fn stage(&self, staging: &Staging) -> Result<Staged> {
-        let (file, mut receiver) = (self.file.try_clone()?, staging.receive()?);
-        let copy = move || {
-            io::copy(&mut BufReader::with_capacity(BUFFER, file), &mut receiver)?;
-            anyhow::Ok(receiver.finish(Trailer::Waived)?)
-        };
-        let uri = self.path.display().to_string();
-        let database = spawn_blocking(copy)
-            .await?
-            .with_context(|| format!("cannot restore from {uri}"))?;
-        Staged::open(
-            staging,
-            &database,
-            RestoreReport {
-                source: RestoreSource::DataDir,
-                uri,
-                ..RestoreReport::default()
-            },
-        )
+    /// Reads every page. An error means that it is still unknown what the directory holds.
+    pub(super) fn check(data_dir: &Path) -> Result<SurvivorReport> {
+        let checked = Self::open(data_dir).and_then(|member| {
+            Database::open(&member.path)?.verify()?;
+            Ok(member.revision)
+        });
+        match checked {
+            Ok(revision) => Ok(SurvivorReport::Revision(revision)),
+            Err(error) if proves_no_data(&error) => {
+                Ok(SurvivorReport::NoData(match error.is::<io::Error>() {
+                    true => "it has no database".into(),
+                    false => error.root_cause().to_string(),
+                }))
+            }
+            Err(error) => Err(error),
+        }
     }
+
+    pub async fn stage(&self, staging: &Staging) -> Result<Staged> {
+        let file = self.file.try_clone()?;
+        stage_file(staging, self.path.display().to_string(), || Ok(file)).await
+    }
+}
+
+/// Whether this failure to read a data directory shows it blank or damaged, and not merely out of reach.
+pub(super) fn proves_no_data(error: &anyhow::Error) -> bool {
+    use datadir::Error::{Damaged, Foreign, Truncated};
+    let absent = |error: &io::Error| error.kind() == io::ErrorKind::NotFound;
+    error.downcast_ref().is_some_and(absent)
+        || matches!(
+            error.downcast_ref(),
+            Some(Damaged(_) | Foreign(_) | Truncated { .. })
+        )
+}
+
+/// A stopped member whose database a `survivor-agent` sends.
+pub struct ServedMember {
+    link: SurvivorLink,
+    pub revision: i64,
+}
+
+impl ServedMember {
+    pub async fn find(link: &SurvivorLink) -> Result<Self> {
+        let (link, address) = (link.clone(), &link.address);
+        let find = move || {
+            let (revision, _) = transfer::fetch(&link)?;
+            anyhow::Ok(Self { link, revision })
+        };
+        (spawn_blocking(find).await?).with_context(|| format!("cannot restore from {address}"))
+    }
+
+    pub async fn stage(&self, staging: &Staging) -> Result<Staged> {
+        let link = self.link.clone();
+        let open = move || Ok(transfer::fetch(&link)?.1);
+        stage_file(staging, self.link.address.clone(), open).await
+    }
+}
+
+async fn stage_file<R: Read>(
+    staging: &Staging,
+    uri: String,
+    open: impl FnOnce() -> Result<R> + Send + 'static,
+) -> Result<Staged> {
+    let mut receiver = staging.receive()?;
+    let copy = move || {
+        io::copy(
+            &mut BufReader::with_capacity(BUFFER, open()?),
+            &mut receiver,
+        )?;
+        anyhow::Ok(receiver.finish(Trailer::Waived)?)
+    };
+    let database = spawn_blocking(copy)
+        .await?
+        .with_context(|| format!("cannot restore from {uri}"))?;
+    Staged::open(
+        staging,
+        &database,
+        RestoreReport {
+            source: RestoreSource::DataDir,
+            uri,
+            ..RestoreReport::default()
+        },
+    )
 }

@@ -99,6 +99,8 @@ pub enum Check {
     ReadsEveryVolume,
     /// A survivor that cannot be read yet is passed over only by force.
     WaitsForSurvivor,
+    /// So is a backup folder that may be newer.
+    BackupRead,
     /// Only a local volume is given up with its node.
     VolumeAffinity,
     /// A rollback goes without its last snapshot only by force.

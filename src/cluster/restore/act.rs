@@ -2,7 +2,7 @@
 
 use super::{
     Account, Action, Restoration,
-    observe::{self, reader_name, snapshot_name},
+    observe::{self, reader_name, server_name, snapshot_name},
     render::Order,
 };
 use crate::{
@@ -23,7 +23,10 @@ use crate::{
 };
 use anyhow::Context as _;
 use jiff::Timestamp;
-use k8s_openapi::api::{batch::v1::Job, core::v1::Pod};
+use k8s_openapi::api::{
+    batch::v1::Job,
+    core::v1::{Pod, Secret},
+};
 use kube::{
     ResourceExt,
     api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions},
@@ -87,6 +90,12 @@ pub async fn take(actor: &Actor<'_>, action: &Action) -> Result<(), Setback> {
             let api = context.api::<Job>(&spec.namespace);
             api.delete(&name, &DeleteParams::background()).await?;
         }
+        Action::Serve { member } => refusal_of(member, serve(actor, &order()?, member).await)?,
+        Action::EndServing => {
+            let name = server_name(record.ok_or(Setback::Stale)?);
+            let api = context.api::<Job>(&spec.namespace);
+            api.delete(&name, &DeleteParams::background()).await?;
+        }
         Action::Build(part) => {
             let order = order()?;
             refusal_of(&order.record.seat.name, build(actor, &order, *part).await)?;
@@ -112,6 +121,15 @@ pub async fn take(actor: &Actor<'_>, action: &Action) -> Result<(), Setback> {
         }
     }
     Ok(())
+}
+
+async fn serve(actor: &Actor<'_>, order: &Order<'_>, member: &str) -> Result<(), Setback> {
+    let secrets = actor.context.api::<Secret>(&order.view.spec.namespace);
+    let name = server_name(order.record);
+    if secrets.get_metadata_opt(&name).await?.is_none() {
+        actor.create(&order.key()).await?;
+    }
+    actor.create(&order.server(member)?).await
 }
 
 async fn build(actor: &Actor<'_>, order: &Order<'_>, part: Part) -> Result<(), Setback> {

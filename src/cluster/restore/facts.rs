@@ -9,6 +9,7 @@ use crate::{
 use jiff::Timestamp;
 use std::{
     collections::{BTreeMap, BTreeSet},
+    net::SocketAddr,
     time::Duration,
 };
 
@@ -24,6 +25,8 @@ pub struct Facts {
     pub build: Option<Build>,
     /// By survivor, where it has a Job.
     pub reads: BTreeMap<String, Read>,
+    /// The Job that sends the best survivor's database to the new first member.
+    pub server: Option<Server>,
     /// The snapshot of the old cluster's last state, if it has been asked for.
     pub last_snapshot: Option<LastSnapshot>,
     pub backups: Backups,
@@ -127,6 +130,12 @@ pub enum Read {
     Revision(i64),
 }
 
+#[derive(Clone, Debug, PartialEq)]
+pub enum Server {
+    Waiting(String),
+    Listening(SocketAddr),
+}
+
 /// The times are those at which it was asked for.
 #[derive(Clone, Debug, PartialEq)]
 pub enum LastSnapshot {
@@ -172,6 +181,11 @@ pub enum Action {
     EndRead {
         member: String,
     },
+    /// Starts the Job that sends a survivor's database.
+    Serve {
+        member: String,
+    },
+    EndServing,
     /// Creates the volume or the Pod of the new first member.
     Build(Part),
     /// Asks for a snapshot of the old cluster.

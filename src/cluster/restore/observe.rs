@@ -1,7 +1,7 @@
 //! Reads a cluster's EtcdRestores, and what the one under way has set going.
 
 use super::{
-    Account, Backups, Build, Facts, LastSnapshot, Read, Request, Restoration, Source, nodes,
+    Account, Backups, Build, Facts, LastSnapshot, Read, Request, Restoration, Server, Source, nodes,
 };
 use crate::{
     api::{
@@ -12,8 +12,8 @@ use crate::{
         observation::Observation,
         observe::{Depth, Objects},
     },
-    contract::{Report, text},
-    control::{Context, Key, access, untyped},
+    contract::{Report, SurvivorJob, SurvivorReport, text},
+    control::{Context, Key, access, object, untyped},
     task::job::{self, Progress},
 };
 use anyhow::Result;
@@ -23,7 +23,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::Time,
 };
 use kube::{ResourceExt, api::ListParams};
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Duration};
 
 /// The objects behind the requests, by UID.
 #[derive(Default)]
@@ -76,6 +76,7 @@ pub async fn observe(
     if let Some(current) = current {
         facts.build = objects.pods.get(&current.seat.name).map(|pod| build(pod));
         facts.reads = reads(context, &key, current).await?;
+        facts.server = server(context, &key, current).await?;
         let snapshot = Key::new(&key.namespace, &snapshot_name(current));
         facts.last_snapshot = context.snapshots.get(&snapshot).map(|s| last_snapshot(&s));
     }
@@ -262,14 +263,6 @@ fn build(pod: &Pod) -> Build {
     }
 }
 
-/// How the agent calls a volume blank, or its database damaged.
-const NO_DATA: [&str; 4] = [
-    "member/snap/db: No such file or directory",
-    "the database is damaged",
-    "this is not an etcd snapshot",
-    "the snapshot is truncated",
-];
-
 async fn reads(
     context: &Context,
     cluster: &Key,
@@ -292,15 +285,35 @@ async fn reads(
         };
         let read = match job::observe(context, &job).await? {
             Progress::Running => Read::Running,
-            Progress::Succeeded(Some(Report::Trial(trial))) => Read::Revision(trial.revision),
-            other => match obstacle(other, &name.name) {
-                why if NO_DATA.iter().any(|words| why.contains(words)) => Read::NoData(why),
-                why => Read::Waiting(why),
+            Progress::Succeeded(Some(Report::Survivor(report))) => match report {
+                SurvivorReport::Revision(revision) => Read::Revision(revision),
+                SurvivorReport::NoData(why) => Read::NoData(why),
             },
+            other => Read::Waiting(obstacle(other, &name.name)),
         };
         reads.insert(member.clone(), read);
     }
     Ok(reads)
+}
+
+async fn server(context: &Context, cluster: &Key, current: &Restoration) -> Result<Option<Server>> {
+    let (jobs, name) = (context.api::<Job>(&cluster.namespace), server_name(current));
+    let job = match current.recover {
+        true => jobs.get_opt(&name).await?,
+        false => None,
+    };
+    let Some(job) = job.filter(|job| job.metadata.deletion_timestamp.is_none()) else {
+        return Ok(None);
+    };
+    let address = context.pods.of(cluster).iter().find_map(|pod| {
+        let runs = pod.status.as_ref()?.phase.as_deref() == Some("Running");
+        let stays = pod.metadata.deletion_timestamp.is_none();
+        access::pod_ip(pod).filter(|_| runs && stays && object::belongs_to(&**pod, &job))
+    });
+    Ok(Some(match address {
+        Some(ip) => Server::Listening(SocketAddr::new(ip, SurvivorJob::PORT)),
+        None => Server::Waiting(obstacle(job::observe(context, &job).await?, &name)),
+    }))
 }
 
 fn obstacle(progress: Progress, job: &str) -> String {
@@ -328,6 +341,12 @@ fn last_snapshot(snapshot: &EtcdSnapshot) -> LastSnapshot {
 /// The first member's name is never used twice, and neither are these.
 pub fn reader_name(restore: &Restoration, member: &str) -> String {
     job::name(member, &format!("read-for-{}", ordinal(restore)))
+}
+
+/// Also the name of the Secret with its key.
+pub fn server_name(restore: &Restoration) -> String {
+    let uid = restore.uid.get(..8).unwrap_or(&restore.uid);
+    job::name(&restore.seat.name, &format!("source-{uid}"))
 }
 
 pub fn snapshot_name(restore: &Restoration) -> String {

@@ -1,30 +1,37 @@
-//! The first member of a new timeline, and the Job that reads a survivor.
+//! The first member of a new timeline, and the Jobs that read a survivor.
 
-use super::{BUILDING, Restoration, observe::reader_name};
+use super::{
+    BUILDING, Restoration, Server,
+    observe::{reader_name, server_name},
+};
 use crate::{
-    api::{EtcdCluster, EtcdRestore, Location, Origin, names, parse_cluster_id},
+    api::{EtcdCluster, EtcdRestore, Location, names, parse_cluster_id},
     cluster::{plan::View, render},
-    contract::RestoreJob,
+    contract::{RestoreJob, SurvivorJob, SurvivorLink},
     control::{
         Settings,
-        access::AgentAccess,
+        access::{self, AgentAccess},
         agent_pod::{self, Attachments, RestoreTarget, StoreUse},
         backups::ancestry,
+        metadata,
     },
 };
+use age::secrecy::ExposeSecret;
 use anyhow::{Context, Result};
 use k8s_openapi::api::{
     batch::v1::Job,
     core::v1::{
-        ConfigMapKeySelector, EmptyDirVolumeSource, EnvVar, EnvVarSource, PersistentVolumeClaim,
-        PersistentVolumeClaimVolumeSource, Pod, Volume, VolumeMount,
+        ConfigMapKeySelector, EnvVar, EnvVarSource, PersistentVolumeClaim,
+        PersistentVolumeClaimVolumeSource, Pod, Secret, Toleration, Volume, VolumeMount,
     },
 };
 use kube::ResourceExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// Far more revisions than the old cluster can issue after its last known one.
 const BUMP: u64 = 1_000_000_000;
+const KEY_FOLDER: &str = "/secrets/survivor";
+const KEY_FILE: &str = "identity";
 
 pub struct Order<'a> {
     pub cluster: &'a EtcdCluster,
@@ -41,18 +48,7 @@ impl Order<'_> {
         claim
             .labels_mut()
             .insert(names::KEPT_LABEL.into(), BUILDING.into());
-        claim.annotations_mut().extend(self.owner().annotations());
         claim
-    }
-
-    /// Only its own user may be able to read an adopted survivor, and the successor stays that user.
-    fn owner(&self) -> Origin {
-        let mut survivors = self.record.survivors.iter();
-        let user = survivors.find_map(|member| self.view.spec.origin(member).user);
-        Origin {
-            user,
-            ..Origin::default()
-        }
     }
 
     /// An ordinary held Pod with an init container, so that etcd starts the moment that it may.
@@ -83,7 +79,6 @@ impl Order<'_> {
         parts.service_account_name = init.service_account;
         parts.init_containers = Some(init.containers);
         parts.volumes.get_or_insert_default().extend(init.volumes);
-        render::pod::run_as(Some(parts), self.owner().user);
         Ok(pod)
     }
 
@@ -109,10 +104,14 @@ impl Order<'_> {
             location: source.map(|source| attached.store(source, StoreUse::Read)),
             identity_path: attached.identity(identity),
             from_members: (!members.endpoints.is_empty()).then(|| attached.etcd(members)),
-            from_data_dirs: Vec::from_iter(
-                (record.survivors.iter())
-                    .map(|member| attach_survivor(&mut attached, self.view, member)),
-            ),
+            from_survivor: match &self.view.observation.restores.server {
+                Some(Server::Listening(address)) if !record.survivors.is_empty() => {
+                    Some(self.link(&mut attached, address.to_string()))
+                }
+                _ => None,
+            },
+            // The planner judges the report, since spec.force can be set while the agent runs.
+            force: true,
             timeline: match record.recover {
                 true => record.replaced_id,
                 false => asked.timeline.as_deref().and_then(parse_cluster_id),
@@ -127,33 +126,56 @@ impl Order<'_> {
         (work, attached)
     }
 
-    /// A trial restore, which checks the survivor's database and names its revision.
+    /// Checks the survivor's database and names its revision.
     pub fn reader(&self, member: &str) -> Result<Job> {
-        const SCRATCH: &str = "/scratch";
+        self.on_volume(member, &reader_name(self.record, member), None)
+    }
+
+    /// Sends the survivor's database to the new first member.
+    pub fn server(&self, member: &str) -> Result<Job> {
+        let address = format!(":{}", SurvivorJob::PORT);
+        self.on_volume(member, &server_name(self.record), Some(address))
+    }
+
+    /// The key under which it is sent, which goes with the EtcdRestore.
+    pub fn key(&self) -> Secret {
+        let mut metadata = metadata::for_object(self.cluster, &server_name(self.record), None, &[]);
+        metadata.owner_references = Some(metadata::owned_by(self.request));
+        let identity = age::pq::Identity::generate().to_string();
+        Secret {
+            metadata,
+            string_data: Some([(KEY_FILE.into(), identity.expose_secret().into())].into()),
+            ..Default::default()
+        }
+    }
+
+    fn link(&self, attached: &mut Attachments, address: String) -> SurvivorLink {
+        let secret = server_name(self.record);
+        let (volume, mount) = access::secret_files("survivor-key", &secret, Vec::new(), KEY_FOLDER);
+        attached.volumes.push(volume);
+        attached.mounts.push(mount);
+        let key_path = Path::new(KEY_FOLDER).join(KEY_FILE);
+        SurvivorLink { address, key_path }
+    }
+
+    fn on_volume(&self, member: &str, name: &str, listen: Option<String>) -> Result<Job> {
         let mut attached = Attachments::default();
-        let work = RestoreJob {
-            from_data_dirs: vec![attach_survivor(&mut attached, self.view, member)],
-            data_dir: SCRATCH.into(),
-            trial: true,
-            ..RestoreJob::default()
+        let work = SurvivorJob {
+            data_dir: attach_survivor(&mut attached, self.view, member),
+            serve: listen.map(|address| self.link(&mut attached, address)),
         };
-        attached.volumes.push(Volume {
-            name: "scratch".into(),
-            empty_dir: Some(EmptyDirVolumeSource::default()),
-            ..Default::default()
-        });
-        attached.mounts.push(VolumeMount {
-            name: "scratch".into(),
-            mount_path: SCRATCH.into(),
-            ..Default::default()
-        });
-        // It goes where the volume is, which is where members go.
+        // It goes where the volume is, which is where members go, even if that node is cordoned.
         let mut placed = self.cluster.clone();
         placed.spec.agents.node_selector.clear();
         placed.spec.agents.tolerations = placed.spec.members.tolerations.clone();
-        let (name, image) = (reader_name(self.record, member), self.image()?);
-        let mut job = agent_pod::job(&name, self.request, &placed, &work, attached, image);
+        placed.spec.agents.tolerations.push(Toleration {
+            key: Some("node.kubernetes.io/unschedulable".into()),
+            operator: Some("Exists".into()),
+            ..Default::default()
+        });
+        let mut job = agent_pod::job(name, self.request, &placed, &work, attached, self.image()?);
         let pod = job.spec.as_mut().and_then(|job| job.template.spec.as_mut());
+        // Only its own user may be able to read an adopted member's files.
         render::pod::run_as(pod, self.view.spec.origin(member).user);
         Ok(job)
     }
@@ -165,14 +187,14 @@ impl Order<'_> {
     }
 }
 
-/// The mount's path names the member, and so does the report.
+/// Only the mount is read-only: the kubelet gives a read-only claim no `fsGroup` or SELinux label.
 fn attach_survivor(attached: &mut Attachments, view: &View, member: &str) -> PathBuf {
     let path = format!("/survivors/{member}");
     attached.volumes.push(Volume {
         name: "survivor".into(),
         persistent_volume_claim: Some(PersistentVolumeClaimVolumeSource {
             claim_name: view.spec.claim(member),
-            read_only: Some(true),
+            read_only: None,
         }),
         ..Default::default()
     });

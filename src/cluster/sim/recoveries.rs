@@ -213,6 +213,20 @@ fn disks_that_wait_for_a_node_start_no_recovery() {
 }
 
 #[test]
+fn a_store_that_is_away_may_hold_the_newest_data() {
+    let world = || three_members(&site(LOG), false);
+    needs(Check::BackupRead, world, |world| {
+        world.leave_one_ahead();
+        world.wipe(2);
+        world.storm.no_store_until = Time::MAX;
+        world.run_for(MINUTE);
+        world.ask(true);
+        world.run_for(5 * MINUTE);
+    })
+    .assert_says("RestoreFailed");
+}
+
+#[test]
 fn a_rollback_keeps_its_last_snapshot() {
     let world = || three_members(&site(Backups::Snapshots), false);
     let hidden_for = |span: Time| {

@@ -129,6 +129,7 @@ impl World {
         let restores = &mut self.restores;
         restores.requests.retain(|request| request.facts.uid != uid);
         restores.readers.retain(|(owner, _), _| owner != uid);
+        restores.servers.remove(uid);
     }
 
     /// `None` if the fault finds nothing to strike.

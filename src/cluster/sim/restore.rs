@@ -14,7 +14,7 @@ use crate::{
         plan::{Part, View},
         restore::{
             Action, BUILDING, Backups, Build, Facts, LICENCE, LastSnapshot, NodeState, Read,
-            Restoration, Source,
+            Restoration, Server, Source,
         },
     },
     contract::RestoreReport,
@@ -34,6 +34,8 @@ pub struct Restores {
     pub manifest: Option<Object>,
     /// By the request's UID and the survivor's slot: when its reader ends.
     pub readers: BTreeMap<(String, usize), Time>,
+    /// By the request's UID: the survivor whose database is served, and from when.
+    pub servers: BTreeMap<String, (usize, Time)>,
     /// Until then no agent's Pod starts on a member's volume.
     pub no_attach_until: Time,
     /// For how long no manager will run before the next pass.
@@ -112,6 +114,12 @@ impl World {
                 facts.reads.insert(name.clone(), self.read(*slot, *end));
             }
         }
+        facts.server = (self.restores.servers.get(&record.uid)).map(|&(slot, _)| {
+            match self.is_served(&record.uid, slot) {
+                true => Server::Listening(([127, 0, 0, 1], 1).into()),
+                false => Server::Waiting("its Pod has not started".into()),
+            }
+        });
         facts.last_snapshot = (self.restores.snapshots.get(&record.uid)).map(|&end| {
             match (self.now < end, end < self.storm.no_store_until) {
                 (true, _) => LastSnapshot::Running(self.timestamp()),
@@ -129,6 +137,11 @@ impl World {
     fn is_attachable(&self, slot: usize) -> bool {
         let slow = self.now < self.restores.no_attach_until && self.storm.is_on();
         self.is_mountable(slot) && !slow
+    }
+
+    fn is_served(&self, uid: &str, slot: usize) -> bool {
+        let server = self.restores.servers.get(uid);
+        server.is_some_and(|&(_, from)| self.now >= from) && self.is_attachable(slot)
     }
 
     /// Whether a new Pod can mount its volume.
@@ -202,6 +215,16 @@ impl World {
             Action::EndRead { member } => {
                 let key = (record()?.uid.clone(), self.slot_of(member));
                 self.restores.readers.remove(&key).ok_or(Setback::Stale)?;
+            }
+            Action::Serve { member } => {
+                if self.now < self.storm.no_quota_until {
+                    return Err(Setback::Refused(member.clone()));
+                }
+                let server = (self.slot_of(member), self.within(20 * SECOND));
+                (self.restores.servers.entry(record()?.uid.clone())).or_insert(server);
+            }
+            Action::EndServing => {
+                (self.restores.servers.remove(&record()?.uid)).ok_or(Setback::Stale)?;
             }
             Action::Build(part) => self.create_first(&view, record()?, *part)?,
             Action::Save => {
@@ -333,12 +356,14 @@ impl World {
                 let answers = self.process(slot).is_some_and(|process| process.published);
                 answers && self.is_reachable(slot) && !self.site.needs_login
             };
-            let members = init.running.iter().filter(streams).chain(&init.survivor);
+            let served = (init.survivor).filter(|&slot| self.is_served(&record.uid, slot));
+            let members = init.running.iter().filter(streams).chain(&served);
             let revisions = members.filter_map(|&slot| self.revision_in(slot));
             revisions.chain(in_folder(record.replaced_id)).max()?
         } else {
             (store_is_up && !asked.damaged).then_some(1)?
         };
+        let backup_may_be_newer = !store_is_up && asked.facts.source == Source::Own;
         let known = restored_revision.max(in_folder(None).unwrap_or(0));
         let revision = known.max(record.floor) + BUMP;
         trace!(
@@ -350,6 +375,7 @@ impl World {
         let state = &mut self.rafts[raft];
         let report = RestoreReport {
             restored_revision,
+            backup_may_be_newer,
             revision,
             cluster_id: Some(format!("{:x}", state.membership.cluster_id)),
             ..Default::default()

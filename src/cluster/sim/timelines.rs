@@ -190,6 +190,7 @@ impl World {
             Some((slot, self.revision_in(slot).filter(|_| counts)?))
         });
         self.ledger.timelines.owed_by_volume = volumes.collect();
+        let backed_up = self.the_raft().and_then(|raft| self.rafts[raft].backed_up);
         let seen = |slot: usize| call.basis.observation.members.get(&self.slots[slot].name);
         let voters =
             (0..self.slots.len()).filter(|&slot| self.votes(slot) && self.holds_data(slot));
@@ -203,7 +204,7 @@ impl World {
         let readable = self
             .best_source()
             .filter(|_| !self.storm.is_on() && self.restores.manual > 0);
-        self.ledger.timelines.owed = told.chain(readable).max().unwrap_or(0);
+        self.ledger.timelines.owed = (told.chain(readable).chain(backed_up)).max().unwrap_or(0);
 
         let works = |m: &crate::cluster::plan::Member| m.healthy && m.seat.proven;
         let had_choice = call.basis.view().is_ok_and(|view| view.voters().any(works));

@@ -2,6 +2,7 @@
 
 mod quorum;
 mod rollback;
+mod volumes;
 
 use crate::support::*;
 use anyhow::{Context, Result, ensure};

@@ -117,6 +117,9 @@ impl Run<'_> {
         if let Some(why) = lack {
             return self.abandon("NoSource", why);
         }
+        if let Some(plan) = self.serve() {
+            return Some(plan);
+        }
         if let Some(cause) = refused {
             let message = format!("{name} cannot be created: {cause}");
             return match view.has_passed(TO_BE_ADMITTED, self.record.since) {
@@ -160,6 +163,8 @@ impl Run<'_> {
         let (restored, expected) = (report.restored_revision, record.expected);
         let shortfall = if restored < expected && Check::NewestState.is_on() {
             Some(format!("a survivor had revision {expected}"))
+        } else if report.backup_may_be_newer && Check::BackupRead.is_on() {
+            Some("the backup folder may hold a later revision".into())
         } else {
             None
         };

@@ -9,7 +9,7 @@ use crate::cluster::{
         step::{Plan, Step},
         view::{Member, View},
     },
-    restore::{Action, NodeState, Phase, Read},
+    restore::{Action, NodeState, Phase, Read, Server},
     roster::Stage,
 };
 use std::time::Duration;
@@ -92,8 +92,10 @@ impl Run<'_> {
     pub(super) fn end_jobs(&self) -> Option<Plan> {
         let (facts, phase) = (&self.view.observation.restores, &self.record.phase);
         let reads = facts.reads.keys().filter(|_| *phase != Phase::Reading);
-        let ends = reads.cloned().map(|member| Action::EndRead { member });
-        Plan::quietly(ends.map(Step::Restore).collect())
+        let mut ends = Vec::from_iter(reads.cloned().map(|member| Action::EndRead { member }));
+        let needed = *phase == Phase::Building && !self.record.survivors.is_empty();
+        ends.extend((facts.server.is_some() && !needed).then_some(Action::EndServing));
+        Plan::quietly(ends.into_iter().map(Step::Restore).collect())
     }
 
     /// No Pod can mount the volumes of several nodes, so each is read alone to find the newest.
@@ -137,6 +139,32 @@ impl Run<'_> {
             record.floor = record.floor.max(record.expected);
             record.survivors = Vec::from_iter(best.map(|best| best.1));
             record.warnings.extend(warnings);
+        });
+        Plan::quietly(vec![roster.into()])
+    }
+
+    /// The new member's volume may fit no node that the survivor's does, so a Job sends the data.
+    /// `None` once the new member can fetch it, or needs none.
+    pub(super) fn serve(&self) -> Option<Plan> {
+        let (observation, member) = (self.view.observation, self.record.survivors.first()?);
+        let refused = (observation.members.get(member)).and_then(|seen| seen.refused.as_deref());
+        let loss = self.loss_of(member);
+        let why = match (&observation.restores.server, loss.or(refused)) {
+            (Some(Server::Listening(_)), _) => return None,
+            (_, Some(why)) => why,
+            (Some(Server::Waiting(why)), _) => why,
+            (None, None) => {
+                let member = member.clone();
+                return Plan::quietly(vec![Step::Restore(Action::Serve { member })]);
+            }
+        };
+        if loss.is_none() && !self.may_skip() {
+            return self.wait_for_volume("Building", &format!("{member} ({why})"));
+        }
+        // Its revision is still expected of the other sources.
+        let roster = self.with(|record| {
+            record.survivors.clear();
+            record.warnings.push(passed_over(member, why));
         });
         Plan::quietly(vec![roster.into()])
     }
