@@ -34,9 +34,10 @@ pub struct RestoreJob {
     pub peer_urls: Vec<String>,
     pub target: Target,
     /// The bump counts from at least here, and from the highest revision that any source knows
-    /// in any timeline. Without a floor it counts from the restored revision.
+    /// in any timeline. Without a floor, a bump that is given counts from the restored revision.
     pub revision_floor: Option<i64>,
-    pub bump_revision: u64,
+    /// Unless given, at least 10^9, and more with the clock.
+    pub bump_revision: Option<u64>,
     /// Accept a snapshot whose trailer is missing.
     pub skip_hash_check: bool,
     pub identity_path: Option<PathBuf>,
@@ -91,7 +92,7 @@ impl Default for RestoreJob {
             initial_cluster_token: None,
             peer_urls: Vec::new(),
             target: Target::Newest,
-            bump_revision: 0,
+            bump_revision: None,
             identity_path: None,
             etcd_version: None,
             etcdutl_path: None,
@@ -142,7 +143,7 @@ impl Contract for RestoreJob {
             Var::value(
                 "RESTORE_BUMP_REVISION",
                 "bump-revision",
-                "Raise the revision by this much, and mark it compacted",
+                "Raise the revision by this much, and mark it compacted; 0 keeps the revisions (default: at least 1000000000)",
             ),
             Var::value(
                 "RESTORE_AGE_IDENTITY_PATH",
@@ -162,7 +163,7 @@ impl Contract for RestoreJob {
             Var::value(
                 "RESTORE_QUOTA_BYTES",
                 "quota-backend-bytes",
-                "Refuse a database larger than this quota",
+                "Compact a database that nearly fills this quota, and refuse one that is still larger",
             ),
             Var::switch(
                 "RESTORE_TRIAL",
@@ -286,7 +287,7 @@ impl Contract for RestoreJob {
             initial_cluster_token: values.text("ETCD_INITIAL_CLUSTER_TOKEN"),
             peer_urls: values.list("ETCD_PEER_URLS"),
             target,
-            bump_revision: values.number("RESTORE_BUMP_REVISION")?.unwrap_or(0),
+            bump_revision: values.number("RESTORE_BUMP_REVISION")?,
             identity_path: values.path("RESTORE_AGE_IDENTITY_PATH"),
             etcd_version: values.text("RESTORE_ETCD_VERSION"),
             etcdutl_path: values.path("ETCDUTL_PATH"),
@@ -335,10 +336,7 @@ impl Contract for RestoreJob {
             Target::Revision(revision) => env.set("RESTORE_REVISION", revision),
             Target::Time(time) => env.set("RESTORE_TIME", time),
         }
-        env.maybe(
-            "RESTORE_BUMP_REVISION",
-            (self.bump_revision > 0).then_some(self.bump_revision),
-        );
+        env.maybe("RESTORE_BUMP_REVISION", self.bump_revision);
         env.path("RESTORE_AGE_IDENTITY_PATH", &self.identity_path);
         env.maybe("RESTORE_ETCD_VERSION", self.etcd_version.as_ref());
         env.path("ETCDUTL_PATH", &self.etcdutl_path);

@@ -128,7 +128,7 @@ fn an_agent_reads_what_the_controller_wrote() {
             initial_cluster_token: Some("t".into()),
             peer_urls: vec!["http://m:2380".into()],
             target: Target::Time("2026-12-25T10:00:00.5Z".parse().unwrap()),
-            bump_revision: 7,
+            bump_revision: Some(0),
             identity_path: Some("/id".into()),
             etcd_version: Some("3.5.1".into()),
             etcdutl_path: Some("/etcdutl".into()),

@@ -424,3 +424,43 @@ async fn a_backup_taken_during_a_downgrade_restores_to_a_cluster_that_grows() ->
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn by_default_each_restore_starts_above_all_that_clients_have_seen() -> Result<()> {
+    let (dir, source) = (tempfile::tempdir()?, Etcd::start().await?);
+    put(&source.client().await?, "key", "saved").await?;
+    let snapshot = save(&source, dir.path())?;
+    let by_default = |member: &Etcd| {
+        let mut restore = restore_into(member);
+        restore.env_remove("RESTORE_BUMP_REVISION").arg(&snapshot);
+        restore
+    };
+    let mut seen = put(&source.client().await?, "key", "later").await?;
+    for _ in 0..2 {
+        let member = Etcd::new(&source.build)?;
+        let start = restored(&mut by_default(&member))?.revision;
+        assert!(start > seen.max(1_000_000_000), "{start} after {seen}");
+        let member = member.started().await?;
+        let mut client = member.client().await?;
+        let resumed = WatchOptions::new().with_start_revision(seen + 1);
+        let mut watch = client.watch("key", Some(resumed)).await?;
+        let told = async {
+            while watch.message().await?.unwrap().compact_revision() != start {}
+            anyhow::Ok(())
+        };
+        tokio::time::timeout(PATIENCE, told).await??;
+        for _ in 0..20 {
+            seen = put(&client, "key", "later").await?;
+        }
+    }
+
+    // Members that each read their own clock would start at different revisions.
+    let member = Etcd::new(&source.build)?;
+    let cluster = format!("{},other=http://127.0.0.1:1", member.initial_cluster());
+    assert_refused(
+        by_default(&member).env("ETCD_INITIAL_CLUSTER", cluster),
+        &member.data_dir,
+        &["the same revision", "--bump-revision="],
+    );
+    Ok(())
+}

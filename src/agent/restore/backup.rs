@@ -213,6 +213,8 @@ fn after(time: Timestamp) -> Timestamp {
 
 async fn replay(draft: &mut Draft, mut segments: Reader, last: i64) -> Result<()> {
     while let Some(segment) = segments.next().await? {
+        // The next segment is often ready, and signals and the time limit need their turn.
+        tokio::task::yield_now().await;
         for lease in &segment.leases {
             // One that only a later revision uses has no keys here, and expires unnoticed.
             draft.grant(lease.id, lease.ttl, FALLBACK_TTL)?;

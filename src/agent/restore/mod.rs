@@ -2,6 +2,7 @@
 
 mod backup;
 mod etcdutl;
+mod revision;
 mod source;
 mod survivor;
 pub mod transfer;
@@ -11,6 +12,7 @@ pub use etcdutl::install_tools;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
 use tokio::task::spawn_blocking;
 
 use self::etcdutl::Etcdutl;
@@ -69,14 +71,8 @@ pub async fn run(job: RestoreJob) -> Result<Report> {
     };
     // Each member's replay may compact at other moments, and all must end up alike.
     let in_step = membership.members().len() > 1 && report.replayed > 0;
-    let mut draft = fit(&job, draft, report.replayed, in_step).await?;
-    let floor = job
-        .revision_floor
-        .map_or(0, |floor| floor.max(highest_revision));
-    let raised = draft
-        .revision()
-        .max(floor)
-        .saturating_add_unsigned(job.bump_revision);
+    let mut draft = fit(&job, draft, report.replayed, in_step)?;
+    let raised = revision::start(&job, draft.revision(), highest_revision, Timestamp::now());
     draft.raise_revision(raised)?;
     ensure!(
         !known_timeline || raised >= highest_revision,
@@ -152,6 +148,12 @@ fn membership(job: &RestoreJob) -> Result<Membership> {
         "each member of the initial cluster must restore the very same state, and this source can change between their runs; \
          name one object or a revision, without a revision floor, or restore one member and add the others"
     );
+    ensure!(
+        job.bump_revision.is_some() || membership.members().len() == 1,
+        "each member of the initial cluster must start at the same revision, and the default bump follows the clock; \
+         give all of them one RESTORE_BUMP_REVISION, such as --bump-revision={}, or restore one member and add the others",
+        revision::default_bump(Timestamp::now())
+    );
     Ok(membership)
 }
 
@@ -160,25 +162,21 @@ fn quota(job: &RestoreJob) -> Option<u64> {
 }
 
 /// Finishes the compacting that a replay began, or drops a history that leaves no room for writes.
-async fn fit(job: &RestoreJob, mut draft: Draft, replayed: i64, always: bool) -> Result<Draft> {
+fn fit(job: &RestoreJob, mut draft: Draft, replayed: i64, always: bool) -> Result<Draft> {
     let assumed = quota(job).or((replayed > 0).then_some(DEFAULT_QUOTA));
     let nearly_full = assumed.is_some_and(|quota| draft.size() > quota - quota / 10);
     if always || nearly_full || draft.was_compacted() {
-        draft = spawn_blocking(move || draft.compact().map(|()| draft)).await??;
+        // On the replay's thread, since another would keep a heap of its own.
+        draft.compact()?;
         tracing::info!("compacted the history before revision {}", draft.revision());
     }
-    check_quota(job, draft.size())?;
-    Ok(draft)
-}
-
-/// etcd would start, raise its NOSPACE alarm and refuse every write.
-fn check_quota(job: &RestoreJob, size: u64) -> Result<()> {
-    let quota = quota(job).unwrap_or(u64::MAX);
+    // etcd would start, raise its NOSPACE alarm and refuse every write.
+    let (size, quota) = (draft.size(), quota(job).unwrap_or(u64::MAX));
     ensure!(
         size <= quota,
-        "the database has {size} bytes, and etcd's quota is {quota}; raise the quota"
+        "the database has {size} bytes without its history, and etcd's quota is {quota}; raise the quota"
     );
-    Ok(())
+    Ok(draft)
 }
 
 /// Restores into scratch space, reads every page and every key, and keeps nothing.
@@ -193,7 +191,7 @@ async fn trial(job: &RestoreJob) -> Result<Report> {
         if let Some(warning) = report.warnings.first().filter(|_| !job.skip_hash_check) {
             anyhow::bail!("{warning}");
         }
-        let draft = fit(job, draft, report.replayed, false).await?;
+        let draft = fit(job, draft, report.replayed, false)?;
         let inspect = move || {
             draft.commit()?;
             let database = Database::open(&staging.database_path())?;

@@ -120,7 +120,7 @@ impl Order<'_> {
                 .filter(|_| record.inherits_lineage),
             target: agent_pod::target(asked.target),
             revision_floor: Some(record.floor),
-            bump_revision: BUMP,
+            bump_revision: Some(BUMP),
             ..RestoreJob::default()
         };
         (work, attached)

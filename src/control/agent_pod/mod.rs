@@ -64,9 +64,7 @@ pub fn restore_init(
         target: target(restore.target),
         timeline: restore.timeline.as_deref().and_then(api::parse_cluster_id),
         identity_path: attached.identity(identity.or(cluster.spec.backup_identity())),
-        bump_revision: restore
-            .bump_revision
-            .map_or(1_000_000_000, i64::unsigned_abs),
+        bump_revision: restore.bump_revision.map(i64::unsigned_abs),
         ..RestoreJob::new(attached.store(&restore.source, StoreUse::Read))
     };
     init_parts(cluster, work, attached, member, operator_image)
@@ -336,7 +334,7 @@ mod tests {
         let spec = json!({"version": version, "agents": {"env": env}});
         let cluster =
             serde_json::from_value(json!({"metadata": {"name": "c"}, "spec": spec})).unwrap();
-        let restore = serde_json::from_value(json!({"source": source, "bumpRevision": 7})).unwrap();
+        let restore = serde_json::from_value(json!({"source": source, "bumpRevision": 0})).unwrap();
         let member = RestoreTarget {
             name: "c-0".into(),
             peer_url: "http://c-0.c.n.svc:2380".into(),
@@ -369,7 +367,7 @@ mod tests {
         let job = Invocation::<RestoreJob>::parse([], expanded).unwrap().job;
         assert_eq!(job.location.unwrap().key, key);
         assert_eq!(job.member_name.unwrap(), "c-0");
-        assert_eq!(job.bump_revision, 7);
+        assert_eq!(job.bump_revision, Some(0));
     }
 
     #[test]
