@@ -1,7 +1,8 @@
 //! Finds the damage on which etcd dies without saying why.
 
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use super::bolt::Reader;
@@ -11,14 +12,13 @@ use super::error::{Error, IoContext, Result};
 const LOG_HEAD: u64 = 4096;
 
 /// What is wrong with a member's files. It waits for as long as etcd has them open.
-/// A file that is missing or cannot be read is an error, and no damage.
+/// A file that cannot be read is an error, and no damage.
 pub fn find_damage(data_dir: &Path) -> Result<Option<String>> {
     let path = data_dir.join("member/snap/db");
-    let file = File::open(&path).during("open", &path)?;
     // Held to the end, so that etcd changes neither the database nor the log meanwhile.
-    file.lock_shared().during("lock", &path)?;
+    let lock = if_found(lock_database(&path)).during("open", &path)?;
     // etcd takes an empty file for a new database.
-    if file.metadata().during("read", &path)?.len() > 0 {
+    if let Some((_, 1..)) = lock {
         let finding = match Reader::open(&path).and_then(|database| database.verify()) {
             Ok(()) => None,
             Err(Error::Truncated { actual, expected }) => {
@@ -32,18 +32,46 @@ pub fn find_damage(data_dir: &Path) -> Result<Option<String>> {
         }
     }
     let folder = data_dir.join("member/wal");
-    for entry in fs::read_dir(&folder).during("list", &folder)? {
+    let mut finding = Some("it has no write-ahead log".into());
+    for entry in if_found(fs::read_dir(&folder))
+        .during("list", &folder)?
+        .into_iter()
+        .flatten()
+    {
         let entry = entry.during("list", &folder)?;
-        let path = entry.path();
-        if path.extension() == Some("wal".as_ref()) && !has_header(&path)? {
+        if entry.path().extension() != Some("wal".as_ref()) {
+            continue;
+        }
+        if !has_header(&entry.path())? {
             let name = entry.file_name();
             return Ok(Some(format!(
                 "member/wal/{} has lost its first records",
                 name.display()
             )));
         }
+        finding = None;
     }
-    Ok(None)
+    Ok(finding)
+}
+
+/// The locked file, and its length.
+fn lock_database(path: &Path) -> io::Result<(File, u64)> {
+    loop {
+        let file = File::open(path)?;
+        file.lock_shared()?;
+        let locked = file.metadata()?;
+        // A snapshot from the leader or a defragmentation may have put another in its place.
+        if locked.ino() == fs::metadata(path)?.ino() {
+            return Ok((file, locked.len()));
+        }
+    }
+}
+
+fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
 }
 
 /// etcd gives a file its name only after it has written the CRC record and the metadata record.
@@ -100,6 +128,11 @@ mod tests {
 
             fs::remove_file(path("snap/db"))?;
             fs::create_dir(path("snap/db"))?;
+            assert!(matches!(found(), Err(Error::Io { .. })));
+            fs::remove_dir_all(path(""))?;
+            assert_eq!(found()?, "it has no write-ahead log");
+            fs::create_dir(path(""))?;
+            fs::write(path("wal"), "")?;
             assert!(matches!(found(), Err(Error::Io { .. })));
         }
         Ok(())

@@ -22,13 +22,7 @@ pub fn test() -> Result<()> {
         "ring is linked beside aws-lc-rs, so rustls cannot choose: see `cargo tree -i ring`"
     );
     // Here, so that a missing tool is reported once and not by every test.
-    let versions = Vec::from_iter(tools::etcds()?.into_iter().map(|build| build.version));
-    eprintln!("==> Testing on etcd {}", versions.join(", "));
-    for series in tools::missing_series()? {
-        eprintln!(
-            "==> Skipped etcd {series} and the tests that need it: put a release of it in ETCD_RELEASES"
-        );
-    }
+    say_releases()?;
     tools::helm()?;
     run_cargo("test --workspace --locked")?;
 
@@ -46,6 +40,17 @@ pub fn test() -> Result<()> {
     }
 }
 
+fn say_releases() -> Result<()> {
+    let versions = Vec::from_iter(tools::etcds()?.into_iter().map(|build| build.version));
+    eprintln!("==> Testing on etcd {}", versions.join(", "));
+    for series in tools::missing_series()? {
+        eprintln!(
+            "==> Skipped etcd {series} and the tests that need it: put a release of it in ETCD_RELEASES"
+        );
+    }
+    Ok(())
+}
+
 /// Without the faults after which Kubernetes itself needs minutes.
 fn short_campaign() -> Result<()> {
     run_cargo(
@@ -55,6 +60,7 @@ fn short_campaign() -> Result<()> {
 }
 
 pub fn e2e(args: &[String]) -> Result<()> {
+    say_releases()?;
     let mut build = cargo::command();
     build.args(["test", "--workspace", "--test=e2e", "--no-run"]);
     let tests = cargo::executable(build, "e2e", &[])?;

@@ -41,9 +41,18 @@ pub struct Care {
     pub frozen: bool,
     /// The manager knows the operator's image.
     pub has_agents: bool,
-    /// The members whose files a Pod reads or has read, with the damage that it found.
-    pub checks: BTreeMap<String, Option<String>>,
+    /// The members whose files a Pod reads or has read.
+    pub checks: BTreeMap<String, FileCheck>,
     pub history: history::History,
+}
+
+#[derive(Clone, Debug)]
+pub enum FileCheck {
+    /// It has not ended, or has ended and found none.
+    NoDamage,
+    Damage(String),
+    /// The Pod, made at this time, could not read the files.
+    Failed(Timestamp),
 }
 
 #[derive(Clone, Debug)]

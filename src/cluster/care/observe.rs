@@ -1,6 +1,6 @@
 //! Gathers [`Care`], and keeps the consistency check going. The check only reads, so it needs no plan.
 
-use super::{Call, Care, Policy, Run, Sweep, Window};
+use super::{Call, Care, FileCheck, Policy, Run, Sweep, Window};
 use crate::{
     api::{
         DefragPhase, DefragPolicy, EtcdCluster, EtcdDefrag, EtcdSnapshot, Size, SnapshotPhase, Span,
@@ -81,7 +81,7 @@ where
     untyped::list(context.api(&key.namespace), &Default::default()).await
 }
 
-fn checks(objects: &Objects) -> BTreeMap<String, Option<String>> {
+fn checks(objects: &Objects) -> BTreeMap<String, FileCheck> {
     let damage = |member: &String, check: &Pod| {
         // The files may have been mended since an earlier Pod of the member crashed.
         let uid = objects.pods.get(member)?.uid()?;
@@ -97,10 +97,21 @@ fn checks(objects: &Objects) -> BTreeMap<String, Option<String>> {
             _ => None,
         })
     };
+    let outcome = |member, check: &Pod| {
+        let failed = check
+            .status
+            .as_ref()
+            .is_some_and(|status| status.phase.as_deref() == Some("Failed"));
+        match (damage(member, check), check.creation_timestamp()) {
+            (Some(damage), _) => FileCheck::Damage(damage),
+            (None, Some(made)) if failed => FileCheck::Failed(made.0),
+            (None, _) => FileCheck::NoDamage,
+        }
+    };
     objects
         .checks
         .iter()
-        .map(|(member, check)| (member.clone(), damage(member, check)))
+        .map(|(member, check)| (member.clone(), outcome(member, check)))
         .collect()
 }
 

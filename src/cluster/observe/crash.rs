@@ -4,13 +4,10 @@ use crate::cluster::observation::Fault;
 
 /// The whole causes that prove something, with `*` for what varies. An error of the operating
 /// system starts with the call and the path, and so matches none.
+///
+/// etcd takes a file that it cannot read for a missing or an invalid one, so the messages for
+/// those are not here. A check of the files tells the two apart.
 const KNOWN: &[(&str, Fault)] = &[
-    // A blank volume.
-    (
-        "cannot fetch cluster info from peer urls: *",
-        Fault::DataLost,
-    ),
-    ("member * has already been bootstrapped", Fault::DataLost),
     // The write-ahead log.
     (
         "* is out of range [lastIndex(*)]. Was the raft log corrupted, truncated, or lost?",
@@ -22,13 +19,9 @@ const KNOWN: &[(&str, Fault)] = &[
     ("wal: snapshot mismatch", Fault::DataLost),
     ("wal: snapshot not found", Fault::DataLost),
     ("wal: slice bounds out of range*", Fault::DataLost),
-    // The database. bbolt also says "invalid database" when it cannot read the file.
+    // The database.
     (
         "failed to find database snapshot file (snap: snapshot file doesn't exist)",
-        Fault::DataLost,
-    ),
-    (
-        "database file (*) of the backend is missing",
         Fault::DataLost,
     ),
     ("file size too small*", Fault::DataLost),
@@ -119,10 +112,6 @@ mod tests {
     #[test]
     fn only_the_cause_of_the_exit_proves_loss() {
         for tail in [
-            &fatal(
-                "discovery failed",
-                "cannot fetch cluster info from peer urls: could not retrieve cluster information from the given URLs",
-            ),
             &fatal("discovery failed", "walpb: crc mismatch"),
             &fatal(
                 "discovery failed",
@@ -169,6 +158,10 @@ mod tests {
             // A mapped file also faults when its disk does not answer.
             "unexpected fault address 0x7f3c1c0a3008\nfatal error: fault",
             &fatal("failed to open database", "invalid database"),
+            &fatal(
+                "discovery failed",
+                "cannot fetch cluster info from peer urls: could not retrieve cluster information from the given URLs",
+            ),
             "flag provided but not defined: -nonsense\nUsage:",
         ] {
             assert_eq!(fault(tail), Some(Fault::Crashed), "{tail}");

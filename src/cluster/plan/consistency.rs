@@ -124,16 +124,9 @@ impl View<'_> {
                 .iter()
                 .any(|name| name == m.name())
         };
-        let draining = |m: &Member| {
-            self.roster
-                .aside
-                .iter()
-                .any(|aside| aside.member == m.name())
-        };
-        unchecked(member)
-            && self
-                .voters()
-                .any(|m| m.healthy && !unchecked(m) && !draining(m))
+        // Where most fail the check, the one that has not is the more likely to be wrong.
+        let others = self.voters().filter(|m| !unchecked(m)).count();
+        unchecked(member) && others >= gate::quorum(self.voters().count())
     }
 
     /// The Degraded condition, if the members' data is in doubt.
@@ -193,6 +186,8 @@ mod tests {
             Vec::from_iter(view.members.iter().map(|member| view.labels(member).1))
         };
         assert_eq!(serving(&cluster), [true, false, true]);
+        cluster.roster().care.unchecked.push("c-0".into());
+        assert_eq!(serving(&cluster), [true, true, true]);
 
         cluster.0.care.finding = Some(Finding::Differ(vec![MemberId(3)]));
         cluster.record();

@@ -1,11 +1,18 @@
 //! Has the files of a crashing member read. On some damage etcd dies with a stack dump or a nil
-//! pointer, which proves nothing.
+//! pointer, and it says the same of a blank volume as of one that it cannot read.
 
 use super::{
     step::{Plan, Step},
     view::View,
 };
-use crate::cluster::{care::Action, observation::Fault, roster::Stage};
+use crate::cluster::{
+    care::{Action, FileCheck},
+    observation::Fault,
+    roster::Stage,
+};
+use std::time::Duration;
+
+const TRY_AGAIN: Duration = Duration::from_secs(30);
 
 pub fn check(view: &View) -> Option<Plan> {
     // A restore reads the volumes itself.
@@ -18,10 +25,11 @@ pub fn check(view: &View) -> Option<Plan> {
         .find_map(|m| {
             m.pod().filter(|pod| !pod.terminating)?;
             let member = m.name().to_owned();
-            if view.observation.care.checks.contains_key(&member) {
-                return Plan::quietly(Vec::from_iter(
-                    m.healthy.then(|| Step::Care(Action::EndCheck { member })),
-                ));
+            if let Some(check) = view.observation.care.checks.get(&member) {
+                let again =
+                    matches!(check, FileCheck::Failed(at) if view.has_passed(TRY_AGAIN, *at));
+                let end = (m.healthy || again).then_some(Step::Care(Action::EndCheck { member }));
+                return Plan::quietly(Vec::from_iter(end));
             }
             let has_files = m.seat.stage == Stage::Sealed
                 && m.seen.volume.as_ref().is_some_and(|v| !v.terminating);
@@ -48,13 +56,25 @@ mod tests {
         cluster.crash(1, Fault::Crashed);
         cluster.record();
         assert_eq!(cluster.reason(), "CheckingFiles");
-        cluster.0.care.checks.insert("c-1".into(), None);
+        cluster
+            .0
+            .care
+            .checks
+            .insert("c-1".into(), FileCheck::Failed(cluster.0.now));
+        assert_eq!(cluster.reason(), "WaitingForMember");
+        cluster.0.now += TRY_AGAIN;
+        assert!(check(&cluster.view()).is_some());
+        cluster
+            .0
+            .care
+            .checks
+            .insert("c-1".into(), FileCheck::NoDamage);
         assert_eq!(cluster.reason(), "WaitingForMember");
         cluster
             .0
             .care
             .checks
-            .insert("c-1".into(), Some("it is empty".into()));
+            .insert("c-1".into(), FileCheck::Damage("it is empty".into()));
         cluster.record();
         assert_eq!(cluster.reason(), "RemovingMember");
 

@@ -174,6 +174,14 @@ fn template(view: &View, series: Version) -> Option<Template> {
     options.snapshot_count = Some(1);
     (options.extra_args)
         .retain(|flag, _| !is_new(flag) && !CATCH_UP_FLAGS.contains(&flag.as_str()));
+    if let Some(gates) = options.extra_args.get_mut("feature-gates")
+        && let Some(known) = present
+            .iter()
+            .filter_map(|flags| flags.get("feature-gates"))
+            .min()
+    {
+        gates.clone_from(known);
+    }
     Some(Template::new(settings).with_tls((*asked.tls).clone()))
 }
 
@@ -223,6 +231,22 @@ mod tests {
             cluster.crash(1, Fault::Crashed);
             assert_eq!(wanted(&mut cluster), (third.into(), None));
         }
+    }
+
+    #[test]
+    fn that_roll_has_none_of_the_next_releases_flags() {
+        let spec = |version, flags| json!({"version": version, "options": {"extraArgs": flags}});
+        let old = json!({"feature-gates": "LeaseCheckpoint=true"});
+        let mut cluster = Fixture::running(spec("3.6.14", old.clone()));
+        cluster.roster().care.v2_requests = V2Requests::Unknown;
+        cluster.ask_for(spec(
+            "3.7.1",
+            json!({"feature-gates": "PriorityRequest=true", "new": "1"}),
+        ));
+        assert_eq!(
+            json!(cluster.view().wanted.settings.options.extra_args),
+            old
+        );
     }
 
     #[test]

@@ -3,6 +3,7 @@
 use super::{Check, step::Plan, version, wait::Wait};
 use crate::{
     cluster::{
+        care::FileCheck,
         observation::{Fault, Observation, PodFacts, PodState, Seen, Spec, member_in},
         roster::{Roster, Seat, Stage},
         template::Template,
@@ -113,11 +114,10 @@ impl<'a> View<'a> {
                     healthy,
                     leads,
                     corrupt,
-                    damage: observation
-                        .care
-                        .checks
-                        .get(&seat.name)
-                        .and_then(Option::as_deref),
+                    damage: match observation.care.checks.get(&seat.name) {
+                        Some(FileCheck::Damage(damage)) => Some(damage),
+                        _ => None,
+                    },
                     in_memory: spec.in_memory(),
                 }
             })
