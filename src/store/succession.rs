@@ -18,6 +18,8 @@ pub(super) struct Succession(BTreeMap<ClusterId, Facts>);
 /// What the folder shows of a timeline that has a snapshot in it.
 struct Facts {
     id: ClusterId,
+    /// The name of its cluster, where the snapshots give one.
+    cluster: Option<String>,
     ancestry: Ancestry,
     /// The timelines that it says it replaced, each with the sequence number of its latest word.
     claims: BTreeMap<ClusterId, u64>,
@@ -66,6 +68,7 @@ impl Succession {
             let (id, time) = (manifest.cluster_id(), manifest.time);
             let facts = timelines.entry(id).or_insert_with(|| Facts {
                 id,
+                cluster: manifest.cluster.clone(),
                 ancestry: Ancestry::default(),
                 claims: BTreeMap::new(),
                 first_snapshot: time,
@@ -118,7 +121,10 @@ impl Succession {
             return false;
         }
         match link(later, earlier.id) {
-            Some(parent) => !self.has_gone_on(parent),
+            // Under another name it may be a clone, which is no newer for having written last.
+            Some(parent) => {
+                !self.has_gone_on(parent) && (earlier.is_final || earlier.cluster == later.cluster)
+            }
             None => earlier.end.time < later.first_snapshot,
         }
     }
@@ -184,10 +190,25 @@ impl Succession {
         past
     }
 
+    /// A `takeOverFrom` stays in the spec. It counts once, or two clusters that name each other
+    /// would prune each other's backups for ever.
+    fn has_taken_back(&self, other: ClusterId, writer: &[ClusterId]) -> bool {
+        let written = Vec::from_iter(writer.iter().filter_map(|id| self.0.get(id)));
+        let used = written.is_empty()
+            || written
+                .iter()
+                .any(|facts| facts.claims.contains_key(&other));
+        used && (self.0.get(&other))
+            .is_some_and(|other| writer.iter().any(|&id| self.replaces(other, id)))
+    }
+
     /// The writer's timelines, or the one that stands in its way and why.
     fn admit(&self, writer: &Writer) -> Result<Vec<ClusterId>, (ClusterId, String)> {
         let itself = [&[writer.timeline][..], &writer.ancestry.predecessors].concat();
-        let told = itself.iter().copied().chain(writer.take_over_from);
+        let take_over_from = writer
+            .take_over_from
+            .filter(|&other| !self.has_taken_back(other, &itself));
+        let told = itself.iter().copied().chain(take_over_from);
         let mut own = self.with_replaced(told.collect());
         let other_that_replaced = |id| {
             let mut others = self.0.values().filter(|facts| !own.contains(&facts.id));
@@ -196,8 +217,7 @@ impl Succession {
         if let Some(other) = itself.iter().find_map(|&id| other_that_replaced(id)) {
             return Err((other, "has taken the folder over from this cluster".into()));
         }
-        let parent = writer.ancestry.parent;
-        let Some(parent) = parent.filter(|parent| !own.contains(&parent.timeline)) else {
+        let Some(parent) = writer.ancestry.parent else {
             return Ok(own);
         };
         let is_newcomer = own.iter().all(|id| !self.0.contains_key(id));
@@ -206,10 +226,14 @@ impl Succession {
             let why = format!("came after {}, this cluster's source", parent.timeline);
             return Err((other, why));
         }
-        let Some(source) = self.0.get(&parent.timeline) else {
+        let Some(source) = self
+            .0
+            .get(&parent.timeline)
+            .filter(|source| !own.contains(&source.id))
+        else {
             return Ok(own);
         };
-        let taken_over = writer.take_over_from.and_then(|id| self.0.get(&id));
+        let taken_over = take_over_from.and_then(|id| self.0.get(&id));
         let has_ended = match self.has_gone_on(parent) {
             // Its last word was a final snapshot: the cluster has moved.
             false => source.is_final,
@@ -249,10 +273,13 @@ impl Catalog {
         };
         let id = newest.cluster_id();
         let succession = self.succession(Some(id)).await?;
-        Ok(
-            succession.newest() == [id]
-                && succession.0[&id].end.revision <= newest.revision.at_most,
-        )
+        // A clone's last snapshot stays in the folder for good.
+        let ended_before =
+            |other: &ClusterId| *other == id || succession.0[other].end.time < newest.time;
+        let last = succession.newest();
+        Ok(last.contains(&id)
+            && last.iter().all(ended_before)
+            && succession.0[&id].end.revision <= newest.revision.at_most)
     }
 
     /// The timelines whose backups are the writer's to prune, its own first. Fails if the folder
@@ -262,6 +289,10 @@ impl Catalog {
         let parent = writer.ancestry.parent.map(|parent| parent.timeline);
         match self.succession(parent).await?.admit(writer) {
             Ok(own) => Ok(own),
+            Err((other, why)) if writer.take_over_from == Some(other) => bail!(InUse(format!(
+                "{} holds the backups of cluster ID {other}, which {why}; a takeOverFrom counts only once, so back up to another folder",
+                self.folder.uri("")
+            ))),
             Err((other, why)) => bail!(InUse(format!(
                 "{} holds the backups of cluster ID {other}, which {why}; back up to another folder or, \
                  if that cluster is given up, set spec.backup.takeOverFrom (--take-over-from) to {other}",

@@ -94,8 +94,45 @@ async fn a_clone_writes_to_a_folder_that_went_on_only_when_told_to() -> Result<(
     let back = store.with("BACKUP_TAKE_OVER_FROM", &taker);
     back.snapshot(&original, "", "o3").uploads().await?;
     assert_eq!(store.backups("").await?, ["o3", "c2"]);
-    let refused = cloned.snapshot(&clone, "", "c3");
-    refused.fails("has taken the folder over").await.map(drop)
+    // The setting stays in both specs, also once the clone's backups are pruned.
+    for name in ["o4", "o5"] {
+        let refused = told.snapshot(&clone, "", "c3");
+        refused.fails("has taken the folder over").await?;
+        back.snapshot(&original, "", name).uploads().await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_cluster_made_again_with_its_old_take_over_is_refused() -> Result<()> {
+    let (first, second, third) = tokio::try_join!(Etcd::start(), Etcd::start(), Etcd::start())?;
+    let volume = TempDir::new()?;
+    let store = own_folder(&volume, 9);
+    let source = store.snapshot(&first, "", "a").uploads().await?;
+    let told = restored_from(&store, &source).with("BACKUP_TAKE_OVER_FROM", &source.timeline);
+    let successor = told.snapshot(&second, "", "b").uploads().await?;
+    told.snapshot(&third, "", "c")
+        .fails(&successor.timeline)
+        .await
+        .map(drop)
+}
+
+#[tokio::test]
+async fn a_clone_under_another_name_is_not_the_newest_and_holds_up_no_move() -> Result<()> {
+    let (original, clone) = tokio::try_join!(Etcd::start(), Etcd::start())?;
+    let (volume, elsewhere) = (TempDir::new()?, TempDir::new()?);
+    let store = own_folder(&volume, 9).with("SNAPSHOT_CLUSTER", "shop/etcd");
+    let source = store.snapshot(&original, "", "o1").uploads().await?;
+    let cloned = restored_from(&store, &source).with("SNAPSHOT_CLUSTER", "test/etcd");
+    cloned.snapshot(&clone, "", "c1").uploads().await?;
+    store.restore("").fails("side by side").await?;
+
+    let last = store.snapshot(&original, "", "last").args(["--final"]);
+    last.uploads().await?;
+    let target = Store::disk(elsewhere.path());
+    let copy = store.copy("", &target, "").args(["--wait-for-final=100ms"]);
+    assert!(copy.copies().await?.newest_is_final);
+    Ok(())
 }
 
 #[tokio::test]
