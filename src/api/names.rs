@@ -118,6 +118,11 @@ pub fn ca(cluster: &str) -> String {
     format!("{cluster}-ca")
 }
 
+/// In place of [`ca`], where only the peers need a CA and the user has a Secret of that name.
+pub fn peer_ca(cluster: &str) -> String {
+    format!("{cluster}-peer-ca")
+}
+
 pub fn server_tls(cluster: &str) -> String {
     format!("{cluster}-server-tls")
 }

@@ -9,11 +9,12 @@ use super::{
     upkeep::Chore,
 };
 use crate::{
-    api::{Backup, EtcdCluster, names},
+    api::{Backup, EtcdCluster, names, parse_cluster_id},
     contract::{InspectJob, Report},
     control::{
         Context, Key,
         agent_pod::{self, Attachments, StoreUse},
+        claim_holder,
         conditions::clipped,
         object,
     },
@@ -92,7 +93,8 @@ impl Hold {
 /// The same for all spellings of one `bootstrap.restore`, whatever its credentials.
 pub fn restore_id(cluster: &EtcdCluster) -> Option<String> {
     let restore = cluster.spec.restore()?;
-    let what = json!([restore.source.folder_id(), restore.target]);
+    let timeline = restore.timeline.as_deref().and_then(parse_cluster_id);
+    let what = json!([restore.source.folder_id(), restore.target, timeline]);
     Some(crate::hash::short(what.to_string(), 8))
 }
 
@@ -170,7 +172,8 @@ pub async fn inspect_folder(actor: &Actor<'_>) -> Result<(), Setback> {
     // A new volume has no file system yet, and gets none if it is mounted read-only.
     let location = attached.store(&backup.destination.as_folder(), StoreUse::Write);
     let (name, work) = (job_name(context, cluster, backup), InspectJob { location });
-    let job = agent_pod::job(&name, cluster, cluster, &work, attached, image);
+    let mut job = agent_pod::job(&name, cluster, cluster, &work, attached, image);
+    claim_holder::join(context, &mut job).await?;
     actor.create(&job).await
 }
 
@@ -248,6 +251,12 @@ mod tests {
         assert_eq!(newest, id("/c//", "new", Value::Null));
         assert_ne!(newest, id("c/monday.db", "old", Value::Null));
         assert_ne!(newest, id("c/", "old", json!({"revision": 7})));
+        let of_timeline = |timeline: &str| {
+            let restore = json!({"source": {"pvc": {"claimName": "b"}}, "timeline": timeline});
+            restore_id(&cluster(json!({"bootstrap": {"restore": restore}})))
+        };
+        assert_eq!(of_timeline("0x0A"), of_timeline("a"));
+        assert_ne!(of_timeline("a"), of_timeline("b"));
     }
 
     #[test]

@@ -97,33 +97,36 @@ fn long_a_cluster_in_memory_goes_from_3_4_to_3_7() {
     });
 }
 
+async fn is_mended(t: &Harness, series: [&str; 3]) -> Result<()> {
+    let Some([first, second, third]) = releases(series)? else {
+        return Ok(());
+    };
+    let writer = running(t, json!({"replicas": 1, "version": first})).await?;
+    upgrade(t, &second).await?;
+    // As the previous release did, the manager then sees no need for a raft snapshot.
+    let map = t.get("ConfigMap", "c-roster").await?;
+    let mut roster: Value =
+        serde_json::from_str(map["data"]["roster.json"].as_str().context("no roster")?)?;
+    roster["care"]["v2Requests"] = json!({"Gone": {"series": series[1]}});
+    t.patch(
+        "ConfigMap",
+        "c-roster",
+        json!({"data": {"roster.json": roster.to_string()}}),
+    )
+    .await?;
+
+    upgrade(t, &third).await?;
+    ensure!(events(t, "PreparingUpgrade").await?.len() == 1);
+    ensure!(t.members("c").await? == ["c-0"]);
+    writer.finish().await.map(drop)
+}
+
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
 fn long_a_member_that_was_upgraded_too_early_is_mended() {
-    harness::test(async |t| {
-        let Some([first, second, later @ ..]) = releases(["3.4", "3.5", "3.6", "3.7"])? else {
-            return Ok(());
-        };
-        let writer = running(t, json!({"replicas": 1, "version": first})).await?;
-        upgrade(t, &second).await?;
-        for (series, version) in ["3.5.0", "3.6.0"].into_iter().zip(later) {
-            // As the previous release did, the manager then sees no need for a raft snapshot.
-            let map = t.get("ConfigMap", "c-roster").await?;
-            let mut roster: Value =
-                serde_json::from_str(map["data"]["roster.json"].as_str().context("no roster")?)?;
-            roster["care"]["v2Requests"] = json!({"Gone": {"series": series}});
-            t.patch(
-                "ConfigMap",
-                "c-roster",
-                json!({"data": {"roster.json": roster.to_string()}}),
-            )
-            .await?;
-            upgrade(t, &version).await?;
-        }
-        ensure!(events(t, "PreparingUpgrade").await?.len() == 2);
-        ensure!(t.members("c").await? == ["c-0"]);
-        writer.finish().await.map(drop)
-    });
+    for series in [["3.4", "3.5", "3.6"], ["3.5", "3.6", "3.7"]] {
+        harness::test(async |t| is_mended(t, series).await);
+    }
 }
 
 #[test]

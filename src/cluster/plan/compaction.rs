@@ -20,6 +20,7 @@ const FULL_PERCENT: u64 = 85;
 const LITTLE_PERCENT: u64 = 1;
 /// and the next waits until this much more is in use.
 const GROWTH_PERCENT: u64 = 5;
+const AFTER_FAILURE: Duration = Duration::from_secs(30);
 
 pub fn next(view: &View) -> Option<Plan> {
     view.membership?;
@@ -67,8 +68,10 @@ fn target(view: &View, space: Space, full: bool) -> Option<i64> {
     let in_vain = last.filter(|last| space.in_use + share(LITTLE_PERCENT) > last.in_use_before);
     let oldest_part = |parts: i64| oldest + ((newest - oldest) / parts).max(1);
     let revision = match (last, in_vain) {
-        // The call was lost.
-        (Some(last), _) if last.revision > oldest => last.revision,
+        // The call was lost or refused.
+        (Some(last), _) if last.revision > oldest => view
+            .has_passed(AFTER_FAILURE, last.at)
+            .then_some(last.revision)?,
         // Writes are refused, and what a person deletes to make room is the newest history.
         (_, Some(last)) if full && last.full => newest,
         _ if full => oldest_part(2),

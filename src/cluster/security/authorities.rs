@@ -51,8 +51,13 @@ pub async fn observe(
     if ports.iter().all(|(_, lifetimes)| lifetimes.is_none()) {
         return Ok((found, None));
     }
-    let name = names::ca(&shelf.key.name);
-    let secret = match shelf.own(&name).await? {
+    let mut name = names::ca(&shelf.key.name);
+    let mut stored = shelf.own(&name).await?;
+    if let (Err(_), [(_, None), _]) = (&stored, ports) {
+        name = names::peer_ca(&shelf.key.name);
+        stored = shelf.own(&name).await?;
+    }
+    let secret = match stored {
         Ok(secret) => secret,
         Err(taken) => {
             found.problem = Some(taken);

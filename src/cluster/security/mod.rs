@@ -109,7 +109,11 @@ impl Shelf<'_> {
 /// The CA stays with the data, so that clients still trust the cluster that resumes.
 fn secret_metadata(cluster: &EtcdCluster, name: &str) -> ObjectMeta {
     let mut metadata = metadata::for_object(cluster, name, None, &[]);
-    if cluster.spec.retains_data() && name == names::ca(&cluster.name_any()) {
+    if cluster.spec.retains_data()
+        && [names::ca, names::peer_ca]
+            .iter()
+            .any(|ca| name == ca(&cluster.name_any()))
+    {
         metadata.owner_references = None;
     }
     metadata

@@ -40,8 +40,17 @@ pub async fn align(
         accounts.extend(account.map(|account| (user.name_any(), (user, account))));
     }
 
-    let mut admin = member.admin().await?;
-    let roles = admin.roles().await?;
+    let listed = async {
+        let mut admin = member.admin().await?;
+        etcd::Result::Ok((admin.roles().await?, admin))
+    };
+    let (roles, mut admin) = match listed.await {
+        // Somebody else has turned authentication on, and keeps the users.
+        Err(etcd::Error::Auth(_)) if cluster.spec.root_secret().is_none() && users.is_empty() => {
+            return Ok(());
+        }
+        listed => listed?,
+    };
     for name in roles.iter().filter_map(|r| r.strip_prefix(ROLE_PREFIX)) {
         if !accounts.contains_key(name) {
             account::remove(&mut admin, name, name == ROOT).await?;

@@ -234,7 +234,12 @@ async fn lose_two_nodes(t: &Harness, forced: bool) -> Result<()> {
         .await
         .context("c-1 still runs")?;
     writer.finish().await?;
-    ensure!(ids(t).await? == new && old.keys().all(|member| !new.contains_key(member)));
+    // Voters may since have moved to the nodes that returned.
+    let now = ids(t).await?;
+    ensure!(
+        old.keys()
+            .all(|member| !new.contains_key(member) && !now.contains_key(member))
+    );
     t.etcd("c").verify(&writes).await
 }
 

@@ -20,6 +20,8 @@ const USUALLY: Duration = Duration::from_secs(90);
 /// A cloud disk may need a new node, and a detach by force. Meanwhile the stopped members cannot
 /// form a quorum, so the wait must end.
 const TO_READ: Duration = Duration::from_mins(20);
+/// A disk that fails can hang a read. A sound one is through long before this.
+const HUNG: Duration = Duration::from_mins(10);
 const WAITING: &str = "WaitingForSurvivor";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -107,6 +109,9 @@ impl Run<'_> {
             let seen = observation.members.get(member);
             let read = match (self.loss_of(member), observation.restores.reads.get(member)) {
                 (Some(why), _) => Read::NoData(why.into()),
+                (_, Some(Read::Running)) if self.view.has_passed(HUNG, self.record.since) => {
+                    Read::Waiting("its Job has not finished".into())
+                }
                 (_, Some(read)) => read.clone(),
                 _ if seen.is_some_and(|seen| seen.pod.is_some()) => {
                     Read::Waiting("its Pod has not stopped".into())
