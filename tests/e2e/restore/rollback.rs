@@ -247,7 +247,9 @@ fn long_a_rollback_keeps_the_certificates_the_users_and_the_password_of_root() {
             all_hold(t, state).await?;
             logs_in(t, "newcomer", &password).await?;
             let users = t.etcd("c").client().await?.user_list().await?;
-            ensure!(users.users() == ["newcomer", "root"], "{users:?}");
+            // The second is the user that its certificate names.
+            let stems = users.users().iter().flat_map(|user| user.split(':').next());
+            ensure!(stems.eq(["newcomer", "newcomer", "root"]), "{users:?}");
             run(t, "delete etcdrestore").await?;
         }
         ensure!(certificates().await? == before);
