@@ -63,7 +63,7 @@ impl Draft {
     }
 
     pub fn size(&self) -> u64 {
-        self.editor.size()
+        self.editor.size() + self.keys.unwritten()
     }
 
     /// Adds the next revision, whole. Once the history has grown large, it is compacted first.
@@ -134,7 +134,9 @@ impl Draft {
     }
 
     fn schedule_compaction(&mut self) -> Result<()> {
-        self.next_compaction = compact::next_size(self.size(), self.quota, self.editor.room()?);
+        let room = self.editor.room()?;
+        let room = room.map(|room| room.saturating_sub(self.keys.unwritten()));
+        self.next_compaction = compact::next_size(self.size(), self.quota, room);
         Ok(())
     }
 

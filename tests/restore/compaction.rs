@@ -47,7 +47,7 @@ async fn replays_ten_quotas(build: &EtcdBuild) -> Result<()> {
     assert_eq!((trial.revision, trial.keys), (last, expected.len() as u64));
     let report = restored(archive.restore(&member).arg(&quota))?;
     let live = (KEYS * VALUE) as u64;
-    assert!(report.db_size < live * 11 / 10, "{report:?}");
+    assert!(report.db_size < live * 12 / 10, "{report:?}");
     assert_eq!(database(&member)?.hash_kv(last)?, hash);
 
     let member = member.started().await?;

@@ -68,7 +68,6 @@ fn bad_files_and_settings_are_named() -> Result<()> {
         ("--trial=false", "etcdutl"),
         ("--etcd-version=v3.7.1", "etcd 3.8 or later"),
         ("--etcdutl=/absent/etcdutl", "/absent/etcdutl"),
-        ("--quota-backend-bytes=4096", "quota"),
         (
             "--initial-cluster=other=http://a:1",
             "not in the initial cluster",
@@ -77,6 +76,10 @@ fn bad_files_and_settings_are_named() -> Result<()> {
     ] {
         assert_refused(restore(&data).arg(&file).arg(flag), &data, &[cause]);
     }
+
+    std::fs::write(&file, &good)?;
+    let quota = "--quota-backend-bytes=4096";
+    assert_refused(restore(&data).arg(&file).arg(quota), &data, &["quota"]);
 
     std::fs::write(&file, &good[..good.len() - 32])?;
     assert_eq!(

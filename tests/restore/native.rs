@@ -338,15 +338,15 @@ async fn a_restore_to_a_time_needs_no_etcdutl_and_a_twentieth_to_spare() -> Resu
     let source = Etcd::new(&build)?.started().await?;
     let mut client = source.client().await?;
     let mut log = None;
-    for i in 0..40 {
-        if i == 30 {
+    for i in 0..160 {
+        if i == 120 {
             archive.snapshot(&source, "first", &[])?;
             log = Some(archive.log_agent([&source])?);
         }
-        client.put([i + 1], vec![i; 1 << 20], None).await?;
+        client.put([i + 1], vec![i; 256 << 10], None).await?;
     }
     let (expected, log) = (contents(&client, 0).await?, log.unwrap());
-    log.archived(41).await?;
+    log.archived(161).await?;
     let time = jiff::Timestamp::now() + jiff::SignedDuration::from_secs(2);
     log.until("a later window", |status| {
         status.window.is_some_and(|window| window.to.time > time)
@@ -365,7 +365,7 @@ async fn a_restore_to_a_time_needs_no_etcdutl_and_a_twentieth_to_spare() -> Resu
         &time.to_string(),
     ];
     let report = restored(archive.restore(&member).args(flags))?;
-    assert_eq!((report.restored_revision, report.replayed), (41, 10));
+    assert_eq!((report.restored_revision, report.replayed), (161, 40));
     // etcd itself preallocates its WAL.
     volume.remount("size=512m")?;
     let member = member.started().await?;

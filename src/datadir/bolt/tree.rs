@@ -74,6 +74,11 @@ impl TreeBuilder {
         tree
     }
 
+    /// The bytes of the nodes that are still in memory.
+    pub fn unwritten(&self) -> u64 {
+        self.levels.iter().map(Level::size).sum::<usize>() as u64
+    }
+
     /// Adds an entry whose key is above all that the tree holds.
     pub fn push(&mut self, editor: &mut Editor, key: &[u8], value: &[u8]) -> Result<()> {
         let flags = 0;
