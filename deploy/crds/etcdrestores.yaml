@@ -60,8 +60,9 @@ spec:
                 x-kubernetes-map-type: atomic
               force:
                 description: |-
-                  Go on although the old members are not proven stopped. If a quorum of them still runs,
-                  its clients keep writing to a cluster that is given up.
+                  Go on although the old members are not proven stopped, a source that may be the newest
+                  cannot be read, or a rollback's last snapshot cannot be taken. If a quorum of old members
+                  still runs, its clients keep writing to a cluster that is given up.
                 type: boolean
               identitySecretRef:
                 description: |-

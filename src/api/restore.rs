@@ -41,8 +41,9 @@ pub struct EtcdRestoreSpec {
     #[serde(default, rename = "clusterID", skip_serializing_if = "is_default")]
     #[schemars(length(max = 18), pattern(r"^(0x)?[0-9a-fA-F]{1,16}$"))]
     pub cluster_id: Option<String>,
-    /// Go on although the old members are not proven stopped. If a quorum of them still runs,
-    /// its clients keep writing to a cluster that is given up.
+    /// Go on although the old members are not proven stopped, a source that may be the newest
+    /// cannot be read, or a rollback's last snapshot cannot be taken. If a quorum of old members
+    /// still runs, its clients keep writing to a cluster that is given up.
     #[serde(default, skip_serializing_if = "is_default")]
     pub force: bool,
     /// One snapshot or, ending in `/`, a backup folder. Unless set, the cluster's own folder.
