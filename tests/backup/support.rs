@@ -90,7 +90,7 @@ impl Store {
         ])
     }
 
-    /// Restores into a folder that goes with the agent.
+    /// Restores into a folder that goes with the agent, and keeps the revisions.
     pub fn restore(&self, key: &str) -> Agent {
         let agent = Agent::new("restore").envs("", &self.env);
         let data_dir = agent.scratch.path().join("data");
@@ -99,6 +99,7 @@ impl Store {
         agent.env("ETCD_DATA_DIR", data_dir).args([
             &self.url(key),
             "--name=m",
+            "--bump-revision=0",
             "--initial-cluster",
             &cluster,
             "--initial-advertise-peer-urls",
