@@ -140,7 +140,8 @@ async fn one_setting_suits_ceph_and_object_lock() -> Result<()> {
             .context("no warning")?
             .contains("held.db: the store answered 403 ObjectLocked")
     );
-    assert_eq!(store.backups("f").await?, ["newest", "held"]);
+    // The last is another timeline's, which this one has not replaced.
+    assert_eq!(store.backups("f").await?, ["newest", "held", "1"]);
     Ok(())
 }
 
