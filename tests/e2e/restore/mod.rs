@@ -7,7 +7,6 @@ mod volumes;
 use crate::support::*;
 use anyhow::{Context, Result, ensure};
 use etcd_client::GetOptions;
-use etcd_operator::contract::{LogJob, LogStatus};
 use serde_json::{Value, json};
 use xtask::harness::{Harness, condition, name_of};
 use xtask::{PATIENCE, deploy, wait_for};
@@ -127,28 +126,3 @@ fn continuous(t: &Harness) -> Value {
     json!({"destination": t.s3_location("own"), "schedule": "0 0 1 1 *", "continuous": {"flushInterval": "200ms"}})
 }
 
-/// Waits until the log in the store has this revision.
-async fn archived(t: &Harness, revision: i64) -> Result<()> {
-    wait_for(
-        &format!("revision {revision} in the store"),
-        PATIENCE,
-        || async {
-            let agents = t
-                .list("Pod", "app.kubernetes.io/component=log-agent")
-                .await?;
-            let agent = name_of(agents.first().context("no log agent")?);
-            let (port, path) = (LogJob::PORT, LogStatus::PATH);
-            let url = format!(
-                "--raw=/api/v1/namespaces/{}/pods/{agent}:{port}/proxy{path}",
-                t.name
-            );
-            let status: Value = serde_json::from_str(&t.kubectl(&["get", &url]).await?)?;
-            ensure!(
-                status["window"]["to"]["revision"].as_i64() >= Some(revision),
-                "{status}"
-            );
-            Ok(())
-        },
-    )
-    .await
-}
