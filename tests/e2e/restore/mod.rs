@@ -125,4 +125,3 @@ async fn snapshot(t: &Harness, name: &str) -> Result<()> {
 fn continuous(t: &Harness) -> Value {
     json!({"destination": t.s3_location("own"), "schedule": "0 0 1 1 *", "continuous": {"flushInterval": "200ms"}})
 }
-
