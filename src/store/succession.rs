@@ -192,9 +192,13 @@ impl Succession {
 
     /// A `takeOverFrom` stays in the spec. It counts once, or two clusters that name each other
     /// would prune each other's backups for ever.
-    fn has_taken_back(&self, other: ClusterId, writer: &[ClusterId]) -> bool {
+    fn has_taken_back(&self, other: ClusterId, writer: &[ClusterId], ancestry: &Ancestry) -> bool {
         let written = Vec::from_iter(writer.iter().filter_map(|id| self.0.get(id)));
-        let used = written.is_empty()
+        // Its own word may be pruned by now. A source claims its clone only in answer to that.
+        let is_source = ancestry
+            .parent
+            .is_some_and(|parent| parent.timeline == other);
+        let used = is_source
             || written
                 .iter()
                 .any(|facts| facts.claims.contains_key(&other));
@@ -207,7 +211,7 @@ impl Succession {
         let itself = [&[writer.timeline][..], &writer.ancestry.predecessors].concat();
         let take_over_from = writer
             .take_over_from
-            .filter(|&other| !self.has_taken_back(other, &itself));
+            .filter(|&other| !self.has_taken_back(other, &itself, writer.ancestry));
         let told = itself.iter().copied().chain(take_over_from);
         let mut own = self.with_replaced(told.collect());
         let other_that_replaced = |id| {

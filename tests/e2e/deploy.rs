@@ -65,7 +65,8 @@ fn watching_some_namespaces_needs_no_right_beyond_them() -> Result<()> {
         .as_array()
         .unwrap()
     {
-        assert_eq!(rule["resources"], json!(["nodes"]));
+        let kinds = [json!(["nodes"]), json!(["persistentvolumes"])];
+        assert!(kinds.contains(&rule["resources"]), "{rule}");
         let reads = |verb: &Value| ["get", "list", "watch"].iter().any(|read| verb == read);
         assert!(
             rule["verbs"].as_array().unwrap().iter().all(reads),

@@ -237,6 +237,14 @@ impl Etcd {
     pub async fn add_learner(&self) -> Result<(Self, u64)> {
         let mut member = Self::new(&self.build)?;
         member.tls = self.tls.clone();
+        // Until then, a new member takes the cluster for an incompatible one, and exits.
+        let decided = || async {
+            let address = self.peer_url.trim_start_matches("http://");
+            Ok(!crate::http::get(address, "/version")
+                .await?
+                .contains("not_decided"))
+        };
+        crate::wait_until("the cluster's version", PATIENCE, decided).await?;
         let client = self.client().await?;
         let added = wait_for("etcd to accept a learner", PATIENCE, || async {
             let learner = Some(MemberAddOptions::new().with_is_learner());
