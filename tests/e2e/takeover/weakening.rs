@@ -7,6 +7,7 @@ use xtask::local::{Issued, Order, Signer};
 
 const ACCEPTED: &str = "--allow-dropping-crl --allow-merging-cas";
 
+/// In base64 of DER, since etcd reads no PEM here from 3.6 on.
 fn revocation_list(ca: &Issued) -> Result<String> {
     let key = rcgen::KeyPair::from_pem(&ca.key)?;
     let list = rcgen::CertificateRevocationListParams {
@@ -18,7 +19,8 @@ fn revocation_list(ca: &Issued) -> Result<String> {
         key_identifier_method: rcgen::KeyIdMethod::Sha256,
     };
     let signed = list.signed_by(&rcgen::Issuer::new(Default::default(), key))?;
-    Ok(signed.pem()?)
+    let pem = signed.pem()?;
+    Ok(pem.lines().filter(|line| !line.starts_with("--")).collect())
 }
 
 /// Its clients need a certificate from a CA of their own, which has a revocation list, and its peers
@@ -30,7 +32,9 @@ async fn form(t: &Harness, on_claims: bool) -> Result<BTreeMap<String, String>> 
     let client = callers.issue(&Order::client("app"))?;
     let list = revocation_list(&callers.itself())?;
     t.create_secret("server", &server.values()).await?;
-    t.create_secret("callers", &[("ca.crt", &client.ca), ("crl.pem", &list)])
+    t.create_secret("callers", &[("ca.crt", &client.ca)])
+        .await?;
+    t.patch("Secret", "callers", json!({"data": {"crl.der": list}}))
         .await?;
     let app = Issued {
         ca: server.ca,
@@ -56,7 +60,7 @@ async fn form(t: &Harness, on_claims: bool) -> Result<BTreeMap<String, String>> 
             "--key-file=/server/tls.key",
             "--client-cert-auth",
             "--trusted-ca-file=/callers/ca.crt",
-            "--client-crl-file=/callers/crl.pem",
+            "--client-crl-file=/callers/crl.der",
         ],
         "env": [from_field("POD", "metadata.name")],
         "envFrom": [{"configMapRef": {"name": "go"}}],
