@@ -6,24 +6,23 @@
 #[doc(hidden)]
 pub mod agent;
 #[doc(hidden)]
-pub mod api;
-mod cluster;
+pub mod agent_api;
 #[doc(hidden)]
-pub mod contract;
-mod control;
+pub mod api;
+#[doc(hidden)]
+pub mod controllers;
 #[doc(hidden)]
 pub mod ctl;
 #[doc(hidden)]
 pub mod datadir;
 #[doc(hidden)]
 pub mod etcd;
-#[doc(hidden)]
-pub mod fleet;
+
 mod hash;
 #[doc(hidden)]
 pub mod manager;
 #[doc(hidden)]
 pub mod pki;
+mod runtime;
 #[doc(hidden)]
 pub mod store;
-mod task;

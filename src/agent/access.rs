@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 
-use crate::contract::EtcdAccess;
+use crate::agent_api::EtcdAccess;
 use crate::etcd::{Cluster, Endpoint, Identity, Login, Pool, Security, Tls};
 
 /// Reads the certificates and the password as they are now. Nothing is dialled until the first call.

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::contract::{CheckJob, CheckReport, Report};
+use crate::agent_api::{CheckJob, CheckReport, Report};
 use crate::datadir;
 
 pub async fn run(job: CheckJob) -> Result<Report> {

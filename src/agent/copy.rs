@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-use crate::contract::{CopyJob, Report, text};
+use crate::agent_api::{CopyJob, Report, text};
 use crate::store::{Catalog, Folder};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(2);

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::contract::{InspectJob, InspectReport, Report};
+use crate::agent_api::{InspectJob, InspectReport, Report};
 use crate::store::{Catalog, Folder};
 
 pub async fn run(job: InspectJob) -> Result<Report> {

@@ -17,7 +17,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::contract::{Contract, Invocation, Report, text};
+use crate::agent_api::{Contract, Invocation, Report, text};
 use crate::store;
 
 const TERMINATION_LOG: &str = "/dev/termination-log";

@@ -5,7 +5,7 @@ use etcd_client::{EventType, WatchOptions};
 use futures::TryStreamExt;
 use jiff::Timestamp;
 
-use crate::contract::{
+use crate::agent_api::{
     Ancestry, ClusterId, FolderReport, Report, Retention, SnapshotJob, SnapshotReport,
 };
 use crate::etcd::{CALL_TIMEOUT, Connection, Freeze, SnapshotSource};

@@ -94,3 +94,27 @@ pub struct Artifact {
     #[serde(default, rename = "clusterID", skip_serializing_if = "is_default")]
     pub cluster_id: Option<String>,
 }
+
+impl SnapshotPhase {
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Complete | Self::Failed)
+    }
+}
+
+impl EtcdSnapshot {
+    pub fn phase(&self) -> Option<SnapshotPhase> {
+        self.status.as_ref()?.phase
+    }
+
+    pub fn ready(&self) -> Option<&Condition> {
+        let conditions = &self.status.as_ref()?.conditions;
+        conditions.iter().find(|c| c.type_ == "Ready")
+    }
+
+    pub fn finished_at(&self) -> Option<jiff::Timestamp> {
+        self.phase().filter(|phase| phase.is_final())?;
+        let time = self.ready().map(|ready| &ready.last_transition_time);
+        let time = time.or(self.metadata.creation_timestamp.as_ref());
+        Some(time.map_or(jiff::Timestamp::UNIX_EPOCH, |time| time.0))
+    }
+}

@@ -12,7 +12,7 @@ use super::{
     reach::{Cluster, Kind, Manager},
     term::{self, Progress},
 };
-use crate::contract::text;
+use crate::agent_api::text;
 
 const POLL: Duration = Duration::from_millis(500);
 /// The API server may depend on the very cluster that is being restarted.

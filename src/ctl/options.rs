@@ -4,7 +4,7 @@ use std::{ffi::OsString, time::Duration};
 
 use clap::{Args, ValueEnum};
 
-use crate::contract::text;
+use crate::agent_api::text;
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Options of every command")]

@@ -6,10 +6,11 @@ use futures::future::OptionFuture;
 use prometheus_client::registry::Registry;
 
 use crate::{
-    cluster,
-    control::{Context, Settings},
-    fleet::{hub::Hub, site},
-    task,
+    controllers::{
+        self, cluster,
+        fleet::{hub::Hub, site},
+    },
+    runtime::{Context, Settings},
 };
 
 pub struct Controllers(Arc<Context>);
@@ -28,12 +29,12 @@ impl Controllers {
     pub async fn run(self, site: Option<site::Settings>, hub: Option<Hub>) {
         let context = self.0;
         context.standby.end();
-        let snapshot = |key| task::snapshot::reconcile(context.clone(), key);
+        let snapshot = |key| controllers::snapshot::reconcile(context.clone(), key);
         let cluster = |key| cluster::reconcile(context.clone(), key);
-        let backup = |key| task::backup::reconcile(context.clone(), key);
-        let copy = |key| task::copy::reconcile(context.clone(), key);
-        let defrag = |key| task::defrag::reconcile(context.clone(), key);
-        let user = |key| task::user::reconcile(context.clone(), key);
+        let backup = |key| controllers::backup::reconcile(context.clone(), key);
+        let copy = |key| controllers::copy::reconcile(context.clone(), key);
+        let defrag = |key| controllers::defrag::reconcile(context.clone(), key);
+        let user = |key| controllers::user::reconcile(context.clone(), key);
         tokio::join!(
             OptionFuture::from(site.map(|site| Box::pin(site::run(context.clone(), site)))),
             OptionFuture::from(hub.map(|hub| Box::pin(hub.run(context.client.clone())))),

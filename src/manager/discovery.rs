@@ -7,7 +7,7 @@ use kube::{Api, Client, api::ListParams};
 use tracing::{info, warn};
 
 use super::{Flags, client::cause};
-use crate::{api::EtcdCluster, control::Settings};
+use crate::{api::EtcdCluster, runtime::Settings};
 
 const DEFAULT_DOMAIN: &str = "cluster.local";
 const POD_NAMESPACE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";

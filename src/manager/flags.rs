@@ -10,7 +10,7 @@ use anyhow::{Result, bail, ensure};
 use clap::{ArgAction, CommandFactory, FromArgMatches, Parser, builder::BoolishValueParser};
 
 use super::{discovery, fleet::FleetFlags, logging::LogFlags, server::BindAddress};
-use crate::control::Settings;
+use crate::runtime::Settings;
 
 const DEFAULT_ETCD_REPOSITORY: &str = "quay.io/coreos/etcd";
 /// What kubebuilder's manifests hold until an image is put in.

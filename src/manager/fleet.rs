@@ -7,9 +7,9 @@ use clap::{ArgAction, Args, builder::BoolishValueParser};
 
 use super::flags::{given, is_dns_label};
 use crate::{
+    agent_api::text,
     api::Driver,
-    contract::text,
-    fleet::{hub, site},
+    controllers::fleet::{hub, site},
 };
 
 #[derive(Debug, Args)]

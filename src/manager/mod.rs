@@ -24,7 +24,7 @@ use tracing::{error, info};
 
 pub use flags::Flags;
 
-use crate::fleet::hub::Hub;
+use crate::controllers::fleet::hub::Hub;
 use authorization::Authorizer;
 use client::ApiServer;
 use controllers::Controllers;

@@ -16,7 +16,7 @@ use object_store::{Certificate, ClientOptions, ObjectStore, RetryConfig};
 use url::{Host, Url};
 
 use super::crc::CrcParts;
-use crate::contract::{Checksum, Location, S3, ServerSideEncryption, secret};
+use crate::agent_api::{Checksum, Location, S3, ServerSideEncryption, secret};
 
 pub(super) trait Client: ObjectStore + MultipartStore + PaginatedListStore {}
 
@@ -229,7 +229,7 @@ fn options(location: &Location) -> Result<ClientOptions> {
         let pem = std::fs::read_to_string(path)
             .with_context(|| format!("read the store's CA {}", path.display()))?;
         let certificates =
-            Certificate::from_pem_bundle(crate::contract::text::strip_line(&pem).as_bytes())
+            Certificate::from_pem_bundle(crate::agent_api::text::strip_line(&pem).as_bytes())
                 .unwrap_or_default();
         ensure!(
             !certificates.is_empty(),

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use zstd::zstd_safe::CParameter;
 
 use super::{Damaged, MIB};
-use crate::contract::{Codecs, Compression};
+use crate::agent_api::{Codecs, Compression};
 
 const AGE_MAGIC: &[u8] = b"age-encryption.org/";
 const ZSTD_MAGIC: &[u8] = &[0x28, 0xb5, 0x2f, 0xfd];

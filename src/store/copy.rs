@@ -4,7 +4,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::Timestamp;
 
 use super::{Catalog, Damaged, Draft, Folder, Manifest};
-use crate::contract::{CopyReport, Retention};
+use crate::agent_api::{CopyReport, Retention};
 
 impl Catalog {
     /// Copies the backups within `limits` that `target` lacks, newest first. A damaged one fails

@@ -16,7 +16,7 @@ use super::retry::Failure;
 use super::{
     Catalog, Damaged, Digest, Entry, Folder, Identities, MIB, Manifest, catalog, codec, manifest,
 };
-use crate::contract::Location;
+use crate::agent_api::Location;
 
 /// Follows the page header that a bbolt file starts with.
 const BBOLT_MAGIC: [u8; 4] = 0xED0C_DAED_u32.to_le_bytes();

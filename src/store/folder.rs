@@ -10,7 +10,7 @@ use super::backend::{Backend, Entry};
 use super::client;
 use super::disk::Disk;
 use super::remote::Remote;
-use crate::contract::{Location, Place};
+use crate::agent_api::{Location, Place};
 
 const RETRY_FOR: Duration = Duration::from_mins(1);
 const PARALLEL: usize = 6;

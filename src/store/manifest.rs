@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Damaged, Digest, Folder};
-use crate::contract::{Ancestry, ClusterId, Compression, LogPoint};
+use crate::agent_api::{Ancestry, ClusterId, Compression, LogPoint};
 
 pub(super) const SUFFIX: &str = ".manifest.json";
 pub(super) const SIZE_LIMIT: u64 = 1 << 20;

@@ -10,7 +10,7 @@ use super::disk::PARTIAL_SUFFIX;
 use super::draft::{CLAIM_SUFFIX, Claim};
 use super::succession::Succession;
 use super::{Catalog, Entry, Manifest};
-use crate::contract::{ClusterId, FolderReport, Retention};
+use crate::agent_api::{ClusterId, FolderReport, Retention};
 
 /// A claim or temporary file this old has no living writer.
 const ABANDONED_AFTER: Duration = Duration::from_hours(6);

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 
 use super::log::Log;
 use super::{Catalog, Manifest};
-use crate::contract::{Ancestry, ClusterId, LogPoint, Parent};
+use crate::agent_api::{Ancestry, ClusterId, LogPoint, Parent};
 
 pub(super) struct Succession(BTreeMap<ClusterId, Facts>);
 

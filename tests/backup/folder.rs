@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
-use etcd_operator::contract::Retention;
+use etcd_operator::agent_api::Retention;
 use etcd_operator::store::{Catalog, Manifest};
 use jiff::{SignedDuration, Timestamp};
 use tempfile::TempDir;

@@ -184,7 +184,7 @@ async fn a_stand_in_for_gcs_conforms() -> Result<()> {
 #[tokio::test]
 async fn an_inspection_tells_an_empty_folder_from_one_that_cannot_be_read() -> Result<()> {
     use crate::support::Agent;
-    use etcd_operator::contract::Report;
+    use etcd_operator::agent_api::Report;
     let (etcd, minio) = (Etcd::start().await?, Minio::start().await?);
     let store = Store::s3(&minio.s3);
     let inspect = |key: &str| {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
-use etcd_operator::contract::{
+use etcd_operator::agent_api::{
     CopyReport, Invocation, Location, Report, RestoreJob, RestoreReport, SnapshotReport,
 };
 use etcd_operator::store::{Catalog, Folder};

@@ -4,7 +4,7 @@ use std::fs;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
-use etcd_operator::contract::{LogPoint, SnapshotReport};
+use etcd_operator::agent_api::{LogPoint, SnapshotReport};
 use etcd_operator::store::Encoder;
 use etcd_operator::store::log::{Log, Revision, Segment};
 use jiff::Timestamp;

@@ -1,7 +1,7 @@
 //! Questions that the tests of members ask again and again.
 
 use anyhow::{Context, Result, ensure};
-use etcd_operator::contract::{LogJob, LogStatus};
+use etcd_operator::agent_api::{LogJob, LogStatus};
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
 use xtask::harness::{Harness, Writer, Writes, condition, name_of};

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use etcd_operator::contract::{LogStatus, Report, SnapshotReport};
+use etcd_operator::agent_api::{LogStatus, Report, SnapshotReport};
 use tempfile::TempDir;
 use xtask::local::{Etcd, Minio, Port};
 use xtask::process::Server;

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use etcd_client::{CompactionOptions, LeaseGrantOptions, PutOptions, Txn, TxnOp};
-use etcd_operator::contract::Report;
+use etcd_operator::agent_api::Report;
 use xtask::local::Etcd;
 use xtask::tools::{self, EtcdBuild};
 

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use etcd_client::{DeleteOptions, Txn, TxnOp};
-use etcd_operator::contract::{LogState, LogStatus};
+use etcd_operator::agent_api::{LogState, LogStatus};
 use jiff::{SignedDuration, Timestamp};
 use rustix::process::Signal;
 use xtask::local::{Etcd, Minio};

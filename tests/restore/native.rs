@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 use etcd_client::{AlarmAction, AlarmType, CompactionOptions, PutOptions, WatchOptions};
-use etcd_operator::contract::Report;
+use etcd_operator::agent_api::Report;
 use etcd_operator::datadir::{Database, Version};
 use futures::future::try_join_all;
 use xtask::local::{Etcd, Minio};

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
 use anyhow::{Context, Result};
-use etcd_operator::contract::{Report, RestoreReport, RestoreSource, SurvivorReport};
+use etcd_operator::agent_api::{Report, RestoreReport, RestoreSource, SurvivorReport};
 use xtask::harness::Damage;
 use xtask::local::Etcd;
 use xtask::tools::{self, Release};

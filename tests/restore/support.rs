@@ -4,7 +4,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Result, bail, ensure};
 use etcd_client::{Client, GetOptions};
-use etcd_operator::contract::{Report, RestoreReport};
+use etcd_operator::agent_api::{Report, RestoreReport};
 use xtask::local::Etcd;
 
 pub fn agent(role: &str) -> Command {

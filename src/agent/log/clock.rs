@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 
 use jiff::Timestamp;
 
-use crate::contract::LogPoint;
+use crate::agent_api::LogPoint;
 
 /// About half a day of readings. Past that, dates grow vague but stay true.
 const MAX_READINGS: usize = 100_000;

@@ -13,7 +13,7 @@ use super::status::{Board, Side};
 use super::tape::{OVERHEAD, Tape};
 use super::{End, RETRY_PAUSE};
 use crate::agent::access;
-use crate::contract::EtcdAccess;
+use crate::agent_api::EtcdAccess;
 use crate::etcd::{self, Connection, SnapshotSource, Watch, WatchEvent, WatchReply};
 use crate::store::log::{Event, Lease, MAX_REVISION_BYTES};
 

@@ -21,7 +21,7 @@ use self::follow::{Follower, choose_member};
 use self::status::{Board, Side};
 use self::tape::Tape;
 use self::upload::Uploader;
-use crate::contract::{ClusterId, LogJob, LogPoint, LogState, LogStatus, Report};
+use crate::agent_api::{ClusterId, LogJob, LogPoint, LogState, LogStatus, Report};
 use crate::etcd::Connection;
 use crate::store::log::{Log, Timeline};
 use crate::store::{Catalog, Encoder, Folder, InUse};

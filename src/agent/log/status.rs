@@ -11,7 +11,7 @@ use prometheus_client::metrics::{counter::ConstCounter, gauge::ConstGauge};
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 
-use crate::contract::{LogGap, LogPoint, LogState, LogStatus};
+use crate::agent_api::{LogGap, LogPoint, LogState, LogStatus};
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use tokio::sync::Notify;
 
 use super::clock::Clock;
-use crate::contract::LogPoint;
+use crate::agent_api::LogPoint;
 use crate::store::log::{Event, Lease, Revision, Segment, TARGET_BYTES};
 
 /// What an event or a revision costs beyond its key and value.

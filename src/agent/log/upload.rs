@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::RETRY_PAUSE;
 use super::status::{Board, Side};
 use super::tape::Tape;
-use crate::contract::LogPoint;
+use crate::agent_api::LogPoint;
 use crate::store::Encoder;
 use crate::store::log::{Entry, Log};
 

@@ -7,7 +7,7 @@ use tokio::task::spawn_blocking;
 
 use super::quota;
 use super::source::Staged;
-use crate::contract::{
+use crate::agent_api::{
     ClusterId, Location, Parent, RestoreJob, RestoreReport, RestoreSource, Target,
 };
 use crate::datadir::{Change, Draft, KeyValue, Staging, Trailer};

@@ -18,7 +18,7 @@ use tokio::task::spawn_blocking;
 use self::etcdutl::Etcdutl;
 use self::source::Staged;
 use super::say;
-use crate::contract::{Report, RestoreJob, RestoreReport, Target, TrialReport};
+use crate::agent_api::{Report, RestoreJob, RestoreReport, Target, TrialReport};
 use crate::datadir::{Database, Draft, Membership, Staging, Version};
 
 // The defaults of etcd and etcdutl.

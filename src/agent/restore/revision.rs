@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::contract::RestoreJob;
+use crate::agent_api::RestoreJob;
 
 const LEAST_BUMP: u64 = 1_000_000_000;
 /// 2025-01-01. Counting from here keeps revisions far below 2^53, where JSON and metrics round them.

@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow, bail};
 
 use super::backup::Backup;
 use super::survivor::{LiveMember, ServedMember, StoppedMember, proves_no_data};
-use crate::contract::{Location, RestoreJob, RestoreReport};
+use crate::agent_api::{Location, RestoreJob, RestoreReport};
 use crate::datadir::{Database, Draft, Staging, Version};
 use crate::store::{Folder, log::History};
 

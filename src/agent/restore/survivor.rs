@@ -13,7 +13,7 @@ use tokio::task::spawn_blocking;
 
 use super::{source::Staged, transfer};
 use crate::agent::access::cluster;
-use crate::contract::{EtcdAccess, RestoreReport, RestoreSource, SurvivorLink, SurvivorReport};
+use crate::agent_api::{EtcdAccess, RestoreReport, RestoreSource, SurvivorLink, SurvivorReport};
 use crate::datadir::{self, Database, Staging, Trailer};
 use crate::etcd::{CALL_TIMEOUT, Connection};
 use crate::store::SnapshotHasher;

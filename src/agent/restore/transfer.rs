@@ -23,7 +23,7 @@ use tokio::time::timeout;
 
 use super::survivor::{BUFFER, StoppedMember};
 use crate::agent::say;
-use crate::contract::{Report, SurvivorJob, SurvivorLink, SurvivorReport};
+use crate::agent_api::{Report, SurvivorJob, SurvivorLink, SurvivorReport};
 
 /// How long either end waits for the other. A Pod runs a moment before it listens.
 const PATIENCE: Duration = Duration::from_secs(30);

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{status::timeline, store};
 use crate::{
-    contract::Location,
+    agent_api::Location,
     ctl::{
         json::Object,
         options::Options,

@@ -8,13 +8,13 @@ use serde_json::json;
 
 use crate::{
     api::{ClusterHealth, ClusterReport, EtcdSite, SiteState},
+    controllers::fleet::{self, view},
     ctl::{
         json::Object,
         options::Options,
         reach::{Kind, Kube},
         term::{self, BAD, GOOD, PLAIN, Table, WARN, paint, units},
     },
-    fleet::{self, view},
 };
 
 /// A cluster, or a site that reports none.

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::status::{Facts, Health};
 use crate::{
-    contract::text,
+    agent_api::text,
     ctl::{
         follow::{BY_PHASE, Waiting},
         json::Object,

@@ -7,10 +7,10 @@ use serde::Deserialize;
 use tempfile::NamedTempFile;
 
 use crate::{
+    agent_api::{Contract, Env, Invocation, Location, Secret, Values, Var, secret, text},
     api,
-    contract::{Contract, Env, Invocation, Location, Secret, Values, Var, secret, text},
-    control::agent_pod::{Attachments, StoreUse},
     ctl::{json::Object, reach::Cluster},
+    runtime::agent_pod::{Attachments, StoreUse},
 };
 
 /// A person is waiting, and a store inside Kubernetes is often out of reach.

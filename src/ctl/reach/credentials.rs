@@ -12,8 +12,8 @@ use serde_json::Value;
 
 use super::{Cluster, bare_name};
 use crate::{
+    agent_api::text,
     api::names,
-    contract::text,
     ctl::json::Object,
     etcd::{Identity, Login, Security, Tls},
 };

@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::reader::{Reader, fetch};
 use super::{Entry, Log, Segment, Timeline};
-use crate::contract::{LogPoint, Target};
+use crate::agent_api::{LogPoint, Target};
 use crate::store::{Identities, Manifest};
 
 /// A restore to a time holds every write that is this much older.

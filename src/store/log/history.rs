@@ -4,7 +4,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::dating::Dating;
 use super::{Log, Reader, Timeline, parse_timeline};
-use crate::contract::{ClusterId, Parent, Rollback, Target};
+use crate::agent_api::{ClusterId, Parent, Rollback, Target};
 use crate::store::succession::Succession;
 use crate::store::{Catalog, Folder, Identities, Manifest};
 

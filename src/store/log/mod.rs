@@ -20,7 +20,7 @@ use futures::{Stream, StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 
 use super::{Encoder, Folder};
-use crate::contract::LogPoint;
+use crate::agent_api::LogPoint;
 
 const ROOT: &str = "log";
 const EXTENSIONS: [&str; 4] = ["seg", "seg.zst", "seg.age", "seg.zst.age"];

@@ -5,7 +5,7 @@ use std::fmt;
 use anyhow::Result;
 
 use super::{Entry, Log, parse_timeline};
-use crate::contract::{LogPoint, LogWindow, Target};
+use crate::agent_api::{LogPoint, LogWindow, Target};
 use crate::store::{Catalog, Manifest};
 
 pub struct Timeline {

@@ -7,7 +7,7 @@ use std::fs;
 use anyhow::{Context, Result};
 use etcd_operator::{
     api::{ClusterHealth, ClusterReport},
-    fleet::site::status_patch,
+    controllers::fleet::site::status_patch,
 };
 use k8s_openapi::{ByteString, api::certificates::v1::CertificateSigningRequest as Request};
 use kube::{Api, ResourceExt, api::Patch};

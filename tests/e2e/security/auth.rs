@@ -1,7 +1,7 @@
 //! Root's password: when it changes, and when restored data has another.
 
 use super::*;
-use etcd_operator::contract::{LogJob, LogStatus};
+use etcd_operator::agent_api::{LogJob, LogStatus};
 use harness::{ROOT_PASSWORD, ROOT_SECRET};
 
 const REJECTED: &str = "AuthCredentialsRejected";

@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 
 use super::Losses;
 use crate::{
-    control::schedule::Schedule,
     ctl::{
         json::Object,
         reach::{Kind, Kube},
     },
+    runtime::schedule::Schedule,
 };
 
 pub const CLUSTER: Kind = Kind::new("etcd.aenix.io/v1alpha1", "EtcdCluster");

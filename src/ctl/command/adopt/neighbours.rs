@@ -10,11 +10,11 @@ use serde_json::{Value, json};
 use super::{BUDGET, CLAIM, Losses, SERVICE, strings, survey::Running, unfit};
 use crate::{
     api::names,
-    control::metadata,
     ctl::{
         json::Object,
         reach::{Kind, Kube},
     },
+    runtime::metadata,
 };
 
 type Labels = BTreeMap<String, String>;

@@ -12,8 +12,8 @@ use super::{
     unfit,
 };
 use crate::{
+    agent_api::text,
     api::{Version, names},
-    contract::text,
     ctl::{
         json::Object,
         options::Options,

@@ -1,0 +1,87 @@
+//! The BackupHealthy condition, as a pure function. Its messages hold no age or countdown.
+
+use jiff::{SignedDuration, Timestamp};
+use kube::ResourceExt;
+
+use super::{
+    history::{History, is_held_up, moment},
+    log::Trouble,
+    plan::{self, Need},
+};
+use crate::{
+    api::{BackupStatus, EtcdSnapshot},
+    runtime::conditions::Verdict,
+};
+
+pub const AWAITING_FIRST: &str = "AwaitingFirstSnapshot";
+/// A snapshot may wait this long for a Pod, a volume or its cluster before that counts as trouble.
+const SNAPSHOT_GRACE: SignedDuration = SignedDuration::from_mins(3);
+/// The log agent may take this long to start, or to ride out an election.
+const LOG_GRACE: SignedDuration = SignedDuration::from_mins(1);
+
+pub struct Facts<'a> {
+    pub history: &'a History<'a>,
+    pub status: &'a BackupStatus,
+    pub need: Option<&'a Need>,
+    /// What is wrong with the schedule.
+    pub invalid: Option<String>,
+    /// Why a snapshot or a trial restore could not be asked for.
+    pub refused: Option<String>,
+    /// With the time since which the log agent has been in trouble.
+    pub log: Option<(Trouble, Timestamp)>,
+    pub now: Timestamp,
+}
+
+pub fn verdict(facts: &Facts) -> Verdict {
+    let Facts { status, now, .. } = *facts;
+    if let Some(cause) = &facts.invalid {
+        return Verdict::no("InvalidSchedule", cause);
+    }
+    if let Some(cause) = &facts.refused {
+        return Verdict::no("CannotStart", cause);
+    }
+    let held_up = facts.history.unfinished().filter(|s| is_held_up(s));
+    let held_up = held_up.and_then(|snapshot| {
+        let ready = snapshot.ready()?;
+        let is_late = now.duration_since(moment(snapshot)) > SNAPSHOT_GRACE;
+        let cause = format!("EtcdSnapshot {}: {}", snapshot.name_any(), ready.message);
+        Some((ready.reason == "Retrying" || is_late, cause))
+    });
+    if let Some((true, cause)) = held_up {
+        return Verdict::no("SnapshotFailing", cause);
+    }
+    let is_ignored = |snapshot: &&EtcdSnapshot| {
+        snapshot.ready().is_none() && now.duration_since(moment(snapshot)) > SNAPSHOT_GRACE
+    };
+    if let Some(name) = (facts.history.unfinished().filter(is_ignored)).map(ResourceExt::name_any) {
+        let cause = format!("EtcdSnapshot {name} has not begun; the manager's log says why");
+        return Verdict::no("SnapshotFailing", cause);
+    }
+    if let Some(failure) = &status.last_failure {
+        return Verdict::no("SnapshotFailed", &failure.message);
+    }
+    let Some(taken) = &status.last_snapshot_time else {
+        let cause = held_up.map_or("the first snapshot is yet to come".into(), |held| held.1);
+        return Verdict::no(AWAITING_FIRST, cause);
+    };
+    let overdue = (facts.need).is_some_and(|need| now.duration_since(need.due) > SNAPSHOT_GRACE);
+    if overdue && facts.history.unfinished().is_none() && !plan::may_start(facts.history) {
+        let obstacle = match facts.history.cluster.spec.suspend {
+            true => "spec.suspend is set",
+            false => "the cluster is not available",
+        };
+        return Verdict::no("Overdue", format!("a snapshot is due, but {obstacle}"));
+    }
+    match &facts.log {
+        Some((Trouble::Refused(cause), _)) => return Verdict::no("LogRefused", cause),
+        Some((Trouble::Behind(cause), _)) => return Verdict::no("LogFailing", cause),
+        Some((Trouble::Failing(cause), since)) if now.duration_since(*since) > LOG_GRACE => {
+            return Verdict::no("LogFailing", cause);
+        }
+        _ => {}
+    }
+    match &status.verify_failure {
+        Some(failure) => Verdict::no("VerifyFailed", &failure.message),
+        None => Verdict::yes("BackedUp", format!("the newest snapshot is of {}", taken.0)),
+    }
+}

@@ -1,0 +1,182 @@
+//! The controller of `spec.backup`: schedules, trial restores, the log agent, and the stop of
+//! writes for a final snapshot. Its key is the cluster's.
+
+mod freeze;
+mod health;
+mod history;
+mod log;
+mod log_deployment;
+mod metrics;
+mod plan;
+#[cfg(test)]
+mod tests;
+mod trial;
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context as _, Result};
+use jiff::Timestamp;
+use kube::{
+    ResourceExt,
+    api::{ListParams, PostParams},
+    runtime::events::EventType,
+};
+
+use self::{history::History, plan::Need};
+use crate::{
+    api::{Backup, EtcdCluster, EtcdSnapshot},
+    runtime::{
+        Context, Key, Next,
+        backups::{self, Report},
+        conditions::Verdict,
+        object,
+        schedule::Schedule,
+    },
+};
+
+/// The longest between two looks. They ask nothing of the API unless something is due.
+const POLL: Duration = Duration::from_secs(5);
+
+pub async fn reconcile(context: Arc<Context>, key: Key) -> Result<Next> {
+    let cluster = context.clusters.get(&key);
+    let Some(cluster) = cluster.filter(|c| c.metadata.deletion_timestamp.is_none()) else {
+        context.backups.forget(&key);
+        return Ok(Next::OnChange);
+    };
+    let before = context.backups.get(&cluster);
+    let mut report = before.clone().unwrap_or_else(|| Report {
+        uid: cluster.uid(),
+        status: cluster.status.as_ref().and_then(|s| s.backup.clone()),
+        ..Report::default()
+    });
+    report.generation = cluster.metadata.generation;
+    let freeze_settled = freeze::sync(&context, &cluster, &mut report).await;
+    let tidied = match &cluster.spec.backup {
+        Some(backup) => run(&context, &cluster, backup, &mut report).await,
+        None => {
+            (report.status, report.healthy) = (None, None);
+            context.gauges.set(&key, metrics::GROUP, Vec::new());
+            log_deployment::remove(&context, &cluster).await
+        }
+    };
+    if before.as_ref() != Some(&report) {
+        context.backups.set(&key, report.clone());
+        match before {
+            Some(_) => context.wakers.clusters.wake(key),
+            // A manager that has just started has a first report for every cluster.
+            None => context.wakers.clusters.remind(key),
+        }
+        announce(&context, &cluster, before, report).await;
+    }
+    tidied?;
+    Ok(match cluster.spec.backup.is_none() && freeze_settled {
+        true => Next::OnChange,
+        false => Next::After(POLL.mul_f64(0.8 + 0.2 * fastrand::f64())),
+    })
+}
+
+/// Each part goes on whatever becomes of the others, and what stops one is reported.
+async fn run(
+    context: &Context,
+    cluster: &EtcdCluster,
+    backup: &Backup,
+    report: &mut Report,
+) -> Result<()> {
+    let (key, now) = (Key::of(cluster), Timestamp::now());
+    let mut status = history::carried_over(report.status.take(), backup, now);
+    let snapshots = context.snapshots.of(&key);
+    let history = History::new(cluster, backup, &status, &snapshots);
+    let last_snapshot = status.last_snapshot_time.clone();
+    history.absorb(&mut status);
+    // Its retention may have cut the window short. If the log agent answers, it says by how much.
+    if status.last_snapshot_time != last_snapshot {
+        (status.restorable_from, status.restorable_to) = (None, None);
+    }
+
+    let log = log::sync(context, cluster, backup, &mut status).await;
+    let since = report.log_trouble_since.unwrap_or(now);
+    report.log_trouble_since = log.trouble.is_some().then_some(since);
+    let trial = trial::sync(context, cluster, backup, &mut status).await;
+
+    let schedule = Schedule::parse(&backup.schedule, &backup.time_zone);
+    let need = plan::need(
+        &history,
+        &status,
+        schedule.as_ref().ok(),
+        log.needs_snapshot,
+        now,
+    );
+    let requested = match &need {
+        Some(need) if plan::may_start(&history) => request(context, &history, need).await,
+        _ => Ok(()),
+    };
+    let facts = health::Facts {
+        history: &history,
+        status: &status,
+        need: need.as_ref(),
+        invalid: (schedule.context("spec.backup").err()).map(|error| format!("{error:#}")),
+        refused: requested.and(trial).err().map(|error| format!("{error:#}")),
+        log: log.trouble.map(|trouble| (trouble, since)),
+        now,
+    };
+    let healthy = health::verdict(&facts);
+    let samples = metrics::samples(&status, &healthy, log.lag);
+    context.gauges.set(&key, metrics::GROUP, samples);
+
+    let published = cluster.status.as_ref().and_then(|s| s.backup.as_ref()) == Some(&status);
+    (report.status, report.healthy) = (Some(status), Some(healthy));
+    // A result is deleted only once the cluster's status holds it.
+    if published && !cluster.spec.suspend {
+        for snapshot in history.surplus() {
+            object::delete(context, snapshot).await?;
+        }
+    }
+    Ok(())
+}
+
+async fn request(context: &Context, history: &History<'_>, need: &Need) -> Result<()> {
+    let key = Key::of(history.cluster);
+    let snapshots = context.api::<EtcdSnapshot>(&key.namespace);
+    // The cache may not show the last request yet, which may have had another cause and name.
+    let selector = format!("{}={}", crate::api::names::CLUSTER_LABEL, key.name);
+    let live = snapshots
+        .list_metadata(&ListParams::default().labels(&selector))
+        .await?;
+    let is_cached = |name: &str| context.snapshots.get(&Key::new(&key.namespace, name));
+    if (live.iter()).any(|snapshot| is_cached(&snapshot.name_any()).is_none()) {
+        return Ok(());
+    }
+    let snapshot = plan::snapshot(history, need);
+    match snapshots.create(&PostParams::default(), &snapshot).await {
+        Err(kube::Error::Api(taken)) if taken.code == 409 => Ok(()),
+        created => {
+            (created.map(drop)).with_context(|| format!("create EtcdSnapshot {}", need.name))
+        }
+    }
+}
+
+/// An Event for each turn of the two conditions.
+async fn announce(context: &Context, cluster: &EtcdCluster, before: Option<Report>, now: Report) {
+    let before = before.unwrap_or_default();
+    for (kind, old, new) in [
+        (backups::HEALTHY, before.healthy, now.healthy),
+        (backups::FROZEN, before.frozen, now.frozen),
+    ] {
+        let published = cluster.condition(kind).map(|condition| &*condition.reason);
+        let old = old.map(|verdict| verdict.reason).or(published);
+        let new = match new {
+            None if kind == backups::FROZEN && old.is_some() => Some(Verdict::yes(
+                "WritesResumed",
+                "the cluster takes writes again",
+            )),
+            new => new,
+        };
+        if let Some(new) = new.filter(|new| Some(new.reason) != old) {
+            let kind = match new.holds || new.reason == health::AWAITING_FIRST {
+                true => EventType::Normal,
+                false => EventType::Warning,
+            };
+            context.tell(cluster, kind, new.reason, new.message).await;
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! Trial restores: a Job restores the folder's newest state to scratch space, and checks it.
+
+use anyhow::{Context as _, Result};
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::{
+    batch::v1::Job,
+    core::v1::{EmptyDirVolumeSource, Volume},
+};
+use kube::{ResourceExt, api::PostParams, runtime::events::EventType};
+
+use crate::{
+    agent_api::{Report, RestoreJob},
+    api::{Backup, BackupFailure, BackupStatus, EtcdCluster, names, parse_cluster_id},
+    runtime::{
+        Context, Key,
+        agent_pod::{self, Attachments, StoreUse},
+        claim_holder, conditions,
+        job::{self, Progress},
+        object,
+        schedule::Schedule,
+    },
+};
+
+/// On the Job: the folder that it tries.
+const FOLDER_ANNOTATION: &str = "etcd-operator.cozystack.io/trial-of";
+const RETRY: SignedDuration = SignedDuration::from_hours(1);
+const SCRATCH: &str = "scratch";
+
+pub async fn sync(
+    context: &Context,
+    cluster: &EtcdCluster,
+    backup: &Backup,
+    status: &mut BackupStatus,
+) -> Result<()> {
+    let key = Key::of(cluster);
+    let Some(pattern) = &backup.verify_schedule else {
+        status.verify_failure = None;
+        return Ok(());
+    };
+    let schedule = Schedule::parse(pattern, &backup.time_zone).context("verifySchedule")?;
+    let mut jobs = context.jobs.of(&key);
+    jobs.retain(|job| {
+        job.annotations().contains_key(FOLDER_ANNOTATION) && object::belongs_to(&**job, cluster)
+    });
+    jobs.sort_by_key(|job| job.creation_timestamp());
+    let newest = jobs.pop();
+    let current = newest.as_ref().filter(|job| {
+        job.annotations().get(FOLDER_ANNOTATION) == Some(&status.folder)
+            && job.metadata.deletion_timestamp.is_none()
+    });
+    if let Some(job) = current.filter(|job| job.creation_timestamp().map(|t| t.0) > tried(status)) {
+        return follow(context, cluster, job, status).await;
+    }
+    if cluster.spec.suspend {
+        return Ok(());
+    }
+    // The newest Job stays, for its log.
+    for old in jobs {
+        object::delete(context, &*old).await?;
+    }
+    let uid = cluster.uid().unwrap_or_default();
+    if due(status, &schedule, &uid, current.is_some()).is_none_or(|due| due > Timestamp::now()) {
+        return Ok(());
+    }
+    let image = context.settings.operator_image.as_deref();
+    let image = image.context("a trial restore needs the manager's --operator-image")?;
+    let mut job = render(cluster, backup, status, image);
+    claim_holder::join(context, &mut job).await?;
+    let jobs = context.api::<Job>(&key.namespace);
+    match jobs.create(&PostParams::default(), &job).await {
+        Err(kube::Error::Api(taken)) if taken.code == 409 => Ok(()),
+        created => created.map(drop).context("create the trial restore's Job"),
+    }
+}
+
+/// When the last trial with a result began.
+fn tried(status: &BackupStatus) -> Option<Timestamp> {
+    let failed = status.verify_failure.as_ref().map(|failure| &failure.time);
+    Some(status.last_verified_time.as_ref().max(failed)?.0)
+}
+
+/// A failed trial is repeated within the hour, or at once when a person deletes its Job.
+pub(super) fn due(
+    status: &BackupStatus,
+    schedule: &Schedule,
+    seed: &str,
+    has_job: bool,
+) -> Option<Timestamp> {
+    status.last_snapshot_time.as_ref()?;
+    let slot = schedule.next_after(tried(status).or(status.since.as_ref().map(|t| t.0))?)?;
+    let slot = slot + schedule.jitter(slot, seed);
+    Some(match &status.verify_failure {
+        Some(failure) if has_job => slot.min(failure.time.0 + RETRY),
+        Some(failure) => failure.time.0 + SignedDuration::from_secs(2),
+        None => slot,
+    })
+}
+
+async fn follow(
+    context: &Context,
+    cluster: &EtcdCluster,
+    job: &Job,
+    status: &mut BackupStatus,
+) -> Result<()> {
+    /// The Job's own deadline would delete the Pod, and with it the cause.
+    const START_LIMIT: SignedDuration = SignedDuration::from_mins(10);
+    let now = Timestamp::now();
+    let time = job.creation_timestamp().unwrap_or(conditions::time(now));
+    let cause = match job::observe(context, job).await? {
+        Progress::Succeeded(report) => {
+            (status.last_verified_time, status.verify_failure) = (Some(time), None);
+            if let Some(Report::Trial(trial)) = report {
+                let note = format!(
+                    "{} restores to revision {} with {} keys",
+                    trial.uri, trial.revision, trial.keys
+                );
+                (context.tell(cluster, EventType::Normal, "BackupVerified", note)).await;
+            }
+            return Ok(());
+        }
+        Progress::Failed { cause, verdict } => cause.unwrap_or(verdict),
+        Progress::Blocked(cause) if now.duration_since(time.0) > START_LIMIT => cause,
+        _ => return Ok(()),
+    };
+    let message = format!(
+        "the trial restore failed: {cause}; delete the Job {} to try again now",
+        job.name_any()
+    );
+    let message = conditions::clipped(message, 2048);
+    status.verify_failure = Some(BackupFailure { time, message });
+    Ok(())
+}
+
+fn render(cluster: &EtcdCluster, backup: &Backup, status: &BackupStatus, image: &str) -> Job {
+    let mut attached = Attachments::default();
+    attached.volumes.push(Volume {
+        name: SCRATCH.into(),
+        empty_dir: Some(EmptyDirVolumeSource::default()),
+        ..Volume::default()
+    });
+    attached
+        .mounts
+        .push(agent_pod::mount(SCRATCH, names::DATA_DIR));
+    let work = RestoreJob {
+        trial: true,
+        timeline: (status.last_snapshot_cluster_id.as_deref()).and_then(parse_cluster_id),
+        data_dir: names::DATA_DIR.into(),
+        identity_path: attached.identity(cluster.spec.backup_identity()),
+        ..RestoreJob::new(attached.store(&backup.destination.as_folder(), StoreUse::Read))
+    };
+    let (uid, tried) = (cluster.uid(), tried(status));
+    let state = format!("{uid:?} {} {tried:?}", status.folder);
+    let suffix = format!("trial-{}", job::fingerprint(&state));
+    let name = job::name(&cluster.name_any(), &suffix);
+    let mut job = agent_pod::job(&name, cluster, cluster, &work, attached, image);
+    (job.annotations_mut()).insert(FOLDER_ANNOTATION.into(), status.folder.clone());
+    if let Some(spec) = &mut job.spec {
+        // The agent retries the store itself, and a damaged backup stays damaged.
+        spec.backoff_limit = Some(1);
+    }
+    job
+}

@@ -1,0 +1,82 @@
+//! What cluster DNS knows of the members, which is what the headless Service's EndpointSlices list.
+
+use super::{
+    act::{Actor, Setback},
+    observation::Observation,
+    plan::{Check, Plan},
+};
+use crate::{
+    api::{EtcdCluster, names},
+    runtime::{Context, Key},
+};
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::{core::v1::Pod, discovery::v1::EndpointSlice};
+use kube::{api::ListParams, runtime::events::EventType};
+use serde_json::json;
+use std::{collections::BTreeSet, time::Duration};
+
+/// Kubernetes lists a Pod within a second or two of giving it an address.
+const OVERDUE: SignedDuration = SignedDuration::from_secs(15);
+const LOOK_EVERY: Duration = Duration::from_secs(15);
+const LOOKED: &str = "endpoints";
+
+/// The UIDs of the Pods whose names resolve.
+pub async fn listed(context: &Context, cluster: &EtcdCluster) -> kube::Result<BTreeSet<String>> {
+    let (key, service) = (Key::of(cluster), cluster.headless_service());
+    let selector = ListParams::default().labels(&format!("kubernetes.io/service-name={service}"));
+    let slices = context
+        .api::<EndpointSlice>(&key.namespace)
+        .list(&selector)
+        .await?;
+    let endpoints = slices.items.into_iter().flat_map(|slice| slice.endpoints);
+    Ok(endpoints
+        .filter_map(|endpoint| endpoint.target_ref?.uid)
+        .collect())
+}
+
+/// Whether a pass that cannot go on should look for members that are not listed.
+pub fn may_hold_up(observation: &Observation, plan: &Plan) -> bool {
+    !matches!(plan, Plan::Settled) && !observation.spec.suspend && Check::WakeSlices.is_on()
+}
+
+/// Kubernetes' EndpointSlice controller backs off for up to 1,000 s after a run of failures, as when
+/// the API server has restarted. Members that it has not listed cannot find each other, and so no
+/// Pod changes and wakes it. A change to the Service does.
+pub async fn wake_controller(actor: &Actor<'_>) -> Result<(), Setback> {
+    let (context, objects) = (actor.context, &actor.world.objects);
+    let (cluster, observation) = (&*objects.cluster, &actor.world.observation);
+    let (key, service) = (Key::of(cluster), cluster.headless_service());
+    let mut due = Vec::from_iter(objects.pods.iter());
+    due.retain(|(_, pod)| should_be_listed(pod, &service, observation.now));
+    if due.is_empty() || context.checked.lately(&key, LOOKED, ()) {
+        return Ok(());
+    }
+    context.checked.pass_for(LOOK_EVERY, &key, LOOKED, ());
+    let listed = listed(context, cluster).await?;
+    due.retain(|(_, pod)| (pod.metadata.uid.as_ref()).is_some_and(|uid| !listed.contains(uid)));
+    let Some((member, _)) = due.first() else {
+        return Ok(());
+    };
+    for service in objects.services.values() {
+        let annotations = json!({names::NUDGE_ANNOTATION: observation.now});
+        let patch = json!({"metadata": {"annotations": annotations}});
+        actor.patch(Some(service), patch).await?;
+    }
+    let message = format!(
+        "the EndpointSlices of the Service {service} lack {member}, so its name does not resolve; \
+         asked Kubernetes to list it. If this repeats, check kube-controller-manager"
+    );
+    (context.tell(cluster, EventType::Warning, "NotInDNS", message)).await;
+    Ok(())
+}
+
+fn should_be_listed(pod: &Pod, service: &str, now: Timestamp) -> bool {
+    let (Some(spec), Some(status)) = (&pod.spec, &pod.status) else {
+        return false;
+    };
+    spec.subdomain.as_deref() == Some(service)
+        && pod.metadata.deletion_timestamp.is_none()
+        && status.pod_ip.is_some()
+        && matches!(status.phase.as_deref(), Some("Pending" | "Running"))
+        && (status.start_time.as_ref()).is_some_and(|start| now.duration_since(start.0) > OVERDUE)
+}

@@ -1,0 +1,289 @@
+//! A cluster is born once: its first roster, its founding, and the marks that it has formed.
+
+use super::{
+    Check, bootstrap, facts,
+    step::{Plan, Step},
+    version,
+    view::{Member, View},
+    wait::Wait,
+};
+use crate::controllers::cluster::{
+    observation::{Fault, Observation},
+    restore::Request,
+    roster::{FORMAT, Roster, Stage},
+};
+use std::time::Duration;
+
+/// How long founders wait for each other's Pods. Those that take longer join as learners.
+const GATHERING: Duration = Duration::from_secs(10);
+/// How long a cluster with a quorum waits for its last founders to start before it seals them.
+const STARTING: Duration = Duration::from_secs(30);
+
+/// Without a roster, anything that may hold data is taken to be a member of a cluster that has
+/// formed. Only where there is no trace of one does a new cluster begin.
+pub fn first_roster(observation: &Observation) -> Plan {
+    let spec = &observation.spec;
+    let seen = || {
+        observation
+            .members
+            .values()
+            .filter(|seen| seen.kept().is_none())
+    };
+    let volumes = || seen().filter_map(|seen| seen.volume.as_ref());
+    let has_data = has_data(observation);
+    let marked = observation.marked_born && Check::BornByMark.is_on();
+    let recorded = observation.recorded_id.is_some() && Check::BornByStatus.is_on();
+    if observation.leftovers {
+        return Plan::Wait(Wait::Leftovers);
+    }
+    let born = has_data || marked || recorded;
+    // A restore needs a roster to work in, be it one without seats.
+    if born && !has_data && !observation.restores.requests.iter().any(Request::is_open) {
+        return Plan::Wait(Wait::DataGone);
+    }
+    // With only volumes left, every member would start on the spec's version at once.
+    let bare = seen().all(|seen| seen.pod.is_none() && seen.object.is_none());
+    if bare && let Some(wait) = bootstrap::check_claims(observation) {
+        return wait;
+    }
+    let ran = volumes().filter_map(|volume| volume.ran).min();
+    if bare && let Some(refusal) = version::check(ran, None, spec.template.version()) {
+        return Plan::Wait(Wait::VersionRefused(refusal));
+    }
+    let token = seen()
+        .find_map(|seen| seen.object.as_ref())
+        .filter(|_| has_data)
+        .map_or(&spec.token, |o| &o.token);
+    let mut roster = Roster {
+        format: FORMAT,
+        token: token.clone(),
+        lineage: volumes()
+            .find_map(|volume| volume.lineage.clone())
+            .unwrap_or(spec.lineage.clone()),
+        timeline: (volumes().map(|volume| volume.timeline))
+            .chain(seen().filter_map(|seen| Some(seen.pod.as_ref()?.timeline)))
+            .max()
+            .unwrap_or(0),
+        born,
+        cluster_id: None,
+        default_quota: !has_data
+            || volumes().any(|volume| volume.default_quota)
+            || seen().any(|seen| {
+                seen.pod
+                    .as_ref()
+                    .is_some_and(|pod| *pod.template == *spec.template.hash)
+            }),
+        next_ordinal: 0,
+        size: 0,
+        failed_joins: 0,
+        aside: None,
+        care: Default::default(),
+        seats: Vec::new(),
+        restores: Default::default(),
+    };
+    roster.restores.stale_users = (has_data || spec.restore) && !observation.inherited;
+    if !has_data {
+        return Plan::Do(vec![roster.into()], None);
+    }
+    roster.restores.ancestry =
+        (volumes().find_map(|volume| volume.ancestry.clone())).unwrap_or_default();
+    facts::seat_the_unknown(observation, &mut roster);
+    let message = format!("resuming from {} existing members", roster.seats.len());
+    Plan::Do(
+        vec![roster.into()],
+        Some(super::Note {
+            reason: "Resuming",
+            message,
+        }),
+    )
+}
+
+fn has_data(observation: &Observation) -> bool {
+    let mut members = (observation.members.values()).filter(|seen| seen.kept().is_none());
+    members.any(|seen| seen.volume.is_some() || seen.pod.is_some()) && Check::BornByData.is_on()
+}
+
+/// A roster that has never had a seat cannot know of members. It is a first write that landed late,
+/// after its successor was deleted.
+pub fn is_stale(roster: &Roster, observation: &Observation) -> bool {
+    !roster.born && roster.next_ordinal == 0 && has_data(observation)
+}
+
+/// The mark outlives the roster and the status. It comes before the first client does.
+pub fn mark_born(view: &View) -> Option<Plan> {
+    (view.roster.born && !view.observation.marked_born)
+        .then(|| Plan::Do(vec![Step::MarkBorn], None))
+}
+
+pub fn found(view: &View) -> Option<Plan> {
+    if view.roster.born || view.roster.restores.current.is_some() {
+        return None;
+    }
+    if let Some(plan) = bootstrap::check_folder(view) {
+        return Some(plan);
+    }
+    let started = || {
+        view.members
+            .iter()
+            .filter(|m| m.seat.stage != Stage::Planned)
+    };
+    let progress = match started().next() {
+        None if view.members.len() < wanted_founders(view) => plan_founders(view),
+        None => release_founders(view),
+        Some(member) if member.seat.stage == Stage::Restoring => finish_restore(view, member),
+        Some(first) => {
+            let all_up = started().all(|member| member.seen.answer.is_some());
+            (all_up || view.has_passed(STARTING, first.seat.since))
+                .then(|| seal_founders(view))
+                .flatten()
+        }
+    };
+    progress.or_else(|| {
+        let failing = |m: &Member| {
+            m.seen.refused.is_some() || m.fault().is_some_and(|f| f != Fault::Unschedulable)
+        };
+        let troubles = view.troubles();
+        Some(Plan::Wait(match view.members.iter().any(failing) {
+            true => Wait::BootstrapFailed {
+                troubles: troubles.replace(
+                    "RESTORE_TIMELINE (--timeline)",
+                    "bootstrap.restore.timeline",
+                ),
+            },
+            false => Wait::Forming { troubles },
+        }))
+    })
+}
+
+/// A backup is restored once, and the other members copy it from the first.
+fn wanted_founders(view: &View) -> usize {
+    if view.spec.restore {
+        1
+    } else {
+        view.spec.replicas
+    }
+}
+
+fn plan_founders(view: &View) -> Option<Plan> {
+    if let Some(refusal) = &view.refusal {
+        return Some(Plan::Wait(Wait::VersionRefused(refusal.clone())));
+    }
+    let stage = if view.spec.restore {
+        Stage::Restoring
+    } else {
+        Stage::Planned
+    };
+    let (roster, names) =
+        super::join::with_new_seats(view, wanted_founders(view) - view.members.len(), &stage);
+    let (reason, doing) = if view.spec.restore {
+        ("Restoring", "restoring the backup to")
+    } else {
+        ("Forming", "creating")
+    };
+    Plan::noting(vec![roster.into()], reason, format!("{doing} {names}"))
+}
+
+/// Cluster DNS remembers a miss for 30 s, so nobody starts before all founders' names resolve.
+fn release_founders(view: &View) -> Option<Plan> {
+    let held: Vec<_> = view
+        .members
+        .iter()
+        .filter(|member| member.is_held())
+        .collect();
+    let gathered =
+        held.len() == view.members.len() || view.has_passed(GATHERING, held.first()?.seat.since);
+    if !gathered {
+        return None;
+    }
+    let peers = Vec::from_iter(
+        held.iter()
+            .map(|m| format!("{}={}", m.name(), view.spec.peer_url_of(m.seat))),
+    )
+    .join(",");
+    let mut roster = view.roster.clone();
+    for seat in roster
+        .seats
+        .iter_mut()
+        .filter(|seat| held.iter().any(|m| m.name() == seat.name))
+    {
+        let peers = peers.clone();
+        seat.enter_as_voter(Stage::Founding { peers }, view.now);
+    }
+    let names = Vec::from_iter(held.iter().map(|m| m.name())).join(", ");
+    Plan::noting(vec![roster.into()], "Forming", format!("starting {names}"))
+}
+
+/// etcd never runs in the Pod that restored it: that Pod is made again without its init
+/// container, so that no later restart can replay the restore.
+fn finish_restore(view: &View, member: &Member) -> Option<Plan> {
+    if !member.is_held() {
+        return None;
+    }
+    let mut roster = view.roster.with_seat(member.name(), |seat| {
+        seat.enter_as_voter(Stage::Sealed, view.now);
+    });
+    roster.restores.ancestry.parent = member.pod()?.restored_from;
+    roster.lineage = member
+        .pod()?
+        .restored_lineage
+        .clone()
+        .unwrap_or(roster.lineage);
+    Plan::noting(
+        vec![roster.into()],
+        "Restored",
+        format!("restored the backup to {}", member.name()),
+    )
+}
+
+fn seal_founders(view: &View) -> Option<Plan> {
+    let cluster_id = view.membership?.cluster_id;
+    // The budget must cover every founder before the first client comes.
+    let mut pods = view.voters().filter_map(Member::pod);
+    if view.observation.budget.is_none() || pods.any(|pod| !pod.voter_label && !pod.terminating) {
+        return None;
+    }
+    let mut roster = Roster {
+        born: true,
+        cluster_id: Some(cluster_id),
+        ..view.roster.clone()
+    };
+    for seat in roster
+        .seats
+        .iter_mut()
+        .filter(|seat| matches!(seat.stage, Stage::Founding { .. }) && Check::SealFounders.is_on())
+    {
+        seat.enter(Stage::Sealed, view.now);
+    }
+    Plan::noting(
+        vec![roster.into()],
+        "Formed",
+        format!("cluster {cluster_id:016x} has formed"),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::controllers::cluster::{plan::plan, template::Template};
+
+    fn recorded(observation: &Observation) -> Roster {
+        match &plan(observation) {
+            Plan::Do(steps, _) if let [Step::Record(roster)] = &steps[..] => (**roster).clone(),
+            other => panic!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn a_first_roster_that_lands_late_founds_no_second_cluster() {
+        let mut observation = Observation::default();
+        (observation.spec.name, observation.spec.replicas) = ("c".into(), 1);
+        let settings = serde_json::from_value(serde_json::json!({"version": "3.5.30"}));
+        observation.spec.template = Template::new(settings.unwrap());
+        observation.roster = Some(recorded(&observation));
+        let seen = observation.members.entry("c-0".into()).or_default();
+        seen.volume = Some(Default::default());
+        let roster = recorded(&observation);
+        assert!(roster.born);
+        assert_eq!(roster.seats[0].name, "c-0");
+    }
+}

@@ -1,0 +1,197 @@
+//! What follows from a comparison of the members' data, and from a CORRUPT alarm.
+
+use super::{
+    gate,
+    step::{Part, Plan, Step},
+    view::{Member, View},
+    wait::Wait,
+};
+use crate::{
+    controllers::cluster::{
+        care::{Action, Hold},
+        observation::Fault,
+    },
+    etcd::{Alarm, AlarmKind, Finding, MemberId},
+    runtime::conditions::Verdict,
+};
+
+/// etcd's check at start stops whichever member starts, be it the good one. That member starts
+/// without the check, so that a comparison of all can find the majority.
+pub fn skip_initial_check(view: &View) -> Option<Plan> {
+    let member = view.members.iter().find(|member| {
+        member.fault() == Some(Fault::FailedInitialCheck)
+            && member.pod().is_some_and(|pod| !pod.terminating)
+    })?;
+    let (name, permit) = (member.name().to_owned(), gate::idle(view, member)?);
+    let message = format!(
+        "restarting {name} without etcd's initial corruption check, to find out which member's data is wrong"
+    );
+    let mut roster = view.roster.clone();
+    let mut steps = Vec::new();
+    if !roster.care.unchecked.contains(&name) {
+        roster.care.unchecked.push(name.clone());
+        steps.push(roster.into());
+    }
+    steps.push(Step::Delete {
+        member: name,
+        part: Part::Pod,
+        permit,
+    });
+    Plan::noting(steps, "RecreatingPod", message)
+}
+
+/// Records who is corrupt. That takes it out of the client Service, and is its reason to leave.
+pub fn judge(view: &View) -> Option<Plan> {
+    view.membership?;
+    let (care, accused) = (&view.observation.care, view.accused(AlarmKind::Corrupt));
+    let mut roster = view.roster.clone();
+    let notes = &mut roster.care;
+    notes
+        .corrupt
+        .retain(|name| view.roster.seat(name).is_some());
+    notes.answered.retain(|id| accused.contains(id));
+    let decided = matches!(care.finding, Some(Finding::Agree | Finding::Differ(_)))
+        || view.voters().count() == 1;
+    let undecided = |name: &String| {
+        view.members
+            .iter()
+            .any(|m| m.name() == name && !(m.healthy && decided))
+    };
+    notes.unchecked.retain(undecided);
+    let named = names(view, &accused);
+    let (culprits, why) = match &care.finding {
+        Some(Finding::Differ(ids)) => (names(view, ids), "holds other data than the majority"),
+        // etcd's own check may have seen history that is compacted by now.
+        Some(Finding::Agree)
+            if notes.answered.is_empty() && named.len() * 2 < view.voters().count() =>
+        {
+            (named, "has a CORRUPT alarm")
+        }
+        _ => (Vec::new(), ""),
+    };
+    notes.split = match &care.finding {
+        Some(Finding::Split(groups)) => Some(describe(view, groups)),
+        Some(_) => None,
+        None => (notes.split.take()).filter(|_| care.compares && view.voters().count() > 1),
+    };
+    if culprits.is_empty() || !notes.corrupt.is_empty() {
+        return (roster != *view.roster).then(|| Plan::Do(vec![roster.into()], None));
+    }
+    let message = format!("taking {} out of service: it {why}", culprits.join(", "));
+    (notes.corrupt, notes.answered) = (culprits, accused);
+    Plan::noting(vec![roster.into()], "MemberCorrupt", message)
+}
+
+/// Lifts the alarms whose cause has left, or else says why they stay.
+pub fn settle(view: &View) -> Option<Plan> {
+    let (membership, notes) = (view.membership?, &view.roster.care);
+    let sound = view.observation.care.finding == Some(Finding::Agree);
+    // An alarm for member 0 is etcd's way to say that it found no majority.
+    let has_left = |id: MemberId| id.0 != 0 && membership.get(id).is_none() && sound;
+    let kind = AlarmKind::Corrupt;
+    let spent = (view.accused(kind).into_iter())
+        .filter(|id| notes.corrupt.is_empty() && (notes.answered.contains(id) || has_left(*id)));
+    let steps =
+        Vec::from_iter(spent.map(|member| Step::Care(Action::Disarm(Alarm { member, kind }))));
+    if steps.is_empty() {
+        let trouble = view.inconsistency()?.message;
+        return Some(Plan::Wait(Wait::Care(Hold::Inconsistent(trouble))));
+    }
+    let message = "lifting the CORRUPT alarm, because the corrupt member has left";
+    Plan::noting(steps, "AlarmDisarmed", message.into())
+}
+
+fn names(view: &View, ids: &[MemberId]) -> Vec<String> {
+    let named = view
+        .voters()
+        .filter(|m| m.id().is_some_and(|id| ids.contains(&id)));
+    named.map(|member| member.name().into()).collect()
+}
+
+fn describe(view: &View, groups: &[Vec<MemberId>]) -> String {
+    let mut groups = Vec::from_iter(groups.iter().map(|ids| names(view, ids).join(" and ")));
+    groups.sort();
+    groups.join(" against ")
+}
+
+impl View<'_> {
+    /// Whether clients stay with the others until this member's data has been compared.
+    pub fn awaits_comparison(&self, member: &Member) -> bool {
+        let unchecked = |m: &Member| {
+            self.roster
+                .care
+                .unchecked
+                .iter()
+                .any(|name| name == m.name())
+        };
+        // Where most fail the check, the one that has not is the more likely to be wrong.
+        let others = self.voters().filter(|m| !unchecked(m)).count();
+        unchecked(member) && others >= gate::quorum(self.voters().count())
+    }
+
+    /// The Degraded condition, if the members' data is in doubt.
+    pub fn inconsistency(&self) -> Option<Verdict> {
+        let notes = &self.roster.care;
+        // A suspended cluster records nothing, and still reports.
+        let (differing, split) = match &self.observation.care.finding {
+            Some(Finding::Differ(ids)) => (names(self, ids), None),
+            Some(Finding::Split(groups)) => (Vec::new(), Some(describe(self, groups))),
+            _ => (notes.corrupt.clone(), notes.split.clone()),
+        };
+        if let Some(groups) = split {
+            let message = format!(
+                "the members hold different data ({groups}) and no majority agrees, so none is replaced: find out which is right, or restore a backup"
+            );
+            Some(Verdict::yes("Inconsistent", message))
+        } else if !differing.is_empty() {
+            let message = format!("the data of {} is corrupt", differing.join(", "));
+            Some(Verdict::yes("Inconsistent", message))
+        } else {
+            self.accused(AlarmKind::Corrupt).first()?;
+            let message = "etcd has raised a CORRUPT alarm and refuses writes; a member is replaced only if a majority agrees without it";
+            Some(Verdict::yes("Corrupt", message))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{
+        super::{fixture::Fixture, plan},
+        *,
+    };
+
+    #[test]
+    fn a_member_that_fails_the_initial_check_stays_and_the_majority_decides() {
+        let mut cluster = Fixture::running(serde_json::json!({"version": "3.5.30"}));
+        cluster.crash(1, Fault::FailedInitialCheck);
+        cluster.record();
+        let Plan::Do(steps, _) = plan(&cluster.0) else {
+            panic!()
+        };
+        let [
+            Step::Record(roster),
+            Step::Delete {
+                part: Part::Pod, ..
+            },
+        ] = &steps[..]
+        else {
+            panic!("{steps:?}");
+        };
+        *cluster.roster() = (**roster).clone();
+        cluster.start(1);
+        cluster.record();
+        let serving = |cluster: &Fixture| {
+            let view = cluster.view();
+            Vec::from_iter(view.members.iter().map(|member| view.labels(member).1))
+        };
+        assert_eq!(serving(&cluster), [true, false, true]);
+        cluster.roster().care.unchecked.push("c-0".into());
+        assert_eq!(serving(&cluster), [true, true, true]);
+
+        cluster.0.care.finding = Some(Finding::Differ(vec![MemberId(3)]));
+        cluster.record();
+        assert_eq!(serving(&cluster), [true, true, false]);
+        assert_eq!(cluster.roster().care.corrupt, ["c-2"]);
+    }
+}

@@ -1,0 +1,87 @@
+//! Has the files of a crashing member read. On some damage etcd dies with a stack dump or a nil
+//! pointer, and it says the same of a blank volume as of one that it cannot read.
+
+use super::{
+    step::{Plan, Step},
+    view::View,
+};
+use crate::controllers::cluster::{
+    care::{Action, FileCheck},
+    observation::Fault,
+    roster::Stage,
+};
+use std::time::Duration;
+
+const TRY_AGAIN: Duration = Duration::from_secs(30);
+
+pub fn check(view: &View) -> Option<Plan> {
+    // A restore reads the volumes itself.
+    let possible = view.observation.care.has_agents
+        && !view.spec.in_memory()
+        && view.roster.restores.current.is_none();
+    view.members
+        .iter()
+        .filter(|m| m.seen.refused.is_none())
+        .find_map(|m| {
+            m.pod().filter(|pod| !pod.terminating)?;
+            let member = m.name().to_owned();
+            if let Some(check) = view.observation.care.checks.get(&member) {
+                let again =
+                    matches!(check, FileCheck::Failed(at) if view.has_passed(TRY_AGAIN, *at));
+                let end = (m.healthy || again).then_some(Step::Care(Action::EndCheck { member }));
+                return Plan::quietly(Vec::from_iter(end));
+            }
+            let has_files = m.seat.stage == Stage::Sealed
+                && m.seen.volume.as_ref().is_some_and(|v| !v.terminating);
+            if !possible || !has_files || m.fault() != Some(Fault::Crashed) {
+                return None;
+            }
+            let message = format!("checking the files of {member}, which {}", m.trouble());
+            Plan::noting(
+                vec![Step::Care(Action::CheckFiles { member })],
+                "CheckingFiles",
+                message,
+            )
+        })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::fixture::Fixture, *};
+
+    #[test]
+    fn an_unexplained_crash_gets_one_check_and_only_damage_replaces_the_member() {
+        let mut cluster = Fixture::running(serde_json::json!({"version": "3.6.14"}));
+        cluster.0.care.has_agents = true;
+        cluster.crash(1, Fault::Crashed);
+        cluster.record();
+        assert_eq!(cluster.reason(), "CheckingFiles");
+        cluster
+            .0
+            .care
+            .checks
+            .insert("c-1".into(), FileCheck::Failed(cluster.0.now));
+        assert_eq!(cluster.reason(), "WaitingForMember");
+        cluster.0.now += TRY_AGAIN;
+        assert!(check(&cluster.view()).is_some());
+        cluster
+            .0
+            .care
+            .checks
+            .insert("c-1".into(), FileCheck::NoDamage);
+        assert_eq!(cluster.reason(), "WaitingForMember");
+        cluster
+            .0
+            .care
+            .checks
+            .insert("c-1".into(), FileCheck::Damage("it is empty".into()));
+        cluster.record();
+        assert_eq!(cluster.reason(), "RemovingMember");
+
+        cluster.start(1);
+        let Some(Plan::Do(steps, _)) = check(&cluster.view()) else {
+            panic!()
+        };
+        assert!(matches!(steps[..], [Step::Care(Action::EndCheck { .. })]));
+    }
+}

@@ -1,0 +1,129 @@
+//! Chooses the one disruption that is under way, and walks its member up to it: through the gate,
+//! out of the leadership, out of the client Service.
+
+use super::{
+    gate::{self, Permit},
+    roll, shrink,
+    step::{Plan, Step},
+    view::{Member, View},
+    wait::Wait,
+};
+use crate::controllers::cluster::roster::{Aside, Purpose, Roster};
+use std::time::Duration;
+
+/// Time for every node's proxy to learn that a member has left the client Service.
+const DRAIN: Duration = Duration::from_millis(1500);
+
+pub fn next(view: &View) -> Option<Plan> {
+    view.membership?;
+    let mut first_wait = None;
+    for rule in [
+        shrink::remove_strays,
+        leave_cordoned_node,
+        shrink::remove_voter,
+        roll::restart,
+        super::defrag::sweep,
+    ] {
+        match rule(view) {
+            Some(Plan::Wait(wait)) if !wait.is_exclusive() => drop(first_wait.get_or_insert(wait)),
+            Some(plan) => return Some(plan),
+            None => {}
+        }
+    }
+    // Nothing wants the member that stands aside any more, so it serves again.
+    if view.roster.aside.is_some() {
+        return Plan::quietly(vec![
+            Roster {
+                aside: None,
+                ..view.roster.clone()
+            }
+            .into(),
+        ]);
+    }
+    first_wait.map(Plan::Wait)
+}
+
+/// The next move towards disrupting `member`; `strike` makes the last one.
+pub fn approach(
+    view: &View,
+    member: &Member,
+    purpose: Purpose,
+    strike: impl FnOnce(Permit) -> Option<Plan>,
+) -> Option<Plan> {
+    let name = member.name();
+    let permit = match gate::disrupt(view, member.entry?, name, purpose) {
+        Ok(permit) => permit,
+        Err(wait) => return Some(Plan::Wait(wait)),
+    };
+    let may_have_clients = member
+        .pod()
+        .is_some_and(|pod| pod.ready && !pod.terminating);
+    if view.voters().count() == 1 || !(may_have_clients || member.leads) {
+        return strike(permit);
+    }
+    if member.leads
+        && member.seen.answer.is_some()
+        && let Some(heir) = heir(view)
+    {
+        return hand_over(member, heir);
+    }
+    match &view.roster.aside {
+        Some(aside) if aside.member == name && aside.purpose == purpose => {
+            match view.has_passed(DRAIN, aside.since) {
+                true => strike(permit),
+                false => Some(Plan::Wait(Wait::Draining {
+                    member: name.into(),
+                })),
+            }
+        }
+        _ => {
+            let aside = Some(Aside {
+                member: name.into(),
+                purpose,
+                since: view.now,
+            });
+            let roster = Roster {
+                aside,
+                ..view.roster.clone()
+            };
+            Plan::noting(
+                vec![roster.into()],
+                "Draining",
+                format!("taking {name} out of the client Service"),
+            )
+        }
+    }
+}
+
+/// A drain is about to evict the leader, and etcd hands over only after its clients have gone.
+fn leave_cordoned_node(view: &View) -> Option<Plan> {
+    let leader = view
+        .leader()
+        .filter(|leader| leader.healthy && is_cordoned(leader))?;
+    hand_over(leader, heir(view).filter(|heir| !is_cordoned(heir))?)
+}
+
+fn is_cordoned(member: &Member) -> bool {
+    member.pod().is_some_and(|pod| pod.cordoned)
+}
+
+/// The follower that will have to hand over again latest.
+fn heir<'a>(view: &'a View) -> Option<&'a Member<'a>> {
+    let followers = view
+        .voters()
+        .filter(|member| member.healthy && !member.leads);
+    followers.min_by_key(|m| (is_cordoned(m), view.exit(m).is_some(), !m.runs(view.wanted)))
+}
+
+fn hand_over(leader: &Member, heir: &Member) -> Option<Plan> {
+    let message = format!(
+        "moving the leadership from {} to {}",
+        leader.name(),
+        heir.name()
+    );
+    Plan::noting(
+        vec![Step::MoveLeader { to: heir.id()? }],
+        "MovingLeader",
+        message,
+    )
+}

@@ -1,0 +1,82 @@
+//! Asks for a recovery on the user's behalf, with an EtcdRestore like any other and never by force.
+
+use crate::{
+    api::OnQuorumLoss,
+    controllers::cluster::{
+        plan::{
+            Check,
+            step::{Plan, Step},
+            view::View,
+            wait::Wait,
+        },
+        restore::{Action, Backups},
+    },
+};
+use jiff::Timestamp;
+use std::time::Duration;
+
+/// How long a recovery that has failed stays in view before it is tried again.
+const AGAIN_AFTER: Duration = Duration::from_mins(2);
+/// The log agent may notice the loss of the quorum this much sooner than the manager.
+const TO_NOTICE: Duration = Duration::from_mins(1);
+
+pub fn recover(view: &View) -> Option<Plan> {
+    let facts = &view.observation.restores;
+    // With every copy in memory gone, there is nothing to wait for.
+    let hopeless = view.spec.in_memory()
+        && view.voters().all(|member| member.is_lost())
+        && view
+            .members
+            .iter()
+            .all(|member| member.seen.answer.is_none());
+    let allowed = match facts.on_quorum_loss {
+        Some(policy) => policy == OnQuorumLoss::Recover,
+        // The log is judged by the time of the loss, so a quorum out of our reach starts no clock.
+        None => {
+            view.spec.in_memory()
+                && matches!(facts.backups, Backups::Continuous { .. })
+                && view.witness_of_quorum().is_none()
+        }
+    };
+    let recorded = view.roster.restores.quorum_lost_since;
+    let since = (allowed && view.membership.is_none()).then(|| recorded.unwrap_or(view.now));
+    if since != recorded {
+        let mut roster = view.roster.clone();
+        roster.restores.quorum_lost_since = since;
+        return Plan::quietly(vec![roster.into()]);
+    }
+    let since = since?;
+    let asked = facts.on_quorum_loss.is_some();
+    let due = hopeless || (asked && view.has_passed(facts.quorum_loss_after, since));
+    if !due || !view.is_quorum_proven_gone() || view.doubt(true).is_some() {
+        return None;
+    }
+    if !asked && !log_was_current(view, since) && Check::LogCurrent.is_on() {
+        let mut wait = view.without_quorum()?;
+        if let Wait::NoQuorum { troubles, .. } = &mut wait {
+            troubles.push_str(
+                "; the log is not known to reach to the loss of the quorum, so the operator does not recover by itself",
+            );
+        }
+        return Some(Plan::Wait(wait));
+    }
+    let cluster_id = view.cluster_id()?;
+    let name = format!("{}-recover-{cluster_id:016x}", view.spec.name);
+    match facts.requests.iter().find(|request| request.name == name) {
+        Some(failed) if view.has_passed(AGAIN_AFTER, failed.created) => {
+            let uid = failed.uid.clone();
+            Plan::quietly(vec![Step::Restore(Action::Withdraw { uid })])
+        }
+        Some(_) => None,
+        None => {
+            let message = format!("the quorum is lost for good; creating the EtcdRestore {name}");
+            let step = Step::Restore(Action::Request { name, cluster_id });
+            Plan::noting(vec![step], "Recovering", message)
+        }
+    }
+}
+
+fn log_was_current(view: &View, at: Timestamp) -> bool {
+    let until = view.observation.restores.log_current_until;
+    until.is_some_and(|until| at.duration_since(until).as_secs_f64() <= TO_NOTICE.as_secs_f64())
+}

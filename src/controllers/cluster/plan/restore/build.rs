@@ -1,0 +1,205 @@
+//! Up to the point where the new data is built and verified. Whatever goes wrong here, the cluster
+//! is left as it was.
+
+use super::{Run, discard};
+use crate::{
+    agent_api::RestoreReport,
+    api::RestorePhase,
+    controllers::cluster::{
+        observation::{Fault, PodFacts, PodState},
+        plan::{
+            Check, gate,
+            step::{Part, Plan, Step},
+        },
+        restore::{Action, Build, NodeState, Phase, Request, Source},
+    },
+};
+use jiff::Timestamp;
+use std::time::Duration;
+
+/// How long the new first member may stand still. A running agent has its own limit.
+const STANDSTILL: Duration = Duration::from_mins(5);
+const TO_BE_ADMITTED: Duration = Duration::from_secs(30);
+
+impl Run<'_> {
+    pub(super) fn call_off(&self) -> Option<Plan> {
+        if !self.request.is_some_and(Request::is_open) {
+            return self.abandon("Deleted", "its EtcdRestore was deleted".into());
+        }
+        let revived = self.view.membership.is_some();
+        if self.record.recover && revived {
+            return self.abandon(
+                "HasQuorum",
+                "the quorum has returned, so nothing was replaced".into(),
+            );
+        }
+        // Before any object is made, so that a lost roster cannot make the request look new.
+        if self.request?.phase() == RestorePhase::Pending {
+            return self.wait("Starting", "starting");
+        }
+        // The disruption budget may refuse for ever, and then the build's own limit must strike.
+        if revived && self.view.has_passed(STANDSTILL, self.record.since) {
+            return None;
+        }
+        let to_stop = self.view.members.iter().filter(|member| {
+            let runs = member.pod().is_some_and(|pod| !pod.terminating);
+            runs && self.view.roster.restores.has_stopped(member.name())
+        });
+        let steps = to_stop.filter_map(|member| {
+            let permit = gate::sideline(self.view, member, self.is_forced())?;
+            let member = member.name().into();
+            Some(match self.view.membership {
+                Some(_) => Step::Evict { member, permit },
+                None => Step::Restore(Action::Stop { member, permit }),
+            })
+        });
+        Plan::quietly(steps.collect())
+    }
+
+    pub(super) fn build(&self) -> Option<Plan> {
+        let (view, name) = (self.view, &self.record.seat.name);
+        let seen = view
+            .observation
+            .members
+            .get(name)
+            .cloned()
+            .unwrap_or_default();
+        if seen.pod.as_ref().is_some_and(|pod| pod.kept.is_none()) {
+            return self.abandon(
+                "CannotStart",
+                format!("another Pod has taken the name {name}"),
+            );
+        }
+        let (Some(pod), Some(build)) = (&seen.pod, &view.observation.restores.build) else {
+            return self.create(seen.volume.is_some(), seen.refused);
+        };
+        let lost_volume = !view.spec.in_memory() && seen.volume.is_none_or(|v| v.terminating);
+        if lost_volume || view.node(&pod.node) != NodeState::Alive {
+            return self.abandon("MemberLost", format!("{name} lost its volume or its node"));
+        }
+        if pod.state == PodState::Ended && !pod.terminating {
+            return Plan::quietly(discard(view, name, &[Part::Pod]));
+        }
+        let since = match build {
+            Build::Failed(cause) => return self.abandon("RestoreFailed", cause.clone()),
+            Build::Done(at, report) if pod.state == PodState::Held && !pod.terminating => {
+                return self.commit(report, *at);
+            }
+            Build::Running => return self.wait("Building", format!("building the data of {name}")),
+            Build::Waiting(since) | Build::Done(since, _) => *since,
+        };
+        let trouble = match &pod.state {
+            PodState::Failing(_, cause) => format!(": {cause}"),
+            _ => String::new(),
+        };
+        if view.has_passed(STANDSTILL, since) {
+            let message = format!("{name} did not start within five minutes{trouble}");
+            return self.abandon("CannotStart", message);
+        }
+        self.make_room(pod)
+            .or_else(|| self.wait("Building", format!("building the data of {name}{trouble}")))
+    }
+
+    fn create(&self, has_volume: bool, refused: Option<String>) -> Option<Plan> {
+        let (view, name) = (self.view, &self.record.seat.name);
+        let lack = match &self.request?.source {
+            Source::Unusable(why) | Source::Awaited(why) => Some(why.clone()),
+            Source::None if !self.record.recover => Some("spec.backup was removed".into()),
+            Source::None
+                if self.record.survivors.is_empty() && view.running_sources().next().is_none() =>
+            {
+                let why = "no member has data that can be read, and the cluster has no spec.backup; \
+                           name a backup in the spec.source of another EtcdRestore";
+                Some(why.into())
+            }
+            _ => None,
+        };
+        if let Some(why) = lack {
+            return self.abandon("NoSource", why);
+        }
+        if let Some(plan) = self.serve() {
+            return Some(plan);
+        }
+        if let Some(cause) = refused {
+            let message = format!("{name} cannot be created: {cause}");
+            return match view.has_passed(TO_BE_ADMITTED, self.record.since) {
+                true => self.abandon("CannotStart", message),
+                false => self.wait("Building", message),
+            };
+        }
+        let volume = (!has_volume && !view.spec.in_memory()).then_some(Part::Volume);
+        let parts = volume.into_iter().chain([Part::Pod]);
+        Plan::quietly(
+            parts
+                .map(|part| Step::Restore(Action::Build(part)))
+                .collect(),
+        )
+    }
+
+    /// Under required anti-affinity with no spare node, one old member gives up its place.
+    fn make_room(&self, pod: &PodFacts) -> Option<Plan> {
+        if pod.fault() != Some(Fault::Crowded) || !self.record.stopped.is_empty() {
+            return None;
+        }
+        let placed = self.view.members.iter().filter(|member| {
+            let on_a_node = member.pod().is_some_and(|pod| !pod.node.is_empty());
+            on_a_node && gate::sideline(self.view, member, false).is_some()
+        });
+        let name = placed
+            .min_by_key(|m| (m.votes(), m.healthy, m.leads))?
+            .name();
+        let roster = self.with(|record| record.stopped.push(name.into()));
+        let message = format!("stopping {name} to make room for {}", self.record.seat.name);
+        Plan::noting(vec![roster.into()], "Restoring", message)
+    }
+
+    fn commit(&self, report: &RestoreReport, built: Timestamp) -> Option<Plan> {
+        let (view, record) = (self.view, self.record);
+        if record.recover && view.known_revision() > record.floor.max(report.restored_revision) {
+            let message =
+                "the cluster has taken writes since the recovery began, so nothing was replaced";
+            return self.abandon("HasQuorum", message.into());
+        }
+        let (restored, expected) = (report.restored_revision, record.expected);
+        let shortfall = if restored < expected && Check::NewestState.is_on() {
+            Some(format!("a survivor had revision {expected}"))
+        } else if report.backup_may_be_newer && Check::BackupRead.is_on() {
+            Some("the backup folder may hold a later revision".into())
+        } else {
+            None
+        };
+        if let Some(shortfall) = shortfall.filter(|_| !self.is_forced()) {
+            let causes = record.warnings.iter().chain(&report.warnings);
+            let message = format!(
+                "{shortfall}, but only {restored} could be restored; create the EtcdRestore again, with spec.force to settle for less{}",
+                String::from_iter(causes.map(|cause| format!("; {cause}"))),
+            );
+            return self.abandon("RestoreFailed", message);
+        }
+        if let Some((reason, message)) = view.doubt(record.recover).filter(|_| !self.is_forced()) {
+            return self.wait(reason, message);
+        }
+        let unsaved = match self.save(built) {
+            Ok(warning) => warning,
+            Err(plan) => return plan,
+        };
+        let roster = self.entering(Phase::Stopping, |record| {
+            record.stopped = view.members.iter().map(|m| m.name().into()).collect();
+            record.report = Some(report.clone());
+            record
+                .warnings
+                .extend(report.warnings.iter().cloned().chain(unsaved));
+        });
+        if roster.restores.current.as_ref()?.new_id().is_none() {
+            return self.abandon(
+                "RestoreFailed",
+                format!("the volume of {} was not blank", record.seat.name),
+            );
+        }
+        let message = format!(
+            "the data of {} is verified; stopping the old members",
+            record.seat.name
+        );
+        Plan::noting(vec![roster.into()], "Restoring", message)
+    }
+}

@@ -1,0 +1,210 @@
+//! Rollback and recovery from lost quorum, which are one mechanism: build and verify a new first
+//! member, stop the old members, and start the new one in a new timeline. The ordinary rules then
+//! grow the cluster.
+
+mod admit;
+mod automatic;
+mod build;
+mod proof;
+mod save;
+mod stale;
+mod survivors;
+mod switch;
+
+use super::{
+    Check, defrag, gate,
+    step::{Part, Plan, Step},
+    view::View,
+    wait::Wait,
+};
+use crate::{
+    api::RestorePhase,
+    controllers::cluster::{
+        restore::{Account, Action, BUILDING, Phase, Request, Restoration, UNCLAIMED, kept_for},
+        roster::Roster,
+    },
+};
+
+/// Fails what may not run now. If it waited, it could run weeks later.
+pub fn refuse(view: &View) -> Option<Plan> {
+    stale::call_off(view).or_else(|| admit::refuse(view))
+}
+
+pub fn next(view: &View) -> Option<Plan> {
+    if !view.takes_restores() {
+        return None;
+    }
+    tidy(view).or_else(|| match Run::current(view) {
+        Some(run) => go_on(view, &run),
+        None => admit::accept(view).or_else(|| automatic::recover(view)),
+    })
+}
+
+/// Waits for as long as it takes: root's password may be unknown until a person supplies it.
+pub fn align_users(view: &View) -> Option<Plan> {
+    let security = &view.observation.security;
+    let can = view.roster.born && view.membership.is_some() && !security.auth_unsettled;
+    if !can || !view.roster.restores.stale_users {
+        return None;
+    }
+    let mut roster = view.roster.clone();
+    roster.restores.stale_users = false;
+    Plan::quietly(vec![Step::Restore(Action::AlignUsers), roster.into()])
+}
+
+fn go_on(view: &View, run: &Run) -> Option<Plan> {
+    let turn = view.membership.and_then(|_| defrag::follow(view));
+    if let Some(plan) = turn.or_else(|| defrag::abort(view)) {
+        return Some(plan);
+    }
+    run.end_jobs().or_else(|| match &run.record.phase {
+        Phase::Reading => run.call_off().or_else(|| run.read()),
+        Phase::Building => run.call_off().or_else(|| run.build()),
+        Phase::Stopping => run.stop(),
+        Phase::Starting => run.start(),
+        Phase::Abandoned { reason, message } => run.clear_up(reason, message),
+    })
+}
+
+/// The restore that is under way.
+struct Run<'a> {
+    view: &'a View<'a>,
+    record: &'a Restoration,
+    /// `None` once it is deleted.
+    request: Option<&'a Request>,
+}
+
+impl<'a> Run<'a> {
+    fn current(view: &'a View<'a>) -> Option<Self> {
+        let record = view.roster.restores.current.as_ref()?;
+        let requests = &view.observation.restores.requests;
+        Some(Self {
+            view,
+            record,
+            request: requests.iter().find(|request| request.uid == record.uid),
+        })
+    }
+
+    fn is_forced(&self) -> bool {
+        self.request.is_some_and(|request| request.force)
+    }
+
+    fn with(&self, change: impl FnOnce(&mut Restoration)) -> Roster {
+        let mut roster = self.view.roster.clone();
+        change(roster.restores.current.insert(self.record.clone()));
+        roster
+    }
+
+    fn entering(&self, phase: Phase, change: impl FnOnce(&mut Restoration)) -> Roster {
+        self.with(|record| {
+            (record.phase, record.since) = (phase, self.view.now);
+            change(record);
+        })
+    }
+
+    fn report(&self, phase: RestorePhase, reason: &str, message: &str) -> Option<Step> {
+        report(self.request?, Account::new(phase, reason, message))
+    }
+
+    /// Says the same on the EtcdRestore and on the cluster. No other change to the cluster begins.
+    fn wait(&self, reason: &str, doing: impl Into<String>) -> Option<Plan> {
+        let doing = doing.into();
+        let wait = Wait::Restoring {
+            name: self.record.name.clone(),
+            doing: doing.clone(),
+        };
+        Some(match self.report(RestorePhase::Started, reason, &doing) {
+            Some(step) => Plan::Do(vec![step], None),
+            None => Plan::Wait(wait),
+        })
+    }
+
+    fn abandon(&self, reason: &str, message: String) -> Option<Plan> {
+        let note = format!("giving up the restore {}: {message}", self.record.name);
+        let reason = reason.into();
+        let roster = self.entering(Phase::Abandoned { reason, message }, |record| {
+            record.report = None;
+        });
+        Plan::noting(vec![roster.into()], "RestoreAbandoned", note)
+    }
+
+    fn clear_up(&self, reason: &str, message: &str) -> Option<Plan> {
+        let mut steps = discard(
+            self.view,
+            &self.record.seat.name,
+            &[Part::Pod, Part::Volume],
+        );
+        steps.extend(self.finish(RestorePhase::Failed, reason, message));
+        Plan::quietly(steps)
+    }
+
+    /// The status comes first: a request that has started and has no record is taken for lost.
+    fn finish(&self, phase: RestorePhase, reason: &str, message: &str) -> Vec<Step> {
+        let mut roster = self.view.roster.clone();
+        roster.restores.current = None;
+        let report = self.report(phase, reason, message);
+        report.into_iter().chain([roster.into()]).collect()
+    }
+}
+
+fn report(request: &Request, account: Account) -> Option<Step> {
+    let news = request.is_open() && request.account.as_ref() != Some(&account);
+    let uid = request.uid.clone();
+    news.then_some(Step::Restore(Action::Report { uid, account }))
+}
+
+/// Deletes these objects of a name that has no seat.
+fn discard(view: &View, member: &str, parts: &[Part]) -> Vec<Step> {
+    let seen = view.observation.members.get(member);
+    let steps = parts.iter().filter_map(|&part| {
+        let seen = seen?;
+        let present = match part {
+            // One on a dead node goes only by force, so a terminating Pod is deleted again.
+            Part::Pod => seen.pod.is_some(),
+            Part::Volume => !seen.volume.as_ref()?.terminating,
+            Part::Object => !seen.object.as_ref()?.terminating,
+        };
+        let permit = gate::discard(view, member, part).filter(|_| present)?;
+        let member = member.into();
+        Some(Step::Delete {
+            member,
+            part,
+            permit,
+        })
+    });
+    steps.collect()
+}
+
+fn keep(member: &str, part: Part, label: Option<String>) -> Step {
+    let member = member.into();
+    Step::Restore(Action::Keep {
+        member,
+        part,
+        label,
+    })
+}
+
+/// Deals with the objects of other timelines: the volumes of a restore whose EtcdRestore is deleted,
+/// and whatever a lost roster or a call that timed out has left behind.
+fn tidy(view: &View) -> Option<Plan> {
+    let (roster, requests) = (view.roster, &view.observation.restores.requests);
+    view.observation.members.iter().find_map(|(name, seen)| {
+        let (label, volume) = (seen.kept(), seen.volume.as_ref());
+        let (unused, keeper) = (label == Some(BUILDING), label.and_then(kept_for));
+        let foreign = volume.is_some_and(|volume| volume.timeline != roster.timeline);
+        let in_hand = roster.seat(name).is_some() || roster.restores.accounts_for(name);
+        if in_hand || !(foreign || unused || keeper.is_some()) {
+            return None;
+        }
+        let held = |uid| requests.iter().any(|r| r.uid == uid) && Check::KeptForRequest.is_on();
+        let mut parts = vec![Part::Object];
+        parts.extend((seen.pod.iter().find(|pod| !pod.terminating)).map(|_| Part::Pod));
+        parts.extend((unused || keeper.is_some_and(|uid| !held(uid))).then_some(Part::Volume));
+        let mut steps = discard(view, name, &parts);
+        if label.is_none() && volume.is_some_and(|volume| !volume.terminating) {
+            steps.push(keep(name, Part::Volume, Some(UNCLAIMED.into())));
+        }
+        let message = format!("putting away what a restore has left of {name}");
+        (!steps.is_empty()).then(|| Plan::noting(steps, "CleaningUp", message))?
+    })
+}

@@ -1,0 +1,215 @@
+//! Where a recovery looks for the old members' data. Without `force` it passes over a member only
+//! on proof that there is nothing to read.
+
+use super::Run;
+use crate::controllers::cluster::{
+    observation::PodState,
+    plan::{
+        Check, gate,
+        step::{Plan, Step},
+        view::{Member, View},
+    },
+    restore::{Action, NodeState, Phase, Read, Server},
+    roster::Stage,
+};
+use std::time::Duration;
+
+/// How long a Pod usually takes to stop, and another to start on its volume. After that the wait
+/// names the way out, and a forced recovery takes it.
+const USUALLY: Duration = Duration::from_secs(90);
+/// A cloud disk may need a new node, and a detach by force. Meanwhile the stopped members cannot
+/// form a quorum, so the wait must end.
+const TO_READ: Duration = Duration::from_mins(20);
+/// A disk that fails can hang a read. A sound one is through long before this.
+const HUNG: Duration = Duration::from_mins(10);
+const WAITING: &str = "WaitingForSurvivor";
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Data {
+    /// It never had any, or that is deleted or corrupt.
+    None,
+    /// Only its node could read it, and a person has said that the node is off.
+    OnFencedNode,
+    /// An agent can look, whether or not etcd can start.
+    OnVolume,
+    /// In memory or on a deleted claim, which no other Pod can mount.
+    InPod,
+}
+
+impl<'a> View<'a> {
+    pub(super) fn data_of(&self, member: &Member<'a>) -> Data {
+        let started = !matches!(member.seat.stage, Stage::Planned | Stage::Restoring);
+        let volume = member.seen.volume.as_ref();
+        let pod = member.pod().filter(|pod| !pod.node.is_empty());
+        let runs = pod.is_some_and(|pod| {
+            member.seat.stage == Stage::Sealed || pod.state == PodState::Running
+        });
+        if member.corrupt || !started || (member.is_lost() && Check::ReadsEveryVolume.is_off()) {
+            Data::None
+        } else if self.is_on_fenced_node(member) {
+            Data::OnFencedNode
+        } else if volume.is_some_and(|volume| !volume.terminating) {
+            Data::OnVolume
+        } else if runs && !member.is_lost() {
+            Data::InPod
+        } else {
+            Data::None
+        }
+    }
+
+    /// A disk that other nodes can attach outlives its node, however long its Pod fits none.
+    pub(super) fn is_on_fenced_node(&self, member: &Member<'a>) -> bool {
+        let local = self.spec.in_memory()
+            || (self.observation.restores.local_volumes).contains(member.name())
+            || Check::VolumeAffinity.is_off();
+        let placed = member.pod().map(|pod| &pod.node);
+        let node = (placed.filter(|node| !node.is_empty())).or(member.seat.node.as_ref());
+        local && node.is_some_and(|node| self.node(node) == NodeState::Fenced)
+    }
+
+    /// Why a recovery may not begin: a member neither tells its revision nor can be stopped and read.
+    pub(super) fn unreadable_survivor(&self) -> Option<(&'static str, String)> {
+        let mut mute = self.members.iter().filter(|m| m.seen.answer.is_none());
+        let member = mute.find(|member| match self.data_of(member) {
+            Data::None | Data::OnFencedNode => false,
+            Data::OnVolume => gate::sideline(self, member, false).is_none(),
+            Data::InPod => true,
+        })?;
+        let (name, trouble) = (member.name(), member.trouble());
+        let message = match self.hiding_place(member) {
+            Some(node) => format!(
+                "{name} may have the newest data, but its node does not report; bring {node} back, or if it is certainly off run \
+                 `kubectl taint node {node} node.kubernetes.io/out-of-service=:NoExecute`, or else set spec.force to go on without {name}"
+            ),
+            None => format!(
+                "{name} may have the newest data, but it {trouble} and cannot be stopped to be read; set spec.force to go on without it"
+            ),
+        };
+        Some((WAITING, message)).filter(|_| Check::WaitsForSurvivor.is_on())
+    }
+}
+
+impl Run<'_> {
+    /// An agent that starts late would hold a volume that its member needs again.
+    pub(super) fn end_jobs(&self) -> Option<Plan> {
+        let (facts, phase) = (&self.view.observation.restores, &self.record.phase);
+        let reads = facts.reads.keys().filter(|_| *phase != Phase::Reading);
+        let mut ends = Vec::from_iter(reads.cloned().map(|member| Action::EndRead { member }));
+        let needed = *phase == Phase::Building && !self.record.survivors.is_empty();
+        ends.extend((facts.server.is_some() && !needed).then_some(Action::EndServing));
+        Plan::quietly(ends.into_iter().map(Step::Restore).collect())
+    }
+
+    /// No Pod can mount the volumes of several nodes, so each is read alone to find the newest.
+    pub(super) fn read(&self) -> Option<Plan> {
+        let observation = self.view.observation;
+        let (mut found, mut warnings) = (Vec::new(), Vec::new());
+        let (mut running, mut held_up) = (Vec::new(), Vec::new());
+        for member in &self.record.survivors {
+            let seen = observation.members.get(member);
+            let read = match (self.loss_of(member), observation.restores.reads.get(member)) {
+                (Some(why), _) => Read::NoData(why.into()),
+                (_, Some(Read::Running)) if self.view.has_passed(HUNG, self.record.since) => {
+                    Read::Waiting("its Job has not finished".into())
+                }
+                (_, Some(read)) => read.clone(),
+                _ if seen.is_some_and(|seen| seen.pod.is_some()) => {
+                    Read::Waiting("its Pod has not stopped".into())
+                }
+                _ => match seen.and_then(|seen| seen.refused.clone()) {
+                    Some(cause) => Read::Waiting(cause),
+                    None => {
+                        let member = member.clone();
+                        return Plan::quietly(vec![Step::Restore(Action::Read { member })]);
+                    }
+                },
+            };
+            match read {
+                Read::Revision(revision) => found.push((revision, member.clone())),
+                Read::Running => running.push(member.as_str()),
+                Read::Waiting(why) if !self.may_skip() => held_up.push(format!("{member} ({why})")),
+                Read::Waiting(why) | Read::NoData(why) => warnings.push(passed_over(member, &why)),
+            }
+        }
+        if !held_up.is_empty() {
+            return self.wait_for_volume("Reading", &held_up.join(", "));
+        }
+        if !running.is_empty() {
+            let doing = format!("reading the volume of {}", running.join(", "));
+            return self.wait("Reading", doing);
+        }
+        let best = found.into_iter().max();
+        let roster = self.entering(Phase::Building, |record| {
+            record.expected = record.expected.max(best.as_ref().map_or(0, |best| best.0));
+            record.floor = record.floor.max(record.expected);
+            record.survivors = Vec::from_iter(best.map(|best| best.1));
+            record.warnings.extend(warnings);
+        });
+        Plan::quietly(vec![roster.into()])
+    }
+
+    /// The new member's volume may fit no node that the survivor's does, so a Job sends the data.
+    /// `None` once the new member can fetch it, or needs none.
+    pub(super) fn serve(&self) -> Option<Plan> {
+        let (observation, member) = (self.view.observation, self.record.survivors.first()?);
+        let refused = (observation.members.get(member)).and_then(|seen| seen.refused.as_deref());
+        let loss = self.loss_of(member);
+        let why = match (&observation.restores.server, loss.or(refused)) {
+            (Some(Server::Listening(_)), _) => return None,
+            (_, Some(why)) => why,
+            (Some(Server::Waiting(why)), _) => why,
+            (None, None) => {
+                let member = member.clone();
+                return Plan::quietly(vec![Step::Restore(Action::Serve { member })]);
+            }
+        };
+        if loss.is_none() && !self.may_skip() {
+            return self.wait_for_volume("Building", &format!("{member} ({why})"));
+        }
+        // Its revision is still expected of the other sources.
+        let roster = self.with(|record| {
+            record.survivors.clear();
+            record.warnings.push(passed_over(member, why));
+        });
+        Plan::quietly(vec![roster.into()])
+    }
+
+    /// Why a volume that was there when the recovery began can no longer be read.
+    fn loss_of(&self, name: &str) -> Option<&'static str> {
+        let member = self.view.members.iter().find(|m| m.name() == name);
+        match member.map(|member| self.view.data_of(member)) {
+            Some(Data::OnVolume) => None,
+            Some(Data::OnFencedNode) => Some(ON_FENCED_NODE),
+            _ => Some("its claim was deleted"),
+        }
+    }
+
+    fn may_skip(&self) -> bool {
+        let allowed = self.is_forced() || Check::WaitsForSurvivor.is_off();
+        allowed && self.view.has_passed(USUALLY, self.record.since)
+    }
+
+    fn wait_for_volume(&self, reason: &str, whose: &str) -> Option<Plan> {
+        let passed = |span| self.view.has_passed(span, self.record.since);
+        if passed(TO_READ) {
+            let message = format!(
+                "nothing was replaced: the volume of {whose} may have the newest data, and could not be read within 20 minutes; \
+                 create the EtcdRestore again, with spec.force to go on without it"
+            );
+            self.abandon("SurvivorUnreadable", message)
+        } else if passed(USUALLY) {
+            let message = format!(
+                "waiting to read the volume of {whose}, which may have the newest data; set spec.force to go on without it"
+            );
+            self.wait(WAITING, message)
+        } else {
+            self.wait(reason, format!("reading the volume of {whose}"))
+        }
+    }
+}
+
+pub(super) const ON_FENCED_NODE: &str = "it is local to a node that is deleted or out of service";
+
+pub(super) fn passed_over(member: &str, why: &str) -> String {
+    format!("the volume of {member} was passed over: {why}")
+}

@@ -1,0 +1,125 @@
+//! Brings running members to the spec: their volumes in place, their Pods one at a time.
+
+use super::{
+    Check,
+    disrupt::approach,
+    gate,
+    step::{Part, Plan, Step},
+    view::{Member, View},
+    wait::Wait,
+};
+use crate::controllers::cluster::{observation::PodState, roster::Purpose};
+
+pub fn grow_volumes(view: &View) -> Option<Plan> {
+    let bytes = view.spec.template.settings.storage.size.bytes();
+    let member = view
+        .voters()
+        .filter(|member| is_too_small(view, member))
+        .min_by_key(|member| member.seen.volume.as_ref().map(|volume| volume.requested))?;
+    let name = member.name().to_owned();
+    if member.seen.volume.as_ref()?.requested >= bytes || member.seen.refused.is_some() {
+        return Some(Plan::Wait(Wait::VolumeGrowing { member: name }));
+    }
+    let message = format!("growing the volume of {name}");
+    Plan::noting(
+        vec![Step::GrowVolume {
+            member: name,
+            bytes,
+        }],
+        "GrowingVolume",
+        message,
+    )
+}
+
+fn is_too_small(view: &View, member: &Member) -> bool {
+    let bytes = view.spec.template.settings.storage.size.bytes();
+    let capacity = member
+        .seen
+        .volume
+        .as_ref()
+        .and_then(|volume| volume.capacity);
+    capacity.is_some_and(|capacity| capacity < bytes) && view.exit(member).is_none()
+}
+
+/// Followers first, the leader last.
+pub fn restart(view: &View) -> Option<Plan> {
+    let joining = view
+        .joiners()
+        .any(|joiner| joiner.entry.is_some() || joiner.is_held());
+    // The budget counts the voters that await replacement, and would refuse for ever.
+    let short = view.voters().count() < view.roster.size;
+    let refused = view.refusal.is_some();
+    if (refused && !view.is_proven(view.wanted)) || view.spec.in_memory() || !view.roster.born {
+        return None;
+    }
+    let needs_remount = |member: &Member| {
+        member
+            .seen
+            .volume
+            .as_ref()
+            .is_some_and(|volume| volume.needs_remount)
+    };
+    let stopping = (view.voters()).any(|member| member.pod().is_some_and(|pod| pod.terminating));
+    let outdated = view.voters().filter(|member| {
+        let running = member
+            .pod()
+            .is_some_and(|pod| pod.state == PodState::Running && !pod.terminating);
+        // A larger default quota waits for the larger volume.
+        let due =
+            needs_remount(member) || (!member.runs(view.wanted) && !is_too_small(view, member));
+        // A member that is merely unreachable keeps its Pod; one that its settings broke does not.
+        let at_hand = if member.healthy {
+            !refused && !joining && !short && view.exit(member).is_none()
+        } else {
+            !member.seat.proven && !stopping
+        };
+        // A seat may have been given the template just before the manager died.
+        let in_turn = member.seat.template == *view.wanted || !view.is_on_trial_beside(member);
+        running && due && at_hand && in_turn && gate::keeps_data(view, member)
+    });
+    let aside = |member: &Member| {
+        view.roster
+            .aside
+            .as_ref()
+            .is_some_and(|aside| aside.member == member.name())
+    };
+    let member = outdated.min_by_key(|m| {
+        (
+            m.healthy,
+            m.seat.template != *view.wanted,
+            m.leads,
+            !aside(m),
+        )
+    })?;
+    let name = member.name();
+
+    approach(view, member, Purpose::Restart, |permit| {
+        let small = view.voters().count() <= 2;
+        let roster = view.roster.with_seat(name, |seat| seat.adopt(view.wanted));
+        let mut steps = Vec::from_iter((roster != *view.roster).then(|| roster.into()));
+        // Through the budget, so that a roll and a node drain cannot each take one.
+        steps.push(
+            match small || !member.pod()?.ready || Check::Eviction.is_off() {
+                true => Step::Delete {
+                    member: name.into(),
+                    part: Part::Pod,
+                    permit,
+                },
+                false => Step::Evict {
+                    member: name.into(),
+                    permit,
+                },
+            },
+        );
+        let outage = if small {
+            "; with fewer than three voters, the cluster is unavailable until it is back"
+        } else {
+            ""
+        };
+        Plan::noting(
+            steps,
+            "Restarting",
+            format!("restarting {name} to apply the spec{outage}"),
+        )
+    })
+}

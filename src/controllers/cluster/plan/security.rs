@@ -1,0 +1,132 @@
+//! The rules of TLS and authentication. Restarts for their sake are the ordinary roll's.
+
+use super::{
+    Check, gate,
+    step::{Part, Plan, Step},
+    view::View,
+    wait::Wait,
+};
+use crate::controllers::cluster::{
+    observation::Observation,
+    security::{Action, Problem},
+};
+
+/// No member is made before what it must mount has been checked.
+pub fn hold(observation: &Observation) -> Option<Plan> {
+    let facts = &observation.security;
+    let problem = facts.problem.clone().filter(|_| facts.hold)?;
+    Some(Plan::Wait(Wait::Security(problem)))
+}
+
+/// Members whose CA has expired or is lost accept nobody, so no roll can bring them a new one.
+pub fn unlock(view: &View) -> Option<Plan> {
+    let mut roster = view.roster.clone();
+    let (mut deletions, mut names) = (Vec::new(), Vec::new());
+    for member in &view.members {
+        if let Some(permit) = gate::locked_out(view, member) {
+            roster = roster.with_seat(member.name(), |seat| seat.adopt(view.wanted));
+            names.push(member.name());
+            deletions.push(Step::Delete {
+                member: member.name().into(),
+                part: Part::Pod,
+                permit,
+            });
+        }
+    }
+    if deletions.is_empty() {
+        let silence = view.observation.security.silence.clone()?;
+        return Some(Plan::Wait(Wait::Security(silence)));
+    }
+    let steps = [roster.into()].into_iter().chain(deletions).collect();
+    let names = names.join(", ");
+    let message = format!("restarting {names}, whose CA has expired or is lost");
+    Plan::noting(steps, "ReplacingCA", message)
+}
+
+/// A member that has restarted with another scheme can dial its peers, but they cannot dial it.
+pub fn update_peer_url(view: &View) -> Option<Plan> {
+    view.voters().find_map(|member| {
+        let (entry, url) = (member.entry?, view.spec.peer_url_of(member.seat));
+        let scheme = format!("{}://", member.seat.template.tls.peer_scheme());
+        let announced = entry.peer_urls.iter().any(|url| url.starts_with(&scheme));
+        if announced || !member.runs(&member.seat.template) {
+            return None;
+        }
+        let message = format!("changing the peer URL of {} to {url}", member.name());
+        let step = Step::UpdatePeerUrl { id: entry.id, url };
+        Plan::noting(vec![step], "UpdatingPeerURL", message)
+    })
+}
+
+pub fn authenticate(view: &View) -> Option<Plan> {
+    view.membership.filter(|_| view.roster.born)?;
+    let action = view.observation.security.action?;
+    let (reason, message) = match action {
+        Action::Enable => ("EnablingAuth", "turning authentication on"),
+        Action::Disable => ("DisablingAuth", "turning authentication off"),
+        Action::ChangePassword => ("ChangingPassword", "changing root's password"),
+        Action::KeepPassword => ("ChangingPassword", "giving root its present password again"),
+    };
+    Plan::noting(vec![Step::Auth(action)], reason, message.into())
+}
+
+pub fn report(view: &View) -> Option<Plan> {
+    let revoking = || {
+        let message = "no client is let in until the users in the data match their EtcdUsers; waiting for the leader to answer";
+        awaits_users(view).then(|| Problem::new("RevokingUsers", message))
+    };
+    let problem = view.observation.security.problem.clone();
+    Some(Plan::Wait(Wait::Security(problem.or_else(revoking)?)))
+}
+
+/// Whether clients stay out because the data may hold credentials that were revoked. Those that
+/// are being served already are not turned away.
+pub fn awaits_users(view: &View) -> bool {
+    let mut pods = view.members.iter().filter_map(|member| member.pod());
+    view.roster.restores.stale_users
+        && !pods.any(|p| p.serving_label && p.timeline == view.roster.timeline && !p.terminating)
+        && Check::UsersFirst.is_on()
+}
+
+/// No revocation reaches a cluster that is paused.
+pub fn note_pause(view: &View) -> Option<Plan> {
+    if view.spec.replicas > 0 || !view.roster.born || view.roster.restores.stale_users {
+        return None;
+    }
+    let mut roster = view.roster.clone();
+    roster.restores.stale_users = true;
+    Plan::quietly(vec![roster.into()])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::fixture::Fixture;
+    use serde_json::json;
+
+    fn is_sent_clients(cluster: &Fixture) -> bool {
+        let view = cluster.view();
+        view.labels(&view.members[0]).1
+    }
+
+    #[test]
+    fn after_a_pause_or_on_bare_data_users_come_before_clients() {
+        let pause = |cluster: &mut Fixture| {
+            cluster.0.spec.replicas = 0;
+            cluster.record();
+            cluster.0.spec.replicas = 3;
+        };
+        let lose_roster = |cluster: &mut Fixture| cluster.0.roster = None;
+        for interrupt in [pause, lose_roster] {
+            let mut cluster = Fixture::running(json!({"version": "3.5.30"}));
+            cluster.0.security.auth_unsettled = true;
+            interrupt(&mut cluster);
+            cluster.record();
+            assert!(is_sent_clients(&cluster), "clients were turned away");
+            for member in 0..3 {
+                cluster.seen(member).pod.as_mut().unwrap().serving_label = false;
+            }
+            assert!(!is_sent_clients(&cluster));
+            assert_eq!(cluster.reason(), "RevokingUsers");
+        }
+    }
+}

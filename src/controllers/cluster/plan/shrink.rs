@@ -1,0 +1,129 @@
+//! Which voter leaves, and when. A healthy one goes after its replacement has come; a dead one
+//! goes first, because etcd adds no member while a voter is unreachable.
+
+use super::{
+    disrupt::approach,
+    exit::Exit,
+    gate,
+    step::{Plan, Step},
+    view::{Member, View},
+};
+use crate::controllers::cluster::{
+    observation::{Fault, PodFacts},
+    roster::{Purpose, Stage},
+};
+use std::cmp::Reverse;
+
+/// Removes members of etcd that have no seat.
+pub fn remove_strays(view: &View) -> Option<Plan> {
+    let entries = &view.membership.filter(|_| view.roster.born)?.members;
+    let stray = entries.iter().find(|entry| {
+        view.members
+            .iter()
+            .all(|member| member.id() != Some(entry.id))
+    })?;
+    let name = format!("the stray member {}", stray.id);
+    match gate::disrupt(view, stray, &name, Purpose::Remove) {
+        Ok(permit) => Plan::noting(
+            vec![Step::Remove {
+                id: stray.id,
+                permit,
+            }],
+            "RemovingMember",
+            format!("removing {name}"),
+        ),
+        Err(wait) => Some(Plan::Wait(wait)),
+    }
+}
+
+pub fn remove_voter(view: &View) -> Option<Plan> {
+    if !view.roster.born || view.spec.replicas == 0 {
+        return None;
+    }
+    let leaving = view
+        .voters()
+        .filter_map(|member| Some((member, view.exit(member)?)));
+    let due = leaving.filter(|(member, exit)| is_due(view, member, *exit));
+    let (member, why) = match due.min_by_key(|(member, _)| order(view, member)) {
+        Some((member, exit)) => (member, exit.to_string()),
+        None => (
+            surplus(view)?,
+            format!("spec.replicas is {}", view.spec.replicas),
+        ),
+    };
+    approach(view, member, Purpose::Remove, |permit| {
+        let step = Step::Remove {
+            id: member.id()?,
+            permit,
+        };
+        Plan::noting(
+            vec![step],
+            "RemovingMember",
+            format!("removing {} because {why}", member.name()),
+        )
+    })
+}
+
+fn is_due(view: &View, member: &Member, exit: Exit) -> bool {
+    let target = view.spec.replicas;
+    let (voters, healthy) = (
+        view.voters().count(),
+        view.voters().filter(|m| m.healthy).count(),
+    );
+    let planned = || {
+        view.joiners()
+            .filter(|joiner| joiner.seat.stage == Stage::Planned)
+    };
+    // Required anti-affinity with no spare node: the newcomer fits only where this member is.
+    let in_the_way =
+        target >= 3 && voters >= target && planned().any(|j| j.fault() == Some(Fault::Crowded));
+    let relieved =
+        voters > target || in_the_way || view.joiners().any(|j| j.is_held() || j.entry.is_some());
+    match exit {
+        Exit::Lost | Exit::Corrupt => true,
+        _ if member.healthy => healthy > target || (in_the_way && healthy == voters),
+        // While no replacement can run, a member that may yet return is worth more than none.
+        Exit::Requested if member.seen.answer.is_none() && !view.is_heard(member) => relieved,
+        Exit::Down | Exit::Stranded | Exit::VolumeDeleted => relieved,
+        // Its Pod cannot be made again, and nobody can join while it is down.
+        Exit::Outdated if view.has_shared_fault(member) => relieved,
+        _ => healthy >= target,
+    }
+}
+
+fn surplus<'a>(view: &'a View) -> Option<&'a Member<'a>> {
+    let too_many = view.voters().count() > view.spec.replicas;
+    let staying = || view.voters().filter(|member| view.exit(member).is_none());
+    (too_many && staying().count() > view.spec.replicas)
+        .then(|| staying().min_by_key(|m| order(view, m)))?
+}
+
+/// The unhealthy first, never the leader while there is a choice, then from the fullest zone and
+/// node, then the newest.
+fn order(view: &View, member: &Member) -> impl Ord + use<> {
+    let sharing = |place: fn(&PodFacts) -> &String| {
+        let here = member.pod().map(place);
+        Reverse(
+            view.voters()
+                .filter(|other| other.pod().map(place) == here)
+                .count(),
+        )
+    };
+    let aside = view
+        .roster
+        .aside
+        .as_ref()
+        .is_some_and(|aside| aside.member == member.name());
+    let age = view
+        .members
+        .iter()
+        .position(|other| other.name() == member.name());
+    (
+        member.healthy,
+        member.leads,
+        !aside,
+        sharing(|pod| &pod.zone),
+        sharing(|pod| &pod.node),
+        Reverse(age),
+    )
+}

@@ -1,0 +1,396 @@
+//! The observation as the rules read it: each seat joined with its objects and etcd's word on it.
+
+use super::{Check, step::Plan, version, wait::Wait};
+use crate::{
+    controllers::cluster::{
+        care::FileCheck,
+        observation::{Fault, Observation, PodFacts, PodState, Seen, Spec, member_in},
+        roster::{Roster, Seat, Stage},
+        template::Template,
+    },
+    etcd::{self, MemberId, Membership},
+    runtime::conditions::clipped,
+};
+use jiff::Timestamp;
+use std::{sync::LazyLock, time::Duration};
+
+/// How many raft entries a member may trail the leader by and count as caught up. The members
+/// are asked a moment apart, so under load none is ever level.
+const ALLOWED_LAG: u64 = 1000;
+
+pub struct View<'a> {
+    pub observation: &'a Observation,
+    pub spec: &'a Spec,
+    pub now: Timestamp,
+    pub roster: &'a Roster,
+    /// Present only with a quorum of this very cluster.
+    pub membership: Option<&'a Membership>,
+    /// Every seat that is not retired, oldest first.
+    pub members: Vec<Member<'a>>,
+    /// The template that members should have.
+    pub wanted: &'a Template,
+    /// Why the spec's version may not be applied. Meanwhile no member is rolled.
+    pub refusal: Option<String>,
+    /// The refusal lasts only until a snapshot has been taken.
+    pub awaits_backup: bool,
+}
+
+pub struct Member<'a> {
+    pub seat: &'a Seat,
+    pub seen: &'a Seen,
+    pub entry: Option<&'a etcd::Member>,
+    /// It answers, follows the leader, has caught up and, if it votes, is ready.
+    pub healthy: bool,
+    pub leads: bool,
+    /// Its data is not to be trusted.
+    pub corrupt: bool,
+    /// What a check of its files has found.
+    damage: Option<&'a str>,
+    in_memory: bool,
+}
+
+impl<'a> View<'a> {
+    pub fn new(observation: &'a Observation, roster: &'a Roster) -> Self {
+        static NOTHING: LazyLock<Seen> = LazyLock::new(Seen::default);
+        let spec = &observation.spec;
+        let membership = observation.membership.as_ref();
+        let membership = membership.filter(|m| match roster.cluster_id {
+            Some(id) => id == m.cluster_id || Check::ClusterId.is_off(),
+            // Members that are all stopping may be those that a restore has given up.
+            None => observation.members.values().any(|seen| {
+                let stays = seen.pod.as_ref().is_some_and(|pod| !pod.terminating);
+                stays
+                    && seen
+                        .answer
+                        .as_ref()
+                        .is_some_and(|a| a.cluster_id == m.cluster_id)
+            }),
+        });
+        let ours =
+            |answer: &&etcd::Status| membership.is_some_and(|m| m.cluster_id == answer.cluster_id);
+        let answers = || {
+            observation
+                .members
+                .values()
+                .filter_map(|seen| seen.answer.as_ref())
+                .filter(ours)
+        };
+        let leader = answers()
+            .max_by_key(|answer| (answer.term, answer.leader))
+            .and_then(|answer| answer.leader);
+        let newest = answers().map(|answer| answer.raft_index).max().unwrap_or(0);
+
+        let seats = roster
+            .seats
+            .iter()
+            .filter(|seat| seat.stage != Stage::Retired);
+        let members: Vec<_> = seats
+            .map(|seat| {
+                let seen = observation.members.get(&seat.name).unwrap_or(&NOTHING);
+                let entry =
+                    membership.and_then(|m| m.members.iter().find(|entry| belongs(entry, seat)));
+                let corrupt = roster.care.corrupt.contains(&seat.name);
+                let healthy = match (entry, &seen.pod, seen.answer.as_ref().filter(ours)) {
+                    (Some(entry), Some(pod), Some(answer)) => {
+                        answer.member_id == entry.id
+                            && answer.leader.is_some()
+                            && answer.leader == leader
+                            && (answer.applied_index + ALLOWED_LAG >= newest
+                                || Check::CaughtUp.is_off())
+                            && (!pod.terminating || Check::Stopping.is_off())
+                            && !corrupt
+                            // On some releases, one member's CORRUPT alarm makes all unready.
+                            && (pod.ready
+                                || entry.is_learner
+                                || answer.alarms().any(|a| a.kind == etcd::AlarmKind::Corrupt))
+                    }
+                    _ => false,
+                };
+                let leads = entry.is_some_and(|entry| Some(entry.id) == leader);
+                Member {
+                    seat,
+                    seen,
+                    entry,
+                    healthy,
+                    leads,
+                    corrupt,
+                    damage: match observation.care.checks.get(&seat.name) {
+                        Some(FileCheck::Damage(damage)) => Some(damage),
+                        _ => None,
+                    },
+                    in_memory: spec.in_memory(),
+                }
+            })
+            .collect();
+
+        let asked = spec.template_for(roster);
+        let refusal =
+            version::refusal(&members, &asked.settings).filter(|_| Check::Versions.is_on());
+        let hold = super::backup::hold(spec, &members, asked.version()).filter(|_| roster.born);
+        let awaits_backup = refusal.is_none() && hold.is_some();
+        let refusal = refusal.or(hold);
+        let running = || {
+            members
+                .iter()
+                .filter(|m| m.seat.ran.is_some())
+                .min_by_key(|m| !m.seat.proven)
+        };
+        let wanted = refusal
+            .as_ref()
+            .and_then(|_| running())
+            .map(|m| &m.seat.template)
+            .or(roster.care.raft_snapshot_template.as_ref())
+            .unwrap_or(asked);
+        Self {
+            observation,
+            spec,
+            now: observation.now,
+            roster,
+            membership,
+            members,
+            wanted,
+            refusal,
+            awaits_backup,
+        }
+    }
+
+    pub fn voters(&self) -> impl Iterator<Item = &Member<'a>> {
+        self.members.iter().filter(|member| member.votes())
+    }
+
+    /// The members on their way in.
+    pub fn joiners(&self) -> impl DoubleEndedIterator<Item = &Member<'a>> {
+        self.members.iter().filter(|member| member.is_joiner())
+    }
+
+    pub fn leader(&self) -> Option<&Member<'a>> {
+        self.members.iter().find(|member| member.leads)
+    }
+
+    /// Whom to ask when the leader declines to add or remove a member. etcd judges that by the asked
+    /// member's own links, and one late error marks a working link as down until it is next dialled.
+    pub fn deputies(&self, leaving: Option<MemberId>) -> impl Iterator<Item = &Member<'a>> {
+        let fit = move |m: &&Member| m.healthy && !m.leads && m.id() != leaving;
+        self.voters()
+            .filter(fit)
+            .filter(|_| Check::Deputies.is_on())
+    }
+
+    pub fn has_passed(&self, span: Duration, since: Timestamp) -> bool {
+        self.now
+            .duration_since(since)
+            .try_into()
+            .is_ok_and(|passed: Duration| passed >= span)
+    }
+
+    /// Whether a healthy voter has a connection with this member.
+    pub fn is_heard(&self, member: &Member) -> bool {
+        member
+            .id()
+            .is_some_and(|id| self.voters().any(|voter| voter.healthy && voter.hears(id)))
+    }
+
+    /// Whether some member has been healthy on this template, so that it is not at fault.
+    pub fn is_proven(&self, template: &Template) -> bool {
+        self.members
+            .iter()
+            .any(|m| m.seat.proven && m.seat.template == *template)
+    }
+
+    /// Whether another voter has been given the wanted template, which has yet to work anywhere.
+    pub fn is_on_trial_beside(&self, member: &Member) -> bool {
+        let tries =
+            |other: &Member| other.name() != member.name() && other.seat.template == *self.wanted;
+        !self.is_proven(self.wanted) && self.voters().any(tries) && Check::OneOnTrial.is_on()
+    }
+
+    /// Why there is no word from a quorum, if there is none.
+    pub fn without_quorum(&self) -> Option<Wait> {
+        if self.membership.is_some() {
+            return None;
+        }
+        if let Some(restore) = self.roster.restores.switching() {
+            return Some(Wait::Restoring {
+                name: restore.name.clone(),
+                doing: "switching to the restored data".into(),
+            });
+        }
+        let ready = self
+            .voters()
+            .filter(|m| m.pod().is_some_and(|pod| pod.ready))
+            .count();
+        let silent = self.voters().all(|m| m.seen.answer.is_none());
+        // The readiness probe needs a quorum, so ready Pods that are silent point at our network.
+        Some(
+            match silent && ready >= super::gate::quorum(self.voters().count()) {
+                true => Wait::Unreachable,
+                false => Wait::NoQuorum {
+                    // The command after it must fit into the condition.
+                    troubles: match self.members.is_empty() {
+                        true => "no member is left".into(),
+                        false => clipped(self.troubles(), 1600),
+                    },
+                    cluster: self.spec.name.clone(),
+                    namespace: self.spec.namespace.clone(),
+                },
+            },
+        )
+    }
+
+    /// What is wrong with each member, in one line.
+    pub fn troubles(&self) -> String {
+        let troubled = self.members.iter().filter(|member| !member.healthy);
+        Vec::from_iter(troubled.map(|m| format!("{} {}", m.name(), m.trouble()))).join("; ")
+    }
+
+    pub fn wait_for_joiner(&self, member: &Member) -> Option<Plan> {
+        Some(Plan::Wait(Wait::Joiner {
+            member: member.name().into(),
+            trouble: member.trouble(),
+        }))
+    }
+}
+
+/// A seat that has never started can only be a learner that has never started: anything else
+/// under its name is a stranger, whose identity it must not take.
+fn belongs(entry: &etcd::Member, seat: &Seat) -> bool {
+    let named = || {
+        entry
+            .peer_urls
+            .iter()
+            .any(|url| member_in(url) == Some(&seat.name))
+    };
+    match (seat.id, &seat.stage) {
+        (Some(id), _) => id == entry.id,
+        (None, Stage::Planned) => named() && entry.is_learner && !entry.is_started(),
+        (None, _) => named(),
+    }
+}
+
+impl<'a> Member<'a> {
+    pub fn name(&self) -> &'a str {
+        &self.seat.name
+    }
+
+    pub fn id(&self) -> Option<MemberId> {
+        self.entry.map(|entry| entry.id)
+    }
+
+    pub fn pod(&self) -> Option<&'a PodFacts> {
+        self.seen.pod.as_ref()
+    }
+
+    pub fn fault(&self) -> Option<Fault> {
+        match self.pod()?.fault()? {
+            Fault::Crashed if self.damage.is_some() => Some(Fault::DataLost),
+            fault => Some(fault),
+        }
+    }
+
+    pub fn votes(&self) -> bool {
+        self.entry
+            .map_or(self.seat.voter, |entry| !entry.is_learner)
+    }
+
+    /// The roster may not know of the last promotion, but only a sealed member is promoted.
+    pub fn may_vote(&self) -> bool {
+        self.votes() || self.seat.stage == Stage::Sealed
+    }
+
+    fn is_joiner(&self) -> bool {
+        match self.seat.stage {
+            Stage::Planned | Stage::Joining { .. } => !self.votes(),
+            _ => self.entry.is_some_and(|entry| entry.is_learner),
+        }
+    }
+
+    /// A joiner that cannot have been promoted, whatever etcd would say.
+    pub fn is_unsealed_joiner(&self) -> bool {
+        self.is_joiner() && self.seat.stage != Stage::Sealed
+    }
+
+    /// etcd runs, but by its own account has no peer, and it serves nobody.
+    pub fn is_alone(&self) -> bool {
+        let no_peer = self.seen.links.as_ref().is_some_and(|l| l.peers.is_empty());
+        no_peer && self.seen.answer.is_none() && self.pod().is_some_and(|pod| !pod.ready)
+    }
+
+    /// Its Pod has a node, a volume, an image and a name that resolves, and only awaits release.
+    pub fn is_held(&self) -> bool {
+        self.pod()
+            .is_some_and(|pod| pod.state == PodState::Held && !pod.terminating)
+    }
+
+    pub fn hears(&self, peer: MemberId) -> bool {
+        self.seen
+            .links
+            .as_ref()
+            .is_some_and(|links| links.peers.contains(&peer))
+    }
+
+    pub fn runs(&self, template: &Template) -> bool {
+        self.pod()
+            .is_some_and(|pod| *pod.template == *template.hash)
+    }
+
+    /// It was adopted with its data in an `emptyDir`, though the spec asks for claims.
+    pub fn lacks_claim(&self) -> bool {
+        let adopted = self.pod().is_some_and(|pod| pod.template.is_empty());
+        adopted && self.seen.volume.is_none() && !self.in_memory
+    }
+
+    /// Its data is proven gone. Silence is no proof.
+    pub fn is_lost(&self) -> bool {
+        let gone = match (&self.seen.volume, self.pod()) {
+            (_, pod) if self.in_memory || self.lacks_claim() => {
+                pod.is_none_or(|pod| pod.state == PodState::Ended)
+            }
+            // No Pod can start on a claim that is being deleted.
+            (Some(volume), pod) => {
+                volume.terminating
+                    && pod.is_none_or(|pod| {
+                        pod.terminating || pod.node.is_empty() || pod.state == PodState::Ended
+                    })
+            }
+            (None, pod) => pod.is_none_or(|pod| pod.state != PodState::Running),
+        };
+        self.seat.stage == Stage::Sealed
+            && self.seen.answer.is_none()
+            && (gone || self.fault() == Some(Fault::DataLost))
+    }
+
+    /// What is wrong with it, to follow its name in a sentence.
+    pub fn trouble(&self) -> String {
+        let Some(pod) = self.pod() else {
+            return match &self.seen.refused {
+                _ if self.is_lost() => "has lost its data".into(),
+                Some(cause) => format!("cannot be created: {cause}"),
+                None => "has no Pod".into(),
+            };
+        };
+        match &pod.state {
+            _ if pod.terminating => "is stopping".into(),
+            _ if self.corrupt => "holds corrupt data".into(),
+            PodState::Failing(Fault::Crashed, _) if let Some(damage) = self.damage => {
+                format!("has lost its data: {damage}")
+            }
+            PodState::Failing(fault, detail) => match fault {
+                Fault::Unschedulable | Fault::Crowded => format!("cannot be scheduled: {detail}"),
+                Fault::CannotStart => format!("cannot start: {detail}"),
+                Fault::OutOfMemory => "runs out of memory: raise spec.resources".into(),
+                Fault::RestoreFailed => format!("could not be restored: {detail}"),
+                Fault::DataLost => format!("has lost its data: {detail}"),
+                Fault::FailedInitialCheck => format!("differs from a peer: {detail}"),
+                Fault::Crashed | Fault::UnknownRaftEntry => format!("crashes: {detail}"),
+            },
+            PodState::Starting if pod.restoring => "is being restored".into(),
+            PodState::Starting | PodState::Held => "is starting".into(),
+            PodState::Ended => "was stopped by its node".into(),
+            PodState::Running => match &self.seen.answer {
+                None => "does not answer".into(),
+                Some(answer) if answer.leader.is_none() => "has no leader".into(),
+                Some(_) => "is catching up".into(),
+            },
+        }
+    }
+}

@@ -1,0 +1,136 @@
+use std::time::Duration;
+
+const SLOWEST_POLL: Duration = Duration::from_secs(5);
+
+/// Why nothing can be done now. The text says what is awaited, and what a person can do. It holds
+/// no countdown, so a cluster that waits writes nothing.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Wait {
+    #[error("spec.suspend is set, and there is work to do; unset it to go on")]
+    Suspended,
+    #[error("paused at 0 replicas with the data kept; raise spec.replicas to resume")]
+    Paused,
+    #[error(
+        "{member} keeps running, because its PersistentVolumeClaim is deleted or missing, and its data would go with its Pod; raise spec.replicas to have it replaced"
+    )]
+    CannotPause { member: String },
+    #[error("{0}")]
+    Care(crate::controllers::cluster::care::Hold),
+    #[error("waiting for the objects of an earlier cluster of this name to be deleted")]
+    Leftovers,
+    #[error("{0}")]
+    Bootstrap(crate::controllers::cluster::bootstrap::Hold),
+    #[error(
+        "this cluster has formed before, but none of its volumes or Pods is left; it will not start again empty: restore a backup with an EtcdRestore, or with `kubectl etcd recover` if it has spec.backup"
+    )]
+    DataGone,
+    #[error("{0}")]
+    VersionRefused(String),
+    #[error("{0}")]
+    Security(crate::controllers::cluster::security::Problem),
+    #[error("{0}")]
+    Backup(String),
+    #[error("forming the cluster: {troubles}")]
+    Forming { troubles: String },
+    #[error("the cluster cannot form: {troubles}")]
+    BootstrapFailed { troubles: String },
+    #[error(
+        "no quorum, so membership and data are left alone until enough members return: {troubles}; if they will not, run `kubectl etcd recover {cluster} -n {namespace}`"
+    )]
+    NoQuorum {
+        troubles: String,
+        cluster: String,
+        namespace: String,
+    },
+    #[error("the restore {name} has not begun: {why}")]
+    RestorePending { name: String, why: String },
+    #[error("the restore {name} is under way: {doing}")]
+    Restoring { name: String, doing: String },
+    #[error(
+        "the members are ready but do not answer the operator; let it reach ports 2379 and 2381 of their Pods"
+    )]
+    Unreachable,
+    #[error("waiting for {member}, which {trouble}")]
+    Member { member: String, trouble: String },
+    #[error("waiting for the new member {member}, which {trouble}")]
+    Joiner { member: String, trouble: String },
+    #[error("waiting for clients to leave {member}")]
+    Draining { member: String },
+    #[error(
+        "{member} must stay as it is until {needed} other voters are healthy and connected to each other, and {fit} are{}{troubles}",
+        if troubles.is_empty() { "" } else { ": " }
+    )]
+    Gate {
+        member: String,
+        fit: usize,
+        needed: usize,
+        troubles: String,
+    },
+    #[error("Kubernetes refused an object of {member}: {cause}")]
+    Refused { member: String, cause: String },
+    #[error("waiting for the volume of {member} to grow")]
+    VolumeGrowing { member: String },
+}
+
+impl Wait {
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::Suspended => "Suspended",
+            Self::Paused => "Paused",
+            Self::CannotPause { .. } => "CannotPause",
+            Self::Care(hold) => hold.reason(),
+            Self::Leftovers => "WaitingForCleanup",
+            Self::Bootstrap(hold) => hold.reason(),
+            Self::DataGone => "DataGone",
+            Self::Security(problem) => problem.reason,
+            Self::VersionRefused(_) => "VersionRefused",
+            Self::Backup(_) => crate::runtime::backups::WAITING,
+            Self::Forming { .. } => "Forming",
+            Self::BootstrapFailed { .. } => "BootstrapFailed",
+            Self::NoQuorum { .. } => "QuorumLost",
+            Self::RestorePending { .. } => "RestorePending",
+            Self::Restoring { .. } => "Restoring",
+            Self::Unreachable => "ClusterUnreachable",
+            Self::Member { .. } => "WaitingForMember",
+            Self::Joiner { .. } => "WaitingForJoiner",
+            Self::Draining { .. } => "Draining",
+            Self::Gate { .. } => "WaitingForQuorumMargin",
+            Self::Refused { .. } => "ObjectRefused",
+            Self::VolumeGrowing { .. } => "GrowingVolume",
+        }
+    }
+
+    /// No later rule may act during this wait.
+    pub(super) fn is_exclusive(&self) -> bool {
+        if let Self::Care(hold) = self {
+            return hold.is_exclusive();
+        }
+        matches!(
+            self,
+            Self::Paused
+                | Self::CannotPause { .. }
+                | Self::Draining { .. }
+                | Self::Restoring { .. }
+        )
+    }
+
+    /// How soon to look again for what no Kubernetes event would tell of. Work that has lasted for
+    /// `age` is unlikely to end in the next moment.
+    pub fn poll(&self, age: Duration) -> Duration {
+        let soonest = match self {
+            Self::Care(hold) => hold.poll(),
+            Self::Forming { .. } | Self::Joiner { .. } | Self::Draining { .. } => {
+                Duration::from_millis(250)
+            }
+            Self::Restoring { .. } | Self::RestorePending { .. } => Duration::from_secs(1),
+            Self::NoQuorum { .. } | Self::Member { .. } | Self::Gate { .. } => {
+                Duration::from_secs(1)
+            }
+            _ => SLOWEST_POLL,
+        };
+        match self.is_exclusive() {
+            true => soonest,
+            false => soonest.max((age / 100).min(SLOWEST_POLL)),
+        }
+    }
+}

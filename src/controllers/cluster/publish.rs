@@ -1,0 +1,88 @@
+//! Writes a cluster's status.
+
+use super::{plan::Note, status};
+use crate::{
+    api::{EtcdCluster, EtcdClusterStatus},
+    runtime::Context,
+};
+use jiff::Timestamp;
+use kube::runtime::events::EventType;
+
+/// The status as it would be written.
+pub fn completed(
+    context: &Context,
+    cluster: &EtcdCluster,
+    status: EtcdClusterStatus,
+) -> EtcdClusterStatus {
+    let mut status = context.backups.applied(cluster, status);
+    // A condition that was set twice in one pass has not moved.
+    for condition in &mut status.conditions {
+        if let Some(old) = cluster
+            .condition(&condition.type_)
+            .filter(|old| old.status == condition.status)
+        {
+            condition.last_transition_time = old.last_transition_time.clone();
+        }
+    }
+    status
+}
+
+/// Writes the status if it has changed, with an Event for each turn for the worse or the better.
+pub async fn publish(
+    context: &Context,
+    cluster: &EtcdCluster,
+    status: EtcdClusterStatus,
+) -> anyhow::Result<()> {
+    let status = completed(context, cluster, status);
+    if cluster.status.as_ref() == Some(&status) {
+        return Ok(());
+    }
+    context.write_status(cluster, &status).await?;
+    let changed = status.conditions.iter().filter(|new| {
+        cluster
+            .condition(&new.type_)
+            .is_none_or(|old| old.reason != new.reason)
+    });
+    for condition in changed {
+        let kind = match (&*condition.type_, &*condition.status, &*condition.reason) {
+            ("Ready", "True", _) => EventType::Normal,
+            ("Degraded", "True", _)
+            | ("PlacementHealthy", "False", _)
+            | (
+                "Progressing",
+                _,
+                "BackupsExist" | "BackupFolderUnreadable" | "RetainedClaimsExist",
+            )
+            | ("VersionSafe", "False", _)
+            | ("SpaceHealthy", "False", "QuotaNearlyFull" | "VolumeNearlyFull")
+            | (
+                "Progressing",
+                _,
+                "DeadlineExceeded" | "BootstrapFailed" | "VersionRefused" | "ObjectRefused"
+                | "Error",
+            ) => EventType::Warning,
+            _ => continue,
+        };
+        context
+            .tell(cluster, kind, &condition.reason, condition.message.clone())
+            .await;
+    }
+    Ok(())
+}
+
+/// Says what holds the cluster up, where there is no observation to go by.
+pub async fn publish_note(
+    context: &Context,
+    cluster: &EtcdCluster,
+    reason: &'static str,
+    message: String,
+) -> anyhow::Result<()> {
+    let (status, note) = (cluster.status.clone(), Note { reason, message });
+    let status = status::with_work(
+        status.unwrap_or_default(),
+        cluster,
+        Some(note),
+        Timestamp::now(),
+    );
+    publish(context, cluster, status).await
+}

@@ -1,0 +1,61 @@
+//! The Pod that reads the volume of a member that crashes.
+
+use crate::{
+    agent_api::CheckJob,
+    api::{EtcdCluster, names},
+    controllers::cluster::observation::Spec,
+    runtime::{
+        agent_pod::{self, Attachments},
+        metadata,
+    },
+};
+use k8s_openapi::api::core::v1::{
+    PersistentVolumeClaimVolumeSource, Pod, PodSpec, Volume, VolumeMount,
+};
+use kube::ResourceExt;
+
+pub fn name(member: &str) -> String {
+    format!("{member}-check")
+}
+
+/// It runs beside the member's Pod and goes with it, so it never holds the volume elsewhere.
+pub fn pod(cluster: &EtcdCluster, spec: &Spec, member: &Pod, operator_image: &str) -> Pod {
+    let (member_name, beside) = (member.name_any(), member.spec.clone().unwrap_or_default());
+    let origin = spec.origin(&member_name);
+    let mut attached = Attachments::default();
+    attached.volumes.push(Volume {
+        name: names::DATA_VOLUME.into(),
+        persistent_volume_claim: Some(PersistentVolumeClaimVolumeSource {
+            claim_name: spec.claim(&member_name),
+            read_only: None,
+        }),
+        ..Default::default()
+    });
+    attached.mounts.push(VolumeMount {
+        name: names::DATA_VOLUME.into(),
+        mount_path: names::DATA_DIR.into(),
+        read_only: Some(true),
+        ..Default::default()
+    });
+    let work = CheckJob {
+        data_dir: origin.data_dir(names::DATA_DIR).into(),
+    };
+    let mut pod = PodSpec {
+        node_name: beside.node_name,
+        node_selector: None,
+        tolerations: beside.tolerations,
+        // Another fsGroup or SELinux level would take the files from the member.
+        security_context: beside.security_context,
+        image_pull_secrets: Some(agent_pod::pull_secrets(cluster)),
+        restart_policy: Some("Never".into()),
+        ..agent_pod::pod(&work, &cluster.spec.agents, attached, operator_image)
+    };
+    super::pod::run_as(Some(&mut pod), origin.user);
+    let mut metadata = agent_pod::cluster_metadata::<CheckJob>(cluster, &name(&member_name));
+    metadata.owner_references = Some(metadata::owned_by(member));
+    Pod {
+        metadata,
+        spec: Some(pod),
+        status: None,
+    }
+}

@@ -1,0 +1,290 @@
+use super::{flags, roster};
+use crate::{
+    api::{EtcdCluster, MemberSettings, Size, names},
+    controllers::cluster::{
+        plan::{Member, View},
+        roster::{Seat, Stage},
+    },
+    runtime::{
+        Settings,
+        agent_pod::{self, InitParts, RestoreTarget},
+        metadata,
+    },
+};
+use anyhow::Context;
+use k8s_openapi::{
+    api::core::v1::{
+        Affinity, ConfigMapKeySelector, Container, ContainerPort, EmptyDirVolumeSource, EnvVar,
+        EnvVarSource, HTTPGetAction, LocalObjectReference, PersistentVolumeClaimVolumeSource, Pod,
+        PodAffinityTerm, PodAntiAffinity, PodSpec, Probe, ResourceRequirements, Volume,
+        VolumeMount, WeightedPodAffinityTerm,
+    },
+    apimachinery::pkg::{
+        api::resource::Quantity,
+        apis::meta::v1::{LabelSelector, LabelSelectorRequirement},
+        util::intstr::IntOrString,
+    },
+};
+
+pub fn pod(
+    cluster: &EtcdCluster,
+    view: &View,
+    member: &Member,
+    manager: &Settings,
+) -> anyhow::Result<Pod> {
+    let (seat, settings) = (member.seat, &*member.seat.template.settings);
+    let mut metadata = metadata::for_object(cluster, &seat.name, Some(&seat.name), &[]);
+    let (voter, serving) = view.labels(member);
+    let labels = metadata.labels.get_or_insert_default();
+    labels.extend(voter.then(|| (names::ROLE_LABEL.into(), names::VOTER.into())));
+    labels.extend(serving.then(|| {
+        (
+            names::SERVING_LABEL.into(),
+            view.roster.timeline.to_string(),
+        )
+    }));
+    let annotations = metadata.annotations.get_or_insert_default();
+    annotations.insert(
+        names::TEMPLATE_ANNOTATION.into(),
+        seat.template.hash.to_string(),
+    );
+
+    let image = manager.etcd_image(settings.version);
+    let mut init = InitParts::default();
+    if let Some(restore) = cluster
+        .spec
+        .restore()
+        .filter(|_| seat.stage == Stage::Restoring)
+    {
+        annotations.insert(names::RESTORING_ANNOTATION.into(), "true".into());
+        let operator_image = manager.operator_image.as_deref();
+        let operator_image = operator_image.context("a restore needs the operator's image: start the manager with --operator-image or OPERATOR_IMAGE")?;
+        let target = RestoreTarget {
+            name: seat.name.clone(),
+            peer_url: view.spec.peer_url_of(seat),
+            token: view.roster.token.clone(),
+            etcd_image: image.clone(),
+            version: settings.version,
+        };
+        // The agent refuses a backup that would not fit the quota, be it the default one.
+        let mut resolved = cluster.clone();
+        resolved.spec.members = settings.clone();
+        init = agent_pod::restore_init(&resolved, restore, &target, operator_image);
+    }
+
+    let pull_secrets = settings
+        .image_pull_secrets
+        .iter()
+        .map(|secret| LocalObjectReference {
+            name: secret.name.clone(),
+        });
+    let spec = PodSpec {
+        hostname: Some(seat.name.clone()),
+        subdomain: Some(view.spec.service_of(&seat.name).into()),
+        service_account_name: init.service_account,
+        automount_service_account_token: Some(false),
+        // A Service named etcd would inject ETCD_* variables, which etcd reads as flags.
+        enable_service_links: Some(false),
+        security_context: Some(agent_pod::pod_security()),
+        affinity: Some(affinity(view, member, settings)),
+        topology_spread_constraints: Some(settings.topology_spread_constraints.clone()),
+        node_selector: Some(settings.node_selector.clone()),
+        tolerations: Some(settings.tolerations.clone()),
+        priority_class_name: Some(settings.priority_class_name.clone())
+            .filter(|name| !name.is_empty()),
+        image_pull_secrets: Some(pull_secrets.collect()),
+        init_containers: Some(init.containers),
+        containers: vec![container(view, seat, image)],
+        volumes: Some(
+            [data_volume(view, seat)]
+                .into_iter()
+                .chain(init.volumes)
+                .collect(),
+        ),
+        ..Default::default()
+    };
+    let mut pod = Pod {
+        metadata,
+        spec: Some(spec),
+        status: None,
+    };
+    run_as(pod.spec.as_mut(), view.spec.origin(&seat.name).user);
+    super::tls::attach(&mut pod, &view.spec.name, &seat.template.tls);
+    Ok(pod)
+}
+
+/// Gives every container the user that owns an adopted member's files.
+pub fn run_as(spec: Option<&mut PodSpec>, user: Option<i64>) {
+    let Some((spec, user)) = spec.zip(user) else {
+        return;
+    };
+    let init = spec.init_containers.iter_mut().flatten();
+    for container in init.chain(&mut spec.containers) {
+        let security = container.security_context.get_or_insert_default();
+        (security.run_as_user, security.run_as_non_root) = (Some(user), Some(user != 0));
+    }
+}
+
+/// There is no liveness probe: etcd hangs its probes while it defragments or catches up.
+fn container(view: &View, seat: &Seat, image: String) -> Container {
+    let settings = &seat.template.settings;
+    let ports = [
+        ("client", names::CLIENT_PORT),
+        ("peer", names::PEER_PORT),
+        ("metrics", names::METRICS_PORT),
+    ];
+    let requests = [("cpu", "100m"), ("memory", "128Mi")]
+        .map(|(name, amount)| (name.into(), Quantity(amount.into())));
+    Container {
+        name: names::CONTAINER.into(),
+        image: Some(image),
+        command: Some(flags::command(view.spec, view.roster, seat)),
+        env: Some(variables(view, seat)),
+        ports: Some(
+            ports
+                .map(|(name, port)| ContainerPort {
+                    name: Some(name.into()),
+                    container_port: port.into(),
+                    ..Default::default()
+                })
+                .into(),
+        ),
+        resources: Some(
+            match settings.resources == ResourceRequirements::default() {
+                true => ResourceRequirements {
+                    requests: Some(requests.into()),
+                    ..Default::default()
+                },
+                false => settings.resources.clone(),
+            },
+        ),
+        readiness_probe: Some(Probe {
+            http_get: Some(HTTPGetAction {
+                path: Some(flags::readiness_path(settings.version).into()),
+                port: IntOrString::Int(names::METRICS_PORT.into()),
+                ..Default::default()
+            }),
+            period_seconds: Some(1),
+            timeout_seconds: Some(2),
+            failure_threshold: Some(3),
+            ..Default::default()
+        }),
+        volume_mounts: Some(vec![VolumeMount {
+            name: names::DATA_VOLUME.into(),
+            mount_path: names::DATA_DIR.into(),
+            ..Default::default()
+        }]),
+        security_context: Some(agent_pod::container_security()),
+        termination_message_policy: Some("FallbackToLogsOnError".into()),
+        ..Default::default()
+    }
+}
+
+fn variables(view: &View, seat: &Seat) -> Vec<EnvVar> {
+    let literal = |name: &str, value: &str| EnvVar {
+        name: name.into(),
+        value: Some(value.into()),
+        value_from: None,
+    };
+    let from_roster = |name: &str, key| {
+        let selector = ConfigMapKeySelector {
+            name: names::roster(&view.spec.name),
+            key,
+            optional: None,
+        };
+        let source = EnvVarSource {
+            config_map_key_ref: Some(selector),
+            ..Default::default()
+        };
+        EnvVar {
+            name: name.into(),
+            value: None,
+            value_from: Some(source),
+        }
+    };
+    const STATE: &str = "ETCD_INITIAL_CLUSTER_STATE";
+    const PEERS: &str = "ETCD_INITIAL_CLUSTER";
+    // The Pod that restores waits on a key that is never written.
+    let owner = if seat.stage == Stage::Restoring {
+        "restoring"
+    } else {
+        &seat.name
+    };
+    let mut variables = match roster::boot(view.spec, seat).filter(|_| seat.stage == Stage::Sealed)
+    {
+        // A seal is for good, so this Pod need not depend on the ConfigMap.
+        Some(boot) => vec![literal(STATE, boot.state), literal(PEERS, &boot.peers)],
+        None => vec![
+            from_roster(STATE, roster::state_key(owner)),
+            from_roster(PEERS, roster::peers_key(owner)),
+        ],
+    };
+    // A stack dump would push the cause of a crash out of the termination message.
+    variables.push(literal("GOTRACEBACK", "none"));
+    // Go's collector does not see the container's limit, and would let the heap grow past it.
+    let limits = seat.template.settings.resources.limits.as_ref();
+    let limit = limits
+        .and_then(|limits| limits.get("memory"))
+        .map(|limit| Size(limit.clone()).bytes());
+    variables.extend(
+        limit
+            .filter(|bytes| *bytes > 0)
+            .map(|bytes| literal("GOMEMLIMIT", &(bytes / 10 * 9).to_string())),
+    );
+    variables
+}
+
+fn data_volume(view: &View, seat: &Seat) -> Volume {
+    let storage = &seat.template.settings.storage;
+    let mut volume = Volume {
+        name: names::DATA_VOLUME.into(),
+        ..Default::default()
+    };
+    if storage.in_memory() {
+        volume.empty_dir = Some(EmptyDirVolumeSource {
+            medium: Some("Memory".into()),
+            size_limit: Some(storage.size.0.clone()),
+        });
+    } else {
+        volume.persistent_volume_claim = Some(PersistentVolumeClaimVolumeSource {
+            claim_name: view.spec.claim(&seat.name),
+            read_only: None,
+        });
+    }
+    volume
+}
+
+/// Unless the user says how members spread, they prefer separate nodes and zones. It is only a
+/// preference, so three still run on one node.
+fn affinity(view: &View, member: &Member, settings: &MemberSettings) -> Affinity {
+    // A replacement does not avoid the member that it replaces, whose node would be left empty.
+    let leaving = (view.voters()).filter(|old| !member.votes() && view.exit(old).is_some());
+    let leaving = Vec::from_iter(leaving.map(|old| old.name().to_owned()));
+    let staying = (!leaving.is_empty()).then(|| {
+        vec![LabelSelectorRequirement {
+            key: names::MEMBER_LABEL.into(),
+            operator: "NotIn".into(),
+            values: Some(leaving),
+        }]
+    });
+    let mut affinity = settings.affinity.clone();
+    if affinity.pod_anti_affinity.is_none() && settings.topology_spread_constraints.is_empty() {
+        let apart =
+            ["kubernetes.io/hostname", names::ZONE_LABEL].map(|key| WeightedPodAffinityTerm {
+                weight: 100,
+                pod_affinity_term: PodAffinityTerm {
+                    topology_key: key.into(),
+                    label_selector: Some(LabelSelector {
+                        match_labels: Some(super::selector(&view.spec.name, [])),
+                        match_expressions: staying.clone(),
+                    }),
+                    ..Default::default()
+                },
+            });
+        affinity.pod_anti_affinity = Some(PodAntiAffinity {
+            preferred_during_scheduling_ignored_during_execution: Some(apart.into()),
+            ..Default::default()
+        });
+    }
+    affinity
+}

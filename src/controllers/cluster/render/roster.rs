@@ -1,0 +1,73 @@
+//! The ConfigMap that holds the roster and, drawn from it, what each member is told when it starts.
+//!
+//! A Pod's arguments cannot change, but a variable from a ConfigMap is read at each container
+//! start, and a missing key holds the container. So one write both records a stage and enacts it.
+
+use crate::{
+    api::{EtcdCluster, names},
+    controllers::cluster::{
+        observation::Spec,
+        roster::{Roster, Seat, Stage},
+    },
+    runtime::metadata,
+};
+use k8s_openapi::api::core::v1::ConfigMap;
+
+const ROSTER_KEY: &str = "roster.json";
+
+/// etcd's initial cluster state and initial cluster. A member that has its log ignores both.
+pub struct Boot {
+    pub state: &'static str,
+    pub peers: String,
+}
+
+pub fn boot(spec: &Spec, seat: &Seat) -> Option<Boot> {
+    let (state, peers) = match &seat.stage {
+        Stage::Planned | Stage::Restoring | Stage::Retired => return None,
+        Stage::Founding { peers } => ("new", peers.clone()),
+        Stage::Joining { peers } => ("existing", peers.clone()),
+        // With nobody to ask, a blank member can neither found a cluster nor rejoin under its old ID.
+        Stage::Sealed => (
+            "existing",
+            format!("{}={}", seat.name, spec.peer_url_of(seat)),
+        ),
+    };
+    Some(Boot { state, peers })
+}
+
+pub fn state_key(member: &str) -> String {
+    format!("{member}.state")
+}
+
+pub fn peers_key(member: &str) -> String {
+    format!("{member}.peers")
+}
+
+pub fn config_map(cluster: &EtcdCluster, spec: &Spec, roster: &Roster) -> ConfigMap {
+    let boots = roster
+        .seats
+        .iter()
+        .filter_map(|seat| Some((&seat.name, boot(spec, seat)?)));
+    let keys = boots.flat_map(|(name, boot)| {
+        [
+            (state_key(name), boot.state.into()),
+            (peers_key(name), boot.peers),
+        ]
+    });
+    let licence = roster.restores.licence().map(|key| (key, "granted".into()));
+    let keys = keys.chain(licence);
+    let json = serde_json::to_string(roster).expect("a roster is JSON");
+    ConfigMap {
+        metadata: metadata::for_object(cluster, &names::roster(&spec.name), None, &[]),
+        data: Some(keys.chain([(ROSTER_KEY.into(), json)]).collect()),
+        ..Default::default()
+    }
+}
+
+pub fn text(config_map: &ConfigMap) -> Option<&str> {
+    config_map
+        .data
+        .as_ref()?
+        .get(ROSTER_KEY)
+        .map(String::as_str)
+}

@@ -1,0 +1,77 @@
+//! The writes that keep certificates current. None disturbs a member, and none needs a quorum.
+
+use super::{Write, cert_manager};
+use crate::{
+    api::{MemberTls, names},
+    controllers::cluster::{
+        act::{Actor, Setback},
+        upkeep::Chore,
+    },
+    runtime::keyring::Keyring,
+};
+use futures::FutureExt;
+use kube::{
+    ResourceExt,
+    api::{DeleteParams, Patch, PatchParams},
+};
+use serde_json::json;
+
+pub fn chores<'a>(actor: &'a Actor<'a>) -> Vec<Chore<'a>> {
+    let (context, world) = (actor.context, actor.world);
+    let material = &world.security;
+    let mut chores = Vec::new();
+    if world.observation.forbids_upkeep() {
+        return chores;
+    }
+    let writes = material.writes.iter();
+    chores.extend(writes.map(|write| write.store(actor).boxed()));
+
+    let certificates = || cert_manager::api(context, &world.observation.spec.namespace);
+    for certificate in &material.requests.apply {
+        let (api, params) = (certificates(), PatchParams::apply(names::MANAGER).force());
+        let apply = async move {
+            let name = certificate["metadata"]["name"].as_str().unwrap_or_default();
+            api.patch(name, &params, &Patch::Apply(certificate)).await?;
+            Ok(())
+        };
+        chores.push(apply.boxed());
+    }
+    for name in &material.requests.delete {
+        let (api, params) = (certificates(), DeleteParams::default());
+        chores.push(async move { Ok(api.delete(name, &params).await.map(drop)?) }.boxed());
+    }
+
+    // The kubelet refreshes a Pod's files about once a minute, and at once when the Pod changes.
+    let mark = fingerprint(&material.keyring);
+    for (name, pod) in &world.objects.pods {
+        let seen = world.observation.members.get(name);
+        let facts = seen.and_then(|seen| seen.pod.as_ref());
+        let tls = facts
+            .filter(|pod| !pod.terminating)
+            .and_then(|pod| pod.tls.as_ref());
+        if tls.is_some_and(|tls| *tls != MemberTls::default())
+            && pod.annotations().get(names::CERTIFICATES_ANNOTATION) != Some(&mark)
+        {
+            let patch =
+                json!({"metadata": {"annotations": {names::CERTIFICATES_ANNOTATION: mark}}});
+            chores.push(actor.patch(Some(pod), patch).boxed());
+        }
+    }
+    chores
+}
+
+impl Write {
+    pub(super) async fn store(&self, actor: &Actor<'_>) -> Result<(), Setback> {
+        let metadata = super::secret_metadata(&actor.world.objects.cluster, &self.name);
+        let (current, data) = (self.current.as_deref(), self.data.clone());
+        actor.context.secrets.put(current, metadata, data).await?;
+        tracing::info!(secret = self.name, "stored");
+        Ok(())
+    }
+}
+
+fn fingerprint(keyring: &Keyring) -> String {
+    let ports = keyring.client.iter().chain(&keyring.peer);
+    let certificates = String::from_iter(ports.map(|port| port.leaf.cert_pem()));
+    crate::hash::short(certificates, 8)
+}

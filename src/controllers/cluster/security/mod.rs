@@ -1,0 +1,267 @@
+//! TLS and authentication of one cluster.
+//!
+//! Certificates flow from their source (a user's Secret, cert-manager or our CA) into the
+//! [`Keyring`], which is what Pods mount. Writing it disturbs no member, so that is a chore.
+//! Whatever needs a restart becomes part of the wanted template, and the ordinary roll applies it.
+//! No phase is stored: each follows from the keyring and from what the members run with.
+
+mod auth;
+mod authorities;
+mod cert_manager;
+mod chores;
+mod expiry;
+mod facts;
+mod ladder;
+mod peers;
+mod rotation;
+mod source;
+#[cfg(test)]
+mod tests;
+mod trust;
+
+pub use auth::act;
+pub use chores::chores;
+pub use facts::{Action, Facts, Problem, report};
+
+use super::{observation::Observation, observe::Objects, roster::Stage};
+use crate::{
+    api::{EtcdCluster, MemberTls, names},
+    etcd::{self, Connection},
+    runtime::{
+        Context, Key,
+        conditions::Verdict,
+        keyring::Keyring,
+        metadata,
+        secrets::{Reader, SecretData},
+    },
+};
+use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use kube::ResourceExt;
+use source::Sources;
+use std::{collections::BTreeMap, sync::Arc};
+
+/// What acting needs beyond the [`Facts`], which hold no secret.
+#[derive(Default)]
+pub struct Material {
+    keyring: Keyring,
+    /// What `keyring` was read from.
+    secret: Option<Arc<Secret>>,
+    writes: Vec<Write>,
+    requests: cert_manager::Changes,
+}
+
+/// A Secret that is not as it should be.
+struct Write {
+    name: String,
+    current: Option<Arc<Secret>>,
+    data: SecretData,
+}
+
+/// Reads Secrets for one cluster.
+struct Shelf<'a> {
+    context: &'a Context,
+    cluster: &'a EtcdCluster,
+    key: Key,
+    /// The headless Services in the members' names. New members get the first.
+    services: Vec<String>,
+}
+
+impl Shelf<'_> {
+    async fn get(&self, name: &str) -> kube::Result<Option<Arc<Secret>>> {
+        let reader = Reader {
+            object: &self.key,
+            queue: Some(&self.context.wakers.clusters),
+        };
+        self.context.secrets.get(reader, name).await
+    }
+
+    /// A Secret that the operator writes. One that is not this cluster's is never touched.
+    async fn own(&self, name: &str) -> kube::Result<Result<Option<Arc<Secret>>, Problem>> {
+        let secret = self.get(name).await?;
+        let foreign = secret.as_ref().is_some_and(|secret| {
+            let mut owners = secret.owner_references().iter();
+            secret.labels().get(names::CLUSTER_LABEL) != Some(&self.key.name)
+                || owners.any(|owner| Some(&owner.uid) != self.cluster.metadata.uid.as_ref())
+        });
+        let message = format!(
+            "the operator needs the name {name} for a Secret, but one of that name is not this cluster's; delete or rename it"
+        );
+        Ok(match foreign {
+            true => Err(Problem::new("SecretNameTaken", message)),
+            false => Ok(secret),
+        })
+    }
+
+    fn write(&self, name: String, current: Option<Arc<Secret>>, data: SecretData) -> Option<Write> {
+        let wanted = secret_metadata(self.cluster, &name);
+        let same = current.as_ref().is_some_and(|secret| {
+            secret.data.as_ref() == Some(&data)
+                && metadata::difference(&secret.metadata, &wanted).is_none()
+        });
+        (!same).then_some(Write {
+            name,
+            current,
+            data,
+        })
+    }
+}
+
+/// The CA stays with the data, so that clients still trust the cluster that resumes.
+fn secret_metadata(cluster: &EtcdCluster, name: &str) -> ObjectMeta {
+    let mut metadata = metadata::for_object(cluster, name, None, &[]);
+    if cluster.spec.retains_data()
+        && [names::ca, names::peer_ca]
+            .iter()
+            .any(|ca| name == ca(&cluster.name_any()))
+    {
+        metadata.owner_references = None;
+    }
+    metadata
+}
+
+/// Completes an observation whose members have been asked: its [`Facts`], and the TLS part of the
+/// wanted template.
+pub async fn observe(
+    context: &Context,
+    objects: &Objects,
+    connections: &BTreeMap<String, Connection>,
+    observation: &mut Observation,
+) -> anyhow::Result<Material> {
+    let in_use = in_use(observation);
+    let claims = objects.claims.values().map(|claim| &claim.metadata);
+    let pods = objects.pods.values().map(|pod| &pod.metadata);
+    let existing = peers::Existing::of(claims.chain(pods));
+    let (cluster, plaintext_peers) = peers::resolve(&objects.cluster, existing, &in_use);
+    let (cluster, now) = (&*cluster, observation.now);
+    let resuming = in_use.is_empty();
+    let shelf = Shelf {
+        context,
+        cluster,
+        key: Key::of(cluster),
+        services: [cluster.headless_service()]
+            .into_iter()
+            .chain(
+                observation
+                    .spec
+                    .origins
+                    .values()
+                    .filter_map(|o| o.service.clone()),
+            )
+            .collect(),
+    };
+    let asked = cluster.spec.client_tls().is_some() || cluster.spec.peer_tls().is_some();
+    let concerned = asked || in_use.iter().any(|tls| *tls != MemberTls::default());
+    let name = names::keyring(&shelf.key.name);
+    // Read even without TLS, so that what is left in it goes and cannot be used again unchecked.
+    let (secret, taken) = match shelf.own(&name).await? {
+        Ok(secret) => (secret, None),
+        Err(taken) => (None, concerned.then_some(taken)),
+    };
+    let stored = secret.as_deref().map(Keyring::parse);
+    let stored = stored.transpose()?.unwrap_or_default();
+    (context.gauges).set(&shelf.key, "tls", expiry::samples(&stored));
+
+    let requests = cert_manager::observe(&shelf, stored.requested).await?;
+    let mut sources = Sources::read(&shelf, &requests, now).await?;
+    let (mut next, phase) = rotation::advance(cluster, &stored, &sources, &in_use, now)?;
+    next.requested = requests.any;
+    let auth = auth::observe(&shelf, connections, observation, &mut next).await?;
+
+    let mut writes = Vec::from_iter(sources.authorities.take());
+    let mut problem = requests.problem().or(sources.problem().cloned());
+    for (name, data) in authorities::published(cluster, &stored) {
+        match shelf.own(&name).await? {
+            Ok(current) => writes.extend(shelf.write(name, current, data)),
+            Err(taken) => problem = problem.or(Some(taken)),
+        }
+    }
+    if taken.is_some() {
+        problem = taken;
+    } else if secret.is_some() || next != stored {
+        writes.extend(shelf.write(name, secret.clone(), next.data()));
+    }
+
+    let lacking = (cluster.spec.client_tls().is_some() && stored.client.is_none())
+        || (cluster.spec.peer_tls().is_some() && stored.peer.is_none());
+    let issuing = || Problem::new(facts::ISSUING, "storing the certificates");
+    let problem = problem.or_else(|| lacking.then(issuing));
+    let lacks_password = cluster.spec.root_secret().is_some() && stored.password.is_none();
+    let cannot_resume = existing.refusal(cluster).filter(|_| resuming);
+    let refused_names = source::refused_names(&shelf);
+    let certificates = asked.then(|| match problem.as_ref().or(refused_names.as_ref()) {
+        Some(problem) => Verdict::no(problem.reason, &problem.message),
+        None => plaintext_peers
+            .filter(|_| phase == rotation::Phase::Current)
+            .unwrap_or_else(|| phase.verdict(sources.advice.as_deref())),
+    });
+    observation.security = Facts {
+        hold: (lacking || lacks_password || cannot_resume.is_some()) && in_use.is_empty(),
+        silence: silence(observation, auth.problem.as_ref(), problem.as_ref()),
+        problem: cannot_resume
+            .or(problem)
+            .or(auth.problem)
+            .or_else(|| lacks_password.then(issuing))
+            .or(refused_names),
+        // What etcd is told rests on a keyring that is stored.
+        action: auth.action.filter(|_| next == stored),
+        auth_enabled: auth.enabled,
+        auth_unsettled: auth.unsettled,
+        keep_out: auth.keep_out,
+        dead_bundles: rotation::dead_bundles(&stored, &in_use, now),
+        closed_to_peers: rotation::closed_to_peers(&stored, &in_use, now),
+        certificates,
+    };
+
+    let resumes_plaintext = resuming && existing.is_plaintext(&objects.cluster);
+    let standing = ladder::Standing::of(observation, in_use, resumes_plaintext);
+    let tls = ladder::wanted(cluster, &stored, &standing);
+    let spec = &mut observation.spec;
+    spec.template = spec.template.with_tls(tls.clone());
+    spec.template_without_quota = spec.template_without_quota.with_tls(tls);
+    Ok(Material {
+        keyring: stored,
+        secret,
+        writes,
+        requests: requests.changes,
+    })
+}
+
+/// How members use TLS now, and how they would if their Pods were made again.
+fn in_use(observation: &Observation) -> Vec<MemberTls> {
+    let seen = || observation.members.values();
+    let templates = match &observation.roster {
+        Some(roster) => {
+            let seats = roster.seats.iter().filter(|s| s.stage != Stage::Retired);
+            let restored = roster.restores.current.iter().map(|r| &r.seat);
+            let restored = restored.filter(|first| roster.seat(&first.name).is_none());
+            Vec::from_iter(seats.chain(restored).map(|seat| &seat.template))
+        }
+        None => Vec::from_iter(seen().filter_map(|seen| Some(&seen.object.as_ref()?.template))),
+    };
+    let planned = templates.into_iter().map(|t| (*t.tls).clone());
+    let running = seen().filter_map(|seen| seen.pod.as_ref()?.tls.clone());
+    planned.chain(running).collect()
+}
+
+/// Why no member answers, if the cause is a certificate or the password.
+fn silence(
+    observation: &Observation,
+    auth: Option<&Problem>,
+    certificates: Option<&Problem>,
+) -> Option<Problem> {
+    let seen = || observation.members.values();
+    if observation.membership.is_some() {
+        return None;
+    }
+    seen().find_map(|seen| match seen.error.as_ref()? {
+        etcd::Error::Auth(_) => auth.cloned(),
+        etcd::Error::Tls(cause) => certificates
+            .cloned()
+            // rustls goes on to say what time it is, which would rewrite the status every second.
+            .or_else(|| {
+                let cause = cause.split(": verification time").next()?;
+                Some(Problem::new("TLSHandshakeFailed", cause))
+            }),
+        _ => None,
+    })
+}

@@ -1,0 +1,148 @@
+//! Each kind of restore, with the manager killed at every one of its writes in turn.
+
+use super::{
+    history::{Ending, Setup},
+    settings::{Members, Settings, VERSIONS},
+    world::{SECOND, Site, World},
+};
+use crate::{
+    api::{OnQuorumLoss, RestorePhase},
+    controllers::cluster::restore::Backups,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Drill {
+    Rollback,
+    /// Under required anti-affinity, with no spare node.
+    CrowdedRollback,
+    DamagedBackup,
+    RunningSurvivor,
+    StoppedSurvivor,
+    /// The operator recovers by itself from the loss of two nodes.
+    LostNodes,
+    /// The same from the loss of every Pod, with the data in memory.
+    LostMemory,
+}
+
+impl Drill {
+    fn setup(self) -> Setup {
+        let in_memory = self == Self::LostMemory;
+        Setup {
+            site: Site {
+                nodes: 3,
+                local_volumes: true,
+                one_per_node: matches!(self, Self::CrowdedRollback | Self::LostNodes),
+                backups: match in_memory {
+                    true => Backups::Continuous { healthy: true },
+                    false => Backups::Snapshots,
+                },
+                on_quorum_loss: (self == Self::LostNodes).then_some(OnQuorumLoss::Recover),
+                ..Default::default()
+            },
+            settings: Settings {
+                replicas: 3,
+                replace_after: 60,
+                suspend: false,
+                members: Members {
+                    version: VERSIONS[2],
+                    in_memory,
+                    gibibytes: 1,
+                    ..Default::default()
+                },
+            },
+            ..Setup::new(0)
+        }
+    }
+
+    fn begin(self, world: &mut World) {
+        let recover = matches!(self, Self::RunningSurvivor | Self::StoppedSurvivor);
+        match self {
+            Self::LostMemory => return (0..3).for_each(|slot| world.remove_pod(slot)),
+            Self::LostNodes => {
+                for slot in [1, 2] {
+                    let node = world.pod(slot).and_then(|pod| pod.node).unwrap();
+                    world.wipe(slot);
+                    world.nodes[node].deleted = true;
+                    world.nodes.push(Default::default());
+                }
+                return;
+            }
+            _ if recover => [1, 2].into_iter().for_each(|slot| world.wipe(slot)),
+            _ => {}
+        }
+        if self == Self::StoppedSurvivor {
+            world.kill(0);
+        }
+        world.elapse(30 * SECOND);
+        let mut request = world.new_request(recover, world.recorded_id);
+        request.damaged = self == Self::DamagedBackup;
+        world.apply(request);
+    }
+
+    /// Says whether the drill had so many writes.
+    fn run(self, writes: u32, mishap: u8) -> bool {
+        let setup = self.setup();
+        let mut world = setup.world();
+        world.edit(|settings| *settings = setup.settings);
+        assert_eq!(world.converge(), Ok(Ending::Settled));
+        let old = world.the_raft().unwrap();
+        world.trace = Some(vec![format!("{self:?}, mishap {mishap} at write {writes}")]);
+        self.begin(&mut world);
+        let newest = world.best_source();
+        world.restores.mishap = Some((writes, mishap));
+        let ending = world.converge();
+
+        let story = world.trace.take().unwrap_or_default().join("\n");
+        assert_eq!(ending, Ok(Ending::Settled), "{story}");
+        let phases = Vec::from_iter(world.restores.requests.iter().map(|r| r.facts.phase()));
+        let new = world.the_raft().unwrap();
+        if self == Self::DamagedBackup {
+            assert_eq!(
+                (&phases[..], new),
+                (&[RestorePhase::Failed][..], old),
+                "{story}"
+            );
+            assert!((0..3).all(|slot| world.is_fit(slot)), "{story}");
+        } else {
+            assert_eq!(phases, [RestorePhase::Complete], "{story}");
+            let origin = world.rafts[new].origin.as_ref().expect(&story);
+            let reached = Some(origin.report.restored_revision);
+            assert!(
+                !origin.request.facts.recover || reached == newest,
+                "{story}"
+            );
+            let kept = |slot: usize| {
+                world.slots[slot]
+                    .claim
+                    .as_ref()
+                    .is_some_and(|c| c.kept.is_some())
+            };
+            assert!(self == Self::LostMemory || (0..3).all(kept), "{story}");
+        }
+        world.restores.mishap.is_none()
+    }
+}
+
+#[test]
+fn the_manager_can_die_at_every_write_of_a_restore() {
+    use Drill::*;
+    let drills = [
+        Rollback,
+        CrowdedRollback,
+        DamagedBackup,
+        RunningSurvivor,
+        StoppedSurvivor,
+        LostNodes,
+        LostMemory,
+    ];
+    for drill in drills {
+        // It dies before the write, dies after it, or sees it time out and land late.
+        for mishap in 0..3 {
+            let writes = (0..)
+                .take_while(|&writes| drill.run(writes, mishap))
+                .count();
+            assert!(writes > 5, "{drill:?} has only {writes} writes");
+            println!("{drill:?}: {writes} writes");
+        }
+    }
+}

@@ -1,0 +1,287 @@
+//! One history: a cluster forms, faults strike, the faults stop, and it must come to rest.
+
+use super::{
+    faults::{Evidence, Fault, Storm},
+    manager::Outcome,
+    settings::{Members, Settings, VERSIONS},
+    world::{Node, SECOND, Site, Slot, Time, World, trace},
+};
+use crate::controllers::cluster::{
+    observation::{Fault::Crowded, PodState},
+    plan::{Plan, View, Wait, plan},
+    roster::Stage,
+};
+use fastrand::Rng;
+
+/// Longer than any timer of the planner's, so a wait that lasts this long lasts for ever.
+const FOR_EVER: Time = 4 * 3600 * SECOND;
+/// Far more than the longest convergence takes.
+const PASSES: usize = 2000;
+
+/// Everything that is drawn from a seed before a history begins.
+#[derive(Clone, Debug)]
+pub struct Setup {
+    pub seed: u64,
+    pub site: Site,
+    pub settings: Settings,
+    /// Few kinds at a time reach deeper than all at once.
+    pub kinds: Vec<Fault>,
+    pub faults: u32,
+    /// Faults begin while the cluster forms.
+    pub early: bool,
+    pub keeps: Evidence,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ending {
+    Settled,
+    /// The faults destroyed the quorum's data, and the manager says so and waits.
+    BeyondRepair,
+}
+
+impl Setup {
+    pub fn new(seed: u64) -> Self {
+        let rng = &mut Rng::with_seed(seed);
+        let in_memory = rng.u8(..6) == 0;
+        let replicas = [1, 2, 3, 3, 3, 3, 4, 5][rng.usize(..8)];
+        let evidence = [Evidence::Mark, Evidence::Status, Evidence::Volumes];
+        let mut setup = Self {
+            seed,
+            site: Site {
+                nodes: rng.usize(replicas.max(3)..=6),
+                local_volumes: rng.bool(),
+                one_per_node: rng.u8(..3) == 0,
+                expandable: rng.bool(),
+                stale_dns: rng.bool(),
+                lenient_add: rng.bool(),
+                unreliable: rng.u8(..3) > 0,
+                restore: !in_memory && rng.u8(..6) == 0,
+                ..Default::default()
+            },
+            settings: Settings {
+                replicas,
+                replace_after: [10, 60, 300][rng.usize(..3)],
+                suspend: false,
+                members: Members {
+                    version: VERSIONS[rng.usize(..4)],
+                    in_memory,
+                    gibibytes: 1,
+                    ..Default::default()
+                },
+            },
+            kinds: (0..rng.usize(2..=6))
+                .map(|_| Fault::ALL[rng.usize(..Fault::ALL.len())])
+                .collect(),
+            faults: rng.u32(1..=8),
+            early: rng.u8(..5) == 0,
+            keeps: evidence[rng.usize(..if in_memory { 2 } else { 3 })],
+        };
+        if rng.bool() {
+            setup.add_restores(rng);
+        }
+        setup
+    }
+
+    /// A failure is the broken promise. A history is the same at every run.
+    pub fn run(&self) -> Result<Ending, String> {
+        self.world().live(self)
+    }
+
+    /// The history again, told line by line.
+    pub fn story(&self) -> String {
+        let mut world = self.world();
+        world.trace = Some(vec![format!("{self:?}")]);
+        let ending = world
+            .live(self)
+            .map_or_else(|broken| broken, |ending| format!("{ending:?}"));
+        format!("{}\n{ending}", world.trace.unwrap_or_default().join("\n"))
+    }
+
+    pub fn world(&self) -> World {
+        World {
+            rng: Rng::with_seed(!self.seed),
+            site: self.site.clone(),
+            nodes: vec![Node::default(); self.site.nodes],
+            ..Default::default()
+        }
+    }
+}
+
+impl World {
+    fn live(&mut self, setup: &Setup) -> Result<Ending, String> {
+        self.edit(|settings| *settings = setup.settings);
+        if !setup.early {
+            self.converge()?;
+        }
+        self.storm = Storm {
+            kinds: setup.kinds.clone(),
+            left: setup.faults + 1,
+            countdown: self.rng.u32(..40),
+            keeps: setup.keeps,
+            ..Default::default()
+        };
+        let mut idle = 0;
+        while self.storm.is_on() {
+            if matches!(self.turn(&mut idle)?, Some(Plan::Settled)) && self.storm.is_on() {
+                self.next_fault();
+            }
+        }
+        self.calm();
+        self.converge()
+    }
+
+    /// A pass and the pause after it, which grows while nothing can be done.
+    fn turn(&mut self, idle: &mut u32) -> Result<Option<Plan>, String> {
+        let moment = self.ledger.moment;
+        let outcome = self.pass();
+        *idle = if matches!(outcome, Outcome::Acted) {
+            0
+        } else {
+            *idle + 1
+        };
+        let plan = match outcome {
+            Outcome::Idle(plan) => Some(plan),
+            _ => None,
+        };
+        match &plan {
+            Some(Plan::Wait(wait)) => trace!(self, "{}: {wait}", wait.reason()),
+            Some(_) => {
+                trace!(self, "Settled");
+                self.note_settled(moment);
+            }
+            None => {}
+        }
+        if *idle > 0 {
+            let longest = if self.storm.is_on() { 7 } else { 11 };
+            self.elapse(SECOND << (*idle - 1).min(longest));
+        } else if self.one_in(3) {
+            self.elapse(SECOND / 10);
+        }
+        self.ledger.violation.clone().map_or(Ok(plan), Err)
+    }
+
+    /// The fifth promise: the spec and then silence, or a wait that nothing could end.
+    pub fn converge(&mut self) -> Result<Ending, String> {
+        let (mut idle, mut quiet_since) = (0, self.now);
+        let mut complaint = "it never comes to rest".to_owned();
+        for _ in 0..PASSES {
+            let all_landed = self.late.is_empty();
+            let plan = self.turn(&mut idle)?;
+            let waited = self.now - quiet_since;
+            self.end_vain_recoveries();
+            if idle > 4
+                && (self.follow_version_advice()
+                    || self.make_room(plan.as_ref())
+                    || self.recover_by_hand())
+            {
+                idle = 0;
+                continue;
+            }
+            match plan {
+                None => quiet_since = self.now,
+                Some(Plan::Settled) if all_landed && self.shortfall().is_none() => {
+                    self.elapse(FOR_EVER);
+                    if matches!(self.turn(&mut idle)?, Some(Plan::Settled)) {
+                        return Ok(Ending::Settled);
+                    }
+                    if self.has_failed_move() {
+                        continue;
+                    }
+                    complaint = "it does not stay silent".into();
+                    break;
+                }
+
+                Some(Plan::Wait(wait))
+                    if idle > 6 && self.is_beyond_repair() && admits_loss(&wait) =>
+                {
+                    if !self.can_be_recovered() {
+                        return Ok(Ending::BeyondRepair);
+                    }
+                    complaint = "no recovery succeeds, though there is a source".into();
+                    break;
+                }
+                Some(plan) if waited > FOR_EVER => {
+                    complaint = format!(
+                        "it stays at {plan:?}, but {}",
+                        self.shortfall().unwrap_or_default()
+                    );
+                    break;
+                }
+                Some(_) => {}
+            }
+        }
+        self.violate(5, complaint);
+        Err(self.ledger.violation.clone().unwrap_or_default())
+    }
+
+    /// Without a quorum the manager moves no sealed member off the node that has a voter's volume.
+    /// It reports the scheduler's words, and a person relaxes the anti-affinity.
+    fn make_room(&mut self, plan: Option<&Plan>) -> bool {
+        let blocked = |slot: &Slot| {
+            let home = slot.claim.as_ref().and_then(|claim| claim.node);
+            let blocks = |other: &Slot| {
+                let seat = self.roster().and_then(|roster| roster.seat(&other.name));
+                other.name != slot.name
+                    && other.pod.as_ref().is_some_and(|pod| pod.node == home)
+                    && seat.is_some_and(|seat| seat.stage == Stage::Sealed)
+            };
+            home.is_some() && slot.data.is_some() && self.slots.iter().any(blocks)
+        };
+        let stuck = matches!(plan, Some(Plan::Wait(Wait::NoQuorum { .. })));
+        let crowded = |slot: &Slot| {
+            let state = slot.pod.as_ref().map(|pod| &pod.state);
+            slot.data.is_some() && matches!(state, Some(PodState::Failing(Crowded, _)))
+        };
+        // A rebuilt roster takes every joiner for sealed, and so moves none.
+        let kept_off = |slot| blocked(slot) || (self.ledger.roster_lost && crowded(slot));
+        stuck && self.slots.iter().any(kept_off) && std::mem::take(&mut self.site.one_per_node)
+    }
+
+    /// Where a version is refused, a person goes back to the series that the cluster runs.
+    fn follow_version_advice(&mut self) -> bool {
+        let (observation, _) = self.observe();
+        let roster = observation.roster.as_ref();
+        let (refused, oldest) = match roster {
+            Some(roster) => (
+                View::new(&observation, roster).refusal.is_some(),
+                roster.seats.iter().filter_map(|seat| seat.ran).min(),
+            ),
+            None => (
+                matches!(plan(&observation), Plan::Wait(Wait::VersionRefused(_))),
+                (self.slots.iter())
+                    .filter_map(|slot| slot.claim.as_ref()?.ran)
+                    .min(),
+            ),
+        };
+        let raft = self.the_raft().map(|raft| &self.rafts[raft]);
+        let agreed = raft.or(self.rafts.last()).and_then(|raft| raft.series);
+        // A new series that only ran between two looks is unknown to the manager. After a rollback
+        // it is etcd that refuses, in the last words that the status quotes.
+        let unseen = oldest.is_some_and(|ran| Some(ran.series()) < agreed)
+            && observation
+                .members
+                .values()
+                .all(|seen| seen.answer.is_none());
+        let refused = refused || (unseen && Some(self.spec.template.version().series()) < agreed);
+        let series = agreed.max(oldest.map(|version| version.series()));
+        let version = VERSIONS
+            .into_iter()
+            .rfind(|version| Some(version.series()) == series);
+        let version =
+            version.filter(|v| refused && v.series() != self.spec.template.version().series());
+        version
+            .inspect(|&version| self.edit(|settings| settings.members.version = version))
+            .is_some()
+    }
+}
+
+fn admits_loss(wait: &Wait) -> bool {
+    matches!(
+        wait,
+        Wait::NoQuorum { .. }
+            | Wait::DataGone
+            | Wait::Bootstrap(crate::controllers::cluster::bootstrap::Hold::BackupsExist { .. })
+            | Wait::BootstrapFailed { .. }
+            | Wait::Forming { .. }
+    )
+}

@@ -1,0 +1,260 @@
+//! An EtcdCluster that is made again, the Job that looks into its folder, the scheduler's choice
+//! among nodes, and the history that fills a database.
+
+use super::{
+    faults::{Evidence, Fault},
+    kubernetes::NODE_UNREADY,
+    manager::{Basis, Setback},
+    observe::letter,
+    world::{SECOND, Time, World, trace},
+};
+use crate::{
+    controllers::cluster::{
+        bootstrap::{self, Folder},
+        care::history::{self, History, Log},
+        observation::{self, Observation, PodState},
+        placement::Place,
+        plan::View,
+        restore::Backups,
+    },
+    runtime::revisions::Ages,
+};
+use jiff::Timestamp;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// etcd's own, since a history sets none.
+pub const QUOTA: u64 = 2 << 30;
+
+#[derive(Default)]
+pub struct Lifecycle {
+    /// When the Job that looks into the folder ends.
+    pub inspection: Option<Time>,
+    /// The spec names a folder that no cluster has written to.
+    pub other_folder: bool,
+    /// The spec names a restore that the claims did not come from.
+    pub other_restore: bool,
+    /// The manager's memory of how old revisions are.
+    pub ages: Ages,
+    /// By cluster.
+    pub histories: BTreeMap<usize, Revisions>,
+}
+
+#[derive(Default)]
+pub struct Revisions {
+    pub compactions: Vec<i64>,
+    /// When each was first seen.
+    seen: Vec<(Time, i64)>,
+    /// The newest that was seen under NOSPACE.
+    alarmed: i64,
+    /// When the log last had them all.
+    archived: Option<Timestamp>,
+}
+
+/// The faults of this file that are in force.
+#[derive(Default)]
+pub struct Troubles {
+    pub packing_until: Time,
+    pub misread: (Time, usize),
+    pub churn: Option<Churn>,
+}
+
+/// In bytes.
+#[derive(Clone, Copy)]
+pub struct Churn {
+    pub live: u64,
+    pub per_revision: u64,
+}
+
+impl World {
+    /// `None` if the fault finds nothing to strike.
+    pub fn strike_lifecycle(
+        &mut self,
+        fault: Fault,
+        victim: Option<usize>,
+        until: Time,
+    ) -> Option<()> {
+        match fault {
+            Fault::Recreate => {
+                let backed_up = self.rafts[self.the_raft()?].backed_up.is_some();
+                let restoring = self.restores.requests.iter().any(|r| r.facts.is_open())
+                    || self.roster()?.restores.current.is_some();
+                // The new cluster waits for the old Pods to go, which takes their kubelets.
+                let heard = self.nodes.iter().all(|n| n.is_reachable(self.now));
+                (backed_up && heard && !restoring && !self.site.restore).then_some(())?;
+                let retained = self.storm.keeps == Evidence::Volumes || self.rng.bool();
+                self.recreate(retained);
+            }
+            Fault::Pack => self.storm.lifecycle.packing_until = until,
+            Fault::Misread => {
+                self.storm.lifecycle.misread = (until, victim?);
+                self.storm.hidden = (until, victim);
+            }
+            _ => {
+                let live = QUOTA / 100 * [0, 60, 80, 97][self.rng.usize(..4)];
+                let per_revision = QUOTA / [20_000, 200_000][self.rng.usize(..2)];
+                self.storm.lifecycle.churn = Some(Churn { live, per_revision });
+            }
+        }
+        Some(())
+    }
+
+    /// The EtcdCluster is deleted with all that it owns, and created again.
+    pub fn recreate(&mut self, claims_retained: bool) {
+        for slot in 0..self.slots.len() {
+            self.remove_pod(slot);
+            let slot = &mut self.slots[slot];
+            slot.object = None;
+            if let Some(claim) = &mut slot.claim {
+                claim.terminating |= !claims_retained;
+            }
+        }
+        (self.roster, self.budget, self.lifecycle.inspection) = (None, None, None);
+        (self.marked_born, self.recorded_id) = (false, None);
+        self.late.clear();
+        self.note_fault(Fault::DeleteEverything);
+    }
+
+    pub fn inspect_folder(&mut self) {
+        let end = self.within(20 * SECOND);
+        self.lifecycle.inspection.get_or_insert(end);
+    }
+
+    fn folder(&self, observation: &Observation) -> Folder {
+        let used = self.rafts.iter().any(|raft| raft.backed_up.is_some());
+        match self.lifecycle.inspection {
+            _ if self.site.backups == Backups::None => Folder::Irrelevant,
+            _ if !bootstrap::would_start_empty(observation) => Folder::Irrelevant,
+            None => Folder::Unchecked,
+            Some(end) if self.now < end => Folder::Checking,
+            _ if self.now < self.storm.no_store_until => Folder::Unreadable("it is away".into()),
+            _ if used && !self.lifecycle.other_folder => Folder::HasBackups {
+                uri: "s3://b/c/".into(),
+            },
+            _ => Folder::Empty,
+        }
+    }
+
+    fn eligible_nodes(&self) -> impl Iterator<Item = usize> {
+        (0..self.nodes.len()).filter(|&n| {
+            let node = &self.nodes[n];
+            !node.deleted && self.now < node.heard + NODE_UNREADY && self.now >= node.drained_until
+        })
+    }
+
+    /// Among the nodes that would do, each with its number of Pods: the emptiest, in the emptiest zone.
+    pub fn choose_node(
+        &self,
+        open: impl Iterator<Item = (usize, usize)>,
+    ) -> Option<(usize, usize)> {
+        if self.now < self.storm.lifecycle.packing_until && !self.site.one_per_node {
+            return open.max();
+        }
+        let used = self.slots.iter().filter_map(|slot| slot.pod.as_ref()?.node);
+        let in_zone = |node: usize| used.clone().filter(|other| other % 3 == node % 3).count();
+        open.min_by_key(|&(load, node)| (load, in_zone(node), node))
+    }
+
+    pub fn nodes_of_voters(&self) -> Vec<usize> {
+        let voters = (0..self.slots.len()).filter(|&slot| self.votes(slot));
+        voters.filter_map(|slot| self.pod(slot)?.node).collect()
+    }
+
+    /// After a failed move the manager may rest, and try again later.
+    pub fn has_failed_move(&self) -> bool {
+        (self.roster()).is_some_and(|roster| roster.care.relocation.failure.is_some())
+    }
+
+    pub fn is_misplaced(&self) -> bool {
+        let used = self.nodes_of_voters();
+        let shared = BTreeSet::from_iter(&used).len() < used.len();
+        shared && self.eligible_nodes().any(|node| !used.contains(&node)) && !self.has_failed_move()
+    }
+
+    pub fn observe_lifecycle(&mut self, observation: &mut Observation) {
+        observation.bootstrap = bootstrap::Facts {
+            folder: self.folder(observation),
+            claims_are_restored: !self.lifecycle.other_restore,
+        };
+        let places = self.eligible_nodes().map(|node| Place {
+            node: letter(node),
+            zone: letter(node % 3),
+        });
+        observation.eligible_nodes = places.collect();
+        let (until, misread) = self.storm.lifecycle.misread;
+        for (name, seen) in &mut observation.members {
+            let Some(pod) = &mut seen.pod else { continue };
+            pod.stopped = pod.state != PodState::Running;
+            if !pod.stopped && self.now < until && *name == self.slots[misread].name {
+                pod.state = PodState::Failing(observation::Fault::RestoreFailed, String::new());
+            }
+        }
+        self.observe_history(observation);
+    }
+
+    fn oldest(&self, raft: usize) -> i64 {
+        let history = self.lifecycle.histories.get(&raft);
+        let last = history.and_then(|history| history.compactions.last());
+        last.copied().unwrap_or(self.rafts[raft].base)
+    }
+
+    pub fn in_use(&self) -> Option<u64> {
+        let (churn, raft) = (self.storm.lifecycle.churn?, self.the_raft()?);
+        let kept = (self.rafts[raft].revision() - self.oldest(raft)).max(0);
+        Some((churn.live + kept.unsigned_abs() * churn.per_revision).min(QUOTA))
+    }
+
+    /// The file is never larger than its contents, so NOSPACE needs no defragmentation to end.
+    fn observe_history(&mut self, observation: &mut Observation) -> Option<()> {
+        let (in_use, raft) = (self.in_use()?, self.the_raft()?);
+        let (now, oldest) = (self.timestamp(), self.oldest(raft));
+        let (state, full) = (&self.rafts[raft], in_use > QUOTA / 100 * 95);
+        for answer in observation.members.values_mut().flat_map(|s| &mut s.answer) {
+            (answer.db_size, answer.db_size_in_use) = (in_use, in_use);
+            (answer.errors).extend(full.then(|| "memberID:1 alarm:NOSPACE".into()));
+        }
+        let history = self.lifecycle.histories.entry(raft).or_default();
+        history.seen.push((self.now, state.revision()));
+        if full {
+            history.alarmed = state.revision();
+        }
+        if state.backed_up >= Some(state.revision()) {
+            history.archived = Some(now);
+        }
+        let log = match self.site.backups {
+            Backups::Continuous { .. } => Log::Until(history.archived),
+            _ => Log::Off,
+        };
+        let view = View::new(observation, observation.roster.as_ref()?);
+        (view.membership?.cluster_id == state.membership.cluster_id).then_some(())?;
+        observation.care.history = History {
+            oldest: Some(oldest),
+            expendable: history::expendable(&mut self.lifecycle.ages, &view, log, now),
+        };
+        Some(())
+    }
+
+    /// Short of NOSPACE, five minutes stay, and so does what the log lacks.
+    pub fn compact(&mut self, basis: &Basis, revision: i64) -> Result<(), Setback> {
+        let id = basis.view()?.membership.map(|m| m.cluster_id);
+        let raft = self.the_raft().ok_or(Setback::Stale)?;
+        let state = &self.rafts[raft];
+        if id != Some(state.membership.cluster_id) || self.working_leader(raft).is_none() {
+            return Err(Setback::NotYet("no leader"));
+        }
+        if revision <= self.oldest(raft) {
+            return Ok(());
+        }
+        let logged = matches!(self.site.backups, Backups::Continuous { .. });
+        let unarchived = logged && state.backed_up < Some(revision);
+        trace!(self, "  the history before {revision} is gone");
+        let history = self.lifecycle.histories.entry(raft).or_default();
+        history.compactions.push(revision);
+        let mut seen = history.seen.iter();
+        let old = seen.any(|&(at, had)| had >= revision && at + 300 * SECOND <= self.now);
+        if revision > history.alarmed && (unarchived || !old) {
+            let what = if old { "unarchived" } else { "recent" };
+            self.violate(2, format!("a compaction drops {what} history"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,192 @@
+//! What the manager sees. The objects, the members' answers and the member list are read at three
+//! different moments, as they really are.
+
+use super::world::{Claim, Pod, SECOND, World};
+use crate::{
+    controllers::cluster::observation::{Links, Observation, PodFacts, Seen, VolumeFacts},
+    etcd::{Membership, Status},
+};
+
+/// What the preconditions of a pass's writes name.
+#[derive(Default)]
+pub struct Versions {
+    pub roster: Option<u64>,
+    /// By slot: the UID and the resourceVersion.
+    pub pods: Vec<Option<(u64, u64)>>,
+    pub claims: Vec<Option<u64>>,
+}
+
+pub fn letter(node: usize) -> String {
+    char::from(b'a' + node as u8).to_string()
+}
+
+impl World {
+    pub fn observe(&mut self) -> (Observation, Versions) {
+        let (mut observation, versions) = self.read_objects();
+        self.interleave();
+        for (slot, seen) in versions.pods.iter().enumerate() {
+            let same_pod = seen.map(|(uid, _)| uid) == self.pod(slot).map(|pod| pod.uid);
+            let roster = observation.roster.as_ref();
+            let given_up = roster.is_some_and(|r| r.restores.has_given_up(&self.slots[slot].name));
+            if same_pod
+                && !given_up
+                && self.answers_manager(slot)
+                && let Some(seen) = observation.members.get_mut(&self.slots[slot].name)
+            {
+                (seen.answer, seen.links) = (self.status(slot), self.links(slot));
+            }
+        }
+        self.interleave();
+        observation.membership = self.membership(&observation);
+        self.observe_lifecycle(&mut observation);
+        (observation, versions)
+    }
+
+    fn read_objects(&self) -> (Observation, Versions) {
+        let members = self.slots.iter().filter_map(|slot| {
+            let refused = self.refused.get(&slot.name).cloned();
+            let exists = slot.pod.is_some() || slot.claim.is_some() || slot.object.is_some();
+            (exists || refused.is_some()).then(|| {
+                let seen = Seen {
+                    pod: slot.pod.as_ref().map(|pod| self.pod_facts(pod)),
+                    volume: slot.claim.as_ref().map(|claim| self.volume_facts(claim)),
+                    object: slot.object.clone(),
+                    refused,
+                    ..Default::default()
+                };
+                (slot.name.clone(), seen)
+            })
+        });
+        let mut observation = Observation {
+            now: self.timestamp(),
+            spec: self.spec.clone(),
+            roster: self.roster().cloned(),
+            marked_born: self.marked_born,
+            recorded_id: self.recorded_id,
+            budget: self.budget,
+            restores: self.restore_facts(),
+            ..Default::default()
+        };
+        observation.members.extend(members);
+        let slots = || self.slots.iter();
+        let versions = Versions {
+            roster: self.roster.as_ref().map(|(_, version)| *version),
+            pods: slots()
+                .map(|s| s.pod.as_ref().map(|p| (p.uid, p.resource_version)))
+                .collect(),
+            claims: slots()
+                .map(|s| s.claim.as_ref().map(|claim| claim.uid))
+                .collect(),
+        };
+        (observation, versions)
+    }
+
+    fn pod_facts(&self, pod: &Pod) -> PodFacts {
+        PodFacts {
+            state: pod.state.clone(),
+            ready: pod.ready,
+            terminating: pod.terminating,
+            template: match pod.init {
+                Some(_) => "restored".into(),
+                None => String::from(&*pod.template.hash),
+            },
+            timeline: if pod.serving_label { pod.timeline } else { 0 },
+            kept: pod.kept.clone(),
+            restoring: pod.restoring,
+            voter_label: pod.voter_label,
+            serving_label: pod.serving_label,
+            nudged: pod.nudged,
+            node: pod.node.map(letter).unwrap_or_default(),
+            zone: pod.node.map(|node| letter(node % 3)).unwrap_or_default(),
+            cordoned: pod
+                .node
+                .is_some_and(|node| self.now < self.nodes[node].drained_until),
+            ..Default::default()
+        }
+    }
+
+    fn volume_facts(&self, claim: &Claim) -> VolumeFacts {
+        VolumeFacts {
+            terminating: claim.terminating,
+            class: claim.class.clone(),
+            requested: claim.requested,
+            capacity: claim.capacity,
+            cannot_grow: claim.cannot_grow_to == Some(self.volume_bytes()),
+            needs_remount: claim.needs_remount,
+            default_quota: true,
+            ran: claim.ran,
+            timeline: claim.timeline,
+            kept: claim.kept.clone(),
+            ..Default::default()
+        }
+    }
+
+    pub fn volume_bytes(&self) -> u64 {
+        u64::from(self.settings.members.gibibytes) << 30
+    }
+
+    pub fn answers_manager(&self, slot: usize) -> bool {
+        let (until, hidden) = self.storm.hidden;
+        let hidden = self.now < until && hidden.is_none_or(|hidden| hidden == slot);
+        self.process(slot).is_some() && self.is_reachable(slot) && !hidden
+    }
+
+    fn status(&self, slot: usize) -> Option<Status> {
+        let (process, data) = (self.process(slot)?, self.slots[slot].data?);
+        let raft = &self.rafts[data.raft];
+        // It takes an election timeout to miss a leader.
+        let heard = process.heard.filter(|(_, at)| self.now < at + 2 * SECOND);
+        let leader = heard.map(|(leader, _)| leader);
+        process.published.then(|| Status {
+            member_id: data.id,
+            cluster_id: raft.membership.cluster_id,
+            leader: leader.and_then(|leader| Some(self.slots[leader].data?.id)),
+            version: process.version.to_string(),
+            revision: raft.base + data.index as i64,
+            term: raft.term,
+            raft_index: data.index,
+            applied_index: data.index,
+            is_learner: !self.votes(slot),
+            ..Default::default()
+        })
+    }
+
+    fn links(&self, slot: usize) -> Option<Links> {
+        let (process, raft) = (self.process(slot)?, self.slots[slot].data?.raft);
+        let peers = self.running(raft);
+        let peers = peers
+            .filter(|&peer| !process.hung && peer != slot && self.counts_as_active(slot, peer));
+        let mut links = Links {
+            cluster_version: self.rafts[raft].series,
+            ..Default::default()
+        };
+        links
+            .peers
+            .extend(peers.filter_map(|peer| Some(self.slots[peer].data?.id)));
+        Some(links)
+    }
+
+    fn membership(&self, observation: &Observation) -> Option<Membership> {
+        let real = (0..self.slots.len()).find_map(|slot| {
+            let answer = observation
+                .members
+                .get(&self.slots[slot].name)?
+                .answer
+                .as_ref()?;
+            let asked = answer.leader.is_some() && !answer.is_learner;
+            let able = asked && self.answers_manager(slot) && self.is_level(slot);
+            able.then(|| self.raft_behind(slot).ok())?
+        });
+        let knows_id = observation
+            .roster
+            .as_ref()
+            .is_some_and(|r| r.cluster_id.is_some());
+        match real {
+            _ if knows_id && self.now < self.storm.impostor_until => Some(Membership {
+                cluster_id: u64::MAX,
+                ..Default::default()
+            }),
+            raft => Some(self.rafts[raft?].membership.clone()),
+        }
+    }
+}

@@ -1,0 +1,386 @@
+//! The promises, judged by the model's truth and never by the planner's view of it.
+//!
+//! The fourth, that the manager can be killed between any two writes, has no check of its own: the
+//! manager is killed, and the others must hold.
+
+use super::{
+    etcd::quorum,
+    faults::Fault,
+    manager::Call,
+    settings::Flaw,
+    timelines::Timelines,
+    world::{SECOND, Time, World, trace},
+};
+use crate::{
+    api::Version,
+    controllers::cluster::{
+        observation::{
+            Fault::{CannotStart, Crashed, OutOfMemory},
+            Observation,
+        },
+        plan::{Part, Step},
+        restore::Action,
+        roster::Stage,
+    },
+};
+
+/// Counts what the manager cannot have seen coming. If it has moved since an observation, a step
+/// that was right then is not blamed for its timing.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Moment {
+    pub faults: u32,
+    evictions: u32,
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    pub violation: Option<String>,
+    pub moment: Moment,
+    /// The cluster that clients have written to, and its last acknowledged entry.
+    pub acknowledged: Option<(usize, u64)>,
+    /// The most voters that the manager knows the cluster to have had, up to the spec.
+    pub size: usize,
+    /// Something was destroyed before the first client came.
+    pub stillborn: bool,
+    /// The voter that the manager last stopped.
+    pub stopped: Option<usize>,
+    /// Until when the labels and the budget may be wrong through no fault of the manager's.
+    pub meddled_until: Time,
+    pub roster_lost: bool,
+    pub timelines: Timelines,
+    /// When the manager last had nothing to write.
+    pub rested: Moment,
+}
+
+/// The truth just before a step.
+#[derive(Default)]
+pub struct Before {
+    pub had_quorum: bool,
+    /// The member that the step is aimed at.
+    pub slot: Option<usize>,
+    voted: bool,
+    pub was_fit: bool,
+    /// The step destroys the data of a member of etcd.
+    pub destroys: bool,
+    voters: usize,
+}
+
+impl World {
+    pub fn violate(&mut self, promise: u8, what: String) {
+        if self.ledger.violation.is_none() {
+            trace!(self, "VIOLATION");
+            self.ledger.violation = Some(format!("promise {promise}: {what}\n{}", self.describe()));
+        }
+    }
+
+    pub fn note_fault(&mut self, fault: Fault) {
+        use Fault::*;
+        let ledger = &mut self.ledger;
+        ledger.moment.faults += u32::from(fault != Drain);
+        let loses_roster = matches!(fault, DeleteRoster | DeleteEverything);
+        let destroys = matches!(
+            fault,
+            DeleteClaim | WipeDisk | CorruptDisk | LoseNode | RemoveByHand | StrayMember
+        );
+        let destroys = destroys || loses_roster || self.settings.members.in_memory;
+        ledger.stillborn |= destroys && ledger.acknowledged.is_none();
+        if loses_roster {
+            (ledger.size, ledger.roster_lost) = (0, true);
+            ledger.timelines.forgotten = true;
+        }
+        if matches!(fault, StrayMember | RemoveByHand) || loses_roster {
+            ledger.meddled_until = Time::MAX;
+        }
+    }
+
+    /// The manager has found the cluster as the spec asks.
+    pub fn note_settled(&mut self, observed: Moment) {
+        if observed == self.ledger.moment {
+            let voters = self.the_raft().map_or(0, |raft| self.rafts[raft].voters());
+            self.ledger.size = voters.min(self.spec.replicas);
+            self.ledger.meddled_until = self.ledger.meddled_until.min(self.now + 5 * SECOND);
+            self.ledger.roster_lost = false;
+        }
+    }
+
+    pub fn before(&mut self, call: &Call) -> Before {
+        let (slot, part) = match &call.step {
+            Step::Delete { member, part, .. } => (Some(self.slot_of(member)), Some(*part)),
+            Step::Evict { member, .. } | Step::Restore(Action::Stop { member, .. }) => {
+                (Some(self.slot_of(member)), Some(Part::Pod))
+            }
+            Step::Remove { id, .. } | Step::Promote { id, .. } => (self.slot_with(*id), None),
+            _ => return Before::default(),
+        };
+        let Some(raft) = self.the_raft() else {
+            return Before::default();
+        };
+        let destroys = |slot: usize| {
+            let name = &self.slots[slot].name;
+            let seen = call
+                .basis
+                .observation
+                .members
+                .get(name)
+                .and_then(|seen| seen.volume.as_ref());
+            // Only its Pod keeps a deleted claim in being.
+            let goes_with_pod = self.spec.in_memory() || seen.is_some_and(|v| v.terminating);
+            let going = self
+                .pod(slot)
+                .is_some_and(|pod| pod.terminating || pod.ended);
+            let with_pod = part == Some(Part::Pod) && goes_with_pod && !going && self.votes(slot);
+            // A late call can add a learner again that was given up. It is a stray, with a mere copy.
+            let roster = call.basis.observation.roster.as_ref();
+            let seated = roster.and_then(|roster| roster.seat(name)?.id);
+            let stray = (self.entry(slot))
+                .is_some_and(|e| e.is_learner && seated.is_some_and(|id| id != e.id));
+            self.holds_data(slot) && !stray && (part == Some(Part::Volume) || with_pod)
+        };
+        Before {
+            had_quorum: self.has_quorum(raft),
+            slot,
+            voted: slot.is_some_and(|slot| self.votes(slot)),
+            was_fit: slot.is_some_and(|slot| self.is_fit(slot)),
+            destroys: slot.is_some_and(destroys),
+            voters: self.rafts[raft].voters(),
+        }
+    }
+
+    pub fn judge_step(&mut self, call: &Call, before: Before) {
+        let Some(raft) = self.the_raft() else {
+            return;
+        };
+        let (step, spec) = (&call.step, &call.basis.observation.spec);
+        if matches!(step, Step::Restore(_)) {
+            return;
+        }
+        if before.destroys {
+            return self.violate(2, format!("{step:?} destroys the data of a member"));
+        }
+        let (then, now) = (call.basis.moment, self.ledger.moment);
+        if then.faults != now.faults {
+            return;
+        }
+        let stops = matches!(
+            step,
+            Step::Evict { .. }
+                | Step::Delete {
+                    part: Part::Pod,
+                    ..
+                }
+        );
+        let asked_for = stops && (spec.replicas == 0 || (before.voters <= 2 && spec.replicas <= 2));
+        // The budget keeps a drain and a restart apart, but it knows no learner and no unready Pod.
+        let unready = |member: &String| {
+            let seen = call.basis.observation.members.get(member);
+            seen.and_then(|seen| seen.pod.as_ref())
+                .is_none_or(|pod| !pod.ready)
+        };
+        let unbudgeted = match step {
+            Step::Delete { member, .. } => unready(member),
+            Step::Remove { .. } => before
+                .slot
+                .is_some_and(|slot| unready(&self.slots[slot].name)),
+            Step::Promote { .. } => true,
+            _ => false,
+        };
+        let raced = unbudgeted && then.evictions != now.evictions;
+        let paused = self.spec.replicas == 0;
+        if before.had_quorum && !self.has_quorum(raft) && !paused && !asked_for && !raced {
+            return self.violate(1, format!("{step:?} costs the quorum"));
+        }
+        match (step, before.slot) {
+            (_, Some(slot))
+                if stops && before.was_fit && before.had_quorum && spec.replicas > 0 =>
+            {
+                self.judge_turn(slot);
+            }
+            (Step::Remove { .. }, Some(slot)) if before.voted => {
+                self.judge_removal(call, slot, &before)
+            }
+            (Step::Record(_), _) => self.judge_templates(call, raft),
+            _ => {}
+        }
+    }
+
+    pub fn note_returns(&mut self) {
+        self.ledger.stopped = self.ledger.stopped.filter(|&slot| !self.is_fit(slot));
+    }
+
+    /// One at a time: the voter that was stopped last must be back, or gone for good.
+    fn judge_turn(&mut self, slot: usize) {
+        if let Some(last) = self.ledger.stopped.replace(slot)
+            && last != slot
+            && self.votes(last)
+            && self.holds_data(last)
+            && !self.is_fit(last)
+        {
+            let [a, b] = [slot, last].map(|slot| &self.slots[slot].name);
+            self.violate(1, format!("{a} is stopped before {b} is back"));
+        }
+    }
+
+    /// Notes the members that the manager has seen broken by their template, and left alone.
+    pub fn note_flaws(&mut self, observation: &Observation) {
+        for slot in 0..self.slots.len() {
+            let seen = observation.members.get(&self.slots[slot].name);
+            let Some(((seen, facts), pod)) = seen
+                .and_then(|s| Some((s, s.pod.as_ref()?)))
+                .zip(self.pod(slot))
+            else {
+                continue;
+            };
+            let shows = match Flaw::of(&pod.template) {
+                None | Some(Flaw::FitsNoNode) => false,
+                Some(Flaw::Hangs) => seen.links.is_some(),
+                Some(_) => matches!(facts.fault(), Some(Crashed | OutOfMemory | CannotStart)),
+            };
+            if shows && !facts.terminating && *facts.template == *pod.template.hash {
+                self.slots[slot].flawed = Some(observation.now);
+            }
+        }
+    }
+
+    /// A fault that a new member would share is no reason to give up a member's data, and one that
+    /// is rid of it has `replaceAfter` to come back.
+    fn judge_removal(&mut self, call: &Call, slot: usize, before: &Before) {
+        let (Observation { spec, now, .. }, own) = (&call.basis.observation, &self.slots[slot]);
+        let wanted = own.object.is_some()
+            && own.claim.as_ref().is_some_and(|claim| !claim.terminating)
+            && before.voters <= spec.replicas;
+        let whole = own.data.is_some_and(|data| !data.corrupt);
+        let seen = call.basis.observation.members.get(&own.name);
+        let placed = seen
+            .and_then(|seen| seen.pod.as_ref())
+            .is_none_or(|pod| !pod.node.is_empty());
+        let lately = own.flawed.is_some_and(|at| *now < at + spec.replace_after);
+        if lately && wanted && whole && placed && !before.was_fit {
+            self.violate(
+                2,
+                format!("{} is removed for a fault of its template", own.name),
+            );
+        }
+    }
+
+    /// What a roster newly gives to a member must be a version that etcd allows, and a template
+    /// that breaks members must stop at the first.
+    fn judge_templates(&mut self, call: &Call, raft: usize) {
+        let (Step::Record(new), Some(old)) = (&call.step, &call.basis.observation.roster) else {
+            return;
+        };
+        for seat in new
+            .seats
+            .iter()
+            .filter(|seat| seat.stage == Stage::Sealed && seat.voter)
+        {
+            let Some(old) = old
+                .seat(&seat.name)
+                .filter(|old| old.template != seat.template)
+            else {
+                continue;
+            };
+            let (version, series) = (seat.template.version(), self.rafts[raft].series);
+            let ran = (0..self.slots.len()).filter(|&slot| self.votes(slot));
+            let oldest = ran
+                .filter_map(|slot| Some(self.process(slot)?.version))
+                .min();
+            let skips_repair = oldest.is_some_and(|oldest| {
+                version.minor == 6 && oldest.minor == 5 && oldest < Version::new(3, 5, 26)
+            });
+            let known = call.basis.observation.members.values().any(|seen| {
+                seen.links
+                    .as_ref()
+                    .is_some_and(|links| links.cluster_version == series)
+            });
+            if known && (!self.rafts[raft].accepts(version) || skips_repair) {
+                return self.violate(
+                    1,
+                    format!("{} is given {version}, which etcd forbids", seat.name),
+                );
+            }
+            let sharing = new
+                .seats
+                .iter()
+                .filter(|s| s.voter && s.template == seat.template);
+            let has_quorum = call
+                .basis
+                .view()
+                .is_ok_and(|view| view.membership.is_some());
+            let spreads = Flaw::of(&seat.template).is_some() && old.proven && sharing.count() > 1;
+            if spreads && has_quorum && !self.ledger.roster_lost {
+                return self.violate(1, format!("a bad template spreads to {}", seat.name));
+            }
+        }
+    }
+
+    /// The budget lets a ready voter go only if a quorum of ready voters stays: of the cluster as
+    /// it is, and as it was before it lost members.
+    pub fn judge_drain(&mut self, evicted: usize) {
+        self.ledger.moment.evictions += 1;
+        let counts =
+            |slot| self.votes(slot) && self.pod(slot).is_some_and(|p| p.ready && !p.terminating);
+        let ran = self.pod(evicted).is_some_and(|pod| !pod.ended);
+        let Some(raft) = self.the_raft().filter(|_| ran && counts(evicted)) else {
+            return;
+        };
+        // Kubernetes takes a while to learn that a Pod is no longer ready.
+        let misled = (0..self.slots.len()).any(|slot| {
+            self.pod(slot)
+                .is_some_and(|pod| pod.ready && pod.voter_label)
+                && self.slots[slot].data.is_none()
+        });
+        let staying = (0..self.slots.len())
+            .filter(|&slot| slot != evicted && counts(slot))
+            .count();
+        // A learner that is about to vote makes up for a lost voter, but is no part of a quorum yet.
+        let about_to_vote = (0..self.slots.len()).any(|slot| {
+            self.entry(slot).is_some_and(|entry| entry.is_learner)
+                && self.pod(slot).is_some_and(|pod| pod.voter_label)
+        });
+        let needed = quorum(self.rafts[raft].voters())
+            .max(quorum(self.ledger.size) - usize::from(about_to_vote));
+        // A Pod that the quorum did not need until a fault has yet to be labelled.
+        let unlabelled = self.pod(evicted).is_some_and(|pod| !pod.voter_label);
+        let surprised = unlabelled && self.ledger.rested.faults != self.ledger.moment.faults;
+        if staying < needed && !misled && !surprised && self.now >= self.ledger.meddled_until {
+            let name = &self.slots[evicted].name;
+            self.violate(
+                1,
+                format!("a drain evicts {name} and leaves {staying} ready voters"),
+            );
+        }
+    }
+
+    /// A blank member founds a cluster, or a backup is restored.
+    pub fn judge_birth(&mut self, slot: usize) {
+        if self.ledger.acknowledged.is_some() {
+            self.violate(
+                3,
+                format!("{} starts the cluster anew", self.slots[slot].name),
+            );
+        }
+    }
+
+    pub fn judge_write(&mut self, raft: usize) {
+        if let Some(first) = self.the_raft().filter(|&first| first != raft) {
+            // A restore whose record and data are lost before any client came has not taken place.
+            let (timelines, unused) = (&mut self.ledger.timelines, self.rafts[first].commit <= 1);
+            if !(unused && timelines.forgotten && timelines.successors.remove(&raft).is_some()) {
+                self.violate(3, "clients reach a second cluster".into());
+            }
+        }
+        self.ledger.acknowledged = Some((raft, self.rafts[raft].commit));
+        let seen = &mut self.ledger.timelines.highest_seen;
+        *seen = self.rafts[raft].revision().max(*seen);
+    }
+
+    /// A new leader must hold every acknowledged write.
+    pub fn judge_log(&mut self, raft: usize) {
+        if let Some((first, index)) = self.ledger.acknowledged
+            && first == raft
+            && self.rafts[raft].commit < index
+        {
+            self.violate(2, "acknowledged writes are lost".into());
+        }
+    }
+}

@@ -1,0 +1,313 @@
+//! Histories, too rare to wait for, in which a restore could settle for older data, drop its last
+//! snapshot or run when it is stale. Each breaks the second promise with its check taken out.
+
+use super::{
+    history::{Ending, Setup},
+    requests::Fault,
+    settings::{Members, Settings, VERSIONS},
+    world::{SECOND, Site, Time, World},
+};
+use crate::{
+    api::OnQuorumLoss,
+    controllers::cluster::{
+        plan::Check,
+        restore::{Backups, Phase},
+    },
+};
+
+const MINUTE: Time = 60 * SECOND;
+const LOG: Backups = Backups::Continuous { healthy: true };
+
+fn site(backups: Backups) -> Site {
+    Site {
+        nodes: 4,
+        backups,
+        ..Default::default()
+    }
+}
+
+fn three_members(site: &Site, in_memory: bool) -> World {
+    let setup = Setup {
+        site: site.clone(),
+        ..Setup::new(0)
+    };
+    let mut world = setup.world();
+    world.edit(|settings| {
+        *settings = Settings {
+            replicas: 3,
+            replace_after: 60,
+            suspend: false,
+            members: Members {
+                version: VERSIONS[2],
+                in_memory,
+                gibibytes: 1,
+                ..Default::default()
+            },
+        }
+    });
+    assert_eq!(world.converge(), Ok(Ending::Settled));
+    world.trace = Some(Vec::new());
+    world
+}
+
+/// Plays a history without its check, and then with. Gives the world that the second leaves.
+#[track_caller]
+fn needs(check: Check, world: impl Fn() -> World, play: impl Fn(&mut World)) -> World {
+    let run = || {
+        let mut world = world();
+        play(&mut world);
+        world
+    };
+    let broken = check.without(run);
+    let violation = broken.ledger.violation.as_deref().unwrap_or_default();
+    assert!(violation.starts_with("promise 2:"), "{}", broken.story());
+    let sound = run();
+    assert_eq!(sound.ledger.violation, None, "{}", sound.story());
+    sound
+}
+
+impl World {
+    fn story(&self) -> String {
+        self.trace.clone().unwrap_or_default().join("\n")
+    }
+
+    fn run_for(&mut self, span: Time) {
+        let end = self.now + span;
+        while self.now < end {
+            self.pass();
+            self.elapse(SECOND.max(span / 400));
+        }
+    }
+
+    #[track_caller]
+    fn run_until(&mut self, reached: impl Fn(&Self) -> bool) {
+        for _ in 0..400 {
+            if reached(self) {
+                return;
+            }
+            self.pass();
+            self.elapse(SECOND);
+        }
+        panic!("{}", self.story());
+    }
+
+    fn ask(&mut self, recover: bool) {
+        let request = self.new_request(recover, self.recorded_id);
+        self.apply(request);
+    }
+
+    fn is_in(&self, phase: Phase) -> bool {
+        let record = self.roster().and_then(|r| r.restores.current.as_ref());
+        record.is_some_and(|record| record.phase == phase)
+    }
+
+    #[track_caller]
+    fn assert_says(&self, reason: &str) {
+        let newest = self.restores.requests.last();
+        let account = newest.and_then(|request| request.facts.account.as_ref());
+        let said = account.map(|account| &*account.reason);
+        assert_eq!(said, Some(reason), "{}", self.story());
+    }
+
+    fn force(&mut self) {
+        self.strike_restore(Fault::Force, None, 0);
+        self.run_for(5 * MINUTE);
+        self.assert_says("Restored");
+    }
+
+    /// `c-0` is lost, `c-1` has fallen behind, and only `c-2` has the last writes.
+    fn leave_one_ahead(&mut self) {
+        let node = self.pod(1).and_then(|pod| pod.node).unwrap();
+        self.nodes[node].cut_until = self.now + 25 * SECOND;
+        (0..20).for_each(|_| self.elapse(SECOND));
+        self.wipe(0);
+        assert!(self.index(2) > self.index(1));
+    }
+
+    fn lose_two(&mut self) {
+        [0, 1].into_iter().for_each(|slot| self.wipe(slot));
+    }
+}
+
+#[test]
+fn a_whole_database_beside_a_damaged_wal_is_read() {
+    let world = || three_members(&site(Backups::Snapshots), false);
+    needs(Check::ReadsEveryVolume, world, |world| {
+        world.leave_one_ahead();
+        world.damage_wal(2);
+        world.run_for(MINUTE);
+        world.ask(true);
+        world.run_for(5 * MINUTE);
+    })
+    .assert_says("Restored");
+}
+
+#[test]
+fn a_slow_volume_is_waited_for_and_skipped_only_by_force() {
+    let world = || three_members(&site(Backups::Snapshots), false);
+    let play = |world: &mut World| {
+        world.lose_two();
+        let node = world.pod(2).and_then(|pod| pod.node).unwrap();
+        world.replace_node(node, world.now + 60 * MINUTE);
+        world.run_for(MINUTE);
+        world.ask(true);
+        world.run_for(10 * MINUTE);
+    };
+    let waiting = |check| {
+        let world = needs(check, world, play);
+        world.assert_says("WaitingForSurvivor");
+        world
+    };
+    let mut attached = waiting(Check::WaitsForSurvivor);
+    attached.calm();
+    attached.run_for(5 * MINUTE);
+    attached.assert_says("Restored");
+    assert_eq!(attached.ledger.violation, None);
+
+    waiting(Check::VolumeAffinity).force();
+
+    let mut stuck = waiting(Check::WaitsForSurvivor);
+    stuck.run_for(12 * MINUTE);
+    stuck.assert_says("SurvivorUnreadable");
+}
+
+#[test]
+fn a_survivor_on_a_silent_node_is_waited_for() {
+    let five = || {
+        let mut world = three_members(&site(Backups::Snapshots), false);
+        world.edit(|settings| settings.replicas = 5);
+        assert_eq!(world.converge(), Ok(Ending::Settled));
+        world
+    };
+    let mut world = needs(Check::WaitsForSurvivor, five, |world| {
+        (0..4).for_each(|slot| world.wipe(slot));
+        let node = world.pod(4).and_then(|pod| pod.node).unwrap();
+        world.nodes[node].cut_until = Time::MAX;
+        world.run_for(2 * MINUTE);
+        world.ask(true);
+        world.run_for(10 * MINUTE);
+    });
+    world.assert_says("WaitingForSurvivor");
+    world.force();
+}
+
+#[test]
+fn disks_that_wait_for_a_node_start_no_recovery() {
+    let site = Site {
+        on_quorum_loss: Some(OnQuorumLoss::Recover),
+        ..site(Backups::Snapshots)
+    };
+    let mut world = needs(
+        Check::VolumeAffinity,
+        || three_members(&site, false),
+        |world| {
+            let nodes = [0, 1, 2].map(|slot| world.pod(slot).and_then(|pod| pod.node).unwrap());
+            for node in nodes {
+                world.replace_node(node, world.now + 15 * MINUTE);
+            }
+            world.run_for(10 * MINUTE);
+        },
+    );
+    assert_eq!(world.converge(), Ok(Ending::Settled));
+    assert!(world.restores.requests.is_empty());
+}
+
+#[test]
+fn a_store_that_is_away_may_hold_the_newest_data() {
+    let world = || three_members(&site(LOG), false);
+    needs(Check::BackupRead, world, |world| {
+        world.leave_one_ahead();
+        world.wipe(2);
+        world.storm.no_store_until = Time::MAX;
+        world.run_for(MINUTE);
+        world.ask(true);
+        world.run_for(5 * MINUTE);
+    })
+    .assert_says("RestoreFailed");
+}
+
+#[test]
+fn a_rollback_keeps_its_last_snapshot() {
+    let world = || three_members(&site(Backups::Snapshots), false);
+    let hidden_for = |span: Time| {
+        needs(Check::LastSnapshot, world, |world| {
+            world.ask(false);
+            world.run_until(|world| world.is_in(Phase::Building));
+            world.storm.hidden = (world.now + span, None);
+            world.run_for(3 * MINUTE);
+        })
+    };
+    let mut passing = hidden_for(2 * MINUTE);
+    passing.assert_says("Restored");
+    assert_eq!(passing.converge(), Ok(Ending::Settled));
+
+    let mut lasting = hidden_for(60 * MINUTE);
+    lasting.assert_says("Saving");
+    lasting.run_for(5 * MINUTE);
+    lasting.assert_says("SnapshotFailed");
+
+    needs(Check::LastSnapshot, world, |world| {
+        world.ask(false);
+        world.run_until(|world| world.slots.iter().any(|slot| slot.built.is_some()));
+        world.storm.no_store_until = Time::MAX;
+        world.run_for(3 * MINUTE);
+    })
+    .assert_says("SnapshotFailed");
+}
+
+#[test]
+fn a_suspension_or_a_pause_ends_a_rollback() {
+    let world = || three_members(&site(LOG), false);
+    for (suspend, replicas, reason) in [(true, 3, "ClusterSuspended"), (false, 0, "ClusterPaused")]
+    {
+        let mut world = needs(Check::StillWanted, world, |world| {
+            world.ask(false);
+            world.run_until(|world| world.slots.len() > 3 && world.pod(3).is_some());
+            world.edit(|settings| (settings.suspend, settings.replicas) = (suspend, replicas));
+            world.run_for(2 * MINUTE);
+            world.calm();
+            world.run_for(5 * MINUTE);
+        });
+        world.assert_says(reason);
+        assert_eq!(world.converge(), Ok(Ending::Settled));
+    }
+}
+
+#[test]
+fn a_request_does_not_wait_for_an_absent_manager() {
+    let world = || three_members(&site(LOG), false);
+    for (begun, absence) in [(false, 10 * MINUTE), (true, 90 * MINUTE)] {
+        let mut world = needs(Check::Expiry, world, |world| {
+            world.ask(false);
+            world.run_until(|world| !begun || world.is_in(Phase::Building));
+            world.elapse(absence);
+            world.run_for(5 * MINUTE);
+        });
+        world.assert_says("Expired");
+        assert_eq!(world.converge(), Ok(Ending::Settled));
+    }
+
+    let mut world = world();
+    let old = world.the_raft();
+    world.ask(false);
+    world.run_until(|world| world.is_in(Phase::Stopping));
+    world.elapse(10 * MINUTE);
+    assert_eq!(world.converge(), Ok(Ending::Settled));
+    world.assert_says("Expired");
+    assert_eq!(world.the_raft(), old);
+}
+
+#[test]
+fn memory_is_not_recovered_from_a_log_that_stopped() {
+    let world = || three_members(&site(LOG), true);
+    let mut world = needs(Check::LogCurrent, world, |world| {
+        world.storm.no_store_until = world.now + 10 * MINUTE + 30 * SECOND;
+        world.run_for(10 * MINUTE);
+        (0..3).for_each(|slot| world.remove_pod(slot));
+        world.run_for(5 * MINUTE);
+    });
+    assert!(world.restores.requests.is_empty());
+    world.ask(true);
+    assert_eq!(world.converge(), Ok(Ending::Settled));
+    world.assert_says("Restored");
+}

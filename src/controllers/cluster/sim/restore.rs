@@ -1,0 +1,399 @@
+//! What an EtcdRestore sets going: the first member's init container, the Jobs that read volumes,
+//! the backup folder, and the manager's steps for them.
+
+use super::{
+    kubernetes::NODE_UNREADY,
+    manager::{Basis, Setback},
+    observe::letter,
+    requests::Object,
+    world::{Data, SECOND, Slot, Time, World, trace},
+};
+use crate::{
+    agent_api::RestoreReport,
+    controllers::cluster::{
+        observation::{Fault, PodState},
+        plan::{Part, View},
+        restore::{
+            Action, BUILDING, Backups, Build, Facts, LICENCE, LastSnapshot, NodeState, Read,
+            Restoration, Server, Source,
+        },
+    },
+};
+use jiff::Timestamp;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+const BUMP: i64 = 1_000_000_000;
+
+#[derive(Default)]
+pub struct Restores {
+    pub requests: Vec<Object>,
+    /// The last one that a person applied, for a GitOps tool to apply again.
+    pub manifest: Option<Object>,
+    /// By the request's UID and the survivor's slot: when its reader ends.
+    pub readers: BTreeMap<(String, usize), Time>,
+    /// By the request's UID: the survivor whose database is served, and from when.
+    pub servers: BTreeMap<String, (usize, Time)>,
+    /// Until then no agent's Pod starts on a member's volume.
+    pub no_attach_until: Time,
+    /// For how long no manager will run before the next pass.
+    pub absence: Time,
+    /// The slots whose data is corrupt in the WAL alone.
+    pub whole_databases: BTreeSet<usize>,
+    /// The first and the last write that the log lacks.
+    pub unlogged: Option<(Time, Time)>,
+    /// By the request's UID: when its last snapshot ends.
+    pub snapshots: BTreeMap<String, Time>,
+    /// How many recoveries the operator and the person have asked for since the faults stopped.
+    pub automatic: u32,
+    pub manual: u32,
+    /// After so many more writes, this mishap of `pass` befalls the manager.
+    pub mishap: Option<(u32, u8)>,
+}
+
+impl Restores {
+    pub fn next_mishap(&mut self) -> Option<u8> {
+        let (writes, kind) = self.mishap.take()?;
+        self.mishap = writes.checked_sub(1).map(|writes| (writes, kind));
+        (writes == 0).then_some(kind)
+    }
+}
+
+/// The agent's orders, and how far it has come.
+#[derive(Clone)]
+pub struct Init {
+    request: Object,
+    record: Restoration,
+    /// The members to stream from, and the one whose database is served.
+    running: Vec<usize>,
+    survivor: Option<usize>,
+    failures: u32,
+    state: Build,
+}
+
+#[derive(Clone)]
+pub struct Origin {
+    pub request: Object,
+    pub report: RestoreReport,
+}
+
+impl World {
+    pub fn restore_facts(&self) -> Facts {
+        let state = |n: usize| match &self.nodes[n] {
+            node if node.deleted => Some(NodeState::Fenced),
+            node if self.now < node.heard + NODE_UNREADY => None,
+            node if node.out_of_service => Some(NodeState::Fenced),
+            _ => Some(NodeState::Silent),
+        };
+        let nodes = (0..self.nodes.len()).filter_map(|n| state(n).map(|state| (letter(n), state)));
+        let requests = self.restores.requests.iter();
+        let pinned = |slot: &&Slot| slot.claim.is_some() && self.site.local_volumes;
+        let behind = self.restores.unlogged.map(|(first, _)| first);
+        let mut facts = Facts {
+            local_volumes: (self.slots.iter().filter(pinned).map(|s| s.name.clone())).collect(),
+            log_current_until: Some(self.timestamp_of(behind.unwrap_or(self.now))),
+            requests: requests.map(|request| request.facts.clone()).collect(),
+            nodes: nodes.collect(),
+            backups: self.site.backups,
+            needs_login: self.site.needs_login,
+            one_per_node: self.site.one_per_node,
+            on_quorum_loss: self.site.on_quorum_loss,
+            quorum_loss_after: Duration::from_secs(self.settings.replace_after),
+            ..Default::default()
+        };
+        let Some(record) = self.roster().and_then(|r| r.restores.current.as_ref()) else {
+            return facts;
+        };
+        let first = self.slots.iter().find(|slot| slot.name == record.seat.name);
+        facts.build = first.and_then(|slot| Some(slot.pod.as_ref()?.init.as_ref()?.state.clone()));
+        for ((uid, slot), end) in &self.restores.readers {
+            let name = &self.slots[*slot].name;
+            if *uid == record.uid && record.stopped.contains(name) {
+                facts.reads.insert(name.clone(), self.read(*slot, *end));
+            }
+        }
+        facts.server = (self.restores.servers.get(&record.uid)).map(|&(slot, _)| {
+            match self.is_served(&record.uid, slot) {
+                true => Server::Listening(([127, 0, 0, 1], 1).into()),
+                false => Server::Waiting("its Pod has not started".into()),
+            }
+        });
+        facts.last_snapshot = (self.restores.snapshots.get(&record.uid)).map(|&end| {
+            match (self.now < end, end < self.storm.no_store_until) {
+                (true, _) => LastSnapshot::Running(self.timestamp()),
+                (false, true) => LastSnapshot::Failed("the store is away".into()),
+                (false, false) => LastSnapshot::Complete(self.timestamp_of(end)),
+            }
+        });
+        facts
+    }
+
+    fn timestamp_of(&self, past: Time) -> Timestamp {
+        self.timestamp() - Duration::from_millis(self.now.saturating_sub(past))
+    }
+
+    fn is_attachable(&self, slot: usize) -> bool {
+        let slow = self.now < self.restores.no_attach_until && self.storm.is_on();
+        self.is_mountable(slot) && !slow
+    }
+
+    fn is_served(&self, uid: &str, slot: usize) -> bool {
+        let server = self.restores.servers.get(uid);
+        server.is_some_and(|&(_, from)| self.now >= from) && self.is_attachable(slot)
+    }
+
+    /// Whether a new Pod can mount its volume.
+    pub fn is_mountable(&self, slot: usize) -> bool {
+        let claim = self.slots[slot].claim.as_ref();
+        let in_reach = |node: usize| self.nodes[node].is_reachable(self.now);
+        claim.is_some_and(|claim| !claim.terminating && claim.node.is_none_or(in_reach))
+    }
+
+    /// Of the database on its volume, unless that is damaged.
+    pub fn revision_in(&self, slot: usize) -> Option<i64> {
+        let whole = |data: &Data| !data.corrupt || self.restores.whole_databases.contains(&slot);
+        let data = self.slots[slot].data.filter(whole)?;
+        Some(self.rafts[data.raft].base + data.index as i64)
+    }
+
+    fn read(&self, slot: usize, end: Time) -> Read {
+        match self.revision_in(slot) {
+            _ if !self.is_attachable(slot) => Read::Waiting("it fits no node".into()),
+            _ if self.now < end => Read::Running,
+            Some(revision) => Read::Revision(revision),
+            None => Read::NoData("it has no database".into()),
+        }
+    }
+
+    /// A timeline's first snapshot follows its first write, and the log follows every one.
+    pub fn back_up(&mut self, raft: usize) {
+        let raft = &mut self.rafts[raft];
+        let due = match self.site.backups {
+            Backups::None => false,
+            Backups::Snapshots => raft.backed_up.is_none(),
+            Backups::Continuous { .. } => true,
+        };
+        if due && self.now >= self.storm.no_store_until {
+            raft.backed_up = Some(raft.revision());
+            self.restores.unlogged = None;
+        } else {
+            self.restores.unlogged.get_or_insert((self.now, 0)).1 = self.now;
+        }
+    }
+
+    /// The model of `restore::act`.
+    pub fn take_restore(&mut self, basis: &Basis, action: &Action) -> Result<(), Setback> {
+        let view = basis.view()?;
+        let record = || view.roster.restores.current.as_ref().ok_or(Setback::Stale);
+        match action {
+            Action::Report { uid, account } => {
+                let mut seen = basis.observation.restores.requests.iter();
+                let seen = seen.find(|seen| seen.uid == *uid).ok_or(Setback::Stale)?;
+                let request = &mut self.request_mut(uid)?.facts;
+                if (&request.account, request.force) != (&seen.account, seen.force) {
+                    return Err(Setback::Stale);
+                }
+                request.account = Some(account.clone());
+            }
+            Action::Request { name, cluster_id } => {
+                let mut request = self.new_request(true, Some(*cluster_id));
+                request.facts.name = name.clone();
+                self.apply(request).ok_or(Setback::Stale)?;
+                self.restores.automatic += u32::from(!self.storm.is_on());
+            }
+            Action::Withdraw { uid } => self.delete_request(uid),
+            Action::Read { member } => {
+                if self.now < self.storm.no_quota_until {
+                    return Err(Setback::Refused(member.clone()));
+                }
+                let (slot, end) = (self.slot_of(member), self.within(20 * SECOND));
+                let key = (record()?.uid.clone(), slot);
+                self.restores.readers.entry(key).or_insert(end);
+            }
+            Action::EndRead { member } => {
+                let key = (record()?.uid.clone(), self.slot_of(member));
+                self.restores.readers.remove(&key).ok_or(Setback::Stale)?;
+            }
+            Action::Serve { member } => {
+                if self.now < self.storm.no_quota_until {
+                    return Err(Setback::Refused(member.clone()));
+                }
+                let server = (self.slot_of(member), self.within(20 * SECOND));
+                (self.restores.servers.entry(record()?.uid.clone())).or_insert(server);
+            }
+            Action::EndServing => {
+                (self.restores.servers.remove(&record()?.uid)).ok_or(Setback::Stale)?;
+            }
+            Action::Build(part) => self.create_first(&view, record()?, *part)?,
+            Action::Save => {
+                let (uid, end) = (record()?.uid.clone(), self.within(20 * SECOND));
+                self.restores.snapshots.entry(uid).or_insert(end);
+            }
+            Action::Stop { member, .. } => {
+                let slot = self.observed_pod(basis, member, false)?;
+                self.delete_pod(slot);
+            }
+            Action::AlignUsers => {
+                let asked = basis.observation.membership.as_ref().map(|m| m.cluster_id);
+                for raft in &mut self.rafts {
+                    raft.revoked_users &= Some(raft.membership.cluster_id) != asked;
+                }
+            }
+            Action::Keep {
+                member,
+                part: Part::Volume,
+                label,
+            } => {
+                self.observed_claim(basis, member)?.kept = label.clone();
+            }
+            Action::Keep { member, label, .. } => {
+                let slot = self.observed_pod(basis, member, false)?;
+                self.change_pod(slot, |pod| pod.kept = label.clone());
+            }
+        }
+        Ok(())
+    }
+
+    fn create_first(
+        &mut self,
+        view: &View,
+        record: &Restoration,
+        part: Part,
+    ) -> Result<(), Setback> {
+        let request = self.request_mut(&record.uid)?.clone();
+        let (roster, name) = (record.successor(view.roster), &record.seat.name);
+        self.create(&View::new(view.observation, &roster), name, part)?;
+        let running = view.running_sources().filter(|_| record.recover);
+        let init = Init {
+            request,
+            record: record.clone(),
+            running: running.map(|name| self.slot_of(name)).collect(),
+            survivor: record.survivors.first().map(|name| self.slot_of(name)),
+            failures: 0,
+            state: Build::Waiting(self.timestamp()),
+        };
+        let slot = self.slot_of(name);
+        if (self.slots[slot].claim.as_ref()).is_some_and(|claim| claim.ran.is_none()) {
+            self.violate(5, "a restored volume does not tell its version".into());
+        }
+        let slot = &mut self.slots[slot];
+        match (part, &mut slot.claim, &mut slot.pod) {
+            (Part::Volume, Some(claim), _) => claim.kept = Some(BUILDING.into()),
+            (Part::Pod, _, Some(pod)) => (pod.kept, pod.init) = (Some(BUILDING.into()), Some(init)),
+            _ => unreachable!("it was just created"),
+        }
+        Ok(())
+    }
+
+    /// A node that starts again runs its Pods' init containers again.
+    pub fn reset_init(&mut self, slot: usize) {
+        let now = self.timestamp();
+        if let Some(init) = self.pod_mut(slot).and_then(|pod| pod.init.as_mut()) {
+            init.state = Build::Waiting(now);
+        }
+    }
+
+    /// Moves the init container on, and says whether etcd may start.
+    pub fn run_init(&mut self, slot: usize) -> bool {
+        let Some(mut init) = self.pod(slot).and_then(|pod| pod.init.clone()) else {
+            return true;
+        };
+        let licence = self.roster().map(|roster| roster.restores.licence());
+        let own = format!("{}{LICENCE}", self.slots[slot].name);
+        let mut ended = false;
+        match (&init.state, licence) {
+            (Build::Done(..), _) => return true,
+            (Build::Running, _) => match self.build(slot, &init) {
+                Some(report) => init.state = Build::Done(self.timestamp(), report),
+                None => {
+                    init.failures += 1;
+                    init.state = match init.failures {
+                        1 => Build::Waiting(self.timestamp()),
+                        _ => Build::Failed("no source can be restored".into()),
+                    };
+                    self.fail(slot, Fault::RestoreFailed);
+                }
+            },
+            (_, None) => self.fail(slot, Fault::CannotStart),
+            (_, Some(key)) if key != Some(own) => ended = true,
+            (_, Some(_)) => {
+                init.state = Build::Running;
+                self.report(slot, PodState::Starting);
+            }
+        }
+        let due = match init.state {
+            Build::Running => self.within(20 * SECOND),
+            Build::Done(..) => self.now,
+            // The kubelet doubles its pause after each failure.
+            _ => self.now + ((10 * SECOND) << init.failures.min(5)),
+        };
+        self.change_pod(slot, |pod| {
+            (pod.init, pod.due, pod.ended) = (Some(init), due, ended)
+        });
+        false
+    }
+
+    /// The agent, which leaves existing data alone.
+    fn build(&mut self, slot: usize, init: &Init) -> Option<RestoreReport> {
+        if let Some(data) = self.slots[slot].data {
+            return Some(self.rafts[data.raft].origin.as_ref()?.report.clone());
+        }
+        let (record, asked) = (&init.record, &init.request);
+        let store_is_up = self.now >= self.storm.no_store_until;
+        let in_folder = |timeline: Option<u64>| {
+            let rafts = self
+                .rafts
+                .iter()
+                .filter(|_| store_is_up && asked.facts.source == Source::Own);
+            let rafts =
+                rafts.filter(|raft| timeline.is_none_or(|id| id == raft.membership.cluster_id));
+            rafts.filter_map(|raft| raft.backed_up).max()
+        };
+        let restored_revision = if record.recover {
+            let streams = |&&slot: &&usize| {
+                let answers = self.process(slot).is_some_and(|process| process.published);
+                answers && self.is_reachable(slot) && !self.site.needs_login
+            };
+            let served = (init.survivor).filter(|&slot| self.is_served(&record.uid, slot));
+            let members = init.running.iter().filter(streams).chain(&served);
+            let revisions = members.filter_map(|&slot| self.revision_in(slot));
+            revisions.chain(in_folder(record.replaced_id)).max()?
+        } else {
+            (store_is_up && !asked.damaged).then_some(1)?
+        };
+        let backup_may_be_newer = !store_is_up && asked.facts.source == Source::Own;
+        let known = restored_revision.max(in_folder(None).unwrap_or(0));
+        let revision = known.max(record.floor) + BUMP;
+        trace!(
+            self,
+            "  {} has revision {restored_revision}, raised to {revision}", self.slots[slot].name
+        );
+        self.judge_build(slot, &asked.facts.uid);
+        let raft = self.found("", &[&self.spec.peer_url(&self.slots[slot].name)]);
+        let state = &mut self.rafts[raft];
+        let report = RestoreReport {
+            restored_revision,
+            backup_may_be_newer,
+            revision,
+            cluster_id: Some(format!("{:x}", state.membership.cluster_id)),
+            ..Default::default()
+        };
+        state.base = revision - 1;
+        state.origin = Some(Origin {
+            request: asked.clone(),
+            report: report.clone(),
+        });
+        let slot = &mut self.slots[slot];
+        let id = state.membership.members[0].id;
+        (slot.built, slot.damaged) = (Some(raft), false);
+        slot.data = Some(Data {
+            raft,
+            id,
+            index: 1,
+            corrupt: false,
+        });
+        Some(report)
+    }
+}

@@ -1,0 +1,108 @@
+//! The simulator must fail with each of the planner's safety checks taken out.
+
+use super::{
+    faults::Fault::{self, *},
+    history::Setup,
+    requests::Fault::*,
+};
+use crate::controllers::cluster::plan::Check;
+
+/// Each check, the promise that it keeps, and the faults that soonest show its absence.
+const TEETH: &[(Check, u8, &[Fault])] = &[
+    (Check::RestartQuorum, 1, &[Reconfigure, CutNode, PowerOff]),
+    (Check::OneAtATime, 1, &[Reconfigure, Scale]),
+    (
+        Check::RemoveQuorum,
+        1,
+        &[Scale, DeleteObject, DeletePod, Hide],
+    ),
+    (Check::PromoteQuorum, 1, &[DeleteObject, SeverLink]),
+    (Check::Links, 1, &[Reconfigure, SeverLink]),
+    (Check::OneSideHears, 5, &[WriteOff, WipeDisk]),
+    (Check::Deputies, 5, &[WriteOff, Scale]),
+    (Check::WakeSlices, 5, &[StallSlices, DeleteAllPods]),
+    (Check::CaughtUp, 1, &[Reconfigure, SlowDisk]),
+    (Check::Stopping, 1, &[Reconfigure, DeletePod, Scale]),
+    (Check::ClusterId, 2, &[Impostor]),
+    (Check::KeepsData, 2, &[DeleteClaim, Pause]),
+    (Check::RetireConfirmed, 2, &[DeleteAllPods]),
+    (Check::SealFounders, 3, &[WipeDisk]),
+    (Check::SealJoiners, 3, &[Scale, WipeDisk]),
+    (Check::BornByMark, 3, &[DeleteEverything]),
+    (Check::BornByStatus, 3, &[DeleteEverything]),
+    (Check::BornByData, 3, &[DeleteEverything]),
+    (Check::Eviction, 1, &[Reconfigure, Drain]),
+    (Check::BudgetKeepsSize, 1, &[WipeDisk, Drain]),
+    (Check::BudgetCountsLearner, 1, &[DeleteObject, Drain]),
+    (
+        Check::BudgetAllowsForLeaver,
+        1,
+        &[Scale, DeleteObject, Drain],
+    ),
+    (Check::BudgetCoversNeeded, 1, &[Drain]),
+    (Check::SharedFault, 2, &[BadTemplate]),
+    (Check::OneOnTrial, 1, &[BadTemplate, CrashLoop, KillProcess]),
+    (Check::Versions, 1, &[ChangeVersion]),
+    (Check::Proof, 3, &[Restore(RollBack)]),
+    (
+        Check::SilentNodes,
+        3,
+        &[CutNode, Restore(ForcePods), Restore(RollBack)],
+    ),
+    (Check::Successor, 2, &[Restore(RollBack), DeleteClaim]),
+    (Check::Witness, 1, &[Hide, Restore(Recover)]),
+    (Check::ProvenGone, 1, &[SeverLink]),
+    (Check::KeptForRequest, 2, &[Restore(RollBack)]),
+    (
+        Check::KeptForQuorum,
+        2,
+        &[Restore(RollBack), Restore(Withdraw)],
+    ),
+    (
+        Check::RestoreOnce,
+        3,
+        &[Restore(RollBack), Restore(Reapply)],
+    ),
+    (Check::UsersFirst, 3, &[Restore(RollBack)]),
+    (Check::RevisionFloor, 3, &[Restore(RollBack)]),
+    (
+        Check::NewestState,
+        2,
+        &[WipeDisk, Restore(Recover), KillProcess],
+    ),
+    (Check::ProvenStart, 1, &[BadTemplate, Restore(RollBack)]),
+];
+
+/// The first history of these faults that breaks the promise when the check is out.
+fn bite(check: Check, promise: u8, kinds: &[Fault], seeds: std::ops::Range<u64>) -> Option<Setup> {
+    let broken = format!("promise {promise}:");
+    let mut setups = seeds.map(|seed| Setup {
+        kinds: kinds.into(),
+        faults: 8,
+        early: false,
+        ..Setup::new(seed)
+    });
+    setups.find(|setup| {
+        check
+            .without(|| setup.run())
+            .is_err_and(|why| why.starts_with(&broken))
+    })
+}
+
+#[test]
+fn each_safety_check_is_missed() {
+    let mut unmissed = Vec::new();
+    for &(check, promise, kinds) in TEETH {
+        let Some(setup) = bite(check, promise, kinds, 0..20_000) else {
+            unmissed.push(check);
+            continue;
+        };
+        println!("{check:?}: seed {}", setup.seed);
+        assert!(
+            setup.run().is_ok(),
+            "it fails with {check:?} too:\n{}",
+            setup.story()
+        );
+    }
+    assert!(unmissed.is_empty(), "no history misses {unmissed:?}");
+}

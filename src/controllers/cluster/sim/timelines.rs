@@ -1,0 +1,344 @@
+//! The promises of a restore in place, judged by the model's truth.
+
+use super::{
+    etcd::quorum,
+    manager::Call,
+    observe::letter,
+    promises::Before,
+    settings::Flaw,
+    world::{Claim, SECOND, Slot, Time, World, trace},
+};
+use crate::controllers::cluster::{
+    observation::Observation,
+    plan::{Part, Step},
+    restore::{Action, Backups, NodeState, Phase, Restoration, UNCLAIMED, kept_for},
+    roster::{Roster, Stage},
+};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+/// By then the kubelets have reported the members of a quorum ready.
+const ESTABLISHED: Time = 10 * SECOND;
+/// A request that begins or commits later than this has gone stale.
+const TO_BE_SEEN: Duration = Duration::from_mins(6);
+const TO_COMMIT: Duration = Duration::from_mins(61);
+
+#[derive(Default)]
+pub struct Timelines {
+    /// The highest revision that any client has seen.
+    pub highest_seen: i64,
+    /// A roster has been lost, and with it the memory of earlier restores.
+    pub forgotten: bool,
+    /// The UIDs of the requests that a person has forced.
+    pub forced: BTreeSet<String>,
+    serving_since: Option<Time>,
+    /// Each cluster that was replaced, with its successor.
+    pub successors: BTreeMap<usize, usize>,
+    /// The revision that the recovery under way must reach.
+    owed: i64,
+    /// By slot, what it must reach for as long as that volume lasts.
+    owed_by_volume: BTreeMap<usize, i64>,
+    /// The UIDs of the requests that had yet to commit when the manager saw a suspension or a pause.
+    halted: BTreeSet<String>,
+}
+
+/// What was so when a pass began.
+#[derive(Default)]
+pub struct Truth {
+    /// A quorum of voters runs, whether or not they reach each other.
+    quorum_runs: bool,
+    /// A quorum has been working for long enough that Kubernetes knows.
+    established: bool,
+}
+
+impl World {
+    pub fn truth(&self) -> Truth {
+        let since = self.ledger.timelines.serving_since;
+        Truth {
+            quorum_runs: self.the_raft().is_some_and(|raft| self.quorum_runs(raft)),
+            established: since.is_some_and(|since| self.now >= since + ESTABLISHED),
+        }
+    }
+
+    pub fn note_service(&mut self) {
+        let leader = self.the_raft().and_then(|raft| self.working_leader(raft));
+        let ready = leader
+            .and_then(|slot| self.pod(slot))
+            .is_some_and(|pod| pod.ready);
+        let since = &mut self.ledger.timelines.serving_since;
+        *since = ready.then(|| since.unwrap_or(self.now));
+    }
+
+    /// The manager has found nothing to do.
+    pub fn note_halt(&mut self, observation: &Observation) {
+        let record = (observation.roster.as_ref()).and_then(|r| r.restores.current.as_ref());
+        let halted = observation.spec.suspend || observation.spec.replicas == 0;
+        let early =
+            record.filter(|r| halted && matches!(r.phase, Phase::Reading | Phase::Building));
+        (self.ledger.timelines.halted).extend(early.map(|record| record.uid.clone()));
+    }
+
+    /// A person who fences a node gives up the volumes that only it can mount.
+    pub fn write_off_volumes(&mut self, node: usize) {
+        let (slots, local) = (&self.slots, self.site.local_volumes);
+        let there =
+            |slot: usize| (slots[slot].claim.as_ref()).is_some_and(|c| c.node == Some(node));
+        (self.ledger.timelines.owed_by_volume).retain(|&slot, _| !(local && there(slot)));
+    }
+
+    fn quorum_runs(&self, raft: usize) -> bool {
+        let running = self.running(raft).filter(|&slot| self.votes(slot));
+        let hidden = self.slots.iter().filter(|slot| slot.haunts.is_some());
+        let hidden = hidden.filter(|slot| slot.data.is_some_and(|data| data.raft == raft));
+        running.count() + hidden.count() >= quorum(self.rafts[raft].voters())
+    }
+
+    /// Nobody but the manager has changed the membership or the roster.
+    fn is_unmeddled(&self) -> bool {
+        self.now >= self.ledger.meddled_until
+    }
+
+    pub fn judge_restore(&mut self, call: &Call, before: &Before) {
+        let surprised = call.basis.moment.faults != self.ledger.moment.faults;
+        match &call.step {
+            Step::Record(roster) => {
+                self.judge_progress(call, roster, surprised);
+                self.judge_succession(roster);
+            }
+            Step::Restore(Action::Stop { .. }) if !surprised => self.judge_stop(call, before),
+            Step::Restore(Action::Request { .. })
+                if call.basis.truth.quorum_runs && !surprised && self.is_unmeddled() =>
+            {
+                self.violate(
+                    1,
+                    "it recovers by itself while a quorum of voters runs".into(),
+                );
+            }
+            Step::Restore(Action::Request { .. }) if self.site.on_quorum_loss.is_none() => {
+                let unlogged = self.restores.unlogged;
+                if unlogged.is_some_and(|(first, last)| last > first + 180 * SECOND) {
+                    self.violate(2, "it recovers by itself from a log that stopped".into());
+                }
+            }
+            Step::Delete {
+                member,
+                part: Part::Volume,
+                ..
+            } => self.judge_disposal(member),
+            _ => {}
+        }
+    }
+
+    /// Until a successor has verified data, no stop costs data or a working quorum.
+    fn judge_stop(&mut self, call: &Call, before: &Before) {
+        let (Some(record), Some(raft)) = (under_way(call), self.the_raft()) else {
+            return;
+        };
+        let first = self.slot_of(&record.seat.name);
+        let slot = &self.slots[first];
+        let going = match &slot.claim {
+            Some(claim) => claim.terminating,
+            None => slot.pod.as_ref().is_none_or(|pod| pod.terminating),
+        };
+        // The manager cannot see that a disk has lost what was written to it.
+        let has_successor =
+            slot.built.is_some() && (slot.damaged || (slot.data.is_some() && !going));
+        let evicted = call.basis.moment != self.ledger.moment;
+        let forced = self.ledger.timelines.forced.contains(&record.uid);
+        let costs_quorum =
+            before.had_quorum && !self.has_quorum(raft) && call.basis.truth.established;
+        if !has_successor && !evicted && (before.destroys || (costs_quorum && !forced)) {
+            self.violate(
+                2,
+                format!("{:?}, with no verified data to follow", call.step),
+            );
+        }
+    }
+
+    fn judge_progress(&mut self, call: &Call, roster: &Roster, surprised: bool) {
+        let (old, Some(new)) = (under_way(call), &roster.restores.current) else {
+            return;
+        };
+        let forced = self.ledger.timelines.forced.contains(&new.uid);
+        let commits = new.phase == Phase::Stopping && old.is_some_and(|old| old.phase != new.phase);
+        let healthy = call.basis.truth.established && !surprised && self.is_unmeddled();
+        if commits && new.recover && !forced && healthy {
+            self.violate(1, "a recovery gives up a cluster that has a quorum".into());
+        }
+        self.judge_age(call, new, commits, old.is_none());
+        let saved = (self.restores.snapshots.get(&new.uid))
+            .is_some_and(|&end| end <= self.now && end >= self.storm.no_store_until);
+        let must_save = !new.recover && !forced && self.site.backups == Backups::Snapshots;
+        let could_save = call.basis.truth.quorum_runs && !surprised && self.is_unmeddled();
+        if commits && must_save && could_save && !saved {
+            self.violate(2, "a rollback goes on without its last snapshot".into());
+        }
+        if old.is_some() {
+            return;
+        }
+        let fenced = |node: usize| {
+            let seen = call.basis.observation.restores.nodes.get(&letter(node));
+            self.nodes[node].out_of_service || seen == Some(&NodeState::Fenced)
+        };
+        let volumes = (0..self.slots.len()).filter_map(|slot| {
+            let Slot { name, claim, .. } = &self.slots[slot];
+            let given_up = self.site.local_volumes && claim.as_ref()?.node.is_some_and(fenced);
+            let seated = roster.seat(name)?.stage != Stage::Retired;
+            let counts = seated && !given_up && !surprised && self.is_of_the_cluster(slot);
+            Some((slot, self.revision_in(slot).filter(|_| counts)?))
+        });
+        self.ledger.timelines.owed_by_volume = volumes.collect();
+        let backed_up = self.the_raft().and_then(|raft| self.rafts[raft].backed_up);
+        let seen = |slot: usize| call.basis.observation.members.get(&self.slots[slot].name);
+        let voters =
+            (0..self.slots.len()).filter(|&slot| self.votes(slot) && self.holds_data(slot));
+        let told = voters.filter_map(|slot| {
+            let seat = roster
+                .seat(&self.slots[slot].name)
+                .filter(|seat| seat.voter);
+            Some(seat.and(seen(slot))?.answer.as_ref()?.revision)
+        });
+        // Once the faults have stopped, every source can be read.
+        let readable = self
+            .best_source()
+            .filter(|_| !self.storm.is_on() && self.restores.manual > 0);
+        self.ledger.timelines.owed = (told.chain(readable).chain(backed_up)).max().unwrap_or(0);
+
+        let works = |m: &crate::controllers::cluster::plan::Member| m.healthy && m.seat.proven;
+        let had_choice = call.basis.view().is_ok_and(|view| view.voters().any(works));
+        if had_choice && Flaw::of(&new.seat.template).is_some() {
+            self.violate(
+                1,
+                "a rollback starts on a template that breaks members".into(),
+            );
+        }
+    }
+
+    fn judge_age(&mut self, call: &Call, record: &Restoration, commits: bool, begins: bool) {
+        let seen = &call.basis.observation;
+        let Some(request) = (seen.restores.requests.iter()).find(|r| r.uid == record.uid) else {
+            return;
+        };
+        let older = |limit: Duration| request.created + limit < seen.now;
+        if begins && request.account.is_none() && older(TO_BE_SEEN) {
+            self.violate(2, "a request begins that was first seen late".into());
+        }
+        if commits && (older(TO_COMMIT) || self.ledger.timelines.halted.contains(&record.uid)) {
+            self.violate(2, "a stale request replaces the data".into());
+        }
+    }
+
+    /// A timeline begins when a roster first gives a seat to the member that was built for it.
+    fn judge_succession(&mut self, roster: &Roster) {
+        // A lost roster may give the name of an abandoned first member to a joiner.
+        for seat in roster.seats.iter().filter(|s| s.stage == Stage::Planned) {
+            let slot = self.slot_of(&seat.name);
+            self.slots[slot].built = None;
+        }
+        let seated = self
+            .slots
+            .iter()
+            .filter(|slot| roster.seat(&slot.name).is_some());
+        let Some(new) = seated.filter_map(|slot| slot.built).max() else {
+            return;
+        };
+        let (old, Some(origin)) = (self.the_raft(), self.rafts[new].origin.clone()) else {
+            return;
+        };
+        if old >= Some(new) {
+            return;
+        }
+        trace!(self, "SUCCESSION by {}", origin.request.facts.name);
+        let (asked, report, known) = (
+            &origin.request.facts,
+            &origin.report,
+            &self.ledger.timelines,
+        );
+        let forced = known.forced.contains(&asked.uid);
+        let predecessors = known
+            .successors
+            .values()
+            .filter_map(|&raft| self.rafts[raft].origin.as_ref());
+        let again = predecessors
+            .filter(|earlier| earlier.request.facts.name == asked.name)
+            .count();
+        let runs = old.is_some_and(|old| self.quorum_runs(old));
+        let lasting = known.owed_by_volume.iter().filter(|&(&slot, _)| {
+            let claim = self.slots[slot].claim.as_ref();
+            claim.is_some_and(|claim| !claim.terminating) && self.revision_in(slot).is_some()
+        });
+        let owed = lasting.fold(known.owed, |owed, (_, &revision)| owed.max(revision));
+        let broken = if runs && !forced && self.is_unmeddled() {
+            Some((
+                3,
+                "a new timeline starts while a quorum of the old one runs",
+            ))
+        } else if again > 0 && !asked.recover && !known.forgotten {
+            Some((3, "one manifest rolls the cluster back twice"))
+        } else if report.revision <= known.highest_seen && !known.forgotten {
+            Some((3, "the revision goes back"))
+        } else if asked.recover && !forced && report.restored_revision < owed {
+            Some((2, "a recovery leaves out writes that a survivor has"))
+        } else {
+            None
+        };
+        if let Some((promise, what)) = broken {
+            self.violate(promise, what.into());
+        }
+        let ledger = &mut self.ledger;
+        ledger
+            .timelines
+            .successors
+            .extend(old.map(|old| (old, new)));
+        ledger.timelines.serving_since = None;
+        (ledger.acknowledged, ledger.stopped) = (Some((new, 1)), None);
+        // Steps that are still on their way were meant for the old cluster.
+        ledger.moment.faults += 1;
+    }
+
+    /// The data of a cluster that has served is never built a second time.
+    pub fn judge_build(&mut self, slot: usize, request: &str) {
+        let served = self.rafts.iter().filter(|raft| raft.ran);
+        let mut origins = served.filter_map(|raft| raft.origin.as_ref());
+        if origins.any(|origin| origin.request.facts.uid == request) {
+            self.violate(3, format!("{} replays its restore", self.slots[slot].name));
+        }
+    }
+
+    /// A superseded volume stays until its EtcdRestore is deleted and a later cluster has run.
+    fn judge_disposal(&mut self, member: &str) {
+        let slot = self.slot_of(member);
+        let (data, successors) = (self.slots[slot].data, &self.ledger.timelines.successors);
+        let old = data
+            .filter(|_| self.entry(slot).is_some())
+            .map(|data| data.raft);
+        let Some(&new) = old.and_then(|old| successors.get(&old)) else {
+            return;
+        };
+        let keeper = self.rafts[new]
+            .origin
+            .as_ref()
+            .map(|origin| &origin.request.facts.uid);
+        let held =
+            (self.restores.requests.iter()).any(|request| Some(&request.facts.uid) == keeper);
+        if held || !self.rafts[new..].iter().any(|raft| raft.ran) {
+            self.violate(
+                2,
+                format!("the superseded volume of {member} goes too early"),
+            );
+        }
+    }
+
+    pub fn is_rightly_kept(&self, claim: &Claim) -> bool {
+        let exists = |uid| self.restores.requests.iter().any(|r| r.facts.uid == uid);
+        let label = claim.kept.as_deref();
+        label == Some(UNCLAIMED) || label.and_then(kept_for).is_some_and(exists)
+    }
+}
+
+fn under_way(call: &Call) -> Option<&Restoration> {
+    let roster = call.basis.observation.roster.as_ref()?;
+    roster.restores.current.as_ref()
+}

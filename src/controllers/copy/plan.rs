@@ -1,0 +1,257 @@
+//! A copy's Job and status, as pure functions.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use k8s_openapi::{
+    api::{
+        batch::v1::{
+            Job, PodFailurePolicy, PodFailurePolicyOnPodConditionsPattern, PodFailurePolicyRule,
+        },
+        core::v1::EnvVar,
+    },
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
+use kube::ResourceExt;
+
+use crate::{
+    agent_api::{Contract, CopyJob, CopyReport, Report, text},
+    api::{
+        EtcdBackupCopy, EtcdBackupCopyStatus,
+        SnapshotPhase::{self, Complete, Failed, Pending, Started},
+        names,
+    },
+    runtime::{
+        Settings,
+        agent_pod::{self, Attachments, StoreUse},
+        conditions::{self, Verdict},
+        job::{self, Progress},
+        metadata,
+    },
+};
+
+pub struct Outcome {
+    pub phase: SnapshotPhase,
+    pub reason: &'static str,
+    pub message: String,
+    is_error: bool,
+    report: Option<CopyReport>,
+}
+
+impl Outcome {
+    fn fine(phase: SnapshotPhase, reason: &'static str, message: String) -> Self {
+        Self {
+            phase,
+            reason,
+            message,
+            is_error: false,
+            report: None,
+        }
+    }
+
+    pub fn trouble(phase: SnapshotPhase, reason: &'static str, message: impl Into<String>) -> Self {
+        Self {
+            is_error: true,
+            ..Self::fine(phase, reason, message.into())
+        }
+    }
+}
+
+fn phase(copy: &EtcdBackupCopy) -> Option<SnapshotPhase> {
+    copy.status.as_ref()?.phase
+}
+
+pub fn is_finished(copy: &EtcdBackupCopy) -> bool {
+    matches!(phase(copy), Some(Complete | Failed))
+}
+
+/// The Job to create, or why there is none. A copy can be repeated, so a lost Job is made again.
+pub fn start(
+    copy: &EtcdBackupCopy,
+    name: &str,
+    name_taken: bool,
+    settings: &Settings,
+) -> Result<Job, Outcome> {
+    if copy.spec.source.folder_id() == copy.spec.target.folder_id() {
+        let cause = "source and target are the same folder";
+        return Err(Outcome::trouble(Failed, "SameFolder", cause));
+    }
+    let Some(image) = &settings.operator_image else {
+        let cause = "the manager does not know its own image; set its --operator-image";
+        return Err(Outcome::trouble(
+            Failed,
+            "OperatorImageNotConfigured",
+            cause,
+        ));
+    };
+    if name_taken {
+        let cause = format!("the Job {name} belongs to something else; delete it if it stays");
+        return Err(Outcome::trouble(Pending, "JobNameTaken", cause));
+    }
+    Ok(render(copy, name, image))
+}
+
+fn render(copy: &EtcdBackupCopy, name: &str, image: &str) -> Job {
+    let spec = &copy.spec;
+    let wait = spec.wait_for_final_snapshot.as_ref().filter(|w| w.enabled);
+    let mut attached = Attachments::default();
+    let work = CopyJob {
+        source: attached.prefixed_store(CopyJob::SOURCE, &spec.source, StoreUse::Read),
+        target: attached.prefixed_store(CopyJob::TARGET, &spec.target, StoreUse::Write),
+        limits: job::limits(spec.max_backups, spec.max_backup_age.as_ref()),
+        wait_for_final: wait.map(|wait| wait.timeout.duration()),
+    };
+    let mut agents = spec.agents.clone();
+    let has_limit = agents.env.iter().any(|var| var.name == "AGENT_TIMEOUT");
+    if let (Some(wait), Some(usual), false) = (work.wait_for_final, CopyJob::TIME_LIMIT, has_limit)
+    {
+        agents.env.push(EnvVar {
+            name: "AGENT_TIMEOUT".into(),
+            value: Some(text::show_duration(wait + usual)),
+            value_from: None,
+        });
+    }
+    let users = |mut map: BTreeMap<String, String>| {
+        map.retain(|key, _| !key.starts_with(names::PREFIX));
+        map
+    };
+    let mut labels = users(agents.metadata.labels.clone());
+    labels.extend([
+        (names::APP_LABEL.into(), agent_pod::APP.into()),
+        (names::MEMBER_LABEL.into(), agent_pod::role::<CopyJob>()),
+        ("app.kubernetes.io/managed-by".into(), names::MANAGER.into()),
+    ]);
+    let meta = ObjectMeta {
+        name: Some(name.into()),
+        namespace: copy.namespace(),
+        labels: Some(labels),
+        annotations: Some(users(agents.metadata.annotations.clone())),
+        owner_references: Some(metadata::owned_by(copy)),
+        ..ObjectMeta::default()
+    };
+    let pod = agent_pod::pod(&work, &agents, attached, image);
+    let mut job = agent_pod::job_of::<CopyJob>(meta, pod, &agents);
+    if let Some(spec) = job.spec.as_mut().filter(|_| wait.is_some()) {
+        // Each retry would wait the whole timeout again, so only an eviction gets one.
+        spec.backoff_limit = Some(0);
+        spec.pod_failure_policy = Some(ignore_evictions());
+    }
+    job
+}
+
+fn ignore_evictions() -> PodFailurePolicy {
+    let evicted = PodFailurePolicyOnPodConditionsPattern {
+        type_: "DisruptionTarget".into(),
+        status: "True".into(),
+    };
+    PodFailurePolicy {
+        rules: vec![PodFailurePolicyRule {
+            action: "Ignore".into(),
+            on_pod_conditions: Some(vec![evicted]),
+            ..PodFailurePolicyRule::default()
+        }],
+    }
+}
+
+pub fn follow(job: &str, progress: Progress) -> Outcome {
+    match progress {
+        Progress::Starting => {
+            Outcome::fine(Started, "JobCreated", format!("the Job {job} is starting"))
+        }
+        Progress::Running => {
+            Outcome::fine(Started, "JobRunning", format!("the Job {job} is running"))
+        }
+        Progress::Blocked(cause) => {
+            let cause = format!("the Pod of Job {job} cannot start: {cause}");
+            Outcome::trouble(Started, "PodCannotStart", cause)
+        }
+        Progress::Retrying(cause) => Outcome::trouble(Started, "Retrying", cause),
+        Progress::Succeeded(Some(Report::Copy(report))) => {
+            let message = format!(
+                "{} backups were copied and {} were there already; the newest is {}",
+                report.copied, report.skipped, report.newest_uri
+            );
+            Outcome {
+                report: Some(report),
+                ..Outcome::fine(Complete, "Copied", message)
+            }
+        }
+        Progress::Succeeded(_) => {
+            let message = format!("the Job {job} succeeded but its report is gone");
+            Outcome::fine(Complete, "Copied", message)
+        }
+        // With no Pod left to tell the cause, lastError keeps the one that was shown before.
+        Progress::Failed { cause, verdict } => Outcome {
+            is_error: cause.is_some(),
+            ..Outcome::fine(Failed, "JobFailed", cause.unwrap_or(verdict))
+        },
+    }
+}
+
+pub fn status(copy: &EtcdBackupCopy, outcome: &Outcome, now: Timestamp) -> EtcdBackupCopyStatus {
+    let mut status = copy.status.clone().unwrap_or_default();
+    status.phase = Some(outcome.phase);
+    for (kind, phase) in [
+        ("Ready", Complete),
+        ("Succeeded", Complete),
+        ("Failed", Failed),
+    ] {
+        let verdict = Verdict {
+            holds: outcome.phase == phase,
+            reason: outcome.reason,
+            message: outcome.message.clone(),
+        };
+        let generation = copy.metadata.generation;
+        conditions::set(&mut status.conditions, kind, verdict, generation, now);
+    }
+    if outcome.is_error || (outcome.phase == Failed && status.last_error.is_none()) {
+        status.last_error = Some(conditions::clipped(outcome.message.clone(), 2048));
+    }
+    if let Some(report) = &outcome.report {
+        status.copied = report.copied.try_into().ok();
+        status.skipped = report.skipped.try_into().ok();
+        status.newest_uri = Some(report.newest_uri.clone());
+    }
+    status
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+
+    fn pod(source: Value, target: Value) -> Value {
+        let wait = json!({"enabled": true, "timeout": "2d"});
+        let spec = json!({"source": source, "target": target, "waitForFinalSnapshot": wait});
+        let copy = from_value(json!({"metadata": {"name": "c", "uid": "1"}, "spec": spec}));
+        let job = json!(render(&copy.unwrap(), "c-copy", "operator"));
+        assert!(job["spec"]["activeDeadlineSeconds"].as_i64() > Some(54 * 3600));
+        job["spec"]["template"]["spec"].clone()
+    }
+
+    #[test]
+    fn each_side_has_its_own_credentials() {
+        let azure =
+            json!({"account": "a", "container": "c", "credentialsSecretRef": {"name": "k"}});
+        let gcs = json!({"gcs": {"bucket": "b"}, "serviceAccountName": "writer"});
+        let pod = pod(json!({"azure": azure}), gcs);
+        let env = pod["containers"][0]["env"].as_array().unwrap();
+        let var = |name: &str| env.iter().find(|var| var["name"] == name);
+        let key = &var("SOURCE_AZURE_STORAGE_KEY").unwrap()["valueFrom"]["secretKeyRef"];
+        assert_eq!(key["name"], "k");
+        assert_eq!(var("TARGET_GCS_SERVICE_ACCOUNT_KEY"), None);
+        let is_ambient = |name| var(name).is_some_and(|var| var["value"] == "true");
+        assert!(is_ambient("TARGET_STORE_WORKLOAD_IDENTITY"));
+        assert!(!is_ambient("SOURCE_STORE_WORKLOAD_IDENTITY"));
+        assert_eq!(pod["serviceAccountName"], "writer");
+    }
+
+    #[test]
+    fn two_folders_of_one_claim_share_a_writable_volume() {
+        let folder = |path| json!({"pvc": {"claimName": "b", "subPath": path}});
+        let volumes = pod(folder("x"), folder("y"))["volumes"].take();
+        let only = json!({"name": "source-backups", "persistentVolumeClaim": {"claimName": "b"}});
+        assert_eq!(volumes, json!([only]));
+    }
+}

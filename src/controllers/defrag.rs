@@ -1,0 +1,168 @@
+//! An EtcdDefrag's life outside its run: the wait in line, giving up, and the TTL. The run itself
+//! is the cluster controller's, because each member's turn must pass its gate.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+use jiff::{SignedDuration, Timestamp};
+use kube::{
+    ResourceExt,
+    api::{DeleteParams, Patch, Preconditions},
+    runtime::events::EventType,
+};
+use serde_json::json;
+
+use crate::{
+    api::{DefragOutcome, DefragPhase, EtcdCluster, EtcdDefrag, EtcdDefragStatus},
+    runtime::{
+        Context, Key, Next,
+        conditions::{self, Verdict},
+    },
+};
+
+/// Clusters do not wake their EtcdDefrags.
+const POLL: Duration = Duration::from_secs(3);
+/// One `kubectl apply` may create the EtcdDefrag just before its cluster.
+const CLUSTER_GRACE: SignedDuration = SignedDuration::from_secs(10);
+/// A run that began much later than asked could fall into peak hours.
+const START_LIMIT: SignedDuration = SignedDuration::from_hours(1);
+/// Snapshots wait for a running defragmentation, so one that is stuck must end.
+const STALL_LIMIT: SignedDuration = SignedDuration::from_mins(10);
+
+pub async fn reconcile(context: Arc<Context>, key: Key) -> Result<Next> {
+    let Some(defrag) = context.defrags.get(&key) else {
+        return Ok(Next::OnChange);
+    };
+    if !defrag.is_open() {
+        return expire(&context, &defrag).await;
+    }
+    let cluster_key = Key::new(&key.namespace, &defrag.spec.cluster_ref.name);
+    let cluster = context.clusters.get(&cluster_key);
+    if cluster.is_none() {
+        // A list, since the name is the user's text and may not fit in a URL's path.
+        let clusters = context.api::<EtcdCluster>(&key.namespace);
+        let all = clusters.list_metadata(&Default::default()).await?;
+        if all.iter().any(|other| other.name_any() == cluster_key.name) {
+            // It belongs to another manager's selector, or the cache is about to show it.
+            return Ok(Next::After(POLL * 10));
+        }
+    }
+    let line = context.defrags.of(&cluster_key);
+    let first = (line.iter().filter(|other| other.is_open())).min_by_key(|o| o.place_in_line());
+    let ahead = first
+        .map(|first| first.name_any())
+        .filter(|name| *name != key.name);
+    let status = next_status(&defrag, cluster.as_deref(), ahead, Timestamp::now());
+    if let Some(status) = status.filter(|status| defrag.status.as_ref() != Some(status)) {
+        let as_observed = json!({"resourceVersion": defrag.resource_version()});
+        let patch = Patch::Merge(json!({"metadata": as_observed, "status": status}));
+        let api = context.api::<EtcdDefrag>(&key.namespace);
+        let written = took_effect(
+            api.patch_status(&key.name, &Default::default(), &patch)
+                .await,
+        )?;
+        if let Some(ready) = status.conditions.iter().find(|c| c.type_ == "Ready")
+            && written
+            && status.phase == Some(DefragPhase::Failed)
+        {
+            let message = ready.message.clone();
+            context
+                .tell(&*defrag, EventType::Warning, &ready.reason, message)
+                .await;
+        }
+    }
+    Ok(Next::After(POLL))
+}
+
+/// `None` leaves the status to the cluster controller.
+fn next_status(
+    defrag: &EtcdDefrag,
+    cluster: Option<&EtcdCluster>,
+    ahead: Option<String>,
+    now: Timestamp,
+) -> Option<EtcdDefragStatus> {
+    let mut status = defrag.status.clone().unwrap_or_default();
+    let (name, running) = (
+        &defrag.spec.cluster_ref.name,
+        defrag.phase() == DefragPhase::Running,
+    );
+    let ready = cluster.and_then(|cluster| cluster.condition("Ready"));
+    let (reason, cause) = match (cluster, ahead, ready) {
+        (None, ..) => (
+            "ClusterNotFound",
+            format!("there is no EtcdCluster {name:?} in this namespace"),
+        ),
+        (_, Some(ahead), _) => ("Queued", format!("the EtcdDefrag {ahead} comes first")),
+        (_, _, Some(ready)) if ready.status == "True" || ready.reason == "Defragmenting" => {
+            return None;
+        }
+        (_, _, Some(ready)) => (
+            "ClusterNotReady",
+            format!("EtcdCluster {name}: {}", ready.message),
+        ),
+        (_, _, None) => (
+            "ClusterNotReady",
+            format!("EtcdCluster {name} has not formed yet"),
+        ),
+    };
+    let turns = status
+        .members
+        .iter()
+        .filter_map(|row| row.finished_at.as_ref());
+    let moments = turns
+        .chain(&status.started_at)
+        .chain(&defrag.metadata.creation_timestamp);
+    let waited = now.duration_since(moments.map(|time| time.0).max()?);
+    let limit = match (cluster, running) {
+        (None, _) => CLUSTER_GRACE,
+        (_, true) => STALL_LIMIT,
+        (_, false) => START_LIMIT,
+    };
+    let message = if waited > limit {
+        status.phase = Some(DefragPhase::Failed);
+        status.completed_at = Some(conditions::time(now));
+        let rows = status.members.iter_mut();
+        for row in rows.filter(|row| row.outcome == DefragOutcome::Pending) {
+            (row.outcome, row.reason) = (DefragOutcome::Skipped, Some("Aborted".into()));
+        }
+        format!("gave up after {limit:#}: {cause}")
+    } else if running {
+        return None;
+    } else {
+        status.phase = Some(DefragPhase::Pending);
+        cause
+    };
+    let (verdict, generation) = (Verdict::no(reason, message), defrag.metadata.generation);
+    conditions::set(&mut status.conditions, "Ready", verdict, generation, now);
+    Some(status)
+}
+
+async fn expire(context: &Context, defrag: &EtcdDefrag) -> Result<Next> {
+    let finished = defrag.status.as_ref().and_then(|s| s.completed_at.as_ref());
+    let ttl = defrag.spec.ttl_seconds_after_finished;
+    let (Some(finished), Some(ttl), None) = (finished, ttl, &defrag.metadata.deletion_timestamp)
+    else {
+        return Ok(Next::OnChange);
+    };
+    let left = SignedDuration::from_secs(ttl.into()) - Timestamp::now().duration_since(finished.0);
+    if let Ok(left) = Duration::try_from(left) {
+        // Timers have a limited range, and a TTL may be decades.
+        return Ok(Next::After(left.min(Duration::from_hours(24))));
+    }
+    let as_observed = DeleteParams::default().preconditions(Preconditions {
+        uid: defrag.uid(),
+        resource_version: defrag.resource_version(),
+    });
+    let key = Key::of(defrag);
+    let api = context.api::<EtcdDefrag>(&key.namespace);
+    took_effect(api.delete(&key.name, &as_observed).await)?;
+    Ok(Next::OnChange)
+}
+
+/// False if the object has changed or gone meanwhile, which wakes it again.
+fn took_effect<T>(outcome: kube::Result<T>) -> kube::Result<bool> {
+    match outcome {
+        Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(false),
+        outcome => outcome.map(|_| true),
+    }
+}

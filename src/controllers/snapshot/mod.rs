@@ -1,0 +1,284 @@
+//! The EtcdSnapshot controller: one Job for each snapshot, run once.
+
+pub(super) mod plan;
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+use jiff::Timestamp;
+use k8s_openapi::api::batch::v1::Job;
+use kube::{
+    Resource, ResourceExt,
+    api::{ListParams, Patch, PatchParams, PostParams},
+    runtime::events::EventType,
+};
+
+use self::plan::{Outcome, Step};
+use crate::runtime::job;
+use crate::{
+    agent_api::{Retention, SnapshotJob},
+    api::{
+        Compression, DefragPhase, EtcdCluster, EtcdDefrag, EtcdSnapshot, Location, SnapshotPhase,
+        names,
+    },
+    runtime::{
+        Context, Key, Next,
+        access::{self, AgentAccess},
+        agent_pod::{self, Attachments, StoreUse},
+        backups, claim_holder, object,
+    },
+};
+
+/// How often an unfinished snapshot is looked at, since clusters and Events do not wake it.
+const POLL: Duration = Duration::from_secs(3);
+/// How long a finished Job stays, for its log. The controller deletes it: a TTL on the Job could
+/// take the result away while no manager runs.
+const KEEP_JOB: Duration = Duration::from_secs(600);
+
+pub async fn reconcile(context: Arc<Context>, key: Key) -> Result<Next> {
+    let Some(cached) = context.snapshots.get(&key) else {
+        return Ok(Next::OnChange);
+    };
+    if let Some(finished) = cached.finished_at() {
+        return tidy_up(&context, &cached, finished).await;
+    }
+    let cluster_key = Key::new(&key.namespace, &cached.spec.cluster_ref.name);
+    let cluster = context.clusters.get(&cluster_key);
+    if cluster.is_none() {
+        let clusters = context.api::<EtcdCluster>(&key.namespace);
+        if object::is_name(&cluster_key.name)
+            && clusters
+                .get_metadata_opt(&cluster_key.name)
+                .await?
+                .is_some()
+        {
+            // It belongs to another manager's selector, or the cache is about to show it.
+            return Ok(Next::After(POLL));
+        }
+    }
+    // Live, so that a stale phase can neither start a second Job nor overwrite a result.
+    let live = context
+        .api::<EtcdSnapshot>(&key.namespace)
+        .get_opt(&key.name)
+        .await?;
+    let Some(snapshot) =
+        live.filter(|s| s.finished_at().is_none() && s.meta().deletion_timestamp.is_none())
+    else {
+        return Ok(Next::OnChange);
+    };
+    let outcome = advance(&context, &snapshot, cluster.as_deref()).await?;
+    record(&context, &snapshot, outcome).await?;
+    Ok(Next::After(POLL))
+}
+
+async fn advance(
+    context: &Context,
+    snapshot: &EtcdSnapshot,
+    cluster: Option<&EtcdCluster>,
+) -> Result<Outcome> {
+    let key = job_key(snapshot);
+    let jobs = context.api::<Job>(&key.namespace);
+    let existing = jobs.get_opt(&key.name).await?;
+    if let Some(job) = existing
+        .as_ref()
+        .filter(|job| object::belongs_to(*job, snapshot))
+    {
+        let progress = job::observe(context, job).await?;
+        return Ok(plan::follow(snapshot, &key.name, progress));
+    }
+    let access = cluster
+        .map(|cluster| access::for_agent(context, cluster))
+        .unwrap_or_default();
+    let facts = plan::Facts {
+        snapshot,
+        cluster,
+        operator_image: context.settings.operator_image.as_deref(),
+        has_endpoints: !access.endpoints.is_empty(),
+        name_taken: existing.map(|job| job.name_any()),
+        ahead: cluster.and_then(|cluster| {
+            plan::ahead(snapshot, cluster, &context.snapshots.of(&Key::of(cluster)))
+        }),
+        defragmenting: defragmenting(context, snapshot).await?,
+        now: Timestamp::now(),
+    };
+    let mut job = match plan::start(&facts) {
+        Step::Report(outcome) => return Ok(outcome),
+        Step::Freeze(cluster, outcome) => {
+            freeze(context, cluster, snapshot).await?;
+            return Ok(outcome);
+        }
+        Step::CreateJob {
+            cluster,
+            folder,
+            image,
+        } => render(snapshot, cluster, folder, access, image),
+    };
+    claim_holder::join(context, &mut job).await?;
+    match jobs.create(&PostParams::default(), &job).await {
+        Ok(_) => Ok(plan::follow(snapshot, &key.name, job::Progress::Starting)),
+        // Invalid settings, a quota, a policy or a webhook that is down: the user must hear of it.
+        Err(kube::Error::Api(refusal)) if refusal.code != 409 => {
+            let cause = format!("the Job was refused: {}", refusal.message);
+            Ok(facts.wait("JobRefused", cause))
+        }
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// Live: a defragmentation that has just begun would freeze the member under the stream.
+async fn defragmenting(context: &Context, snapshot: &EtcdSnapshot) -> Result<Option<String>> {
+    let defrags = context.api::<EtcdDefrag>(&Key::of(snapshot).namespace);
+    let defrags = defrags.list(&ListParams::default()).await?;
+    let running = defrags.iter().find(|defrag| {
+        defrag.spec.cluster_ref == snapshot.spec.cluster_ref
+            && defrag.phase() == DefragPhase::Running
+    });
+    Ok(running.map(ResourceExt::name_any))
+}
+
+/// The backup controller acts on the annotation, and answers with the condition Frozen.
+async fn freeze(context: &Context, cluster: &EtcdCluster, snapshot: &EtcdSnapshot) -> Result<()> {
+    let mark = backups::freeze_mark(&snapshot.name_any(), cluster);
+    let metadata = serde_json::json!({"annotations": {names::FROZEN_ANNOTATION: mark}});
+    let patch = Patch::Merge(serde_json::json!({"metadata": metadata}));
+    let key = Key::of(cluster);
+    let clusters = context.api::<EtcdCluster>(&key.namespace);
+    clusters
+        .patch(&key.name, &PatchParams::default(), &patch)
+        .await?;
+    Ok(())
+}
+
+fn render(
+    snapshot: &EtcdSnapshot,
+    cluster: &EtcdCluster,
+    folder: &Location,
+    access: AgentAccess,
+    image: &str,
+) -> Job {
+    let spec = &snapshot.spec;
+    // Only in the cluster's own folder does it prune, refuse strangers and inherit compression.
+    let backup = cluster.spec.backup.as_ref();
+    let own = backup.filter(|backup| backup.destination.folder_id() == folder.folder_id());
+    let compression = spec.compression.or(own.map(|backup| backup.compression));
+    let inherited = backup.and_then(|backup| backup.encryption.as_ref());
+    let retention = own.map(|backup| &backup.retention);
+    let mut attached = Attachments::default();
+    let etcd = attached.etcd(access);
+    let folder = attached.store(folder, StoreUse::Write);
+    let work = SnapshotJob {
+        codecs: agent_pod::codecs(
+            compression.unwrap_or(Compression::None),
+            spec.encryption.as_ref().or(inherited),
+        ),
+        exclusive: own.is_some(),
+        ancestry: backups::ancestry::of(cluster),
+        take_over_from: own.and_then(|backup| backup.take_over_from.as_ref()?.parse().ok()),
+        retention: retention.map_or_else(Retention::default, |keep| {
+            job::limits(keep.max_count, keep.max_age.as_ref())
+        }),
+        is_final: spec.is_final,
+        uid: snapshot.uid(),
+        lineage: cluster.status.as_ref().and_then(|s| s.lineage.clone()),
+        cluster: Some(Key::of(cluster).to_string()),
+        ..SnapshotJob::new(etcd, folder, snapshot.name_any())
+    };
+    agent_pod::job(
+        &job_key(snapshot).name,
+        snapshot,
+        cluster,
+        &work,
+        attached,
+        image,
+    )
+}
+
+async fn record(context: &Context, snapshot: &EtcdSnapshot, outcome: Outcome) -> Result<()> {
+    let status = plan::status(snapshot, outcome.clone(), Timestamp::now());
+    if snapshot.status.as_ref() == Some(&status) {
+        return Ok(());
+    }
+    context.write_status(snapshot, &status).await?;
+    let kind = match outcome.phase {
+        SnapshotPhase::Complete => EventType::Normal,
+        SnapshotPhase::Failed => EventType::Warning,
+        SnapshotPhase::Pending | SnapshotPhase::Started => return Ok(()),
+    };
+    context
+        .tell(snapshot, kind, outcome.reason, outcome.message)
+        .await;
+    Ok(())
+}
+
+/// Deletes the Job, and with a TTL the EtcdSnapshot, each in its time. The backup stays.
+async fn tidy_up(context: &Context, snapshot: &EtcdSnapshot, finished: Timestamp) -> Result<Next> {
+    let age = Timestamp::now()
+        .duration_since(finished)
+        .try_into()
+        .unwrap_or_default();
+    let mut waits = Vec::new();
+    if let Some(ttl) = snapshot.spec.ttl_seconds_after_finished {
+        match Duration::from_secs(ttl.try_into().unwrap_or(0)).checked_sub(age) {
+            Some(left) => waits.push(left),
+            None => object::delete(context, snapshot).await?,
+        }
+    }
+    if let Some(job) = context
+        .jobs
+        .get(&job_key(snapshot))
+        .filter(|job| object::belongs_to(&**job, snapshot))
+    {
+        match KEEP_JOB.checked_sub(age) {
+            Some(left) => waits.push(left),
+            None => object::delete(context, &*job).await?,
+        }
+    }
+    // Timers have a limited range, and a TTL may be decades.
+    let wait = waits
+        .into_iter()
+        .min()
+        .map(|wait| wait.min(Duration::from_hours(24)));
+    Ok(wait.map_or(Next::OnChange, Next::After))
+}
+
+fn job_key(snapshot: &EtcdSnapshot) -> Key {
+    let key = Key::of(snapshot);
+    Key {
+        name: job::name(&key.name, "snapshot"),
+        ..key
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+
+    /// The recipients of a snapshot with this spec, of a cluster that encrypts to `age1cluster`.
+    fn recipients(mut spec: Value) -> Option<String> {
+        let encryption = json!({"recipients": ["age1cluster"]});
+        let backup =
+            json!({"destination": {"pvc": {"claimName": "own"}}, "encryption": encryption});
+        let cluster = json!({"version": "3.6.14", "backup": backup});
+        spec["clusterRef"] = json!({"name": "c"});
+        let object = |name, spec| json!({"metadata": {"name": name, "uid": "1"}, "spec": spec});
+        let snapshot: EtcdSnapshot = from_value(object("s", spec)).unwrap();
+        let cluster = from_value(object("c", cluster)).unwrap();
+        let folder = snapshot.spec.destination.as_ref().unwrap();
+        let job = render(&snapshot, &cluster, folder, AgentAccess::default(), "image");
+        let env = job.spec?.template.spec?.containers.remove(0).env?;
+        let mut env = env.into_iter();
+        env.find(|var| var.name == "SNAPSHOT_AGE_RECIPIENTS")?.value
+    }
+
+    #[test]
+    fn a_snapshot_inherits_the_clusters_recipients_in_any_folder() {
+        for claim in ["own", "other"] {
+            let mut spec = json!({"destination": {"pvc": {"claimName": claim}}});
+            assert_eq!(recipients(spec.clone()).as_deref(), Some("age1cluster"));
+            spec["encryption"] = json!({"recipients": ["age1mine"]});
+            assert_eq!(recipients(spec).as_deref(), Some("age1mine"));
+        }
+    }
+}

@@ -1,0 +1,435 @@
+//! What becomes of a snapshot, as pure functions of what was observed.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+
+use kube::ResourceExt;
+
+use crate::{
+    agent_api::Report,
+    api::{Artifact, EtcdCluster, EtcdSnapshot, EtcdSnapshotStatus, Location, SnapshotPhase},
+    runtime::{
+        backups,
+        conditions::{self, Verdict},
+        job::Progress,
+    },
+};
+
+const READY: &str = "Ready";
+const CANNOT_START: &str = "PodCannotStart";
+pub const RETRYING: &str = "Retrying";
+/// A snapshot that began much later than asked would not hold the state that its owner expects.
+const START_LIMIT: SignedDuration = SignedDuration::from_mins(15);
+/// Other work on the cluster may take long and still be well.
+const QUEUE_LIMIT: SignedDuration = SignedDuration::from_hours(2);
+/// One `kubectl apply` may create the snapshot just before its cluster.
+const CLUSTER_GRACE: SignedDuration = SignedDuration::from_secs(10);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Outcome {
+    pub phase: SnapshotPhase,
+    pub reason: &'static str,
+    pub message: String,
+    pub artifact: Option<Artifact>,
+}
+
+/// What is known of a snapshot that has no Job.
+pub struct Facts<'a> {
+    pub snapshot: &'a EtcdSnapshot,
+    pub cluster: Option<&'a EtcdCluster>,
+    pub operator_image: Option<&'a str>,
+    pub has_endpoints: bool,
+    /// The Job's name, if something else has it.
+    pub name_taken: Option<String>,
+    /// An EtcdSnapshot that goes first.
+    pub ahead: Option<String>,
+    /// An EtcdDefrag that is running.
+    pub defragmenting: Option<String>,
+    pub now: Timestamp,
+}
+
+pub enum Step<'a> {
+    CreateJob {
+        cluster: &'a EtcdCluster,
+        folder: &'a Location,
+        image: &'a str,
+    },
+    /// Ask for writes to be stopped.
+    Freeze(&'a EtcdCluster, Outcome),
+    Report(Outcome),
+}
+
+impl Outcome {
+    fn new(phase: SnapshotPhase, reason: &'static str, message: impl Into<String>) -> Self {
+        Self {
+            phase,
+            reason,
+            message: message.into(),
+            artifact: None,
+        }
+    }
+}
+
+impl Facts<'_> {
+    /// Pending for `cause`, and Failed once that has lasted too long.
+    pub fn wait(&self, reason: &'static str, cause: String) -> Outcome {
+        self.wait_up_to(START_LIMIT, reason, cause)
+    }
+
+    fn wait_up_to(&self, limit: SignedDuration, reason: &'static str, cause: String) -> Outcome {
+        let created = self.snapshot.metadata.creation_timestamp.as_ref();
+        if created.is_some_and(|created| self.now.duration_since(created.0) > limit) {
+            Outcome::new(
+                SnapshotPhase::Failed,
+                reason,
+                format!("gave up after {limit:#}: {cause}"),
+            )
+        } else {
+            Outcome::new(SnapshotPhase::Pending, reason, cause)
+        }
+    }
+}
+
+pub fn start<'a>(facts: &Facts<'a>) -> Step<'a> {
+    let failed =
+        |reason, message| Step::Report(Outcome::new(SnapshotPhase::Failed, reason, message));
+    let name = &facts.snapshot.spec.cluster_ref.name;
+    if facts.snapshot.phase() == Some(SnapshotPhase::Started) {
+        return failed(
+            "SnapshotJobLost",
+            "the Job was deleted before its result was recorded; create another EtcdSnapshot",
+        );
+    }
+    let Some(image) = facts.operator_image else {
+        return failed(
+            "OperatorImageNotConfigured",
+            "the manager does not know its own image; set its --operator-image or OPERATOR_IMAGE",
+        );
+    };
+    let Some(cluster) = facts.cluster else {
+        let cause = format!("there is no EtcdCluster {name:?} in this namespace");
+        return Step::Report(facts.wait_up_to(CLUSTER_GRACE, "ClusterNotFound", cause));
+    };
+    let own_folder = cluster.spec.backup.as_ref().map(|b| &b.destination);
+    let Some(folder) = facts.snapshot.spec.destination.as_ref().or(own_folder) else {
+        let cause = format!("set spec.destination, or spec.backup of EtcdCluster {name}");
+        return Step::Report(facts.wait_up_to(CLUSTER_GRACE, "NoDestination", cause));
+    };
+    // If the move is called off, no other folder gets the snapshot that says so.
+    if facts.snapshot.spec.is_final
+        && own_folder.is_none_or(|own| own.folder_id() != folder.folder_id())
+    {
+        let cause = format!(
+            "a final snapshot goes only to the folder in spec.backup of EtcdCluster {name}; \
+             set that, leave out spec.destination, and use an EtcdBackupCopy to reach another folder"
+        );
+        return Step::Report(facts.wait_up_to(CLUSTER_GRACE, "NotOwnFolder", cause));
+    }
+    let (reason, cause) = if cluster.spec.replicas == 0 {
+        (
+            "ClusterPaused",
+            format!("EtcdCluster {name} is paused; raise its spec.replicas above 0"),
+        )
+    } else if !cluster.is("Available") || !facts.has_endpoints {
+        let verdict = cluster
+            .condition("Available")
+            .filter(|c| c.status != "True");
+        let why = verdict.map_or("no member serves clients yet", |c| &c.reason);
+        (
+            "ClusterNotAvailable",
+            format!("EtcdCluster {name} is not available ({why})"),
+        )
+    } else if let Some(job) = &facts.name_taken {
+        (
+            "JobNameTaken",
+            format!("the Job {job} belongs to something else; delete it if it stays"),
+        )
+    } else if let Some(other) = &facts.ahead {
+        let cause = format!("EtcdSnapshot {other} goes into the cluster's folder first");
+        return Step::Report(facts.wait_up_to(QUEUE_LIMIT, "Queued", cause));
+    } else if let Some(defrag) = &facts.defragmenting {
+        let cause = format!("EtcdDefrag {defrag} is running");
+        return Step::Report(facts.wait_up_to(QUEUE_LIMIT, "Defragmenting", cause));
+    } else if facts.snapshot.spec.is_final && !is_frozen(cluster) {
+        let refusal = cluster
+            .condition(backups::FROZEN)
+            .filter(|c| c.status != "True");
+        let cause = refusal.map_or(format!("stopping the writes of EtcdCluster {name}"), |c| {
+            c.message.clone()
+        });
+        let outcome = facts.wait_up_to(QUEUE_LIMIT, "Freezing", cause);
+        return match backups::frozen_by(cluster) {
+            None if outcome.phase == SnapshotPhase::Pending => Step::Freeze(cluster, outcome),
+            _ => Step::Report(outcome),
+        };
+    } else {
+        return Step::CreateJob {
+            cluster,
+            folder,
+            image,
+        };
+    };
+    Step::Report(facts.wait(reason, cause))
+}
+
+fn is_frozen(cluster: &EtcdCluster) -> bool {
+    backups::frozen_by(cluster).is_some() && cluster.is(backups::FROZEN)
+}
+
+/// Snapshots into the cluster's own folder go one at a time, oldest first, since each prunes it
+/// and a final one must be its newest.
+pub fn ahead(
+    snapshot: &EtcdSnapshot,
+    cluster: &EtcdCluster,
+    all: &[Arc<EtcdSnapshot>],
+) -> Option<String> {
+    let own = cluster.spec.backup.as_ref()?.destination.folder_id();
+    let shares = |s: &EtcdSnapshot| {
+        s.spec
+            .destination
+            .as_ref()
+            .is_none_or(|d| d.folder_id() == own)
+    };
+    let place = |s: &EtcdSnapshot| {
+        let waits = s.phase() != Some(SnapshotPhase::Started);
+        (waits, s.creation_timestamp(), s.name_any())
+    };
+    let mut others = all.iter().filter(|other| {
+        other.metadata.name != snapshot.metadata.name
+            && other.metadata.deletion_timestamp.is_none()
+            && other.finished_at().is_none()
+            && shares(other)
+    });
+    let first = others.find(|other| shares(snapshot) && place(other) < place(snapshot))?;
+    Some(first.name_any())
+}
+
+pub fn follow(snapshot: &EtcdSnapshot, job: &str, progress: Progress) -> Outcome {
+    let started = |reason, message| Outcome::new(SnapshotPhase::Started, reason, message);
+    let stored = |message| Outcome::new(SnapshotPhase::Complete, "SnapshotStored", message);
+    // Past its deadline a Job deletes its Pods, and with them the cause that was shown before.
+    let earlier = snapshot
+        .ready()
+        .filter(|c| [CANNOT_START, RETRYING].contains(&c.reason.as_str()));
+    match progress {
+        Progress::Starting => match earlier.filter(|c| c.reason == CANNOT_START) {
+            Some(earlier) => started(CANNOT_START, earlier.message.clone()),
+            None => started("JobCreated", format!("the Job {job} is starting")),
+        },
+        Progress::Running => started("JobRunning", format!("the Job {job} is running")),
+        Progress::Blocked(cause) => started(
+            CANNOT_START,
+            format!("the Pod of Job {job} cannot start: {cause}"),
+        ),
+        Progress::Retrying(cause) => started(RETRYING, format!("an attempt failed: {cause}")),
+        Progress::Succeeded(Some(Report::Snapshot(report))) => Outcome {
+            artifact: Some(Artifact {
+                uri: report.uri.clone(),
+                size_bytes: report.size.try_into().ok(),
+                checksum: Some(format!("sha256:{}", report.sha256)),
+                revision: Some(report.revision),
+                time: Some(conditions::time(report.time)),
+                cluster_id: Some(format!("{:0>16}", report.timeline)),
+            }),
+            ..stored(format!(
+                "revision {} is stored at {}{}",
+                report.revision,
+                report.uri,
+                (report.folder.and_then(|folder| folder.warning))
+                    .map_or(String::new(), |warning| format!("; retention: {warning}"))
+            ))
+        },
+        Progress::Succeeded(_) => stored(format!(
+            "the Job {job} succeeded but its report is gone; the backup folder has the details"
+        )),
+        Progress::Failed { cause, verdict } => {
+            let message = match cause.or_else(|| earlier.map(|c| c.message.clone())) {
+                Some(cause) => format!("{cause} ({verdict})"),
+                None => verdict,
+            };
+            Outcome::new(SnapshotPhase::Failed, "JobFailed", message)
+        }
+    }
+}
+
+pub fn status(snapshot: &EtcdSnapshot, outcome: Outcome, now: Timestamp) -> EtcdSnapshotStatus {
+    let mut status = snapshot.status.clone().unwrap_or_default();
+    if outcome.phase.is_final() {
+        // The transition time then says when it finished, also where Ready stays false.
+        status
+            .conditions
+            .retain(|condition| condition.type_ != READY);
+    }
+    let verdict = Verdict {
+        holds: outcome.phase == SnapshotPhase::Complete,
+        reason: outcome.reason,
+        message: outcome.message,
+    };
+    conditions::set(
+        &mut status.conditions,
+        READY,
+        verdict,
+        snapshot.metadata.generation,
+        now,
+    );
+    status.phase = Some(outcome.phase);
+    status.artifact = outcome.artifact;
+    status
+}
+
+#[cfg(test)]
+mod tests {
+    use SnapshotPhase::{Failed, Pending};
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    fn at(second: i64) -> Timestamp {
+        Timestamp::from_second(second).unwrap()
+    }
+
+    fn snapshot() -> EtcdSnapshot {
+        let spec = json!({"clusterRef": {"name": "c"}, "destination": {"pvc": {"claimName": "b"}}});
+        from_value(json!({"metadata": {"name": "s", "creationTimestamp": at(0)}, "spec": spec}))
+            .unwrap()
+    }
+
+    fn cluster(replicas: i32, available: &str) -> EtcdCluster {
+        let condition = json!({"type": "Available", "status": available, "reason": "Why", "message": "", "lastTransitionTime": at(0)});
+        let spec = json!({"version": "3.5.30", "replicas": replicas});
+        from_value(
+            json!({"metadata": {"name": "c"}, "spec": spec, "status": {"conditions": [condition]}}),
+        )
+        .unwrap()
+    }
+
+    #[test]
+    fn a_job_is_created_once_and_only_for_a_serving_cluster() {
+        let step = |snapshot, cluster, operator_image, second| {
+            let facts = Facts {
+                snapshot,
+                cluster,
+                operator_image,
+                has_endpoints: true,
+                name_taken: None,
+                ahead: None,
+                defragmenting: None,
+                now: at(second),
+            };
+            match start(&facts) {
+                Step::CreateJob { .. } => None,
+                Step::Freeze(_, outcome) | Step::Report(outcome) => {
+                    Some((outcome.phase, outcome.reason))
+                }
+            }
+        };
+        let (new, mut started, image) = (snapshot(), snapshot(), Some("operator"));
+        started.status = Some(status(&new, follow(&new, "j", Progress::Starting), at(1)));
+        let (up, down, paused) = (cluster(3, "True"), cluster(3, "False"), cluster(0, "False"));
+        assert_eq!(step(&new, Some(&up), image, 0), None);
+        assert_eq!(
+            step(&started, Some(&up), image, 2),
+            Some((Failed, "SnapshotJobLost"))
+        );
+        assert_eq!(
+            step(&new, Some(&up), None, 0),
+            Some((Failed, "OperatorImageNotConfigured"))
+        );
+        assert_eq!(
+            step(&new, None, image, 1),
+            Some((Pending, "ClusterNotFound"))
+        );
+        assert_eq!(
+            step(&new, None, image, 11),
+            Some((Failed, "ClusterNotFound"))
+        );
+        assert_eq!(
+            step(&new, Some(&down), image, 900),
+            Some((Pending, "ClusterNotAvailable"))
+        );
+        assert_eq!(
+            step(&new, Some(&paused), image, 901),
+            Some((Failed, "ClusterPaused"))
+        );
+    }
+
+    #[test]
+    fn a_final_snapshot_waits_its_turn_and_then_for_writes_to_stop() {
+        let (mut last, mut cluster) = (snapshot(), cluster(3, "True"));
+        last.spec.is_final = true;
+        cluster.metadata.uid = Some("1".into());
+        cluster.spec.backup = from_value(json!({"destination": last.spec.destination})).unwrap();
+        let step = |cluster: &EtcdCluster, all: &[_], defrag: Option<&str>| {
+            let facts = Facts {
+                snapshot: &last,
+                cluster: Some(cluster),
+                operator_image: Some("operator"),
+                has_endpoints: true,
+                name_taken: None,
+                ahead: ahead(&last, cluster, all),
+                defragmenting: defrag.map(String::from),
+                now: at(1),
+            };
+            match start(&facts) {
+                Step::CreateJob { .. } => "create",
+                Step::Freeze(..) => "freeze",
+                Step::Report(outcome) => outcome.reason,
+            }
+        };
+        let other = |name: &str| {
+            let mut other = snapshot();
+            (other.metadata.name, other.spec.destination) = (Some(name.into()), None);
+            [Arc::new(other)]
+        };
+        let mut elsewhere = cluster.clone();
+        for backup in [
+            json!({"destination": {"pvc": {"claimName": "own"}}}),
+            json!(null),
+        ] {
+            elsewhere.spec.backup = from_value(backup).unwrap();
+            assert_eq!(step(&elsewhere, &[], None), "NotOwnFolder");
+        }
+        assert_eq!(step(&cluster, &other("a"), None), "Queued");
+        assert_eq!(step(&cluster, &[], Some("d")), "Defragmenting");
+        assert_eq!(step(&cluster, &other("z"), None), "freeze");
+        let mark = backups::freeze_mark("s", &cluster);
+        cluster
+            .annotations_mut()
+            .insert(crate::api::names::FROZEN_ANNOTATION.into(), mark);
+        assert_eq!(step(&cluster, &[], None), "Freezing");
+        let all = &mut cluster.status.as_mut().unwrap().conditions;
+        conditions::set(all, backups::FROZEN, Verdict::yes("Why", ""), None, at(1));
+        assert_eq!(step(&cluster, &[], None), "create");
+        // A copy of the manifest is another cluster, and not frozen.
+        cluster.metadata.uid = Some("2".into());
+        assert_eq!(step(&cluster, &[], None), "freeze");
+    }
+
+    #[test]
+    fn the_cause_outlives_the_pod_and_the_ttl_counts_from_the_failure() {
+        let mut snapshot = snapshot();
+        let mut apply = |progress, second| {
+            let next = status(&snapshot, follow(&snapshot, "j", progress), at(second));
+            snapshot.status.replace(next.clone()) != Some(next)
+        };
+        assert!(apply(Progress::Blocked("no such Secret".into()), 1));
+        assert!(!apply(Progress::Blocked("no such Secret".into()), 2));
+        assert!(!apply(Progress::Starting, 1800));
+        assert!(apply(
+            Progress::Failed {
+                cause: None,
+                verdict: "deadline".into()
+            },
+            1801
+        ));
+        assert!(
+            snapshot
+                .ready()
+                .unwrap()
+                .message
+                .ends_with("no such Secret (deadline)")
+        );
+        assert_eq!(snapshot.finished_at(), Some(at(1801)));
+    }
+}

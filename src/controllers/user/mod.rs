@@ -1,0 +1,197 @@
+//! The EtcdUser controller: a user in etcd, its one role, and a Secret with its credentials.
+//!
+//! The role's name marks the user as ours. It is made before the user and removed after it, so a
+//! user without it is somebody else's at every moment, and is left alone.
+
+use crate::runtime::users::{FINALIZER, Obstacle, account, credentials, is_provided, named};
+
+use crate::{
+    api::{EtcdCluster, EtcdUser, EtcdUserStatus, names},
+    etcd::{Admin, Connection, ROOT},
+    runtime::{
+        Context, Key, Next, access,
+        conditions::{self, Verdict},
+        object::is_name,
+    },
+};
+use jiff::Timestamp;
+use kube::{
+    ResourceExt,
+    api::{Patch, PatchParams},
+    runtime::events::EventType,
+};
+use serde_json::json;
+use std::{sync::Arc, time::Duration};
+
+/// How soon a change made directly in etcd is put right.
+const AT_REST: Duration = Duration::from_secs(60);
+const WAITING: Duration = Duration::from_secs(2);
+
+pub async fn reconcile(context: Arc<Context>, key: Key) -> anyhow::Result<Next> {
+    let Some(user) = context.users.get(&key) else {
+        return Ok(Next::OnChange);
+    };
+    let name = &user.spec.cluster_ref.name;
+    let cluster = context.clusters.get(&Key::new(&key.namespace, name));
+    if cluster.is_none() && is_name(name) {
+        let clusters = context.api::<EtcdCluster>(&key.namespace);
+        if clusters.get_metadata_opt(name).await?.is_some() {
+            // It belongs to another manager's selector, or the cache is about to show it.
+            return Ok(Next::After(5 * WAITING));
+        }
+    }
+    let cluster = cluster.filter(|cluster| cluster.metadata.deletion_timestamp.is_none());
+    let outcome = match (&cluster, &user.metadata.deletion_timestamp) {
+        (Some(cluster), _) if cluster.spec.suspend => Err(Obstacle::new(
+            "Suspended",
+            format!("spec.suspend is set on the EtcdCluster {name}"),
+        )),
+        (Some(cluster), None) => provide(&context, &user, cluster).await,
+        (None, None) => Err(Obstacle::new(
+            "ClusterNotFound",
+            format!("there is no EtcdCluster {name:?} in this namespace"),
+        )),
+        (_, Some(_)) => match revoke(&context, &user, cluster.as_deref()).await {
+            Ok(()) => return Ok(Next::OnChange),
+            Err(Obstacle(why)) => Err(Obstacle::new(
+                why.reason,
+                format!("the user is not revoked yet: {}", why.message),
+            )),
+        },
+    };
+
+    let mut status = EtcdUserStatus {
+        secret_name: Some(credentials::secret_name(&user)),
+        ..user.status.clone().unwrap_or_default()
+    };
+    let wait = match &outcome {
+        Ok(_) => {
+            let renewal = cluster.as_deref().and_then(credentials::renewal_interval);
+            renewal.map_or(AT_REST, |interval| interval.min(AT_REST))
+        }
+        // Only a person can change these.
+        Err(Obstacle(why)) if matches!(why.reason, "UserExists" | "SecretExists") => 5 * WAITING,
+        Err(_) => WAITING,
+    };
+    let ready = outcome.unwrap_or_else(|Obstacle(verdict)| verdict);
+    let (generation, now) = (user.metadata.generation, Timestamp::now());
+    conditions::set(&mut status.conditions, "Ready", ready, generation, now);
+    if user.status.as_ref() != Some(&status) {
+        context.write_status(&*user, &status).await?;
+    }
+    Ok(Next::After(wait.mul_f64(0.8 + 0.4 * fastrand::f64())))
+}
+
+async fn provide(
+    context: &Context,
+    user: &EtcdUser,
+    cluster: &EtcdCluster,
+) -> Result<Verdict, Obstacle> {
+    let (key, name) = (Key::of(user), user.name_any());
+    let role = account::role_of(&name);
+    if name == ROOT {
+        return Err(Obstacle::new("UserExists", "root belongs to spec.auth"));
+    }
+    // Without authentication, a certificate would open every key.
+    let enabled = cluster.status.as_ref().is_some_and(|s| s.auth_enabled);
+    if !enabled || cluster.spec.root_secret().is_none() {
+        let message = "waiting for authentication to be on: see the cluster's spec.auth";
+        return Err(Obstacle::new("AuthDisabled", message));
+    }
+    let secret = credentials::current(context, user).await?;
+    // A user in place gets its certificate renewed even while etcd cannot be reached.
+    let established = match &secret {
+        Some(_) => Some(credentials::store(context, user, cluster, secret.as_deref()).await?),
+        None => None,
+    };
+
+    let (connection, mut admin) = connect(context, cluster).await?;
+    if account::is_taken(&connection, &mut admin, &name, established.as_ref()).await? {
+        let message = format!(
+            "etcd already has a user {name} that no EtcdUser made; delete it there, or choose another name"
+        );
+        return Err(Obstacle::new("UserExists", message));
+    }
+    if !is_provided(user) {
+        let held = user.finalizers().iter().map(String::as_str);
+        set_finalizers(context, user, held.chain([FINALIZER]).collect()).await?;
+    }
+    if !admin.has_role(&role).await? {
+        admin.add_role(&role).await?;
+    }
+    let account = match established {
+        Some(account) => account,
+        None => credentials::store(context, user, cluster, None).await?,
+    };
+    // A restore brings other passwords.
+    let data = cluster.status.as_ref().map(|status| &status.cluster_id);
+    let inputs = (&account.login.password, user.resource_version(), data);
+    let due = !context.checked.lately(&key, "password", inputs.clone());
+    let changed = account.apply(&connection, &mut admin, user, due).await?;
+    if due {
+        context.checked.pass(&key, "password", inputs);
+    }
+    if changed {
+        let note = format!("brought the user {name} in etcd to the spec");
+        context.tell(user, EventType::Normal, "Applied", note).await;
+    }
+    Ok(Verdict::yes(
+        "Reconciled",
+        credentials::describe(user, cluster),
+    ))
+}
+
+/// The Secret is the garbage collector's to delete. A deleted cluster has no users to revoke.
+async fn revoke(
+    context: &Context,
+    user: &EtcdUser,
+    cluster: Option<&EtcdCluster>,
+) -> Result<(), Obstacle> {
+    if !is_provided(user) {
+        return Ok(());
+    }
+    if let Some(cluster) = cluster {
+        let name = user.name_any();
+        if let Ok(Some(secret)) = credentials::current(context, user).await {
+            named::record(context, user, cluster, &secret).await?;
+        }
+        let (connection, mut admin) = connect(context, cluster).await?;
+        let account = credentials::account(context, user).await?;
+        let taken = account::is_taken(&connection, &mut admin, &name, account.as_ref()).await?;
+        account::remove(&mut admin, &name, taken).await?;
+    }
+    let held = user.finalizers().iter().map(String::as_str);
+    let others = held.filter(|name| *name != FINALIZER).collect();
+    Ok(set_finalizers(context, user, others).await?)
+}
+
+async fn set_finalizers(context: &Context, user: &EtcdUser, all: Vec<&str>) -> kube::Result<()> {
+    let patch =
+        json!({"metadata": {"finalizers": all, "resourceVersion": user.resource_version()}});
+    let (key, params) = (Key::of(user), PatchParams::default());
+    let api = context.api::<EtcdUser>(&key.namespace);
+    api.patch(&key.name, &params, &Patch::Merge(patch)).await?;
+    Ok(())
+}
+
+/// A session with a serving member that has caught up.
+async fn connect(
+    context: &Context,
+    cluster: &EtcdCluster,
+) -> Result<(Connection, Admin), Obstacle> {
+    let (key, security) = (Key::of(cluster), access::security(context, cluster).await?);
+    let mut last = Obstacle::new("ClusterUnreachable", "no member serves clients");
+    let pods = context.pods.of(&key);
+    let serving = pods
+        .iter()
+        .filter(|pod| access::is_member(pod) && pod.labels().contains_key(names::SERVING_LABEL));
+    for endpoint in Vec::from_iter(serving.filter_map(|pod| access::endpoint(&key, pod))) {
+        let connection = context.etcd.connection(&endpoint, &security)?;
+        let connection = connection.with_timeout(Duration::from_secs(5));
+        match connection.linearizable_revision().await {
+            Ok(_) => return Ok((connection.clone(), connection.admin().await?)),
+            Err(error) => last = error.into(),
+        }
+    }
+    Err(last)
+}

@@ -1,0 +1,31 @@
+//! What every controller shares: watches, work queues, Events, conditions and access to etcd.
+
+pub mod access;
+pub mod agent_pod;
+pub mod backups;
+pub mod cache;
+mod checked;
+pub mod claim_holder;
+pub mod cluster_metrics;
+pub mod conditions;
+mod context;
+pub mod errands;
+pub mod gauges;
+pub mod job;
+pub mod keyring;
+mod lanes;
+pub mod metadata;
+pub mod object;
+mod passes;
+mod queue;
+pub mod revisions;
+pub mod schedule;
+pub mod secrets;
+mod settings;
+pub mod untyped;
+pub mod users;
+mod watches;
+
+pub use context::Context;
+pub use queue::{Key, Next, Queue};
+pub use settings::Settings;
