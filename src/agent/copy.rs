@@ -15,10 +15,10 @@ pub async fn run(job: CopyJob) -> Result<Report> {
     let source = Folder::open(&job.source).context("the source")?;
     let target = Folder::open(&job.target).context("the target")?;
     let catalog = match job.wait_for_final {
-        Some(patience) => {
+        Some(timeout) => {
             // Wrong keys for the target should show now, not once the cluster has stopped.
             target.list().await?;
-            wait_for_final(&source, patience).await?
+            wait_for_final(&source, timeout).await?
         }
         None => Catalog::read(&source).await?,
     };
@@ -33,7 +33,7 @@ pub async fn run(job: CopyJob) -> Result<Report> {
 }
 
 /// A final snapshot counts only as the newest: a later one, or later log, shows that the cluster went on.
-async fn wait_for_final(source: &Folder, patience: Duration) -> Result<Catalog> {
+async fn wait_for_final(source: &Folder, timeout: Duration) -> Result<Catalog> {
     let started = Instant::now();
     tracing::info!("waiting for a final snapshot in {}", source.uri(""));
     let mut catalog = Catalog::read(source).await?;
@@ -43,12 +43,12 @@ async fn wait_for_final(source: &Folder, patience: Duration) -> Result<Catalog> 
             Ok(false) => {}
             Err(error) => tracing::warn!("{error:#}"),
         }
-        let left = patience.saturating_sub(started.elapsed());
+        let left = timeout.saturating_sub(started.elapsed());
         ensure!(
             !left.is_zero(),
             "no final snapshot appeared in {} within {}, or the cluster went on after it; take one with `final` set",
             source.uri(""),
-            text::show_duration(patience)
+            text::show_duration(timeout)
         );
         tokio::time::sleep(left.min(POLL_INTERVAL)).await;
         // The old cluster may already refuse writes, so an outage must not end the move.

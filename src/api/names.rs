@@ -13,13 +13,13 @@ pub const SERVING_LABEL: &str = "etcd-operator.cozystack.io/serving";
 /// On a volume: the timeline whose data it holds.
 pub const TIMELINE_LABEL: &str = "etcd-operator.cozystack.io/timeline";
 /// On a volume or Pod that is no member's and must not become one. Its value says why it is there.
-pub const KEPT_LABEL: &str = "etcd-operator.cozystack.io/kept";
+pub const RETAINED_LABEL: &str = "etcd-operator.cozystack.io/kept";
 pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 
 /// On an agent's Job and Pod: the `Kind/name` of the object that it works for.
 pub const TASK_ANNOTATION: &str = "etcd-operator.cozystack.io/task";
 /// On an EtcdCluster: its own UID once it has formed. A copied manifest does not inherit that.
-pub const BORN_ANNOTATION: &str = "etcd-operator.cozystack.io/born";
+pub const INITIALIZED_ANNOTATION: &str = "etcd-operator.cozystack.io/born";
 /// On an EtcdCluster: a new value restarts the members, one at a time.
 pub const RESTART_ANNOTATION: &str = "etcd-operator.cozystack.io/restart";
 /// On an EtcdCluster that got a NetworkPolicy by default when it was new, and so keeps one.
@@ -27,7 +27,7 @@ pub const NETWORK_POLICY_ANNOTATION: &str = "etcd-operator.cozystack.io/network-
 /// On a Pod: the hash of the settings that it was made from.
 pub const TEMPLATE_ANNOTATION: &str = "etcd-operator.cozystack.io/template";
 /// Changed to make the kubelet look again at a Pod's held container, or Kubernetes at a Service's Pods.
-pub const NUDGE_ANNOTATION: &str = "etcd-operator.cozystack.io/released-at";
+pub const TOUCH_ANNOTATION: &str = "etcd-operator.cozystack.io/released-at";
 /// On a Pod: how its member uses TLS, as an EtcdMember's `spec.tls`.
 pub const TLS_ANNOTATION: &str = "etcd-operator.cozystack.io/tls";
 /// On a Pod: changed to make the kubelet fetch renewed certificates at once.
@@ -105,12 +105,12 @@ pub fn network_policy(cluster: &str) -> String {
     format!("{cluster}-ingress")
 }
 
-pub fn roster(cluster: &str) -> String {
+pub fn state_config_map(cluster: &str) -> String {
     format!("{cluster}-roster")
 }
 
 /// The Secret with the certificates and the password in use, which members and agents mount.
-pub fn keyring(cluster: &str) -> String {
+pub fn active_tls(cluster: &str) -> String {
     format!("{cluster}-active-tls")
 }
 

@@ -1,8 +1,13 @@
 //! An EtcdDefrag's life outside its run: the wait in line, giving up, and the TTL. The run itself
 //! is the cluster controller's, because each member's turn must pass its gate.
 
-use std::{sync::Arc, time::Duration};
-
+use crate::{
+    api::{DefragOutcome, DefragPhase, EtcdCluster, EtcdDefrag, EtcdDefragStatus, Reason},
+    runtime::{
+        Context, Key, Next,
+        conditions::{self, Condition},
+    },
+};
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 use kube::{
@@ -11,14 +16,7 @@ use kube::{
     runtime::events::EventType,
 };
 use serde_json::json;
-
-use crate::{
-    api::{DefragOutcome, DefragPhase, EtcdCluster, EtcdDefrag, EtcdDefragStatus},
-    runtime::{
-        Context, Key, Next,
-        conditions::{self, Verdict},
-    },
-};
+use std::{sync::Arc, time::Duration};
 
 /// Clusters do not wake their EtcdDefrags.
 const POLL: Duration = Duration::from_secs(3);
@@ -67,7 +65,12 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Result<Next> {
         {
             let message = ready.message.clone();
             context
-                .tell(&*defrag, EventType::Warning, &ready.reason, message)
+                .event(
+                    &*defrag,
+                    EventType::Warning,
+                    Reason::of(&ready.reason),
+                    message,
+                )
                 .await;
         }
     }
@@ -89,19 +92,22 @@ fn next_status(
     let ready = cluster.and_then(|cluster| cluster.condition("Ready"));
     let (reason, cause) = match (cluster, ahead, ready) {
         (None, ..) => (
-            "ClusterNotFound",
+            Reason::ClusterNotFound,
             format!("there is no EtcdCluster {name:?} in this namespace"),
         ),
-        (_, Some(ahead), _) => ("Queued", format!("the EtcdDefrag {ahead} comes first")),
-        (_, _, Some(ready)) if ready.status == "True" || ready.reason == "Defragmenting" => {
+        (_, Some(ahead), _) => (
+            Reason::Queued,
+            format!("the EtcdDefrag {ahead} comes first"),
+        ),
+        (_, _, Some(ready)) if ready.status == "True" || ready.reason == Reason::Defragmenting => {
             return None;
         }
         (_, _, Some(ready)) => (
-            "ClusterNotReady",
+            Reason::ClusterNotReady,
             format!("EtcdCluster {name}: {}", ready.message),
         ),
         (_, _, None) => (
-            "ClusterNotReady",
+            Reason::ClusterNotReady,
             format!("EtcdCluster {name} has not formed yet"),
         ),
     };
@@ -123,7 +129,7 @@ fn next_status(
         status.completed_at = Some(conditions::time(now));
         let rows = status.members.iter_mut();
         for row in rows.filter(|row| row.outcome == DefragOutcome::Pending) {
-            (row.outcome, row.reason) = (DefragOutcome::Skipped, Some("Aborted".into()));
+            (row.outcome, row.reason) = (DefragOutcome::Skipped, Some(Reason::Aborted.into()));
         }
         format!("gave up after {limit:#}: {cause}")
     } else if running {
@@ -132,7 +138,7 @@ fn next_status(
         status.phase = Some(DefragPhase::Pending);
         cause
     };
-    let (verdict, generation) = (Verdict::no(reason, message), defrag.metadata.generation);
+    let (verdict, generation) = (Condition::no(reason, message), defrag.metadata.generation);
     conditions::set(&mut status.conditions, "Ready", verdict, generation, now);
     Some(status)
 }

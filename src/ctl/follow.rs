@@ -93,7 +93,7 @@ impl Waiting {
                 Err(error) if answered.elapsed() < OUTAGE_LIMIT => format!("{error:#}"),
                 Err(error) => return Err(error.context("the request stands, but is out of sight")),
             };
-            progress.tell(&message);
+            progress.event(&message);
             ensure!(
                 started.elapsed() < self.timeout,
                 "not done after {} ({message}); the operator goes on, and `kubectl etcd status` shows how far it is",
@@ -123,7 +123,7 @@ impl Waiting {
         term::note(format_args!(
             "Waiting for {title}, which goes on if you interrupt"
         ));
-        let patience = FIRST_ANSWER.min(self.timeout.saturating_sub(POLL));
+        let timeout = FIRST_ANSWER.min(self.timeout.saturating_sub(POLL));
         let mut unanswered_since = Instant::now();
         let look = async || {
             let Some(task) = cluster.kube.find(kind, task.name()).await? else {
@@ -131,7 +131,7 @@ impl Waiting {
                     "{title} was deleted before it finished"
                 )));
             };
-            if task["status"].is_null() && unanswered_since.elapsed() >= patience {
+            if task["status"].is_null() && unanswered_since.elapsed() >= timeout {
                 if !(Manager::find(&cluster.kube).await).is_some_and(|it| it.running) {
                     return withdraw(cluster, kind, &task).await;
                 }

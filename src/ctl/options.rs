@@ -51,12 +51,12 @@ pub enum Format {
 }
 
 impl Options {
-    pub fn patience(&self) -> Duration {
+    pub fn timeout(&self) -> Duration {
         self.request_timeout.unwrap_or(Duration::from_secs(30))
     }
 
     /// For questions that a healthy member answers at once.
-    pub fn short_patience(&self) -> Duration {
+    pub fn short_timeout(&self) -> Duration {
         self.request_timeout.unwrap_or(Duration::from_secs(5))
     }
 }

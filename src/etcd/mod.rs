@@ -15,13 +15,13 @@ mod freeze;
 pub(crate) mod http;
 mod link;
 mod maintenance;
+pub mod member_metrics;
 mod membership;
 mod metrics;
 mod page;
 mod pool;
 mod security;
 mod snapshot;
-pub mod vitals;
 mod watch;
 mod wire;
 

@@ -7,13 +7,13 @@ use tower::ServiceExt;
 use super::{
     Connection, Error, Result,
     http::{gather, get, read, unreachable},
-    vitals::{self, PAGE_LIMIT, Vitals},
+    member_metrics::{self, MemberMetrics, PAGE_LIMIT},
 };
 
 impl Connection {
     /// What the metrics port would tell. Unlike that, this port is silent until there is a quorum.
-    pub async fn vitals(&self) -> Result<Vitals> {
-        vitals::parse(&self.page("/metrics").await?)
+    pub async fn member_metrics(&self) -> Result<MemberMetrics> {
+        member_metrics::parse(&self.page("/metrics").await?)
     }
 
     /// The arguments that etcd was started with, whatever script made them up.

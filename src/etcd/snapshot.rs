@@ -54,11 +54,11 @@ impl Connection {
         let rest = stream::try_unfold(
             (messages, self.clone()),
             move |(mut messages, connection)| async move {
-                let patience = connection.timeout;
-                let error = match tokio::time::timeout(patience, messages.message()).await {
+                let timeout = connection.timeout;
+                let error = match tokio::time::timeout(timeout, messages.message()).await {
                     Ok(Ok(next)) => return Ok(next.map(|m| (m.blob, (messages, connection)))),
                     Ok(Err(status)) => status.into(),
-                    Err(_) => Error::Timeout(format!("the stream stalled for {patience:?}")),
+                    Err(_) => Error::Timeout(format!("the stream stalled for {timeout:?}")),
                 };
                 Err(connection.locate(call, error))
             },

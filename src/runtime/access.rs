@@ -2,7 +2,7 @@
 
 use super::{
     Context, Key,
-    keyring::{self, CLIENT, Keyring, OPERATOR},
+    active_tls::{self, ActiveTls, CLIENT, OPERATOR},
     secrets::Reader,
 };
 use crate::{
@@ -27,12 +27,12 @@ pub async fn security(context: &Context, cluster: &EtcdCluster) -> anyhow::Resul
     };
     let secret = context
         .secrets
-        .get(reader, &names::keyring(&key.name))
+        .get(reader, &names::active_tls(&key.name))
         .await?;
-    let keyring = secret.map(|secret| Keyring::parse(&secret)).transpose()?;
-    let Keyring {
+    let active_tls = secret.map(|secret| ActiveTls::parse(&secret)).transpose()?;
+    let ActiveTls {
         client, password, ..
-    } = keyring.unwrap_or_default();
+    } = active_tls.unwrap_or_default();
     // No password is sent without TLS.
     let Some(port) = client else {
         return Ok(Security::default());
@@ -168,21 +168,33 @@ pub fn for_agent(context: &Context, cluster: &EtcdCluster) -> AgentAccess {
 
 impl AgentAccess {
     fn secure(&mut self, cluster: &EtcdCluster, needs: &Needs) {
-        let secret = names::keyring(&cluster.name_any());
+        let secret = names::active_tls(&cluster.name_any());
         let variable = |name: &str, value: String| EnvVar {
             name: name.into(),
             value: Some(value),
             value_from: None,
         };
-        let mut files = vec![("ETCD_TLS_CA_PATH", keyring::ca_key(CLIENT), "ca.crt")];
+        let mut files = vec![("ETCD_TLS_CA_PATH", active_tls::ca_key(CLIENT), "ca.crt")];
         if needs.certificate {
-            files.push(("ETCD_TLS_CERT_PATH", keyring::cert_key(OPERATOR), "tls.crt"));
-            files.push(("ETCD_TLS_KEY_PATH", keyring::key_key(OPERATOR), "tls.key"));
+            files.push((
+                "ETCD_TLS_CERT_PATH",
+                active_tls::cert_key(OPERATOR),
+                "tls.crt",
+            ));
+            files.push((
+                "ETCD_TLS_KEY_PATH",
+                active_tls::key_key(OPERATOR),
+                "tls.key",
+            ));
         }
         if needs.login(cluster) {
             self.env.push(variable("ETCD_USERNAME", ROOT.into()));
             // A variable would keep the old password for as long as the log agent runs.
-            files.push(("ETCD_PASSWORD_PATH", keyring::PASSWORD.into(), "password"));
+            files.push((
+                "ETCD_PASSWORD_PATH",
+                active_tls::PASSWORD.into(),
+                "password",
+            ));
         }
         for (name, _, file) in &files {
             (self.env).push(variable(name, format!("{AGENT_FOLDER}/{file}")));

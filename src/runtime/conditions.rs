@@ -1,16 +1,17 @@
+use crate::api::Reason;
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{self as meta, Time};
 
 /// A condition without its bookkeeping.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Verdict {
+pub struct Condition {
     pub holds: bool,
-    pub reason: &'static str,
+    pub reason: Reason,
     pub message: String,
 }
 
-impl Verdict {
-    pub fn yes(reason: &'static str, message: impl Into<String>) -> Self {
+impl Condition {
+    pub fn yes(reason: Reason, message: impl Into<String>) -> Self {
         Self {
             holds: true,
             reason,
@@ -18,7 +19,7 @@ impl Verdict {
         }
     }
 
-    pub fn no(reason: &'static str, message: impl Into<String>) -> Self {
+    pub fn no(reason: Reason, message: impl Into<String>) -> Self {
         Self {
             holds: false,
             reason,
@@ -29,16 +30,16 @@ impl Verdict {
 
 /// Sets one condition. Its transition time moves only when its status does.
 pub fn set(
-    conditions: &mut Vec<Condition>,
+    conditions: &mut Vec<meta::Condition>,
     kind: &str,
-    verdict: Verdict,
+    verdict: Condition,
     generation: Option<i64>,
     now: Timestamp,
 ) {
     let status = if verdict.holds { "True" } else { "False" };
     let at = conditions.iter().position(|c| c.type_ == kind);
     let unchanged = at.map(|at| &conditions[at]).filter(|c| c.status == status);
-    let condition = Condition {
+    let condition = meta::Condition {
         type_: kind.into(),
         status: status.into(),
         reason: verdict.reason.into(),

@@ -1,15 +1,15 @@
 use super::{
     Key, Settings,
+    background_tasks::BackgroundTasks,
     cache::{Cache, Kind, Watch},
     checked::Checked,
     conditions::clipped,
-    errands::Errands,
     gauges::Gauges,
     secrets::Secrets,
     watches::{Standby, Wakers, Watches},
 };
 use crate::{
-    api::{EtcdCluster, EtcdDefrag, EtcdMember, EtcdRestore, EtcdSnapshot, names},
+    api::{EtcdCluster, EtcdDefrag, EtcdMember, EtcdRestore, EtcdSnapshot, Reason, names},
     etcd,
 };
 use k8s_openapi::{
@@ -38,9 +38,9 @@ pub struct Context {
     pub etcd: etcd::Pool,
     pub gauges: Gauges,
     /// Each ends with the database's new size.
-    pub defragmentations: Errands<etcd::Result<u64>>,
+    pub defragmentations: BackgroundTasks<etcd::Result<u64>>,
     /// A finding of `None` only marks the period in which this manager first saw the cluster.
-    pub comparisons: Errands<etcd::Result<Option<etcd::Finding>>>,
+    pub comparisons: BackgroundTasks<etcd::Result<Option<etcd::Finding>>>,
     pub revisions: super::revisions::Revisions,
     pub defrags: Cache<EtcdDefrag>,
     pub wakers: Wakers,
@@ -87,8 +87,8 @@ impl Context {
         super::passes::register(registry);
         Self {
             gauges: Gauges::register(registry, clusters.clone()),
-            defragmentations: Errands::new(&wakers.clusters),
-            comparisons: Errands::new(&wakers.clusters),
+            defragmentations: BackgroundTasks::new(&wakers.clusters),
+            comparisons: BackgroundTasks::new(&wakers.clusters),
             revisions: Default::default(),
             defrags: watches.start(
                 Watch::<EtcdDefrag>::all(|defrag| Some(defrag.spec.cluster_ref.name.clone())),
@@ -192,14 +192,14 @@ impl Context {
     }
 
     /// Logs a line and records it as an Event. A lost Event is no reason to stop.
-    pub async fn tell(
+    pub async fn event(
         &self,
         object: &impl Resource<DynamicType = ()>,
         kind: EventType,
-        reason: &str,
+        reason: Reason,
         note: String,
     ) {
-        tracing::info!(reason, "{note}");
+        tracing::info!(reason = reason.as_str(), "{note}");
         // The recorder folds Events of one reason and action into a series and keeps only the
         // first note, so the action carries the note.
         let event = Event {

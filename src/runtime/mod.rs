@@ -1,7 +1,9 @@
 //! What every controller shares: watches, work queues, Events, conditions and access to etcd.
 
 pub mod access;
+pub mod active_tls;
 pub mod agent_pod;
+pub mod background_tasks;
 pub mod backups;
 pub mod cache;
 mod checked;
@@ -9,14 +11,12 @@ pub mod claim_holder;
 pub mod cluster_metrics;
 pub mod conditions;
 mod context;
-pub mod errands;
 pub mod gauges;
 pub mod job;
-pub mod keyring;
-mod lanes;
 pub mod metadata;
 pub mod object;
 mod passes;
+mod priority_queues;
 mod queue;
 pub mod revisions;
 pub mod schedule;

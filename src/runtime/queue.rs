@@ -1,6 +1,6 @@
 //! A work queue: each key is worked on by one task at a time, and none waits for one that hangs.
 
-use super::lanes::{Lanes, Urgency};
+use super::priority_queues::{PriorityQueues, Urgency};
 use futures::{StreamExt, channel::mpsc};
 use kube::{
     Resource, ResourceExt,
@@ -119,14 +119,14 @@ impl Queue {
         let mut due = std::pin::pin!(scheduler(timers));
         let mut tasks = JoinSet::new();
         let mut keys = HashMap::new();
-        let mut lanes = Lanes::default();
+        let mut priority_queues = PriorityQueues::default();
         let mut retries: HashMap<Key, Duration> = HashMap::new();
         // The first lists have woken every object, and what happens next must not wait for those.
         for urgency in self.woken().values_mut() {
             *urgency = Urgency::Routine;
         }
         loop {
-            while let Some(key) = lanes.start(Instant::now(), has_idle_worker()) {
+            while let Some(key) = priority_queues.start(Instant::now(), has_idle_worker()) {
                 let span = tracing::info_span!("reconcile", controller, object = %key);
                 let pass = tokio::time::timeout(LONGEST_PASS, Box::pin(reconcile(key.clone())));
                 let measured = async move {
@@ -137,18 +137,18 @@ impl Queue {
                 };
                 keys.insert(tasks.spawn(measured.instrument(span)).id(), key);
             }
-            let opening = lanes.next_opening(Instant::now());
+            let opening = priority_queues.next_opening(Instant::now());
             tokio::select! {
                 () = self.signal.notified() => {
                     for (key, urgency) in std::mem::take(&mut *self.woken()) {
                         if urgency == Urgency::Event {
-                            lanes.hurry(key.clone());
+                            priority_queues.hurry(key.clone());
                         }
                         // Through the scheduler, where it takes the place of the key's timer.
                         schedule(key, Duration::ZERO);
                     }
                 }
-                Some(key) = due.next() => lanes.push(key),
+                Some(key) = due.next() => priority_queues.push(key),
                 () = tokio::time::sleep_until(opening.unwrap_or_else(Instant::now)), if opening.is_some() => {}
                 Some(joined) = tasks.join_next_with_id() => {
                     let (id, outcome) = joined.unwrap_or_else(|panic| (panic.id(), Err(panic.into())));
@@ -161,9 +161,9 @@ impl Queue {
                         Next::After(retry)
                     });
                     if !retries.contains_key(&key) && matches!(next, Next::After(delay) if delay < UNDER_WAY) {
-                        lanes.hurry(key.clone());
+                        priority_queues.hurry(key.clone());
                     }
-                    match (lanes.finish(&key), next) {
+                    match (priority_queues.finish(&key), next) {
                         (true, _) => schedule(key, Duration::ZERO),
                         (false, Next::After(delay)) => schedule(key, delay),
                         (false, Next::OnChange) => {}

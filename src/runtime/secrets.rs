@@ -245,11 +245,11 @@ mod tests {
     /// Against an API server whose Secrets are empty and whose watches stay silent. The channel has
     /// the path of each request, and whether it asks for metadata alone.
     fn started() -> (Secrets, UnboundedReceiver<(String, bool)>) {
-        let (tell, requests) = unbounded_channel();
+        let (event, requests) = unbounded_channel();
         let server = tower::service_fn(move |request: http::Request<Body>| {
             let accept = format!("{:?}", request.headers().get("accept"));
             let path = request.uri().path().to_owned();
-            let _ = tell.send((path.clone(), accept.contains("as=PartialObjectMetadata")));
+            let _ = event.send((path.clone(), accept.contains("as=PartialObjectMetadata")));
             async move {
                 if path.ends_with("/secrets") {
                     std::future::pending::<()>().await;

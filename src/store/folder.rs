@@ -44,8 +44,8 @@ impl Folder {
     }
 
     fn at(location: &Location, segments: &[&str]) -> Result<Self> {
-        let patience = location.retry_for.unwrap_or(RETRY_FOR);
-        let remote = |clients| -> Arc<dyn Backend> { Arc::new(Remote::new(clients, patience)) };
+        let timeout = location.retry_for.unwrap_or(RETRY_FOR);
+        let remote = |clients| -> Arc<dyn Backend> { Arc::new(Remote::new(clients, timeout)) };
         let (root_uri, backend) = match &location.place {
             Place::S3(s3) => (
                 format!("s3://{}", s3.bucket),

@@ -38,11 +38,11 @@ pub(super) struct Remote {
     with_crc: Option<CrcParts>,
     checks_crc: AtomicBool,
     lacks_conditional_writes: AtomicBool,
-    patience: Duration,
+    timeout: Duration,
 }
 
 impl Remote {
-    pub fn new(clients: Clients, patience: Duration) -> Self {
+    pub fn new(clients: Clients, timeout: Duration) -> Self {
         Self {
             client: clients.usual,
             with_checksums: clients.with_sha256,
@@ -50,7 +50,7 @@ impl Remote {
             checks_crc: false.into(),
             needs_checksums: false.into(),
             lacks_conditional_writes: false.into(),
-            patience,
+            timeout,
         }
     }
 
@@ -72,7 +72,7 @@ impl Remote {
         limit: Duration,
         request: impl Fn() -> F,
     ) -> Result<T, Failure> {
-        let mut backoff = Backoff::new(self.patience);
+        let mut backoff = Backoff::new(self.timeout);
         loop {
             match timeout(limit, request()).await {
                 Ok(Ok(reply)) => return Ok(reply),
@@ -274,12 +274,12 @@ impl Backend for Remote {
     ) -> Reply<'a, Buffer> {
         Box::pin(async move {
             let path = Path::parse(key)?;
-            let mut backoff = Backoff::new(self.patience);
+            let mut backoff = Backoff::new(self.timeout);
             while (buffer.len() as u64) < range.end - range.start {
                 let before = buffer.len();
                 if let Err(failure) = self.read_rest(&path, entry, &range, &mut buffer).await {
                     if buffer.len() > before {
-                        backoff = Backoff::new(self.patience);
+                        backoff = Backoff::new(self.timeout);
                     }
                     backoff.wait(failure).await?;
                 }

@@ -148,15 +148,15 @@ fn element<'a>(xml: &'a str, name: &str) -> Option<&'a str> {
 
 /// Growing waits, until a request has failed for longer than its patience.
 pub(super) struct Backoff {
-    patience: Duration,
+    timeout: Duration,
     first_failure: Option<Instant>,
     failures: u32,
 }
 
 impl Backoff {
-    pub fn new(patience: Duration) -> Self {
+    pub fn new(timeout: Duration) -> Self {
         Self {
-            patience,
+            timeout,
             first_failure: None,
             failures: 0,
         }
@@ -168,7 +168,7 @@ impl Backoff {
             return Err(failure);
         }
         self.failures += 1;
-        let left = self.patience.saturating_sub(
+        let left = self.timeout.saturating_sub(
             self.first_failure
                 .get_or_insert_with(Instant::now)
                 .elapsed(),

@@ -17,7 +17,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
-use xtask::PATIENCE;
+use xtask::TIMEOUT;
 use xtask::local::Identity;
 
 #[derive(Clone)]
@@ -90,7 +90,7 @@ impl Proxy {
         let options = ClientOptions::new()
             .with_allow_http(true)
             .with_no_system_certificates(true)
-            .with_timeout(PATIENCE);
+            .with_timeout(TIMEOUT);
         let shared = Arc::new(Shared {
             upstream: upstream.into(),
             client: ReqwestConnector::default().connect(&options)?,
@@ -123,7 +123,7 @@ impl Proxy {
 
     pub async fn until_holding(&self) -> Result<()> {
         tokio::time::timeout(
-            PATIENCE,
+            TIMEOUT,
             self.shared.holding.subscribe().wait_for(|holding| *holding),
         )
         .await??;

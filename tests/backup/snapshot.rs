@@ -9,7 +9,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use xtask::local::{Etcd, Minio, Pki};
 use xtask::tools::{self, Release};
-use xtask::{PATIENCE, wait_for};
+use xtask::{TIMEOUT, wait_for};
 
 use crate::proxy::{Action, Proxy};
 use crate::support::{AgeKey, Agent, Store, fill, sha256, stdout, unfinished_uploads, write};
@@ -317,9 +317,9 @@ async fn a_snapshot_outlives_a_change_of_leader_and_holds_no_later_write() -> Re
             }
             Ok(())
         };
-        wait_for("the other member to lead", PATIENCE, moved).await?;
+        wait_for("the other member to lead", TIMEOUT, moved).await?;
     }
-    wait_for("a write", PATIENCE, || write(&members[1], 1)).await?;
+    wait_for("a write", TIMEOUT, || write(&members[1], 1)).await?;
     proxy.release();
     agent.succeeds().await?;
     assert_eq!(store.restore("f/").restores().await?.revision, revision);

@@ -10,7 +10,7 @@ use etcd_operator::agent_api::{
 use etcd_operator::store::{Catalog, Folder};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
-use xtask::PATIENCE;
+use xtask::TIMEOUT;
 use xtask::local::{Etcd, S3};
 
 /// The root of a store: its URL, and the variables that reach it.
@@ -230,7 +230,7 @@ impl Agent {
 impl Running {
     /// The exit code, both outputs and the termination message.
     async fn finish(self) -> Result<(Option<i32>, String, String, String)> {
-        let output = tokio::time::timeout(PATIENCE, self.child.wait_with_output())
+        let output = tokio::time::timeout(TIMEOUT, self.child.wait_with_output())
             .await
             .context("the agent hangs")??;
         let message =

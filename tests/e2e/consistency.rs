@@ -6,7 +6,7 @@ use etcd_client::{AlarmAction, AlarmOptions, AlarmType};
 use serde_json::json;
 use std::os::unix::fs::FileExt;
 use xtask::harness::{self, Harness};
-use xtask::{PATIENCE, wait_until};
+use xtask::{TIMEOUT, wait_until};
 
 const CANARY: &[u8] = b"a value that only the disk will change";
 
@@ -16,31 +16,27 @@ async fn alter(t: &Harness, member: &str, byte: u8) -> Result<()> {
         .claim_folder(&format!("data-{member}"))
         .await?
         .join("member/snap/db");
-    wait_until(
-        "the member to serve the altered value",
-        PATIENCE,
-        || async {
-            // With a commit under way, the bytes would land in pages that hold something else.
-            let mut client = t.etcd("c").member(member).await?;
-            client.get("/canary", None).await?;
-            client.hash_kv(0).await?;
-            let (bytes, file) = (
-                std::fs::read(&path)?,
-                std::fs::File::options().write(true).open(&path)?,
-            );
-            for (at, _) in bytes
-                .windows(CANARY.len())
-                .enumerate()
-                .filter(|(_, w)| *w == CANARY)
-            {
-                file.write_all_at(&[byte], at as u64)?;
-            }
-            // etcd serves its latest write from memory.
-            client.put("/later", "", None).await?;
-            let read = client.get("/canary", None).await?;
-            Ok(read.kvs().first().is_some_and(|kv| kv.value()[0] == byte))
-        },
-    )
+    wait_until("the member to serve the altered value", TIMEOUT, || async {
+        // With a commit under way, the bytes would land in pages that hold something else.
+        let mut client = t.etcd("c").member(member).await?;
+        client.get("/canary", None).await?;
+        client.hash_kv(0).await?;
+        let (bytes, file) = (
+            std::fs::read(&path)?,
+            std::fs::File::options().write(true).open(&path)?,
+        );
+        for (at, _) in bytes
+            .windows(CANARY.len())
+            .enumerate()
+            .filter(|(_, w)| *w == CANARY)
+        {
+            file.write_all_at(&[byte], at as u64)?;
+        }
+        // etcd serves its latest write from memory.
+        client.put("/later", "", None).await?;
+        let read = client.get("/canary", None).await?;
+        Ok(read.kvs().first().is_some_and(|kv| kv.value()[0] == byte))
+    })
     .await
 }
 

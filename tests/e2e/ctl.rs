@@ -9,7 +9,7 @@ use tokio::{
     process::Command,
 };
 use xtask::{
-    PATIENCE,
+    TIMEOUT,
     harness::{self, Harness, MANAGER, MANAGER_PODS, ROOT_PASSWORD},
     tools::{self, Release},
     wait_for, wait_until,
@@ -55,12 +55,12 @@ impl<'a> Plugin<'a> {
 
     /// A loaded machine may take longer than a member is usually given.
     fn words(&self, line: &str) -> String {
-        let patience = if line.contains("--request-timeout") {
+        let timeout = if line.contains("--request-timeout") {
             ""
         } else {
             "--request-timeout=30s"
         };
-        format!("etcd -n {} {patience} {line}", self.t.name)
+        format!("etcd -n {} {timeout} {line}", self.t.name)
     }
 
     fn command(&self, line: &str) -> Command {
@@ -95,7 +95,7 @@ impl<'a> Plugin<'a> {
     }
 
     async fn comes_to_say(&self, line: &str, words: &[&str]) -> Result<String> {
-        wait_for(line, PATIENCE, || self.says(line, words)).await
+        wait_for(line, TIMEOUT, || self.says(line, words)).await
     }
 
     async fn json(&self, line: &str) -> Result<Value> {
@@ -275,7 +275,7 @@ fn long_it_leaves_no_request_for_an_operator_that_was_uninstalled() {
             .await?;
         t.delete("Deployment", MANAGER).await?;
         let gone = || async { Ok(t.list("Pod", MANAGER_PODS).await?.is_empty()) };
-        wait_until("the manager to go", PATIENCE, gone).await?;
+        wait_until("the manager to go", TIMEOUT, gone).await?;
         let requests = async || {
             let restores = t.list("EtcdRestore", "").await?.len();
             anyhow::Ok(restores + t.list("EtcdSnapshot", "").await?.len())
@@ -335,7 +335,7 @@ fn it_maintains_a_member_as_the_older_plugin_did() {
             .await?;
 
         let mut client = t.etcd("c").client().await?;
-        wait_for("the quota to fill", PATIENCE, || {
+        wait_for("the quota to fill", TIMEOUT, || {
             let mut client = client.clone();
             async move {
                 let refusal = client.put("big", vec![0; 200_000], None).await.err();
@@ -367,7 +367,7 @@ fn it_maintains_a_member_as_the_older_plugin_did() {
         );
         ensure!(client.get("/app/key", old()).await.is_err());
         k.says("compact -p c-0", &["Compacted"]).await?;
-        wait_for("the space to come back", PATIENCE, || async {
+        wait_for("the space to come back", TIMEOUT, || async {
             ensure!(k.json("defrag -p c-0").await?["dbSizeAfter"].as_u64() < Some(1 << 20));
             Ok(())
         })
@@ -442,7 +442,7 @@ fn long_it_changes_members_through_the_operator() {
             .await?;
         k.refuses("restart --yes", "spec.suspend").await?;
         let add = || k.json("add-member -p c-3 http://127.0.0.1:1");
-        let added = wait_for("etcd to take a learner", PATIENCE, add).await?;
+        let added = wait_for("etcd to take a learner", TIMEOUT, add).await?;
         let id = added["id"].as_str().context("no ID")?;
         k.says("status", &[&format!("{id}: is in etcd's list")])
             .await?;

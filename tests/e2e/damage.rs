@@ -7,7 +7,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use xtask::harness::{self, Harness, condition};
-use xtask::{PATIENCE, tools, wait_until};
+use xtask::{TIMEOUT, tools, wait_until};
 
 #[derive(Clone, Copy, Debug)]
 enum Damage {
@@ -93,7 +93,7 @@ async fn survives(t: &Harness, damage: Damage) -> Result<()> {
     damage.inflict(&folder)?;
     t.kill_container(member, "etcd").await?;
 
-    wait_until("the member to be replaced or mended", PATIENCE, || async {
+    wait_until("the member to be replaced or mended", TIMEOUT, || async {
         let Some(now) = t.find("Pod", member).await? else {
             return Ok(true);
         };

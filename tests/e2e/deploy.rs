@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use xtask::harness::{self, MANAGER, MANAGER_PODS, name_of};
 use xtask::testbed::Access;
-use xtask::{PATIENCE, deploy, reference, tools, wait_until};
+use xtask::{TIMEOUT, deploy, reference, tools, wait_until};
 
 use crate::support::{CLUSTER, ids, pod_uids, replaced, running};
 
@@ -234,7 +234,7 @@ fn the_rendered_files_run_the_first_example() {
         t.kubectl(&["delete", "--filename", file, "--selector", MANAGER_PODS])
             .await?;
         let gone = || async { Ok(t.list("Pod", MANAGER_PODS).await?.is_empty()) };
-        wait_until("the manager to go", PATIENCE, gone).await?;
+        wait_until("the manager to go", TIMEOUT, gone).await?;
         writer.wait_for_writes(20).await?;
         ensure!(t.get(CLUSTER, "example").await?["metadata"]["deletionTimestamp"].is_null());
         writer.finish().await.map(drop)
@@ -269,7 +269,7 @@ fn long_a_cluster_outlives_an_upgrade_and_an_uninstall_of_the_chart() {
 
         deploy::uninstall(t).await?;
         let gone = || async { Ok(t.list("Pod", MANAGER_PODS).await?.is_empty()) };
-        wait_until("the manager to go", PATIENCE, gone).await?;
+        wait_until("the manager to go", TIMEOUT, gone).await?;
         writer.wait_for_writes(20).await?;
         ensure!(t.get(CLUSTER, "c").await?["metadata"]["deletionTimestamp"].is_null());
 

@@ -5,7 +5,7 @@ use anyhow::{Context, ensure};
 use etcd_client::MemberAddOptions;
 use serde_json::{Value, json};
 use xtask::harness::{self, Harness, condition};
-use xtask::{PATIENCE, wait_for, wait_until};
+use xtask::{TIMEOUT, wait_for, wait_until};
 
 async fn erase_status(t: &Harness) -> anyhow::Result<()> {
     let words = r#"patch etcdcluster c --subresource=status --type=merge --patch={"status":null}"#;
@@ -21,7 +21,7 @@ fn deleted_pods_and_objects_return_as_the_same_cluster() {
 
         let mut pods = pod_uids(t).await?;
         pods.retain(|name, _| name == "c-1");
-        wait_until("the budget to allow an eviction", PATIENCE, || {
+        wait_until("the budget to allow an eviction", TIMEOUT, || {
             t.evict("c-1", false)
         })
         .await?;
@@ -73,7 +73,7 @@ fn long_deleting_every_etcdmember_replaces_them_in_turn_and_strays_are_cleared()
 
         t.stop_manager().await?;
         let members = ids(t).await?;
-        wait_for("etcd to take a learner", PATIENCE, || async {
+        wait_for("etcd to take a learner", TIMEOUT, || async {
             let learner = Some(MemberAddOptions::new().with_is_learner());
             Ok(t.etcd("c")
                 .client()
@@ -91,7 +91,7 @@ fn long_deleting_every_etcdmember_replaces_them_in_turn_and_strays_are_cleared()
         t.apply_json(orphan).await?;
         t.start_manager().await?;
         t.wait_gone("EtcdMember", "c-orphan").await?;
-        wait_until("the learner to go", PATIENCE, || async {
+        wait_until("the learner to go", TIMEOUT, || async {
             Ok(ids(t).await? == members)
         })
         .await?;
@@ -219,7 +219,7 @@ fn long_a_replacement_that_keeps_failing_costs_the_others_nothing() {
         t.wipe_member("c-0").await?;
         for ordinal in 3..8 {
             // A claim that goes before the manager has seen it is simply made again.
-            wait_until("the next joiner", PATIENCE, || async {
+            wait_until("the next joiner", TIMEOUT, || async {
                 t.delete("PersistentVolumeClaim", &format!("data-c-{ordinal}"))
                     .await?;
                 Ok(t.find("EtcdMember", &format!("c-{}", ordinal + 1))

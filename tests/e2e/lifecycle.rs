@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 use xtask::harness::{self, Harness, condition};
-use xtask::{PATIENCE, wait_until};
+use xtask::{TIMEOUT, wait_until};
 
 async fn delete_cluster(t: &Harness) -> Result<()> {
     let how = ["--cascade=foreground", "--timeout=3m"];
@@ -78,7 +78,7 @@ fn long_a_cluster_with_backups_never_comes_back_empty_or_with_other_data_than_as
             .await?;
         let inspections = || t.list("Job", "app.kubernetes.io/component=inspect-agent");
         let gone = || async { Ok(inspections().await?.is_empty()) };
-        wait_until("the Job to go", PATIENCE, gone).await?;
+        wait_until("the Job to go", TIMEOUT, gone).await?;
 
         // Deleting the claims lets the restore go on, and its own claims resume.
         delete_cluster(t).await?;
@@ -109,7 +109,7 @@ fn long_rewriting_a_few_keys_never_stops_a_cluster_for_good() {
         t.wait_ready(CLUSTER, "c").await?;
         let client = t.etcd("c").client().await?;
         for n in 0..3 * QUOTA / VALUE {
-            wait_until("room for a write", PATIENCE, || async {
+            wait_until("room for a write", TIMEOUT, || async {
                 let (mut client, key) = (client.clone(), format!("/key/{}", n % 8));
                 Ok(client.put(key, vec![b'x'; VALUE], None).await.is_ok())
             })

@@ -7,7 +7,7 @@ use etcd_client::{Client, GetOptions};
 use object_store::ObjectStoreExt;
 use serde_json::json;
 use xtask::harness::{self, Harness, condition};
-use xtask::{PATIENCE, testbed, wait_for};
+use xtask::{TIMEOUT, testbed, wait_for};
 
 /// A key, its value, and its create revision, mod revision and version.
 type Pair = (Vec<u8>, Vec<u8>, [i64; 3]);
@@ -80,7 +80,7 @@ fn a_snapshot_in_s3_restores_into_a_new_cluster() {
         for member in t.members("new").await? {
             wait_for(
                 &format!("{member} to hold the snapshot"),
-                PATIENCE,
+                TIMEOUT,
                 || async {
                     let found = contents(t.etcd("new").member(&member).await?).await?;
                     ensure!(

@@ -5,7 +5,7 @@ use anyhow::{Context, Result, ensure};
 use etcd_client::{Client, CompactionOptions, DeleteOptions};
 use serde_json::{Value, json};
 use xtask::harness::{self, Harness, condition, name_of};
-use xtask::{PATIENCE, wait_for, wait_until};
+use xtask::{TIMEOUT, wait_for, wait_until};
 
 const DEFRAG: &str = "EtcdDefrag";
 const MIB: i64 = 1 << 20;
@@ -149,7 +149,7 @@ fn long_a_scheduled_defrag_restarts_large_members_and_outlives_the_manager() {
         edit(t, policy("at night")).await?;
         says(t, "not five cron fields").await?;
         edit(t, policy("@every 10s")).await?;
-        let run = wait_for("a scheduled run", PATIENCE, || async {
+        let run = wait_for("a scheduled run", TIMEOUT, || async {
             t.list(DEFRAG, "").await?.pop().context("none yet")
         })
         .await?;
@@ -180,7 +180,7 @@ fn long_a_full_quota_warns_first_restarts_nothing_and_clears_once_there_is_room(
         let fill = async |key: fn(u32) -> String| -> Result<()> {
             let n = std::cell::Cell::new(0);
             // Again and again, since a defragmentation may find room at first.
-            wait_until("the quota to stay full", PATIENCE, || async {
+            wait_until("the quota to stay full", TIMEOUT, || async {
                 let mut client = client().await?;
                 while put(&mut client, &key(n.replace(n.get() + 1))).await? {}
                 let cluster = t.get(CLUSTER, "c").await?;
@@ -257,10 +257,10 @@ fn long_churn_of_several_quotas_stays_bounded_and_convicts_nobody() {
         for n in 0..4 * 3 * QUOTA / MIB {
             let key = format!("/churn/{}", n % 4);
             let write = || async { put(&mut client.clone(), &key).await };
-            wait_until("room for a write", PATIENCE, write).await?;
+            wait_until("room for a write", TIMEOUT, write).await?;
         }
         for member in members.keys() {
-            wait_until("the space to be given back", PATIENCE, || async {
+            wait_until("the space to be given back", TIMEOUT, || async {
                 let status = t.etcd("c").member(member).await?.status().await?;
                 Ok(status.db_size() < QUOTA / 3 && status.errors().is_empty())
             })

@@ -19,7 +19,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 use xtask::{
-    PATIENCE,
+    TIMEOUT,
     harness::{self, Harness},
     testbed::{self, Access},
     wait_for,
@@ -59,7 +59,7 @@ impl Manager {
 
     /// Waits for the first line whose message holds `text`.
     pub async fn logs(&self, text: &str) -> Result<Value> {
-        wait_for(&format!("the log to say {text:?}"), PATIENCE, || async {
+        wait_for(&format!("the log to say {text:?}"), TIMEOUT, || async {
             let log = fs::read_to_string(&self.log)?;
             let lines = log.lines().map(serde_json::from_str::<Value>);
             let mut lines = lines.collect::<Result<Vec<_>, _>>()?.into_iter();
@@ -87,9 +87,11 @@ impl Manager {
 
     async fn exit_code(&mut self) -> Result<Option<i32>> {
         let mut poll = || self.child.try_wait()?.context("it still runs");
-        let status = wait_for("the manager to exit", PATIENCE, || {
-            std::future::ready(poll())
-        });
+        let status = wait_for(
+            "the manager to exit",
+            TIMEOUT,
+            || std::future::ready(poll()),
+        );
         Ok(status.await?.code())
     }
 }

@@ -8,7 +8,7 @@ use xtask::harness::{self, Harness, MANAGER, MANAGER_PODS};
 use xtask::local::Port;
 use xtask::process::{Server, output, output_async};
 use xtask::testbed::Access;
-use xtask::{PATIENCE, deploy, repository, tools, wait_for, wait_until};
+use xtask::{TIMEOUT, deploy, repository, tools, wait_for, wait_until};
 
 fn program(name: &str) -> Result<PathBuf> {
     Ok(tools::debian("trixie", &["prometheus", "promtool"])?.join(name))
@@ -90,7 +90,7 @@ fn the_managers_metrics_need_a_token_that_kubernetes_authorizes() {
         let service = &t.get("Service", MANAGER).await?["spec"];
         let host = service["clusterIP"].as_str().context("no address")?;
         let address = format!("{host}:{}", service["ports"][0]["port"]);
-        let plain = wait_for("an answer", PATIENCE, || {
+        let plain = wait_for("an answer", TIMEOUT, || {
             xtask::http::reply(&address, "/metrics")
         });
         let plain = plain.await?;
@@ -109,7 +109,7 @@ fn the_managers_metrics_need_a_token_that_kubernetes_authorizes() {
             let page = reply.into_body().collect_bytes().await?;
             Ok((status, String::from_utf8(page.into())?))
         };
-        wait_for("the metrics", PATIENCE, || async {
+        wait_for("the metrics", TIMEOUT, || async {
             let (status, page) = scrape(Some(&reader)).await?;
             ensure!(page.contains("etcd_operator_build_info"), "{status} {page}");
             Ok(())
@@ -221,7 +221,7 @@ fn long_every_query_of_the_dashboard_finds_data_and_series_end_with_their_cluste
         let queries = Vec::from_iter(targets.filter_map(|t| t["expr"].as_str()).chain(variables));
         ensure!(queries.len() > 20, "{queries:?}");
         for query in queries {
-            wait_until(query, PATIENCE, || finds(query)).await?;
+            wait_until(query, TIMEOUT, || finds(query)).await?;
         }
         // An alert on a series that nobody exports would never fire.
         let alerts = fs::read_to_string(deploy::path("chart/monitoring/alerts.yaml"))?;
@@ -234,11 +234,11 @@ fn long_every_query_of_the_dashboard_finds_data_and_series_end_with_their_cluste
                 && !word.starts_with("etcd_operator_fleet_")
         };
         for name in std::collections::BTreeSet::from_iter(words.filter(ours)) {
-            wait_until(name, PATIENCE, || finds(name)).await?;
+            wait_until(name, TIMEOUT, || finds(name)).await?;
         }
         let lease = r#"leader_election_master_status{name=~".*etcd-operator.cozystack.io"} == 1"#;
         for query in [lease, "etcd_operator_cluster_voters == 3"] {
-            wait_until(query, PATIENCE, || finds(query)).await?;
+            wait_until(query, TIMEOUT, || finds(query)).await?;
         }
 
         drop(writer);
@@ -246,6 +246,6 @@ fn long_every_query_of_the_dashboard_finds_data_and_series_end_with_their_cluste
         // One query, since a scrape that fails ends every series too.
         let gone =
             r#"etcd_operator_build_info unless on () count({job="ServiceMonitor",cluster="c"})"#;
-        wait_until("the cluster's series to end", PATIENCE, || finds(gone)).await
+        wait_until("the cluster's series to end", TIMEOUT, || finds(gone)).await
     });
 }

@@ -4,7 +4,7 @@ use crate::support::*;
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use xtask::harness::{self, Harness, condition};
-use xtask::{PATIENCE, tools, wait_until};
+use xtask::{TIMEOUT, tools, wait_until};
 
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
@@ -139,7 +139,7 @@ async fn upgrade(t: &Harness, replicas: usize) -> Result<()> {
     if replicas > 1 {
         // Half way, the old minor version can still come back.
         edit(t, json!({"version": middle})).await?;
-        wait_until("a member to run the new version", PATIENCE, || async {
+        wait_until("a member to run the new version", TIMEOUT, || async {
             let images = of_pods(t, "/spec/containers/0/image").await?;
             Ok(images.values().any(|image| image.ends_with(middle)))
         })

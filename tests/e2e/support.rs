@@ -5,7 +5,7 @@ use etcd_operator::agent_api::{LogJob, LogStatus};
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
 use xtask::harness::{Harness, Writer, Writes, condition, name_of};
-use xtask::{PATIENCE, wait_for};
+use xtask::{TIMEOUT, wait_for};
 
 pub const CLUSTER: &str = "EtcdCluster";
 
@@ -40,7 +40,7 @@ pub async fn says(t: &Harness, words: &str) -> Result<Value> {
 
 /// etcd's own list: each member's ID by name.
 pub async fn ids(t: &Harness) -> Result<BTreeMap<String, u64>> {
-    wait_for("the member list", PATIENCE, || async {
+    wait_for("the member list", TIMEOUT, || async {
         let list = t.etcd("c").dial_service().await?.member_list().await?;
         Ok(list
             .members()
@@ -85,7 +85,7 @@ pub async fn replaced(t: &Harness, old: &[&str]) -> Result<()> {
         t.wait_gone("PersistentVolumeClaim", &format!("data-{member}"))
             .await?;
     }
-    wait_for("the cluster to be whole", PATIENCE, || async {
+    wait_for("the cluster to be whole", TIMEOUT, || async {
         let cluster = t.wait_ready(CLUSTER, "c").await?;
         let ids = ids(t).await?;
         ensure!(
@@ -185,7 +185,7 @@ pub async fn restores(t: &Harness, name: &str, mut spec: Value, writes: &Writes)
 /// Waits until the log in the store has this revision.
 pub async fn archived(t: &Harness, revision: i64) -> Result<()> {
     let what = format!("revision {revision} in the store");
-    wait_for(&what, PATIENCE, || async {
+    wait_for(&what, TIMEOUT, || async {
         let agents = t
             .list("Pod", "app.kubernetes.io/component=log-agent")
             .await?;

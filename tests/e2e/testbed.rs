@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 use xtask::harness::{self, Harness};
 use xtask::testbed::{Access, BUSYBOX};
-use xtask::{PATIENCE, wait_until};
+use xtask::{TIMEOUT, wait_until};
 
 /// Whether the web server answers, through cluster DNS and its Service.
 async fn answers(t: &Harness) -> Result<bool> {
@@ -45,20 +45,20 @@ fn nodes_fail_and_return_and_volumes_are_reclaimed() {
             "
         ))
         .await?;
-        wait_until("an answer", PATIENCE, || answers(t)).await?;
+        wait_until("an answer", TIMEOUT, || answers(t)).await?;
         let (node, folder) = (t.node_of("web").await?, t.claim_folder("web").await?);
         let boots = || std::fs::read_to_string(folder.join("boots"));
 
         node.cut()?;
         ensure!(!answers(t).await?, "a node that is cut off answers");
         node.mend()?;
-        wait_until("an answer after the cut", PATIENCE, || answers(t)).await?;
+        wait_until("an answer after the cut", TIMEOUT, || answers(t)).await?;
         assert_eq!(boots()?, "boot\n");
 
         node.power_off()?;
         ensure!(!answers(t).await?, "a node that is off answers");
         node.power_on()?;
-        wait_until("an answer after power-on", PATIENCE, || answers(t)).await?;
+        wait_until("an answer after power-on", TIMEOUT, || answers(t)).await?;
         assert_eq!(boots()?, "boot\nboot\n");
 
         let grow = json!({"spec": {"resources": {"requests": {"storage": "2Gi"}}}});
@@ -70,6 +70,6 @@ fn nodes_fail_and_return_and_volumes_are_reclaimed() {
 
         t.delete("Pod", "web").await?;
         t.delete("PersistentVolumeClaim", "web").await?;
-        wait_until("the files to go", PATIENCE, async || Ok(!folder.exists())).await
+        wait_until("the files to go", TIMEOUT, async || Ok(!folder.exists())).await
     });
 }

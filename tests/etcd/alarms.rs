@@ -5,7 +5,7 @@ use etcd_client::{AlarmAction, AlarmOptions, AlarmType};
 use etcd_operator::etcd::{
     Alarm, AlarmKind, Cluster, Connection, Error, Freeze, MemberId, Pool, Security,
 };
-use xtask::{PATIENCE, local::Etcd, wait_until};
+use xtask::{TIMEOUT, local::Etcd, wait_until};
 
 use crate::{connect, endpoint, on_every_release, put};
 
@@ -53,7 +53,7 @@ async fn nospace_neither_weakens_a_freeze_nor_ends_with_it() -> Result<()> {
 
         running.disarm(FULL).await?;
         members[2].restart().await?;
-        wait_until("a write", PATIENCE, || async {
+        wait_until("a write", TIMEOUT, || async {
             Ok(writes(&running).await? == [true, true])
         })
         .await?;
@@ -61,7 +61,7 @@ async fn nospace_neither_weakens_a_freeze_nor_ends_with_it() -> Result<()> {
             let revision = running.linearizable_revision().await?;
             Ok(restarted.linearizable_revision().await? == revision)
         };
-        wait_until("both members to hold every write", PATIENCE, same).await
+        wait_until("both members to hold every write", TIMEOUT, same).await
     })
     .await
 }

@@ -3,15 +3,15 @@ use std::collections::BTreeSet;
 use anyhow::{Result, ensure};
 use etcd_operator::etcd::{
     Cluster, Consistency, Error, MemberId, Pool, Promotion, Security,
-    vitals::{self, Vitals},
+    member_metrics::{self, MemberMetrics},
 };
-use xtask::{PATIENCE, local::Etcd, wait_for, wait_until};
+use xtask::{TIMEOUT, local::Etcd, wait_for, wait_until};
 
 use crate::{checked_snapshot, connect, endpoint, on_every_release, put};
 
-async fn scrape(etcd: &Etcd) -> Result<Vitals> {
+async fn scrape(etcd: &Etcd) -> Result<MemberMetrics> {
     let address = etcd.metrics_url().trim_start_matches("http://").parse()?;
-    Ok(vitals::scrape(address, PATIENCE).await?)
+    Ok(member_metrics::scrape(address, TIMEOUT).await?)
 }
 
 fn cluster(members: &[&Etcd]) -> Result<Cluster> {
@@ -64,41 +64,49 @@ async fn every_change_can_be_repeated() -> Result<()> {
         assert_eq!(both.snapshot_source().await?.status.member_id, first_id);
         let revision = both.any(async |member| member.linearizable_revision().await);
         assert_eq!(revision.await?, 2);
-        let vitals = wait_for("the learner's metrics", PATIENCE, || async {
-            let vitals = scrape(&second).await?;
+        let member_metrics = wait_for("the learner's metrics", TIMEOUT, || async {
+            let member_metrics = scrape(&second).await?;
             ensure!(
-                vitals.is_learner && vitals.cluster_version.is_some(),
-                "{vitals:?}"
+                member_metrics.is_learner && member_metrics.cluster_version.is_some(),
+                "{member_metrics:?}"
             );
-            Ok(vitals)
+            Ok(member_metrics)
         })
         .await?;
         assert_eq!(
-            (vitals.id, &vitals.active_peers),
+            (member_metrics.id, &member_metrics.active_peers),
             (Some(id), &BTreeSet::from([first_id]))
         );
-        assert_eq!(vitals.version.as_ref(), Some(&build.version));
-        assert!(vitals.cluster_version.as_ref().unwrap().starts_with("3."));
+        assert_eq!(member_metrics.version.as_ref(), Some(&build.version));
         assert!(
-            vitals.has_leader && !vitals.is_leader && vitals.leader_changes > 0,
-            "{vitals:?}"
+            member_metrics
+                .cluster_version
+                .as_ref()
+                .unwrap()
+                .starts_with("3.")
         );
         assert!(
-            vitals.applied_index > 0 && vitals.db_size_in_use > 0,
-            "{vitals:?}"
+            member_metrics.has_leader
+                && !member_metrics.is_leader
+                && member_metrics.leader_changes > 0,
+            "{member_metrics:?}"
         );
-        assert!(vitals.db_size >= vitals.db_size_in_use);
+        assert!(
+            member_metrics.applied_index > 0 && member_metrics.db_size_in_use > 0,
+            "{member_metrics:?}"
+        );
+        assert!(member_metrics.db_size >= member_metrics.db_size_in_use);
 
-        wait_until("the promotion", PATIENCE, || async {
+        wait_until("the promotion", TIMEOUT, || async {
             Ok(one.promote(id).await? == Promotion::Done)
         })
         .await?;
         assert_eq!(one.promote(id).await?, Promotion::Done);
         one.move_leader(id).await?;
         one.move_leader(id).await?;
-        wait_until("the new leader's metrics", PATIENCE, || async {
-            let vitals = scrape(&second).await?;
-            Ok(vitals.is_leader && !vitals.is_learner)
+        wait_until("the new leader's metrics", TIMEOUT, || async {
+            let member_metrics = scrape(&second).await?;
+            Ok(member_metrics.is_leader && !member_metrics.is_learner)
         })
         .await?;
 
@@ -106,7 +114,7 @@ async fn every_change_can_be_repeated() -> Result<()> {
         two.update_peer_url(first_id, &renamed).await?;
         let membership = two.members(Consistency::Linearizable).await?;
         assert_eq!(membership.with_peer_url(&renamed).unwrap().name, first.name);
-        wait_for("the removal", PATIENCE, || async {
+        wait_for("the removal", TIMEOUT, || async {
             Ok(two.remove(first_id).await?)
         })
         .await?;
@@ -127,7 +135,7 @@ async fn a_snapshot_comes_from_a_follower_and_never_without_quorum() -> Result<(
         let mut members = Etcd::cluster(build, 3).await?;
         let all = cluster(&[&members[0], &members[1], &members[2]])?;
         // A loaded machine may take longer than the leader waits for a follower.
-        let source = wait_for("a follower to be chosen", PATIENCE, || async {
+        let source = wait_for("a follower to be chosen", TIMEOUT, || async {
             let source = all.snapshot_source().await?;
             ensure!(!source.status.is_leader());
             Ok(source)
@@ -142,7 +150,7 @@ async fn a_snapshot_comes_from_a_follower_and_never_without_quorum() -> Result<(
         );
 
         members[0].kill();
-        wait_until("two healthy members", PATIENCE, || async {
+        wait_until("two healthy members", TIMEOUT, || async {
             let survey = all.survey().await?;
             all.snapshot_source().await?;
             Ok(survey.healthy.len() == 2 && survey.unhealthy[0].name == members[0].name)
@@ -150,7 +158,7 @@ async fn a_snapshot_comes_from_a_follower_and_never_without_quorum() -> Result<(
         .await?;
 
         members[1].kill();
-        wait_until("the loss of quorum", PATIENCE, || async {
+        wait_until("the loss of quorum", TIMEOUT, || async {
             Ok(all.survey().await?.unhealthy.len() == 3)
         })
         .await?;

@@ -5,7 +5,7 @@ use etcd_operator::etcd::{
     Connection, Consistency, Endpoint, Error, Identity, Login, Pool, Security, Tls,
 };
 use xtask::{
-    PATIENCE,
+    TIMEOUT,
     local::{self, Etcd, Pki},
     wait_until,
 };
@@ -117,7 +117,7 @@ async fn tls_failures_name_their_cause() -> Result<()> {
         // Under TLS 1.3 the refusal follows the handshake, and a reset can overtake it.
         for identity in [None, foreign.identity.clone()] {
             let refused = Tls { identity, ..good.clone() };
-            wait_until("etcd's alert", PATIENCE, || async {
+            wait_until("etcd's alert", TIMEOUT, || async {
                 let error = status("m.c.n.svc", &refused).await.unwrap_err();
                 anyhow::ensure!(error.to_string().contains("wants a client certificate"), error);
                 Ok(true)

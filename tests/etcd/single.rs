@@ -4,7 +4,7 @@ use anyhow::Result;
 use etcd_operator::etcd::{AlarmKind, CallMetrics, Endpoint, Error, Pool, Security};
 use futures::TryStreamExt;
 use prometheus_client::{encoding::text::encode, registry::Registry};
-use xtask::{PATIENCE, local::Etcd, wait_for, wait_until};
+use xtask::{TIMEOUT, local::Etcd, wait_for, wait_until};
 
 use crate::{checked_snapshot, connect, endpoint, on_every_release, put};
 
@@ -17,7 +17,7 @@ async fn recovers_a_member_from_its_quota() -> Result<()> {
         let etcd = etcd.started().await?;
         let member = connect(&etcd, &Security::default());
         while put(&member, "key", vec![7; MIB]).await.is_ok() {}
-        let alarm = wait_for("the alarm", PATIENCE, || async {
+        let alarm = wait_for("the alarm", TIMEOUT, || async {
             member.alarms().await?.pop().ok_or(anyhow::anyhow!("none"))
         })
         .await?;
@@ -65,7 +65,7 @@ async fn outlives_a_frozen_and_a_killed_member() -> Result<()> {
     let hasty = member.with_timeout(Duration::from_millis(200));
     // The signal takes a moment to stop every thread.
     let timed_out = || async { Ok(matches!(hasty.status().await, Err(Error::Timeout(_)))) };
-    wait_until("a timeout", PATIENCE, timed_out).await?;
+    wait_until("a timeout", TIMEOUT, timed_out).await?;
     etcd.freeze(false)?;
     let stream = member.snapshot().await?;
     etcd.kill();

@@ -8,7 +8,7 @@ use etcd_operator::agent_api::{LogStatus, Report, SnapshotReport};
 use tempfile::TempDir;
 use xtask::local::{Etcd, Minio, Port};
 use xtask::process::Server;
-use xtask::{PATIENCE, wait_for, wait_until};
+use xtask::{TIMEOUT, wait_for, wait_until};
 
 use crate::support::*;
 
@@ -129,7 +129,7 @@ impl LogAgent {
     }
 
     pub async fn until(&self, what: &str, holds: impl Fn(&LogStatus) -> bool) -> Result<LogStatus> {
-        let status = wait_for(what, PATIENCE, || async {
+        let status = wait_for(what, TIMEOUT, || async {
             let status = serde_json::from_str(&self.get(LogStatus::PATH).await?)?;
             ensure!(holds(&status), "{status:?}");
             Ok(status)
@@ -149,7 +149,7 @@ impl LogAgent {
     /// Ends it as Kubernetes would.
     pub async fn stop(mut self) -> Result<()> {
         self.process.signal(rustix::process::Signal::TERM)?;
-        wait_until("the agent's end", PATIENCE, || {
+        wait_until("the agent's end", TIMEOUT, || {
             std::future::ready(Ok(self.process.has_ended()))
         })
         .await?;

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use rustix::process::Signal;
 use xtask::local::{Etcd, Minio};
 use xtask::tools::{self, Release};
-use xtask::{PATIENCE, wait_for, wait_until};
+use xtask::{TIMEOUT, wait_for, wait_until};
 
 use crate::archive::{Archive, LogAgent};
 use crate::support::*;
@@ -52,7 +52,7 @@ async fn nothing_is_lost_to_dead_or_frozen_members_or_a_dead_store() -> Result<(
     archive.snapshot(&members[0], "first", &[])?;
     let write = async |member: &Etcd| {
         let client = member.client().await?;
-        wait_for("a write", PATIENCE, || async {
+        wait_for("a write", TIMEOUT, || async {
             put(&client, "key", "secret value").await
         })
         .await
@@ -508,7 +508,7 @@ async fn write_around_a_time(etcd: &Etcd) -> Result<(i64, Timestamp)> {
     }
     let time = Timestamp::now() + SignedDuration::from_millis(2100);
     let has_come = || std::future::ready(Ok(Timestamp::now() > time));
-    wait_until("the time", PATIENCE, has_come).await?;
+    wait_until("the time", TIMEOUT, has_come).await?;
     put(&client, "key", "after").await?;
     Ok((revision, time))
 }

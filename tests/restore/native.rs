@@ -10,7 +10,7 @@ use etcd_operator::datadir::{Database, Version};
 use futures::future::try_join_all;
 use xtask::local::{Etcd, Minio};
 use xtask::tools::{self, EtcdBuild, Release};
-use xtask::{PATIENCE, wait_for, wait_until};
+use xtask::{TIMEOUT, wait_for, wait_until};
 
 use crate::archive::Archive;
 use crate::support::*;
@@ -89,7 +89,7 @@ async fn identity_and_hash(etcd: &Etcd) -> Result<(u64, u64, i64, u32)> {
 /// It refuses reads until it has applied its own promotion.
 async fn contents_of_joiner(member: &Etcd) -> Result<Contents> {
     let client = member.client().await?;
-    wait_for("a read from the joiner", PATIENCE, || contents(&client, 0)).await
+    wait_for("a read from the joiner", TIMEOUT, || contents(&client, 0)).await
 }
 
 async fn restores_like_etcdutl_then_grows_and_restarts(build: EtcdBuild) -> Result<()> {
@@ -221,7 +221,7 @@ async fn bump_ends_old_watches_and_alarms(build: &EtcdBuild, with_etcdutl: bool)
     source.restart().await?;
     let mut client = source.client().await?;
     assert!(client.put("over", "quota", None).await.is_err());
-    wait_until("the alarm", PATIENCE, || async {
+    wait_until("the alarm", TIMEOUT, || async {
         Ok(!client
             .clone()
             .alarm(AlarmAction::Get, AlarmType::None, None)
@@ -408,11 +408,11 @@ async fn a_backup_taken_during_a_downgrade_restores_to_a_cluster_that_grows() ->
         let target = Version(3, series(build).1 - 1);
         source.etcdctl(["put", "key", "value"])?;
         // Refused until the cluster has settled on its version.
-        wait_for("the downgrade's start", PATIENCE, || async {
+        wait_for("the downgrade's start", TIMEOUT, || async {
             source.etcdctl(["downgrade", "enable", &target.to_string()])
         })
         .await?;
-        wait_until("the storage's conversion", PATIENCE, || async {
+        wait_until("the storage's conversion", TIMEOUT, || async {
             Ok(source.log().contains("The server is ready to downgrade"))
         })
         .await?;
@@ -448,7 +448,7 @@ async fn by_default_each_restore_starts_above_all_that_clients_have_seen() -> Re
             while watch.message().await?.unwrap().compact_revision() != start {}
             anyhow::Ok(())
         };
-        tokio::time::timeout(PATIENCE, told).await??;
+        tokio::time::timeout(TIMEOUT, told).await??;
         for _ in 0..20 {
             seen = put(&client, "key", "later").await?;
         }

@@ -8,7 +8,7 @@ use etcd_operator::agent_api::{Report, RestoreReport, RestoreSource, SurvivorRep
 use xtask::harness::Damage;
 use xtask::local::Etcd;
 use xtask::tools::{self, Release};
-use xtask::{PATIENCE, wait_for, wait_until};
+use xtask::{TIMEOUT, wait_for, wait_until};
 
 use crate::archive::Archive;
 use crate::support::*;
@@ -19,7 +19,7 @@ async fn the_newest_of_the_survivors_and_the_backups_is_restored() -> Result<()>
     let mut old = Etcd::cluster(&build, 3).await?;
     let client = old[0].client().await?;
     let write = || {
-        wait_for("a write", PATIENCE, || async {
+        wait_for("a write", TIMEOUT, || async {
             put(&client, "key", "value").await
         })
     };
@@ -37,7 +37,7 @@ async fn the_newest_of_the_survivors_and_the_backups_is_restored() -> Result<()>
     let newest = write().await?;
     let expected = contents(&old[1].client().await?, 0).await?;
     old[1].stop().await?;
-    wait_until("the loss of quorum", PATIENCE, || async {
+    wait_until("the loss of quorum", TIMEOUT, || async {
         Ok(client.clone().status().await?.leader() == 0)
     })
     .await?;

@@ -8,7 +8,7 @@ use fastrand::Rng;
 use futures::future::try_join_all;
 use xtask::local::Etcd;
 use xtask::tools::{self, EtcdBuild, Release};
-use xtask::{PATIENCE, wait_until};
+use xtask::{TIMEOUT, wait_until};
 
 use crate::archive::Archive;
 use crate::support::*;
@@ -231,7 +231,7 @@ async fn replays_a_random_workload(release: Release, seed: u64) -> Result<()> {
     let expired = |client: Client| async move {
         Ok(client.clone().get("/expiring", None).await?.count() == 0)
     };
-    wait_until("the lease's end", PATIENCE, || {
+    wait_until("the lease's end", TIMEOUT, || {
         expired(workload.client.clone())
     })
     .await?;
@@ -248,7 +248,7 @@ async fn replays_a_random_workload(release: Release, seed: u64) -> Result<()> {
         .map(|truth| assert_restores(&archive, &build, truth, &workload.leases));
     let members = try_join_all(restores).await?;
     let client = members[8].client().await?;
-    wait_until("the restored lease's end", PATIENCE, || {
+    wait_until("the restored lease's end", TIMEOUT, || {
         expired(client.clone())
     })
     .await

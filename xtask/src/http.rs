@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::PATIENCE;
+use crate::TIMEOUT;
 
 /// The whole reply, with its head, whatever its status.
 pub async fn reply(address: &str, path: &str) -> Result<String> {
@@ -15,7 +15,7 @@ pub async fn reply(address: &str, path: &str) -> Result<String> {
         socket.read_to_string(&mut reply).await?;
         Ok(reply)
     };
-    tokio::time::timeout(PATIENCE, fetch).await?
+    tokio::time::timeout(TIMEOUT, fetch).await?
 }
 
 /// The body of a reply that must be a success.

@@ -14,7 +14,7 @@ pub mod testbed;
 pub mod tools;
 mod wait;
 
-pub use wait::{PATIENCE, wait_for, wait_until};
+pub use wait::{TIMEOUT, wait_for, wait_until};
 
 /// The root of this checkout.
 pub fn repository() -> &'static std::path::Path {

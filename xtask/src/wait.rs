@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use tokio::time::{Instant, sleep, timeout_at};
 
 /// A deadline that holds on a loaded machine with two cores.
-pub const PATIENCE: Duration = Duration::from_secs(180);
+pub const TIMEOUT: Duration = Duration::from_secs(180);
 
 /// Calls `attempt` until it succeeds. At the deadline, fails with its last error.
 pub async fn wait_for<T, F>(

@@ -9,8 +9,8 @@ use jiff::{SignedDuration, Timestamp};
 use prost::Message;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::buffer::{Buffer, OVERHEAD};
 use super::status::{Board, Side};
-use super::tape::{OVERHEAD, Tape};
 use super::{End, RETRY_PAUSE};
 use crate::agent::access;
 use crate::agent_api::EtcdAccess;
@@ -18,7 +18,7 @@ use crate::etcd::{self, Connection, SnapshotSource, Watch, WatchEvent, WatchRepl
 use crate::store::log::{Event, Lease, MAX_REVISION_BYTES};
 
 /// A member that is slower than this is left for another.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 /// A watch is given up if it stays silent this long while etcd has news.
 const STALL: SignedDuration = SignedDuration::from_secs(20);
 /// After so many watches in a row that delivered nothing, the next revision counts as a gap.
@@ -45,14 +45,14 @@ struct Undelivered(String);
 /// anew each time, since the agent outlives them.
 pub async fn choose_member(etcd: &EtcdAccess) -> Result<SnapshotSource> {
     Ok(access::cluster(etcd)?
-        .with_timeout(PATIENCE)
+        .with_timeout(TIMEOUT)
         .snapshot_source()
         .await?)
 }
 
 pub struct Follower<'a> {
     pub access: &'a EtcdAccess,
-    pub tape: &'a Tape,
+    pub buffer: &'a Buffer,
     pub board: &'a Board,
     pub reading_interval: Duration,
 }
@@ -62,15 +62,15 @@ impl Follower<'_> {
     pub async fn run(&self, first: Connection) -> End {
         let (mut member, mut fruitless) = (Ok(first), 0);
         loop {
-            let before = self.tape.revision();
+            let before = self.buffer.revision();
             let error = match async { self.follow(member?).await }.await {
                 Ok(end) => return end,
                 Err(error) => error,
             };
             self.board.fail(Side::Etcd, &error);
-            if self.tape.revision() > before {
+            if self.buffer.revision() > before {
                 fruitless = 0;
-            } else if error.is::<Undelivered>() && self.tape.behind_since().is_some() {
+            } else if error.is::<Undelivered>() && self.buffer.behind_since().is_some() {
                 fruitless += 1;
             }
             if fruitless == MAX_FRUITLESS_WATCHES {
@@ -86,11 +86,11 @@ impl Follower<'_> {
     }
 
     async fn follow(&self, member: Connection) -> Result<End> {
-        let member = member.with_timeout(PATIENCE);
+        let member = member.with_timeout(TIMEOUT);
         // One revision early: older releases drop the deletions of a revision that they have
         // compacted to, yet let a watch start there.
-        let watch = member.watch_all(self.tape.revision()).await?;
-        if watch.cluster_id != self.tape.timeline {
+        let watch = member.watch_all(self.buffer.revision()).await?;
+        if watch.cluster_id != self.buffer.timeline {
             return Ok(End::Replan);
         }
         if let Some(end) = self.take_reading(&member).await? {
@@ -113,15 +113,15 @@ impl Follower<'_> {
 
     /// Also proves that the member still has quorum, which a quiet watch does not.
     async fn take_reading(&self, member: &Connection) -> Result<Option<End>> {
-        let (received, asked) = (self.tape.revision(), Timestamp::now());
+        let (received, asked) = (self.buffer.revision(), Timestamp::now());
         let (cluster_id, revision) = member.cluster_revision().await?;
-        if cluster_id != self.tape.timeline {
+        if cluster_id != self.buffer.timeline {
             return Ok(Some(End::Replan));
         }
         if revision < received {
             return Ok(Some(End::Rewound { revision }));
         }
-        self.tape.record_reading(revision, asked);
+        self.buffer.record_reading(revision, asked);
         self.board.update(|status| status.etcd_revision = revision);
         Ok(None)
     }
@@ -160,7 +160,7 @@ impl Follower<'_> {
                 if revision != open.number {
                     self.close(&mut open).await;
                 }
-                let expected = self.tape.revision() + 1;
+                let expected = self.buffer.revision() + 1;
                 if revision < expected {
                     continue;
                 }
@@ -205,13 +205,13 @@ impl Follower<'_> {
                 Err(_) => {}
             }
             if self
-                .tape
+                .buffer
                 .behind_since()
                 .is_some_and(|since| Timestamp::now().duration_since(since) > STALL)
             {
                 bail!(Undelivered(format!(
                     "etcd has revisions after {}, but its watch has been silent for {STALL:#}",
-                    self.tape.revision()
+                    self.buffer.revision()
                 )));
             }
         }
@@ -220,7 +220,7 @@ impl Follower<'_> {
     async fn close(&self, open: &mut OpenRevision) {
         let OpenRevision { events, leases, .. } = std::mem::take(open);
         if !events.is_empty() {
-            self.tape.push(events, leases).await;
+            self.buffer.push(events, leases).await;
         }
     }
 }

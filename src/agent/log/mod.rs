@@ -3,10 +3,10 @@
 //! All that it knows is in the folder, so it can be killed at any moment, and two
 //! at once only write the same revisions twice.
 
+mod buffer;
 mod clock;
 mod follow;
 mod status;
-mod tape;
 mod upload;
 
 use std::sync::Arc;
@@ -17,9 +17,9 @@ use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
+use self::buffer::Buffer;
 use self::follow::{Follower, choose_member};
 use self::status::{Board, Side};
-use self::tape::Tape;
 use self::upload::Uploader;
 use crate::agent_api::{ClusterId, LogJob, LogPoint, LogState, LogStatus, Report};
 use crate::etcd::Connection;
@@ -173,14 +173,14 @@ impl Agent {
         timeline: u64,
         start: LogPoint,
     ) -> Result<Option<Obstacle>> {
-        let (tape, board, closed) = (
-            &Tape::new(timeline, start),
+        let (buffer, board, closed) = (
+            &Buffer::new(timeline, start),
             &self.board,
             CancellationToken::new(),
         );
         let follower = Follower {
             access: &self.job.etcd,
-            tape,
+            buffer,
             board,
             reading_interval: READING_INTERVAL.min(self.poll_interval()),
         };
@@ -188,7 +188,7 @@ impl Agent {
         let uploader = Uploader {
             log,
             encoder,
-            tape,
+            buffer,
             board,
             flush_interval: self.job.flush_interval,
         };
@@ -204,11 +204,11 @@ impl Agent {
         Ok(match end {
             End::Replan => None,
             End::Rewound { revision } => Some(Obstacle::Rewound {
-                from: tape.revision(),
+                from: buffer.revision(),
                 to: revision,
             }),
             End::Gap { up_to, cause } => {
-                board.gap(tape.revision(), cause);
+                board.gap(buffer.revision(), cause);
                 Some(Obstacle::Gap { up_to })
             }
         })

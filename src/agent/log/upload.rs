@@ -10,8 +10,8 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::RETRY_PAUSE;
+use super::buffer::Buffer;
 use super::status::{Board, Side};
-use super::tape::Tape;
 use crate::agent_api::LogPoint;
 use crate::store::Encoder;
 use crate::store::log::{Entry, Log};
@@ -22,7 +22,7 @@ const QUIET_FLUSHES: u32 = 6;
 pub struct Uploader<'a> {
     pub log: Log,
     pub encoder: Arc<Encoder>,
-    pub tape: &'a Tape,
+    pub buffer: &'a Buffer,
     pub board: &'a Board,
     pub flush_interval: Duration,
 }
@@ -36,12 +36,12 @@ impl Uploader<'_> {
         loop {
             tokio::select! {
                 () = sleep_until(due) => {}
-                () = self.tape.full() => {}
+                () = self.buffer.full() => {}
                 () = closed.cancelled() => {}
             }
             due = Instant::now() + self.flush_interval;
             let is_last = closed.is_cancelled();
-            let (segment, end) = self.tape.take();
+            let (segment, end) = self.buffer.take();
             let is_empty = segment.revisions.is_empty();
             let just_said = last_empty
                 .is_some_and(|(_, at)| at.elapsed() < self.flush_interval * QUIET_FLUSHES);

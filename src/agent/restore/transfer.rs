@@ -26,7 +26,7 @@ use crate::agent::say;
 use crate::agent_api::{Report, SurvivorJob, SurvivorLink, SurvivorReport};
 
 /// How long either end waits for the other. A Pod runs a moment before it listens.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 const TO_SEND_TOKEN: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 const CONNECTIONS: usize = 64;
@@ -82,7 +82,7 @@ async fn answer(
     ensure!(known.is_ok(), "it has another key");
     let socket = socket.into_std()?;
     socket.set_nonblocking(false)?;
-    socket.set_write_timeout(Some(PATIENCE))?;
+    socket.set_write_timeout(Some(TIMEOUT))?;
     spawn_blocking(move || {
         let (member, key) = &*shared;
         let recipient = key.identity.to_public();
@@ -100,7 +100,7 @@ async fn answer(
 /// The revision and the database of the member at `link`. The reader fails on a stream that was
 /// cut short or changed. This blocks.
 pub(super) fn fetch(link: &SurvivorLink) -> Result<(i64, impl Read + use<>)> {
-    let (key, deadline) = (Key::load(&link.key_path)?, Instant::now() + PATIENCE);
+    let (key, deadline) = (Key::load(&link.key_path)?, Instant::now() + TIMEOUT);
     let mut socket = loop {
         match TcpStream::connect(&link.address) {
             Err(error)
@@ -115,7 +115,7 @@ pub(super) fn fetch(link: &SurvivorLink) -> Result<(i64, impl Read + use<>)> {
             }
         }
     };
-    socket.set_read_timeout(Some(PATIENCE))?;
+    socket.set_read_timeout(Some(TIMEOUT))?;
     socket.write_all(key.token.as_bytes())?;
     let mut stream = age::Decryptor::new_buffered(BufReader::with_capacity(BUFFER, socket))
         .and_then(|stream| stream.decrypt(std::iter::once(&key.identity as &dyn age::Identity)))

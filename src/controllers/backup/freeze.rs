@@ -1,29 +1,28 @@
 //! Keeps etcd refusing writes for as long as the cluster has the annotation of a final snapshot.
 
-use anyhow::Result;
-use kube::ResourceExt;
-
 use crate::{
-    api::{EtcdCluster, names},
+    api::{EtcdCluster, Reason, names},
     etcd::{self, Freeze},
     runtime::{
         Context, Key, access,
         backups::{self, FROZEN, Report},
-        conditions::Verdict,
+        conditions::Condition,
     },
 };
+use anyhow::Result;
+use kube::ResourceExt;
 
 /// Returns whether nothing is left to watch over. A cluster that should take writes is asked once
 /// for each manager and cluster ID, since data that etcdutl restored still has its source's alarm.
 pub async fn sync(context: &Context, cluster: &EtcdCluster, report: &mut Report) -> bool {
     let frozen_by = backups::frozen_by(cluster);
     let id = cluster.status.as_ref().and_then(|s| s.cluster_id.clone());
-    if frozen_by.is_none() && report.seen_thawed == id && report.frozen.is_none() {
+    if frozen_by.is_none() && report.seen_unfrozen == id && report.frozen.is_none() {
         return true;
     }
     let was_frozen = (report.frozen.as_ref()).map_or(cluster.is(FROZEN), |verdict| verdict.holds);
     let outcome = converge(context, cluster, frozen_by.is_some()).await;
-    report.seen_thawed = id.filter(|_| frozen_by.is_none() && matches!(outcome, Ok(false)));
+    report.seen_unfrozen = id.filter(|_| frozen_by.is_none() && matches!(outcome, Ok(false)));
     let is_frozen = *outcome.as_ref().unwrap_or(&was_frozen);
     let obstacle = outcome.map_or_else(
         |error| format!("{error:#}"),
@@ -33,8 +32,8 @@ pub async fn sync(context: &Context, cluster: &EtcdCluster, report: &mut Report)
         },
     );
     report.frozen = match (frozen_by, is_frozen) {
-        (Some(snapshot), true) => Some(Verdict::yes(
-            "FinalSnapshot",
+        (Some(snapshot), true) => Some(Condition::yes(
+            Reason::FinalSnapshot,
             format!(
                 "writes are refused for the final EtcdSnapshot {snapshot}; to allow them again: kubectl annotate etcdcluster -n {} {} {}-",
                 cluster.namespace().unwrap_or_default(),
@@ -42,17 +41,17 @@ pub async fn sync(context: &Context, cluster: &EtcdCluster, report: &mut Report)
                 names::FROZEN_ANNOTATION
             ),
         )),
-        (Some(_), false) => Some(Verdict::no(
-            "CannotFreeze",
+        (Some(_), false) => Some(Condition::no(
+            Reason::CannotFreeze,
             format!("writes cannot be stopped: {obstacle}"),
         )),
-        (None, true) => Some(Verdict::yes(
-            "CannotThaw",
+        (None, true) => Some(Condition::yes(
+            Reason::CannotThaw,
             format!("writes cannot be allowed again: {obstacle}"),
         )),
         (None, false) => None,
     };
-    report.seen_thawed.is_some()
+    report.seen_unfrozen.is_some()
 }
 
 /// Returns whether etcd now refuses writes.

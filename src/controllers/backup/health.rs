@@ -1,19 +1,18 @@
 //! The BackupHealthy condition, as a pure function. Its messages hold no age or countdown.
 
-use jiff::{SignedDuration, Timestamp};
-use kube::ResourceExt;
-
 use super::{
     history::{History, is_held_up, moment},
     log::Trouble,
     plan::{self, Need},
 };
 use crate::{
-    api::{BackupStatus, EtcdSnapshot},
-    runtime::conditions::Verdict,
+    api::{BackupStatus, EtcdSnapshot, Reason},
+    runtime::conditions::Condition,
 };
+use jiff::{SignedDuration, Timestamp};
+use kube::ResourceExt;
 
-pub const AWAITING_FIRST: &str = "AwaitingFirstSnapshot";
+pub const AWAITING_FIRST: Reason = Reason::AwaitingFirstSnapshot;
 /// A snapshot may wait this long for a Pod, a volume or its cluster before that counts as trouble.
 const SNAPSHOT_GRACE: SignedDuration = SignedDuration::from_mins(3);
 /// The log agent may take this long to start, or to ride out an election.
@@ -32,37 +31,37 @@ pub struct Facts<'a> {
     pub now: Timestamp,
 }
 
-pub fn verdict(facts: &Facts) -> Verdict {
+pub fn verdict(facts: &Facts) -> Condition {
     let Facts { status, now, .. } = *facts;
     if let Some(cause) = &facts.invalid {
-        return Verdict::no("InvalidSchedule", cause);
+        return Condition::no(Reason::InvalidSchedule, cause);
     }
     if let Some(cause) = &facts.refused {
-        return Verdict::no("CannotStart", cause);
+        return Condition::no(Reason::CannotStart, cause);
     }
     let held_up = facts.history.unfinished().filter(|s| is_held_up(s));
     let held_up = held_up.and_then(|snapshot| {
         let ready = snapshot.ready()?;
         let is_late = now.duration_since(moment(snapshot)) > SNAPSHOT_GRACE;
         let cause = format!("EtcdSnapshot {}: {}", snapshot.name_any(), ready.message);
-        Some((ready.reason == "Retrying" || is_late, cause))
+        Some((ready.reason == Reason::Retrying || is_late, cause))
     });
     if let Some((true, cause)) = held_up {
-        return Verdict::no("SnapshotFailing", cause);
+        return Condition::no(Reason::SnapshotFailing, cause);
     }
     let is_ignored = |snapshot: &&EtcdSnapshot| {
         snapshot.ready().is_none() && now.duration_since(moment(snapshot)) > SNAPSHOT_GRACE
     };
     if let Some(name) = (facts.history.unfinished().filter(is_ignored)).map(ResourceExt::name_any) {
         let cause = format!("EtcdSnapshot {name} has not begun; the manager's log says why");
-        return Verdict::no("SnapshotFailing", cause);
+        return Condition::no(Reason::SnapshotFailing, cause);
     }
     if let Some(failure) = &status.last_failure {
-        return Verdict::no("SnapshotFailed", &failure.message);
+        return Condition::no(Reason::SnapshotFailed, &failure.message);
     }
     let Some(taken) = &status.last_snapshot_time else {
         let cause = held_up.map_or("the first snapshot is yet to come".into(), |held| held.1);
-        return Verdict::no(AWAITING_FIRST, cause);
+        return Condition::no(AWAITING_FIRST, cause);
     };
     let overdue = (facts.need).is_some_and(|need| now.duration_since(need.due) > SNAPSHOT_GRACE);
     if overdue && facts.history.unfinished().is_none() && !plan::may_start(facts.history) {
@@ -70,18 +69,24 @@ pub fn verdict(facts: &Facts) -> Verdict {
             true => "spec.suspend is set",
             false => "the cluster is not available",
         };
-        return Verdict::no("Overdue", format!("a snapshot is due, but {obstacle}"));
+        return Condition::no(
+            Reason::Overdue,
+            format!("a snapshot is due, but {obstacle}"),
+        );
     }
     match &facts.log {
-        Some((Trouble::Refused(cause), _)) => return Verdict::no("LogRefused", cause),
-        Some((Trouble::Behind(cause), _)) => return Verdict::no("LogFailing", cause),
+        Some((Trouble::Refused(cause), _)) => return Condition::no(Reason::LogRefused, cause),
+        Some((Trouble::Behind(cause), _)) => return Condition::no(Reason::LogFailing, cause),
         Some((Trouble::Failing(cause), since)) if now.duration_since(*since) > LOG_GRACE => {
-            return Verdict::no("LogFailing", cause);
+            return Condition::no(Reason::LogFailing, cause);
         }
         _ => {}
     }
     match &status.verify_failure {
-        Some(failure) => Verdict::no("VerifyFailed", &failure.message),
-        None => Verdict::yes("BackedUp", format!("the newest snapshot is of {}", taken.0)),
+        Some(failure) => Condition::no(Reason::VerifyFailed, &failure.message),
+        None => Condition::yes(
+            Reason::BackedUp,
+            format!("the newest snapshot is of {}", taken.0),
+        ),
     }
 }

@@ -1,15 +1,16 @@
 //! The EtcdSnapshots of a cluster's own folder, and what they add to `status.backup`.
 
-use std::{cmp::Ordering, sync::Arc};
-
-use jiff::Timestamp;
-use kube::ResourceExt;
-
 use super::plan;
 use crate::{
-    api::{Backup, BackupFailure, BackupStatus, EtcdCluster, EtcdSnapshot, SnapshotPhase, names},
+    api::{
+        Backup, BackupFailure, BackupStatus, EtcdCluster, EtcdSnapshot, Reason, SnapshotPhase,
+        names,
+    },
     runtime::{backups, conditions},
 };
+use jiff::Timestamp;
+use kube::ResourceExt;
+use std::{cmp::Ordering, sync::Arc};
 
 const KEEP_COMPLETE: usize = 5;
 const KEEP_FAILED: usize = 3;
@@ -113,7 +114,12 @@ impl<'a> History<'a> {
     /// Whether a member is known or suspected to hold wrong data.
     pub fn is_inconsistent(&self) -> bool {
         let degraded = self.cluster.condition("Degraded");
-        degraded.is_some_and(|it| matches!(&*it.reason, "Inconsistent" | "Corrupt"))
+        degraded.is_some_and(|it| {
+            matches!(
+                Reason::of(&it.reason),
+                Reason::Inconsistent | Reason::Corrupt
+            )
+        })
     }
 
     pub fn cluster_id(&self) -> Option<&'a str> {
@@ -143,9 +149,12 @@ impl<'a> History<'a> {
 }
 
 pub fn is_held_up(snapshot: &EtcdSnapshot) -> bool {
-    snapshot
-        .ready()
-        .is_some_and(|ready| !matches!(&*ready.reason, "JobCreated" | "JobRunning"))
+    snapshot.ready().is_some_and(|ready| {
+        !matches!(
+            Reason::of(&ready.reason),
+            Reason::JobCreated | Reason::JobRunning
+        )
+    })
 }
 
 /// When a snapshot was taken or failed, or else was asked for. Whatever its node's clock says, that

@@ -95,8 +95,12 @@ pub async fn deploy(
 /// Changes with the Secrets of the store and of etcd, and tells nothing of what they hold.
 async fn keys_version(context: &Context, cluster: &Key, backup: &Backup) -> Result<Option<String>> {
     let mut versions = Vec::new();
-    let keyring = names::keyring(&cluster.name);
-    let secrets = backup.destination.secrets().into_iter().chain([&*keyring]);
+    let active_tls = names::active_tls(&cluster.name);
+    let secrets = backup
+        .destination
+        .secrets()
+        .into_iter()
+        .chain([&*active_tls]);
     for name in secrets.filter(|name| object::is_name(name)) {
         let secret = context
             .api::<Secret>(&cluster.namespace)

@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use crate::{
     api::BackupStatus,
     runtime::{
-        conditions::Verdict,
+        conditions::Condition,
         gauges::{Metric, Sample},
     },
 };
@@ -16,7 +16,7 @@ pub const GROUP: &str = "backup";
 /// What has not happened yet has no series, so that no age counts from 1970.
 pub fn samples(
     status: &BackupStatus,
-    healthy: &Verdict,
+    healthy: &Condition,
     lag: Option<SignedDuration>,
 ) -> Vec<Sample> {
     let seconds = |time: &Option<Time>| time.as_ref().map(|time| time.0.as_second() as f64);

@@ -12,27 +12,26 @@ mod plan;
 mod tests;
 mod trial;
 
-use std::{sync::Arc, time::Duration};
-
+use crate::{
+    api::{Backup, EtcdCluster, EtcdSnapshot, Reason},
+    runtime::{
+        Context, Key, Next,
+        backups::{self, Report},
+        conditions::Condition,
+        object,
+        schedule::Schedule,
+    },
+};
 use anyhow::{Context as _, Result};
+use history::History;
 use jiff::Timestamp;
 use kube::{
     ResourceExt,
     api::{ListParams, PostParams},
     runtime::events::EventType,
 };
-
-use self::{history::History, plan::Need};
-use crate::{
-    api::{Backup, EtcdCluster, EtcdSnapshot},
-    runtime::{
-        Context, Key, Next,
-        backups::{self, Report},
-        conditions::Verdict,
-        object,
-        schedule::Schedule,
-    },
-};
+use plan::Need;
+use std::{sync::Arc, time::Duration};
 
 /// The longest between two looks. They ask nothing of the API unless something is due.
 const POLL: Duration = Duration::from_secs(5);
@@ -162,11 +161,13 @@ async fn announce(context: &Context, cluster: &EtcdCluster, before: Option<Repor
         (backups::HEALTHY, before.healthy, now.healthy),
         (backups::FROZEN, before.frozen, now.frozen),
     ] {
-        let published = cluster.condition(kind).map(|condition| &*condition.reason);
+        let published = cluster
+            .condition(kind)
+            .map(|condition| Reason::of(&condition.reason));
         let old = old.map(|verdict| verdict.reason).or(published);
         let new = match new {
-            None if kind == backups::FROZEN && old.is_some() => Some(Verdict::yes(
-                "WritesResumed",
+            None if kind == backups::FROZEN && old.is_some() => Some(Condition::yes(
+                Reason::WritesResumed,
                 "the cluster takes writes again",
             )),
             new => new,
@@ -176,7 +177,7 @@ async fn announce(context: &Context, cluster: &EtcdCluster, before: Option<Repor
                 true => EventType::Normal,
                 false => EventType::Warning,
             };
-            context.tell(cluster, kind, new.reason, new.message).await;
+            context.event(cluster, kind, new.reason, new.message).await;
         }
     }
 }

@@ -109,7 +109,7 @@ impl World {
             log: (self.log.clone().and_then(log::complaint)).map(|trouble| (trouble, now)),
             now,
         };
-        self.reason = health::verdict(&facts).reason;
+        self.reason = health::verdict(&facts).reason.as_str();
         let due = due.filter(|_| plan::may_start(&history));
         let created = due.map(|need| plan::snapshot(&history, &need));
         let surplus = Vec::from_iter(history.surplus().iter().map(|s| s.name_any()));
@@ -214,7 +214,7 @@ fn a_new_id_folder_or_version_gets_a_snapshot_and_gaps_cannot_flood() {
     world.cluster.metadata.generation = Some(2);
     assert_eq!(world.until("00:23:00"), "00:22 first");
 
-    let mut held = condition("Ready", "False", backups::WAITING, world.now);
+    let mut held = condition("Ready", "False", backups::WAITING.as_str(), world.now);
     held["observedGeneration"] = 3.into();
     world.cluster.metadata.generation = Some(3);
     let status = world.cluster.status.as_mut().unwrap();

@@ -1,16 +1,8 @@
 //! Trial restores: a Job restores the folder's newest state to scratch space, and checks it.
 
-use anyhow::{Context as _, Result};
-use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::{
-    batch::v1::Job,
-    core::v1::{EmptyDirVolumeSource, Volume},
-};
-use kube::{ResourceExt, api::PostParams, runtime::events::EventType};
-
 use crate::{
     agent_api::{Report, RestoreJob},
-    api::{Backup, BackupFailure, BackupStatus, EtcdCluster, names, parse_cluster_id},
+    api::{Backup, BackupFailure, BackupStatus, EtcdCluster, Reason, names, parse_cluster_id},
     runtime::{
         Context, Key,
         agent_pod::{self, Attachments, StoreUse},
@@ -20,6 +12,13 @@ use crate::{
         schedule::Schedule,
     },
 };
+use anyhow::{Context as _, Result};
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::{
+    batch::v1::Job,
+    core::v1::{EmptyDirVolumeSource, Volume},
+};
+use kube::{ResourceExt, api::PostParams, runtime::events::EventType};
 
 /// On the Job: the folder that it tries.
 const FOLDER_ANNOTATION: &str = "etcd-operator.cozystack.io/trial-of";
@@ -114,7 +113,7 @@ async fn follow(
                     "{} restores to revision {} with {} keys",
                     trial.uri, trial.revision, trial.keys
                 );
-                (context.tell(cluster, EventType::Normal, "BackupVerified", note)).await;
+                (context.event(cluster, EventType::Normal, Reason::BackupVerified, note)).await;
             }
             return Ok(());
         }

@@ -4,7 +4,7 @@ use super::{
     observe::World,
     plan::{Part, Step, View},
     render, restore,
-    roster::Roster,
+    state::ClusterState,
 };
 use crate::{
     api::{EtcdCluster, EtcdMember, names},
@@ -28,7 +28,7 @@ const CHANGE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Why a step did not take place.
 #[derive(Debug)]
-pub enum Setback {
+pub enum StepError {
     /// Something has changed since it was observed.
     Stale,
     /// etcd or a disruption budget declines for now.
@@ -41,9 +41,9 @@ pub enum Setback {
     Failed(anyhow::Error),
 }
 
-type Outcome = Result<(), Setback>;
+type Outcome = Result<(), StepError>;
 
-impl From<kube::Error> for Setback {
+impl From<kube::Error> for StepError {
     fn from(error: kube::Error) -> Self {
         match error {
             kube::Error::Api(status) if status.is_conflict() || status.is_not_found() => {
@@ -56,7 +56,7 @@ impl From<kube::Error> for Setback {
     }
 }
 
-impl From<etcd::Error> for Setback {
+impl From<etcd::Error> for StepError {
     fn from(error: etcd::Error) -> Self {
         match error.is_transient() {
             true => Self::NotYet(error.to_string()),
@@ -65,7 +65,7 @@ impl From<etcd::Error> for Setback {
     }
 }
 
-impl From<anyhow::Error> for Setback {
+impl From<anyhow::Error> for StepError {
     fn from(error: anyhow::Error) -> Self {
         Self::Failed(error)
     }
@@ -82,14 +82,14 @@ impl Actor<'_> {
         if step.has_lapsed(self.world.asked.elapsed()) {
             let why =
                 "the API server or the manager was so slow that the members must be asked again";
-            return Err(Setback::NotYet(why.into()));
+            return Err(StepError::NotYet(why.into()));
         }
         match step {
-            Step::Record(roster) => self.record(roster).await,
-            Step::Care(action) => super::care::act::take(self, action).await,
+            Step::Record(state) => self.record(state).await,
+            Step::Maintenance(action) => super::maintenance::act::take(self, action).await,
             Step::InspectFolder => super::bootstrap::inspect_folder(self).await,
-            Step::MarkBorn => {
-                let patch = json!({"metadata": {"annotations": {names::BORN_ANNOTATION: objects.cluster.uid()}}});
+            Step::MarkInitialized => {
+                let patch = json!({"metadata": {"annotations": {names::INITIALIZED_ANNOTATION: objects.cluster.uid()}}});
                 self.patch::<EtcdCluster>(Some(&objects.cluster), patch)
                     .await
             }
@@ -111,8 +111,8 @@ impl Actor<'_> {
                 }
             },
             Step::Evict { member, .. } => self.evict(member).await,
-            Step::Nudge { member } => {
-                let patch = json!({"metadata": {"annotations": {names::NUDGE_ANNOTATION: self.world.observation.now}}});
+            Step::Touch { member } => {
+                let patch = json!({"metadata": {"annotations": {names::TOUCH_ANNOTATION: self.world.observation.now}}});
                 self.patch(objects.pods.get(member), patch).await
             }
             Step::Label {
@@ -120,7 +120,7 @@ impl Actor<'_> {
                 voter,
                 serving,
             } => {
-                let timeline = self.view()?.roster.timeline.to_string();
+                let timeline = self.view()?.state.timeline.to_string();
                 let labels = json!({names::ROLE_LABEL: voter.then_some(names::VOTER), names::SERVING_LABEL: serving.then_some(timeline)});
                 self.patch(
                     objects.pods.get(member),
@@ -151,7 +151,7 @@ impl Actor<'_> {
             }
             Step::Promote { id, .. } => match self.leader()?.promote(*id).await? {
                 Promotion::Done => Ok(()),
-                Promotion::NotCaughtUp => Err(Setback::NotYet("it has not caught up yet".into())),
+                Promotion::NotCaughtUp => Err(StepError::NotYet("it has not caught up yet".into())),
             },
             Step::Remove { id, .. } => {
                 let remove = |via: Connection| async move { via.remove(*id).await };
@@ -168,18 +168,18 @@ impl Actor<'_> {
         let observation = &self.world.observation;
         Ok(View::new(
             observation,
-            observation.roster.as_ref().context("no roster")?,
+            observation.state.as_ref().context("no roster")?,
         ))
     }
 
     /// The leader or, if it is out of our reach, a voter that forwards to it.
-    pub fn leader(&self) -> Result<Connection, Setback> {
+    pub fn leader(&self) -> Result<Connection, StepError> {
         let view = self.view()?;
         let answering = view.voters().filter(|member| member.seen.answer.is_some());
         let best = answering.max_by_key(|member| (member.leads, member.healthy));
         let connection = best.and_then(|member| self.world.connections.get(member.name()));
         Ok(connection
-            .ok_or_else(|| Setback::NotYet("no voter answers".into()))?
+            .ok_or_else(|| StepError::NotYet("no voter answers".into()))?
             .with_timeout(CHANGE_TIMEOUT))
     }
 
@@ -190,27 +190,27 @@ impl Actor<'_> {
         request: impl Fn(Connection) -> F,
     ) -> Outcome {
         let view = self.view()?;
-        let deputies = view.deputies(leaving);
-        let deputies =
-            Vec::from_iter(deputies.filter_map(|m| self.world.connections.get(m.name())));
+        let fallback_endpoints = view.fallback_endpoints(leaving);
+        let fallback_endpoints =
+            Vec::from_iter(fallback_endpoints.filter_map(|m| self.world.connections.get(m.name())));
         let mut outcome = request(self.leader()?).await;
-        for deputy in deputies {
+        for fallback in fallback_endpoints {
             if matches!(outcome, Err(etcd::Error::Refused(_))) {
-                outcome = request(deputy.with_timeout(CHANGE_TIMEOUT)).await;
+                outcome = request(fallback.with_timeout(CHANGE_TIMEOUT)).await;
             }
         }
         Ok(outcome?)
     }
 
-    async fn record(&self, roster: &Roster) -> Outcome {
+    async fn record(&self, state: &ClusterState) -> Outcome {
         let World {
             observation,
             objects,
             ..
         } = self.world;
-        let wanted = render::roster::config_map(&objects.cluster, &observation.spec, roster);
-        let Some(current) = &objects.roster else {
-            if !roster.born {
+        let wanted = render::config_map::config_map(&objects.cluster, &observation.spec, state);
+        let Some(current) = &objects.state else {
+            if !state.initialized {
                 super::network_policy::before_first_member(self).await?;
             }
             return self.create(&wanted).await;
@@ -234,7 +234,7 @@ impl Actor<'_> {
             .context("no such seat")?;
         match part {
             Part::Volume => {
-                self.create(&render::volume::claim(cluster, view.roster, member.seat))
+                self.create(&render::volume::claim(cluster, view.state, member.state))
                     .await
             }
             Part::Pod => {
@@ -247,7 +247,7 @@ impl Actor<'_> {
                 .await
             }
             Part::Object => {
-                self.create(&render::member::member(cluster, &view, member.seat))
+                self.create(&render::member::member(cluster, &view, member.state))
                     .await
             }
         }
@@ -258,7 +258,7 @@ impl Actor<'_> {
         let claim = self.world.objects.claims.get(member);
         let size = &self.world.objects.cluster.spec.members.storage.size;
         match self.patch::<PersistentVolumeClaim>(claim, json!({"spec": {"resources": {"requests": {"storage": size}}}})).await {
-            Err(Setback::Failed(error)) if error.to_string().contains("must support resize") => {
+            Err(StepError::Failed(error)) if error.to_string().contains("must support resize") => {
                 self.patch(claim, json!({"metadata": {"annotations": {names::CANNOT_GROW_ANNOTATION: bytes.to_string()}}})).await
             }
             outcome => outcome,
@@ -266,7 +266,12 @@ impl Actor<'_> {
     }
 
     async fn evict(&self, member: &str) -> Outcome {
-        let pod = self.world.objects.pods.get(member).ok_or(Setback::Stale)?;
+        let pod = self
+            .world
+            .objects
+            .pods
+            .get(member)
+            .ok_or(StepError::Stale)?;
         let eviction = json!({
             "apiVersion": "policy/v1",
             "kind": "Eviction",
@@ -290,7 +295,7 @@ impl Actor<'_> {
 
     /// A merge patch of this very object, not of another that has taken its name.
     pub async fn patch<K: Namespaced>(&self, object: Option<&Arc<K>>, mut patch: Value) -> Outcome {
-        let object = object.ok_or(Setback::Stale)?;
+        let object = object.ok_or(StepError::Stale)?;
         patch["metadata"]["uid"] = json!(object.uid());
         self.api::<K>()
             .patch(
@@ -307,7 +312,7 @@ impl Actor<'_> {
         object: Option<&Arc<K>>,
         grace_seconds: Option<u32>,
     ) -> Outcome {
-        let object = object.ok_or(Setback::Stale)?;
+        let object = object.ok_or(StepError::Stale)?;
         self.api::<K>()
             .delete(&object.name_any(), &as_observed(&**object, grace_seconds))
             .await?;
@@ -331,8 +336,8 @@ fn as_observed(object: &impl Resource, grace_period_seconds: Option<u32>) -> Del
 }
 
 pub fn refusal_of(member: &str, outcome: Outcome) -> Outcome {
-    outcome.map_err(|setback| match setback {
-        Setback::Failed(error) => Setback::Refused {
+    outcome.map_err(|error| match error {
+        StepError::Failed(error) => StepError::Refused {
             member: member.into(),
             cause: format!("{error:#}"),
         },

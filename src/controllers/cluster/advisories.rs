@@ -1,6 +1,9 @@
 //! What is known against etcd's releases, from its changelog and its security advisories.
 
-use crate::{api::Version, runtime::conditions::Verdict};
+use crate::{
+    api::{Reason, Version},
+    runtime::conditions::Condition,
+};
 
 const fn release(minor: u32, patch: u32) -> Version {
     Version::new(3, minor, patch)
@@ -35,25 +38,25 @@ pub fn defect(version: Version) -> Option<String> {
 }
 
 /// The VersionSafe condition, for the oldest release that a member runs.
-pub fn judge(version: Version, auth: bool) -> Verdict {
+pub fn judge(version: Version, auth: bool) -> Condition {
     let leaks = KEEPS_TO_ROLES_FROM
         .into_iter()
         .find(|fixed| auth && precedes(version, *fixed));
     if let Some(defect) = defect(version) {
-        Verdict::no("UnsafeRelease", defect)
+        Condition::no(Reason::UnsafeRelease, defect)
     } else if version < OLDEST_MAINTAINED {
         let message = format!(
             "etcd {version} gets no more fixes, for security either; set spec.version to a 3.5 release, and then to 3.6"
         );
-        Verdict::no("EndOfLife", message)
+        Condition::no(Reason::EndOfLife, message)
     } else if let Some(fixed) = leaks {
         let message = format!(
             "etcd {version} lets a user watch keys beyond its roles (GHSA-xg4h-6gfc-h4m8); set spec.version to {fixed} or later"
         );
-        Verdict::no("KnownVulnerability", message)
+        Condition::no(Reason::KnownVulnerability, message)
     } else {
-        Verdict::yes(
-            "NoKnownDefect",
+        Condition::yes(
+            Reason::NoKnownDefect,
             "this operator knows of no defect in this etcd release",
         )
     }
@@ -77,8 +80,8 @@ mod tests {
             ("3.7.0", true, "KnownVulnerability"),
             ("3.7.1", true, "NoKnownDefect"),
         ] {
-            let verdict = super::judge(version.parse().unwrap(), auth);
-            assert_eq!(verdict.reason, reason, "{version}");
+            let condition = super::judge(version.parse().unwrap(), auth);
+            assert_eq!(condition.reason, reason, "{version}");
         }
     }
 }

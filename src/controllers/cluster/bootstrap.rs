@@ -2,15 +2,15 @@
 //! backups, and where the claims of an earlier cluster came from. The rules are in `plan/`.
 
 use super::{
-    act::{Actor, Setback},
+    act::{Actor, StepError},
     observation::Observation,
     observe::Objects,
-    roster::Stage,
-    upkeep::Chore,
+    state::Stage,
+    sync::SyncWrite,
 };
 use crate::{
     agent_api::{InspectJob, Report},
-    api::{Backup, EtcdCluster, names, parse_cluster_id},
+    api::{Backup, EtcdCluster, Reason, names, parse_cluster_id},
     runtime::{
         Context, Key,
         agent_pod::{self, Attachments, StoreUse},
@@ -80,12 +80,12 @@ pub enum Hold {
 }
 
 impl Hold {
-    pub fn reason(&self) -> &'static str {
+    pub fn reason(&self) -> Reason {
         match self {
-            Self::RetainedClaims { .. } => "RetainedClaimsExist",
-            Self::Checking => "CheckingBackupFolder",
-            Self::Unreadable(_) => "BackupFolderUnreadable",
-            Self::BackupsExist { .. } => "BackupsExist",
+            Self::RetainedClaims { .. } => Reason::RetainedClaimsExist,
+            Self::Checking => Reason::CheckingBackupFolder,
+            Self::Unreadable(_) => Reason::BackupFolderUnreadable,
+            Self::BackupsExist { .. } => Reason::BackupsExist,
         }
     }
 }
@@ -100,9 +100,9 @@ pub fn restore_id(cluster: &EtcdCluster) -> Option<String> {
 
 /// Whether the first members have yet to start, and would do so with no data.
 pub fn would_start_empty(observation: &Observation) -> bool {
-    let unstarted = observation.roster.as_ref().is_some_and(|roster| {
-        let mut stages = roster.seats.iter().map(|seat| &seat.stage);
-        !roster.born && stages.all(|stage| matches!(stage, Stage::Planned | Stage::Retired))
+    let unstarted = observation.state.as_ref().is_some_and(|state| {
+        let mut stages = state.members.iter().map(|member_state| &member_state.stage);
+        !state.initialized && stages.all(|stage| matches!(stage, Stage::Planned | Stage::Retired))
     });
     unstarted && !observation.spec.restore
 }
@@ -144,7 +144,10 @@ fn finding(progress: Progress) -> Folder {
     match progress {
         Progress::Starting | Progress::Running => Folder::Checking,
         Progress::Blocked(cause) | Progress::Retrying(cause) => Folder::Unreadable(short(cause)),
-        Progress::Failed { cause, verdict } => Folder::Unanswered(short(cause.unwrap_or(verdict))),
+        Progress::Failed {
+            cause,
+            verdict: summary,
+        } => Folder::Unanswered(short(cause.unwrap_or(summary))),
         Progress::Succeeded(Some(Report::Inspect(report))) => match report.backups {
             0 => Folder::Empty,
             _ => Folder::HasBackups { uri: report.uri },
@@ -162,9 +165,9 @@ fn job_name(context: &Context, cluster: &EtcdCluster, backup: &Backup) -> String
     job::name(&cluster.name_any(), &suffix)
 }
 
-pub async fn inspect_folder(actor: &Actor<'_>) -> Result<(), Setback> {
+pub async fn inspect_folder(actor: &Actor<'_>) -> Result<(), StepError> {
     let (context, cluster) = (actor.context, &*actor.world.objects.cluster);
-    let backup = cluster.spec.backup.as_ref().ok_or(Setback::Stale)?;
+    let backup = cluster.spec.backup.as_ref().ok_or(StepError::Stale)?;
     let image = context.settings.operator_image.as_deref().context(
         "spec.backup needs the operator's image: start the manager with --operator-image or OPERATOR_IMAGE",
     )?;
@@ -178,7 +181,7 @@ pub async fn inspect_folder(actor: &Actor<'_>) -> Result<(), Setback> {
 }
 
 /// Deletes the Jobs whose answer is not needed, or will not come.
-pub fn chores<'a>(actor: &'a Actor<'a>) -> Vec<Chore<'a>> {
+pub fn sync<'a>(actor: &'a Actor<'a>) -> Vec<SyncWrite<'a>> {
     let (context, cluster) = (actor.context, &*actor.world.objects.cluster);
     let needed = match actor.world.observation.bootstrap.folder {
         Folder::Irrelevant | Folder::Unanswered(_) => None,
@@ -207,7 +210,7 @@ mod tests {
         agent_api::InspectReport,
         controllers::cluster::{
             render,
-            roster::{Roster, Seat},
+            state::{ClusterState, MemberState},
             template::Template,
         },
     };
@@ -229,10 +232,13 @@ mod tests {
         assert_eq!(finding(counted(0)), Folder::Empty);
         assert!(matches!(finding(counted(2)), Folder::HasBackups { .. }));
         let uncounted = Report::from_message(r#"{"format":1,"inspect":{"uri":"u"}}"#);
-        let (cause, verdict) = (None, "deadline".into());
+        let (cause, summary) = (None, "deadline".into());
         for progress in [
             Progress::Succeeded(uncounted.ok()),
-            Progress::Failed { cause, verdict },
+            Progress::Failed {
+                cause,
+                verdict: summary,
+            },
         ] {
             assert!(matches!(finding(progress), Folder::Unanswered(_)));
         }
@@ -263,14 +269,15 @@ mod tests {
     fn claims_with_data_outlive_a_cluster_with_backups_and_no_member_restarts_for_it() {
         let backup = json!({"destination": {"pvc": {"claimName": "b"}}});
         let plain = Template::with_default_quota(cluster(json!({})).spec.members);
-        let mut roster = Roster::parse(include_str!("../../../testdata/roster-v1.json")).unwrap();
-        let seat = Seat::new(
+        let mut state =
+            ClusterState::parse(include_str!("../../../testdata/roster-v1.json")).unwrap();
+        let member_state = MemberState::new(
             "c-0".into(),
-            Stage::Sealed,
+            Stage::Established,
             plain.clone(),
             Default::default(),
         );
-        for (backup, when_deleted, born, retained) in [
+        for (backup, when_deleted, initialized, retained) in [
             (&backup, None, true, true),
             (&backup, Some("Delete"), true, false),
             (&Value::Null, None, true, false),
@@ -280,8 +287,8 @@ mod tests {
         ] {
             let cluster =
                 cluster(json!({"backup": backup, "storage": {"whenDeleted": when_deleted}}));
-            roster.born = born;
-            let claim = render::volume::claim(&cluster, &roster, &seat);
+            state.initialized = initialized;
+            let claim = render::volume::claim(&cluster, &state, &member_state);
             assert_eq!(claim.owner_references().is_empty(), retained);
             assert_eq!(Template::with_default_quota(cluster.spec.members), plain);
         }

@@ -1,12 +1,12 @@
 //! What cluster DNS knows of the members, which is what the headless Service's EndpointSlices list.
 
 use super::{
-    act::{Actor, Setback},
+    act::{Actor, StepError},
     observation::Observation,
     plan::{Check, Plan},
 };
 use crate::{
-    api::{EtcdCluster, names},
+    api::{EtcdCluster, Reason, names},
     runtime::{Context, Key},
 };
 use jiff::{SignedDuration, Timestamp};
@@ -17,8 +17,8 @@ use std::{collections::BTreeSet, time::Duration};
 
 /// Kubernetes lists a Pod within a second or two of giving it an address.
 const OVERDUE: SignedDuration = SignedDuration::from_secs(15);
-const LOOK_EVERY: Duration = Duration::from_secs(15);
-const LOOKED: &str = "endpoints";
+const CHECK_EVERY: Duration = Duration::from_secs(15);
+const CHECKED: &str = "endpoints";
 
 /// The UIDs of the Pods whose names resolve.
 pub async fn listed(context: &Context, cluster: &EtcdCluster) -> kube::Result<BTreeSet<String>> {
@@ -42,23 +42,23 @@ pub fn may_hold_up(observation: &Observation, plan: &Plan) -> bool {
 /// Kubernetes' EndpointSlice controller backs off for up to 1,000 s after a run of failures, as when
 /// the API server has restarted. Members that it has not listed cannot find each other, and so no
 /// Pod changes and wakes it. A change to the Service does.
-pub async fn wake_controller(actor: &Actor<'_>) -> Result<(), Setback> {
+pub async fn wake_controller(actor: &Actor<'_>) -> Result<(), StepError> {
     let (context, objects) = (actor.context, &actor.world.objects);
     let (cluster, observation) = (&*objects.cluster, &actor.world.observation);
     let (key, service) = (Key::of(cluster), cluster.headless_service());
     let mut due = Vec::from_iter(objects.pods.iter());
     due.retain(|(_, pod)| should_be_listed(pod, &service, observation.now));
-    if due.is_empty() || context.checked.lately(&key, LOOKED, ()) {
+    if due.is_empty() || context.checked.lately(&key, CHECKED, ()) {
         return Ok(());
     }
-    context.checked.pass_for(LOOK_EVERY, &key, LOOKED, ());
+    context.checked.pass_for(CHECK_EVERY, &key, CHECKED, ());
     let listed = listed(context, cluster).await?;
     due.retain(|(_, pod)| (pod.metadata.uid.as_ref()).is_some_and(|uid| !listed.contains(uid)));
     let Some((member, _)) = due.first() else {
         return Ok(());
     };
     for service in objects.services.values() {
-        let annotations = json!({names::NUDGE_ANNOTATION: observation.now});
+        let annotations = json!({names::TOUCH_ANNOTATION: observation.now});
         let patch = json!({"metadata": {"annotations": annotations}});
         actor.patch(Some(service), patch).await?;
     }
@@ -66,7 +66,7 @@ pub async fn wake_controller(actor: &Actor<'_>) -> Result<(), Setback> {
         "the EndpointSlices of the Service {service} lack {member}, so its name does not resolve; \
          asked Kubernetes to list it. If this repeats, check kube-controller-manager"
     );
-    (context.tell(cluster, EventType::Warning, "NotInDNS", message)).await;
+    (context.event(cluster, EventType::Warning, Reason::NotInDNS, message)).await;
     Ok(())
 }
 

@@ -3,25 +3,25 @@
 mod act;
 mod advisories;
 mod bootstrap;
-mod care;
 mod dns;
+mod health_check;
+mod maintenance;
 mod network_policy;
 mod observation;
 mod observe;
 mod placement;
 mod plan;
 mod publish;
-mod pulse;
 mod reconcile;
 mod render;
 mod restore;
-mod roster;
 mod security;
 #[cfg(test)]
 mod sim;
+mod state;
 mod status;
+mod sync;
 mod takeover;
 mod template;
-mod upkeep;
 
 pub use reconcile::reconcile;

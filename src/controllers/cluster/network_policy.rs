@@ -1,9 +1,9 @@
 //! Keeps a cluster's NetworkPolicy.
 
 use super::{
-    act::{Actor, Setback},
+    act::{Actor, StepError},
     render::network_policy::{guards_members, is_default_for, is_wanted, policy},
-    upkeep::Chore,
+    sync::SyncWrite,
 };
 use crate::{
     api::{EtcdCluster, names},
@@ -24,7 +24,7 @@ const WAY_OUT: &str = "spec.networkPolicy.enabled: false does without it";
 ///
 /// Another policy counts only now. A later one is likely meant to add a client, and were ours to
 /// make way for it, the members would be cut off from each other.
-pub async fn before_first_member(actor: &Actor<'_>) -> Result<(), Setback> {
+pub async fn before_first_member(actor: &Actor<'_>) -> Result<(), StepError> {
     let (context, cluster) = (actor.context, &actor.world.objects.cluster);
     let mut by_default = is_default_for(&cluster.spec);
     if by_default {
@@ -43,7 +43,7 @@ pub async fn before_first_member(actor: &Actor<'_>) -> Result<(), Setback> {
     Ok(())
 }
 
-pub fn chore<'a>(actor: &'a Actor<'a>) -> Option<Chore<'a>> {
+pub fn sync<'a>(actor: &'a Actor<'a>) -> Option<SyncWrite<'a>> {
     let (context, cluster) = (actor.context, &*actor.world.objects.cluster);
     let actual = context.network_policies.get(&key(cluster));
     let exists = actual.as_ref().is_some_and(|it| !is_leftover(it, cluster));
@@ -69,13 +69,13 @@ fn is_leftover(policy: &NetworkPolicy, cluster: &EtcdCluster) -> bool {
     !policy.owner_references().is_empty() && !object::belongs_to(policy, cluster)
 }
 
-async fn write(context: &Context, cluster: &EtcdCluster) -> Result<(), Setback> {
+async fn write(context: &Context, cluster: &EtcdCluster) -> Result<(), StepError> {
     let error = match create_or_update(context, cluster).await {
         Ok(()) => return Ok(()),
         Err(error) => error,
     };
     match error.downcast_ref() {
-        Some(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Err(Setback::Stale),
+        Some(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Err(StepError::Stale),
         _ => {
             let name = key(cluster).name;
             Err((error.context(format!("write NetworkPolicy {name} ({WAY_OUT})"))).into())

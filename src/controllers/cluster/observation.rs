@@ -1,6 +1,6 @@
 //! Everything that a decision rests on, as one plain value.
 
-use super::{restore, roster::Roster, template::Template};
+use super::{restore, state::ClusterState, template::Template};
 use crate::{
     api::{Origin, Version, names},
     etcd::{MemberId, Membership, Status},
@@ -15,10 +15,10 @@ use std::{
 pub struct Observation {
     pub now: Timestamp,
     pub spec: Spec,
-    pub care: super::care::Care,
-    pub roster: Option<Roster>,
+    pub maintenance: super::maintenance::Maintenance,
+    pub state: Option<ClusterState>,
     /// The EtcdCluster's annotation says that it has formed.
-    pub marked_born: bool,
+    pub marked_initialized: bool,
     /// The cluster ID in the EtcdCluster's status, which says the same.
     pub recorded_id: Option<u64>,
     /// Objects of an earlier cluster of this name still await the garbage collector.
@@ -63,15 +63,15 @@ pub struct Spec {
 
 impl Observation {
     /// `suspend` postpones a takeover's roll, but not its bookkeeping.
-    pub fn forbids_upkeep(&self) -> bool {
+    pub fn forbids_sync(&self) -> bool {
         self.spec.suspend && !self.inherited
     }
 }
 
 impl Spec {
     /// The template that the spec asks for in this cluster.
-    pub fn template_for(&self, roster: &Roster) -> &Template {
-        match roster.default_quota {
+    pub fn template_for(&self, state: &ClusterState) -> &Template {
+        match state.default_quota {
             true => &self.template,
             false => &self.template_without_quota,
         }
@@ -103,8 +103,8 @@ impl Spec {
     }
 
     /// Its scheme follows the seat's own template, which may not be the wanted one yet.
-    pub fn peer_url_of(&self, seat: &super::roster::Seat) -> String {
-        self.peer_url_under(&seat.template, &seat.name)
+    pub fn peer_url_of(&self, member_state: &super::state::MemberState) -> String {
+        self.peer_url_under(&member_state.template, &member_state.name)
     }
 
     fn peer_url_under(&self, template: &Template, member: &str) -> String {
@@ -133,24 +133,24 @@ pub struct Seen {
     /// Why there is no answer.
     pub error: Option<crate::etcd::Error>,
     /// `None` is not measured.
-    pub links: Option<Links>,
+    pub metrics: Option<PeerMetrics>,
     /// Why the API server has just refused to create or grow one of its objects.
     pub refused: Option<String>,
 }
 
 impl Seen {
     /// Why these objects are there, if they are no member's.
-    pub fn kept(&self) -> Option<&str> {
+    pub fn retained(&self) -> Option<&str> {
         match &self.volume {
-            Some(volume) => volume.kept.as_deref(),
-            None => self.pod.as_ref()?.kept.as_deref(),
+            Some(volume) => volume.retained.as_deref(),
+            None => self.pod.as_ref()?.retained.as_deref(),
         }
     }
 }
 
 /// What the metrics port says, which answers without quorum or login.
 #[derive(Clone, Debug, Default)]
-pub struct Links {
+pub struct PeerMetrics {
     /// The members that this one has a connection with.
     pub peers: BTreeSet<MemberId>,
     pub cluster_version: Option<Version>,
@@ -177,8 +177,8 @@ pub struct PodFacts {
     pub serving_label: bool,
     /// The value of that label.
     pub timeline: u32,
-    pub kept: Option<String>,
-    pub nudged: Option<Timestamp>,
+    pub retained: Option<String>,
+    pub touched: Option<Timestamp>,
     pub node: String,
     pub zone: String,
     pub cordoned: bool,
@@ -190,7 +190,7 @@ pub enum PodState {
     #[default]
     Starting,
     /// Its container waits for its keys in the roster's ConfigMap, and its name resolves.
-    Held,
+    WaitingToStart,
     Running,
     Failing(Fault, String),
     /// The kubelet has given it up, as on an eviction for pressure or a node's shutdown.
@@ -228,7 +228,7 @@ impl PodFacts {
 pub struct VolumeFacts {
     pub terminating: bool,
     pub timeline: u32,
-    pub kept: Option<String>,
+    pub retained: Option<String>,
     pub class: Option<String>,
     pub requested: u64,
     /// `None` until it is bound.

@@ -1,8 +1,8 @@
 //! Writes a cluster's status.
 
-use super::{plan::Note, status};
+use super::{plan::Event, status};
 use crate::{
-    api::{EtcdCluster, EtcdClusterStatus},
+    api::{EtcdCluster, EtcdClusterStatus, Reason},
     runtime::Context,
 };
 use jiff::Timestamp;
@@ -44,44 +44,56 @@ pub async fn publish(
             .is_none_or(|old| old.reason != new.reason)
     });
     for condition in changed {
-        let kind = match (&*condition.type_, &*condition.status, &*condition.reason) {
+        let kind = match (
+            &*condition.type_,
+            &*condition.status,
+            Reason::of(&condition.reason),
+        ) {
             ("Ready", "True", _) => EventType::Normal,
             ("Degraded", "True", _)
             | ("PlacementHealthy", "False", _)
             | (
                 "Progressing",
                 _,
-                "BackupsExist" | "BackupFolderUnreadable" | "RetainedClaimsExist",
+                Reason::BackupsExist | Reason::BackupFolderUnreadable | Reason::RetainedClaimsExist,
             )
             | ("VersionSafe", "False", _)
-            | ("SpaceHealthy", "False", "QuotaNearlyFull" | "VolumeNearlyFull")
+            | ("SpaceHealthy", "False", Reason::QuotaNearlyFull | Reason::VolumeNearlyFull)
             | (
                 "Progressing",
                 _,
-                "DeadlineExceeded" | "BootstrapFailed" | "VersionRefused" | "ObjectRefused"
-                | "Error",
+                Reason::DeadlineExceeded
+                | Reason::BootstrapFailed
+                | Reason::VersionRefused
+                | Reason::ObjectRefused
+                | Reason::Error,
             ) => EventType::Warning,
             _ => continue,
         };
         context
-            .tell(cluster, kind, &condition.reason, condition.message.clone())
+            .event(
+                cluster,
+                kind,
+                Reason::of(&condition.reason),
+                condition.message.clone(),
+            )
             .await;
     }
     Ok(())
 }
 
 /// Says what holds the cluster up, where there is no observation to go by.
-pub async fn publish_note(
+pub async fn publish_event(
     context: &Context,
     cluster: &EtcdCluster,
-    reason: &'static str,
+    reason: Reason,
     message: String,
 ) -> anyhow::Result<()> {
-    let (status, note) = (cluster.status.clone(), Note { reason, message });
+    let (status, event) = (cluster.status.clone(), Event { reason, message });
     let status = status::with_work(
         status.unwrap_or_default(),
         cluster,
-        Some(note),
+        Some(event),
         Timestamp::now(),
     );
     publish(context, cluster, status).await

@@ -1,15 +1,16 @@
 use super::{
-    act::{Actor, Setback},
-    dns,
+    act::{Actor, StepError},
+    dns, health_check,
     observe::{Depth, Objects, observe},
-    plan::{Note, Plan, Wait, plan},
-    publish::{completed, publish, publish_note},
-    pulse, restore, status, takeover, upkeep,
+    plan::{Event, Plan, Wait, plan},
+    publish::{completed, publish, publish_event},
+    restore, status, sync, takeover,
 };
 use crate::{
-    api::{EtcdCluster, EtcdClusterStatus},
+    api::{EtcdCluster, EtcdClusterStatus, Reason},
     runtime::{Context, Key, Next},
 };
+
 use futures::future::join_all;
 use kube::runtime::events::EventType;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
@@ -28,20 +29,20 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> anyhow::Result<Next> 
     let queue = &context.wakers.clusters;
     if queue.is_quiet(&key)
         && let Some(cluster) = context.clusters.get(&key)
-        && pulse::is_steady(&context, &key, &cluster).await
+        && health_check::is_steady(&context, &key, &cluster).await
     {
         return Ok(jittered(AT_REST));
     }
     // Begun before anything is read, so that a change which this look misses ends it.
-    queue.begin_quiet(&key, pulse::suffices_for(&context));
+    queue.begin_quiet(&key, health_check::suffices_for(&context));
     let Some(cluster) = context.clusters.get(&key) else {
         queue.end_quiet(&key);
-        super::care::forget(&context, &key);
+        super::maintenance::forget(&context, &key);
         takeover::release_orphans(&context, &key).await?;
         restore::act::refuse_without_cluster(&context, &key).await?;
         return Ok(Next::OnChange);
     };
-    super::care::metrics::of_object(&context, &cluster);
+    super::maintenance::metrics::of_object(&context, &cluster);
     // From the cache, so that every list below is younger than the last step of the handover.
     if takeover::is_on_hold(&cluster) {
         queue.end_quiet(&key);
@@ -49,7 +50,7 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> anyhow::Result<Next> 
             "waiting for `kubectl etcd adopt {} -n {} --apply`; if it was interrupted, run it again",
             key.name, key.namespace
         );
-        publish_note(&context, &cluster, "Adopting", message).await?;
+        publish_event(&context, &cluster, Reason::Adopting, message).await?;
         return Ok(Next::OnChange);
     }
     let rested = idle_for(&context, &key, cluster).await;
@@ -72,7 +73,7 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> anyhow::Result<Next> 
             Ok(Some(wait)) => return Ok(jittered(wait)),
             Ok(None) => {}
             Err(error) => {
-                publish_note(&context, &cluster, "Error", format!("{error:#}")).await?;
+                publish_event(&context, &cluster, Reason::Error, format!("{error:#}")).await?;
                 return Err(error);
             }
         }
@@ -87,12 +88,15 @@ async fn idle_for(context: &Context, key: &Key, cluster: Arc<EtcdCluster>) -> Op
     let versions = objects.versions();
     let resting = cluster.condition("Progressing").is_some_and(|progressing| {
         progressing.observed_generation == cluster.metadata.generation
-            && matches!(&*progressing.reason, "Reconciled" | "Paused")
+            && matches!(
+                Reason::of(&progressing.reason),
+                Reason::Reconciled | Reason::Paused
+            )
     });
     // A member whose Pod has failed may hang, and asking it twice would delay the response.
     let intact = cluster.status.as_ref()?.ready_members <= objects.ready_pods() as i32;
     let depth = if resting && intact {
-        Depth::Glance
+        Depth::Quick
     } else if context.checked.lately(key, WAITING, &versions) {
         Depth::Full
     } else {
@@ -109,7 +113,7 @@ async fn idle_for(context: &Context, key: &Key, cluster: Arc<EtcdCluster>) -> Op
     // A member that has just failed would hold up the answer to its own Pod's event.
     let world = tokio::select! {
         world = observe(context, objects, depth) => world.ok()?,
-        () = changed, if depth == Depth::Glance => return None,
+        () = changed, if depth == Depth::Quick => return None,
     };
     let plan = plan(&world.observation);
     let wait = match &plan {
@@ -125,7 +129,7 @@ async fn idle_for(context: &Context, key: &Key, cluster: Arc<EtcdCluster>) -> Op
     };
     let status = status::of_cluster(&cluster, &world.observation, &plan);
     let told = cluster.status == Some(completed(context, &cluster, status));
-    (told && upkeep::chores(&actor).is_empty()).then_some(wait)
+    (told && sync::sync(&actor).is_empty()).then_some(wait)
 }
 
 /// The other waits are steps of work under way, which go on from live reads alone.
@@ -133,7 +137,7 @@ fn may_last(wait: &Wait) -> bool {
     !matches!(
         wait,
         Wait::Forming { .. }
-            | Wait::Joiner { .. }
+            | Wait::NewMember { .. }
             | Wait::Draining { .. }
             | Wait::Restoring { .. }
             | Wait::RestorePending { .. }
@@ -170,7 +174,7 @@ async fn pass(
     let wait = match &mut plan {
         Plan::Settled => Some(AT_REST),
         Plan::Wait(wait) => Some(wait.poll(status::age_of_work(cluster, world.observation.now))),
-        Plan::Do(steps, note) => {
+        Plan::Do(steps, event) => {
             let outcome = async {
                 for step in steps.iter() {
                     tracing::debug!(?step, "acting");
@@ -178,10 +182,10 @@ async fn pass(
                 }
                 Ok(())
             };
-            match (outcome.await, note) {
-                (Ok(()), Some(Note { reason, message })) => {
+            match (outcome.await, event) {
+                (Ok(()), Some(Event { reason, message })) => {
                     context
-                        .tell(cluster, EventType::Normal, reason, message.clone())
+                        .event(cluster, EventType::Normal, *reason, message.clone())
                         .await;
                     None
                 }
@@ -193,23 +197,26 @@ async fn pass(
                     }
                     return Ok(None);
                 }
-                (Ok(()) | Err(Setback::Stale), _) => return Ok(None),
-                (Err(Setback::Refused { member, cause }), _) => {
+                (Ok(()) | Err(StepError::Stale), _) => return Ok(None),
+                (Err(StepError::Refused { member, cause }), _) => {
                     refused.insert(member, cause);
                     return Ok(None);
                 }
-                (Err(Setback::NotYet(why)), note) => {
-                    note.iter_mut().for_each(|note| {
-                        note.message = format!("{}; waiting: {why}", note.message)
+                (Err(StepError::NotYet(why)), event) => {
+                    event.iter_mut().for_each(|event| {
+                        event.message = format!("{}; waiting: {why}", event.message)
                     });
                     Some(AFTER_NOT_YET)
                 }
-                (Err(Setback::Failed(error)), note) => {
+                (Err(StepError::Failed(error)), event) => {
                     // Certificates must be renewed however long a step keeps failing.
-                    join_all(super::security::chores(&actor)).await;
+                    join_all(super::security::sync(&actor)).await;
                     return Err(error.context(
-                        note.take()
-                            .map_or("updating the cluster's objects".into(), |note| note.message),
+                        event
+                            .take()
+                            .map_or("updating the cluster's objects".into(), |event| {
+                                event.message
+                            }),
                     ));
                 }
             }
@@ -217,36 +224,36 @@ async fn pass(
     };
     if wait.is_some()
         && dns::may_hold_up(&world.observation, &plan)
-        && let Err(setback) = dns::wake_controller(&actor).await
+        && let Err(error) = dns::wake_controller(&actor).await
     {
-        tracing::debug!(?setback, "the EndpointSlices were not checked");
+        tracing::debug!(?error, "the EndpointSlices were not checked");
     }
     // Chores rest on the observation, so they wait for a pass that has changed nothing.
     if wait.is_some() {
-        let chores = upkeep::chores(&actor);
-        if chores.is_empty() && matches!(&plan, Plan::Wait(wait) if may_last(wait)) {
+        let sync = sync::sync(&actor);
+        if sync.is_empty() && matches!(&plan, Plan::Wait(wait) if may_last(wait)) {
             let (key, versions) = (Key::of(cluster), world.objects.versions());
             (context.checked).pass_for(TRUST_CACHES, &key, WAITING, versions);
         }
-        let settling = !chores.is_empty() && matches!(plan, Plan::Settled);
-        let failure = join_all(chores)
+        let settling = !sync.is_empty() && matches!(plan, Plan::Settled);
+        let failure = join_all(sync)
             .await
             .into_iter()
             .find_map(|outcome| match outcome {
-                Err(Setback::Failed(error)) => Some(format!("{error:#}")),
+                Err(StepError::Failed(error)) => Some(format!("{error:#}")),
                 _ => None,
             });
         match failure {
             Some(message) => {
                 let status = status::of_cluster(cluster, &world.observation, &plan);
-                let note = Note {
-                    reason: "ObjectRefused",
+                let event = Event {
+                    reason: Reason::ObjectRefused,
                     message,
                 };
                 publish(
                     context,
                     cluster,
-                    status::with_work(status, cluster, Some(note), world.observation.now),
+                    status::with_work(status, cluster, Some(event), world.observation.now),
                 )
                 .await?;
                 return Ok(wait);

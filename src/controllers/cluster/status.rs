@@ -2,15 +2,17 @@
 //! disagree with them.
 
 use super::{
-    care,
+    maintenance,
     observation::Observation,
-    plan::{Member, Note, Plan, View, Wait},
+    plan::{Event, Member, Plan, View, Wait},
     render,
-    roster::Stage,
+    state::Stage,
 };
 use crate::{
-    api::{EtcdCluster, EtcdClusterStatus, EtcdMember, EtcdMemberStatus, ObservedSpec, names},
-    runtime::conditions::{self, Verdict},
+    api::{
+        EtcdCluster, EtcdClusterStatus, EtcdMember, EtcdMemberStatus, ObservedSpec, Reason, names,
+    },
+    runtime::conditions::{self, Condition},
 };
 use jiff::{SignedDuration, Timestamp};
 use std::time::Duration;
@@ -24,10 +26,10 @@ pub fn of_cluster(
 ) -> EtcdClusterStatus {
     let mut status = cluster.status.clone().unwrap_or_default();
     let view = observation
-        .roster
+        .state
         .as_ref()
-        .map(|roster| View::new(observation, roster));
-    let born = view.as_ref().filter(|view| view.roster.born);
+        .map(|state| View::new(observation, state));
+    let formed = view.as_ref().filter(|view| view.state.initialized);
     let count = |holds: fn(&Member) -> bool| {
         view.iter()
             .flat_map(View::voters)
@@ -42,17 +44,17 @@ pub fn of_cluster(
     status.selector = Some(render::selector_text(&observation.spec.name, []));
     status.cluster_token = view
         .as_ref()
-        .map(|view| view.roster.token.clone())
+        .map(|view| view.state.token.clone())
         .or(status.cluster_token);
-    status.cluster_id = born
-        .and_then(|view| view.roster.cluster_id)
+    status.cluster_id = formed
+        .and_then(|view| view.state.cluster_id)
         .map(|id| format!("{id:016x}"))
         .or(status.cluster_id);
-    status.lineage = born
-        .map(|view| view.roster.lineage.clone())
+    status.lineage = formed
+        .map(|view| view.state.lineage.clone())
         .or(status.lineage);
-    if let Some(view) = born {
-        crate::runtime::backups::ancestry::publish(&view.roster.restores.ancestry, &mut status);
+    if let Some(view) = formed {
+        crate::runtime::backups::ancestry::publish(&view.state.restores.ancestry, &mut status);
     }
     status.observed = Some(ObservedSpec {
         replicas: cluster.spec.replicas,
@@ -66,26 +68,26 @@ pub fn of_cluster(
     });
 
     let initialized =
-        born.is_some() || observation.marked_born || observation.recorded_id.is_some();
-    let (mut available, mut degraded) = health(born, initialized, observation, plan);
-    if let Some(view) = born {
-        care::status::amend(view, &mut available, &mut degraded);
-        status.endpoints = care::status::endpoints(view, &status.endpoints);
-        if let Some(oldest) = view.members.iter().filter_map(|m| m.seat.ran).min() {
+        formed.is_some() || observation.marked_initialized || observation.recorded_id.is_some();
+    let (mut available, mut degraded) = health(formed, initialized, observation, plan);
+    if let Some(view) = formed {
+        maintenance::status::amend(view, &mut available, &mut degraded);
+        status.endpoints = maintenance::status::endpoints(view, &status.endpoints);
+        if let Some(oldest) = view.members.iter().filter_map(|m| m.state.ran).min() {
             let auth = cluster.spec.auth.as_ref().is_some_and(|auth| auth.enabled);
-            let (verdict, generation) = (
+            let (condition, generation) = (
                 super::advisories::judge(oldest, auth),
                 cluster.metadata.generation,
             );
             conditions::set(
                 &mut status.conditions,
                 "VersionSafe",
-                verdict,
+                condition,
                 generation,
                 view.now,
             );
         }
-        if let Some(space) = care::status::space(view, cluster) {
+        if let Some(space) = maintenance::status::space(view, cluster) {
             let generation = cluster.metadata.generation;
             conditions::set(
                 &mut status.conditions,
@@ -101,10 +103,10 @@ pub fn of_cluster(
         }
     }
     let initialized = match initialized {
-        true => Verdict::yes("Formed", "the cluster has formed"),
-        false => Verdict::no("Forming", FORMING),
+        true => Condition::yes(Reason::Formed, "the cluster has formed"),
+        false => Condition::no(Reason::Forming, FORMING),
     };
-    for (kind, verdict) in [
+    for (kind, condition) in [
         ("Available", available),
         ("Degraded", degraded),
         ("Initialized", initialized),
@@ -112,7 +114,7 @@ pub fn of_cluster(
         conditions::set(
             &mut status.conditions,
             kind,
-            verdict,
+            condition,
             cluster.metadata.generation,
             observation.now,
         );
@@ -120,12 +122,12 @@ pub fn of_cluster(
     super::security::report(&mut status, observation, cluster.metadata.generation);
     let work = match plan {
         Plan::Settled => None,
-        Plan::Wait(wait) => Some(Note {
+        Plan::Wait(wait) => Some(Event {
             reason: wait.reason(),
             message: wait.to_string(),
         }),
-        Plan::Do(_, note) => note.clone().or(Some(Note {
-            reason: "Updating",
+        Plan::Do(_, event) => event.clone().or(Some(Event {
+            reason: Reason::Updating,
             message: "updating the cluster's objects".into(),
         })),
     };
@@ -146,7 +148,7 @@ pub fn age_of_work(cluster: &EtcdCluster, now: Timestamp) -> Duration {
 pub fn with_work(
     mut status: EtcdClusterStatus,
     cluster: &EtcdCluster,
-    work: Option<Note>,
+    work: Option<Event>,
     now: Timestamp,
 ) -> EtcdClusterStatus {
     let generation = cluster.metadata.generation;
@@ -158,27 +160,30 @@ pub fn with_work(
         None => {
             let message = "the cluster is as its spec asks";
             (
-                Verdict::no("Reconciled", message),
-                Verdict::yes("Reconciled", message),
+                Condition::no(Reason::Reconciled, message),
+                Condition::yes(Reason::Reconciled, message),
             )
         }
-        Some(Note {
-            reason: reason @ ("Paused" | "Suspended"),
+        Some(Event {
+            reason: reason @ (Reason::Paused | Reason::Suspended),
             message,
-        }) => (Verdict::no(reason, &message), Verdict::no(reason, message)),
-        Some(Note { reason, message }) => {
+        }) => (
+            Condition::no(reason, &message),
+            Condition::no(reason, message),
+        ),
+        Some(Event { reason, message }) => {
             let allowed = SignedDuration::from_secs(cluster.spec.progress_deadline_seconds.into());
             let deadline = status
                 .progress_deadline
                 .insert(deadline.unwrap_or(conditions::time(now + allowed)));
             let progressing = match now > deadline.0 {
-                true => Verdict::no(
-                    "DeadlineExceeded",
+                true => Condition::no(
+                    Reason::DeadlineExceeded,
                     format!("past progressDeadlineSeconds, and still trying: {message}"),
                 ),
-                false => Verdict::yes(reason, &message),
+                false => Condition::yes(reason, &message),
             };
-            (progressing, Verdict::no(reason, message))
+            (progressing, Condition::no(reason, message))
         }
     };
     status.observed_generation = generation;
@@ -195,56 +200,64 @@ pub fn with_work(
 
 /// Available and Degraded.
 fn health(
-    born: Option<&View>,
+    formed: Option<&View>,
     initialized: bool,
     observation: &Observation,
     plan: &Plan,
-) -> (Verdict, Verdict) {
-    let fine = || Verdict::no("MembersHealthy", "no member is unhealthy");
+) -> (Condition, Condition) {
+    let fine = || Condition::no(Reason::MembersHealthy, "no member is unhealthy");
     let lost = |wait: &Wait| {
         (
-            Verdict::no(wait.reason(), wait.to_string()),
-            Verdict::yes("QuorumLost", wait.to_string()),
+            Condition::no(wait.reason(), wait.to_string()),
+            Condition::yes(Reason::QuorumLost, wait.to_string()),
         )
     };
     if observation.spec.replicas == 0 {
-        return (Verdict::no("Paused", Wait::Paused.to_string()), fine());
+        return (
+            Condition::no(Reason::Paused, Wait::Paused.to_string()),
+            fine(),
+        );
     }
     if let Some(problem) = observation.security.obstacle() {
         let degraded = match initialized {
-            true => Verdict::yes(problem.reason, &problem.message),
+            true => Condition::yes(problem.reason, &problem.message),
             false => fine(),
         };
-        return (Verdict::no(problem.reason, &problem.message), degraded);
+        return (Condition::no(problem.reason, &problem.message), degraded);
     }
-    let Some(view) = born else {
+    let Some(view) = formed else {
         return match plan {
-            Plan::Wait(wait @ Wait::DataGone) => {
-                (Verdict::no("QuorumLost", wait.to_string()), lost(wait).1)
-            }
-            Plan::Wait(wait @ (Wait::BootstrapFailed { .. } | Wait::VersionRefused(_))) => {
-                (Verdict::no("BootstrapFailed", wait.to_string()), fine())
-            }
+            Plan::Wait(wait @ Wait::DataGone) => (
+                Condition::no(Reason::QuorumLost, wait.to_string()),
+                lost(wait).1,
+            ),
+            Plan::Wait(wait @ (Wait::BootstrapFailed { .. } | Wait::VersionRefused(_))) => (
+                Condition::no(Reason::BootstrapFailed, wait.to_string()),
+                fine(),
+            ),
             Plan::Wait(wait @ Wait::Bootstrap(hold))
                 if *hold != super::bootstrap::Hold::Checking =>
             {
-                (Verdict::no("BootstrapFailed", wait.to_string()), fine())
+                (
+                    Condition::no(Reason::BootstrapFailed, wait.to_string()),
+                    fine(),
+                )
             }
             _ if initialized => (
-                Verdict::no(
-                    "ClusterUnreachable",
+                Condition::no(
+                    Reason::ClusterUnreachable,
                     "the members have not been looked at yet",
                 ),
                 fine(),
             ),
-            _ => (Verdict::no("ClusterUnreachable", FORMING), fine()),
+            _ => (Condition::no(Reason::ClusterUnreachable, FORMING), fine()),
         };
     };
     match view.without_quorum() {
         Some(wait @ Wait::Unreachable) => {
             return (
                 lost(&wait).0,
-                Verdict::yes("MembersUnhealthy", wait.to_string()),
+                Condition::yes(Reason::MembersUnhealthy, wait.to_string()),
             );
         }
         Some(wait @ Wait::Restoring { .. }) => return (lost(&wait).0, fine()),
@@ -259,21 +272,24 @@ fn health(
             .pod()
             .is_some_and(|pod| pod.ready && pod.serving_label)
     }) {
-        Verdict::no("ClusterUnreachable", "no member is ready for clients yet")
+        Condition::no(
+            Reason::ClusterUnreachable,
+            "no member is ready for clients yet",
+        )
     } else if healthy == voters && voters == view.spec.replicas {
-        Verdict::yes("QuorumHealthy", message)
+        Condition::yes(Reason::QuorumHealthy, message)
     } else {
-        Verdict::yes("QuorumAvailable", message)
+        Condition::yes(Reason::QuorumAvailable, message)
     };
     let degraded = if healthy < voters {
-        Verdict::yes("MembersUnhealthy", view.troubles())
-    } else if voters < view.roster.size {
-        Verdict::yes(
-            "MembersUnhealthy",
+        Condition::yes(Reason::MembersUnhealthy, view.troubles())
+    } else if voters < view.state.size {
+        Condition::yes(
+            Reason::MembersUnhealthy,
             format!(
                 "{} of {} members await replacement",
-                view.roster.size - voters,
-                view.roster.size
+                view.state.size - voters,
+                view.state.size
             ),
         )
     } else {
@@ -290,20 +306,25 @@ pub fn of_member(
 ) -> EtcdMemberStatus {
     let name = member.name();
     let trouble = || format!("{name} {}", member.trouble());
-    let ready = match view.exit(member) {
-        Some(exit) if member.healthy && member.votes() => {
-            Verdict::yes("Leaving", format!("it will be replaced because {exit}"))
-        }
-        _ if member.healthy && member.votes() => Verdict::yes(
-            if member.leads { "Leader" } else { "Follower" },
+    let ready = match view.replacement_reason(member) {
+        Some(reason) if member.healthy && member.votes() => Condition::yes(
+            Reason::Leaving,
+            format!("it will be replaced because {reason}"),
+        ),
+        _ if member.healthy && member.votes() => Condition::yes(
+            if member.leads {
+                Reason::Leader
+            } else {
+                Reason::Follower
+            },
             "a healthy voter",
         ),
-        _ if view.spec.replicas == 0 => Verdict::no("Paused", "the cluster is paused"),
-        _ if member.is_lost() => Verdict::no("DataLost", trouble()),
-        _ if !member.votes() || member.seat.stage != Stage::Sealed => {
-            Verdict::no("Joining", trouble())
+        _ if view.spec.replicas == 0 => Condition::no(Reason::Paused, "the cluster is paused"),
+        _ if member.is_lost() => Condition::no(Reason::DataLost, trouble()),
+        _ if !member.votes() || member.state.stage != Stage::Established => {
+            Condition::no(Reason::Joining, trouble())
         }
-        _ => Verdict::no("Unhealthy", trouble()),
+        _ => Condition::no(Reason::Unhealthy, trouble()),
     };
     let mut conditions = object.status.clone().unwrap_or_default().conditions;
     conditions::set(
@@ -316,7 +337,7 @@ pub fn of_member(
     EtcdMemberStatus {
         conditions,
         is_voter: member.votes(),
-        member_id: member.seat.id.map(|id| format!("{:016x}", id.0)),
+        member_id: member.state.id.map(|id| format!("{:016x}", id.0)),
         pod_name: member.pod().map(|_| name.into()),
         pod_uid,
         pvc_name: member.seen.volume.as_ref().map(|_| view.spec.claim(name)),
@@ -325,6 +346,6 @@ pub fn of_member(
             &view.spec.name,
             [(names::MEMBER_LABEL, name)],
         )),
-        version: member.seat.ran.map(|version| version.to_string()),
+        version: member.state.ran.map(|version| version.to_string()),
     }
 }

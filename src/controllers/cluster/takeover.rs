@@ -20,8 +20,8 @@ const FINALIZER: &str = "etcd-operator.cozystack.io/member-cleanup";
 /// Whether `adopt` has yet to finish. A manifest that is applied again later holds nothing up.
 pub fn is_on_hold(cluster: &EtcdCluster) -> bool {
     let notes = cluster.annotations();
-    let born = notes.get(names::BORN_ANNOTATION) == cluster.metadata.uid.as_ref();
-    notes.contains_key(names::ADOPTING_ANNOTATION) && !born
+    let initialized = notes.get(names::INITIALIZED_ANNOTATION) == cluster.metadata.uid.as_ref();
+    notes.contains_key(names::ADOPTING_ANNOTATION) && !initialized
 }
 
 /// Returns whether it changed anything. An EtcdMember loses its finalizer only once nothing

@@ -2,8 +2,14 @@
 
 mod plan;
 
-use std::{sync::Arc, time::Duration};
-
+use crate::{
+    api::{EtcdBackupCopy, Reason, SnapshotPhase},
+    runtime::{
+        Context, Key, Next, claim_holder,
+        job::{self, Progress},
+        object,
+    },
+};
 use anyhow::Result;
 use jiff::Timestamp;
 use k8s_openapi::api::batch::v1::Job;
@@ -12,14 +18,9 @@ use kube::{
     api::{DeleteParams, Patch, PatchParams, PostParams},
     runtime::events::EventType,
 };
+use plan::Outcome;
 use serde_json::json;
-
-use self::plan::Outcome;
-use crate::runtime::job::{self, Progress};
-use crate::{
-    api::{EtcdBackupCopy, SnapshotPhase},
-    runtime::{Context, Key, Next, claim_holder, object},
-};
+use std::{sync::Arc, time::Duration};
 
 /// Held while a Job may run, so that nothing writes to the target once the object is gone.
 const FINALIZER: &str = "etcd-operator.cozystack.io/stop-copy";
@@ -77,7 +78,7 @@ async fn create(context: &Context, copy: &EtcdBackupCopy, mut job: Job) -> Resul
             let cause = format!("the Job was refused: {}", refusal.message);
             Ok(Outcome::trouble(
                 SnapshotPhase::Pending,
-                "JobRefused",
+                Reason::JobRefused,
                 cause,
             ))
         }
@@ -112,6 +113,6 @@ async fn record(context: &Context, copy: &EtcdBackupCopy, outcome: Outcome) -> R
         SnapshotPhase::Failed => EventType::Warning,
         SnapshotPhase::Pending | SnapshotPhase::Started => return Ok(()),
     };
-    (context.tell(copy, kind, outcome.reason, outcome.message)).await;
+    (context.event(copy, kind, outcome.reason, outcome.message)).await;
     Ok(())
 }

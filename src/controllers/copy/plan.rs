@@ -1,7 +1,20 @@
 //! A copy's Job and status, as pure functions.
 
-use std::collections::BTreeMap;
-
+use crate::{
+    agent_api::{Contract, CopyJob, CopyReport, Report, text},
+    api::{
+        EtcdBackupCopy, EtcdBackupCopyStatus, Reason,
+        SnapshotPhase::{self, Complete, Failed, Pending, Started},
+        names,
+    },
+    runtime::{
+        Settings,
+        agent_pod::{self, Attachments, StoreUse},
+        conditions::{self, Condition},
+        job::{self, Progress},
+        metadata,
+    },
+};
 use jiff::Timestamp;
 use k8s_openapi::{
     api::{
@@ -13,33 +26,18 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 use kube::ResourceExt;
-
-use crate::{
-    agent_api::{Contract, CopyJob, CopyReport, Report, text},
-    api::{
-        EtcdBackupCopy, EtcdBackupCopyStatus,
-        SnapshotPhase::{self, Complete, Failed, Pending, Started},
-        names,
-    },
-    runtime::{
-        Settings,
-        agent_pod::{self, Attachments, StoreUse},
-        conditions::{self, Verdict},
-        job::{self, Progress},
-        metadata,
-    },
-};
+use std::collections::BTreeMap;
 
 pub struct Outcome {
     pub phase: SnapshotPhase,
-    pub reason: &'static str,
+    pub reason: Reason,
     pub message: String,
     is_error: bool,
     report: Option<CopyReport>,
 }
 
 impl Outcome {
-    fn fine(phase: SnapshotPhase, reason: &'static str, message: String) -> Self {
+    fn fine(phase: SnapshotPhase, reason: Reason, message: String) -> Self {
         Self {
             phase,
             reason,
@@ -49,7 +47,7 @@ impl Outcome {
         }
     }
 
-    pub fn trouble(phase: SnapshotPhase, reason: &'static str, message: impl Into<String>) -> Self {
+    pub fn trouble(phase: SnapshotPhase, reason: Reason, message: impl Into<String>) -> Self {
         Self {
             is_error: true,
             ..Self::fine(phase, reason, message.into())
@@ -74,19 +72,19 @@ pub fn start(
 ) -> Result<Job, Outcome> {
     if copy.spec.source.folder_id() == copy.spec.target.folder_id() {
         let cause = "source and target are the same folder";
-        return Err(Outcome::trouble(Failed, "SameFolder", cause));
+        return Err(Outcome::trouble(Failed, Reason::SameFolder, cause));
     }
     let Some(image) = &settings.operator_image else {
         let cause = "the manager does not know its own image; set its --operator-image";
         return Err(Outcome::trouble(
             Failed,
-            "OperatorImageNotConfigured",
+            Reason::OperatorImageNotConfigured,
             cause,
         ));
     };
     if name_taken {
         let cause = format!("the Job {name} belongs to something else; delete it if it stays");
-        return Err(Outcome::trouble(Pending, "JobNameTaken", cause));
+        return Err(Outcome::trouble(Pending, Reason::JobNameTaken, cause));
     }
     Ok(render(copy, name, image))
 }
@@ -155,17 +153,21 @@ fn ignore_evictions() -> PodFailurePolicy {
 
 pub fn follow(job: &str, progress: Progress) -> Outcome {
     match progress {
-        Progress::Starting => {
-            Outcome::fine(Started, "JobCreated", format!("the Job {job} is starting"))
-        }
-        Progress::Running => {
-            Outcome::fine(Started, "JobRunning", format!("the Job {job} is running"))
-        }
+        Progress::Starting => Outcome::fine(
+            Started,
+            Reason::JobCreated,
+            format!("the Job {job} is starting"),
+        ),
+        Progress::Running => Outcome::fine(
+            Started,
+            Reason::JobRunning,
+            format!("the Job {job} is running"),
+        ),
         Progress::Blocked(cause) => {
             let cause = format!("the Pod of Job {job} cannot start: {cause}");
-            Outcome::trouble(Started, "PodCannotStart", cause)
+            Outcome::trouble(Started, Reason::PodCannotStart, cause)
         }
-        Progress::Retrying(cause) => Outcome::trouble(Started, "Retrying", cause),
+        Progress::Retrying(cause) => Outcome::trouble(Started, Reason::Retrying, cause),
         Progress::Succeeded(Some(Report::Copy(report))) => {
             let message = format!(
                 "{} backups were copied and {} were there already; the newest is {}",
@@ -173,17 +175,17 @@ pub fn follow(job: &str, progress: Progress) -> Outcome {
             );
             Outcome {
                 report: Some(report),
-                ..Outcome::fine(Complete, "Copied", message)
+                ..Outcome::fine(Complete, Reason::Copied, message)
             }
         }
         Progress::Succeeded(_) => {
             let message = format!("the Job {job} succeeded but its report is gone");
-            Outcome::fine(Complete, "Copied", message)
+            Outcome::fine(Complete, Reason::Copied, message)
         }
         // With no Pod left to tell the cause, lastError keeps the one that was shown before.
         Progress::Failed { cause, verdict } => Outcome {
             is_error: cause.is_some(),
-            ..Outcome::fine(Failed, "JobFailed", cause.unwrap_or(verdict))
+            ..Outcome::fine(Failed, Reason::JobFailed, cause.unwrap_or(verdict))
         },
     }
 }
@@ -196,7 +198,7 @@ pub fn status(copy: &EtcdBackupCopy, outcome: &Outcome, now: Timestamp) -> EtcdB
         ("Succeeded", Complete),
         ("Failed", Failed),
     ] {
-        let verdict = Verdict {
+        let verdict = Condition {
             holds: outcome.phase == phase,
             reason: outcome.reason,
             message: outcome.message.clone(),
@@ -217,9 +219,8 @@ pub fn status(copy: &EtcdBackupCopy, outcome: &Outcome, now: Timestamp) -> EtcdB
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, from_value, json};
-
     use super::*;
+    use serde_json::{Value, from_value, json};
 
     fn pod(source: Value, target: Value) -> Value {
         let wait = json!({"enabled": true, "timeout": "2d"});

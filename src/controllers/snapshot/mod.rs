@@ -2,8 +2,19 @@
 
 pub(super) mod plan;
 
-use std::{sync::Arc, time::Duration};
-
+use crate::{
+    agent_api::{Retention, SnapshotJob},
+    api::{
+        Compression, DefragPhase, EtcdCluster, EtcdDefrag, EtcdSnapshot, Location, Reason,
+        SnapshotPhase, names,
+    },
+    runtime::{
+        Context, Key, Next,
+        access::{self, AgentAccess},
+        agent_pod::{self, Attachments, StoreUse},
+        backups, claim_holder, job, object,
+    },
+};
 use anyhow::Result;
 use jiff::Timestamp;
 use k8s_openapi::api::batch::v1::Job;
@@ -12,22 +23,8 @@ use kube::{
     api::{ListParams, Patch, PatchParams, PostParams},
     runtime::events::EventType,
 };
-
-use self::plan::{Outcome, Step};
-use crate::runtime::job;
-use crate::{
-    agent_api::{Retention, SnapshotJob},
-    api::{
-        Compression, DefragPhase, EtcdCluster, EtcdDefrag, EtcdSnapshot, Location, SnapshotPhase,
-        names,
-    },
-    runtime::{
-        Context, Key, Next,
-        access::{self, AgentAccess},
-        agent_pod::{self, Attachments, StoreUse},
-        backups, claim_holder, object,
-    },
-};
+use plan::{Outcome, Step};
+use std::{sync::Arc, time::Duration};
 
 /// How often an unfinished snapshot is looked at, since clusters and Events do not wake it.
 const POLL: Duration = Duration::from_secs(3);
@@ -119,7 +116,7 @@ async fn advance(
         // Invalid settings, a quota, a policy or a webhook that is down: the user must hear of it.
         Err(kube::Error::Api(refusal)) if refusal.code != 409 => {
             let cause = format!("the Job was refused: {}", refusal.message);
-            Ok(facts.wait("JobRefused", cause))
+            Ok(facts.wait(Reason::JobRefused, cause))
         }
         Err(error) => Err(error.into()),
     }
@@ -205,7 +202,7 @@ async fn record(context: &Context, snapshot: &EtcdSnapshot, outcome: Outcome) ->
         SnapshotPhase::Pending | SnapshotPhase::Started => return Ok(()),
     };
     context
-        .tell(snapshot, kind, outcome.reason, outcome.message)
+        .event(snapshot, kind, outcome.reason, outcome.message)
         .await;
     Ok(())
 }
@@ -251,9 +248,8 @@ fn job_key(snapshot: &EtcdSnapshot) -> Key {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, from_value, json};
-
     use super::*;
+    use serde_json::{Value, from_value, json};
 
     /// The recipients of a snapshot with this spec, of a cluster that encrypts to `age1cluster`.
     fn recipients(mut spec: Value) -> Option<String> {

@@ -1,24 +1,23 @@
 //! What becomes of a snapshot, as pure functions of what was observed.
 
-use std::sync::Arc;
-
-use jiff::{SignedDuration, Timestamp};
-
-use kube::ResourceExt;
-
 use crate::{
     agent_api::Report,
-    api::{Artifact, EtcdCluster, EtcdSnapshot, EtcdSnapshotStatus, Location, SnapshotPhase},
+    api::{
+        Artifact, EtcdCluster, EtcdSnapshot, EtcdSnapshotStatus, Location, Reason, SnapshotPhase,
+    },
     runtime::{
         backups,
-        conditions::{self, Verdict},
+        conditions::{self, Condition},
         job::Progress,
     },
 };
+use jiff::{SignedDuration, Timestamp};
+use kube::ResourceExt;
+use std::sync::Arc;
 
 const READY: &str = "Ready";
-const CANNOT_START: &str = "PodCannotStart";
-pub const RETRYING: &str = "Retrying";
+const CANNOT_START: Reason = Reason::PodCannotStart;
+pub const RETRYING: Reason = Reason::Retrying;
 /// A snapshot that began much later than asked would not hold the state that its owner expects.
 const START_LIMIT: SignedDuration = SignedDuration::from_mins(15);
 /// Other work on the cluster may take long and still be well.
@@ -29,7 +28,7 @@ const CLUSTER_GRACE: SignedDuration = SignedDuration::from_secs(10);
 #[derive(Clone, Debug, PartialEq)]
 pub struct Outcome {
     pub phase: SnapshotPhase,
-    pub reason: &'static str,
+    pub reason: Reason,
     pub message: String,
     pub artifact: Option<Artifact>,
 }
@@ -61,7 +60,7 @@ pub enum Step<'a> {
 }
 
 impl Outcome {
-    fn new(phase: SnapshotPhase, reason: &'static str, message: impl Into<String>) -> Self {
+    fn new(phase: SnapshotPhase, reason: Reason, message: impl Into<String>) -> Self {
         Self {
             phase,
             reason,
@@ -73,11 +72,11 @@ impl Outcome {
 
 impl Facts<'_> {
     /// Pending for `cause`, and Failed once that has lasted too long.
-    pub fn wait(&self, reason: &'static str, cause: String) -> Outcome {
+    pub fn wait(&self, reason: Reason, cause: String) -> Outcome {
         self.wait_up_to(START_LIMIT, reason, cause)
     }
 
-    fn wait_up_to(&self, limit: SignedDuration, reason: &'static str, cause: String) -> Outcome {
+    fn wait_up_to(&self, limit: SignedDuration, reason: Reason, cause: String) -> Outcome {
         let created = self.snapshot.metadata.creation_timestamp.as_ref();
         if created.is_some_and(|created| self.now.duration_since(created.0) > limit) {
             Outcome::new(
@@ -97,24 +96,24 @@ pub fn start<'a>(facts: &Facts<'a>) -> Step<'a> {
     let name = &facts.snapshot.spec.cluster_ref.name;
     if facts.snapshot.phase() == Some(SnapshotPhase::Started) {
         return failed(
-            "SnapshotJobLost",
+            Reason::SnapshotJobLost,
             "the Job was deleted before its result was recorded; create another EtcdSnapshot",
         );
     }
     let Some(image) = facts.operator_image else {
         return failed(
-            "OperatorImageNotConfigured",
+            Reason::OperatorImageNotConfigured,
             "the manager does not know its own image; set its --operator-image or OPERATOR_IMAGE",
         );
     };
     let Some(cluster) = facts.cluster else {
         let cause = format!("there is no EtcdCluster {name:?} in this namespace");
-        return Step::Report(facts.wait_up_to(CLUSTER_GRACE, "ClusterNotFound", cause));
+        return Step::Report(facts.wait_up_to(CLUSTER_GRACE, Reason::ClusterNotFound, cause));
     };
     let own_folder = cluster.spec.backup.as_ref().map(|b| &b.destination);
     let Some(folder) = facts.snapshot.spec.destination.as_ref().or(own_folder) else {
         let cause = format!("set spec.destination, or spec.backup of EtcdCluster {name}");
-        return Step::Report(facts.wait_up_to(CLUSTER_GRACE, "NoDestination", cause));
+        return Step::Report(facts.wait_up_to(CLUSTER_GRACE, Reason::NoDestination, cause));
     };
     // If the move is called off, no other folder gets the snapshot that says so.
     if facts.snapshot.spec.is_final
@@ -124,11 +123,11 @@ pub fn start<'a>(facts: &Facts<'a>) -> Step<'a> {
             "a final snapshot goes only to the folder in spec.backup of EtcdCluster {name}; \
              set that, leave out spec.destination, and use an EtcdBackupCopy to reach another folder"
         );
-        return Step::Report(facts.wait_up_to(CLUSTER_GRACE, "NotOwnFolder", cause));
+        return Step::Report(facts.wait_up_to(CLUSTER_GRACE, Reason::NotOwnFolder, cause));
     }
     let (reason, cause) = if cluster.spec.replicas == 0 {
         (
-            "ClusterPaused",
+            Reason::ClusterPaused,
             format!("EtcdCluster {name} is paused; raise its spec.replicas above 0"),
         )
     } else if !cluster.is("Available") || !facts.has_endpoints {
@@ -137,20 +136,20 @@ pub fn start<'a>(facts: &Facts<'a>) -> Step<'a> {
             .filter(|c| c.status != "True");
         let why = verdict.map_or("no member serves clients yet", |c| &c.reason);
         (
-            "ClusterNotAvailable",
+            Reason::ClusterNotAvailable,
             format!("EtcdCluster {name} is not available ({why})"),
         )
     } else if let Some(job) = &facts.name_taken {
         (
-            "JobNameTaken",
+            Reason::JobNameTaken,
             format!("the Job {job} belongs to something else; delete it if it stays"),
         )
     } else if let Some(other) = &facts.ahead {
         let cause = format!("EtcdSnapshot {other} goes into the cluster's folder first");
-        return Step::Report(facts.wait_up_to(QUEUE_LIMIT, "Queued", cause));
+        return Step::Report(facts.wait_up_to(QUEUE_LIMIT, Reason::Queued, cause));
     } else if let Some(defrag) = &facts.defragmenting {
         let cause = format!("EtcdDefrag {defrag} is running");
-        return Step::Report(facts.wait_up_to(QUEUE_LIMIT, "Defragmenting", cause));
+        return Step::Report(facts.wait_up_to(QUEUE_LIMIT, Reason::Defragmenting, cause));
     } else if facts.snapshot.spec.is_final && !is_frozen(cluster) {
         let refusal = cluster
             .condition(backups::FROZEN)
@@ -158,7 +157,7 @@ pub fn start<'a>(facts: &Facts<'a>) -> Step<'a> {
         let cause = refusal.map_or(format!("stopping the writes of EtcdCluster {name}"), |c| {
             c.message.clone()
         });
-        let outcome = facts.wait_up_to(QUEUE_LIMIT, "Freezing", cause);
+        let outcome = facts.wait_up_to(QUEUE_LIMIT, Reason::Freezing, cause);
         return match backups::frozen_by(cluster) {
             None if outcome.phase == SnapshotPhase::Pending => Step::Freeze(cluster, outcome),
             _ => Step::Report(outcome),
@@ -207,17 +206,17 @@ pub fn ahead(
 
 pub fn follow(snapshot: &EtcdSnapshot, job: &str, progress: Progress) -> Outcome {
     let started = |reason, message| Outcome::new(SnapshotPhase::Started, reason, message);
-    let stored = |message| Outcome::new(SnapshotPhase::Complete, "SnapshotStored", message);
+    let stored = |message| Outcome::new(SnapshotPhase::Complete, Reason::SnapshotStored, message);
     // Past its deadline a Job deletes its Pods, and with them the cause that was shown before.
     let earlier = snapshot
         .ready()
-        .filter(|c| [CANNOT_START, RETRYING].contains(&c.reason.as_str()));
+        .filter(|c| [CANNOT_START, RETRYING].contains(&Reason::of(&c.reason)));
     match progress {
         Progress::Starting => match earlier.filter(|c| c.reason == CANNOT_START) {
             Some(earlier) => started(CANNOT_START, earlier.message.clone()),
-            None => started("JobCreated", format!("the Job {job} is starting")),
+            None => started(Reason::JobCreated, format!("the Job {job} is starting")),
         },
-        Progress::Running => started("JobRunning", format!("the Job {job} is running")),
+        Progress::Running => started(Reason::JobRunning, format!("the Job {job} is running")),
         Progress::Blocked(cause) => started(
             CANNOT_START,
             format!("the Pod of Job {job} cannot start: {cause}"),
@@ -248,7 +247,7 @@ pub fn follow(snapshot: &EtcdSnapshot, job: &str, progress: Progress) -> Outcome
                 Some(cause) => format!("{cause} ({verdict})"),
                 None => verdict,
             };
-            Outcome::new(SnapshotPhase::Failed, "JobFailed", message)
+            Outcome::new(SnapshotPhase::Failed, Reason::JobFailed, message)
         }
     }
 }
@@ -261,7 +260,7 @@ pub fn status(snapshot: &EtcdSnapshot, outcome: Outcome, now: Timestamp) -> Etcd
             .conditions
             .retain(|condition| condition.type_ != READY);
     }
-    let verdict = Verdict {
+    let verdict = Condition {
         holds: outcome.phase == SnapshotPhase::Complete,
         reason: outcome.reason,
         message: outcome.message,
@@ -280,10 +279,9 @@ pub fn status(snapshot: &EtcdSnapshot, outcome: Outcome, now: Timestamp) -> Etcd
 
 #[cfg(test)]
 mod tests {
+    use super::*;
     use SnapshotPhase::{Failed, Pending};
     use serde_json::{from_value, json};
-
-    use super::*;
 
     fn at(second: i64) -> Timestamp {
         Timestamp::from_second(second).unwrap()
@@ -320,7 +318,7 @@ mod tests {
             match start(&facts) {
                 Step::CreateJob { .. } => None,
                 Step::Freeze(_, outcome) | Step::Report(outcome) => {
-                    Some((outcome.phase, outcome.reason))
+                    Some((outcome.phase, outcome.reason.as_str()))
                 }
             }
         };
@@ -374,7 +372,7 @@ mod tests {
             match start(&facts) {
                 Step::CreateJob { .. } => "create",
                 Step::Freeze(..) => "freeze",
-                Step::Report(outcome) => outcome.reason,
+                Step::Report(outcome) => outcome.reason.as_str(),
             }
         };
         let other = |name: &str| {
@@ -399,7 +397,13 @@ mod tests {
             .insert(crate::api::names::FROZEN_ANNOTATION.into(), mark);
         assert_eq!(step(&cluster, &[], None), "Freezing");
         let all = &mut cluster.status.as_mut().unwrap().conditions;
-        conditions::set(all, backups::FROZEN, Verdict::yes("Why", ""), None, at(1));
+        conditions::set(
+            all,
+            backups::FROZEN,
+            Condition::yes(Reason::FinalSnapshot, ""),
+            None,
+            at(1),
+        );
         assert_eq!(step(&cluster, &[], None), "create");
         // A copy of the manifest is another cluster, and not frozen.
         cluster.metadata.uid = Some("2".into());

@@ -3,15 +3,14 @@
 //! The role's name marks the user as ours. It is made before the user and removed after it, so a
 //! user without it is somebody else's at every moment, and is left alone.
 
-use crate::runtime::users::{FINALIZER, Obstacle, account, credentials, is_provided, named};
-
 use crate::{
-    api::{EtcdCluster, EtcdUser, EtcdUserStatus, names},
+    api::{EtcdCluster, EtcdUser, EtcdUserStatus, Reason, names},
     etcd::{Admin, Connection, ROOT},
     runtime::{
         Context, Key, Next, access,
-        conditions::{self, Verdict},
+        conditions::{self, Condition},
         object::is_name,
+        users::{FINALIZER, Obstacle, account, credentials, is_provided, named},
     },
 };
 use jiff::Timestamp;
@@ -43,12 +42,12 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> anyhow::Result<Next> 
     let cluster = cluster.filter(|cluster| cluster.metadata.deletion_timestamp.is_none());
     let outcome = match (&cluster, &user.metadata.deletion_timestamp) {
         (Some(cluster), _) if cluster.spec.suspend => Err(Obstacle::new(
-            "Suspended",
+            Reason::Suspended,
             format!("spec.suspend is set on the EtcdCluster {name}"),
         )),
         (Some(cluster), None) => provide(&context, &user, cluster).await,
         (None, None) => Err(Obstacle::new(
-            "ClusterNotFound",
+            Reason::ClusterNotFound,
             format!("there is no EtcdCluster {name:?} in this namespace"),
         )),
         (_, Some(_)) => match revoke(&context, &user, cluster.as_deref()).await {
@@ -70,7 +69,9 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> anyhow::Result<Next> 
             renewal.map_or(AT_REST, |interval| interval.min(AT_REST))
         }
         // Only a person can change these.
-        Err(Obstacle(why)) if matches!(why.reason, "UserExists" | "SecretExists") => 5 * WAITING,
+        Err(Obstacle(why)) if matches!(why.reason, Reason::UserExists | Reason::SecretExists) => {
+            5 * WAITING
+        }
         Err(_) => WAITING,
     };
     let ready = outcome.unwrap_or_else(|Obstacle(verdict)| verdict);
@@ -86,17 +87,20 @@ async fn provide(
     context: &Context,
     user: &EtcdUser,
     cluster: &EtcdCluster,
-) -> Result<Verdict, Obstacle> {
+) -> Result<Condition, Obstacle> {
     let (key, name) = (Key::of(user), user.name_any());
     let role = account::role_of(&name);
     if name == ROOT {
-        return Err(Obstacle::new("UserExists", "root belongs to spec.auth"));
+        return Err(Obstacle::new(
+            Reason::UserExists,
+            "root belongs to spec.auth",
+        ));
     }
     // Without authentication, a certificate would open every key.
     let enabled = cluster.status.as_ref().is_some_and(|s| s.auth_enabled);
     if !enabled || cluster.spec.root_secret().is_none() {
         let message = "waiting for authentication to be on: see the cluster's spec.auth";
-        return Err(Obstacle::new("AuthDisabled", message));
+        return Err(Obstacle::new(Reason::AuthDisabled, message));
     }
     let secret = credentials::current(context, user).await?;
     // A user in place gets its certificate renewed even while etcd cannot be reached.
@@ -110,7 +114,7 @@ async fn provide(
         let message = format!(
             "etcd already has a user {name} that no EtcdUser made; delete it there, or choose another name"
         );
-        return Err(Obstacle::new("UserExists", message));
+        return Err(Obstacle::new(Reason::UserExists, message));
     }
     if !is_provided(user) {
         let held = user.finalizers().iter().map(String::as_str);
@@ -133,10 +137,12 @@ async fn provide(
     }
     if changed {
         let note = format!("brought the user {name} in etcd to the spec");
-        context.tell(user, EventType::Normal, "Applied", note).await;
+        context
+            .event(user, EventType::Normal, Reason::Applied, note)
+            .await;
     }
-    Ok(Verdict::yes(
-        "Reconciled",
+    Ok(Condition::yes(
+        Reason::Reconciled,
         credentials::describe(user, cluster),
     ))
 }
@@ -180,7 +186,7 @@ async fn connect(
     cluster: &EtcdCluster,
 ) -> Result<(Connection, Admin), Obstacle> {
     let (key, security) = (Key::of(cluster), access::security(context, cluster).await?);
-    let mut last = Obstacle::new("ClusterUnreachable", "no member serves clients");
+    let mut last = Obstacle::new(Reason::ClusterUnreachable, "no member serves clients");
     let pods = context.pods.of(&key);
     let serving = pods
         .iter()

@@ -73,7 +73,7 @@ async fn of_cluster(cluster: &Cluster) -> Result<Listing> {
     if !cluster.object.at("/spec/backup").is_null() {
         let read = async {
             let (location, _ca) = store::of(cluster).await?;
-            let listing = tokio::time::timeout(cluster.options.patience(), in_folder(&location));
+            let listing = tokio::time::timeout(cluster.options.timeout(), in_folder(&location));
             listing.await.context("the store is slow to answer")?
         };
         match read.await {

@@ -20,7 +20,7 @@ use crate::{
 
 const DEFRAG_TTL_SECONDS: u32 = 24 * 3600;
 /// etcd answers only once it has freed the pages, which takes long on a large history.
-const COMPACTION_PATIENCE: Duration = Duration::from_secs(600);
+const COMPACTION_TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(Args)]
 pub struct Defrag {
@@ -83,7 +83,7 @@ impl Defrag {
 async fn defragment_now(cluster: &Cluster) -> Result<()> {
     let (link, before) = cluster.best().await?;
     let mut progress = Progress::steps(1);
-    progress.tell(&format!(
+    progress.event(&format!(
         "defragmenting {}, which answers nobody meanwhile",
         link.pod
     ));
@@ -134,7 +134,7 @@ impl Compact {
         let progress = Progress::steps(1);
         let patient = link
             .etcd
-            .with_timeout(options.request_timeout.unwrap_or(COMPACTION_PATIENCE));
+            .with_timeout(options.request_timeout.unwrap_or(COMPACTION_TIMEOUT));
         patient
             .compact(revision)
             .await

@@ -150,7 +150,7 @@ async fn source(cluster: &Cluster) -> Result<(Link, Status)> {
     let mut candidates = Vec::from_iter(answers.iter().filter(|(_, status)| fit(status)));
     candidates.sort_by_key(|(_, status)| status.is_leader());
     for (link, status) in candidates {
-        let quick = link.etcd.with_timeout(cluster.options.short_patience());
+        let quick = link.etcd.with_timeout(cluster.options.short_timeout());
         if let Ok(revision) = quick.linearizable_revision().await {
             return Ok((
                 link.clone(),

@@ -50,7 +50,7 @@ impl Link {
         let etcd = Pool::default().connection(&Endpoint::at(tunnel.address, host), security)?;
         Ok(Self {
             pod: pod.into(),
-            etcd: etcd.with_timeout(options.patience()),
+            etcd: etcd.with_timeout(options.timeout()),
             tunnel: Rc::new(tunnel),
         })
     }
@@ -234,7 +234,7 @@ impl Cluster {
 
     pub async fn ask(&self, pod: &Value) -> Result<(Link, Status)> {
         let link = self.link(pod).await?;
-        let quick = link.etcd.with_timeout(self.options.short_patience());
+        let quick = link.etcd.with_timeout(self.options.short_timeout());
         match quick.status().await {
             Ok(status) => Ok((link, status)),
             Err(error) => {

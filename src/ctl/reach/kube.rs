@@ -60,7 +60,7 @@ impl Kind {
 pub struct Kube {
     client: Client,
     server: String,
-    patience: Duration,
+    timeout: Duration,
     /// Empty for all namespaces, and for kinds that have none.
     pub namespace: String,
 }
@@ -87,7 +87,7 @@ impl Kube {
                 anyhow!("cannot use the kubeconfig's credentials: {error}; log in again")
             })?,
             server,
-            patience: options.patience(),
+            timeout: options.timeout(),
             namespace,
         })
     }
@@ -191,11 +191,11 @@ impl Kube {
 
     pub async fn forward(&self, pod: &str, port: u16) -> Result<Portforwarder> {
         let pods = Api::<Pod>::namespaced(self.client.clone(), &self.namespace);
-        let opened = timeout(self.patience, pods.portforward(pod, &[port])).await;
+        let opened = timeout(self.timeout, pods.portforward(pod, &[port])).await;
         let cause = match opened {
             Ok(Ok(forwarder)) => return Ok(forwarder),
             Ok(Err(error)) => error.to_string(),
-            Err(_) => format!("no answer in {:?}", self.patience),
+            Err(_) => format!("no answer in {:?}", self.timeout),
         };
         if cause.contains("403") {
             bail!("you may not port-forward to {pod}; ask for get and create on pods/portforward");
@@ -232,7 +232,7 @@ impl Kube {
         let body = body.map(|body| body.to_string()).unwrap_or_default();
         let request = request.header(CONTENT_TYPE, content_type);
         let answer = self.send(request.body(body.into_bytes())?);
-        let cause = match timeout(self.patience, answer).await {
+        let cause = match timeout(self.timeout, answer).await {
             Ok(Ok(text)) => return Ok(Some(text)),
             Ok(Err(kube::Error::Api(status))) => match status.code {
                 404 => return Ok(None),
@@ -244,7 +244,7 @@ impl Kube {
                 _ => bail!("Kubernetes refused: {}", status.message),
             },
             Ok(Err(error)) => anyhow::Error::from(error).root_cause().to_string(),
-            Err(_) => format!("no answer in {:?}", self.patience),
+            Err(_) => format!("no answer in {:?}", self.timeout),
         };
         bail!(
             "cannot reach Kubernetes at {} ({cause}); check --context and your network",

@@ -37,8 +37,8 @@ impl Tunnel {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, local)).await;
         let listener = listener.with_context(|| format!("cannot listen on port {local}"))?;
         let address = listener.local_addr()?;
-        let (tell, trouble) = watch::channel(None);
-        let shared = Arc::new((kube.clone(), to, tell));
+        let (event, trouble) = watch::channel(None);
+        let shared = Arc::new((kube.clone(), to, event));
         let accepting = tokio::spawn(async move {
             let mut connections = JoinSet::new();
             loop {
@@ -49,11 +49,11 @@ impl Tunnel {
                 while connections.try_join_next().is_some() {}
                 let shared = shared.clone();
                 connections.spawn(async move {
-                    let (kube, to, tell) = &*shared;
-                    tell.send_replace(None);
+                    let (kube, to, event) = &*shared;
+                    event.send_replace(None);
                     // Told before the socket closes, so that its client finds the cause.
                     if let Err(error) = carry(kube, to, port, &mut socket).await {
-                        tell.send_replace(Some(format!("{error:#}")));
+                        event.send_replace(Some(format!("{error:#}")));
                     }
                 });
             }

@@ -37,7 +37,7 @@ impl Progress {
     }
 
     /// Every message stays on the screen, whole: the bar would cut off what a wait asks for.
-    pub fn tell(&mut self, message: &str) {
+    pub fn event(&mut self, message: &str) {
         let message = printable(&one_line(message));
         if message != self.said && !message.is_empty() {
             self.bar.suspend(|| note(format_args!("  {message}")));

@@ -5,36 +5,34 @@
 
 pub mod ancestry;
 
+use super::{
+    Context, Key,
+    conditions::{self, Condition},
+};
+use crate::api::{
+    BackupStatus, EtcdCluster, EtcdClusterStatus, EtcdSnapshot, Reason, SnapshotPhase, names,
+};
+use jiff::Timestamp;
+use kube::ResourceExt;
 use std::{
     collections::HashMap,
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
-use jiff::Timestamp;
-use kube::ResourceExt;
-
-use super::{
-    Context, Key,
-    conditions::{self, Verdict},
-};
-use crate::api::{
-    BackupStatus, EtcdCluster, EtcdClusterStatus, EtcdSnapshot, SnapshotPhase, names,
-};
-
 pub const HEALTHY: &str = "BackupHealthy";
 pub const FROZEN: &str = "Frozen";
 /// The reason of Ready while a version change waits for its snapshot.
-pub const WAITING: &str = "WaitingForBackup";
+pub const WAITING: Reason = Reason::WaitingForBackup;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Report {
     pub uid: Option<String>,
     pub generation: Option<i64>,
     pub status: Option<BackupStatus>,
-    pub healthy: Option<Verdict>,
-    pub frozen: Option<Verdict>,
+    pub healthy: Option<Condition>,
+    pub frozen: Option<Condition>,
     /// The cluster ID under which etcd was last seen to take writes.
-    pub seen_thawed: Option<String>,
+    pub seen_unfrozen: Option<String>,
     /// Since when the log agent has been in trouble.
     pub log_trouble_since: Option<Timestamp>,
 }

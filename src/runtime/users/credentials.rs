@@ -7,12 +7,12 @@ use super::{
     named,
 };
 use crate::{
-    api::{EtcdCluster, EtcdUser, names},
+    api::{EtcdCluster, EtcdUser, Reason, names},
     etcd::Login,
     pki::{Leaf, Request, Usage},
     runtime::{
         Context, Key,
-        keyring::{self, CLIENT, Keyring},
+        active_tls::{self, ActiveTls, CLIENT},
         metadata,
         object::belongs_to,
         secrets::{self, Reader, value},
@@ -48,7 +48,7 @@ pub fn describe(user: &EtcdUser, cluster: &EtcdCluster) -> String {
 /// How often to look, so that a certificate is renewed well inside the last third of its life.
 pub fn renewal_interval(cluster: &EtcdCluster) -> Option<Duration> {
     let managed = cluster.spec.client_tls()?.managed.as_ref()?;
-    Some(keyring::validity(&managed.lifetimes) / 12)
+    Some(active_tls::validity(&managed.lifetimes) / 12)
 }
 
 pub async fn read(
@@ -73,7 +73,7 @@ pub async fn current(context: &Context, user: &EtcdUser) -> Result<Option<Arc<Se
     let message = format!(
         "Secret {name} exists and is not this EtcdUser's; delete it, or use another secretName"
     );
-    Err(Obstacle::new("SecretExists", message))
+    Err(Obstacle::new(Reason::SecretExists, message))
 }
 
 fn text<'a>(secret: &'a Secret, key: &str) -> Option<&'a str> {
@@ -132,9 +132,9 @@ pub async fn store(
             common_name: None,
         },
     };
-    let active = read(context, user, &names::keyring(&key.name)).await?;
-    let active = active.map(|secret| Keyring::parse(&secret)).transpose()?;
-    let port = active.and_then(|keyring| keyring.client);
+    let active = read(context, user, &names::active_tls(&key.name)).await?;
+    let active = active.map(|secret| ActiveTls::parse(&secret)).transpose()?;
+    let port = active.and_then(|active_tls| active_tls.client);
     let port = port.context("the cluster has no certificates yet")?;
     let (service, namespace) = (names::client_service(&key.name), &key.namespace);
     let endpoint = format!("https://{service}.{namespace}.svc:{}", names::CLIENT_PORT);
@@ -145,7 +145,9 @@ pub async fn store(
         let lacking = "the cluster has no CA yet";
         let stored = read(context, user, &names::ca(&key.name)).await?;
         let stored = stored.context(lacking)?;
-        let authority = keyring::authority(&stored, CLIENT).ok().context(lacking)?;
+        let authority = active_tls::authority(&stored, CLIENT)
+            .ok()
+            .context(lacking)?;
         let common_name = match &account.common_name {
             Some(held) => held.clone(),
             None => account::common_name(&name, &random::<{ account::RANDOM_BYTES }>()?),
@@ -157,7 +159,7 @@ pub async fn store(
             common_name: common_name.clone(),
             names: BTreeSet::new(),
             usages: &[Usage::Client],
-            validity: keyring::validity(&managed.lifetimes),
+            validity: active_tls::validity(&managed.lifetimes),
         };
         // The members switch to a new CA once all trust it, and users follow them.
         let good = |leaf: &Leaf| {
@@ -169,7 +171,7 @@ pub async fn store(
             Some(leaf) => leaf,
             None => authority.issue(&request(&common_name), now)?,
         };
-        data.extend(secrets::data(keyring::pair("tls", &leaf)));
+        data.extend(secrets::data(active_tls::pair("tls", &leaf)));
         account.common_name = Some(common_name);
     }
     data.extend(secrets::data([

@@ -7,18 +7,21 @@ pub mod named;
 
 pub use align::{AlignError, align};
 
-use super::conditions::Verdict;
-use crate::{api::EtcdUser, etcd};
+use super::conditions::Condition;
+use crate::{
+    api::{EtcdUser, Reason},
+    etcd,
+};
 use kube::ResourceExt;
 
 pub const FINALIZER: &str = "etcd-operator.cozystack.io/revoke";
 
 /// Why a user is not as its spec asks.
-pub struct Obstacle(pub Verdict);
+pub struct Obstacle(pub Condition);
 
 impl Obstacle {
-    pub fn new(reason: &'static str, message: impl Into<String>) -> Self {
-        Self(Verdict::no(reason, message))
+    pub fn new(reason: Reason, message: impl Into<String>) -> Self {
+        Self(Condition::no(reason, message))
     }
 }
 
@@ -28,7 +31,7 @@ pub fn is_provided(user: &EtcdUser) -> bool {
 
 impl From<etcd::Error> for Obstacle {
     fn from(error: etcd::Error) -> Self {
-        Self::new("ClusterUnreachable", error.to_string())
+        Self::new(Reason::ClusterUnreachable, error.to_string())
     }
 }
 
@@ -40,6 +43,6 @@ impl From<kube::Error> for Obstacle {
 
 impl From<anyhow::Error> for Obstacle {
     fn from(error: anyhow::Error) -> Self {
-        Self::new("Error", format!("{error:#}"))
+        Self::new(Reason::Error, format!("{error:#}"))
     }
 }

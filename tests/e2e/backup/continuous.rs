@@ -3,7 +3,7 @@
 use etcd_client::GetOptions;
 use jiff::Timestamp;
 use xtask::harness;
-use xtask::{PATIENCE, wait_for, wait_until};
+use xtask::{TIMEOUT, wait_for, wait_until};
 
 use super::*;
 use crate::support::edit;
@@ -13,7 +13,7 @@ const AGENTS: &str = "app.kubernetes.io/component=log-agent";
 /// Waits until an agent has stored all writes so far. The status shows that only once a minute.
 async fn archived(t: &Harness) -> Result<()> {
     let now = Timestamp::now();
-    wait_for("the log to catch up", PATIENCE, || async {
+    wait_for("the log to catch up", TIMEOUT, || async {
         let pod = t.list("Pod", AGENTS).await?.pop().context("no agent")?;
         let pod = format!("{}/pods/{}:8080", t.name, harness::name_of(&pod));
         let raw = format!("--raw=/api/v1/namespaces/{pod}/proxy/status");
@@ -108,7 +108,7 @@ fn long_the_log_outlives_new_keys_and_a_gap() {
 
         set_store_key(t, testbed::s3().secret_key).await?;
         let closed = || async { Ok(stored(t, "c").await?.len() > 1) };
-        wait_until("a snapshot to close the gap", PATIENCE, closed).await?;
+        wait_until("a snapshot to close the gap", TIMEOUT, closed).await?;
         let start = |c: &Value| {
             c["status"]["backup"]["restorableFrom"]
                 .as_str()

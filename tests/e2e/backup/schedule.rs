@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use xtask::harness::{self, name_of};
 use xtask::tools;
-use xtask::{PATIENCE, wait_for, wait_until};
+use xtask::{TIMEOUT, wait_for, wait_until};
 
 use super::*;
 use crate::support::{edit, of_pods, says};
@@ -16,7 +16,7 @@ async fn delete_cluster(t: &Harness) -> Result<()> {
         let jobs = t.list("Pod", "app.kubernetes.io/name=etcd-agent").await?;
         Ok(jobs.is_empty() && t.list(SNAPSHOT, "").await?.is_empty())
     };
-    wait_until("the cluster's snapshots to go", PATIENCE, gone).await
+    wait_until("the cluster's snapshots to go", TIMEOUT, gone).await
 }
 
 #[test]
@@ -63,7 +63,7 @@ fn backups_run_themselves_and_the_bucket_is_enough() {
         }
         t.start_manager().await?;
         let healthy = || async { Ok(metric(t, "healthy").await? == Some(1.0)) };
-        wait_until("the metrics", PATIENCE, healthy).await?;
+        wait_until("the metrics", TIMEOUT, healthy).await?;
         assert_eq!(
             metric(t, "size_bytes").await?,
             artifact["sizeBytes"].as_f64()
@@ -148,7 +148,7 @@ fn long_a_new_manager_finishes_the_running_snapshot_and_takes_no_slot_twice() {
             .await?;
         t.wait_condition(CLUSTER, "c", (HEALTHY, "True")).await?;
         for _ in 0..3 {
-            let running = wait_for("a running snapshot", PATIENCE, || async {
+            let running = wait_for("a running snapshot", TIMEOUT, || async {
                 let mut all = t.list(SNAPSHOT, "").await?;
                 all.retain(|snapshot| snapshot["status"]["phase"] == "Started");
                 assert!(all.len() <= 1, "they overlap: {all:?}");

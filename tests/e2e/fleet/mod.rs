@@ -15,7 +15,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 use xtask::{
-    PATIENCE, deploy,
+    TIMEOUT, deploy,
     harness::{self, API_VERSION, MANAGER, Namespace},
     local::Pki,
     testbed::{Access, HUB_ADDRESS},
@@ -214,7 +214,7 @@ async fn a_bootstrap_credential_only_asks(fleet: &Fleet<'_>, guest: &Namespace) 
             .await?
             .name_any();
         let answer = || async { verdict(&requests.get(&name).await?).context("no answer") };
-        let (kind, why) = wait_for("the hub's answer", PATIENCE, answer).await?;
+        let (kind, why) = wait_for("the hub's answer", TIMEOUT, answer).await?;
         assert!(
             kind == "Denied" && why.contains("spec.key"),
             "{kind}: {why}"
@@ -351,7 +351,7 @@ fn long_sites_outlast_changes_an_outage_revocation_and_a_rebuilt_hub() {
         let last = fleet.stored("east", |_| true).await?;
         let refused =
             || async { Ok(status_write(&fleet.login(&last).await?, "east").await? == 401) };
-        wait_until("the certificate to expire", PATIENCE, refused).await?;
+        wait_until("the certificate to expire", TIMEOUT, refused).await?;
         fleet.shows("east", "Unknown").await?;
         east.signal(Signal::CONT)?;
         fleet.replaced("east", &last).await?;
@@ -449,7 +449,7 @@ async fn revocation_ends_every_right(fleet: &Fleet<'_>) -> Result<()> {
             .await
             .is_err())
     };
-    wait_until("the right to go", PATIENCE, denied).await?;
+    wait_until("the right to go", TIMEOUT, denied).await?;
     let issued = fleet.requests("east").await?.remove(0).name_any();
     let relabel = Patch::Merge(json!({"metadata": {"labels": {LABEL: "west"}}}));
     let requests = Api::<Request>::all(hub.client.clone());
@@ -468,7 +468,7 @@ async fn revocation_ends_every_right(fleet: &Fleet<'_>) -> Result<()> {
     hub.patch("ClusterRole", "etcd-fleet:hub", json!({"rules": rules}))
         .await?;
     let gone = || async { Ok(requests.get_opt(&issued).await?.is_none()) };
-    wait_until("the clean-up to be retried", PATIENCE, gone).await?;
+    wait_until("the clean-up to be retried", TIMEOUT, gone).await?;
     fleet.accept("west", true).await?;
     fleet.reports("west").await?;
 

@@ -8,7 +8,7 @@ use kube::{Api, api::ListParams};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use xtask::{
-    PATIENCE, deploy,
+    TIMEOUT, deploy,
     harness::{ControlPlane, Harness, MANAGER, Namespace},
     process::output_async,
     testbed, wait_for, wait_until,
@@ -133,7 +133,7 @@ impl<'a> Fleet<'a> {
 
     /// Waits until the kubeconfig in a site's Secret satisfies `holds`.
     pub async fn stored(&self, site: &str, holds: impl Fn(&Value) -> bool) -> Result<Value> {
-        wait_for(&format!("{site}'s kubeconfig"), PATIENCE, || async {
+        wait_for(&format!("{site}'s kubeconfig"), TIMEOUT, || async {
             let mut secret = self.t.get("Secret", &format!("etcd-site-{site}")).await?;
             let yaml: ByteString = serde_json::from_value(secret["data"]["kubeconfig"].take())?;
             let config: Value = serde_yaml::from_slice(&yaml.0)?;
@@ -172,7 +172,7 @@ impl<'a> Fleet<'a> {
                     .await?
                     .is_empty())
             };
-            wait_until(&format!("{site}'s {kind} to go"), PATIENCE, none).await?;
+            wait_until(&format!("{site}'s {kind} to go"), TIMEOUT, none).await?;
         }
         Ok(())
     }
@@ -190,7 +190,7 @@ impl<'a> Fleet<'a> {
     pub async fn exports(&self, series: &str) -> Result<()> {
         let manager = self.manager.as_ref().context("the hub is stopped")?;
         let found = || async { Ok(manager.get("metrics", "/metrics").await?.contains(series)) };
-        wait_until(series, PATIENCE, found).await
+        wait_until(series, TIMEOUT, found).await
     }
 }
 
@@ -216,5 +216,5 @@ pub fn code<T>(outcome: Result<T>) -> Result<u16> {
 
 pub async fn wait_for_code(login: &Namespace, site: &str, wanted: u16) -> Result<()> {
     let answered = || async { Ok(status_write(login, site).await? == wanted) };
-    wait_until(&format!("{wanted} for {site}'s status"), PATIENCE, answered).await
+    wait_until(&format!("{wanted} for {site}'s status"), TIMEOUT, answered).await
 }

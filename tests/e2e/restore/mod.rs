@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use etcd_client::GetOptions;
 use serde_json::{Value, json};
 use xtask::harness::{Harness, condition, name_of};
-use xtask::{PATIENCE, deploy, wait_for};
+use xtask::{TIMEOUT, deploy, wait_for};
 
 const PAGE: &str = include_str!("../../../docs/disaster-recovery.md");
 const RESTORE: &str = "EtcdRestore";
@@ -104,7 +104,7 @@ async fn put(t: &Harness, value: &str) -> Result<i64> {
 /// Checks each member's own copy.
 async fn all_hold(t: &Harness, value: &str) -> Result<()> {
     for member in t.members("c").await? {
-        wait_for(&format!("{member} to hold {value}"), PATIENCE, || async {
+        wait_for(&format!("{member} to hold {value}"), TIMEOUT, || async {
             let own = Some(GetOptions::new().with_serializable());
             let reply = t.etcd("c").member(&member).await?.get("state", own).await?;
             let held = reply.kvs().first().context("no key")?.value_str()?;

@@ -26,7 +26,7 @@ async fn manager_beside_first(t: &Harness) -> Result<String> {
     let node = &of_pods(t, "/spec/nodeName").await?["c-0"];
     t.install_manager(json!({"nodeSelector": {"kubernetes.io/hostname": node}}))
         .await?;
-    wait_for("one manager", PATIENCE, || async {
+    wait_for("one manager", TIMEOUT, || async {
         let pods = t.list("Pod", MANAGER_PODS).await?;
         ensure!(pods.len() == 1);
         Ok(name_of(&pods[0]).to_owned())
@@ -230,7 +230,7 @@ async fn lose_two_nodes(t: &Harness, forced: bool) -> Result<()> {
             .await?;
     }
     let stopped = async { while stale.status().await.is_ok() {} };
-    tokio::time::timeout(PATIENCE, stopped)
+    tokio::time::timeout(TIMEOUT, stopped)
         .await
         .context("c-1 still runs")?;
     writer.finish().await?;

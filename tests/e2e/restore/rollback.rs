@@ -155,7 +155,7 @@ fn long_the_clients_of_a_kube_apiserver_see_a_rollback_and_its_undoing() {
         let shows = async |name: &str| {
             let names =
                 || Vec::from_iter(cache.state().iter().filter_map(|s| s.metadata.name.clone()));
-            let shown = wait_until("the informer", PATIENCE, || async { Ok(names() == [name]) });
+            let shown = wait_until("the informer", TIMEOUT, || async { Ok(names() == [name]) });
             shown
                 .await
                 .with_context(|| format!("it has {:?}, not {name}", names()))
@@ -176,7 +176,7 @@ fn long_the_clients_of_a_kube_apiserver_see_a_rollback_and_its_undoing() {
         request(t, "undo", json!({"timeline": old})).await?;
         restored(t, "undo").await?;
         shows("mistake").await?;
-        wait_for("a write", PATIENCE, || top.create_secret("new", &[])).await
+        wait_for("a write", TIMEOUT, || top.create_secret("new", &[])).await
     });
 }
 
@@ -190,7 +190,7 @@ async fn add_user(t: &Harness, name: &str) -> Result<()> {
 async fn logs_in(t: &Harness, user: &str, password: &str) -> Result<()> {
     let access = t.etcd("c").with_login(user, password);
     let read = || async { Ok(access.dial_service().await?.get("state", None).await?) };
-    xtask::wait_for("a login", xtask::PATIENCE, read)
+    xtask::wait_for("a login", xtask::TIMEOUT, read)
         .await
         .map(drop)
 }
@@ -228,7 +228,7 @@ fn long_a_rollback_keeps_the_certificates_the_users_and_the_password_of_root() {
             let id = cluster_id(t).await?;
             request(t, "rollback", from_snapshot(state, &id)).await?;
             // The first answer of the new cluster already asks for today's password.
-            wait_for("the new cluster", PATIENCE, || async {
+            wait_for("the new cluster", TIMEOUT, || async {
                 let status = t.etcd("c").dial_service().await?.status().await?;
                 let header = status.header().context("no header")?;
                 ensure!(format!("{:016x}", header.cluster_id()) != id);
@@ -236,7 +236,7 @@ fn long_a_rollback_keeps_the_certificates_the_users_and_the_password_of_root() {
             })
             .await?;
             let root = t.etcd("c").with_login("root", "second");
-            wait_for("an answer to the login", PATIENCE, || async {
+            wait_for("an answer to the login", TIMEOUT, || async {
                 match root.dial_service().await {
                     Err(error) if !format!("{error:#}").contains("authentication") => Err(error),
                     answer => Ok(answer),

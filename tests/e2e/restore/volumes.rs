@@ -38,7 +38,7 @@ fn long_a_database_beside_a_damaged_wal_is_recovered_onto_another_node() {
         .await?;
         let newest = put(t, "in no backup").await?;
         let folder = t.claim_folder("data-c-0").await?;
-        wait_for("etcd to write its database", PATIENCE, || async {
+        wait_for("etcd to write its database", TIMEOUT, || async {
             let database = etcd_operator::datadir::Database::open(&folder.join("member/snap/db"))?;
             ensure!(database.revision()? >= newest);
             Ok(())

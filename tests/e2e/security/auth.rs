@@ -22,7 +22,7 @@ async fn set_password(t: &Harness, password: &str) -> Result<Client> {
 async fn is_archived(t: &Harness, client: &mut Client) -> Result<()> {
     let written = client.put("archived", "value", None).await?;
     let revision = written.header().context("no header")?.revision();
-    wait_for("the log agent to store a write", PATIENCE, || async {
+    wait_for("the log agent to store a write", TIMEOUT, || async {
         let agents = t
             .list("Pod", "app.kubernetes.io/component=log-agent")
             .await?;
@@ -125,7 +125,7 @@ fn long_authentication_outlasts_a_rollback_to_another_password_or_to_none() {
         ensure!(t.wait_ready(CLUSTER, "c").await?["status"]["authEnabled"] == true);
         let app = t.etcd("c").with_tls_secret("app");
         let is_back = || async { may_write(&mut app.dial_service().await?, "key").await };
-        wait_until("the user to return", PATIENCE, is_back).await?;
+        wait_until("the user to return", TIMEOUT, is_back).await?;
         ensure!(!may_write(&mut nobody.client().await?, "key").await?);
         Ok(())
     });

@@ -21,7 +21,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use xtask::harness::{self, Harness, MANAGER_PODS, Writer, condition, name_of};
 use xtask::local::{Issued, Order, Signer};
-use xtask::{PATIENCE, wait_for, wait_until};
+use xtask::{TIMEOUT, wait_for, wait_until};
 
 const CERTIFICATES: &str = "CertificatesReady";
 const CLIENT_PORT: u16 = 2379;
@@ -126,7 +126,7 @@ async fn all_present(t: &Harness, cluster: &str, port: u16, own: &Issued) -> Res
     for member in members {
         let presents = || async { Ok(greet(t, &member, port, own).await? == wanted[0]) };
         let what = format!("{member} to present the certificate on {port}");
-        wait_until(&what, PATIENCE, presents).await?;
+        wait_until(&what, TIMEOUT, presents).await?;
     }
     Ok(())
 }
@@ -136,7 +136,7 @@ async fn all_fail(t: &Harness, cluster: &str, port: u16, caller: &Issued, why: &
     let members = t.members(cluster).await?;
     ensure!(!members.is_empty());
     for member in members {
-        wait_for(&format!("{why:?} from {member}"), PATIENCE, || async {
+        wait_for(&format!("{why:?} from {member}"), TIMEOUT, || async {
             match greet(t, &member, port, caller).await {
                 Ok(_) => bail!("the handshake succeeds"),
                 Err(error) if error.to_string().contains(why) => Ok(()),
@@ -199,7 +199,7 @@ async fn manager(t: &Harness) -> Result<Value> {
 /// Waits until the manager reports the expiry of this certificate of `c`.
 async fn reports_expiry(t: &Harness, which: &str, issued: &Issued) -> Result<()> {
     let seconds = leaf(issued)?.not_after().as_second() as f64;
-    wait_until("the expiry's metric", PATIENCE, || async {
+    wait_until("the expiry's metric", TIMEOUT, || async {
         let pod = format!("{}/pods/{}", t.name, name_of(&manager(t).await?));
         let url = format!("--raw=/api/v1/namespaces/{pod}:8080/proxy/metrics");
         Ok(t.kubectl(&["get", &url]).await?.lines().any(|line| {

@@ -10,7 +10,7 @@ fn no_certificate_names_a_service_of_another_namespace() {
         let client = json!({"managed": {}, "extraSANs": [foreign, own]});
         t.create_cluster("c", json!({"replicas": 0, "tls": {"client": client}}))
             .await?;
-        let server = wait_for("a certificate", PATIENCE, || issued(t, "c-server-tls")).await?;
+        let server = wait_for("a certificate", TIMEOUT, || issued(t, "c-server-tls")).await?;
         let names = leaf(&server)?.names();
         ensure!(
             names.contains(&own) && !names.contains(foreign),

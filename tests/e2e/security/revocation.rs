@@ -46,7 +46,7 @@ impl Copied {
 
     /// Waits until the Secret `app` holds others that work.
     async fn replaced(&self, t: &Harness) -> Result<Self> {
-        let new = wait_for("new credentials", PATIENCE, || async {
+        let new = wait_for("new credentials", TIMEOUT, || async {
             let new = Self::of(t, "app").await?;
             ensure!(new.password != self.password && new.work(t).await? == [true; 2]);
             Ok(new)
@@ -118,7 +118,7 @@ fn long_a_revocation_ends_the_password_and_the_certificate_for_good() {
 
 /// Asks from before the client Service lists a member, and gives the first answer.
 async fn first_answer(t: &Harness, user: &Copied, cluster: &str, key: &str) -> Result<bool> {
-    wait_for("the first answer", PATIENCE, || {
+    wait_for("the first answer", TIMEOUT, || {
         user.password_writes(t, cluster, key)
     })
     .await

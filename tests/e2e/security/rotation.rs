@@ -183,7 +183,7 @@ fn long_a_users_ca_changes_under_load_and_a_new_member_knows_the_password() {
 
 /// Waits until a cluster's members present another certificate, and returns it.
 async fn renewed(t: &Harness, cluster: &str, old: &Issued) -> Result<Issued> {
-    wait_for(&format!("a renewal in {cluster}"), PATIENCE, || async {
+    wait_for(&format!("a renewal in {cluster}"), TIMEOUT, || async {
         let new = issued(t, &format!("{cluster}-server-tls")).await?;
         let shown = greet(t, &format!("{cluster}-0"), CLIENT_PORT, &new).await?;
         ensure!(new.cert != old.cert && shown == certificates(&new.cert)?[0]);
@@ -214,7 +214,7 @@ fn long_certificates_renew_by_age_and_heal_after_expiring() {
         t.create_cluster("peers", json!({"replicas": 2, "tls": tls}))
             .await?;
         let mut writes = Vec::new();
-        let aging = wait_for("a certificate", PATIENCE, || issued(t, "aging-server-tls")).await?;
+        let aging = wait_for("a certificate", TIMEOUT, || issued(t, "aging-server-tls")).await?;
         for name in ["peers", "c", "aging"] {
             t.wait_ready(CLUSTER, name).await?;
             writes.push((name, t.etcd(name).writer().await?.stop().await?));
@@ -223,7 +223,7 @@ fn long_certificates_renew_by_age_and_heal_after_expiring() {
         let (pods, app) = (pod_uids(t).await?, issued(t, "app").await?);
         renewed(t, "c", &issued(t, "c-server-tls").await?).await?;
         let changed = || async { Ok(issued(t, "app").await?.cert != app.cert) };
-        wait_until("the user's renewal", PATIENCE, changed).await?;
+        wait_until("the user's renewal", TIMEOUT, changed).await?;
         renewed(t, "aging", &aging).await?;
 
         t.stop_manager().await?;
@@ -234,7 +234,7 @@ fn long_certificates_renew_by_age_and_heal_after_expiring() {
         let (authority, key) = authority.zip(key).context("no CA")?;
         let end = Leaf::parse(authority.as_bytes(), key.as_bytes())?.not_after();
         let over = || async { Ok(Timestamp::now() > end) };
-        wait_until("our CA to expire", PATIENCE, over).await?;
+        wait_until("our CA to expire", TIMEOUT, over).await?;
         all_fail(t, "peers", PEER_PORT, &peer, "fatal alert").await?;
         let calm = lasting(json!({"validity": null, "caValidity": null}));
         for name in ["c", "aging"] {

@@ -12,7 +12,7 @@ fn a_user_has_its_keys_alone_until_it_is_deleted() {
         t.create_cluster("c", json!({"replicas": 1})).await?;
         // The members' certificate passes TLS and is no user's. It knocks from the very start.
         let nobody = t.etcd("c").with_tls_secret("c-server-tls");
-        let let_in = wait_for("the first answer", PATIENCE, || async {
+        let let_in = wait_for("the first answer", TIMEOUT, || async {
             may_write(&mut nobody.dial_service().await?, "/first").await
         });
         ensure!(!let_in.await?, "a client came in before authentication");
@@ -45,7 +45,7 @@ fn a_user_has_its_keys_alone_until_it_is_deleted() {
         // Spares the test the wait for the next look.
         let touch = json!({"metadata": {"annotations": {"touched": "1"}}});
         t.patch(USER, "app", touch).await?;
-        wait_until("the drift to be put right", PATIENCE, || async {
+        wait_until("the drift to be put right", TIMEOUT, || async {
             let mut app = by_password.dial_service().await?;
             Ok(!may_write(&mut app, "/extra").await? && may_write(&mut app, "/app/a").await?)
         })
@@ -56,7 +56,7 @@ fn a_user_has_its_keys_alone_until_it_is_deleted() {
         t.patch(USER, "app", touch).await?;
         let returned =
             || async { may_write(&mut by_password.dial_service().await?, "/app/a").await };
-        wait_until("the role to return", PATIENCE, returned).await?;
+        wait_until("the role to return", TIMEOUT, returned).await?;
 
         root.user_add("legacy", "its own", None).await?;
         let keys = t.get("Secret", harness::S3_SECRET).await?;

@@ -37,7 +37,7 @@ async fn create(t: &Harness, kind: &str, name: &str, spec: Value) -> Result<Valu
     t.apply_spec("CustomResourceDefinition", &crd, definition)
         .await?;
     let wanted = object(VERSION, kind, json!({"name": name}), spec);
-    wait_for(&crd, PATIENCE, || t.apply_json(wanted.clone())).await?;
+    wait_for(&crd, TIMEOUT, || t.apply_json(wanted.clone())).await?;
     find(t, kind, name).await?.context("it has gone")
 }
 
@@ -194,7 +194,7 @@ async fn issue_certificates(t: &Harness) -> Result<()> {
 
 async fn forgotten(t: &Harness, kind: &str, name: &str) -> Result<()> {
     let gone = || async { Ok(find(t, kind, name).await?.is_none()) };
-    wait_until(&format!("aenix's {kind} to go"), PATIENCE, gone).await
+    wait_until(&format!("aenix's {kind} to go"), TIMEOUT, gone).await
 }
 
 #[test]

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use std::{collections::BTreeMap, path::PathBuf, process::Stdio, time::Duration};
 use xtask::harness::{Harness, Writer, Writes, condition, name_of};
 use xtask::tools::{self, Release};
-use xtask::{PATIENCE, testbed, wait_for};
+use xtask::{TIMEOUT, testbed, wait_for};
 
 const CLAIM: &str = "PersistentVolumeClaim";
 const BUDGET: &str = "PodDisruptionBudget";
@@ -89,7 +89,7 @@ fn peers(scheme: &str, members: &[&str], domain: &str) -> String {
 /// Waits until a Service lists these Pods, which is when cluster DNS knows their names.
 async fn listed(t: &Harness, service: &str, pods: &[&str]) -> Result<()> {
     let selector = format!("kubernetes.io/service-name={service}");
-    wait_for(&format!("{service} to list {pods:?}"), PATIENCE, || async {
+    wait_for(&format!("{service} to list {pods:?}"), TIMEOUT, || async {
         let slices = t.list("EndpointSlice", &selector).await?;
         let endpoints = slices.iter().filter_map(|s| s["endpoints"].as_array());
         let found = Vec::from_iter(endpoints.flatten().map(|e| &e["targetRef"]["name"]));
@@ -106,7 +106,7 @@ async fn listed(t: &Harness, service: &str, pods: &[&str]) -> Result<()> {
 async fn start(t: &Harness, metadata: Value, data: Value, pods: &[&str]) -> Result<()> {
     let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data});
     t.apply_json(map).await?;
-    wait_for(&format!("{pods:?} to start"), PATIENCE, || async {
+    wait_for(&format!("{pods:?} to start"), TIMEOUT, || async {
         let mut waiting = Vec::new();
         for pod in pods {
             let status = t.get("Pod", pod).await?["status"].take();
@@ -167,7 +167,7 @@ async fn rolled_once(t: &Harness, old: &BTreeMap<String, String>, stem: &str) ->
 async fn resolve(t: &Harness, names: &[&str]) -> Result<()> {
     for name in names {
         let host = format!("{name}.{}.svc.cluster.local:2379", t.name);
-        wait_for(&host, PATIENCE, || async {
+        wait_for(&host, TIMEOUT, || async {
             let mut addresses = tokio::net::lookup_host(host.as_str()).await?;
             addresses.next().context("it has no address")
         })
@@ -217,7 +217,7 @@ impl<'a> Adopt<'a> {
 
     /// Its stdout. It waits for another test's aenix operator, which counts in every namespace.
     async fn succeeds(&self, line: &str) -> Result<String> {
-        let (code, stdout, stderr) = wait_for(line, 2 * PATIENCE, || async {
+        let (code, stdout, stderr) = wait_for(line, 2 * TIMEOUT, || async {
             let outcome = self.run(line).await?;
             ensure!(!outcome.2.contains(aenix::STILL_RUNNING), "{}", outcome.2);
             Ok(outcome)

@@ -82,7 +82,7 @@ impl Left<'_> {
             };
             start(t, json!({"name": member}), json!({}), &[member]).await?;
             if let Some(id) = learner {
-                wait_for("a promotion", PATIENCE, || async {
+                wait_for("a promotion", TIMEOUT, || async {
                     let mut first = self.first(t).await?;
                     let list = first.member_list().await?;
                     if (list.members().iter()).any(|m| m.id() == id && m.is_learner()) {
@@ -105,7 +105,7 @@ impl Left<'_> {
     async fn add_learner(&self, t: &Harness, member: &str) -> Result<u64> {
         let (scheme, service) = (self.peer_scheme(), self.service());
         let url = format!("{scheme}://{member}.{service}.{}.svc:2380", t.name);
-        wait_for("etcd to take a learner", PATIENCE, || async {
+        wait_for("etcd to take a learner", TIMEOUT, || async {
             let mut first = self.first(t).await?;
             let list = first.member_list().await?;
             if let Some(added) = list.members().iter().find(|m| m.peer_urls().contains(&url)) {
@@ -387,7 +387,7 @@ async fn leave_snapshot(t: &Harness, name: &str, status: Value) -> Result<Value>
 }
 
 async fn has_key(t: &Harness, cluster: &str, key: &str) -> Result<bool> {
-    wait_for("a read", PATIENCE, || async {
+    wait_for("a read", TIMEOUT, || async {
         let mut client = t.etcd(cluster).dial_service().await?;
         Ok(client.get(key, None).await?.count() > 0)
     })

@@ -125,7 +125,7 @@ fn long_an_adoption_weakens_nothing_unasked_and_moves_an_empty_dir_to_claims() {
         for pod in PODS {
             t.wait_gone("Pod", pod).await?;
         }
-        wait_for("peer TLS on three claims", 3 * PATIENCE, || async {
+        wait_for("peer TLS on three claims", 3 * TIMEOUT, || async {
             let (schemes, claims) = (schemes(t).await?, claims(t).await?);
             let arrived = schemes.values().eq(["https"; 3]) && claims.len() == 3;
             ensure!(arrived, "{schemes:?} {claims:?}");

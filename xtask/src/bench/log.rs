@@ -17,7 +17,7 @@ use super::{Bench, Target, data};
 use crate::local::{Etcd, Minio, Port};
 use crate::process::{Server, output};
 use crate::tools::{self, Release};
-use crate::{PATIENCE, wait_until};
+use crate::{TIMEOUT, wait_until};
 
 const MIB: f64 = (1 << 20) as f64;
 const REVISIONS: usize = 50_000;
@@ -229,7 +229,7 @@ async fn write_and_follow(
     let follow = async {
         let mut longest = Duration::ZERO;
         while !done.get() || !waiting.borrow().is_empty() {
-            ensure!(started.elapsed() < PATIENCE, "the log does not catch up");
+            ensure!(started.elapsed() < TIMEOUT, "the log does not catch up");
             tokio::time::sleep(Duration::from_millis(20)).await;
             let archived = agent.archived().await?;
             let mut waiting = waiting.borrow_mut();
@@ -302,7 +302,7 @@ impl Agent {
     }
 
     async fn wait_for(&self, revision: i64) -> Result<()> {
-        wait_until("the log to catch up", PATIENCE, || async {
+        wait_until("the log to catch up", TIMEOUT, || async {
             Ok(self.archived().await? >= revision)
         })
         .await

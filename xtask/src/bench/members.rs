@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 use super::{Bench, Target, data};
 use crate::harness::{Harness, condition};
 use crate::tools::{self, Release};
-use crate::{PATIENCE, testbed, wait_until};
+use crate::{TIMEOUT, testbed, wait_until};
 
 const CLUSTER: &str = "EtcdCluster";
 const ROLL_LIMIT: Duration = Duration::from_secs(600);
@@ -214,7 +214,7 @@ pub async fn longest_wait(
                     return Ok((longest.as_secs_f64(), took));
                 }
             }
-            (last.elapsed() < PATIENCE)
+            (last.elapsed() < TIMEOUT)
                 .then_some(())
                 .context("the cluster takes no writes")?;
             sleep(Duration::from_millis(10)).await;

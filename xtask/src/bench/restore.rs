@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::members::{fill, longest_wait, seconds};
 use super::{Bench, Target};
 use crate::harness::Harness;
-use crate::{PATIENCE, wait_for};
+use crate::{TIMEOUT, wait_for};
 
 const CLUSTER: &str = "EtcdCluster";
 const RESTORE: &str = "EtcdRestore";
@@ -32,7 +32,7 @@ async fn restore(t: &Harness, name: &str, mut spec: Value) -> Result<()> {
 
 async fn three_voters(t: &Harness) -> Result<()> {
     let client = t.etcd("c").client().await?;
-    wait_for("three voters", PATIENCE, || async {
+    wait_for("three voters", TIMEOUT, || async {
         let list = client.clone().member_list().await?;
         let voters = list.members().iter().filter(|m| !m.is_learner()).count();
         ensure!(voters == 3, "there are {voters}");

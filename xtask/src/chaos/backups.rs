@@ -18,7 +18,7 @@ use crate::harness::{ROOT_PASSWORD, name_of};
 use crate::local::Etcd;
 use crate::process::output_async;
 use crate::tools::{self, Release};
-use crate::{PATIENCE, testbed, wait_for};
+use crate::{TIMEOUT, testbed, wait_for};
 
 pub struct Key {
     pub identity: String,
@@ -99,11 +99,11 @@ impl Campaign<'_> {
     pub(super) async fn audit_last_backup(&self, subject: &Subject) -> Result<()> {
         let last = subject.record().owed().pop().context("no write")?;
         let healthy = ("BackupHealthy", "True");
-        wait_for("healthy backups", 2 * PATIENCE, || {
+        wait_for("healthy backups", 2 * TIMEOUT, || {
             self.t.wait_condition(CLUSTER, &subject.name, healthy)
         })
         .await?;
-        wait_for("the log to hold every write", 2 * PATIENCE, || async {
+        wait_for("the log to hold every write", 2 * TIMEOUT, || async {
             let revision = self.audit_folder(subject).await?;
             ensure!(revision >= last.revision, "it ends at {revision}");
             Ok(())

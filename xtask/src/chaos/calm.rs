@@ -12,7 +12,7 @@ use super::sight::CLUSTER_LABEL;
 use super::subject::{Subject, missing};
 use super::{Campaign, history};
 use crate::harness::{condition, name_of};
-use crate::{PATIENCE, wait_for, wait_until};
+use crate::{TIMEOUT, wait_for, wait_until};
 
 /// The kubelet alone may hold a container back for five minutes.
 const CONVERGENCE: Duration = Duration::from_secs(600);
@@ -94,9 +94,9 @@ impl Campaign<'_> {
 
     /// The CAs that the cluster's clients are to trust.
     pub(super) async fn trusted(&self, subject: &Subject) -> Result<Value> {
-        let keyring = format!("{}-active-tls", subject.name);
-        let trusted = self.t.get("Secret", &keyring).await?["data"]["client-ca.crt"].take();
-        ensure!(trusted.is_string(), "{keyring} has no CA");
+        let active_tls = format!("{}-active-tls", subject.name);
+        let trusted = self.t.get("Secret", &active_tls).await?["data"]["client-ca.crt"].take();
+        ensure!(trusted.is_string(), "{active_tls} has no CA");
         Ok(trusted)
     }
 
@@ -106,7 +106,7 @@ impl Campaign<'_> {
         let rotated = cluster["metadata"]["annotations"][ROTATE_CA].is_string();
         let what = format!("{} to have a new CA if and only if it asked", subject.name);
         let as_asked = || async { Ok(rotated == (self.trusted(subject).await? != *first_ca)) };
-        wait_until(&what, PATIENCE, as_asked).await?;
+        wait_until(&what, TIMEOUT, as_asked).await?;
         for (kind, change) in [
             ("EtcdDefrag", Change::Defragment),
             ("EtcdSnapshot", Change::Snapshot),
@@ -130,7 +130,7 @@ impl Campaign<'_> {
     pub(super) async fn audit_writes(&self, subject: &Subject) -> Result<()> {
         let owed = subject.record().owed();
         let (sight, cluster) = (&self.stage.sight, &subject.name);
-        let lacking = wait_for("every member to list its keys", PATIENCE, || async {
+        let lacking = wait_for("every member to list its keys", TIMEOUT, || async {
             let mut lacking = Vec::new();
             for pod in sight.members(cluster) {
                 let client = sight.dial_member(cluster, &pod).await?;

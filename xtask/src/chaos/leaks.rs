@@ -10,7 +10,7 @@ use super::person::{BY_HAND, CLUSTER};
 use super::sight::Placed;
 use crate::harness::{MANAGER, name_of, our_kinds};
 use crate::testbed::NODES;
-use crate::{PATIENCE, wait_for};
+use crate::{TIMEOUT, wait_for};
 
 /// Resident memory includes the executable's pages, which come in as rarer code runs.
 const MOST_GROWTH: f64 = 1.25;
@@ -55,7 +55,7 @@ impl Campaign<'_> {
             let (api, by_hand) = (self.t.api(&kind)?, ListParams::default().labels(BY_HAND));
             api.delete_collection(&Default::default(), &by_hand).await?;
         }
-        wait_for("all that the clusters had to go", PATIENCE, || async {
+        wait_for("all that the clusters had to go", TIMEOUT, || async {
             let left = &self.inventory().await? - before;
             ensure!(left.is_empty(), "left behind: {left:?}");
             for manager in self.stage.sight.managers() {

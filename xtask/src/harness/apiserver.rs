@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use super::{EtcdAccess, Namespace, etcd::Tls};
 use crate::local::{Pki, Port};
 use crate::process::{Server, last_lines};
-use crate::{PATIENCE, testbed, wait_for};
+use crate::{TIMEOUT, testbed, wait_for};
 
 /// Listens on loopback until it is dropped. It has no controllers and no nodes.
 pub struct ApiServer {
@@ -90,7 +90,7 @@ impl EtcdAccess {
 
         let default = Namespace::open(&path("kubeconfig"), "default").await?;
         let ready = || default.get("Namespace", "default");
-        wait_for("kube-apiserver", PATIENCE, ready)
+        wait_for("kube-apiserver", TIMEOUT, ready)
             .await
             .with_context(|| {
                 last_lines(&fs::read_to_string(path("log")).unwrap_or_default(), 15)

@@ -13,7 +13,7 @@ use crate::local::{Etcd, Pki, Port};
 use crate::process::{Server, last_lines};
 use crate::testbed::{self, HUB_ADDRESS};
 use crate::tools::{self, Release};
-use crate::{PATIENCE, wait_for};
+use crate::{TIMEOUT, wait_for};
 
 /// Listens on loopback and where the testbed's Pods reach it, until it is dropped.
 pub struct ControlPlane {
@@ -95,7 +95,7 @@ impl ControlPlane {
             let request = kube::core::Request::new("").get("readyz", &Default::default())?;
             Ok(self.admin.client.request_text(request).await?)
         };
-        let waited = wait_for("kube-apiserver", PATIENCE, ready).await;
+        let waited = wait_for("kube-apiserver", TIMEOUT, ready).await;
         let log = || fs::read_to_string(self.path("kube-apiserver.log")).unwrap_or_default();
         waited.map(drop).with_context(|| last_lines(&log(), 15))
     }

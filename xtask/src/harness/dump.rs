@@ -106,7 +106,7 @@ impl Namespace {
         };
         let pods = Api::<Pod>::namespaced(self.client.clone(), &self.name);
         // The node may be off or cut.
-        let log = tokio::time::timeout(crate::PATIENCE / 30, pods.logs(pod, &params)).await;
+        let log = tokio::time::timeout(crate::TIMEOUT / 30, pods.logs(pod, &params)).await;
         if let Ok(Ok(log)) = log {
             for line in log.lines() {
                 writeln!(out, "{line:.width$}", width = 2 * LINE_WIDTH)?;

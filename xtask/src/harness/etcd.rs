@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Secret;
 use serde_json::{Value, json};
 
 use super::{Namespace, ROOT_PASSWORD, ROOT_SECRET};
-use crate::{PATIENCE, wait_for};
+use crate::{TIMEOUT, wait_for};
 
 impl Namespace {
     /// The `tls` and `auth` of a default cluster. Creates the root Secret if there is none.
@@ -69,7 +69,7 @@ impl EtcdAccess {
 
     /// A client of the Service `C-client`, once that answers.
     pub async fn client(&self) -> Result<Client> {
-        wait_for("the client Service to answer", PATIENCE, || async {
+        wait_for("the client Service to answer", TIMEOUT, || async {
             let mut client = self.dial_service().await?;
             client.member_list().await?;
             Ok(client)
@@ -93,7 +93,7 @@ impl EtcdAccess {
 
     /// The name of the member that says it leads.
     pub async fn leader(&self) -> Result<String> {
-        wait_for("a leader", PATIENCE, || async {
+        wait_for("a leader", TIMEOUT, || async {
             for member in self.namespace.members(&self.cluster).await? {
                 let status = async { anyhow::Ok(self.member(&member).await?.status().await?) };
                 if let Ok(status) = status.await

@@ -44,7 +44,7 @@ pub use writer::{Writer, Writes};
 
 use crate::testbed::{self, Access, Lease, Node};
 use crate::tools::{self, Release};
-use crate::{PATIENCE, deploy, wait_until};
+use crate::{TIMEOUT, deploy, wait_until};
 
 /// Names the operator's image to a test process.
 pub const IMAGE_VARIABLE: &str = "ETCD_TESTBED_IMAGE";
@@ -188,7 +188,7 @@ impl Harness {
         let none = json!({"spec": {"replicas": 0}});
         self.patch("Deployment", MANAGER, none).await?;
         let gone = || async { Ok(self.list("Pod", MANAGER_PODS).await?.is_empty()) };
-        wait_until("the manager to stop", PATIENCE, gone).await
+        wait_until("the manager to stop", TIMEOUT, gone).await
     }
 
     pub async fn start_manager(&self) -> Result<()> {

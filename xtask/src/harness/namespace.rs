@@ -14,7 +14,7 @@ use kube::{Api, Client, Config};
 use serde_json::{Value, json};
 
 use crate::process::output_async;
-use crate::{PATIENCE, deploy, tools, wait_for, wait_until};
+use crate::{TIMEOUT, deploy, tools, wait_for, wait_until};
 
 pub const API_VERSION: &str = "etcd-operator.cozystack.io/v1alpha2";
 const CLUSTER_SCOPED: [&str; 8] = [
@@ -141,7 +141,7 @@ impl Namespace {
         let (api, object) = (self.api("Namespace")?, serde_json::from_value(object)?);
         api.create(&Default::default(), &object).await?;
         let account = || self.get("ServiceAccount", "default");
-        wait_for("the default service account", PATIENCE, account).await?;
+        wait_for("the default service account", TIMEOUT, account).await?;
         Ok(())
     }
 
@@ -299,7 +299,7 @@ impl Namespace {
         name: &str,
         holds: impl Fn(&Value) -> bool,
     ) -> Result<Value> {
-        wait_for(&format!("{kind} {name}"), PATIENCE, || async {
+        wait_for(&format!("{kind} {name}"), TIMEOUT, || async {
             let object = self.get(kind, name).await?;
             if holds(&object) {
                 return Ok(Ok(object));
@@ -341,7 +341,7 @@ impl Namespace {
 
     pub async fn wait_gone(&self, kind: &str, name: &str) -> Result<()> {
         let gone = || async { Ok(self.find(kind, name).await?.is_none()) };
-        wait_until(&format!("{kind} {name} to go"), PATIENCE, gone).await
+        wait_until(&format!("{kind} {name} to go"), TIMEOUT, gone).await
     }
 
     pub async fn wait_rolled_out(&self, deployment: &str) -> Result<()> {

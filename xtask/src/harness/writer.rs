@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::EtcdAccess;
-use crate::{PATIENCE, wait_for};
+use crate::{TIMEOUT, wait_for};
 
 const PAUSE: Duration = Duration::from_millis(50);
 /// After this long the writer gives a write up and dials again, perhaps to another member.
@@ -58,7 +58,7 @@ impl EtcdAccess {
         ensure!(!members.is_empty(), "{} has no members", self.cluster);
         for member in members {
             let check = || async { holds(self.member(&member).await?, writes).await };
-            wait_for(&format!("{member} to hold every write"), PATIENCE, check).await?;
+            wait_for(&format!("{member} to hold every write"), TIMEOUT, check).await?;
         }
         Ok(())
     }
@@ -69,7 +69,7 @@ impl Writer {
     pub async fn wait_for_writes(&mut self, count: usize) -> Result<()> {
         let target = self.writes.borrow().acknowledged.len() + count;
         let reached = (self.writes).wait_for(|writes| writes.acknowledged.len() >= target);
-        let reached = timeout(PATIENCE, reached).await;
+        let reached = timeout(TIMEOUT, reached).await;
         reached.context("the cluster takes no writes")??;
         Ok(())
     }

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use super::{Identity, Port};
 use crate::process::{Server, last_lines, output};
 use crate::tools::{self, EtcdBuild, Release};
-use crate::{PATIENCE, wait_for};
+use crate::{TIMEOUT, wait_for};
 
 /// One etcd process, killed on drop. Its URLs are known, and its own, from [`Etcd::new`] on.
 pub struct Etcd {
@@ -174,7 +174,7 @@ impl Etcd {
 
     /// Waits until the member knows a leader. Fails at once, with its log, if it exits.
     pub async fn wait_until_serving(&mut self) -> Result<()> {
-        let deadline = tokio::time::Instant::now() + PATIENCE;
+        let deadline = tokio::time::Instant::now() + TIMEOUT;
         while self.server.as_mut().is_some_and(|etcd| !etcd.has_ended()) {
             let status = async { anyhow::Ok(self.client().await?.status().await?) };
             match tokio::time::timeout(Duration::from_secs(5), status).await {
@@ -203,7 +203,7 @@ impl Etcd {
             server.signal(Signal::TERM)?;
         }
         let ended = || std::future::ready(Ok(server.has_ended()));
-        crate::wait_until("etcd to stop", PATIENCE, ended).await
+        crate::wait_until("etcd to stop", TIMEOUT, ended).await
     }
 
     /// Freezes or thaws the process. Frozen, it accepts connections and never answers.
@@ -229,7 +229,7 @@ impl Etcd {
         let (member, id) = self.add_learner().await?;
         let client = self.client().await?;
         let promote = || async { Ok(client.clone().member_promote(id).await?) };
-        wait_for("the learner's promotion", PATIENCE, promote).await?;
+        wait_for("the learner's promotion", TIMEOUT, promote).await?;
         Ok(member)
     }
 
@@ -244,9 +244,9 @@ impl Etcd {
                 .await?
                 .contains("not_decided"))
         };
-        crate::wait_until("the cluster's version", PATIENCE, decided).await?;
+        crate::wait_until("the cluster's version", TIMEOUT, decided).await?;
         let client = self.client().await?;
-        let added = wait_for("etcd to accept a learner", PATIENCE, || async {
+        let added = wait_for("etcd to accept a learner", TIMEOUT, || async {
             let learner = Some(MemberAddOptions::new().with_is_learner());
             Ok(client
                 .clone()

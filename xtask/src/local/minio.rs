@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use super::Port;
 use crate::process::{Server, last_lines};
-use crate::{PATIENCE, tools, wait_for};
+use crate::{TIMEOUT, tools, wait_for};
 
 /// How to reach one bucket. Use path-style addressing.
 #[derive(Clone, Debug)]
@@ -80,7 +80,7 @@ impl S3 {
     pub(crate) async fn wait_until_serving(&self) -> Result<()> {
         let client = self.client()?;
         let list = || async { Ok(client.list_with_delimiter(None).await?) };
-        wait_for("MinIO", PATIENCE, list).await.map(drop)
+        wait_for("MinIO", TIMEOUT, list).await.map(drop)
     }
 }
 

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 use super::{Port, S3};
 use crate::process::{Server, last_lines, output};
-use crate::{PATIENCE, tools, wait_for};
+use crate::{TIMEOUT, tools, wait_for};
 
 /// The last release that runs on Node 20.
 const AZURITE: &str = "azurite@3.35.0";
@@ -101,7 +101,7 @@ impl S3Server {
                 .arg(format!("-{role}.port.grpc={}", ports[1].number()));
         }
         let ready = async {
-            wait_for("SeaweedFS", PATIENCE, || {
+            wait_for("SeaweedFS", TIMEOUT, || {
                 s3.request("PUT", s3.bucket, &[], "")
             })
             .await?;
@@ -188,7 +188,7 @@ impl Azurite {
             azurite,
             folder,
             vec![port],
-            wait_for("Azurite", PATIENCE, create_container),
+            wait_for("Azurite", TIMEOUT, create_container),
         )
         .await?;
         Ok(Self { endpoint, _running })

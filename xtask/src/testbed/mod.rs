@@ -33,7 +33,7 @@ pub use outage::{Outage, Part};
 
 use crate::local::S3;
 use crate::process::output;
-use crate::{PATIENCE, tools};
+use crate::{TIMEOUT, tools};
 
 /// Set for commands that run inside the testbed.
 const INSIDE: &str = "ETCD_TESTBED_INSIDE";
@@ -129,7 +129,7 @@ fn kubectl(args: &[&str]) -> Result<String> {
 
 /// The blocking twin of [`crate::wait_for`].
 fn retry<T>(what: &str, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     let mut pause = Duration::from_millis(10);
     loop {
         match attempt() {

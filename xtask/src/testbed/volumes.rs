@@ -16,7 +16,7 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
 use super::state_dir;
-use crate::{PATIENCE, wait_for};
+use crate::{TIMEOUT, wait_for};
 
 const PROVISIONER: &str = "testbed.invalid/folder";
 const CLASSES: [&str; 3] = ["local", "expandable", "fillable"];
@@ -59,7 +59,7 @@ where
     let mut changes = std::pin::pin!(changes.default_backoff().applied_objects());
     while let Some(change) = changes.next().await {
         let Ok(object) = change else { continue };
-        let handled = wait_for("a volume", PATIENCE / 6, || handle(client, &object)).await;
+        let handled = wait_for("a volume", TIMEOUT / 6, || handle(client, &object)).await;
         if let Err(error) = handled {
             eprintln!("{}: {error:#}", object.name_any());
         }

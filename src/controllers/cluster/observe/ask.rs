@@ -3,10 +3,10 @@
 use super::objects::Objects;
 use crate::{
     api::names,
-    controllers::cluster::observation::{Links, Observation, Spec, member_in},
+    controllers::cluster::observation::{Observation, PeerMetrics, Spec, member_in},
     etcd::{
         Connection, Consistency, Error, MemberId, Membership, Security, Status,
-        vitals::{self, Vitals},
+        member_metrics::{self, MemberMetrics},
     },
     runtime::{Context, Key, access},
 };
@@ -18,7 +18,7 @@ use futures::{
 use std::{collections::BTreeMap, net::SocketAddr, time::Duration};
 
 /// A ready Pod gets longer, so that a busy member is not taken for a silent one.
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 const IF_UNREADY: Duration = Duration::from_millis(700);
 /// For the metrics of a member that is known to be alive, which may take long on a slow link.
 const IF_ALIVE: Duration = Duration::from_secs(5);
@@ -28,69 +28,72 @@ pub async fn ask(
     context: &Context,
     objects: &Objects,
     security: &Security,
-    with_links: bool,
+    with_metrics: bool,
     observation: &mut Observation,
 ) -> anyhow::Result<BTreeMap<String, Connection>> {
     let key = Key::of(&*objects.cluster);
     let mut connections = BTreeMap::new();
     // Waiting for members that a restore has stopped would lengthen its outage.
-    let roster = observation.roster.as_ref();
-    let matters = |name: &str| !roster.is_some_and(|roster| roster.restores.has_given_up(name));
+    let state = observation.state.as_ref();
+    let matters = |name: &str| !state.is_some_and(|state| state.restores.has_given_up(name));
     for (name, pod) in objects.pods.iter().filter(|(name, _)| matters(name)) {
         if let Some(endpoint) = access::endpoint(&key, pod) {
             connections.insert(name.clone(), context.etcd.connection(&endpoint, security)?);
         }
     }
-    let born = roster.is_none_or(|roster| roster.born);
-    let with_links = with_links && born;
-    let formed_id = roster.and_then(|roster| roster.cluster_id);
+    let initialized = state.is_none_or(|state| state.initialized);
+    let with_metrics = with_metrics && initialized;
+    let formed_id = state.and_then(|state| state.cluster_id);
     let questions = observation.members.iter_mut().filter_map(|(name, seen)| {
         let (connection, ip) = (
             connections.get(name)?,
             access::pod_ip(objects.pods.get(name)?)?,
         );
-        let patience = if seen.pod.as_ref()?.ready {
-            PATIENCE
+        let timeout = if seen.pod.as_ref()?.ready {
+            TIMEOUT
         } else {
             IF_UNREADY
         };
         let foreign = super::pod::is_foreign(objects.pods.get(name)?);
         Some(async move {
-            let connection = connection.with_timeout(patience);
+            let connection = connection.with_timeout(timeout);
             let connection = &connection;
-            let scrape = |patience| async move {
+            let scrape = |timeout| async move {
                 let address = SocketAddr::new(ip, names::METRICS_PORT);
-                match vitals::scrape(address, patience).await {
+                match member_metrics::scrape(address, timeout).await {
                     // Others often give etcd no metrics port.
-                    Err(_) if foreign => connection.vitals().await.ok(),
+                    Err(_) if foreign => connection.member_metrics().await.ok(),
                     scraped => scraped.ok(),
                 }
             };
-            let first = OptionFuture::from(with_links.then(|| scrape(patience)));
-            let (status, vitals) = tokio::join!(connection.status(), first);
-            let mut vitals = vitals.flatten();
+            let first = OptionFuture::from(with_metrics.then(|| scrape(timeout)));
+            let (status, member_metrics) = tokio::join!(connection.status(), first);
+            let mut member_metrics = member_metrics.flatten();
             let withheld = formed_id.is_some()
                 && matches!(status, Err(Error::Learner(_) | Error::NoLeader(_)));
             // A learner is never ready, so its first try was a short one.
             let alive = withheld || matches!(status, Ok(_) | Err(Error::Learner(_)));
-            let again = if with_links {
-                alive && patience < PATIENCE
+            let again = if with_metrics {
+                alive && timeout < TIMEOUT
             } else {
                 withheld
             };
-            if vitals.is_none() && again {
-                vitals = scrape(IF_ALIVE).await;
+            if member_metrics.is_none() && again {
+                member_metrics = scrape(IF_ALIVE).await;
             }
             seen.error = status.as_ref().err().cloned();
             seen.answer = status
                 .inspect_err(|error| tracing::debug!(member = name, "no status: {error}"))
                 .ok();
-            seen.links = vitals.as_ref().filter(|_| with_links).map(|vitals| Links {
-                peers: vitals.active_peers.clone(),
-                cluster_version: (vitals.cluster_version.as_ref())
-                    .and_then(|version| version.parse().ok()),
-            });
-            Some((name.clone(), vitals.filter(|_| withheld)?))
+            seen.metrics = member_metrics
+                .as_ref()
+                .filter(|_| with_metrics)
+                .map(|member_metrics| PeerMetrics {
+                    peers: member_metrics.active_peers.clone(),
+                    cluster_version: (member_metrics.cluster_version.as_ref())
+                        .and_then(|version| version.parse().ok()),
+                });
+            Some((name.clone(), member_metrics.filter(|_| withheld)?))
         })
     });
     let withheld = join_all(questions).await;
@@ -98,8 +101,8 @@ pub async fn ask(
 
     let answers = observation.members.values().flat_map(|seen| &seen.answer);
     let leader = answers.max_by_key(|a| a.term).and_then(|a| a.leader);
-    for (name, vitals) in withheld.into_iter().flatten() {
-        let answer = formed_id.and_then(|id| status_from(vitals, id, leader));
+    for (name, member_metrics) in withheld.into_iter().flatten() {
+        let answer = formed_id.and_then(|id| status_from(member_metrics, id, leader));
         observation.members.entry(name).or_default().answer = answer;
     }
     Ok(connections)
@@ -107,19 +110,23 @@ pub async fn ask(
 
 /// Learners and members without a leader take no login, and newer etcd tells its status only to a
 /// user. Their metrics say nearly as much.
-fn status_from(vitals: Vitals, cluster_id: u64, leader: Option<MemberId>) -> Option<Status> {
+fn status_from(
+    member_metrics: MemberMetrics,
+    cluster_id: u64,
+    leader: Option<MemberId>,
+) -> Option<Status> {
     Some(Status {
-        member_id: vitals.id?,
+        member_id: member_metrics.id?,
         cluster_id,
-        leader: leader.filter(|_| vitals.has_leader),
-        version: vitals.version?,
+        leader: leader.filter(|_| member_metrics.has_leader),
+        version: member_metrics.version?,
         revision: 0,
         term: 0,
-        raft_index: vitals.applied_index,
-        applied_index: vitals.applied_index,
-        db_size: vitals.db_size,
-        db_size_in_use: vitals.db_size_in_use,
-        is_learner: vitals.is_learner,
+        raft_index: member_metrics.applied_index,
+        applied_index: member_metrics.applied_index,
+        db_size: member_metrics.db_size,
+        db_size_in_use: member_metrics.db_size_in_use,
+        is_learner: member_metrics.is_learner,
         errors: Vec::new(),
     })
 }
@@ -140,7 +147,7 @@ async fn membership(
             FuturesUnordered::from_iter(group.into_iter().map(|(name, answer)| async move {
                 let list = connections
                     .get(name)?
-                    .with_timeout(PATIENCE)
+                    .with_timeout(TIMEOUT)
                     .members(Consistency::Linearizable)
                     .await
                     .ok()?;
@@ -149,7 +156,7 @@ async fn membership(
                 let ours = urls
                     .iter()
                     .any(|url| is_url_of(url, name, &observation.spec));
-                (ours && !is_second_birth(observation, name, &list)).then_some(list)
+                (ours && !is_second_bootstrap(observation, name, &list)).then_some(list)
             }));
         while let Some(list) = lists.next().await {
             if list.is_some() {
@@ -169,7 +176,7 @@ fn is_url_of(url: &str, member: &str, spec: &Spec) -> bool {
 
 /// Another operator's first member is not sealed: on a blank volume it founds a cluster of one,
 /// with the old IDs. To believe it would be to retire the members that have the data.
-fn is_second_birth(observation: &Observation, member: &str, list: &Membership) -> bool {
+fn is_second_bootstrap(observation: &Observation, member: &str, list: &Membership) -> bool {
     let pod = observation.members.get(member).and_then(|s| s.pod.as_ref());
     let mut others = observation
         .members

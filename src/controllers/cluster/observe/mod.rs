@@ -12,7 +12,7 @@ use super::{
     observation::{ObjectFacts, Observation, Seen, Spec, VolumeFacts},
     render,
     restore::{self, observe::Restores},
-    roster::Roster,
+    state::ClusterState,
     template::Template,
 };
 use crate::{
@@ -45,7 +45,7 @@ pub struct World {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Depth {
     /// Enough to confirm that all is well.
-    Glance,
+    Quick,
     /// Also which members reach each other and which names resolve, as acting needs.
     Full,
 }
@@ -96,16 +96,16 @@ pub async fn observe(context: &Context, objects: Objects, depth: Depth) -> anyho
     let status = cluster.status.as_ref();
     let mut observation = Observation {
         now,
-        care: Default::default(),
-        roster: objects
-            .roster
+        maintenance: Default::default(),
+        state: objects
+            .state
             .as_deref()
-            .and_then(render::roster::text)
-            .map(Roster::parse)
+            .and_then(render::config_map::text)
+            .map(ClusterState::parse)
             .transpose()?,
-        marked_born: cluster
+        marked_initialized: cluster
             .annotations()
-            .get(names::BORN_ANNOTATION)
+            .get(names::INITIALIZED_ANNOTATION)
             .is_some_and(|uid| Some(uid) == cluster.metadata.uid.as_ref()),
         recorded_id: status.and_then(|status| parse_cluster_id(status.cluster_id.as_ref()?)),
         leftovers: objects.leftovers,
@@ -148,8 +148,9 @@ pub async fn observe(context: &Context, objects: Objects, depth: Depth) -> anyho
         asked,
         restores,
     };
-    world.observation.care = super::care::observe::gather(context, &world, depth).await?;
-    super::care::metrics::of_members(context, &world.observation);
+    world.observation.maintenance =
+        super::maintenance::observe::gather(context, &world, depth).await?;
+    super::maintenance::metrics::of_members(context, &world.observation);
     Ok(world)
 }
 
@@ -208,7 +209,7 @@ fn volume(
             .get(names::TIMELINE_LABEL)
             .and_then(|n| n.parse().ok())
             .unwrap_or(0),
-        kept: claim.labels().get(names::KEPT_LABEL).cloned(),
+        retained: claim.labels().get(names::RETAINED_LABEL).cloned(),
         class: asked.storage_class_name,
         requested: bytes(asked.resources.and_then(|resources| resources.requests)).unwrap_or(0),
         capacity: bytes(status.capacity),

@@ -17,7 +17,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 pub struct Objects {
     pub cluster: Arc<EtcdCluster>,
-    pub roster: Option<Arc<ConfigMap>>,
+    pub state: Option<Arc<ConfigMap>>,
     pub budget: Option<Arc<PodDisruptionBudget>>,
     pub services: BTreeMap<String, Arc<Service>>,
     /// These four are keyed by member.
@@ -80,7 +80,7 @@ impl Objects {
     /// Changes whenever one of the objects does.
     pub fn versions(&self) -> Vec<Option<String>> {
         let mut all = vec![self.cluster.resource_version()];
-        all.extend(self.roster.iter().map(|o| o.resource_version()));
+        all.extend(self.state.iter().map(|o| o.resource_version()));
         all.extend(self.budget.iter().map(|o| o.resource_version()));
         all.extend(self.services.values().map(|o| o.resource_version()));
         all.extend(self.pods.values().map(|o| o.resource_version()));
@@ -114,9 +114,9 @@ impl Objects {
                 .then(|| member.clone())
         };
         Self {
-            roster: ours
+            state: ours
                 .by(config_maps, |map| map.metadata.name.clone())
-                .remove(&names::roster(&name)),
+                .remove(&names::state_config_map(&name)),
             budget: ours
                 .by(budgets, |budget| budget.metadata.name.clone())
                 .remove(&name),

@@ -5,7 +5,7 @@ use crate::{
     api::names,
     controllers::cluster::{
         observation::{Fault, PodFacts, PodState},
-        restore::LICENCE,
+        restore::RESTORE_KEY_SUFFIX,
     },
     runtime::conditions::clipped,
 };
@@ -44,8 +44,8 @@ pub fn facts(pod: &Pod, node: Option<&Node>, resolves: bool) -> PodFacts {
         timeline: (pod.labels().get(names::SERVING_LABEL))
             .and_then(|timeline| timeline.parse().ok())
             .unwrap_or(0),
-        kept: pod.labels().get(names::KEPT_LABEL).cloned(),
-        nudged: annotation(names::NUDGE_ANNOTATION).and_then(|at| at.parse().ok()),
+        retained: pod.labels().get(names::RETAINED_LABEL).cloned(),
+        touched: annotation(names::TOUCH_ANNOTATION).and_then(|at| at.parse().ok()),
         node: node_name(pod).unwrap_or_default().into(),
         zone: node
             .and_then(|node| node.labels().get(names::ZONE_LABEL))
@@ -119,7 +119,7 @@ fn state(status: &PodStatus, resolves: bool) -> PodState {
     for init in status.init_container_statuses.iter().flatten() {
         if let Some(why) = cannot_start(init) {
             // The Pod was started afresh, and its restore may not run twice.
-            if why.contains(&format!("{LICENCE} in ConfigMap")) {
+            if why.contains(&format!("{RESTORE_KEY_SUFFIX} in ConfigMap")) {
                 return PodState::Ended;
             }
             return PodState::Failing(Fault::CannotStart, why);
@@ -143,7 +143,7 @@ fn state(status: &PodStatus, resolves: bool) -> PodState {
     match (cannot_start(etcd), last_end(etcd)) {
         (Some(why), _) if why.contains("ConfigMap") || why.contains("configmap") => {
             if resolves {
-                PodState::Held
+                PodState::WaitingToStart
             } else {
                 PodState::Starting
             }

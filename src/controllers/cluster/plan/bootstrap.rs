@@ -13,13 +13,13 @@ use crate::controllers::cluster::{
 
 /// For a cluster of which nothing but claims exists. They are its own if it has formed before.
 pub fn check_claims(observation: &Observation) -> Option<Plan> {
-    if observation.marked_born || observation.recorded_id.is_some() {
+    if observation.marked_initialized || observation.recorded_id.is_some() {
         return None;
     }
     let (spec, members) = (&observation.spec, observation.members.values());
     let mut claims = members
         .filter_map(|seen| seen.volume.as_ref())
-        .filter(|claim| claim.kept.is_none())
+        .filter(|claim| claim.retained.is_none())
         .peekable();
     claims.peek()?;
     if claims.all(|claim| claim.terminating) {
@@ -37,11 +37,11 @@ pub fn check_claims(observation: &Observation) -> Option<Plan> {
 /// `None` lets the first members start.
 pub fn check_folder(view: &View) -> Option<Plan> {
     let hold = match &view.observation.bootstrap.folder {
-        _ if Check::BornByBackups.is_off() => return None,
+        _ if Check::InitializedByBackups.is_off() => return None,
         Folder::Irrelevant | Folder::Empty => return None,
         Folder::Unchecked => {
             let (steps, hold) = (vec![Step::InspectFolder], Hold::Checking);
-            return Plan::noting(steps, hold.reason(), hold.to_string());
+            return Plan::with_event(steps, hold.reason(), hold.to_string());
         }
         Folder::Checking => Hold::Checking,
         Folder::Unreadable(cause) | Folder::Unanswered(cause) => Hold::Unreadable(cause.clone()),
@@ -58,8 +58,8 @@ impl View<'_> {
     /// Whether an EtcdRestore may work on this cluster. One that fills a new cluster leaves it
     /// unformed until the switch, so that after a failure both ways out are still open.
     pub(super) fn takes_restores(&self) -> bool {
-        self.roster.born
-            || self.roster.restores.current.is_some()
+        self.state.initialized
+            || self.state.restores.current.is_some()
             || matches!(self.observation.bootstrap.folder, Folder::HasBackups { .. })
     }
 }

@@ -12,11 +12,11 @@ pub enum Check {
     /// A promotion leaves a quorum.
     PromoteQuorum,
     /// The voters that remain reach each other.
-    Links,
+    ActivePeers,
     /// It is enough that one of two says so.
     OneSideHears,
     /// A change of members that the leader declines goes to the other voters.
-    Deputies,
+    FallbackEndpoints,
     /// Kubernetes is asked again to list a member that it has left out of DNS.
     WakeSlices,
     /// A member that trails the leader is not healthy.
@@ -30,17 +30,17 @@ pub enum Check {
     /// A seat retires only on the word of a quorum.
     RetireConfirmed,
     /// A founder is sealed before clients come.
-    SealFounders,
+    EstablishInitialMembers,
     /// A learner is sealed before it votes.
-    SealJoiners,
+    EstablishLearners,
     /// The mark on the EtcdCluster shows that it has formed.
-    BornByMark,
+    InitializedByMark,
     /// So does the cluster ID in its status.
-    BornByStatus,
+    InitializedByStatus,
     /// So does a volume or a Pod.
-    BornByData,
+    InitializedByData,
     /// So do the backups in its folder.
-    BornByBackups,
+    InitializedByBackups,
     /// An earlier cluster's claims do not take the place of a restore.
     RestoreOverClaims,
     /// Only the kubelet's word makes a Pod count as stopped.
@@ -68,13 +68,13 @@ pub enum Check {
     /// A fault that a new member would share replaces nobody.
     SharedFault,
     /// An unproven template goes to one member only.
-    OneOnTrial,
+    OneUntried,
     /// etcd's rules for versions.
     Versions,
     /// A new timeline starts only when the old members are proven stopped.
-    Proof,
+    Fencing,
     /// A member may still run on a silent node after its Pod was deleted by force.
-    SilentNodes,
+    UnreachableNodes,
     /// The old members stop only while their successor has its data.
     Successor,
     /// A ready Pod shows a quorum that the manager cannot reach, and holds a recovery back.
@@ -82,9 +82,9 @@ pub enum Check {
     /// The operator recovers by itself only when the old voters are proven stopped.
     ProvenGone,
     /// Superseded volumes stay as long as their EtcdRestore.
-    KeptForRequest,
+    RetainedForRequest,
     /// They also stay until the new timeline has a quorum.
-    KeptForQuorum,
+    RetainedForQuorum,
     /// An EtcdRestore that is created again is refused.
     RestoreOnce,
     /// A new timeline starts above the old one's revision.
@@ -94,7 +94,7 @@ pub enum Check {
     /// Restored data takes no client until its users match their EtcdUsers.
     UsersFirst,
     /// A rollback starts on a template that works.
-    ProvenStart,
+    KnownGoodStart,
     /// A recovery reads the volume of a member that cannot start.
     ReadsEveryVolume,
     /// A survivor that cannot be read yet is passed over only by force.

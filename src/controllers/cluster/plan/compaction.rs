@@ -5,7 +5,8 @@ use super::{
     view::View,
 };
 use crate::{
-    controllers::cluster::care::{
+    api::Reason,
+    controllers::cluster::maintenance::{
         Action,
         history::{self, Compaction},
         space::Space,
@@ -24,22 +25,27 @@ const AFTER_FAILURE: Duration = Duration::from_secs(30);
 
 pub fn next(view: &View) -> Option<Plan> {
     view.membership?;
-    let (care, notes) = (&view.observation.care, &view.roster.care);
-    let mut roster = view.roster.clone();
+    let (maintenance, notes) = (&view.observation.maintenance, &view.state.maintenance);
+    let mut state = view.state.clone();
     let Some(space) = history::near_quota(view).filter(|_| history::is_managed(view)) else {
-        roster.care.compaction.take()?;
-        return Plan::quietly(vec![roster.into()]);
+        state.maintenance.compaction.take()?;
+        return Plan::quietly(vec![state.into()]);
     };
     // Members that differ are compared by their history.
-    let suspect = notes.split.is_some() || !view.accused(AlarmKind::Corrupt).is_empty();
+    let suspect = notes.split.is_some() || !view.alarmed(AlarmKind::Corrupt).is_empty();
     let working =
         (notes.compaction).is_some_and(|last| !view.has_passed(time_to_work(space), last.at));
-    if care.frozen || care.comparing || notes.turn.is_some() || suspect || working {
+    if maintenance.frozen
+        || maintenance.comparing
+        || notes.current_member.is_some()
+        || suspect
+        || working
+    {
         return None;
     }
-    let full = !view.accused(AlarmKind::NoSpace).is_empty() && space.uses_over(FULL_PERCENT);
+    let full = !view.alarmed(AlarmKind::NoSpace).is_empty() && space.uses_over(FULL_PERCENT);
     let revision = target(view, space, full)?;
-    roster.care.compaction = Some(Compaction {
+    state.maintenance.compaction = Some(Compaction {
         revision,
         at: view.now,
         in_use_before: space.in_use,
@@ -50,8 +56,11 @@ pub fn next(view: &View) -> Option<Plan> {
         space.in_use.saturating_mul(100) / space.quota
     );
     // The record comes first, or a call that times out would at once be followed by a further step.
-    let steps = vec![roster.into(), Step::Care(Action::Compact { revision })];
-    Plan::noting(steps, "Compacting", message)
+    let steps = vec![
+        state.into(),
+        Step::Maintenance(Action::Compact { revision }),
+    ];
+    Plan::with_event(steps, Reason::Compacting, message)
 }
 
 /// etcd frees pages batch by batch, so a step shows its effect only after a while.
@@ -60,10 +69,10 @@ fn time_to_work(space: Space) -> Duration {
 }
 
 fn target(view: &View, space: Space, full: bool) -> Option<i64> {
-    let history = view.observation.care.history;
+    let history = view.observation.maintenance.history;
     let oldest = history.oldest?;
     let newest = view.leader()?.seen.answer.as_ref()?.revision;
-    let last = view.roster.care.compaction;
+    let last = view.state.maintenance.compaction;
     let share = |percent: u64| space.quota / 100 * percent;
     let in_vain = last.filter(|last| space.in_use + share(LITTLE_PERCENT) > last.in_use_before);
     let oldest_part = |parts: i64| oldest + ((newest - oldest) / parts).max(1);

@@ -7,12 +7,13 @@ use super::{
     wait::Wait,
 };
 use crate::{
+    api::Reason,
     controllers::cluster::{
-        care::{Action, Hold},
+        maintenance::{Action, Hold},
         observation::Fault,
     },
     etcd::{Alarm, AlarmKind, Finding, MemberId},
-    runtime::conditions::Verdict,
+    runtime::conditions::Condition,
 };
 
 /// etcd's check at start stops whichever member starts, be it the good one. That member starts
@@ -26,40 +27,45 @@ pub fn skip_initial_check(view: &View) -> Option<Plan> {
     let message = format!(
         "restarting {name} without etcd's initial corruption check, to find out which member's data is wrong"
     );
-    let mut roster = view.roster.clone();
+    let mut state = view.state.clone();
     let mut steps = Vec::new();
-    if !roster.care.unchecked.contains(&name) {
-        roster.care.unchecked.push(name.clone());
-        steps.push(roster.into());
+    if !state.maintenance.unchecked.contains(&name) {
+        state.maintenance.unchecked.push(name.clone());
+        steps.push(state.into());
     }
     steps.push(Step::Delete {
         member: name,
         part: Part::Pod,
         permit,
     });
-    Plan::noting(steps, "RecreatingPod", message)
+    Plan::with_event(steps, Reason::RecreatingPod, message)
 }
 
 /// Records who is corrupt. That takes it out of the client Service, and is its reason to leave.
 pub fn judge(view: &View) -> Option<Plan> {
     view.membership?;
-    let (care, accused) = (&view.observation.care, view.accused(AlarmKind::Corrupt));
-    let mut roster = view.roster.clone();
-    let notes = &mut roster.care;
+    let (maintenance, alarmed) = (
+        &view.observation.maintenance,
+        view.alarmed(AlarmKind::Corrupt),
+    );
+    let mut state = view.state.clone();
+    let notes = &mut state.maintenance;
     notes
         .corrupt
-        .retain(|name| view.roster.seat(name).is_some());
-    notes.answered.retain(|id| accused.contains(id));
-    let decided = matches!(care.finding, Some(Finding::Agree | Finding::Differ(_)))
-        || view.voters().count() == 1;
+        .retain(|name| view.state.member(name).is_some());
+    notes.answered.retain(|id| alarmed.contains(id));
+    let decided = matches!(
+        maintenance.finding,
+        Some(Finding::Agree | Finding::Differ(_))
+    ) || view.voters().count() == 1;
     let undecided = |name: &String| {
         view.members
             .iter()
             .any(|m| m.name() == name && !(m.healthy && decided))
     };
     notes.unchecked.retain(undecided);
-    let named = names(view, &accused);
-    let (culprits, why) = match &care.finding {
+    let named = names(view, &alarmed);
+    let (culprits, why) = match &maintenance.finding {
         Some(Finding::Differ(ids)) => (names(view, ids), "holds other data than the majority"),
         // etcd's own check may have seen history that is compacted by now.
         Some(Finding::Agree)
@@ -69,36 +75,37 @@ pub fn judge(view: &View) -> Option<Plan> {
         }
         _ => (Vec::new(), ""),
     };
-    notes.split = match &care.finding {
+    notes.split = match &maintenance.finding {
         Some(Finding::Split(groups)) => Some(describe(view, groups)),
         Some(_) => None,
-        None => (notes.split.take()).filter(|_| care.compares && view.voters().count() > 1),
+        None => (notes.split.take()).filter(|_| maintenance.compares && view.voters().count() > 1),
     };
     if culprits.is_empty() || !notes.corrupt.is_empty() {
-        return (roster != *view.roster).then(|| Plan::Do(vec![roster.into()], None));
+        return (state != *view.state).then(|| Plan::Do(vec![state.into()], None));
     }
     let message = format!("taking {} out of service: it {why}", culprits.join(", "));
-    (notes.corrupt, notes.answered) = (culprits, accused);
-    Plan::noting(vec![roster.into()], "MemberCorrupt", message)
+    (notes.corrupt, notes.answered) = (culprits, alarmed);
+    Plan::with_event(vec![state.into()], Reason::MemberCorrupt, message)
 }
 
 /// Lifts the alarms whose cause has left, or else says why they stay.
 pub fn settle(view: &View) -> Option<Plan> {
-    let (membership, notes) = (view.membership?, &view.roster.care);
-    let sound = view.observation.care.finding == Some(Finding::Agree);
+    let (membership, notes) = (view.membership?, &view.state.maintenance);
+    let sound = view.observation.maintenance.finding == Some(Finding::Agree);
     // An alarm for member 0 is etcd's way to say that it found no majority.
     let has_left = |id: MemberId| id.0 != 0 && membership.get(id).is_none() && sound;
     let kind = AlarmKind::Corrupt;
-    let spent = (view.accused(kind).into_iter())
+    let spent = (view.alarmed(kind).into_iter())
         .filter(|id| notes.corrupt.is_empty() && (notes.answered.contains(id) || has_left(*id)));
-    let steps =
-        Vec::from_iter(spent.map(|member| Step::Care(Action::Disarm(Alarm { member, kind }))));
+    let steps = Vec::from_iter(
+        spent.map(|member| Step::Maintenance(Action::Disarm(Alarm { member, kind }))),
+    );
     if steps.is_empty() {
         let trouble = view.inconsistency()?.message;
-        return Some(Plan::Wait(Wait::Care(Hold::Inconsistent(trouble))));
+        return Some(Plan::Wait(Wait::Maintenance(Hold::Inconsistent(trouble))));
     }
     let message = "lifting the CORRUPT alarm, because the corrupt member has left";
-    Plan::noting(steps, "AlarmDisarmed", message.into())
+    Plan::with_event(steps, Reason::AlarmDisarmed, message.into())
 }
 
 fn names(view: &View, ids: &[MemberId]) -> Vec<String> {
@@ -118,8 +125,8 @@ impl View<'_> {
     /// Whether clients stay with the others until this member's data has been compared.
     pub fn awaits_comparison(&self, member: &Member) -> bool {
         let unchecked = |m: &Member| {
-            self.roster
-                .care
+            self.state
+                .maintenance
                 .unchecked
                 .iter()
                 .any(|name| name == m.name())
@@ -130,10 +137,10 @@ impl View<'_> {
     }
 
     /// The Degraded condition, if the members' data is in doubt.
-    pub fn inconsistency(&self) -> Option<Verdict> {
-        let notes = &self.roster.care;
+    pub fn inconsistency(&self) -> Option<Condition> {
+        let notes = &self.state.maintenance;
         // A suspended cluster records nothing, and still reports.
-        let (differing, split) = match &self.observation.care.finding {
+        let (differing, split) = match &self.observation.maintenance.finding {
             Some(Finding::Differ(ids)) => (names(self, ids), None),
             Some(Finding::Split(groups)) => (Vec::new(), Some(describe(self, groups))),
             _ => (notes.corrupt.clone(), notes.split.clone()),
@@ -142,14 +149,14 @@ impl View<'_> {
             let message = format!(
                 "the members hold different data ({groups}) and no majority agrees, so none is replaced: find out which is right, or restore a backup"
             );
-            Some(Verdict::yes("Inconsistent", message))
+            Some(Condition::yes(Reason::Inconsistent, message))
         } else if !differing.is_empty() {
             let message = format!("the data of {} is corrupt", differing.join(", "));
-            Some(Verdict::yes("Inconsistent", message))
+            Some(Condition::yes(Reason::Inconsistent, message))
         } else {
-            self.accused(AlarmKind::Corrupt).first()?;
+            self.alarmed(AlarmKind::Corrupt).first()?;
             let message = "etcd has raised a CORRUPT alarm and refuses writes; a member is replaced only if a majority agrees without it";
-            Some(Verdict::yes("Corrupt", message))
+            Some(Condition::yes(Reason::Corrupt, message))
         }
     }
 }
@@ -170,7 +177,7 @@ mod tests {
             panic!()
         };
         let [
-            Step::Record(roster),
+            Step::Record(state),
             Step::Delete {
                 part: Part::Pod, ..
             },
@@ -178,7 +185,7 @@ mod tests {
         else {
             panic!("{steps:?}");
         };
-        *cluster.roster() = (**roster).clone();
+        *cluster.state() = (**state).clone();
         cluster.start(1);
         cluster.record();
         let serving = |cluster: &Fixture| {
@@ -186,12 +193,12 @@ mod tests {
             Vec::from_iter(view.members.iter().map(|member| view.labels(member).1))
         };
         assert_eq!(serving(&cluster), [true, false, true]);
-        cluster.roster().care.unchecked.push("c-0".into());
+        cluster.state().maintenance.unchecked.push("c-0".into());
         assert_eq!(serving(&cluster), [true, true, true]);
 
-        cluster.0.care.finding = Some(Finding::Differ(vec![MemberId(3)]));
+        cluster.0.maintenance.finding = Some(Finding::Differ(vec![MemberId(3)]));
         cluster.record();
         assert_eq!(serving(&cluster), [true, true, false]);
-        assert_eq!(cluster.roster().care.corrupt, ["c-2"]);
+        assert_eq!(cluster.state().maintenance.corrupt, ["c-2"]);
     }
 }

@@ -5,10 +5,13 @@ use super::{
     step::{Plan, Step},
     view::View,
 };
-use crate::controllers::cluster::{
-    care::{Action, FileCheck},
-    observation::Fault,
-    roster::Stage,
+use crate::{
+    api::Reason,
+    controllers::cluster::{
+        maintenance::{Action, FileCheck},
+        observation::Fault,
+        state::Stage,
+    },
 };
 use std::time::Duration;
 
@@ -16,30 +19,31 @@ const TRY_AGAIN: Duration = Duration::from_secs(30);
 
 pub fn check(view: &View) -> Option<Plan> {
     // A restore reads the volumes itself.
-    let possible = view.observation.care.has_agents
+    let possible = view.observation.maintenance.has_agents
         && !view.spec.in_memory()
-        && view.roster.restores.current.is_none();
+        && view.state.restores.current.is_none();
     view.members
         .iter()
         .filter(|m| m.seen.refused.is_none())
         .find_map(|m| {
             m.pod().filter(|pod| !pod.terminating)?;
             let member = m.name().to_owned();
-            if let Some(check) = view.observation.care.checks.get(&member) {
+            if let Some(check) = view.observation.maintenance.checks.get(&member) {
                 let again =
                     matches!(check, FileCheck::Failed(at) if view.has_passed(TRY_AGAIN, *at));
-                let end = (m.healthy || again).then_some(Step::Care(Action::EndCheck { member }));
+                let end =
+                    (m.healthy || again).then_some(Step::Maintenance(Action::EndCheck { member }));
                 return Plan::quietly(Vec::from_iter(end));
             }
-            let has_files = m.seat.stage == Stage::Sealed
+            let has_files = m.state.stage == Stage::Established
                 && m.seen.volume.as_ref().is_some_and(|v| !v.terminating);
             if !possible || !has_files || m.fault() != Some(Fault::Crashed) {
                 return None;
             }
             let message = format!("checking the files of {member}, which {}", m.trouble());
-            Plan::noting(
-                vec![Step::Care(Action::CheckFiles { member })],
-                "CheckingFiles",
+            Plan::with_event(
+                vec![Step::Maintenance(Action::CheckFiles { member })],
+                Reason::CheckingFiles,
                 message,
             )
         })
@@ -52,13 +56,13 @@ mod tests {
     #[test]
     fn an_unexplained_crash_gets_one_check_and_only_damage_replaces_the_member() {
         let mut cluster = Fixture::running(serde_json::json!({"version": "3.6.14"}));
-        cluster.0.care.has_agents = true;
+        cluster.0.maintenance.has_agents = true;
         cluster.crash(1, Fault::Crashed);
         cluster.record();
         assert_eq!(cluster.reason(), "CheckingFiles");
         cluster
             .0
-            .care
+            .maintenance
             .checks
             .insert("c-1".into(), FileCheck::Failed(cluster.0.now));
         assert_eq!(cluster.reason(), "WaitingForMember");
@@ -66,13 +70,13 @@ mod tests {
         assert!(check(&cluster.view()).is_some());
         cluster
             .0
-            .care
+            .maintenance
             .checks
             .insert("c-1".into(), FileCheck::NoDamage);
         assert_eq!(cluster.reason(), "WaitingForMember");
         cluster
             .0
-            .care
+            .maintenance
             .checks
             .insert("c-1".into(), FileCheck::Damage("it is empty".into()));
         cluster.record();
@@ -82,6 +86,9 @@ mod tests {
         let Some(Plan::Do(steps, _)) = check(&cluster.view()) else {
             panic!()
         };
-        assert!(matches!(steps[..], [Step::Care(Action::EndCheck { .. })]));
+        assert!(matches!(
+            steps[..],
+            [Step::Maintenance(Action::EndCheck { .. })]
+        ));
     }
 }

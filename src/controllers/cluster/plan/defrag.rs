@@ -8,16 +8,16 @@ use super::{
     wait::Wait,
 };
 use crate::{
-    api::{DefragOutcome, DefragPhase, DefragRule, EtcdDefragStatus, MemberDefrag},
+    api::{DefragOutcome, DefragPhase, DefragRule, EtcdDefragStatus, MemberDefrag, Reason},
     controllers::cluster::{
-        care::{
-            Action, Call, Hold, Sweep, Turn, TurnStage, Window,
+        maintenance::{
+            Action, Call, DefragMember, DefragRun, DefragStage, Hold, Window,
             space::{Space, mebibytes},
         },
-        roster::Purpose,
+        state::Purpose,
     },
     etcd::{AlarmKind, rewrite_allowance},
-    runtime::conditions::{self, Verdict},
+    runtime::conditions::{self, Condition},
 };
 use std::time::Duration;
 
@@ -30,8 +30,8 @@ const AFTER_FAILURE: Duration = Duration::from_secs(300);
 
 /// Creates an EtcdDefrag when `maintenance.defrag` calls for one.
 pub fn schedule(view: &View) -> Option<Plan> {
-    let care = &view.observation.care;
-    let (policy, last) = (care.policy.as_ref()?, care.last_run);
+    let maintenance = &view.observation.maintenance;
+    let (policy, last) = (maintenance.policy.as_ref()?, maintenance.last_run);
     let open = match &policy.window {
         Window::Invalid(why) => return hold(Hold::InvalidSchedule(why.clone())),
         Window::Closed => false,
@@ -46,12 +46,12 @@ pub fn schedule(view: &View) -> Option<Plan> {
 
 /// Creates an EtcdDefrag, unless one is open or the last was too recent.
 pub fn request(view: &View, rule: DefragRule, why: &str) -> Option<Plan> {
-    let care = &view.observation.care;
-    let too_soon = care.last_run.is_some_and(|run| {
+    let maintenance = &view.observation.maintenance;
+    let too_soon = maintenance.last_run.is_some_and(|run| {
         !view.has_passed(NAMING_STEP, run.created)
             || (run.failed && !view.has_passed(AFTER_FAILURE, run.finished))
     });
-    if care.sweep.is_some() || too_soon || !is_calm(view) {
+    if maintenance.defrag_run.is_some() || too_soon || !is_calm(view) {
         return None;
     }
     let step = NAMING_STEP.as_secs().cast_signed();
@@ -61,25 +61,25 @@ pub fn request(view: &View, rule: DefragRule, why: &str) -> Option<Plan> {
         view.now.as_second() / step * step
     );
     let message = format!("creating the EtcdDefrag {name}, because {why}");
-    let request = Step::Care(Action::Request { name, rule });
-    Plan::noting(vec![request], "DefragRequested", message)
+    let request = Step::Maintenance(Action::Request { name, rule });
+    Plan::with_event(vec![request], Reason::DefragRequested, message)
 }
 
 /// A joiner counts, because it reads its copy from a voter just as a snapshot does.
 fn is_calm(view: &View) -> bool {
-    view.roster.born
+    view.state.initialized
         && view.membership.is_some()
         && view.members.iter().all(|m| m.healthy && m.votes())
 }
 
 /// Moves the sweep on by one step: begin, skip, take the next member, or end.
-pub fn sweep(view: &View) -> Option<Plan> {
-    let care = &view.observation.care;
-    let sweep = care.sweep.as_ref().filter(|_| is_calm(view))?;
-    if let Some(name) = care.snapshot.clone() {
+pub fn defrag_run(view: &View) -> Option<Plan> {
+    let maintenance = &view.observation.maintenance;
+    let defrag_run = maintenance.defrag_run.as_ref().filter(|_| is_calm(view))?;
+    if let Some(name) = maintenance.snapshot.clone() {
         return hold(Hold::Snapshot { name });
     }
-    let mut status = sweep.status.clone();
+    let mut status = defrag_run.status.clone();
     if status.phase != Some(DefragPhase::Running) {
         status.started_at = Some(conditions::time(view.now));
         status.members = Vec::from_iter(view.voters().map(|member| MemberDefrag {
@@ -87,10 +87,10 @@ pub fn sweep(view: &View) -> Option<Plan> {
             role: Some(if member.leads { "leader" } else { "follower" }.into()),
             ..MemberDefrag::default()
         }));
-        let message = format!("starting the EtcdDefrag {}", sweep.name);
-        return Plan::noting(
-            vec![report(view, sweep, status, None)],
-            "Defragmenting",
+        let message = format!("starting the EtcdDefrag {}", defrag_run.name);
+        return Plan::with_event(
+            vec![report(view, defrag_run, status, None)],
+            Reason::Defragmenting,
             message,
         );
     }
@@ -98,44 +98,44 @@ pub fn sweep(view: &View) -> Option<Plan> {
     for row in status.members.iter_mut().filter(|row| is_pending(row)) {
         let found = Space::of_voters(view).find(|(member, _)| member.name() == row.name);
         let reason = match found {
-            Some(found @ (_, s)) if sweep.rule.selects(s.size, s.in_use, s.quota) => {
+            Some(found @ (_, s)) if defrag_run.rule.selects(s.size, s.in_use, s.quota) => {
                 waiting.push(found);
                 continue;
             }
-            Some(_) => "BelowThreshold",
-            None => "MemberGone",
+            Some(_) => Reason::BelowThreshold,
+            None => Reason::MemberGone,
         };
         row.db_size_before = found.map(|(_, space)| space.size.cast_signed());
         close(view, row, DefragOutcome::Skipped, Some(reason));
     }
     let next = waiting
         .into_iter()
-        .min_by_key(|(m, _)| (m.leads, !is_aside(view, m.name())));
-    let Some((member, space)) = next.filter(|_| status == sweep.status) else {
-        return Plan::quietly(vec![report(view, sweep, status, None)]);
+        .min_by_key(|(m, _)| (m.leads, !is_draining(view, m.name())));
+    let Some((member, space)) = next.filter(|_| status == defrag_run.status) else {
+        return Plan::quietly(vec![report(view, defrag_run, status, None)]);
     };
     if space.has_no_room_for_copy() {
         let cause = "its volume has no room for a copy of its data: raise storage.size";
-        return fail(view, member.name(), "NoRoomForCopy", cause);
+        return fail(view, member.name(), Reason::NoRoomForCopy, cause);
     }
-    if care.comparing {
+    if maintenance.comparing {
         return hold(Hold::Comparing);
     }
     approach(view, member, Purpose::Defragment, |permit| {
-        strike(view, sweep, member, space, permit)
+        run(view, defrag_run, member, space, permit)
     })
 }
 
-fn strike(
+fn run(
     view: &View,
-    sweep: &Sweep,
+    defrag_run: &DefragRun,
     member: &Member,
     space: Space,
     permit: Permit,
 ) -> Option<Plan> {
     let name = member.name();
-    let turn = |stage| Turn {
-        sweep: sweep.uid.clone(),
+    let current_member = |stage| DefragMember {
+        defrag_run: defrag_run.uid.clone(),
         member: name.into(),
         stage,
         since: view.now,
@@ -143,110 +143,139 @@ fn strike(
     };
     let small = view.voters().count() <= 2;
     // Leaving the Service closes no connection. Only a stop tells clients to dial again.
-    let restart = (view.observation.care.disconnect_above).is_some_and(|size| space.in_use > size)
+    let restart = (view.observation.maintenance.disconnect_above)
+        .is_some_and(|size| space.in_use > size)
         && !small
         && gate::keeps_data(view, member)
-        && view.accused(AlarmKind::NoSpace).is_empty()
-        && view.roster.care.turn.is_none();
+        && view.alarmed(AlarmKind::NoSpace).is_empty()
+        && view.state.maintenance.current_member.is_none();
     if restart {
         let evict = Step::Evict {
             member: name.into(),
             permit,
         };
-        let steps = vec![evict, with_turn(view, Some(turn(TurnStage::Restarting)))];
+        let steps = vec![
+            evict,
+            with_current_member(view, Some(current_member(DefragStage::Restarting))),
+        ];
         let message =
             format!("restarting {name}, so that its clients move before it is defragmented");
-        return Plan::noting(steps, "Defragmenting", message);
+        return Plan::with_event(steps, Reason::Defragmenting, message);
     }
-    let turn = turn(TurnStage::Called);
-    let intent = with_turn(view, Some(turn.clone()));
+    let current_member = current_member(DefragStage::Called);
+    let intent = with_current_member(view, Some(current_member.clone()));
     let outage = match small {
         true => "; with fewer than three voters, the cluster stalls meanwhile",
         false => "",
     };
     let free = mebibytes(space.size.saturating_sub(space.in_use));
     let message = format!("defragmenting {name}, which has {free} to give back{outage}");
-    let call = Step::Care(Action::Defragment { turn, permit });
-    Plan::noting(vec![intent, call], "Defragmenting", message)
+    let call = Step::Maintenance(Action::Defragment {
+        current_member,
+        permit,
+    });
+    Plan::with_event(vec![intent, call], Reason::Defragmenting, message)
 }
 
 /// Sees a turn to its end. Until then nothing else disturbs the cluster, and nobody takes the
 /// member's silence for a fault.
 pub fn follow(view: &View) -> Option<Plan> {
-    let turn = view.roster.care.turn.as_ref()?;
-    let end = || Plan::quietly(vec![with_turn(view, None)]);
-    let Some(member) = view.members.iter().find(|m| m.name() == turn.member) else {
+    let current_member = view.state.maintenance.current_member.as_ref()?;
+    let end = || Plan::quietly(vec![with_current_member(view, None)]);
+    let Some(member) = view
+        .members
+        .iter()
+        .find(|m| m.name() == current_member.member)
+    else {
         return end();
     };
-    let name = || turn.member.clone();
-    let overdue = view.has_passed(rewrite_allowance(turn.size_before) + TO_RETURN, turn.since);
-    let failed = |reason, cause: &str| fail(view, &turn.member, reason, cause).or_else(end);
-    match (turn.stage, &view.observation.care.call) {
-        (TurnStage::Restarting, _) if member.healthy => {
-            let turn = Turn {
-                stage: TurnStage::Restarted,
-                ..turn.clone()
+    let name = || current_member.member.clone();
+    let overdue = view.has_passed(
+        rewrite_allowance(current_member.size_before) + TO_RETURN,
+        current_member.since,
+    );
+    let failed =
+        |reason, cause: &str| fail(view, &current_member.member, reason, cause).or_else(end);
+    match (current_member.stage, &view.observation.maintenance.call) {
+        (DefragStage::Restarting, _) if member.healthy => {
+            let current_member = DefragMember {
+                stage: DefragStage::Restarted,
+                ..current_member.clone()
             };
-            Plan::quietly(vec![with_turn(view, Some(turn))])
+            Plan::quietly(vec![with_current_member(view, Some(current_member))])
         }
-        (TurnStage::Restarting, _) if overdue || member.is_lost() => {
-            failed("ClusterNotHealthy", "it did not come back from its restart")
-        }
-        (TurnStage::Restarting, _) => hold(Hold::Restarting { member: name() }),
-        (TurnStage::Restarted, _) => {
-            let still_due = open_row(view, &turn.member).is_some() && is_aside(view, &turn.member);
+        (DefragStage::Restarting, _) if overdue || member.is_lost() => failed(
+            Reason::ClusterNotHealthy,
+            "it did not come back from its restart",
+        ),
+        (DefragStage::Restarting, _) => hold(Hold::Restarting { member: name() }),
+        (DefragStage::Restarted, _) => {
+            let still_due = open_row(view, &current_member.member).is_some()
+                && is_draining(view, &current_member.member);
             (!still_due).then(end)?
         }
-        (TurnStage::Called, Call::Failed(cause)) => failed("RPCError", cause),
-        (TurnStage::Called, Call::Done(size)) if member.healthy || overdue => {
-            succeed(view, turn, *size).or_else(end)
+        (DefragStage::Called, Call::Failed(cause)) => failed(Reason::RPCError, cause),
+        (DefragStage::Called, Call::Done(size)) if member.healthy || overdue => {
+            succeed(view, current_member, *size).or_else(end)
         }
         // etcd goes on without its caller, and answers only once it is through. If the file has
         // not shrunk, the call may never have been made, and the member gets another turn.
-        (TurnStage::Called, Call::Unknown) if member.healthy => {
+        (DefragStage::Called, Call::Unknown) if member.healthy => {
             let size = Space::of(member).map(|space| space.size);
-            let shrunk = size.filter(|size| *size < turn.size_before);
+            let shrunk = size.filter(|size| *size < current_member.size_before);
             shrunk
-                .and_then(|size| succeed(view, turn, size))
+                .and_then(|size| succeed(view, current_member, size))
                 .or_else(end)
         }
-        (TurnStage::Called, _) if overdue || member.is_lost() => failed(
-            "RPCError",
+        (DefragStage::Called, _) if overdue || member.is_lost() => failed(
+            Reason::RPCError,
             "it has not answered since it was told to defragment",
         ),
-        (TurnStage::Called, _) => hold(Hold::Defragmenting { member: name() }),
+        (DefragStage::Called, _) => hold(Hold::Defragmenting { member: name() }),
     }
 }
 
 /// The sweep and the member's place in it, unless that has its result or the sweep is gone.
-fn open_row<'a>(view: &'a View, member: &str) -> Option<(&'a Sweep, usize)> {
-    let sweep = view.observation.care.sweep.as_ref()?;
-    let turn = view.roster.care.turn.as_ref();
-    let mut rows = sweep.status.members.iter();
+fn open_row<'a>(view: &'a View, member: &str) -> Option<(&'a DefragRun, usize)> {
+    let defrag_run = view.observation.maintenance.defrag_run.as_ref()?;
+    let current_member = view.state.maintenance.current_member.as_ref();
+    let mut rows = defrag_run.status.members.iter();
     let at = rows.position(|row| row.name == member && is_pending(row))?;
-    turn.is_none_or(|turn| turn.sweep == sweep.uid)
-        .then_some((sweep, at))
+    current_member
+        .is_none_or(|current_member| current_member.defrag_run == defrag_run.uid)
+        .then_some((defrag_run, at))
 }
 
-fn succeed(view: &View, turn: &Turn, size: u64) -> Option<Plan> {
-    let (sweep, at) = open_row(view, &turn.member)?;
-    let mut status = sweep.status.clone();
+fn succeed(view: &View, current_member: &DefragMember, size: u64) -> Option<Plan> {
+    let (defrag_run, at) = open_row(view, &current_member.member)?;
+    let mut status = defrag_run.status.clone();
     let row = &mut status.members[at];
     close(view, row, DefragOutcome::Defragmented, None);
-    row.db_size_before = Some(turn.size_before.cast_signed());
+    row.db_size_before = Some(current_member.size_before.cast_signed());
     row.db_size_after = Some(size.cast_signed());
-    row.reclaimed_bytes = Some(turn.size_before.saturating_sub(size).cast_signed());
+    row.reclaimed_bytes = Some(
+        current_member
+            .size_before
+            .saturating_sub(size)
+            .cast_signed(),
+    );
     status.defragmented += 1;
-    let (before, after) = (mebibytes(turn.size_before), mebibytes(size));
-    let message = format!("defragmented {} from {before} to {after}", turn.member);
-    let steps = vec![report(view, sweep, status, None), with_turn(view, None)];
-    Plan::noting(steps, "Defragmented", message)
+    let (before, after) = (mebibytes(current_member.size_before), mebibytes(size));
+    let message = format!(
+        "defragmented {} from {before} to {after}",
+        current_member.member
+    );
+    let steps = vec![
+        report(view, defrag_run, status, None),
+        with_current_member(view, None),
+    ];
+    Plan::with_event(steps, Reason::Defragmented, message)
 }
 
 /// What went wrong with one member may well go wrong with the next, so the sweep ends.
-fn fail(view: &View, member: &str, reason: &'static str, cause: &str) -> Option<Plan> {
-    let (sweep, at) = open_row(view, member)?;
-    let mut status = sweep.status.clone();
+fn fail(view: &View, member: &str, reason: Reason, cause: &str) -> Option<Plan> {
+    let (defrag_run, at) = open_row(view, member)?;
+    let mut status = defrag_run.status.clone();
     close(
         view,
         &mut status.members[at],
@@ -254,50 +283,51 @@ fn fail(view: &View, member: &str, reason: &'static str, cause: &str) -> Option<
         Some(reason),
     );
     for row in status.members.iter_mut().filter(|row| is_pending(row)) {
-        close(view, row, DefragOutcome::Skipped, Some("Aborted"));
+        close(view, row, DefragOutcome::Skipped, Some(Reason::Aborted));
     }
     let message = format!("could not defragment {member}: {cause}");
     let mut steps = vec![report(
         view,
-        sweep,
+        defrag_run,
         status,
-        Some(Verdict::no(reason, &message)),
+        Some(Condition::no(reason, &message)),
     )];
     steps.extend(
-        view.roster
-            .care
-            .turn
+        view.state
+            .maintenance
+            .current_member
             .is_some()
-            .then(|| with_turn(view, None)),
+            .then(|| with_current_member(view, None)),
     );
-    Plan::noting(steps, "DefragFailed", message)
+    Plan::with_event(steps, Reason::DefragFailed, message)
 }
 
 /// Ends a running sweep and its turn for a restore, whose last snapshot would wait for it.
 pub fn abort(view: &View) -> Option<Plan> {
-    let sweep = view.observation.care.sweep.as_ref();
-    let running = sweep.filter(|sweep| sweep.status.phase == Some(DefragPhase::Running));
-    let ending = running.map(|sweep| {
-        let mut status = sweep.status.clone();
+    let defrag_run = view.observation.maintenance.defrag_run.as_ref();
+    let running =
+        defrag_run.filter(|defrag_run| defrag_run.status.phase == Some(DefragPhase::Running));
+    let ending = running.map(|defrag_run| {
+        let mut status = defrag_run.status.clone();
         for row in status.members.iter_mut().filter(|row| is_pending(row)) {
-            close(view, row, DefragOutcome::Skipped, Some("Aborted"));
+            close(view, row, DefragOutcome::Skipped, Some(Reason::Aborted));
         }
-        let why = Verdict::no("Aborted", "a restore replaces the members");
-        report(view, sweep, status, Some(why))
+        let why = Condition::no(Reason::Aborted, "a restore replaces the members");
+        report(view, defrag_run, status, Some(why))
     });
-    let turn = view.roster.care.turn.as_ref();
+    let current_member = view.state.maintenance.current_member.as_ref();
     let steps = ending
         .into_iter()
-        .chain(turn.map(|_| with_turn(view, None)));
+        .chain(current_member.map(|_| with_current_member(view, None)));
     Plan::quietly(steps.collect())
 }
 
 /// Completes `status` with the phase and the condition that its rows imply.
 fn report(
     view: &View,
-    sweep: &Sweep,
+    defrag_run: &DefragRun,
     mut status: EtcdDefragStatus,
-    failure: Option<Verdict>,
+    failure: Option<Condition>,
 ) -> Step {
     let rows = &status.members;
     let reclaimed = rows
@@ -310,27 +340,30 @@ fn report(
         rows.len(),
         mebibytes(reclaimed.unsigned_abs())
     );
-    let (phase, verdict) = match failure {
-        Some(verdict) => (DefragPhase::Failed, verdict),
+    let (phase, condition) = match failure {
+        Some(condition) => (DefragPhase::Failed, condition),
         None if rows.iter().any(is_pending) => (
             DefragPhase::Running,
-            Verdict::no("Running", format!("so far, {summary}")),
+            Condition::no(Reason::Running, format!("so far, {summary}")),
         ),
-        None => (DefragPhase::Complete, Verdict::yes("Complete", summary)),
+        None => (
+            DefragPhase::Complete,
+            Condition::yes(Reason::Complete, summary),
+        ),
     };
     status.phase = Some(phase);
     status.completed_at = (phase != DefragPhase::Running).then(|| conditions::time(view.now));
     conditions::set(
         &mut status.conditions,
         "Ready",
-        verdict,
-        sweep.generation,
+        condition,
+        defrag_run.generation,
         view.now,
     );
-    Step::Care(Action::Report(status.into()))
+    Step::Maintenance(Action::Report(status.into()))
 }
 
-fn close(view: &View, row: &mut MemberDefrag, outcome: DefragOutcome, reason: Option<&str>) {
+fn close(view: &View, row: &mut MemberDefrag, outcome: DefragOutcome, reason: Option<Reason>) {
     (row.outcome, row.reason) = (outcome, reason.map(String::from));
     row.finished_at = Some(conditions::time(view.now));
 }
@@ -339,22 +372,28 @@ fn is_pending(row: &MemberDefrag) -> bool {
     row.outcome == DefragOutcome::Pending
 }
 
-fn is_aside(view: &View, member: &str) -> bool {
-    let aside = view.roster.aside.as_ref();
-    aside.is_some_and(|aside| aside.member == member && aside.purpose == Purpose::Defragment)
+fn is_draining(view: &View, member: &str) -> bool {
+    let draining = view.state.draining.as_ref();
+    draining.is_some_and(|draining| {
+        draining.member == member && draining.purpose == Purpose::Defragment
+    })
 }
 
 /// The end of a turn also returns its member to the client Service.
-fn with_turn(view: &View, turn: Option<Turn>) -> Step {
-    let mut roster = view.roster.clone();
-    let ended = roster.care.turn.as_ref().filter(|_| turn.is_none());
-    if ended.is_some_and(|ended| is_aside(view, &ended.member)) {
-        roster.aside = None;
+fn with_current_member(view: &View, current_member: Option<DefragMember>) -> Step {
+    let mut state = view.state.clone();
+    let ended = state
+        .maintenance
+        .current_member
+        .as_ref()
+        .filter(|_| current_member.is_none());
+    if ended.is_some_and(|ended| is_draining(view, &ended.member)) {
+        state.draining = None;
     }
-    roster.care.turn = turn;
-    roster.into()
+    state.maintenance.current_member = current_member;
+    state.into()
 }
 
 fn hold(hold: Hold) -> Option<Plan> {
-    Some(Plan::Wait(Wait::Care(hold)))
+    Some(Plan::Wait(Wait::Maintenance(hold)))
 }

@@ -8,7 +8,10 @@ use super::{
     view::{Member, View},
     wait::Wait,
 };
-use crate::controllers::cluster::roster::{Aside, Purpose, Roster};
+use crate::{
+    api::Reason,
+    controllers::cluster::state::{ClusterState, Draining, Purpose},
+};
 use std::time::Duration;
 
 /// Time for every node's proxy to learn that a member has left the client Service.
@@ -18,11 +21,11 @@ pub fn next(view: &View) -> Option<Plan> {
     view.membership?;
     let mut first_wait = None;
     for rule in [
-        shrink::remove_strays,
+        shrink::remove_unmanaged,
         leave_cordoned_node,
         shrink::remove_voter,
         roll::restart,
-        super::defrag::sweep,
+        super::defrag::defrag_run,
     ] {
         match rule(view) {
             Some(Plan::Wait(wait)) if !wait.is_exclusive() => drop(first_wait.get_or_insert(wait)),
@@ -31,11 +34,11 @@ pub fn next(view: &View) -> Option<Plan> {
         }
     }
     // Nothing wants the member that stands aside any more, so it serves again.
-    if view.roster.aside.is_some() {
+    if view.state.draining.is_some() {
         return Plan::quietly(vec![
-            Roster {
-                aside: None,
-                ..view.roster.clone()
+            ClusterState {
+                draining: None,
+                ..view.state.clone()
             }
             .into(),
         ]);
@@ -48,7 +51,7 @@ pub fn approach(
     view: &View,
     member: &Member,
     purpose: Purpose,
-    strike: impl FnOnce(Permit) -> Option<Plan>,
+    run: impl FnOnce(Permit) -> Option<Plan>,
 ) -> Option<Plan> {
     let name = member.name();
     let permit = match gate::disrupt(view, member.entry?, name, purpose) {
@@ -59,36 +62,36 @@ pub fn approach(
         .pod()
         .is_some_and(|pod| pod.ready && !pod.terminating);
     if view.voters().count() == 1 || !(may_have_clients || member.leads) {
-        return strike(permit);
+        return run(permit);
     }
     if member.leads
         && member.seen.answer.is_some()
-        && let Some(heir) = heir(view)
+        && let Some(transferee) = transferee(view)
     {
-        return hand_over(member, heir);
+        return hand_over(member, transferee);
     }
-    match &view.roster.aside {
-        Some(aside) if aside.member == name && aside.purpose == purpose => {
-            match view.has_passed(DRAIN, aside.since) {
-                true => strike(permit),
+    match &view.state.draining {
+        Some(draining) if draining.member == name && draining.purpose == purpose => {
+            match view.has_passed(DRAIN, draining.since) {
+                true => run(permit),
                 false => Some(Plan::Wait(Wait::Draining {
                     member: name.into(),
                 })),
             }
         }
         _ => {
-            let aside = Some(Aside {
+            let draining = Some(Draining {
                 member: name.into(),
                 purpose,
                 since: view.now,
             });
-            let roster = Roster {
-                aside,
-                ..view.roster.clone()
+            let state = ClusterState {
+                draining,
+                ..view.state.clone()
             };
-            Plan::noting(
-                vec![roster.into()],
-                "Draining",
+            Plan::with_event(
+                vec![state.into()],
+                Reason::Draining,
                 format!("taking {name} out of the client Service"),
             )
         }
@@ -100,7 +103,10 @@ fn leave_cordoned_node(view: &View) -> Option<Plan> {
     let leader = view
         .leader()
         .filter(|leader| leader.healthy && is_cordoned(leader))?;
-    hand_over(leader, heir(view).filter(|heir| !is_cordoned(heir))?)
+    hand_over(
+        leader,
+        transferee(view).filter(|transferee| !is_cordoned(transferee))?,
+    )
 }
 
 fn is_cordoned(member: &Member) -> bool {
@@ -108,22 +114,30 @@ fn is_cordoned(member: &Member) -> bool {
 }
 
 /// The follower that will have to hand over again latest.
-fn heir<'a>(view: &'a View) -> Option<&'a Member<'a>> {
+fn transferee<'a>(view: &'a View) -> Option<&'a Member<'a>> {
     let followers = view
         .voters()
         .filter(|member| member.healthy && !member.leads);
-    followers.min_by_key(|m| (is_cordoned(m), view.exit(m).is_some(), !m.runs(view.wanted)))
+    followers.min_by_key(|m| {
+        (
+            is_cordoned(m),
+            view.replacement_reason(m).is_some(),
+            !m.runs(view.wanted),
+        )
+    })
 }
 
-fn hand_over(leader: &Member, heir: &Member) -> Option<Plan> {
+fn hand_over(leader: &Member, transferee: &Member) -> Option<Plan> {
     let message = format!(
         "moving the leadership from {} to {}",
         leader.name(),
-        heir.name()
+        transferee.name()
     );
-    Plan::noting(
-        vec![Step::MoveLeader { to: heir.id()? }],
-        "MovingLeader",
+    Plan::with_event(
+        vec![Step::MoveLeader {
+            to: transferee.id()?,
+        }],
+        Reason::MovingLeader,
         message,
     )
 }

@@ -2,11 +2,12 @@
 
 use super::{Plan, Step, View, plan};
 use crate::{
+    api::Reason,
     controllers::cluster::{
         observation::{
-            Fault, Links, ObjectFacts, Observation, PodFacts, PodState, Seen, VolumeFacts,
+            Fault, ObjectFacts, Observation, PeerMetrics, PodFacts, PodState, Seen, VolumeFacts,
         },
-        roster::{Roster, Seat, Stage},
+        state::{ClusterState, MemberState, Stage},
         template::Template,
     },
     etcd::{self, MemberId, Membership, Status},
@@ -31,10 +32,10 @@ impl Fixture {
         spec.replace_after = std::time::Duration::from_secs(300);
         this.ask_for(settings);
         let template = &this.0.spec.template;
-        let seats =
-            (0..3).map(|n| Seat::new(name(n), Stage::Planned, template.clone(), this.0.now));
-        let seats = seats.collect();
-        (this.roster().seats, this.roster().next_ordinal) = (seats, 3);
+        let members =
+            (0..3).map(|n| MemberState::new(name(n), Stage::Planned, template.clone(), this.0.now));
+        let members = members.collect();
+        (this.state().members, this.state().next_ordinal) = (members, 3);
         this.record();
         this
     }
@@ -57,9 +58,13 @@ impl Fixture {
             cluster_id: CLUSTER_ID,
             members: entries.collect(),
         });
-        (self.0.marked_born, self.0.budget, self.roster().born) = (true, Some(2), true);
+        (
+            self.0.marked_initialized,
+            self.0.budget,
+            self.state().initialized,
+        ) = (true, Some(2), true);
         for member in 0..3 {
-            self.roster().seats[member].stage = Stage::Sealed;
+            self.state().members[member].stage = Stage::Established;
             self.start(member);
         }
         self.record();
@@ -74,17 +79,18 @@ impl Fixture {
 
     /// Takes the planner's steps for as long as they only write the roster.
     pub fn record(&mut self) {
-        while let Plan::Do(steps, note) = plan(&self.0)
-            && let [Step::Record(roster)] = &steps[..]
-            && note.is_none_or(|note| !["Forming", "Draining"].contains(&note.reason))
+        while let Plan::Do(steps, event) = plan(&self.0)
+            && let [Step::Record(state)] = &steps[..]
+            && event
+                .is_none_or(|event| ![Reason::Forming, Reason::Draining].contains(&event.reason))
         {
-            self.0.roster = Some((**roster).clone());
+            self.0.state = Some((**state).clone());
         }
     }
 
     pub fn give_wanted(&mut self, member: usize) {
         let wanted = self.view().wanted.clone();
-        self.roster().seats[member].adopt(&wanted);
+        self.state().members[member].adopt(&wanted);
         self.start(member);
     }
 
@@ -96,7 +102,7 @@ impl Fixture {
 
     /// Gives the member a healthy Pod of its own template.
     pub fn start(&mut self, member: usize) {
-        let template = self.roster().seats[member].template.clone();
+        let template = self.state().members[member].template.clone();
         let answers = self.0.members.values().flat_map(|seen| &seen.answer);
         let index = answers.map(|answer| answer.raft_index).max().unwrap_or(20);
         let seen = Seen {
@@ -119,7 +125,7 @@ impl Fixture {
                 applied_index: index,
                 ..Default::default()
             }),
-            links: Some(Links {
+            metrics: Some(PeerMetrics {
                 peers: IDS.into(),
                 cluster_version: None,
             }),
@@ -130,8 +136,13 @@ impl Fixture {
             ..Default::default()
         };
         self.0.members.insert(name(member), seen);
-        for links in self.0.members.values_mut().flat_map(|seen| &mut seen.links) {
-            links.peers.insert(IDS[member]);
+        for metrics in self
+            .0
+            .members
+            .values_mut()
+            .flat_map(|seen| &mut seen.metrics)
+        {
+            metrics.peers.insert(IDS[member]);
         }
     }
 
@@ -150,12 +161,17 @@ impl Fixture {
 
     pub fn crash(&mut self, member: usize, fault: Fault) {
         let seen = self.seen(member);
-        (seen.answer, seen.links) = (None, None);
+        (seen.answer, seen.metrics) = (None, None);
         let pod = seen.pod.as_mut().unwrap();
         (pod.state, pod.ready) = (PodState::Failing(fault, String::new()), false);
         pod.stopped = true;
-        for links in self.0.members.values_mut().flat_map(|seen| &mut seen.links) {
-            links.peers.remove(&IDS[member]);
+        for metrics in self
+            .0
+            .members
+            .values_mut()
+            .flat_map(|seen| &mut seen.metrics)
+        {
+            metrics.peers.remove(&IDS[member]);
         }
     }
 
@@ -167,20 +183,20 @@ impl Fixture {
         self.seen(member).answer.as_mut().unwrap()
     }
 
-    pub fn roster(&mut self) -> &mut Roster {
-        self.0.roster.as_mut().unwrap()
+    pub fn state(&mut self) -> &mut ClusterState {
+        self.0.state.as_mut().unwrap()
     }
 
     pub fn view(&self) -> View<'_> {
-        View::new(&self.0, self.0.roster.as_ref().unwrap())
+        View::new(&self.0, self.0.state.as_ref().unwrap())
     }
 
     /// The reason of the next plan, as the Progressing condition would give it.
-    pub fn reason(&self) -> &'static str {
+    pub fn reason(&self) -> Reason {
         match plan(&self.0) {
-            Plan::Do(_, note) => note.map_or("Updating", |note| note.reason),
+            Plan::Do(_, event) => event.map_or(Reason::Updating, |event| event.reason),
             Plan::Wait(wait) => wait.reason(),
-            Plan::Settled => "Reconciled",
+            Plan::Settled => Reason::Reconciled,
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::{
     controllers::cluster::{
         observation::PodState,
         restore::{Build, Phase, Restoration},
-        roster::{Purpose, Seat, Stage},
+        state::{MemberState, Purpose, Stage},
     },
     etcd::{self, MemberId},
 };
@@ -76,13 +76,13 @@ pub fn promote(view: &View, learner: &Member) -> Result<Permit, Wait> {
 pub fn idle(view: &View, member: &Member) -> Option<Permit> {
     let pod = member.pod()?;
     // The kubelet's word may be old, so any sign of life overrules it.
-    let alive = pod.ready || member.seen.links.is_some() || view.is_heard(member);
+    let alive = pod.ready || member.seen.metrics.is_some() || view.is_heard(member);
     let stopped = match Check::KubeletStopped.is_on() {
         true => pod.stopped && !alive,
         false => pod.state != PodState::Running,
     };
     let stopped = stopped && member.seen.answer.is_none();
-    let no_part = stopped || member.is_alone() || member.is_unsealed_joiner();
+    let no_part = stopped || member.is_alone() || member.is_surely_no_voter();
     (no_part && keeps_data(view, member)).then_some(Permit(()))
 }
 
@@ -90,7 +90,7 @@ pub fn idle(view: &View, member: &Member) -> Option<Permit> {
 pub fn keeps_data(view: &View, member: &Member) -> bool {
     let deleted = member.seen.volume.as_ref().is_some_and(|v| v.terminating);
     let goes_with_pod = view.spec.in_memory() || deleted || member.lacks_claim();
-    let has_writes = view.roster.born && member.seat.stage == Stage::Sealed;
+    let has_writes = view.state.initialized && member.state.stage == Stage::Established;
     !goes_with_pod || !has_writes || Check::KeepsData.is_off()
 }
 
@@ -116,15 +116,15 @@ pub fn pause(view: &View) -> Option<Permit> {
 }
 
 /// May this seat's volume and Pod be destroyed?
-pub fn dispose(seat: &Seat) -> Option<Permit> {
-    (seat.stage == Stage::Retired).then_some(Permit(()))
+pub fn dispose(member_state: &MemberState) -> Option<Permit> {
+    (member_state.stage == Stage::Retired).then_some(Permit(()))
 }
 
 /// May this seat retire? Only if it never had data, or a quorum says that it is no member.
 pub fn may_retire(view: &View, member: &Member) -> bool {
-    let never_started = member.seat.stage == Stage::Planned;
+    let never_started = member.state.stage == Stage::Planned;
     let confirmed =
-        view.roster.born && (view.membership.is_some() || Check::RetireConfirmed.is_off());
+        view.state.initialized && (view.membership.is_some() || Check::RetireConfirmed.is_off());
     member.entry.is_none() && (never_started || confirmed)
 }
 
@@ -143,12 +143,12 @@ pub fn sideline(view: &View, member: &Member, force: bool) -> Option<Permit> {
     }
     let follows = (member.seen.answer.as_ref()).is_some_and(|answer| answer.leader.is_some());
     let serves = follows || (member.pod().is_some_and(|pod| pod.ready) && !force);
-    (!serves && view.hiding_place(member).is_none()).then_some(Permit(()))
+    (!serves && view.unreachable_node(member).is_none()).then_some(Permit(()))
 }
 
 /// May every old member stop? Only while their successor holds verified data.
 pub fn supersede(view: &View, restore: &Restoration) -> Option<Permit> {
-    let first = view.observation.members.get(&restore.seat.name)?;
+    let first = view.observation.members.get(&restore.member.name)?;
     let holds_data = match view.spec.in_memory() {
         true => {
             let pod = first.pod.as_ref()?;
@@ -164,25 +164,20 @@ pub fn supersede(view: &View, restore: &Restoration) -> Option<Permit> {
 /// May a new timeline start? Only if the old members that are not proven stopped are no quorum,
 /// or a person answers for them.
 pub fn succeed(view: &View, forced: bool) -> Option<Permit> {
-    let proven = !view.could_be_a_quorum(|member| view.may_run(member)) || Check::Proof.is_off();
+    let proven = !view.could_be_a_quorum(|member| view.may_run(member)) || Check::Fencing.is_off();
     (forced || proven).then_some(Permit(()))
 }
 
 /// May this object of a name without a seat be deleted? A volume only if it never served, or a
 /// later timeline has a quorum.
 pub fn discard(view: &View, name: &str, part: Part) -> Option<Permit> {
-    let unused = view
-        .roster
-        .restores
-        .current
-        .as_ref()
-        .is_some_and(|restore| {
-            restore.seat.name == name && matches!(restore.phase, Phase::Abandoned { .. })
-        });
-    let kept = view.observation.members.get(name)?.kept().is_some();
-    let succeeded = view.membership.is_some() || Check::KeptForQuorum.is_off();
-    let spare = part != Part::Volume || unused || (kept && succeeded);
-    (view.roster.seat(name).is_none() && spare).then_some(Permit(()))
+    let unused = view.state.restores.current.as_ref().is_some_and(|restore| {
+        restore.member.name == name && matches!(restore.phase, Phase::Abandoned { .. })
+    });
+    let retained = view.observation.members.get(name)?.retained().is_some();
+    let succeeded = view.membership.is_some() || Check::RetainedForQuorum.is_off();
+    let spare = part != Part::Volume || unused || (retained && succeeded);
+    (view.state.member(name).is_none() && spare).then_some(Permit(()))
 }
 
 fn enough(view: &View, member: &str, fit: usize, needed: usize) -> Result<Permit, Wait> {
@@ -208,7 +203,7 @@ fn connected<'a>(candidates: impl Iterator<Item = &'a Member<'a>>) -> usize {
         let unlinked = |&(a, a_id): &(&Member, MemberId)| {
             group
                 .iter()
-                .filter(|&&(b, b_id)| a_id != b_id && !are_linked((a, a_id), (b, b_id)))
+                .filter(|&&(b, b_id)| a_id != b_id && !are_connected((a, a_id), (b, b_id)))
                 .count()
         };
         match group
@@ -217,7 +212,7 @@ fn connected<'a>(candidates: impl Iterator<Item = &'a Member<'a>>) -> usize {
             .enumerate()
             .max_by_key(|&(_, count)| count)
         {
-            Some((worst, 1..)) if Check::Links.is_on() => drop(group.swap_remove(worst)),
+            Some((worst, 1..)) if Check::ActivePeers.is_on() => drop(group.swap_remove(worst)),
             _ => return group.len(),
         }
     }
@@ -225,7 +220,7 @@ fn connected<'a>(candidates: impl Iterator<Item = &'a Member<'a>>) -> usize {
 
 /// One side's word is enough. The other may have marked the link as down for a late error, and
 /// raft needs only one of the two to dial.
-fn are_linked((a, a_id): (&Member, MemberId), (b, b_id): (&Member, MemberId)) -> bool {
+fn are_connected((a, a_id): (&Member, MemberId), (b, b_id): (&Member, MemberId)) -> bool {
     match Check::OneSideHears.is_on() {
         true => a.hears(b_id) || b.hears(a_id),
         false => a.hears(b_id) && b.hears(a_id),
@@ -246,6 +241,6 @@ mod tests {
         let (soon, late) = (Duration::from_secs(5), Duration::from_secs(20));
         assert!(!evict.has_lapsed(soon));
         assert!(evict.has_lapsed(late));
-        assert!(!Step::MarkBorn.has_lapsed(late));
+        assert!(!Step::MarkInitialized.has_lapsed(late));
     }
 }

@@ -2,63 +2,62 @@
 //! sealed, promoted.
 
 use super::{
-    Check,
-    exit::Exit,
-    gate,
+    Check, gate,
+    replacement::ReplacementReason,
     step::{Plan, Step},
     view::{Member, View},
 };
 use crate::{
-    api::names,
+    api::{Reason, names},
     controllers::cluster::{
         observation::{PodState, member_in},
-        roster::{Purpose, Roster, Seat, Stage},
+        state::{ClusterState, MemberState, Purpose, Stage},
     },
     etcd::Membership,
 };
 use std::time::Duration;
 
 /// The least time that a joiner gets to start, however short `healing.replaceAfter` is.
-const LEAST_PATIENCE: Duration = Duration::from_secs(60);
+const LEAST_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// How many joiners the cluster can use. It grows to at most one voter over the spec.
 fn room(view: &View) -> usize {
     let target = view.spec.replicas;
     let staying = view
         .voters()
-        .filter(|member| view.exit(member).is_none())
+        .filter(|member| view.replacement_reason(member).is_none())
         .count();
     target
         .saturating_sub(staying)
         .min((target + 1).saturating_sub(view.voters().count()))
 }
 
-pub fn plan_joiners(view: &View) -> Option<Plan> {
-    view.membership.filter(|_| view.roster.born)?;
+pub fn plan_new_members(view: &View) -> Option<Plan> {
+    view.membership.filter(|_| view.state.initialized)?;
     // A joiner that was planned now would start without them.
     if view.observation.security.is_issuing() {
         return None;
     }
     let missing = room(view)
-        .checked_sub(view.joiners().count())
+        .checked_sub(view.new_members().count())
         .filter(|missing| *missing > 0)?;
-    let (roster, names) = with_new_seats(view, missing, &Stage::Planned);
+    let (state, names) = with_new_members(view, missing, &Stage::Planned);
     let why = match view
         .voters()
-        .find_map(|member| Some((member.name(), view.exit(member)?)))
+        .find_map(|member| Some((member.name(), view.replacement_reason(member)?)))
     {
-        Some((old, exit)) => format!("to replace {old}, because {exit}"),
+        Some((old, reason)) => format!("to replace {old}, because {reason}"),
         None => format!("to reach {} voters", view.spec.replicas),
     };
-    Plan::noting(
-        vec![roster.into()],
-        "AddingMember",
+    Plan::with_event(
+        vec![state.into()],
+        Reason::AddingMember,
         format!("creating {names} {why}"),
     )
 }
 
 /// The roster with more seats, and their names.
-pub fn with_new_seats(view: &View, count: usize, stage: &Stage) -> (Roster, String) {
+pub fn with_new_members(view: &View, count: usize, stage: &Stage) -> (ClusterState, String) {
     // A rebuilt roster knows only the names that left objects behind.
     let entries = view
         .membership
@@ -71,34 +70,34 @@ pub fn with_new_seats(view: &View, count: usize, stage: &Stage) -> (Roster, Stri
     let after_used = used
         .filter_map(|name| names::ordinal(&view.spec.name, name))
         .map(|n| n.saturating_add(1));
-    let first = after_used.fold(view.roster.next_ordinal, u32::max);
+    let first = after_used.fold(view.state.next_ordinal, u32::max);
 
-    let mut roster = Roster {
+    let mut state = ClusterState {
         next_ordinal: first.saturating_add(count as u32),
-        ..view.roster.clone()
+        ..view.state.clone()
     };
     let names =
-        Vec::from_iter((first..roster.next_ordinal).map(|n| names::member(&view.spec.name, n)));
-    let seats = names
+        Vec::from_iter((first..state.next_ordinal).map(|n| names::member(&view.spec.name, n)));
+    let members = names
         .iter()
-        .map(|name| Seat::new(name.clone(), stage.clone(), view.wanted.clone(), view.now));
-    roster.seats.extend(seats);
-    (roster, names.join(", "))
+        .map(|name| MemberState::new(name.clone(), stage.clone(), view.wanted.clone(), view.now));
+    state.members.extend(members);
+    (state, names.join(", "))
 }
 
 /// Lets go of a joiner that is not needed or will not start, so that it holds no learner's slot.
 pub fn give_up(view: &View) -> Option<Plan> {
-    if view.roster.born && view.membership.is_none() {
+    if view.state.initialized && view.membership.is_none() {
         return None;
     }
-    let spare = view.joiners().count() > room(view);
+    let spare = view.new_members().count() > room(view);
     let least_advanced = || {
-        view.joiners()
+        view.new_members()
             .rev()
-            .min_by_key(|member| (member.entry.is_some(), member.is_held()))
+            .min_by_key(|member| (member.entry.is_some(), member.is_waiting_to_start()))
     };
     let (member, why, failed) = match view
-        .joiners()
+        .new_members()
         .find_map(|member| Some((member, hopeless(view, member)?)))
     {
         Some((member, (why, failed))) => (member, why, failed),
@@ -108,9 +107,9 @@ pub fn give_up(view: &View) -> Option<Plan> {
             false,
         ),
     };
-    let mut roster = Roster {
-        failed_joins: view.roster.failed_joins + u32::from(failed),
-        ..view.roster.clone()
+    let mut state = ClusterState {
+        failed_joins: view.state.failed_joins + u32::from(failed),
+        ..view.state.clone()
     };
     let mut steps = Vec::new();
     if let Some(entry) = member.entry {
@@ -120,93 +119,100 @@ pub fn give_up(view: &View) -> Option<Plan> {
             permit,
         });
     } else if gate::may_retire(view, member) {
-        roster = roster.with_seat(member.name(), |seat| seat.enter(Stage::Retired, view.now));
+        state = state.with_member(member.name(), |member_state| {
+            member_state.enter(Stage::Retired, view.now)
+        });
     }
-    steps.extend((roster != *view.roster).then(|| roster.into()));
-    Plan::noting(
+    steps.extend((state != *view.state).then(|| state.into()));
+    Plan::with_event(
         steps,
-        "AbandoningJoiner",
+        Reason::AbandoningJoiner,
         format!("giving up the new member {} because {why}", member.name()),
     )
 }
 
 /// Why this joiner will not do, and whether that counts as its failure.
 fn hopeless(view: &View, member: &Member) -> Option<(String, bool)> {
-    let seat = member.seat;
-    if let Some(exit) = view.exit(member) {
-        return Some((exit.to_string(), exit == Exit::Lost));
+    let member_state = member.state;
+    if let Some(reason) = view.replacement_reason(member) {
+        return Some((reason.to_string(), reason == ReplacementReason::Lost));
     }
-    if seat.template != *view.wanted && !member.healthy && !view.is_heard(member) {
+    if member_state.template != *view.wanted && !member.healthy && !view.is_heard(member) {
         return Some(("the spec has changed".into(), false));
     }
     // One that waits its turn, or is connected and copying data, has all the time that it needs.
-    let in_line = seat.stage == Stage::Planned && member.is_held();
+    let in_line = member_state.stage == Stage::Planned && member.is_waiting_to_start();
     let copying = member
         .pod()
         .is_some_and(|pod| pod.state == PodState::Running)
         && view.is_heard(member);
-    let patience =
-        view.spec.replace_after.max(LEAST_PATIENCE) * (1 << view.roster.failed_joins.min(5));
-    let overdue = !in_line && !copying && !member.healthy && view.has_passed(patience, seat.since);
+    let timeout =
+        view.spec.replace_after.max(LEAST_TIMEOUT) * (1 << view.state.failed_joins.min(5));
+    let overdue =
+        !in_line && !copying && !member.healthy && view.has_passed(timeout, member_state.since);
     overdue.then(|| (format!("it {}", member.trouble()), true))
 }
 
 pub fn advance(view: &View) -> Option<Plan> {
-    let membership = view.membership.filter(|_| view.roster.born)?;
+    let membership = view.membership.filter(|_| view.state.initialized)?;
     let member = view
-        .joiners()
-        .min_by_key(|member| (member.entry.is_none(), !member.is_held()))?;
+        .new_members()
+        .min_by_key(|member| (member.entry.is_none(), !member.is_waiting_to_start()))?;
     let name = member.name();
     let enter = |stage| {
         Plan::quietly(vec![
-            view.roster
-                .with_seat(name, |seat| {
+            view.state
+                .with_member(name, |member_state| {
                     // A new peer list does not restart the clock of a joiner that keeps failing.
                     let since = if matches!(
-                        (&seat.stage, &stage),
+                        (&member_state.stage, &stage),
                         (Stage::Joining { .. }, Stage::Joining { .. })
                     ) {
-                        seat.since
+                        member_state.since
                     } else {
                         view.now
                     };
-                    seat.enter(stage, since);
-                    seat.id = member.id();
+                    member_state.enter(stage, since);
+                    member_state.id = member.id();
                 })
                 .into(),
         ])
     };
     let Some(entry) = member.entry else {
-        if !member.is_held() || membership.members.iter().any(|entry| entry.is_learner) {
-            return view.wait_for_joiner(member);
+        if !member.is_waiting_to_start() || membership.members.iter().any(|entry| entry.is_learner)
+        {
+            return view.wait_for_new_member(member);
         }
         let step = Step::AddLearner {
-            peer_url: view.spec.peer_url_of(member.seat),
+            peer_url: view.spec.peer_url_of(member.state),
         };
-        return Plan::noting(
+        return Plan::with_event(
             vec![step],
-            "AddingLearner",
+            Reason::AddingLearner,
             format!("adding {name} as a learner"),
         );
     };
     let joining = Stage::Joining {
         peers: peer_list(membership),
     };
-    match &member.seat.stage {
-        stage if member.healthy && (*stage == Stage::Sealed || Check::SealJoiners.is_off()) => {
+    match &member.state.stage {
+        stage
+            if member.healthy
+                && (*stage == Stage::Established || Check::EstablishLearners.is_off()) =>
+        {
             match gate::promote(view, member) {
-                Ok(permit) => Plan::noting(
+                Ok(permit) => Plan::with_event(
                     vec![Step::Promote {
                         id: entry.id,
                         permit,
                     }],
-                    "Promoting",
+                    Reason::Promoting,
                     format!("promoting {name} to a voter"),
                 ),
                 Err(wait) => Some(Plan::Wait(wait)),
             }
         }
-        Stage::Sealed => view.wait_for_joiner(member),
+        Stage::Established => view.wait_for_new_member(member),
         // A member that answers has its log, and needs no peer list again.
         _ if member
             .seen
@@ -214,10 +220,10 @@ pub fn advance(view: &View) -> Option<Plan> {
             .as_ref()
             .is_some_and(|answer| answer.member_id == entry.id) =>
         {
-            enter(Stage::Sealed)
+            enter(Stage::Established)
         }
         stage if *stage != joining => enter(joining),
-        _ => view.wait_for_joiner(member),
+        _ => view.wait_for_new_member(member),
     }
 }
 

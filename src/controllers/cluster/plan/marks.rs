@@ -6,7 +6,7 @@ use super::{
     step::{Plan, Step},
     view::{Member, View},
 };
-use crate::controllers::cluster::roster::{Purpose, Stage};
+use crate::controllers::cluster::state::{Purpose, Stage};
 
 pub fn sync(view: &View) -> Option<Plan> {
     let (mut dropping, mut adding) = (Vec::new(), Vec::new());
@@ -38,11 +38,11 @@ pub fn sync(view: &View) -> Option<Plan> {
 impl View<'_> {
     /// Whether a member's Pod counts towards the budget, and whether it is sent clients.
     pub fn labels(&self, member: &Member) -> (bool, bool) {
-        let aside = self
-            .roster
-            .aside
+        let draining = self
+            .state
+            .draining
             .as_ref()
-            .filter(|aside| aside.member == member.name());
+            .filter(|draining| draining.member == member.name());
         // A drain may evict a Pod that the budget does not count, so one that the quorum needs is
         // counted until it has left, and from just before it votes.
         let needed = |voters| {
@@ -53,10 +53,10 @@ impl View<'_> {
         };
         let voters = voters(self);
         // One that is frozen stays ready for some seconds, and must not be counted on either.
-        let frozen = aside.is_some_and(|aside| aside.purpose == Purpose::Defragment);
+        let frozen = draining.is_some_and(|draining| draining.purpose == Purpose::Defragment);
         // Without a quorum nobody can say whether the promotion that the budget awaited took place.
         let maybe_promoted = self.membership.is_none()
-            && member.seat.stage == Stage::Sealed
+            && member.state.stage == Stage::Established
             && self.observation.budget >= Some(quorum(voters + 1));
         let voter = match member.votes() {
             true => !frozen || needed(voters),
@@ -66,13 +66,17 @@ impl View<'_> {
                     && needed(voters + 1)
             }
         };
-        let sealed = self.roster.born
-            && (member.seat.stage == Stage::Sealed || Check::SealFounders.is_off());
+        let established = self.state.initialized
+            && (member.state.stage == Stage::Established
+                || Check::EstablishInitialMembers.is_off());
         let open = !super::security::awaits_users(self)
             && !self.observation.security.keep_out
             && !member.corrupt
             && !self.awaits_comparison(member);
-        (voter, member.votes() && sealed && open && aside.is_none())
+        (
+            voter,
+            member.votes() && established && open && draining.is_none(),
+        )
     }
 }
 
@@ -80,19 +84,19 @@ impl View<'_> {
 /// with the voters that were lost and are not yet replaced.
 fn min_available(view: &View) -> usize {
     let about_to_vote = view
-        .joiners()
+        .new_members()
         .filter(|member| is_about_to_vote(member))
         .count();
     let voters = voters(view);
     let reached = if Check::BudgetKeepsSize.is_on() {
-        view.roster.size
+        view.state.size
     } else {
         0
     };
     // A voter that is about to be removed stays ready for some seconds, and is no help by then.
-    let leaving = view.roster.aside.iter().any(|aside| {
-        aside.purpose == Purpose::Remove
-            && view.voters().any(|voter| voter.name() == aside.member)
+    let leaving = view.state.draining.iter().any(|draining| {
+        draining.purpose == Purpose::Remove
+            && view.voters().any(|voter| voter.name() == draining.member)
             && Check::BudgetAllowsForLeaver.is_on()
     });
     let needed = quorum((voters + about_to_vote).max(reached)) + usize::from(leaving);
@@ -103,7 +107,9 @@ fn min_available(view: &View) -> usize {
 }
 
 fn is_about_to_vote(learner: &Member) -> bool {
-    learner.seat.stage == Stage::Sealed && learner.healthy && Check::BudgetCountsLearner.is_on()
+    learner.state.stage == Stage::Established
+        && learner.healthy
+        && Check::BudgetCountsLearner.is_on()
 }
 
 /// Strays count too, since a quorum is of all that etcd lists.

@@ -4,7 +4,6 @@
 //! reason for waiting does.
 
 mod backup;
-mod birth;
 mod bootstrap;
 mod check;
 mod compaction;
@@ -12,16 +11,17 @@ mod consistency;
 mod damage;
 mod defrag;
 mod disrupt;
-mod exit;
 mod facts;
 #[cfg(test)]
 mod fixture;
 mod gate;
+mod initialize;
 mod join;
 mod marks;
 mod placement;
 mod pods;
 mod raft_log;
+mod replacement;
 mod restore;
 mod roll;
 mod security;
@@ -34,7 +34,7 @@ mod wait;
 
 pub use check::Check;
 pub use gate::Permit;
-pub use step::{Note, Part, Plan, Step};
+pub use step::{Event, Part, Plan, Step};
 pub use view::{Member, View};
 pub use wait::Wait;
 
@@ -47,7 +47,7 @@ const RULES: &[Rule] = &[
     // Catch up with what has happened, and finish what is half done.
     facts::record,
     raft_log::record,
-    birth::mark_born,
+    initialize::mark_initialized,
     pods::dispose_of_retired,
     restore::refuse,
     security::note_pause,
@@ -59,7 +59,7 @@ const RULES: &[Rule] = &[
     pods::mend,
     pods::provide,
     security::unlock,
-    birth::found,
+    initialize::bootstrap,
     consistency::judge,
     marks::sync,
     restore::next,
@@ -72,7 +72,7 @@ const RULES: &[Rule] = &[
     space::relieve,
     disrupt::next,
     join::advance,
-    join::plan_joiners,
+    join::plan_new_members,
     raft_log::extend,
     roll::grow_volumes,
     security::authenticate,
@@ -89,12 +89,12 @@ pub fn plan(observation: &Observation) -> Plan {
         return held;
     }
     let plan = match observation
-        .roster
+        .state
         .as_ref()
-        .filter(|it| !birth::is_stale(it, observation))
+        .filter(|it| !initialize::is_stale(it, observation))
     {
-        Some(roster) => {
-            let view = View::new(observation, roster);
+        Some(state) => {
+            let view = View::new(observation, state);
             // A refusal changes nothing, and must not wait: the restore would strike when let go.
             if observation.spec.suspend
                 && let Some(refusal) = restore::refuse(&view)
@@ -103,7 +103,7 @@ pub fn plan(observation: &Observation) -> Plan {
             }
             apply_rules(&view)
         }
-        None => birth::first_roster(observation),
+        None => initialize::first_state(observation),
     };
     match plan {
         Plan::Do(..) if observation.spec.suspend => {
@@ -115,14 +115,14 @@ pub fn plan(observation: &Observation) -> Plan {
 
 /// What a takeover does even while suspended, so that the status tells the truth before the roll.
 fn take_stock(observation: &Observation) -> Option<Plan> {
-    if observation.forbids_upkeep() {
+    if observation.forbids_sync() {
         return None;
     }
-    let Some(roster) = &observation.roster else {
-        return Some(birth::first_roster(observation));
+    let Some(state) = &observation.state else {
+        return Some(initialize::first_state(observation));
     };
-    let view = View::new(observation, roster);
-    let rules: [Rule; 3] = [facts::record, birth::mark_born, marks::sync];
+    let view = View::new(observation, state);
+    let rules: [Rule; 3] = [facts::record, initialize::mark_initialized, marks::sync];
     rules.iter().find_map(|rule| rule(&view))
 }
 

@@ -4,20 +4,21 @@
 
 use super::{
     Check,
-    exit::Exit,
     gate::quorum,
-    join::with_new_seats,
+    join::with_new_members,
+    replacement::ReplacementReason,
     step::Plan,
     view::{Member, View},
 };
 use crate::{
+    api::Reason,
     controllers::cluster::{
         observation::Fault,
         placement::{Failure, Move, Place, Relocation},
-        roster::Stage,
+        state::Stage,
     },
     etcd::AlarmKind,
-    runtime::conditions::{Verdict, clipped},
+    runtime::conditions::{Condition, clipped},
 };
 use std::{cmp::Reverse, time::Duration};
 
@@ -107,7 +108,7 @@ impl<'a> Layout<'a> {
     }
 
     fn outlook(&self) -> String {
-        let relocation = &self.view.roster.care.relocation;
+        let relocation = &self.view.state.maintenance.relocation;
         match (&relocation.current, self.worst(), &relocation.failure) {
             (Some(current), ..) => format!("{} is being moved", current.member),
             (_, None, _) if self.view.observation.eligible_nodes.is_empty() => {
@@ -138,18 +139,19 @@ fn is_adopted(view: &View, member: &Member) -> bool {
 
 /// A move is never urgent, so it waits for everything else.
 fn is_at_rest(view: &View) -> bool {
-    let settled =
-        |m: &Member| m.healthy && m.votes() && m.runs(view.wanted) && view.exit(m).is_none();
+    let settled = |m: &Member| {
+        m.healthy && m.votes() && m.runs(view.wanted) && view.replacement_reason(m).is_none()
+    };
     let alarms = [AlarmKind::NoSpace, AlarmKind::Corrupt];
-    let (observation, notes) = (view.observation, &view.roster.care);
-    view.roster.born
+    let (observation, notes) = (view.observation, &view.state.maintenance);
+    view.state.initialized
         && view.membership.is_some()
         && view.members.len() == view.spec.replicas
         && view.members.iter().all(settled)
         && view.refusal.is_none()
-        && alarms.iter().all(|kind| view.accused(*kind).is_empty())
+        && alarms.iter().all(|kind| view.alarmed(*kind).is_empty())
         && (notes.split.is_none() && notes.relocation.current.is_none())
-        && (observation.care.sweep.is_none() && !observation.care.frozen)
+        && (observation.maintenance.defrag_run.is_none() && !observation.maintenance.frozen)
         && (observation.security.problem.is_none() && !observation.security.is_issuing())
         && !observation.restores.requests.iter().any(|r| r.is_open())
 }
@@ -158,14 +160,14 @@ pub fn begin(view: &View) -> Option<Plan> {
     let layout = Layout::of(view).filter(|_| is_at_rest(view) && Check::Relocation.is_on())?;
     let (member, place) = layout.worst().filter(|(m, _)| !is_adopted(view, m))?;
     let situation = layout.situation();
-    if let Some(failure) = &view.roster.care.relocation.failure {
+    if let Some(failure) = &view.state.maintenance.relocation.failure {
         let pause = FIRST_PAUSE * (1 << (failure.attempts.clamp(1, 5) - 1));
         let hopeless = failure.attempts >= ATTEMPTS && failure.situation == situation;
         if hopeless || !view.has_passed(pause, failure.at) {
             return None;
         }
     }
-    let (mut roster, replacement) = with_new_seats(view, 1, &Stage::Planned);
+    let (mut state, replacement) = with_new_members(view, 1, &Stage::Planned);
     let shared = match layout.sharing(member, place) {
         (0, _) => format!("the zone {}", place.zone),
         _ => format!("the node {}", place.node),
@@ -174,34 +176,37 @@ pub fn begin(view: &View) -> Option<Plan> {
     let message = format!(
         "creating {replacement} to replace {member}, which shares {shared} with another voter"
     );
-    roster.care.relocation.current = Some(Move {
+    state.maintenance.relocation.current = Some(Move {
         member,
         replacement,
         since: view.now,
         situation,
     });
-    Plan::noting(vec![roster.into()], "MovingMember", message)
+    Plan::with_event(vec![state.into()], Reason::MovingMember, message)
 }
 
 /// Ends the move when it is done, is overtaken or fails. The new member is then not needed, and
 /// is given up like any other.
 pub fn follow(view: &View) -> Option<Plan> {
-    let current = view.roster.care.relocation.current.as_ref()?;
+    let current = view.state.maintenance.relocation.current.as_ref()?;
     view.membership?;
-    let mut roster = view.roster.clone();
-    let relocation = &mut roster.care.relocation;
+    let mut state = view.state.clone();
+    let relocation = &mut state.maintenance.relocation;
     let Some(member) = view.voters().find(|m| m.name() == current.member) else {
         *relocation = Relocation::default();
-        return Plan::quietly(vec![roster.into()]);
+        return Plan::quietly(vec![state.into()]);
     };
     relocation.current = None;
     let (voters, replicas) = (view.voters().count(), view.spec.replicas);
     if voters > replicas {
         return None;
     }
-    let has_other_exit = |m| view.exit(m).is_some_and(|exit| exit != Exit::Shared);
-    if voters < replicas || view.voters().any(has_other_exit) {
-        return Plan::quietly(vec![roster.into()]);
+    let has_other_reason = |m| {
+        view.replacement_reason(m)
+            .is_some_and(|reason| reason != ReplacementReason::Shared)
+    };
+    if voters < replicas || view.voters().any(has_other_reason) {
+        return Plan::quietly(vec![state.into()]);
     }
     let cause = format!(
         "{} {}",
@@ -215,12 +220,12 @@ pub fn follow(view: &View) -> Option<Plan> {
         situation: current.situation.clone(),
         cause: clipped(cause, 1000),
     });
-    Plan::noting(vec![roster.into()], "MoveAbandoned", message)
+    Plan::with_event(vec![state.into()], Reason::MoveAbandoned, message)
 }
 
 /// Why the new member will not do, to follow its name in a sentence.
 fn failure(view: &View, current: &Move, member: &Member) -> Option<String> {
-    let Some(new) = view.joiners().find(|m| m.name() == current.replacement) else {
+    let Some(new) = view.new_members().find(|m| m.name() == current.replacement) else {
         return Some("did not join".into());
     };
     if let Some((place, layout)) = place_of(new).zip(Layout::of(view))
@@ -232,7 +237,7 @@ fn failure(view: &View, current: &Move, member: &Member) -> Option<String> {
             place.node
         ));
     }
-    let patience = match new.fault() {
+    let timeout = match new.fault() {
         // Otherwise the healthy voter would leave first, to make room.
         Some(Fault::Crowded) => Duration::ZERO,
         _ if new.seen.refused.is_some() => Duration::ZERO,
@@ -240,12 +245,12 @@ fn failure(view: &View, current: &Move, member: &Member) -> Option<String> {
         _ if new.entry.is_none() => TO_JOIN,
         _ => return None,
     };
-    (patience.is_zero() || view.has_passed(patience, current.since)).then(|| new.trouble())
+    (timeout.is_zero() || view.has_passed(timeout, current.since)).then(|| new.trouble())
 }
 
 impl View<'_> {
     /// PlacementHealthy, or `None` to leave it as it is while members come and go.
-    pub fn placement(&self) -> Option<Verdict> {
+    pub fn placement(&self) -> Option<Condition> {
         let voters = self.voters().count();
         let layout = Layout::of(self).filter(|_| voters == self.spec.replicas)?;
         let costs_quorum = |lost: &[&str]| voters - lost.len() < quorum(voters);
@@ -260,7 +265,7 @@ impl View<'_> {
         };
         let (node, zone) = (layout.fullest(|p| &p.node)?, layout.fullest(|p| &p.zone));
         let is_at_risk = |lost: &[&str]| lost.len() > 1 && costs_quorum(lost);
-        let risk = |reason, loss| Verdict::no(reason, format!("{loss}; {}", layout.outlook()));
+        let risk = |reason, loss| Condition::no(reason, format!("{loss}; {}", layout.outlook()));
         // Where Kubernetes has one zone, sharing it is nobody's choice.
         let has_choice = |zone: &String| {
             let used = layout.voters.iter().map(|(_, place)| place);
@@ -268,12 +273,12 @@ impl View<'_> {
             places.any(|place| !place.zone.is_empty() && place.zone != *zone)
         };
         Some(match zone {
-            _ if is_at_risk(&node.1) => risk("SharedNode", loss("node", &node)),
+            _ if is_at_risk(&node.1) => risk(Reason::SharedNode, loss("node", &node)),
             Some(zone) if is_at_risk(&zone.1) && has_choice(zone.0) => {
-                risk("SharedZone", loss("zone", &zone))
+                risk(Reason::SharedZone, loss("zone", &zone))
             }
-            _ if node.1.len() > 1 => Verdict::yes("Spread", loss("node", &node)),
-            _ => Verdict::yes("Spread", "no two voters share a node"),
+            _ if node.1.len() > 1 => Condition::yes(Reason::Spread, loss("node", &node)),
+            _ => Condition::yes(Reason::Spread, "no two voters share a node"),
         })
     }
 }

@@ -6,23 +6,26 @@ use super::{
     view::{Member, View},
     wait::Wait,
 };
-use crate::controllers::cluster::{
-    care::Action,
-    observation::{Fault, PodState},
-    roster::Stage,
+use crate::{
+    api::Reason,
+    controllers::cluster::{
+        maintenance::Action,
+        observation::{Fault, PodState},
+        state::Stage,
+    },
 };
 use std::time::Duration;
 
 /// The kubelet may look at a nudged Pod before it has seen the ConfigMap change.
-const NUDGE_AGAIN: Duration = Duration::from_secs(1);
+const TOUCH_AGAIN: Duration = Duration::from_secs(1);
 
 /// A rebuilt roster has no proven seat. Its members get this long to find each other as they are.
 const REGROUPING: Duration = Duration::from_secs(60);
 
 pub fn dispose_of_retired(view: &View) -> Option<Plan> {
-    view.roster.seats.iter().find_map(|seat| {
-        let permit = gate::dispose(seat)?;
-        let seen = view.observation.members.get(&seat.name);
+    view.state.members.iter().find_map(|member_state| {
+        let permit = gate::dispose(member_state)?;
+        let seen = view.observation.members.get(&member_state.name);
         let present = seen.into_iter().flat_map(|seen| {
             [
                 (Part::Pod, seen.pod.is_some()),
@@ -42,11 +45,11 @@ pub fn dispose_of_retired(view: &View) -> Option<Plan> {
         });
         let deletions = present.filter(|(_, present)| *present);
         let (member, keep) = (
-            || seat.name.clone(),
-            view.roster.care.corrupt.contains(&seat.name),
+            || member_state.name.clone(),
+            view.state.maintenance.corrupt.contains(&member_state.name),
         );
         let mut steps = Vec::from_iter(deletions.map(|(part, _)| match part {
-            Part::Volume if keep => Step::Care(Action::KeepVolume { member: member() }),
+            Part::Volume if keep => Step::Maintenance(Action::RetainVolume { member: member() }),
             _ => Step::Delete {
                 member: member(),
                 part,
@@ -54,15 +57,17 @@ pub fn dispose_of_retired(view: &View) -> Option<Plan> {
             },
         }));
         let but = if keep { ", but keeping its volume" } else { "" };
-        let mut roster = view.roster.clone();
-        roster.seats.retain(|other| other.name != seat.name);
-        steps.push(roster.into());
-        Plan::noting(
+        let mut state = view.state.clone();
+        state
+            .members
+            .retain(|other| other.name != member_state.name);
+        steps.push(state.into());
+        Plan::with_event(
             steps,
-            "CleaningUp",
+            Reason::CleaningUp,
             format!(
                 "deleting the objects of {}, which is not a member{but}",
-                seat.name
+                member_state.name
             ),
         )
     })
@@ -87,9 +92,9 @@ pub fn pause(view: &View) -> Option<Plan> {
                 member: member.name().into(),
             }
         }))),
-        false => Plan::noting(
+        false => Plan::with_event(
             steps,
-            "Pausing",
+            Reason::Pausing,
             "stopping every member, and keeping the data".into(),
         ),
     }
@@ -105,10 +110,10 @@ pub fn mend(view: &View) -> Option<Plan> {
             let name = member.name();
             let retemplate = should_try_wanted(view, member);
             let mut steps = Vec::new();
-            if retemplate && member.seat.template != *view.wanted {
+            if retemplate && member.state.template != *view.wanted {
                 steps.push(
-                    view.roster
-                        .with_seat(name, |seat| seat.adopt(view.wanted))
+                    view.state
+                        .with_member(name, |member_state| member_state.adopt(view.wanted))
                         .into(),
                 );
             }
@@ -117,7 +122,7 @@ pub fn mend(view: &View) -> Option<Plan> {
             };
             let why = match pod.state {
                 _ if pod.terminating => return None,
-                _ if pod.restoring && member.seat.stage != Stage::Restoring => {
+                _ if pod.restoring && member.state.stage != Stage::Restoring => {
                     "without its restore container"
                 }
                 PodState::Ended => "after its node stopped it",
@@ -130,7 +135,7 @@ pub fn mend(view: &View) -> Option<Plan> {
                         && !member.runs(view.wanted)
                         && view.membership.is_none()
                         && member.is_alone()
-                        && view.has_passed(REGROUPING, member.seat.since) =>
+                        && view.has_passed(REGROUPING, member.state.since) =>
                 {
                     "with the current spec"
                 }
@@ -142,9 +147,9 @@ pub fn mend(view: &View) -> Option<Plan> {
                 part: Part::Pod,
                 permit: gate::idle(view, member)?,
             });
-            Plan::noting(
+            Plan::with_event(
                 steps,
-                "RecreatingPod",
+                Reason::RecreatingPod,
                 format!("making the Pod of {name} again {why}"),
             )
         })
@@ -154,7 +159,7 @@ pub fn mend(view: &View) -> Option<Plan> {
 /// no quorum to let it join.
 fn must_give_way(view: &View, member: &Member) -> bool {
     view.membership.is_none()
-        && member.is_unsealed_joiner()
+        && member.is_surely_no_voter()
         && (view.members.iter())
             .filter(|other| other.may_vote())
             .any(|voter| voter.fault() == Some(Fault::Crowded))
@@ -164,14 +169,14 @@ fn must_give_way(view: &View, member: &Member) -> bool {
 /// unless another member is already failing on it.
 fn should_try_wanted(view: &View, member: &Member) -> bool {
     let in_trouble =
-        member.fault().is_some() || member.seen.refused.is_some() || !member.seat.proven;
-    let suspect = view.is_on_trial_beside(member);
+        member.fault().is_some() || member.seen.refused.is_some() || !member.state.known_good;
+    let suspect = view.is_untried_beside(member);
     // Without a quorum nothing can prove the template, and only a spec that mends all can help.
     let all_failing =
         view.membership.is_none() && !matches!(member.fault(), None | Some(Fault::Crashed));
     // While the spec is refused, the wanted template is that of another member.
-    let allowed = view.refusal.is_none() || view.is_proven(view.wanted);
-    allowed && in_trouble && (!suspect || !member.seat.proven || all_failing)
+    let allowed = view.refusal.is_none() || view.is_known_good(view.wanted);
+    allowed && in_trouble && (!suspect || !member.state.known_good || all_failing)
 }
 
 pub fn provide(view: &View) -> Option<Plan> {
@@ -181,18 +186,19 @@ pub fn provide(view: &View) -> Option<Plan> {
         .members
         .iter()
         .filter(|member| member.seen.refused.is_none())
-        .filter(|member| !view.roster.restores.has_stopped(member.name()))
+        .filter(|member| !view.state.restores.has_stopped(member.name()))
     {
-        let (seat, seen) = (member.seat, member.seen);
+        let (member_state, seen) = (member.state, member.seen);
         let mut create = |part| {
             steps.push(Step::Create {
-                member: seat.name.clone(),
+                member: member_state.name.clone(),
                 part,
             })
         };
         // A sealed member never gets a second volume: with a blank one it is somebody else.
-        let new_volume =
-            seen.volume.is_none() && !view.spec.in_memory() && seat.stage != Stage::Sealed;
+        let new_volume = seen.volume.is_none()
+            && !view.spec.in_memory()
+            && member_state.stage != Stage::Established;
         if new_volume {
             create(Part::Volume);
         }
@@ -201,25 +207,28 @@ pub fn provide(view: &View) -> Option<Plan> {
             || view.spec.in_memory();
         if seen.pod.is_none() && has_home && !member.is_lost() && !must_give_way(view, member) {
             create(Part::Pod);
-            returning.extend((seat.stage == Stage::Sealed).then_some(member.name()));
+            returning.extend((member_state.stage == Stage::Established).then_some(member.name()));
         }
-        if seen.object.is_none() && !seat.listed {
+        if seen.object.is_none() && !member_state.listed {
             create(Part::Object);
         }
-        let released = !matches!(seat.stage, Stage::Planned | Stage::Restoring);
+        let released = !matches!(member_state.stage, Stage::Planned | Stage::Restoring);
         let due = |pod: &&crate::controllers::cluster::observation::PodFacts| {
-            !pod.restoring && pod.nudged.is_none_or(|at| view.has_passed(NUDGE_AGAIN, at))
+            !pod.restoring
+                && pod
+                    .touched
+                    .is_none_or(|at| view.has_passed(TOUCH_AGAIN, at))
         };
-        if released && member.is_held() && member.pod().filter(due).is_some() {
-            steps.push(Step::Nudge {
-                member: seat.name.clone(),
+        if released && member.is_waiting_to_start() && member.pod().filter(due).is_some() {
+            steps.push(Step::Touch {
+                member: member_state.name.clone(),
             });
         }
     }
     if !returning.is_empty() {
-        return Plan::noting(
+        return Plan::with_event(
             steps,
-            "CreatingPod",
+            Reason::CreatingPod,
             format!("starting {} on the existing data", returning.join(", ")),
         );
     }
@@ -227,7 +236,7 @@ pub fn provide(view: &View) -> Option<Plan> {
         let member = view
             .members
             .iter()
-            .find(|member| view.roster.born && member.seen.refused.is_some())?;
+            .find(|member| view.state.initialized && member.seen.refused.is_some())?;
         Some(Plan::Wait(Wait::Refused {
             member: member.name().into(),
             cause: member.seen.refused.clone()?,

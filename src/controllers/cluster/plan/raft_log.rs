@@ -9,12 +9,12 @@ use super::{
     view::{Member, View},
 };
 use crate::{
-    api::Version,
+    api::{Reason, Version},
     controllers::cluster::{
-        care::{Action, V2Requests},
+        maintenance::{Action, V2Requests},
         observation::Fault,
         restore::Phase,
-        roster::Stage,
+        state::Stage,
         template::Template,
     },
 };
@@ -37,27 +37,27 @@ const ENTRIES_AT_ONCE: u64 = 1_000;
 /// Records where the v2 requests end and, if they are in the way, the template that is rid of them.
 pub fn record(view: &View) -> Option<Plan> {
     let series = series(view);
-    let mut roster = view.roster.clone();
-    let notes = &mut roster.care;
+    let mut state = view.state.clone();
+    let notes = &mut state.maintenance;
     notes.v2_requests = series.map_or(V2Requests::Unknown, |series| v2_requests(view, series));
     let gone = matches!(notes.v2_requests, V2Requests::Gone { .. });
     let in_the_way = series.filter(|series| !gone && is_upgrading(view, *series));
     notes.raft_snapshot_template = in_the_way.and_then(|series| template(view, series));
     let begins = (notes.raft_snapshot_template.as_ref())
-        .filter(|_| view.roster.care.raft_snapshot_template.is_none());
+        .filter(|_| view.state.maintenance.raft_snapshot_template.is_none());
     let Some(version) = begins.map(Template::version) else {
-        return (roster != *view.roster).then(|| Plan::Do(vec![roster.into()], None));
+        return (state != *view.state).then(|| Plan::Do(vec![state.into()], None));
     };
     let message = format!(
         "restarting each member on {version} to take a raft snapshot, because {} cannot replay all that earlier releases wrote",
         view.spec.template.version()
     );
-    Plan::noting(vec![roster.into()], "PreparingUpgrade", message)
+    Plan::with_event(vec![state.into()], Reason::PreparingUpgrade, message)
 }
 
 /// An idle cluster would keep the v2 requests among its catch-up entries for ever.
 pub fn extend(view: &View) -> Option<Plan> {
-    let notes = &view.roster.care;
+    let notes = &view.state.maintenance;
     let V2Requests::UpTo { index, .. } = notes.v2_requests else {
         return None;
     };
@@ -73,15 +73,19 @@ pub fn extend(view: &View) -> Option<Plan> {
         .saturating_sub(since)
         .min(ENTRIES_AT_ONCE);
     Plan::quietly(Vec::from_iter(
-        (count > 0).then_some(Step::Care(Action::AppendEntries { count })),
+        (count > 0).then_some(Step::Maintenance(Action::AppendEntries { count })),
     ))
 }
 
 /// The oldest minor version among the members, if an upgrade from it needs this.
 fn series(view: &View) -> Option<Version> {
     let oldest = view.members.iter().map(|member| {
-        let given = member.seat.template.version();
-        member.seat.ran.map_or(given, |ran| ran.min(given)).series()
+        let given = member.state.template.version();
+        member
+            .state
+            .ran
+            .map_or(given, |ran| ran.min(given))
+            .series()
     });
     oldest
         .min()
@@ -93,7 +97,7 @@ fn is_upgrading(view: &View, series: Version) -> bool {
 }
 
 fn v2_requests(view: &View, series: Version) -> V2Requests {
-    let known = match view.roster.care.v2_requests {
+    let known = match view.state.maintenance.v2_requests {
         known @ (V2Requests::UpTo { series: of, .. } | V2Requests::Gone { series: of })
             if of == series =>
         {
@@ -104,15 +108,15 @@ fn v2_requests(view: &View, series: Version) -> V2Requests {
     let started = || {
         view.members
             .iter()
-            .filter(|m| m.seat.stage != Stage::Planned)
+            .filter(|m| m.state.stage != Stage::Planned)
     };
-    let writes = |m: &Member| enables_v2(&m.seat.template.settings);
+    let writes = |m: &Member| enables_v2(&m.state.template.settings);
     let panics = |m: &Member| m.fault() == Some(Fault::UnknownRaftEntry);
     if view.members.iter().any(|m| writes(m) || panics(m)) {
         return V2Requests::Unknown;
     }
-    let unwritten = !view.roster.born && started().all(|m| m.seat.stage == Stage::Restoring);
-    let restored = (view.roster.restores.current.iter()).any(|r| r.phase == Phase::Starting);
+    let unwritten = !view.state.initialized && started().all(|m| m.state.stage == Stage::Restoring);
+    let restored = (view.state.restores.current.iter()).any(|r| r.phase == Phase::Starting);
     let settled = view.membership.is_some() && started().all(|m| m.healthy);
     let answers = started().filter_map(|m| m.seen.answer.as_ref());
     match (known, answers.map(|answer| answer.raft_index).max()) {
@@ -130,11 +134,11 @@ fn v2_requests(view: &View, series: Version) -> V2Requests {
 }
 
 fn is_past(member: &Member, series: Version, index: u64) -> bool {
-    if member.seat.ran.is_some_and(|ran| ran.series() > series) {
+    if member.state.ran.is_some_and(|ran| ran.series() > series) {
         return true;
     }
     let (template, applied) = (
-        &member.seat.template,
+        &member.state.template,
         member.seen.answer.as_ref().map_or(0, |a| a.applied_index),
     );
     let options = &template.settings.options;
@@ -143,8 +147,8 @@ fn is_past(member: &Member, series: Version, index: u64) -> bool {
         .find(|(of, _)| *of == series)
         .map_or(u64::MAX, |(_, count)| *count);
     let count = options.snapshot_count.map_or(default, i64::unsigned_abs);
-    let kept = (CATCH_UP_FLAGS.iter()).filter_map(|flag| options.extra_args.get(*flag));
-    let kept = kept
+    let retained = (CATCH_UP_FLAGS.iter()).filter_map(|flag| options.extra_args.get(*flag));
+    let retained = retained
         .map(|text| text.trim().parse().unwrap_or(u64::MAX))
         .fold(CATCH_UP_ENTRIES, u64::max);
     let compacted_every = if series.minor == 5 {
@@ -153,20 +157,20 @@ fn is_past(member: &Member, series: Version, index: u64) -> bool {
         COMPACTION_STEP
     };
     member.runs(template)
-        && applied.saturating_sub(index) > count.max(kept.saturating_add(compacted_every))
+        && applied.saturating_sub(index) > count.max(retained.saturating_add(compacted_every))
 }
 
 /// The spec on the members' present release, with a raft snapshot after every entry.
 fn template(view: &View, series: Version) -> Option<Template> {
-    let asked = view.spec.template_for(view.roster);
-    let ran = view.members.iter().filter_map(|member| member.seat.ran);
+    let asked = view.spec.template_for(view.state);
+    let ran = view.members.iter().filter_map(|member| member.state.ran);
     let mut settings = (*asked.settings).clone();
     settings.version = ran.filter(|ran| ran.series() == series).max()?;
     // The spec may already hold flags that only the next release has.
     let present = view
         .members
         .iter()
-        .map(|m| &m.seat.template)
+        .map(|m| &m.state.template)
         .filter(|t| t.version().series() == series);
     let present = Vec::from_iter(present.map(|template| &template.settings.options.extra_args));
     let is_new = |flag: &String| present.iter().any(|flags| !flags.contains_key(flag));
@@ -218,7 +222,7 @@ mod tests {
             let mut cluster = upgraded(first, second);
             cluster.ask_for(json!({"version": third}));
             while let Some(Plan::Do(steps, _)) = extend(&cluster.view())
-                && let [Step::Care(Action::AppendEntries { count })] = steps[..]
+                && let [Step::Maintenance(Action::AppendEntries { count })] = steps[..]
             {
                 cluster.append(count);
             }
@@ -238,7 +242,7 @@ mod tests {
         let spec = |version, flags| json!({"version": version, "options": {"extraArgs": flags}});
         let old = json!({"feature-gates": "LeaseCheckpoint=true"});
         let mut cluster = Fixture::running(spec("3.6.14", old.clone()));
-        cluster.roster().care.v2_requests = V2Requests::Unknown;
+        cluster.state().maintenance.v2_requests = V2Requests::Unknown;
         cluster.ask_for(spec(
             "3.7.1",
             json!({"feature-gates": "PriorityRequest=true", "new": "1"}),
@@ -286,7 +290,8 @@ mod tests {
             assert_eq!(cluster.reason(), "RecreatingPod");
             let view = cluster.view();
             assert!(
-                view.has_shared_fault(&view.members[0]) && view.exit(&view.members[0]).is_none()
+                view.has_shared_fault(&view.members[0])
+                    && view.replacement_reason(&view.members[0]).is_none()
             );
         }
     }

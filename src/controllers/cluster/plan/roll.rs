@@ -8,7 +8,10 @@ use super::{
     view::{Member, View},
     wait::Wait,
 };
-use crate::controllers::cluster::{observation::PodState, roster::Purpose};
+use crate::{
+    api::Reason,
+    controllers::cluster::{observation::PodState, state::Purpose},
+};
 
 pub fn grow_volumes(view: &View) -> Option<Plan> {
     let bytes = view.spec.template.settings.storage.size.bytes();
@@ -21,12 +24,12 @@ pub fn grow_volumes(view: &View) -> Option<Plan> {
         return Some(Plan::Wait(Wait::VolumeGrowing { member: name }));
     }
     let message = format!("growing the volume of {name}");
-    Plan::noting(
+    Plan::with_event(
         vec![Step::GrowVolume {
             member: name,
             bytes,
         }],
-        "GrowingVolume",
+        Reason::GrowingVolume,
         message,
     )
 }
@@ -38,18 +41,21 @@ fn is_too_small(view: &View, member: &Member) -> bool {
         .volume
         .as_ref()
         .and_then(|volume| volume.capacity);
-    capacity.is_some_and(|capacity| capacity < bytes) && view.exit(member).is_none()
+    capacity.is_some_and(|capacity| capacity < bytes) && view.replacement_reason(member).is_none()
 }
 
 /// Followers first, the leader last.
 pub fn restart(view: &View) -> Option<Plan> {
     let joining = view
-        .joiners()
-        .any(|joiner| joiner.entry.is_some() || joiner.is_held());
+        .new_members()
+        .any(|new_member| new_member.entry.is_some() || new_member.is_waiting_to_start());
     // The budget counts the voters that await replacement, and would refuse for ever.
-    let short = view.voters().count() < view.roster.size;
+    let short = view.voters().count() < view.state.size;
     let refused = view.refusal.is_some();
-    if (refused && !view.is_proven(view.wanted)) || view.spec.in_memory() || !view.roster.born {
+    if (refused && !view.is_known_good(view.wanted))
+        || view.spec.in_memory()
+        || !view.state.initialized
+    {
         return None;
     }
     let needs_remount = |member: &Member| {
@@ -69,34 +75,36 @@ pub fn restart(view: &View) -> Option<Plan> {
             needs_remount(member) || (!member.runs(view.wanted) && !is_too_small(view, member));
         // A member that is merely unreachable keeps its Pod; one that its settings broke does not.
         let at_hand = if member.healthy {
-            !refused && !joining && !short && view.exit(member).is_none()
+            !refused && !joining && !short && view.replacement_reason(member).is_none()
         } else {
-            !member.seat.proven && !stopping
+            !member.state.known_good && !stopping
         };
         // A seat may have been given the template just before the manager died.
-        let in_turn = member.seat.template == *view.wanted || !view.is_on_trial_beside(member);
+        let in_turn = member.state.template == *view.wanted || !view.is_untried_beside(member);
         running && due && at_hand && in_turn && gate::keeps_data(view, member)
     });
-    let aside = |member: &Member| {
-        view.roster
-            .aside
+    let draining = |member: &Member| {
+        view.state
+            .draining
             .as_ref()
-            .is_some_and(|aside| aside.member == member.name())
+            .is_some_and(|draining| draining.member == member.name())
     };
     let member = outdated.min_by_key(|m| {
         (
             m.healthy,
-            m.seat.template != *view.wanted,
+            m.state.template != *view.wanted,
             m.leads,
-            !aside(m),
+            !draining(m),
         )
     })?;
     let name = member.name();
 
     approach(view, member, Purpose::Restart, |permit| {
         let small = view.voters().count() <= 2;
-        let roster = view.roster.with_seat(name, |seat| seat.adopt(view.wanted));
-        let mut steps = Vec::from_iter((roster != *view.roster).then(|| roster.into()));
+        let state = view
+            .state
+            .with_member(name, |member_state| member_state.adopt(view.wanted));
+        let mut steps = Vec::from_iter((state != *view.state).then(|| state.into()));
         // Through the budget, so that a roll and a node drain cannot each take one.
         steps.push(
             match small || !member.pod()?.ready || Check::Eviction.is_off() {
@@ -116,9 +124,9 @@ pub fn restart(view: &View) -> Option<Plan> {
         } else {
             ""
         };
-        Plan::noting(
+        Plan::with_event(
             steps,
-            "Restarting",
+            Reason::Restarting,
             format!("restarting {name} to apply the spec{outage}"),
         )
     })

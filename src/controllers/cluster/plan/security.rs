@@ -6,9 +6,12 @@ use super::{
     view::View,
     wait::Wait,
 };
-use crate::controllers::cluster::{
-    observation::Observation,
-    security::{Action, Problem},
+use crate::{
+    api::Reason,
+    controllers::cluster::{
+        observation::Observation,
+        security::{Action, Problem},
+    },
 };
 
 /// No member is made before what it must mount has been checked.
@@ -20,11 +23,13 @@ pub fn hold(observation: &Observation) -> Option<Plan> {
 
 /// Members whose CA has expired or is lost accept nobody, so no roll can bring them a new one.
 pub fn unlock(view: &View) -> Option<Plan> {
-    let mut roster = view.roster.clone();
+    let mut state = view.state.clone();
     let (mut deletions, mut names) = (Vec::new(), Vec::new());
     for member in &view.members {
         if let Some(permit) = gate::locked_out(view, member) {
-            roster = roster.with_seat(member.name(), |seat| seat.adopt(view.wanted));
+            state = state.with_member(member.name(), |member_state| {
+                member_state.adopt(view.wanted)
+            });
             names.push(member.name());
             deletions.push(Step::Delete {
                 member: member.name().into(),
@@ -34,46 +39,49 @@ pub fn unlock(view: &View) -> Option<Plan> {
         }
     }
     if deletions.is_empty() {
-        let silence = view.observation.security.silence.clone()?;
-        return Some(Plan::Wait(Wait::Security(silence)));
+        let unreachable = view.observation.security.unreachable.clone()?;
+        return Some(Plan::Wait(Wait::Security(unreachable)));
     }
-    let steps = [roster.into()].into_iter().chain(deletions).collect();
+    let steps = [state.into()].into_iter().chain(deletions).collect();
     let names = names.join(", ");
     let message = format!("restarting {names}, whose CA has expired or is lost");
-    Plan::noting(steps, "ReplacingCA", message)
+    Plan::with_event(steps, Reason::ReplacingCA, message)
 }
 
 /// A member that has restarted with another scheme can dial its peers, but they cannot dial it.
 pub fn update_peer_url(view: &View) -> Option<Plan> {
     view.voters().find_map(|member| {
-        let (entry, url) = (member.entry?, view.spec.peer_url_of(member.seat));
-        let scheme = format!("{}://", member.seat.template.tls.peer_scheme());
+        let (entry, url) = (member.entry?, view.spec.peer_url_of(member.state));
+        let scheme = format!("{}://", member.state.template.tls.peer_scheme());
         let announced = entry.peer_urls.iter().any(|url| url.starts_with(&scheme));
-        if announced || !member.runs(&member.seat.template) {
+        if announced || !member.runs(&member.state.template) {
             return None;
         }
         let message = format!("changing the peer URL of {} to {url}", member.name());
         let step = Step::UpdatePeerUrl { id: entry.id, url };
-        Plan::noting(vec![step], "UpdatingPeerURL", message)
+        Plan::with_event(vec![step], Reason::UpdatingPeerURL, message)
     })
 }
 
 pub fn authenticate(view: &View) -> Option<Plan> {
-    view.membership.filter(|_| view.roster.born)?;
+    view.membership.filter(|_| view.state.initialized)?;
     let action = view.observation.security.action?;
     let (reason, message) = match action {
-        Action::Enable => ("EnablingAuth", "turning authentication on"),
-        Action::Disable => ("DisablingAuth", "turning authentication off"),
-        Action::ChangePassword => ("ChangingPassword", "changing root's password"),
-        Action::KeepPassword => ("ChangingPassword", "giving root its present password again"),
+        Action::Enable => (Reason::EnablingAuth, "turning authentication on"),
+        Action::Disable => (Reason::DisablingAuth, "turning authentication off"),
+        Action::ChangePassword => (Reason::ChangingPassword, "changing root's password"),
+        Action::KeepPassword => (
+            Reason::ChangingPassword,
+            "giving root its present password again",
+        ),
     };
-    Plan::noting(vec![Step::Auth(action)], reason, message.into())
+    Plan::with_event(vec![Step::Auth(action)], reason, message.into())
 }
 
 pub fn report(view: &View) -> Option<Plan> {
     let revoking = || {
         let message = "no client is let in until the users in the data match their EtcdUsers; waiting for the leader to answer";
-        awaits_users(view).then(|| Problem::new("RevokingUsers", message))
+        awaits_users(view).then(|| Problem::new(Reason::RevokingUsers, message))
     };
     let problem = view.observation.security.problem.clone();
     Some(Plan::Wait(Wait::Security(problem.or_else(revoking)?)))
@@ -83,19 +91,19 @@ pub fn report(view: &View) -> Option<Plan> {
 /// are being served already are not turned away.
 pub fn awaits_users(view: &View) -> bool {
     let mut pods = view.members.iter().filter_map(|member| member.pod());
-    view.roster.restores.stale_users
-        && !pods.any(|p| p.serving_label && p.timeline == view.roster.timeline && !p.terminating)
+    view.state.restores.stale_users
+        && !pods.any(|p| p.serving_label && p.timeline == view.state.timeline && !p.terminating)
         && Check::UsersFirst.is_on()
 }
 
 /// No revocation reaches a cluster that is paused.
 pub fn note_pause(view: &View) -> Option<Plan> {
-    if view.spec.replicas > 0 || !view.roster.born || view.roster.restores.stale_users {
+    if view.spec.replicas > 0 || !view.state.initialized || view.state.restores.stale_users {
         return None;
     }
-    let mut roster = view.roster.clone();
-    roster.restores.stale_users = true;
-    Plan::quietly(vec![roster.into()])
+    let mut state = view.state.clone();
+    state.restores.stale_users = true;
+    Plan::quietly(vec![state.into()])
 }
 
 #[cfg(test)]
@@ -115,8 +123,8 @@ mod tests {
             cluster.record();
             cluster.0.spec.replicas = 3;
         };
-        let lose_roster = |cluster: &mut Fixture| cluster.0.roster = None;
-        for interrupt in [pause, lose_roster] {
+        let lose_state = |cluster: &mut Fixture| cluster.0.state = None;
+        for interrupt in [pause, lose_state] {
             let mut cluster = Fixture::running(json!({"version": "3.5.30"}));
             cluster.0.security.auth_unsettled = true;
             interrupt(&mut cluster);

@@ -3,33 +3,36 @@
 
 use super::{
     disrupt::approach,
-    exit::Exit,
     gate,
+    replacement::ReplacementReason,
     step::{Plan, Step},
     view::{Member, View},
 };
-use crate::controllers::cluster::{
-    observation::{Fault, PodFacts},
-    roster::{Purpose, Stage},
+use crate::{
+    api::Reason,
+    controllers::cluster::{
+        observation::{Fault, PodFacts},
+        state::{Purpose, Stage},
+    },
 };
 use std::cmp::Reverse;
 
 /// Removes members of etcd that have no seat.
-pub fn remove_strays(view: &View) -> Option<Plan> {
-    let entries = &view.membership.filter(|_| view.roster.born)?.members;
-    let stray = entries.iter().find(|entry| {
+pub fn remove_unmanaged(view: &View) -> Option<Plan> {
+    let entries = &view.membership.filter(|_| view.state.initialized)?.members;
+    let unmanaged = entries.iter().find(|entry| {
         view.members
             .iter()
             .all(|member| member.id() != Some(entry.id))
     })?;
-    let name = format!("the stray member {}", stray.id);
-    match gate::disrupt(view, stray, &name, Purpose::Remove) {
-        Ok(permit) => Plan::noting(
+    let name = format!("the stray member {}", unmanaged.id);
+    match gate::disrupt(view, unmanaged, &name, Purpose::Remove) {
+        Ok(permit) => Plan::with_event(
             vec![Step::Remove {
-                id: stray.id,
+                id: unmanaged.id,
                 permit,
             }],
-            "RemovingMember",
+            Reason::RemovingMember,
             format!("removing {name}"),
         ),
         Err(wait) => Some(Plan::Wait(wait)),
@@ -37,15 +40,15 @@ pub fn remove_strays(view: &View) -> Option<Plan> {
 }
 
 pub fn remove_voter(view: &View) -> Option<Plan> {
-    if !view.roster.born || view.spec.replicas == 0 {
+    if !view.state.initialized || view.spec.replicas == 0 {
         return None;
     }
     let leaving = view
         .voters()
-        .filter_map(|member| Some((member, view.exit(member)?)));
-    let due = leaving.filter(|(member, exit)| is_due(view, member, *exit));
+        .filter_map(|member| Some((member, view.replacement_reason(member)?)));
+    let due = leaving.filter(|(member, reason)| is_due(view, member, *reason));
     let (member, why) = match due.min_by_key(|(member, _)| order(view, member)) {
-        Some((member, exit)) => (member, exit.to_string()),
+        Some((member, reason)) => (member, reason.to_string()),
         None => (
             surplus(view)?,
             format!("spec.replicas is {}", view.spec.replicas),
@@ -56,44 +59,54 @@ pub fn remove_voter(view: &View) -> Option<Plan> {
             id: member.id()?,
             permit,
         };
-        Plan::noting(
+        Plan::with_event(
             vec![step],
-            "RemovingMember",
+            Reason::RemovingMember,
             format!("removing {} because {why}", member.name()),
         )
     })
 }
 
-fn is_due(view: &View, member: &Member, exit: Exit) -> bool {
+fn is_due(view: &View, member: &Member, reason: ReplacementReason) -> bool {
     let target = view.spec.replicas;
     let (voters, healthy) = (
         view.voters().count(),
         view.voters().filter(|m| m.healthy).count(),
     );
     let planned = || {
-        view.joiners()
-            .filter(|joiner| joiner.seat.stage == Stage::Planned)
+        view.new_members()
+            .filter(|new_member| new_member.state.stage == Stage::Planned)
     };
     // Required anti-affinity with no spare node: the newcomer fits only where this member is.
     let in_the_way =
         target >= 3 && voters >= target && planned().any(|j| j.fault() == Some(Fault::Crowded));
-    let relieved =
-        voters > target || in_the_way || view.joiners().any(|j| j.is_held() || j.entry.is_some());
-    match exit {
-        Exit::Lost | Exit::Corrupt => true,
+    let relieved = voters > target
+        || in_the_way
+        || view
+            .new_members()
+            .any(|j| j.is_waiting_to_start() || j.entry.is_some());
+    match reason {
+        ReplacementReason::Lost | ReplacementReason::Corrupt => true,
         _ if member.healthy => healthy > target || (in_the_way && healthy == voters),
         // While no replacement can run, a member that may yet return is worth more than none.
-        Exit::Requested if member.seen.answer.is_none() && !view.is_heard(member) => relieved,
-        Exit::Down | Exit::Stranded | Exit::VolumeDeleted => relieved,
+        ReplacementReason::Requested if member.seen.answer.is_none() && !view.is_heard(member) => {
+            relieved
+        }
+        ReplacementReason::Down
+        | ReplacementReason::Stranded
+        | ReplacementReason::VolumeDeleted => relieved,
         // Its Pod cannot be made again, and nobody can join while it is down.
-        Exit::Outdated if view.has_shared_fault(member) => relieved,
+        ReplacementReason::Outdated if view.has_shared_fault(member) => relieved,
         _ => healthy >= target,
     }
 }
 
 fn surplus<'a>(view: &'a View) -> Option<&'a Member<'a>> {
     let too_many = view.voters().count() > view.spec.replicas;
-    let staying = || view.voters().filter(|member| view.exit(member).is_none());
+    let staying = || {
+        view.voters()
+            .filter(|member| view.replacement_reason(member).is_none())
+    };
     (too_many && staying().count() > view.spec.replicas)
         .then(|| staying().min_by_key(|m| order(view, m)))?
 }
@@ -109,11 +122,11 @@ fn order(view: &View, member: &Member) -> impl Ord + use<> {
                 .count(),
         )
     };
-    let aside = view
-        .roster
-        .aside
+    let draining = view
+        .state
+        .draining
         .as_ref()
-        .is_some_and(|aside| aside.member == member.name());
+        .is_some_and(|draining| draining.member == member.name());
     let age = view
         .members
         .iter()
@@ -121,7 +134,7 @@ fn order(view: &View, member: &Member) -> impl Ord + use<> {
     (
         member.healthy,
         member.leads,
-        !aside,
+        !draining,
         sharing(|pod| &pod.zone),
         sharing(|pod| &pod.node),
         Reverse(age),

@@ -7,8 +7,8 @@ use super::{
     wait::Wait,
 };
 use crate::{
-    api::{CompactionMode, DefragRule, Options, Size, Version},
-    controllers::cluster::care::{Action, Hold, space::Space},
+    api::{CompactionMode, DefragRule, Options, Reason, Size, Version},
+    controllers::cluster::maintenance::{Action, Hold, space::Space},
     etcd::{Alarm, AlarmKind, MemberId},
 };
 
@@ -20,25 +20,25 @@ pub fn relieve(view: &View) -> Option<Plan> {
     let step = disarm(view)
         .or_else(|| compact(view))
         .or_else(|| defragment(view));
-    step.or(Some(Plan::Wait(Wait::Care(Hold::NoSpace(advice)))))
+    step.or(Some(Plan::Wait(Wait::Maintenance(Hold::NoSpace(advice)))))
 }
 
 fn disarm(view: &View) -> Option<Plan> {
     // A seat takes a new quota before its Pod does.
     let has_room = Space::of_voters(view)
-        .all(|(member, space)| !space.is_over(ROOM_PERCENT) && member.runs(&member.seat.template));
+        .all(|(member, space)| !space.is_over(ROOM_PERCENT) && member.runs(&member.state.template));
     let kind = AlarmKind::NoSpace;
     let alarms = view
-        .accused(kind)
+        .alarmed(kind)
         .into_iter()
         .map(|member| Alarm { member, kind });
-    let steps = Vec::from_iter(alarms.map(|alarm| Step::Care(Action::Disarm(alarm))));
+    let steps = Vec::from_iter(alarms.map(|alarm| Step::Maintenance(Action::Disarm(alarm))));
     // The member whose turn it is gives no size.
-    if !has_room || view.roster.care.turn.is_some() || view.keeps_nospace() {
+    if !has_room || view.state.maintenance.current_member.is_some() || view.keeps_nospace() {
         return None;
     }
     let message = "lifting the NOSPACE alarm, because every member has room";
-    Plan::noting(steps, "AlarmDisarmed", message.into())
+    Plan::with_event(steps, Reason::AlarmDisarmed, message.into())
 }
 
 /// etcd would do the same, but only every five minutes. History that is kept by age it drops on
@@ -48,16 +48,22 @@ fn compact(view: &View) -> Option<Plan> {
     let keep = retention(options)?.parse::<i64>().ok()?;
     let revision = view.leader()?.seen.answer.as_ref()?.revision - keep;
     let allowed = options.auto_compaction_mode == Some(CompactionMode::Revision);
-    if !allowed || revision <= view.roster.care.compacted || view.observation.care.frozen {
+    if !allowed
+        || revision <= view.state.maintenance.compacted
+        || view.observation.maintenance.frozen
+    {
         return None;
     }
-    let mut roster = view.roster.clone();
-    roster.care.compacted = revision;
-    let steps = vec![Step::Care(Action::Compact { revision }), roster.into()];
+    let mut state = view.state.clone();
+    state.maintenance.compacted = revision;
+    let steps = vec![
+        Step::Maintenance(Action::Compact { revision }),
+        state.into(),
+    ];
     let message = format!(
         "compacting to revision {revision}, because the quota is full and autoCompactionRetention is {keep}"
     );
-    Plan::noting(steps, "Compacting", message)
+    Plan::with_event(steps, Reason::Compacting, message)
 }
 
 fn defragment(view: &View) -> Option<Plan> {
@@ -89,27 +95,28 @@ fn retention(options: &Options) -> Option<&str> {
 
 impl View<'_> {
     /// Whom the alarms of one kind name. They are the whole cluster's, and the leader's word is newest.
-    pub fn accused(&self, kind: AlarmKind) -> Vec<MemberId> {
+    pub fn alarmed(&self, kind: AlarmKind) -> Vec<MemberId> {
         let voters = self.voters().filter(|member| member.entry.is_some());
         let answers =
             voters.filter_map(|member| Some((member.leads, member.seen.answer.as_ref()?)));
         let newest = answers.max_by_key(|(leads, answer)| (*leads, answer.applied_index));
         let alarms = newest.into_iter().flat_map(|(_, answer)| answer.alarms());
-        let mut accused = Vec::from_iter(alarms.filter(|a| a.kind == kind).map(|a| a.member));
-        accused.sort();
-        accused
+        let mut alarmed = Vec::from_iter(alarms.filter(|a| a.kind == kind).map(|a| a.member));
+        alarmed.sort();
+        alarmed
     }
 
     /// Before 3.6, lifting NOSPACE would also lift a freeze or a CORRUPT alarm.
     fn keeps_nospace(&self) -> bool {
-        let stopped = self.observation.care.frozen || !self.accused(AlarmKind::Corrupt).is_empty();
-        stopped && (self.members.iter()).any(|m| m.seat.ran < Some(Version::new(3, 6, 0)))
+        let stopped =
+            self.observation.maintenance.frozen || !self.alarmed(AlarmKind::Corrupt).is_empty();
+        stopped && (self.members.iter()).any(|m| m.state.ran < Some(Version::new(3, 6, 0)))
     }
 
     /// What to tell a person while the NOSPACE alarm is raised.
     pub fn lack_of_space(&self) -> Option<String> {
-        self.accused(AlarmKind::NoSpace).first()?;
-        let advice = match self.observation.care.sweep {
+        self.alarmed(AlarmKind::NoSpace).first()?;
+        let advice = match self.observation.maintenance.defrag_run {
             Some(_) => "a defragmentation is under way".into(),
             None if self.keeps_nospace() => "before 3.6, the alarm also stays for as long as the cluster is frozen or has a CORRUPT alarm".into(),
             None => self.how_to_make_room(),
@@ -122,7 +129,7 @@ impl View<'_> {
     pub fn how_to_make_room(&self) -> String {
         let options = &self.spec.template_without_quota.settings.options;
         let raise = match options.quota_backend_bytes {
-            None if self.roster.default_quota => "raise storage.size, which the quota follows",
+            None if self.state.default_quota => "raise storage.size, which the quota follows",
             _ => "raise options.quotaBackendBytes, with storage.size at over twice that",
         };
         let history = match retention(options) {
@@ -130,7 +137,7 @@ impl View<'_> {
             None if options.auto_compaction_retention.is_none() => "",
             None => " and compact the history, as options.autoCompactionRetention would",
         };
-        let defrag = match self.observation.care.policy {
+        let defrag = match self.observation.maintenance.policy {
             Some(_) => "",
             None => "; maintenance.defrag gives free pages back before the quota fills",
         };
@@ -151,7 +158,7 @@ mod tests {
             ("3.6.14", true, true, true),
         ] {
             let mut cluster = Fixture::running(serde_json::json!({"version": version}));
-            cluster.0.care.frozen = frozen;
+            cluster.0.maintenance.frozen = frozen;
             let errors = &mut cluster.answer(0).errors;
             errors.push("memberID:1 alarm:NOSPACE ".into());
             errors.extend(corrupt.then(|| "memberID:2 alarm:CORRUPT".into()));

@@ -1,6 +1,7 @@
 use super::{gate::Permit, wait::Wait};
 use crate::{
-    controllers::cluster::{care, restore, roster::Roster},
+    api::Reason,
+    controllers::cluster::{maintenance, restore, state::ClusterState},
     etcd::MemberId,
 };
 use std::time::Duration;
@@ -12,7 +13,7 @@ const PERMIT_LASTS: Duration = Duration::from_secs(10);
 #[derive(Clone, Debug)]
 pub enum Plan {
     /// Steps to take in order. The manager may die after any of them. Bookkeeping has no note.
-    Do(Vec<Step>, Option<Note>),
+    Do(Vec<Step>, Option<Event>),
     Wait(Wait),
     /// The cluster is as the spec asks.
     Settled,
@@ -20,8 +21,8 @@ pub enum Plan {
 
 /// What is being done, for the Progressing condition, an Event and the log.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Note {
-    pub reason: &'static str,
+pub struct Event {
+    pub reason: Reason,
     pub message: String,
 }
 
@@ -32,11 +33,11 @@ pub struct Note {
 )]
 pub enum Step {
     /// Replaces the roster, if it is still as observed.
-    Record(Box<Roster>),
-    MarkBorn,
+    Record(Box<ClusterState>),
+    MarkInitialized,
     /// Starts the Job that looks into the backup folder.
     InspectFolder,
-    Care(care::Action),
+    Maintenance(maintenance::Action),
     Create {
         member: String,
         part: Part,
@@ -53,7 +54,7 @@ pub enum Step {
         permit: Permit,
     },
     /// Has the kubelet look again at a container that is no longer held.
-    Nudge {
+    Touch {
         member: String,
     },
     Label {
@@ -103,8 +104,8 @@ impl Plan {
         (!steps.is_empty()).then_some(Self::Do(steps, None))
     }
 
-    pub fn noting(steps: Vec<Step>, reason: &'static str, message: String) -> Option<Self> {
-        Some(Self::Do(steps, Some(Note { reason, message })))
+    pub fn with_event(steps: Vec<Step>, reason: Reason, message: String) -> Option<Self> {
+        Some(Self::Do(steps, Some(Event { reason, message })))
     }
 }
 
@@ -119,15 +120,15 @@ impl Step {
             } | Self::Evict { .. }
                 | Self::Promote { .. }
                 | Self::Remove { .. }
-                | Self::Care(care::Action::Defragment { .. })
+                | Self::Maintenance(maintenance::Action::Defragment { .. })
                 | Self::Restore(restore::Action::Stop { .. })
         );
         disrupts && age > PERMIT_LASTS
     }
 }
 
-impl From<Roster> for Step {
-    fn from(roster: Roster) -> Self {
-        Self::Record(Box::new(roster))
+impl From<ClusterState> for Step {
+    fn from(state: ClusterState) -> Self {
+        Self::Record(Box::new(state))
     }
 }

@@ -16,7 +16,7 @@ const STEPPING_STONES: [Version; 2] = [Version::new(3, 5, 26), Version::new(3, 6
 pub fn refusal(members: &[Member], settings: &MemberSettings) -> Option<String> {
     // A member that is being rolled back may run its older release before it has said so.
     let ran = members.iter().filter_map(|member| {
-        let (ran, given) = (member.seat.ran?, member.seat.template.version());
+        let (ran, given) = (member.state.ran?, member.state.template.version());
         Some(if given.series() == ran.series() {
             ran.min(given)
         } else {
@@ -25,7 +25,7 @@ pub fn refusal(members: &[Member], settings: &MemberSettings) -> Option<String> 
     });
     let agreed = members
         .iter()
-        .filter_map(|member| member.seen.links.as_ref()?.cluster_version)
+        .filter_map(|member| member.seen.metrics.as_ref()?.cluster_version)
         .max();
     check(ran.min(), agreed, settings.version).or_else(|| removed_flag(settings))
 }

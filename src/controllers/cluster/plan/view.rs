@@ -3,9 +3,9 @@
 use super::{Check, step::Plan, version, wait::Wait};
 use crate::{
     controllers::cluster::{
-        care::FileCheck,
+        maintenance::FileCheck,
         observation::{Fault, Observation, PodFacts, PodState, Seen, Spec, member_in},
-        roster::{Roster, Seat, Stage},
+        state::{ClusterState, MemberState, Stage},
         template::Template,
     },
     etcd::{self, MemberId, Membership},
@@ -22,7 +22,7 @@ pub struct View<'a> {
     pub observation: &'a Observation,
     pub spec: &'a Spec,
     pub now: Timestamp,
-    pub roster: &'a Roster,
+    pub state: &'a ClusterState,
     /// Present only with a quorum of this very cluster.
     pub membership: Option<&'a Membership>,
     /// Every seat that is not retired, oldest first.
@@ -36,7 +36,7 @@ pub struct View<'a> {
 }
 
 pub struct Member<'a> {
-    pub seat: &'a Seat,
+    pub state: &'a MemberState,
     pub seen: &'a Seen,
     pub entry: Option<&'a etcd::Member>,
     /// It answers, follows the leader, has caught up and, if it votes, is ready.
@@ -50,11 +50,11 @@ pub struct Member<'a> {
 }
 
 impl<'a> View<'a> {
-    pub fn new(observation: &'a Observation, roster: &'a Roster) -> Self {
+    pub fn new(observation: &'a Observation, state: &'a ClusterState) -> Self {
         static NOTHING: LazyLock<Seen> = LazyLock::new(Seen::default);
         let spec = &observation.spec;
         let membership = observation.membership.as_ref();
-        let membership = membership.filter(|m| match roster.cluster_id {
+        let membership = membership.filter(|m| match state.cluster_id {
             Some(id) => id == m.cluster_id || Check::ClusterId.is_off(),
             // Members that are all stopping may be those that a restore has given up.
             None => observation.members.values().any(|seen| {
@@ -80,16 +80,19 @@ impl<'a> View<'a> {
             .and_then(|answer| answer.leader);
         let newest = answers().map(|answer| answer.raft_index).max().unwrap_or(0);
 
-        let seats = roster
-            .seats
+        let members = state
+            .members
             .iter()
-            .filter(|seat| seat.stage != Stage::Retired);
-        let members: Vec<_> = seats
-            .map(|seat| {
-                let seen = observation.members.get(&seat.name).unwrap_or(&NOTHING);
-                let entry =
-                    membership.and_then(|m| m.members.iter().find(|entry| belongs(entry, seat)));
-                let corrupt = roster.care.corrupt.contains(&seat.name);
+            .filter(|member_state| member_state.stage != Stage::Retired);
+        let members: Vec<_> = members
+            .map(|member_state| {
+                let seen = observation
+                    .members
+                    .get(&member_state.name)
+                    .unwrap_or(&NOTHING);
+                let entry = membership
+                    .and_then(|m| m.members.iter().find(|entry| belongs(entry, member_state)));
+                let corrupt = state.maintenance.corrupt.contains(&member_state.name);
                 let healthy = match (entry, &seen.pod, seen.answer.as_ref().filter(ours)) {
                     (Some(entry), Some(pod), Some(answer)) => {
                         answer.member_id == entry.id
@@ -108,13 +111,13 @@ impl<'a> View<'a> {
                 };
                 let leads = entry.is_some_and(|entry| Some(entry.id) == leader);
                 Member {
-                    seat,
+                    state: member_state,
                     seen,
                     entry,
                     healthy,
                     leads,
                     corrupt,
-                    damage: match observation.care.checks.get(&seat.name) {
+                    damage: match observation.maintenance.checks.get(&member_state.name) {
                         Some(FileCheck::Damage(damage)) => Some(damage),
                         _ => None,
                     },
@@ -123,29 +126,30 @@ impl<'a> View<'a> {
             })
             .collect();
 
-        let asked = spec.template_for(roster);
+        let asked = spec.template_for(state);
         let refusal =
             version::refusal(&members, &asked.settings).filter(|_| Check::Versions.is_on());
-        let hold = super::backup::hold(spec, &members, asked.version()).filter(|_| roster.born);
+        let hold =
+            super::backup::hold(spec, &members, asked.version()).filter(|_| state.initialized);
         let awaits_backup = refusal.is_none() && hold.is_some();
         let refusal = refusal.or(hold);
         let running = || {
             members
                 .iter()
-                .filter(|m| m.seat.ran.is_some())
-                .min_by_key(|m| !m.seat.proven)
+                .filter(|m| m.state.ran.is_some())
+                .min_by_key(|m| !m.state.known_good)
         };
         let wanted = refusal
             .as_ref()
             .and_then(|_| running())
-            .map(|m| &m.seat.template)
-            .or(roster.care.raft_snapshot_template.as_ref())
+            .map(|m| &m.state.template)
+            .or(state.maintenance.raft_snapshot_template.as_ref())
             .unwrap_or(asked);
         Self {
             observation,
             spec,
             now: observation.now,
-            roster,
+            state,
             membership,
             members,
             wanted,
@@ -159,8 +163,8 @@ impl<'a> View<'a> {
     }
 
     /// The members on their way in.
-    pub fn joiners(&self) -> impl DoubleEndedIterator<Item = &Member<'a>> {
-        self.members.iter().filter(|member| member.is_joiner())
+    pub fn new_members(&self) -> impl DoubleEndedIterator<Item = &Member<'a>> {
+        self.members.iter().filter(|member| member.is_new())
     }
 
     pub fn leader(&self) -> Option<&Member<'a>> {
@@ -169,11 +173,14 @@ impl<'a> View<'a> {
 
     /// Whom to ask when the leader declines to add or remove a member. etcd judges that by the asked
     /// member's own links, and one late error marks a working link as down until it is next dialled.
-    pub fn deputies(&self, leaving: Option<MemberId>) -> impl Iterator<Item = &Member<'a>> {
+    pub fn fallback_endpoints(
+        &self,
+        leaving: Option<MemberId>,
+    ) -> impl Iterator<Item = &Member<'a>> {
         let fit = move |m: &&Member| m.healthy && !m.leads && m.id() != leaving;
         self.voters()
             .filter(fit)
-            .filter(|_| Check::Deputies.is_on())
+            .filter(|_| Check::FallbackEndpoints.is_on())
     }
 
     pub fn has_passed(&self, span: Duration, since: Timestamp) -> bool {
@@ -191,17 +198,17 @@ impl<'a> View<'a> {
     }
 
     /// Whether some member has been healthy on this template, so that it is not at fault.
-    pub fn is_proven(&self, template: &Template) -> bool {
+    pub fn is_known_good(&self, template: &Template) -> bool {
         self.members
             .iter()
-            .any(|m| m.seat.proven && m.seat.template == *template)
+            .any(|m| m.state.known_good && m.state.template == *template)
     }
 
     /// Whether another voter has been given the wanted template, which has yet to work anywhere.
-    pub fn is_on_trial_beside(&self, member: &Member) -> bool {
+    pub fn is_untried_beside(&self, member: &Member) -> bool {
         let tries =
-            |other: &Member| other.name() != member.name() && other.seat.template == *self.wanted;
-        !self.is_proven(self.wanted) && self.voters().any(tries) && Check::OneOnTrial.is_on()
+            |other: &Member| other.name() != member.name() && other.state.template == *self.wanted;
+        !self.is_known_good(self.wanted) && self.voters().any(tries) && Check::OneUntried.is_on()
     }
 
     /// Why there is no word from a quorum, if there is none.
@@ -209,7 +216,7 @@ impl<'a> View<'a> {
         if self.membership.is_some() {
             return None;
         }
-        if let Some(restore) = self.roster.restores.switching() {
+        if let Some(restore) = self.state.restores.switching() {
             return Some(Wait::Restoring {
                 name: restore.name.clone(),
                 doing: "switching to the restored data".into(),
@@ -243,8 +250,8 @@ impl<'a> View<'a> {
         Vec::from_iter(troubled.map(|m| format!("{} {}", m.name(), m.trouble()))).join("; ")
     }
 
-    pub fn wait_for_joiner(&self, member: &Member) -> Option<Plan> {
-        Some(Plan::Wait(Wait::Joiner {
+    pub fn wait_for_new_member(&self, member: &Member) -> Option<Plan> {
+        Some(Plan::Wait(Wait::NewMember {
             member: member.name().into(),
             trouble: member.trouble(),
         }))
@@ -253,14 +260,14 @@ impl<'a> View<'a> {
 
 /// A seat that has never started can only be a learner that has never started: anything else
 /// under its name is a stranger, whose identity it must not take.
-fn belongs(entry: &etcd::Member, seat: &Seat) -> bool {
+fn belongs(entry: &etcd::Member, member_state: &MemberState) -> bool {
     let named = || {
         entry
             .peer_urls
             .iter()
-            .any(|url| member_in(url) == Some(&seat.name))
+            .any(|url| member_in(url) == Some(&member_state.name))
     };
-    match (seat.id, &seat.stage) {
+    match (member_state.id, &member_state.stage) {
         (Some(id), _) => id == entry.id,
         (None, Stage::Planned) => named() && entry.is_learner && !entry.is_started(),
         (None, _) => named(),
@@ -269,7 +276,7 @@ fn belongs(entry: &etcd::Member, seat: &Seat) -> bool {
 
 impl<'a> Member<'a> {
     pub fn name(&self) -> &'a str {
-        &self.seat.name
+        &self.state.name
     }
 
     pub fn id(&self) -> Option<MemberId> {
@@ -289,43 +296,47 @@ impl<'a> Member<'a> {
 
     pub fn votes(&self) -> bool {
         self.entry
-            .map_or(self.seat.voter, |entry| !entry.is_learner)
+            .map_or(self.state.voter, |entry| !entry.is_learner)
     }
 
     /// The roster may not know of the last promotion, but only a sealed member is promoted.
     pub fn may_vote(&self) -> bool {
-        self.votes() || self.seat.stage == Stage::Sealed
+        self.votes() || self.state.stage == Stage::Established
     }
 
-    fn is_joiner(&self) -> bool {
-        match self.seat.stage {
+    fn is_new(&self) -> bool {
+        match self.state.stage {
             Stage::Planned | Stage::Joining { .. } => !self.votes(),
             _ => self.entry.is_some_and(|entry| entry.is_learner),
         }
     }
 
     /// A joiner that cannot have been promoted, whatever etcd would say.
-    pub fn is_unsealed_joiner(&self) -> bool {
-        self.is_joiner() && self.seat.stage != Stage::Sealed
+    pub fn is_surely_no_voter(&self) -> bool {
+        self.is_new() && self.state.stage != Stage::Established
     }
 
     /// etcd runs, but by its own account has no peer, and it serves nobody.
     pub fn is_alone(&self) -> bool {
-        let no_peer = self.seen.links.as_ref().is_some_and(|l| l.peers.is_empty());
+        let no_peer = self
+            .seen
+            .metrics
+            .as_ref()
+            .is_some_and(|l| l.peers.is_empty());
         no_peer && self.seen.answer.is_none() && self.pod().is_some_and(|pod| !pod.ready)
     }
 
     /// Its Pod has a node, a volume, an image and a name that resolves, and only awaits release.
-    pub fn is_held(&self) -> bool {
+    pub fn is_waiting_to_start(&self) -> bool {
         self.pod()
-            .is_some_and(|pod| pod.state == PodState::Held && !pod.terminating)
+            .is_some_and(|pod| pod.state == PodState::WaitingToStart && !pod.terminating)
     }
 
     pub fn hears(&self, peer: MemberId) -> bool {
         self.seen
-            .links
+            .metrics
             .as_ref()
-            .is_some_and(|links| links.peers.contains(&peer))
+            .is_some_and(|metrics| metrics.peers.contains(&peer))
     }
 
     pub fn runs(&self, template: &Template) -> bool {
@@ -354,7 +365,7 @@ impl<'a> Member<'a> {
             }
             (None, pod) => pod.is_none_or(|pod| pod.state != PodState::Running),
         };
-        self.seat.stage == Stage::Sealed
+        self.state.stage == Stage::Established
             && self.seen.answer.is_none()
             && (gone || self.fault() == Some(Fault::DataLost))
     }
@@ -384,7 +395,7 @@ impl<'a> Member<'a> {
                 Fault::Crashed | Fault::UnknownRaftEntry => format!("crashes: {detail}"),
             },
             PodState::Starting if pod.restoring => "is being restored".into(),
-            PodState::Starting | PodState::Held => "is starting".into(),
+            PodState::Starting | PodState::WaitingToStart => "is starting".into(),
             PodState::Ended => "was stopped by its node".into(),
             PodState::Running => match &self.seen.answer {
                 None => "does not answer".into(),

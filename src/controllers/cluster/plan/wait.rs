@@ -1,3 +1,4 @@
+use crate::api::Reason;
 use std::time::Duration;
 
 const SLOWEST_POLL: Duration = Duration::from_secs(5);
@@ -15,7 +16,7 @@ pub enum Wait {
     )]
     CannotPause { member: String },
     #[error("{0}")]
-    Care(crate::controllers::cluster::care::Hold),
+    Maintenance(crate::controllers::cluster::maintenance::Hold),
     #[error("waiting for the objects of an earlier cluster of this name to be deleted")]
     Leftovers,
     #[error("{0}")]
@@ -53,7 +54,7 @@ pub enum Wait {
     #[error("waiting for {member}, which {trouble}")]
     Member { member: String, trouble: String },
     #[error("waiting for the new member {member}, which {trouble}")]
-    Joiner { member: String, trouble: String },
+    NewMember { member: String, trouble: String },
     #[error("waiting for clients to leave {member}")]
     Draining { member: String },
     #[error(
@@ -73,36 +74,36 @@ pub enum Wait {
 }
 
 impl Wait {
-    pub fn reason(&self) -> &'static str {
+    pub fn reason(&self) -> Reason {
         match self {
-            Self::Suspended => "Suspended",
-            Self::Paused => "Paused",
-            Self::CannotPause { .. } => "CannotPause",
-            Self::Care(hold) => hold.reason(),
-            Self::Leftovers => "WaitingForCleanup",
+            Self::Suspended => Reason::Suspended,
+            Self::Paused => Reason::Paused,
+            Self::CannotPause { .. } => Reason::CannotPause,
+            Self::Maintenance(hold) => hold.reason(),
+            Self::Leftovers => Reason::WaitingForCleanup,
             Self::Bootstrap(hold) => hold.reason(),
-            Self::DataGone => "DataGone",
+            Self::DataGone => Reason::DataGone,
             Self::Security(problem) => problem.reason,
-            Self::VersionRefused(_) => "VersionRefused",
+            Self::VersionRefused(_) => Reason::VersionRefused,
             Self::Backup(_) => crate::runtime::backups::WAITING,
-            Self::Forming { .. } => "Forming",
-            Self::BootstrapFailed { .. } => "BootstrapFailed",
-            Self::NoQuorum { .. } => "QuorumLost",
-            Self::RestorePending { .. } => "RestorePending",
-            Self::Restoring { .. } => "Restoring",
-            Self::Unreachable => "ClusterUnreachable",
-            Self::Member { .. } => "WaitingForMember",
-            Self::Joiner { .. } => "WaitingForJoiner",
-            Self::Draining { .. } => "Draining",
-            Self::Gate { .. } => "WaitingForQuorumMargin",
-            Self::Refused { .. } => "ObjectRefused",
-            Self::VolumeGrowing { .. } => "GrowingVolume",
+            Self::Forming { .. } => Reason::Forming,
+            Self::BootstrapFailed { .. } => Reason::BootstrapFailed,
+            Self::NoQuorum { .. } => Reason::QuorumLost,
+            Self::RestorePending { .. } => Reason::RestorePending,
+            Self::Restoring { .. } => Reason::Restoring,
+            Self::Unreachable => Reason::ClusterUnreachable,
+            Self::Member { .. } => Reason::WaitingForMember,
+            Self::NewMember { .. } => Reason::WaitingForJoiner,
+            Self::Draining { .. } => Reason::Draining,
+            Self::Gate { .. } => Reason::WaitingForQuorumMargin,
+            Self::Refused { .. } => Reason::ObjectRefused,
+            Self::VolumeGrowing { .. } => Reason::GrowingVolume,
         }
     }
 
     /// No later rule may act during this wait.
     pub(super) fn is_exclusive(&self) -> bool {
-        if let Self::Care(hold) = self {
+        if let Self::Maintenance(hold) = self {
             return hold.is_exclusive();
         }
         matches!(
@@ -118,8 +119,8 @@ impl Wait {
     /// `age` is unlikely to end in the next moment.
     pub fn poll(&self, age: Duration) -> Duration {
         let soonest = match self {
-            Self::Care(hold) => hold.poll(),
-            Self::Forming { .. } | Self::Joiner { .. } | Self::Draining { .. } => {
+            Self::Maintenance(hold) => hold.poll(),
+            Self::Forming { .. } | Self::NewMember { .. } | Self::Draining { .. } => {
                 Duration::from_millis(250)
             }
             Self::Restoring { .. } | Self::RestorePending { .. } => Duration::from_secs(1),

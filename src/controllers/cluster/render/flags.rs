@@ -4,7 +4,7 @@ use crate::{
     api::{CompactionMode, Version, names},
     controllers::cluster::{
         observation::Spec,
-        roster::{Roster, Seat},
+        state::{ClusterState, MemberState},
     },
 };
 use std::collections::BTreeMap;
@@ -43,27 +43,33 @@ const GATES: [(&str, &str); 6] = [
     ),
 ];
 
-pub fn command(spec: &Spec, roster: &Roster, seat: &Seat) -> Vec<String> {
-    let (version, options) = (seat.template.version(), &seat.template.settings.options);
+pub fn command(spec: &Spec, state: &ClusterState, member_state: &MemberState) -> Vec<String> {
+    let (version, options) = (
+        member_state.template.version(),
+        &member_state.template.settings.options,
+    );
     let (client, peer) = (
-        seat.template.tls.client_scheme(),
-        seat.template.tls.peer_scheme(),
+        member_state.template.tls.client_scheme(),
+        member_state.template.tls.peer_scheme(),
     );
     let listen = |scheme, port| format!("{scheme}://0.0.0.0:{port}");
     let mut flags = BTreeMap::from(
         [
-            ("name", seat.name.clone()),
+            ("name", member_state.name.clone()),
             (
                 "data-dir",
-                spec.origin(&seat.name).data_dir(names::DATA_DIR),
+                spec.origin(&member_state.name).data_dir(names::DATA_DIR),
             ),
-            ("initial-cluster-token", roster.token.clone()),
-            ("initial-advertise-peer-urls", spec.peer_url_of(seat)),
+            ("initial-cluster-token", state.token.clone()),
+            (
+                "initial-advertise-peer-urls",
+                spec.peer_url_of(member_state),
+            ),
             (
                 "advertise-client-urls",
                 format!(
                     "{client}://{}:{}",
-                    spec.host(&seat.name),
+                    spec.host(&member_state.name),
                     names::CLIENT_PORT
                 ),
             ),
@@ -74,7 +80,7 @@ pub fn command(spec: &Spec, roster: &Roster, seat: &Seat) -> Vec<String> {
         ]
         .map(|(flag, value)| (flag.to_owned(), value)),
     );
-    let tls = super::tls::flags(spec, seat).into_iter();
+    let tls = super::tls::flags(spec, member_state).into_iter();
     flags.extend(tls.map(|(flag, value)| (spelling(flag, version), value)));
     let legacy = version < Version::new(3, 5, 0);
     let optional = [
@@ -123,7 +129,7 @@ pub fn command(spec: &Spec, roster: &Roster, seat: &Seat) -> Vec<String> {
         flags.remove("enable-v2");
         fold_into_gates(&mut flags);
     }
-    if roster.care.unchecked.contains(&seat.name) {
+    if state.maintenance.unchecked.contains(&member_state.name) {
         skip_initial_check(&mut flags);
     }
 
@@ -220,18 +226,18 @@ mod tests {
     }
 
     fn arguments(version: &str, extra: serde_json::Value, unchecked: bool) -> String {
-        let mut roster =
-            Roster::parse(include_str!("../../../../testdata/roster-v1.json")).unwrap();
+        let mut state =
+            ClusterState::parse(include_str!("../../../../testdata/roster-v1.json")).unwrap();
         let settings = serde_json::json!({"version": version, "options": {"extraArgs": extra}});
-        let mut seat = roster.seats[0].clone();
-        seat.template = crate::controllers::cluster::template::Template::new(
+        let mut member_state = state.members[0].clone();
+        member_state.template = crate::controllers::cluster::template::Template::new(
             serde_json::from_value(settings).unwrap(),
         );
-        roster
-            .care
+        state
+            .maintenance
             .unchecked
-            .extend(unchecked.then(|| seat.name.clone()));
-        command(&Spec::default(), &roster, &seat).join(" ")
+            .extend(unchecked.then(|| member_state.name.clone()));
+        command(&Spec::default(), &state, &member_state).join(" ")
     }
 
     #[test]

@@ -4,34 +4,37 @@ use crate::{
     api::{EtcdCluster, EtcdMember, EtcdMemberSpec},
     controllers::cluster::{
         plan::View,
-        roster::{Seat, Stage},
+        state::{MemberState, Stage},
     },
     runtime::metadata,
 };
 
-pub fn member(cluster: &EtcdCluster, view: &View, seat: &Seat) -> EtcdMember {
-    let mut settings = (*seat.template.settings).clone();
+pub fn member(cluster: &EtcdCluster, view: &View, member_state: &MemberState) -> EtcdMember {
+    let mut settings = (*member_state.template.settings).clone();
     if !settings.storage.in_memory() {
         settings.storage = cluster.spec.members.storage.clone();
     }
     EtcdMember {
-        metadata: metadata::for_object(cluster, &seat.name, Some(&seat.name), &[]),
+        metadata: metadata::for_object(cluster, &member_state.name, Some(&member_state.name), &[]),
         spec: EtcdMemberSpec {
             cluster_name: view.spec.name.clone(),
-            cluster_token: view.roster.token.clone(),
-            initial_cluster: super::roster::boot(view.spec, seat)
+            cluster_token: view.state.token.clone(),
+            initial_cluster: super::config_map::boot(view.spec, member_state)
                 .map(|boot| boot.peers)
                 .unwrap_or_default(),
-            bootstrap: matches!(seat.stage, Stage::Founding { .. } | Stage::Restoring),
+            bootstrap: matches!(
+                member_state.stage,
+                Stage::Bootstrapping { .. } | Stage::Restoring
+            ),
             dormant: view.spec.replicas == 0,
             restore: cluster
                 .spec
                 .restore()
-                .filter(|_| seat.stage == Stage::Restoring)
+                .filter(|_| member_state.stage == Stage::Restoring)
                 .cloned(),
             replicas: 1,
             settings,
-            tls: (*seat.template.tls).clone(),
+            tls: (*member_state.template.tls).clone(),
             additional_metadata: cluster.spec.additional_metadata.clone(),
         },
         status: None,

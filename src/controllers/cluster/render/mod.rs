@@ -2,11 +2,11 @@
 
 pub mod budget;
 pub mod check;
+pub mod config_map;
 mod flags;
 pub mod member;
 pub mod network_policy;
 pub mod pod;
-pub mod roster;
 pub mod service;
 mod tls;
 pub mod volume;

@@ -1,9 +1,9 @@
-use super::{flags, roster};
+use super::{config_map, flags};
 use crate::{
     api::{EtcdCluster, MemberSettings, Size, names},
     controllers::cluster::{
         plan::{Member, View},
-        roster::{Seat, Stage},
+        state::{MemberState, Stage},
     },
     runtime::{
         Settings,
@@ -32,21 +32,17 @@ pub fn pod(
     member: &Member,
     manager: &Settings,
 ) -> anyhow::Result<Pod> {
-    let (seat, settings) = (member.seat, &*member.seat.template.settings);
-    let mut metadata = metadata::for_object(cluster, &seat.name, Some(&seat.name), &[]);
+    let (member_state, settings) = (member.state, &*member.state.template.settings);
+    let mut metadata =
+        metadata::for_object(cluster, &member_state.name, Some(&member_state.name), &[]);
     let (voter, serving) = view.labels(member);
     let labels = metadata.labels.get_or_insert_default();
     labels.extend(voter.then(|| (names::ROLE_LABEL.into(), names::VOTER.into())));
-    labels.extend(serving.then(|| {
-        (
-            names::SERVING_LABEL.into(),
-            view.roster.timeline.to_string(),
-        )
-    }));
+    labels.extend(serving.then(|| (names::SERVING_LABEL.into(), view.state.timeline.to_string())));
     let annotations = metadata.annotations.get_or_insert_default();
     annotations.insert(
         names::TEMPLATE_ANNOTATION.into(),
-        seat.template.hash.to_string(),
+        member_state.template.hash.to_string(),
     );
 
     let image = manager.etcd_image(settings.version);
@@ -54,15 +50,15 @@ pub fn pod(
     if let Some(restore) = cluster
         .spec
         .restore()
-        .filter(|_| seat.stage == Stage::Restoring)
+        .filter(|_| member_state.stage == Stage::Restoring)
     {
         annotations.insert(names::RESTORING_ANNOTATION.into(), "true".into());
         let operator_image = manager.operator_image.as_deref();
         let operator_image = operator_image.context("a restore needs the operator's image: start the manager with --operator-image or OPERATOR_IMAGE")?;
         let target = RestoreTarget {
-            name: seat.name.clone(),
-            peer_url: view.spec.peer_url_of(seat),
-            token: view.roster.token.clone(),
+            name: member_state.name.clone(),
+            peer_url: view.spec.peer_url_of(member_state),
+            token: view.state.token.clone(),
             etcd_image: image.clone(),
             version: settings.version,
         };
@@ -79,8 +75,8 @@ pub fn pod(
             name: secret.name.clone(),
         });
     let spec = PodSpec {
-        hostname: Some(seat.name.clone()),
-        subdomain: Some(view.spec.service_of(&seat.name).into()),
+        hostname: Some(member_state.name.clone()),
+        subdomain: Some(view.spec.service_of(&member_state.name).into()),
         service_account_name: init.service_account,
         automount_service_account_token: Some(false),
         // A Service named etcd would inject ETCD_* variables, which etcd reads as flags.
@@ -94,9 +90,9 @@ pub fn pod(
             .filter(|name| !name.is_empty()),
         image_pull_secrets: Some(pull_secrets.collect()),
         init_containers: Some(init.containers),
-        containers: vec![container(view, seat, image)],
+        containers: vec![container(view, member_state, image)],
         volumes: Some(
-            [data_volume(view, seat)]
+            [data_volume(view, member_state)]
                 .into_iter()
                 .chain(init.volumes)
                 .collect(),
@@ -108,8 +104,8 @@ pub fn pod(
         spec: Some(spec),
         status: None,
     };
-    run_as(pod.spec.as_mut(), view.spec.origin(&seat.name).user);
-    super::tls::attach(&mut pod, &view.spec.name, &seat.template.tls);
+    run_as(pod.spec.as_mut(), view.spec.origin(&member_state.name).user);
+    super::tls::attach(&mut pod, &view.spec.name, &member_state.template.tls);
     Ok(pod)
 }
 
@@ -126,8 +122,8 @@ pub fn run_as(spec: Option<&mut PodSpec>, user: Option<i64>) {
 }
 
 /// There is no liveness probe: etcd hangs its probes while it defragments or catches up.
-fn container(view: &View, seat: &Seat, image: String) -> Container {
-    let settings = &seat.template.settings;
+fn container(view: &View, member_state: &MemberState, image: String) -> Container {
+    let settings = &member_state.template.settings;
     let ports = [
         ("client", names::CLIENT_PORT),
         ("peer", names::PEER_PORT),
@@ -138,8 +134,8 @@ fn container(view: &View, seat: &Seat, image: String) -> Container {
     Container {
         name: names::CONTAINER.into(),
         image: Some(image),
-        command: Some(flags::command(view.spec, view.roster, seat)),
-        env: Some(variables(view, seat)),
+        command: Some(flags::command(view.spec, view.state, member_state)),
+        env: Some(variables(view, member_state)),
         ports: Some(
             ports
                 .map(|(name, port)| ContainerPort {
@@ -180,15 +176,15 @@ fn container(view: &View, seat: &Seat, image: String) -> Container {
     }
 }
 
-fn variables(view: &View, seat: &Seat) -> Vec<EnvVar> {
+fn variables(view: &View, member_state: &MemberState) -> Vec<EnvVar> {
     let literal = |name: &str, value: &str| EnvVar {
         name: name.into(),
         value: Some(value.into()),
         value_from: None,
     };
-    let from_roster = |name: &str, key| {
+    let from_config_map = |name: &str, key| {
         let selector = ConfigMapKeySelector {
-            name: names::roster(&view.spec.name),
+            name: names::state_config_map(&view.spec.name),
             key,
             optional: None,
         };
@@ -205,24 +201,25 @@ fn variables(view: &View, seat: &Seat) -> Vec<EnvVar> {
     const STATE: &str = "ETCD_INITIAL_CLUSTER_STATE";
     const PEERS: &str = "ETCD_INITIAL_CLUSTER";
     // The Pod that restores waits on a key that is never written.
-    let owner = if seat.stage == Stage::Restoring {
+    let owner = if member_state.stage == Stage::Restoring {
         "restoring"
     } else {
-        &seat.name
+        &member_state.name
     };
-    let mut variables = match roster::boot(view.spec, seat).filter(|_| seat.stage == Stage::Sealed)
+    let mut variables = match config_map::boot(view.spec, member_state)
+        .filter(|_| member_state.stage == Stage::Established)
     {
         // A seal is for good, so this Pod need not depend on the ConfigMap.
         Some(boot) => vec![literal(STATE, boot.state), literal(PEERS, &boot.peers)],
         None => vec![
-            from_roster(STATE, roster::state_key(owner)),
-            from_roster(PEERS, roster::peers_key(owner)),
+            from_config_map(STATE, config_map::state_key(owner)),
+            from_config_map(PEERS, config_map::peers_key(owner)),
         ],
     };
     // A stack dump would push the cause of a crash out of the termination message.
     variables.push(literal("GOTRACEBACK", "none"));
     // Go's collector does not see the container's limit, and would let the heap grow past it.
-    let limits = seat.template.settings.resources.limits.as_ref();
+    let limits = member_state.template.settings.resources.limits.as_ref();
     let limit = limits
         .and_then(|limits| limits.get("memory"))
         .map(|limit| Size(limit.clone()).bytes());
@@ -234,8 +231,8 @@ fn variables(view: &View, seat: &Seat) -> Vec<EnvVar> {
     variables
 }
 
-fn data_volume(view: &View, seat: &Seat) -> Volume {
-    let storage = &seat.template.settings.storage;
+fn data_volume(view: &View, member_state: &MemberState) -> Volume {
+    let storage = &member_state.template.settings.storage;
     let mut volume = Volume {
         name: names::DATA_VOLUME.into(),
         ..Default::default()
@@ -247,7 +244,7 @@ fn data_volume(view: &View, seat: &Seat) -> Volume {
         });
     } else {
         volume.persistent_volume_claim = Some(PersistentVolumeClaimVolumeSource {
-            claim_name: view.spec.claim(&seat.name),
+            claim_name: view.spec.claim(&member_state.name),
             read_only: None,
         });
     }
@@ -258,7 +255,8 @@ fn data_volume(view: &View, seat: &Seat) -> Volume {
 /// preference, so three still run on one node.
 fn affinity(view: &View, member: &Member, settings: &MemberSettings) -> Affinity {
     // A replacement does not avoid the member that it replaces, whose node would be left empty.
-    let leaving = (view.voters()).filter(|old| !member.votes() && view.exit(old).is_some());
+    let leaving =
+        (view.voters()).filter(|old| !member.votes() && view.replacement_reason(old).is_some());
     let leaving = Vec::from_iter(leaving.map(|old| old.name().to_owned()));
     let staying = (!leaving.is_empty()).then(|| {
         vec![LabelSelectorRequirement {

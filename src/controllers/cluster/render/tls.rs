@@ -2,10 +2,10 @@
 
 use crate::{
     api::{MemberTls, Reference, names},
-    controllers::cluster::{observation::Spec, roster::Seat},
+    controllers::cluster::{observation::Spec, state::MemberState},
     runtime::{
         access,
-        keyring::{self, CLIENT, PEER},
+        active_tls::{self, CLIENT, PEER},
     },
 };
 use k8s_openapi::api::core::v1::Pod;
@@ -13,8 +13,8 @@ use kube::ResourceExt;
 
 const FOLDER: &str = "/etc/etcd/tls";
 
-pub fn flags(spec: &Spec, seat: &Seat) -> Vec<(&'static str, String)> {
-    let (tls, mut flags) = (&seat.template.tls, Vec::new());
+pub fn flags(spec: &Spec, member_state: &MemberState) -> Vec<(&'static str, String)> {
+    let (tls, mut flags) = (&member_state.template.tls, Vec::new());
     let file = |port, name| format!("{FOLDER}/{port}/{name}");
     if tls.client_https() {
         flags.push(("cert-file", file(CLIENT, "tls.crt")));
@@ -35,9 +35,9 @@ pub fn flags(spec: &Spec, seat: &Seat) -> Vec<(&'static str, String)> {
             ("peer-skip-client-san-verification", "true".into()),
         ]);
         // etcd takes only one of the two.
-        let extra = &seat.template.settings.options.extra_args;
+        let extra = &member_state.template.settings.options.extra_args;
         if !extra.contains_key("peer-cert-allowed-cn") {
-            flags.push(("peer-cert-allowed-hostname", spec.host(&seat.name)));
+            flags.push(("peer-cert-allowed-hostname", spec.host(&member_state.name)));
         }
     } else if tls.peer_auto_tls {
         flags.push(("peer-auto-tls", "true".into()));
@@ -48,8 +48,8 @@ pub fn flags(spec: &Spec, seat: &Seat) -> Vec<(&'static str, String)> {
 /// Mounts the certificates, and notes on the Pod how it uses them.
 pub fn attach(pod: &mut Pod, cluster: &str, tls: &MemberTls) {
     if *tls != MemberTls::default() {
-        let note = serde_json::to_string(tls).expect("settings are JSON");
-        (pod.annotations_mut()).insert(names::TLS_ANNOTATION.into(), note);
+        let event = serde_json::to_string(tls).expect("settings are JSON");
+        (pod.annotations_mut()).insert(names::TLS_ANNOTATION.into(), event);
     }
     let spec = pod.spec.get_or_insert_default();
     for (port, secret, trust) in [
@@ -61,10 +61,14 @@ pub fn attach(pod: &mut Pod, cluster: &str, tls: &MemberTls) {
         };
         let mut files = Vec::new();
         // Any other Secret has the usual keys, and is mounted whole.
-        if *name == names::keyring(cluster) {
-            files.push((keyring::cert_key(port), "tls.crt"));
-            files.push((keyring::key_key(port), "tls.key"));
-            files.extend(trust.iter().map(|id| (keyring::bundle_key(id), "ca.crt")));
+        if *name == names::active_tls(cluster) {
+            files.push((active_tls::cert_key(port), "tls.crt"));
+            files.push((active_tls::key_key(port), "tls.key"));
+            files.extend(
+                trust
+                    .iter()
+                    .map(|id| (active_tls::bundle_key(id), "ca.crt")),
+            );
         }
         let (volume, path) = (format!("tls-{port}"), format!("{FOLDER}/{port}"));
         let (volume, mount) = access::secret_files(&volume, name, files, &path);

@@ -1,6 +1,6 @@
 use crate::{
     api::{EtcdCluster, names},
-    controllers::cluster::roster::{Roster, Seat},
+    controllers::cluster::state::{ClusterState, MemberState},
     runtime::metadata,
 };
 use k8s_openapi::api::core::v1::{
@@ -9,18 +9,26 @@ use k8s_openapi::api::core::v1::{
 
 /// A volume belongs to the cluster, never to its member. It carries what a roster needs to be
 /// rebuilt when nothing else is left.
-pub fn claim(cluster: &EtcdCluster, roster: &Roster, seat: &Seat) -> PersistentVolumeClaim {
+pub fn claim(
+    cluster: &EtcdCluster,
+    state: &ClusterState,
+    member_state: &MemberState,
+) -> PersistentVolumeClaim {
     let storage = &cluster.spec.members.storage;
-    let mut metadata =
-        metadata::for_object(cluster, &names::claim(&seat.name), Some(&seat.name), &[]);
+    let mut metadata = metadata::for_object(
+        cluster,
+        &names::claim(&member_state.name),
+        Some(&member_state.name),
+        &[],
+    );
     // Until the cluster has formed they may be blank, and the next could not resume from them.
-    if cluster.spec.retains_data() && roster.born {
+    if cluster.spec.retains_data() && state.initialized {
         metadata.owner_references = None;
     }
     metadata
         .labels
         .get_or_insert_default()
-        .insert(names::TIMELINE_LABEL.into(), roster.timeline.to_string());
+        .insert(names::TIMELINE_LABEL.into(), state.timeline.to_string());
     let facts = [
         (
             names::RESTORED_ANNOTATION,
@@ -28,23 +36,23 @@ pub fn claim(cluster: &EtcdCluster, roster: &Roster, seat: &Seat) -> PersistentV
         ),
         (
             names::PEER_SCHEME_ANNOTATION,
-            Some(seat.template.tls.peer_scheme().into()),
+            Some(member_state.template.tls.peer_scheme().into()),
         ),
         (
             names::VERSION_ANNOTATION,
-            seat.ran.map(|version| version.to_string()),
+            member_state.ran.map(|version| version.to_string()),
         ),
         (
             names::DEFAULT_QUOTA_ANNOTATION,
-            roster.default_quota.then(|| "true".into()),
+            state.default_quota.then(|| "true".into()),
         ),
         (
             names::LINEAGE_ANNOTATION,
-            roster.born.then(|| roster.lineage.clone()),
+            state.initialized.then(|| state.lineage.clone()),
         ),
         (
             names::ANCESTRY_ANNOTATION,
-            Some(&roster.restores.ancestry)
+            Some(&state.restores.ancestry)
                 .filter(|ancestry| !ancestry.is_empty())
                 .and_then(|ancestry| serde_json::to_string(ancestry).ok()),
         ),

@@ -7,16 +7,16 @@ use super::{
 };
 use crate::{
     api::{
-        EtcdCluster, EtcdRestore, EtcdRestoreSpec, EtcdSnapshot, Recover, Reference, RestorePhase,
-        names,
+        EtcdCluster, EtcdRestore, EtcdRestoreSpec, EtcdSnapshot, Reason, Recover, Reference,
+        RestorePhase, names,
     },
     controllers::cluster::{
-        act::{Actor, Setback, refusal_of},
+        act::{Actor, StepError, refusal_of},
         plan::{Part, View},
     },
     runtime::{
         Context, Key, access,
-        conditions::{self, Verdict},
+        conditions::{self, Condition},
         metadata, users,
     },
 };
@@ -33,15 +33,15 @@ use kube::{
 };
 use serde_json::json;
 
-pub async fn take(actor: &Actor<'_>, action: &Action) -> Result<(), Setback> {
+pub async fn take(actor: &Actor<'_>, action: &Action) -> Result<(), StepError> {
     let (context, world) = (actor.context, actor.world);
     let (cluster, spec) = (&*world.objects.cluster, &world.observation.spec);
     let view = actor.view()?;
-    let record = view.roster.restores.current.as_ref();
-    let request = |uid: &String| world.restores.objects.get(uid).ok_or(Setback::Stale);
+    let record = view.state.restores.current.as_ref();
+    let request = |uid: &String| world.restores.objects.get(uid).ok_or(StepError::Stale);
     let order = || {
         let record = record.context("no restore is under way")?;
-        Ok::<_, Setback>(Order {
+        Ok::<_, StepError>(Order {
             cluster,
             view: &view,
             record,
@@ -85,24 +85,24 @@ pub async fn take(actor: &Actor<'_>, action: &Action) -> Result<(), Setback> {
             refusal_of(member, create.await)?;
         }
         Action::EndRead { member } => {
-            let name = reader_name(record.ok_or(Setback::Stale)?, member);
+            let name = reader_name(record.ok_or(StepError::Stale)?, member);
             let api = context.api::<Job>(&spec.namespace);
             api.delete(&name, &DeleteParams::background()).await?;
         }
         Action::Serve { member } => refusal_of(member, serve(actor, &order()?, member).await)?,
         Action::EndServing => {
-            let name = server_name(record.ok_or(Setback::Stale)?);
+            let name = server_name(record.ok_or(StepError::Stale)?);
             let api = context.api::<Job>(&spec.namespace);
             api.delete(&name, &DeleteParams::background()).await?;
         }
         Action::Build(part) => {
             let order = order()?;
-            refusal_of(&order.record.seat.name, build(actor, &order, *part).await)?;
+            refusal_of(&order.record.member.name, build(actor, &order, *part).await)?;
         }
         Action::Save => actor.create(&last_snapshot(&order()?)?).await?,
         Action::Stop { member, .. } => {
             // etcd would wait for its watchers to leave, and they never do. Its log is durable.
-            let pod = world.objects.pods.get(member).ok_or(Setback::Stale)?;
+            let pod = world.objects.pods.get(member).ok_or(StepError::Stale)?;
             let api = context.api::<Pod>(&spec.namespace);
             api.delete(member, &this_one(pod.uid(), Some(1))).await?;
         }
@@ -112,7 +112,7 @@ pub async fn take(actor: &Actor<'_>, action: &Action) -> Result<(), Setback> {
             part,
             label,
         } => {
-            let patch = json!({"metadata": {"labels": {names::KEPT_LABEL: label}}});
+            let patch = json!({"metadata": {"labels": {names::RETAINED_LABEL: label}}});
             match part {
                 Part::Volume => actor.patch(world.objects.claims.get(member), patch).await?,
                 _ => actor.patch(world.objects.pods.get(member), patch).await?,
@@ -122,7 +122,7 @@ pub async fn take(actor: &Actor<'_>, action: &Action) -> Result<(), Setback> {
     Ok(())
 }
 
-async fn serve(actor: &Actor<'_>, order: &Order<'_>, member: &str) -> Result<(), Setback> {
+async fn serve(actor: &Actor<'_>, order: &Order<'_>, member: &str) -> Result<(), StepError> {
     let secrets = actor.context.api::<Secret>(&order.view.spec.namespace);
     let name = server_name(order.record);
     if secrets.get_metadata_opt(&name).await?.is_none() {
@@ -131,7 +131,7 @@ async fn serve(actor: &Actor<'_>, order: &Order<'_>, member: &str) -> Result<(),
     actor.create(&order.server(member)?).await
 }
 
-async fn build(actor: &Actor<'_>, order: &Order<'_>, part: Part) -> Result<(), Setback> {
+async fn build(actor: &Actor<'_>, order: &Order<'_>, part: Part) -> Result<(), StepError> {
     if part == Part::Volume {
         return actor.create(&order.claim()).await;
     }
@@ -139,7 +139,7 @@ async fn build(actor: &Actor<'_>, order: &Order<'_>, part: Part) -> Result<(), S
     let (view, recover) = (order.view, order.record.recover);
     let running = view.running_sources().filter(|_| recover);
     members.endpoints = Vec::from_iter(running.filter_map(|name| {
-        let scheme = view.roster.seat(name)?.template.tls.client_scheme();
+        let scheme = view.state.member(name)?.template.tls.client_scheme();
         let (host, port) = (view.spec.host(name), names::CLIENT_PORT);
         Some(format!("{scheme}://{host}:{port}"))
     }));
@@ -166,15 +166,15 @@ async fn report(
     let (mut status, now) = (restore.status.clone().unwrap_or_default(), Timestamp::now());
     let hex = |id: u64| format!("{id:016x}");
     status.phase = Some(account.phase);
-    let verdict = Verdict {
+    let condition = Condition {
         holds: account.phase == RestorePhase::Complete,
-        reason: "",
+        reason: account.reason,
         message: account.message.clone(),
     };
     let generation = restore.metadata.generation;
-    conditions::set(&mut status.conditions, "Ready", verdict, generation, now);
+    conditions::set(&mut status.conditions, "Ready", condition, generation, now);
     status.conditions.retain(|ready| ready.type_ == "Ready");
-    status.conditions[0].reason = account.reason.clone();
+
     if let Some(record) = record {
         status.replaced_cluster_id = record.replaced_id.map(hex);
         status.warnings = record.warnings.clone();
@@ -201,7 +201,7 @@ async fn report(
     (api.patch_status(&key.name, &params, &Patch::<()>::Json(operations))).await?;
     if let Some(kind) = kind {
         let message = account.message.clone();
-        context.tell(restore, kind, &account.reason, message).await;
+        context.event(restore, kind, account.reason, message).await;
     }
     Ok(())
 }
@@ -230,7 +230,7 @@ pub async fn refuse_without_cluster(context: &Context, key: &Key) -> anyhow::Res
         "there is no EtcdCluster {:?}; to start one from a backup, give it spec.bootstrap.restore",
         key.name
     );
-    let account = Account::new(RestorePhase::Failed, "ClusterNotFound", message);
+    let account = Account::new(RestorePhase::Failed, Reason::ClusterNotFound, message);
     for restore in observe::live(context, key).await? {
         if is_open(&restore) {
             report(context, &restore, &account, None).await?;

@@ -2,7 +2,7 @@
 
 use crate::{
     agent_api::RestoreReport,
-    api::{OnQuorumLoss, RestorePhase},
+    api::{OnQuorumLoss, Reason, RestorePhase},
     controllers::cluster::plan::{Part, Permit},
     runtime::conditions::clipped,
 };
@@ -84,15 +84,15 @@ pub enum Source {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Account {
     pub phase: RestorePhase,
-    pub reason: String,
+    pub reason: Reason,
     pub message: String,
 }
 
 impl Account {
-    pub fn new(phase: RestorePhase, reason: &str, message: impl Into<String>) -> Self {
+    pub fn new(phase: RestorePhase, reason: Reason, message: impl Into<String>) -> Self {
         Self {
             phase,
-            reason: reason.into(),
+            reason,
             // As the condition will hold it, or it would never compare equal.
             message: clipped(message.into(), 2048),
         }
@@ -105,7 +105,7 @@ pub enum NodeState {
     #[default]
     Alive,
     /// Its kubelet does not report, so whatever ran there may run still.
-    Silent,
+    Unreachable,
     /// A person has said that it is off: the Node is deleted, or tainted out of service.
     Fenced,
 }

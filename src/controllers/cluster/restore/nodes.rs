@@ -17,14 +17,15 @@ pub async fn states(
     context: &Context,
     objects: &Objects,
     observation: &Observation,
-    needs_proof: bool,
+    needs_fencing: bool,
 ) -> kube::Result<BTreeMap<String, NodeState>> {
     let pods = observation.members.values().flat_map(|seen| &seen.pod);
-    let seats = observation.roster.iter().flat_map(|roster| &roster.seats);
-    let names = (pods.map(|pod| &pod.node)).chain(seats.flat_map(|seat| &seat.node));
+    let members = observation.state.iter().flat_map(|state| &state.members);
+    let names =
+        (pods.map(|pod| &pod.node)).chain(members.flat_map(|member_state| &member_state.node));
     // Without the right to read nodes, none is known to be silent, and none to be deleted.
     let names = names.filter(|name| !name.is_empty() && !context.nodes.is_empty());
-    let live = needs_proof.then(|| Api::all(context.client.clone()));
+    let live = needs_fencing.then(|| Api::all(context.client.clone()));
     let mut states = BTreeMap::new();
     for name in BTreeSet::from_iter(names) {
         let cached = context.nodes.get(&Key::new("", name));
@@ -33,7 +34,7 @@ pub async fn states(
     }
     // Kubernetes marks a silent node's Pods before it taints the node.
     for node in objects.pods.values().filter_map(|pod| given_up_node(pod)) {
-        states.entry(node.into()).or_insert(NodeState::Silent);
+        states.entry(node.into()).or_insert(NodeState::Unreachable);
     }
     Ok(states)
 }
@@ -48,7 +49,7 @@ async fn state(
             Some(node) => state_of(node.as_ref()),
             None => NodeState::Alive,
         }),
-        (NodeState::Fenced, None) => Ok(NodeState::Silent),
+        (NodeState::Fenced, None) => Ok(NodeState::Unreachable),
         (state, _) => Ok(state),
     }
 }
@@ -64,7 +65,7 @@ fn state_of(node: Option<&Node>) -> NodeState {
     // The taint means "off" only on a node that has stopped reporting.
     match tainted("unreachable") || tainted("not-ready") {
         true if tainted("out-of-service") => NodeState::Fenced,
-        true => NodeState::Silent,
+        true => NodeState::Unreachable,
         false => NodeState::Alive,
     }
 }
@@ -87,18 +88,18 @@ pub async fn local_volumes(
     states: &BTreeMap<String, NodeState>,
 ) -> kube::Result<BTreeSet<String>> {
     let mut local = BTreeSet::new();
-    for seat in observation.roster.iter().flat_map(|roster| &roster.seats) {
-        let pod = objects.pods.get(&seat.name);
+    for member_state in observation.state.iter().flat_map(|state| &state.members) {
+        let pod = objects.pods.get(&member_state.name);
         let placed = pod.and_then(|pod| pod.spec.as_ref()?.node_name.as_ref());
-        let node = placed.or(seat.node.as_ref());
+        let node = placed.or(member_state.node.as_ref());
         let node = node.filter(|node| states.get(*node) == Some(&NodeState::Fenced));
-        let claim = objects.claims.get(&seat.name);
+        let claim = objects.claims.get(&member_state.name);
         let bound = claim.and_then(|claim| claim.spec.as_ref()?.volume_name.as_ref());
         if let Some((node, bound)) = node.zip(bound.filter(|name| !name.is_empty())) {
             let volumes = Api::<PersistentVolume>::all(context.client.clone());
             let volume = permitted(volumes.get_opt(bound).await)?.flatten();
             if volume.is_some_and(|volume| fits_only(&volume, node)) {
-                local.insert(seat.name.clone());
+                local.insert(member_state.name.clone());
             }
         }
     }
@@ -160,7 +161,7 @@ mod tests {
         for cached in [None, Some(&tainted)] {
             let seen = async |live: Option<&Api<Node>>| state("a", cached, live).await.ok();
             assert_eq!(seen(Some(&alive)).await, Some(NodeState::Alive));
-            assert_eq!(seen(None).await, Some(NodeState::Silent));
+            assert_eq!(seen(None).await, Some(NodeState::Unreachable));
             assert_eq!(seen(Some(&failing(500, "InternalError"))).await, None);
             let forbidden = failing(403, "Forbidden");
             assert_eq!(seen(Some(&forbidden)).await, Some(NodeState::Alive));

@@ -6,7 +6,7 @@ use super::{
 use crate::{
     agent_api::{Report, SurvivorJob, SurvivorReport, text},
     api::{
-        EtcdCluster, EtcdRestore, EtcdSnapshot, Location, RestorePhase, SnapshotPhase,
+        EtcdCluster, EtcdRestore, EtcdSnapshot, Location, Reason, RestorePhase, SnapshotPhase,
         parse_cluster_id,
     },
     controllers::cluster::{
@@ -43,13 +43,13 @@ pub async fn observe(
 ) -> Result<Restores> {
     let cluster = &*objects.cluster;
     let key = Key::of(cluster);
-    let roster = observation.roster.as_ref();
-    let current = roster.and_then(|roster| roster.restores.current.as_ref());
+    let state = observation.state.as_ref();
+    let current = state.and_then(|state| state.restores.current.as_ref());
     let mut found = context.restores.of(&key);
     let keeps = observation
         .members
         .values()
-        .any(|seen| seen.kept().is_some());
+        .any(|seen| seen.retained().is_some());
     if depth == Depth::Full && (current.is_some() || keeps || !found.is_empty()) {
         found = live(context, &key).await?;
     }
@@ -57,10 +57,10 @@ pub async fn observe(
     found.sort_by_key(|restore| restore.creation_timestamp());
 
     let (mut facts, mut restores) = (settings(context, cluster), Restores::default());
-    let needs_proof = current.is_some()
-        || roster.is_some_and(|roster| roster.restores.quorum_lost_since.is_some())
+    let needs_fencing = current.is_some()
+        || state.is_some_and(|state| state.restores.quorum_lost_since.is_some())
         || found.iter().any(|restore| request(restore).is_open());
-    facts.nodes = nodes::states(context, objects, observation, needs_proof).await?;
+    facts.nodes = nodes::states(context, objects, observation, needs_fencing).await?;
     facts.local_volumes = nodes::local_volumes(context, objects, observation, &facts.nodes).await?;
     for restore in found {
         let mut request = request(&restore);
@@ -77,7 +77,7 @@ pub async fn observe(
         facts.requests.push(request);
     }
     if let Some(current) = current {
-        facts.build = objects.pods.get(&current.seat.name).map(|pod| build(pod));
+        facts.build = objects.pods.get(&current.member.name).map(|pod| build(pod));
         facts.reads = reads(context, &key, current).await?;
         facts.server = server(context, &key, current).await?;
         let snapshot = Key::new(&key.namespace, &snapshot_name(current));
@@ -142,7 +142,7 @@ pub fn request(restore: &EtcdRestore) -> Request {
     let account = restore.status.as_ref().and_then(|status| {
         let ready = status.conditions.first();
         let (reason, message) = ready.map_or(("", ""), |c| (&*c.reason, &*c.message));
-        Some(Account::new(status.phase?, reason, message))
+        Some(Account::new(status.phase?, Reason::of(reason), message))
     });
     Request {
         uid: restore.uid().unwrap_or_default(),
@@ -323,7 +323,10 @@ fn obstacle(progress: Progress, job: &str) -> String {
     let cause = match progress {
         Progress::Starting | Progress::Running => return format!("the Job {job} is starting"),
         Progress::Blocked(cause) | Progress::Retrying(cause) => return cause,
-        Progress::Failed { cause, verdict } => cause.unwrap_or(verdict),
+        Progress::Failed {
+            cause,
+            verdict: summary,
+        } => cause.unwrap_or(summary),
         Progress::Succeeded(_) => "it left no report".into(),
     };
     format!("{cause}; delete the Job {job} to try again")
@@ -349,7 +352,7 @@ pub fn reader_name(restore: &Restoration, member: &str) -> String {
 /// Also the name of the Secret with its key.
 pub fn server_name(restore: &Restoration) -> String {
     let uid = restore.uid.get(..8).unwrap_or(&restore.uid);
-    job::name(&restore.seat.name, &format!("source-{uid}"))
+    job::name(&restore.member.name, &format!("source-{uid}"))
 }
 
 pub fn snapshot_name(restore: &Restoration) -> String {
@@ -358,7 +361,7 @@ pub fn snapshot_name(restore: &Restoration) -> String {
 }
 
 fn ordinal(restore: &Restoration) -> &str {
-    restore.seat.name.rsplit('-').next().unwrap_or_default()
+    restore.member.name.rsplit('-').next().unwrap_or_default()
 }
 
 fn moment(time: Option<Time>) -> Timestamp {

@@ -2,10 +2,10 @@
 
 use crate::{
     agent_api::{Ancestry, RestoreReport, RestoreSource},
-    api::parse_cluster_id,
+    api::{Reason, parse_cluster_id},
     controllers::cluster::{
         observation::member_in,
-        roster::{Roster, Seat},
+        state::{ClusterState, MemberState},
     },
 };
 use jiff::Timestamp;
@@ -17,11 +17,11 @@ pub const BUILDING: &str = "building";
 pub const UNCLAIMED: &str = "superseded";
 const SUPERSEDED: &str = "restore-";
 /// Ends the ConfigMap key without which a first member's init container cannot run.
-pub const LICENCE: &str = ".restore";
+pub const RESTORE_KEY_SUFFIX: &str = ".restore";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Ledger {
+pub struct RestoreState {
     pub current: Option<Restoration>,
     /// Kept only where the operator may recover by itself.
     pub quorum_lost_since: Option<Timestamp>,
@@ -47,7 +47,8 @@ pub struct Restoration {
     /// When the phase began.
     pub since: Timestamp,
     /// The new first member. It takes its place among the seats when the timeline switches.
-    pub seat: Seat,
+    #[serde(rename = "seat")]
+    pub member: MemberState,
     pub token: String,
     pub timeline: u32,
     pub replaced_id: Option<u64>,
@@ -77,10 +78,10 @@ pub enum Phase {
     /// The timeline has switched.
     Starting,
     /// It is called off, and the old members return.
-    Abandoned { reason: String, message: String },
+    Abandoned { reason: Reason, message: String },
 }
 
-impl Ledger {
+impl RestoreState {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
@@ -103,21 +104,22 @@ impl Ledger {
 
     /// Whether the restore sees to this member's objects, so that they get no seat.
     pub fn accounts_for(&self, member: &str) -> bool {
-        let first = |restore: &Restoration| restore.seat.name == member;
+        let first = |restore: &Restoration| restore.member.name == member;
         self.has_stopped(member) || self.current.as_ref().is_some_and(first)
     }
 
     /// The key that lets the init container run. Once it is gone, no restart of the Pod can
     /// replay the restore.
-    pub fn licence(&self) -> Option<String> {
+    pub fn restore_key(&self) -> Option<String> {
         let restore = self.current.as_ref()?;
-        (restore.phase == Phase::Building).then(|| format!("{}{LICENCE}", restore.seat.name))
+        (restore.phase == Phase::Building)
+            .then(|| format!("{}{RESTORE_KEY_SUFFIX}", restore.member.name))
     }
 }
 
 impl Restoration {
     /// The value of the kept label on the volumes that this restore supersedes.
-    pub fn keeper(&self) -> String {
+    pub fn retained_by(&self) -> String {
         format!("{SUPERSEDED}{}", self.uid)
     }
 
@@ -138,21 +140,21 @@ impl Restoration {
     }
 
     /// `old` with nobody in it but the first member of the new timeline.
-    pub fn successor(&self, old: &Roster) -> Roster {
-        Roster {
+    pub fn successor(&self, old: &ClusterState) -> ClusterState {
+        ClusterState {
             token: self.token.clone(),
             timeline: self.timeline,
-            born: true,
+            initialized: true,
             failed_joins: 0,
-            aside: None,
-            care: Default::default(),
-            seats: vec![self.seat.clone()],
+            draining: None,
+            maintenance: Default::default(),
+            members: vec![self.member.clone()],
             ..old.clone()
         }
     }
 }
 
 /// The UID of the EtcdRestore that a kept label names.
-pub fn kept_for(label: &str) -> Option<&str> {
+pub fn retained_for(label: &str) -> Option<&str> {
     label.strip_prefix(SUPERSEDED)
 }

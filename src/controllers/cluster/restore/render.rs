@@ -43,37 +43,37 @@ pub struct Order<'a> {
 
 impl Order<'_> {
     pub fn claim(&self) -> PersistentVolumeClaim {
-        let roster = self.record.successor(self.view.roster);
-        let mut claim = render::volume::claim(self.cluster, &roster, &self.record.seat);
+        let state = self.record.successor(self.view.state);
+        let mut claim = render::volume::claim(self.cluster, &state, &self.record.member);
         claim
             .labels_mut()
-            .insert(names::KEPT_LABEL.into(), BUILDING.into());
+            .insert(names::RETAINED_LABEL.into(), BUILDING.into());
         claim
     }
 
     /// An ordinary held Pod with an init container, so that etcd starts the moment that it may.
     pub fn pod(&self, source: Option<&Location>, members: AgentAccess) -> Result<Pod> {
         let (record, spec) = (self.record, self.view.spec);
-        let roster = record.successor(self.view.roster);
-        let future = View::new(self.view.observation, &roster);
+        let state = record.successor(self.view.state);
+        let future = View::new(self.view.observation, &state);
         let mut pod = render::pod::pod(self.cluster, &future, &future.members[0], self.manager)?;
         pod.labels_mut()
-            .insert(names::KEPT_LABEL.into(), BUILDING.into());
+            .insert(names::RETAINED_LABEL.into(), BUILDING.into());
         // No template has this hash, so the Pod is rolled once the cluster has grown.
         pod.annotations_mut()
             .insert(names::TEMPLATE_ANNOTATION.into(), "restored".into());
 
         let (work, attached) = self.work(source, members);
-        let version = record.seat.template.version();
+        let version = record.member.template.version();
         let target = RestoreTarget {
-            name: record.seat.name.clone(),
-            peer_url: spec.peer_url_of(&record.seat),
+            name: record.member.name.clone(),
+            peer_url: spec.peer_url_of(&record.member),
             token: record.token.clone(),
             etcd_image: self.manager.etcd_image(version),
             version,
         };
         let mut resolved = self.cluster.clone();
-        resolved.spec.members = (*record.seat.template.settings).clone();
+        resolved.spec.members = (*record.member.template.settings).clone();
         let init = agent_pod::init_parts(&resolved, work, attached, &target, self.image()?);
         let parts = pod.spec.get_or_insert_default();
         parts.service_account_name = init.service_account;
@@ -85,16 +85,16 @@ impl Order<'_> {
     fn work(&self, source: Option<&Location>, members: AgentAccess) -> (RestoreJob, Attachments) {
         let (record, asked) = (self.record, &self.request.spec);
         let mut attached = Attachments::default();
-        let licence = ConfigMapKeySelector {
-            name: names::roster(&self.view.spec.name),
-            key: self.view.roster.restores.licence().unwrap_or_default(),
+        let restore_key = ConfigMapKeySelector {
+            name: names::state_config_map(&self.view.spec.name),
+            key: self.view.state.restores.restore_key().unwrap_or_default(),
             optional: None,
         };
         attached.env.push(EnvVar {
             name: "RESTORE_REQUEST".into(),
             value: None,
             value_from: Some(EnvVarSource {
-                config_map_key_ref: Some(licence),
+                config_map_key_ref: Some(restore_key),
                 ..Default::default()
             }),
         });

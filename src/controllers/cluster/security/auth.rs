@@ -1,22 +1,22 @@
 //! Whether etcd asks for a login, and which password it takes from root.
 
-use super::{Action, Problem, Shelf, Write, source};
+use super::{Action, Problem, SecretReader, Write, source};
 use crate::{
     agent_api::text::strip_line,
-    api::{MemberTls, names},
+    api::{MemberTls, Reason, names},
     controllers::cluster::{
-        act::{Actor, Setback},
+        act::{Actor, StepError},
         observation::Observation,
     },
     etcd::{self, Connection, Login, Status},
-    runtime::{keyring::Keyring, users::AlignError},
+    runtime::{active_tls::ActiveTls, users::AlignError},
 };
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use std::{collections::BTreeMap, time::Duration};
 
 const CHECK: &str = "authentication";
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 /// bcrypt, with which etcd stores passwords, takes no more.
 const LONGEST_PASSWORD: usize = 72;
 
@@ -46,26 +46,26 @@ pub enum State {
 }
 
 pub async fn observe(
-    shelf: &Shelf<'_>,
+    reader: &SecretReader<'_>,
     connections: &BTreeMap<String, Connection>,
     observation: &Observation,
-    keyring: &mut Keyring,
+    active_tls: &mut ActiveTls,
 ) -> anyhow::Result<Findings> {
-    let (spec, checked) = (&shelf.cluster.spec, &shelf.context.checked);
+    let (spec, checked) = (&reader.cluster.spec, &reader.context.checked);
     let denied =
         (observation.members.values()).any(|seen| matches!(seen.error, Some(etcd::Error::Auth(_))));
-    let status = shelf.cluster.status.as_ref();
+    let status = reader.cluster.status.as_ref();
     let was_on = status.is_some_and(|status| status.auth_enabled);
     let wanted = spec.root_secret().is_some();
-    let roster = observation.roster.as_ref();
-    let stale = roster.is_some_and(|roster| roster.restores.stale_users);
+    let stored = observation.state.as_ref();
+    let stale = stored.is_some_and(|state| state.restores.stale_users);
     let restored = spec.restore().is_some() || stale;
-    if !(wanted || denied || was_on || restored || keyring.password.is_some()) {
+    if !(wanted || denied || was_on || restored || active_tls.password.is_some()) {
         return Ok(Findings::default());
     }
     let (asked, unreadable) = match spec.root_secret() {
         None => (None, None),
-        Some(secret) => match read(shelf, &secret.name).await? {
+        Some(secret) => match read(reader, &secret.name).await? {
             Ok(asked) => (Some(asked), None),
             Err(problem) => (None, Some(problem)),
         },
@@ -73,45 +73,45 @@ pub async fn observe(
 
     // A login costs etcd a bcrypt round and a raft entry, so a state of rest is seldom checked.
     let cluster_id = observation.membership.as_ref().map(|m| m.cluster_id);
-    let inputs = |keyring: &Keyring, on: bool| {
+    let inputs = |active_tls: &ActiveTls, on: bool| {
         let asked = asked.as_ref().map(|asked| asked.verbatim.clone());
-        (cluster_id, wanted, asked, keyring.password.clone(), on)
+        (cluster_id, wanted, asked, active_tls.password.clone(), on)
     };
-    let unchanged = !denied && checked.lately(&shelf.key, CHECK, inputs(keyring, was_on));
+    let unchanged = !denied && checked.lately(&reader.key, CHECK, inputs(active_tls, was_on));
     let state = match was_on {
-        true if unchanged => Some(State::On(keyring.password.clone())),
+        true if unchanged => Some(State::On(active_tls.password.clone())),
         false if unchanged => Some(State::Off),
-        _ => ask(observation, connections, keyring, asked.as_ref()).await,
+        _ => ask(observation, connections, active_tls, asked.as_ref()).await,
     };
 
     let pods = || observation.members.values().filter_map(|s| s.pod.as_ref());
     let encrypted = pods().all(|pod| pod.tls.as_ref().is_none_or(MemberTls::client_https));
-    let mut action = decide(wanted, asked.as_ref(), state.as_ref(), keyring);
+    let mut action = decide(wanted, asked.as_ref(), state.as_ref(), active_tls);
     let enabled = state.as_ref().map(|state| matches!(state, State::On(_)));
     let unknown = matches!(state, Some(State::On(None)));
     // Restored or retained data has the password of its time, which a root certificate can overrule.
-    let switching = roster.is_some_and(|roster| roster.restores.switching().is_some());
+    let switching = stored.is_some_and(|state| state.restores.switching().is_some());
     let outdated = unknown && wanted && (switching || stale) && !observation.restores.needs_login;
     action = action.or(outdated.then_some(Action::KeepPassword));
     let rejected = unknown && !outdated && (wanted || denied);
-    let problem = unreadable.or_else(|| rejected.then(|| rejection(shelf)));
+    let problem = unreadable.or_else(|| rejected.then(|| rejection(reader)));
     match enabled.filter(|_| action.is_none() && problem.is_none() && cluster_id.is_some()) {
         Some(_) if unchanged => {}
-        Some(on) => checked.pass(&shelf.key, CHECK, inputs(keyring, on)),
-        None => checked.forget(&shelf.key, CHECK),
+        Some(on) => checked.pass(&reader.key, CHECK, inputs(active_tls, on)),
+        None => checked.forget(&reader.key, CHECK),
     }
     let unsettled = state.is_none() || action.is_some() || rejected;
     action.take_if(|action| *action == Action::Enable && !encrypted);
 
     // What the status knows of other data says nothing of restored data.
-    let formed_id = roster.and_then(|roster| roster.cluster_id);
+    let formed_id = stored.and_then(|state| state.cluster_id);
     let other_data = formed_id.is_some() && formed_id != observation.recorded_id;
     let enabled = enabled.or(other_data.then_some(false));
     let awaited = wanted && !enabled.unwrap_or(was_on && !switching);
-    let timeline = roster.map(|roster| roster.timeline);
+    let timeline = stored.map(|state| state.timeline);
     let has_clients = pods().any(|pod| pod.serving_label && Some(pod.timeline) == timeline);
     let pending = (awaited && cluster_id.is_some())
-        .then(|| Problem::new("EnablingAuth", "authentication is not on yet"));
+        .then(|| Problem::new(Reason::EnablingAuth, "authentication is not on yet"));
     Ok(Findings {
         keep_out: (awaited || outdated) && !has_clients,
         unsettled,
@@ -127,28 +127,28 @@ pub fn decide(
     wanted: bool,
     asked: Option<&Asked>,
     state: Option<&State>,
-    keyring: &mut Keyring,
+    active_tls: &mut ActiveTls,
 ) -> Option<Action> {
     let clean = asked.map(|asked| asked.clean.clone());
-    keyring.password = keyring.password.take().or(clean.clone());
+    active_tls.password = active_tls.password.take().or(clean.clone());
     match state? {
         State::Off if wanted => {
-            keyring.password = clean.or(keyring.password.take());
-            keyring.next_password = None;
-            keyring.password.is_some().then_some(Action::Enable)
+            active_tls.password = clean.or(active_tls.password.take());
+            active_tls.next_password = None;
+            active_tls.password.is_some().then_some(Action::Enable)
         }
         State::Off => {
-            (keyring.password, keyring.next_password) = (None, None);
+            (active_tls.password, active_tls.next_password) = (None, None);
             None
         }
         // Authentication that somebody else has turned on is theirs to turn off.
         State::On(None) => None,
         State::On(Some(accepted)) => {
-            keyring.password = Some(accepted.clone());
+            active_tls.password = Some(accepted.clone());
             let differs = |new: &&Asked| new.clean != *accepted && new.verbatim != *accepted;
-            keyring.next_password = asked.filter(differs).map(|new| new.clean.clone());
+            active_tls.next_password = asked.filter(differs).map(|new| new.clean.clone());
             match wanted {
-                true => keyring
+                true => active_tls
                     .next_password
                     .is_some()
                     .then_some(Action::ChangePassword),
@@ -158,31 +158,31 @@ pub fn decide(
     }
 }
 
-pub async fn act(actor: &Actor<'_>, action: Action) -> Result<(), Setback> {
+pub async fn act(actor: &Actor<'_>, action: Action) -> Result<(), StepError> {
     let material = &actor.world.security;
     let stored = |password: &Option<String>| {
         let lacking = || etcd::Error::Invalid("root's password is not stored yet".into());
         password.clone().ok_or_else(lacking)
     };
-    let (keyring, mut admin) = (&material.keyring, actor.leader()?.admin().await?);
+    let (active_tls, mut admin) = (&material.active_tls, actor.leader()?.admin().await?);
     match action {
-        Action::Enable => Ok(admin.enable_auth(&stored(&keyring.password)?).await?),
+        Action::Enable => Ok(admin.enable_auth(&stored(&active_tls.password)?).await?),
         Action::Disable => Ok(admin.disable_auth().await?),
         Action::KeepPassword => {
-            let present = Login::root(&stored(&keyring.password)?);
+            let present = Login::root(&stored(&active_tls.password)?);
             Ok(admin.set_password(&present).await?)
         }
         Action::ChangePassword => {
-            let next = stored(&keyring.next_password)?;
+            let next = stored(&active_tls.next_password)?;
             admin.set_password(&Login::root(&next)).await?;
             // The next pass would find this out too, but only after it had failed to log in.
-            let changed = Keyring {
+            let changed = ActiveTls {
                 password: Some(next),
                 next_password: None,
-                ..keyring.clone()
+                ..active_tls.clone()
             };
             let write = Write {
-                name: names::keyring(&actor.world.observation.spec.name),
+                name: names::active_tls(&actor.world.observation.spec.name),
                 current: material.secret.clone(),
                 data: changed.data(),
             };
@@ -191,7 +191,7 @@ pub async fn act(actor: &Actor<'_>, action: Action) -> Result<(), Setback> {
     }
 }
 
-impl From<AlignError> for Setback {
+impl From<AlignError> for StepError {
     fn from(error: AlignError) -> Self {
         match error {
             AlignError::Kubernetes(error) => error.into(),
@@ -203,8 +203,8 @@ impl From<AlignError> for Setback {
     }
 }
 
-async fn read(shelf: &Shelf<'_>, name: &str) -> kube::Result<Result<Asked, Problem>> {
-    let secret = shelf.get(name).await?.ok_or_else(|| source::missing(name));
+async fn read(reader: &SecretReader<'_>, name: &str) -> kube::Result<Result<Asked, Problem>> {
+    let secret = reader.get(name).await?.ok_or_else(|| source::missing(name));
     Ok(secret.and_then(|secret| Asked::of(&secret)))
 }
 
@@ -217,7 +217,7 @@ impl Asked {
             let message = format!(
                 "the password in Secret {name} must be text of at most {LONGEST_PASSWORD} bytes"
             );
-            return Err(Problem::new("PasswordInvalid", message));
+            return Err(Problem::new(Reason::PasswordInvalid, message));
         }
         Ok(Self {
             clean: clean.into(),
@@ -226,8 +226,8 @@ impl Asked {
     }
 }
 
-fn rejection(shelf: &Shelf<'_>) -> Problem {
-    let remedy = match shelf.cluster.spec.root_secret() {
+fn rejection(reader: &SecretReader<'_>) -> Problem {
+    let remedy = match reader.cluster.spec.root_secret() {
         Some(secret) => format!(
             "etcd rejects the root password in Secret {}: put the one that etcd has there, after which it can be changed",
             secret.name
@@ -235,25 +235,25 @@ fn rejection(shelf: &Shelf<'_>) -> Problem {
         None => "etcd has authentication on: set spec.auth with its root password".into(),
     };
     let message = format!("{remedy}. Restored data keeps the password that it had when backed up");
-    Problem::new("AuthCredentialsRejected", message)
+    Problem::new(Reason::AuthCredentialsRejected, message)
 }
 
 /// Asks the leader or, where a login is the obstacle, a member that demands one.
 async fn ask(
     observation: &Observation,
     connections: &BTreeMap<String, Connection>,
-    keyring: &Keyring,
+    active_tls: &ActiveTls,
     asked: Option<&Asked>,
 ) -> Option<State> {
     let members = || observation.members.iter();
     let leader = members().find(|(_, seen)| seen.answer.as_ref().is_some_and(Status::is_leader));
     let demanding = || members().find(|(_, seen)| matches!(seen.error, Some(etcd::Error::Auth(_))));
     let (name, _) = leader.or_else(demanding)?;
-    let connection = connections.get(name)?.with_timeout(PATIENCE);
+    let connection = connections.get(name)?.with_timeout(TIMEOUT);
     if !connection.auth_enabled().await.ok()? {
         return Some(State::Off);
     }
-    let known = keyring.password.iter().chain(&keyring.next_password);
+    let known = active_tls.password.iter().chain(&active_tls.next_password);
     let given = asked.into_iter().flat_map(|a| [&a.clean, &a.verbatim]);
     let mut candidates = Vec::from_iter(known.chain(given));
     candidates.dedup();

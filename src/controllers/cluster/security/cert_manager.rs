@@ -2,9 +2,9 @@
 //!
 //! They are listed, not watched, so the manager needs no restart when cert-manager comes or goes.
 
-use super::{Problem, Shelf, source};
+use super::{Problem, SecretReader, source};
 use crate::{
-    api::{IssuerReference, names},
+    api::{IssuerReference, Reason, names},
     runtime::{Context, metadata, object::includes},
 };
 use kube::{
@@ -38,8 +38,8 @@ pub fn api(context: &Context, namespace: &str) -> Api<DynamicObject> {
     Api::namespaced_with(context.client.clone(), namespace, &resource)
 }
 
-pub async fn observe(shelf: &Shelf<'_>, had_any: bool) -> kube::Result<Requests> {
-    let (context, key, wanted) = (shelf.context, &shelf.key, wanted(shelf));
+pub async fn observe(reader: &SecretReader<'_>, had_any: bool) -> kube::Result<Requests> {
+    let (context, key, wanted) = (reader.context, &reader.key, wanted(reader));
     let mut requests = Requests {
         any: !wanted.is_empty(),
         ..Requests::default()
@@ -47,7 +47,7 @@ pub async fn observe(shelf: &Shelf<'_>, had_any: bool) -> kube::Result<Requests>
     let mut issued = true;
     for certificate in &wanted {
         let secret = certificate["spec"]["secretName"].as_str();
-        issued &= shelf.get(secret.unwrap_or_default()).await?.is_some();
+        issued &= reader.get(secret.unwrap_or_default()).await?.is_some();
     }
     let inputs = json!(wanted).to_string();
     let settled = match requests.any {
@@ -73,13 +73,13 @@ pub async fn observe(shelf: &Shelf<'_>, had_any: bool) -> kube::Result<Requests>
     let named = |want: &Value, have: &DynamicObject| want["metadata"]["name"] == have.name_any();
     let existing = || requests.existing.iter();
     let labelled = |have: &DynamicObject| {
-        let wanted = metadata::for_object(shelf.cluster, &have.name_any(), None, &[]);
+        let wanted = metadata::for_object(reader.cluster, &have.name_any(), None, &[]);
         metadata::difference(&have.metadata, &wanted).is_none()
     };
     let stands = |want: &&Value| {
         existing().any(|have| named(want, have) && fulfils(have, want) && labelled(have))
     };
-    let uid = shelf.cluster.metadata.uid.as_ref();
+    let uid = reader.cluster.metadata.uid.as_ref();
     let surplus = existing().filter(|have| {
         let owned = have.owner_references().iter().any(|o| Some(&o.uid) == uid);
         owned && !wanted.iter().any(|want| named(want, have))
@@ -107,7 +107,7 @@ impl Requests {
     pub fn problem(&self) -> Option<Problem> {
         (self.not_installed && !self.wanted.is_empty()).then(|| {
             Problem::new(
-                "CertManagerNotInstalled",
+                Reason::CertManagerNotInstalled,
                 "the API cert-manager.io/v1 is not served: install cert-manager, or use managed or a Secret under spec.tls",
             )
         })
@@ -129,7 +129,7 @@ impl Requests {
         let said = ready.and_then(|ready| ready["message"].as_str());
         let said = said.map(|words| format!(": {words}")).unwrap_or_default();
         let message = format!("waiting for cert-manager to issue Certificate {name}{said}");
-        Problem::new("WaitingForCertManager", message)
+        Problem::new(Reason::WaitingForCertManager, message)
     }
 }
 
@@ -138,8 +138,8 @@ fn fulfils(have: &DynamicObject, want: &Value) -> bool {
     includes(&have.data["spec"], &want["spec"])
 }
 
-fn wanted(shelf: &Shelf<'_>) -> Vec<Value> {
-    let (cluster, key) = (shelf.cluster, &shelf.key);
+fn wanted(reader: &SecretReader<'_>) -> Vec<Value> {
+    let (cluster, key) = (reader.cluster, &reader.key);
 
     let request = |role: &str, secret, issuer: &IssuerReference, names: BTreeSet<String>| {
         let name = format!("{}-{role}", key.name);
@@ -175,7 +175,7 @@ fn wanted(shelf: &Shelf<'_>) -> Vec<Value> {
         .client_tls()
         .and_then(|t| t.cert_manager.as_ref())
     {
-        let (secret, hosts) = (names::server_tls(&key.name), source::server_names(shelf));
+        let (secret, hosts) = (names::server_tls(&key.name), source::server_names(reader));
         all.push(request("server", secret, &issuers.server_issuer_ref, hosts));
         if let Some(issuer) = &issuers.operator_client_issuer_ref {
             let secret = names::operator_tls(&key.name);
@@ -187,7 +187,7 @@ fn wanted(shelf: &Shelf<'_>) -> Vec<Value> {
         .peer_tls()
         .and_then(|t| t.cert_manager.as_ref())
     {
-        let (secret, hosts) = (names::peer_tls(&key.name), source::peer_names(shelf));
+        let (secret, hosts) = (names::peer_tls(&key.name), source::peer_names(reader));
         all.push(request("peer", secret, &peer.issuer_ref, hosts));
     }
     all

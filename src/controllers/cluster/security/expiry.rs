@@ -1,8 +1,8 @@
 //! When each certificate in use expires, as a metric.
 
 use crate::runtime::{
+    active_tls::{ActiveTls, Port},
     gauges::{Metric, Sample},
-    keyring::{Keyring, Port},
 };
 
 const EXPIRY: Metric = Metric::gauge(
@@ -10,8 +10,8 @@ const EXPIRY: Metric = Metric::gauge(
     "When a certificate that the cluster uses expires.",
 );
 
-pub fn samples(keyring: &Keyring) -> Vec<Sample> {
-    let (client, peer) = (keyring.client.as_ref(), keyring.peer.as_ref());
+pub fn samples(active_tls: &ActiveTls) -> Vec<Sample> {
+    let (client, peer) = (active_tls.client.as_ref(), active_tls.peer.as_ref());
     let operator = client.and_then(|port| port.operator.as_ref());
     let of_ca = |port: &Port| port.trust.expiry_for(&port.leaf);
     let all = [

@@ -1,14 +1,14 @@
 //! What the plan and the status need to know of TLS and authentication.
 
 use crate::{
-    api::EtcdClusterStatus,
+    api::{EtcdClusterStatus, Reason},
     controllers::cluster::observation::Observation,
-    runtime::conditions::{self, Verdict},
+    runtime::conditions::{self, Condition},
 };
 use std::collections::BTreeSet;
 
 const CONDITION: &str = "CertificatesReady";
-pub(super) const ISSUING: &str = "IssuingCertificates";
+pub(super) const ISSUING: Reason = Reason::IssuingCertificates;
 
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
@@ -17,7 +17,7 @@ pub struct Facts {
     /// There are no members yet, and none may be made: it would lack what the spec asks for.
     pub hold: bool,
     /// Why the members do not answer.
-    pub silence: Option<Problem>,
+    pub unreachable: Option<Problem>,
     pub action: Option<Action>,
     /// `None` is not known.
     pub auth_enabled: Option<bool>,
@@ -30,18 +30,18 @@ pub struct Facts {
     /// Those of them with which a member is proven to take no new connection from a peer.
     pub closed_to_peers: BTreeSet<String>,
     /// `None` without TLS.
-    pub certificates: Option<Verdict>,
+    pub certificates: Option<Condition>,
 }
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{message}")]
 pub struct Problem {
-    pub reason: &'static str,
+    pub reason: Reason,
     pub message: String,
 }
 
 impl Problem {
-    pub fn new(reason: &'static str, message: impl Into<String>) -> Self {
+    pub fn new(reason: Reason, message: impl Into<String>) -> Self {
         Self {
             reason,
             message: message.into(),
@@ -65,9 +65,13 @@ pub fn report(status: &mut EtcdClusterStatus, observation: &Observation, generat
     status.auth_enabled = facts.auth_enabled.unwrap_or(status.auth_enabled);
     let conditions = &mut status.conditions;
     match facts.certificates.clone() {
-        Some(verdict) => {
-            conditions::set(conditions, CONDITION, verdict, generation, observation.now)
-        }
+        Some(condition) => conditions::set(
+            conditions,
+            CONDITION,
+            condition,
+            generation,
+            observation.now,
+        ),
         None => conditions.retain(|condition| condition.type_ != CONDITION),
     }
 }
@@ -81,6 +85,6 @@ impl Facts {
     /// What keeps the cluster from being available, if it is of this kind.
     pub fn obstacle(&self) -> Option<&Problem> {
         let holding = self.problem.as_ref().filter(|_| self.hold);
-        holding.or(self.silence.as_ref())
+        holding.or(self.unreachable.as_ref())
     }
 }

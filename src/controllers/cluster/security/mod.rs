@@ -1,36 +1,36 @@
 //! TLS and authentication of one cluster.
 //!
 //! Certificates flow from their source (a user's Secret, cert-manager or our CA) into the
-//! [`Keyring`], which is what Pods mount. Writing it disturbs no member, so that is a chore.
+//! [`ActiveTls`], which is what Pods mount. Writing it disturbs no member, so that is a chore.
 //! Whatever needs a restart becomes part of the wanted template, and the ordinary roll applies it.
 //! No phase is stored: each follows from the keyring and from what the members run with.
 
 mod auth;
 mod authorities;
 mod cert_manager;
-mod chores;
 mod expiry;
 mod facts;
-mod ladder;
 mod peers;
 mod rotation;
 mod source;
+mod sync;
 #[cfg(test)]
 mod tests;
+mod tls_migration;
 mod trust;
 
 pub use auth::act;
-pub use chores::chores;
 pub use facts::{Action, Facts, Problem, report};
+pub use sync::sync;
 
-use super::{observation::Observation, observe::Objects, roster::Stage};
+use super::{observation::Observation, observe::Objects, state::Stage};
 use crate::{
-    api::{EtcdCluster, MemberTls, names},
+    api::{EtcdCluster, MemberTls, Reason, names},
     etcd::{self, Connection},
     runtime::{
         Context, Key,
-        conditions::Verdict,
-        keyring::Keyring,
+        active_tls::ActiveTls,
+        conditions::Condition,
         metadata,
         secrets::{Reader, SecretData},
     },
@@ -43,7 +43,7 @@ use std::{collections::BTreeMap, sync::Arc};
 /// What acting needs beyond the [`Facts`], which hold no secret.
 #[derive(Default)]
 pub struct Material {
-    keyring: Keyring,
+    active_tls: ActiveTls,
     /// What `keyring` was read from.
     secret: Option<Arc<Secret>>,
     writes: Vec<Write>,
@@ -58,7 +58,7 @@ struct Write {
 }
 
 /// Reads Secrets for one cluster.
-struct Shelf<'a> {
+struct SecretReader<'a> {
     context: &'a Context,
     cluster: &'a EtcdCluster,
     key: Key,
@@ -66,7 +66,7 @@ struct Shelf<'a> {
     services: Vec<String>,
 }
 
-impl Shelf<'_> {
+impl SecretReader<'_> {
     async fn get(&self, name: &str) -> kube::Result<Option<Arc<Secret>>> {
         let reader = Reader {
             object: &self.key,
@@ -87,7 +87,7 @@ impl Shelf<'_> {
             "the operator needs the name {name} for a Secret, but one of that name is not this cluster's; delete or rename it"
         );
         Ok(match foreign {
-            true => Err(Problem::new("SecretNameTaken", message)),
+            true => Err(Problem::new(Reason::SecretNameTaken, message)),
             false => Ok(secret),
         })
     }
@@ -134,7 +134,7 @@ pub async fn observe(
     let (cluster, plaintext_peers) = peers::resolve(&objects.cluster, existing, &in_use);
     let (cluster, now) = (&*cluster, observation.now);
     let resuming = in_use.is_empty();
-    let shelf = Shelf {
+    let reader = SecretReader {
         context,
         cluster,
         key: Key::of(cluster),
@@ -151,34 +151,34 @@ pub async fn observe(
     };
     let asked = cluster.spec.client_tls().is_some() || cluster.spec.peer_tls().is_some();
     let concerned = asked || in_use.iter().any(|tls| *tls != MemberTls::default());
-    let name = names::keyring(&shelf.key.name);
+    let name = names::active_tls(&reader.key.name);
     // Read even without TLS, so that what is left in it goes and cannot be used again unchecked.
-    let (secret, taken) = match shelf.own(&name).await? {
+    let (secret, taken) = match reader.own(&name).await? {
         Ok(secret) => (secret, None),
         Err(taken) => (None, concerned.then_some(taken)),
     };
-    let stored = secret.as_deref().map(Keyring::parse);
+    let stored = secret.as_deref().map(ActiveTls::parse);
     let stored = stored.transpose()?.unwrap_or_default();
-    (context.gauges).set(&shelf.key, "tls", expiry::samples(&stored));
+    (context.gauges).set(&reader.key, "tls", expiry::samples(&stored));
 
-    let requests = cert_manager::observe(&shelf, stored.requested).await?;
-    let mut sources = Sources::read(&shelf, &requests, now).await?;
+    let requests = cert_manager::observe(&reader, stored.requested).await?;
+    let mut sources = Sources::read(&reader, &requests, now).await?;
     let (mut next, phase) = rotation::advance(cluster, &stored, &sources, &in_use, now)?;
     next.requested = requests.any;
-    let auth = auth::observe(&shelf, connections, observation, &mut next).await?;
+    let auth = auth::observe(&reader, connections, observation, &mut next).await?;
 
     let mut writes = Vec::from_iter(sources.authorities.take());
     let mut problem = requests.problem().or(sources.problem().cloned());
     for (name, data) in authorities::published(cluster, &stored) {
-        match shelf.own(&name).await? {
-            Ok(current) => writes.extend(shelf.write(name, current, data)),
+        match reader.own(&name).await? {
+            Ok(current) => writes.extend(reader.write(name, current, data)),
             Err(taken) => problem = problem.or(Some(taken)),
         }
     }
     if taken.is_some() {
         problem = taken;
     } else if secret.is_some() || next != stored {
-        writes.extend(shelf.write(name, secret.clone(), next.data()));
+        writes.extend(reader.write(name, secret.clone(), next.data()));
     }
 
     let lacking = (cluster.spec.client_tls().is_some() && stored.client.is_none())
@@ -187,16 +187,16 @@ pub async fn observe(
     let problem = problem.or_else(|| lacking.then(issuing));
     let lacks_password = cluster.spec.root_secret().is_some() && stored.password.is_none();
     let cannot_resume = existing.refusal(cluster).filter(|_| resuming);
-    let refused_names = source::refused_names(&shelf);
+    let refused_names = source::refused_names(&reader);
     let certificates = asked.then(|| match problem.as_ref().or(refused_names.as_ref()) {
-        Some(problem) => Verdict::no(problem.reason, &problem.message),
+        Some(problem) => Condition::no(problem.reason, &problem.message),
         None => plaintext_peers
             .filter(|_| phase == rotation::Phase::Current)
-            .unwrap_or_else(|| phase.verdict(sources.advice.as_deref())),
+            .unwrap_or_else(|| phase.condition(sources.advice.as_deref())),
     });
     observation.security = Facts {
         hold: (lacking || lacks_password || cannot_resume.is_some()) && in_use.is_empty(),
-        silence: silence(observation, auth.problem.as_ref(), problem.as_ref()),
+        unreachable: unreachable(observation, auth.problem.as_ref(), problem.as_ref()),
         problem: cannot_resume
             .or(problem)
             .or(auth.problem)
@@ -213,13 +213,13 @@ pub async fn observe(
     };
 
     let resumes_plaintext = resuming && existing.is_plaintext(&objects.cluster);
-    let standing = ladder::Standing::of(observation, in_use, resumes_plaintext);
-    let tls = ladder::wanted(cluster, &stored, &standing);
+    let standing = tls_migration::Standing::of(observation, in_use, resumes_plaintext);
+    let tls = tls_migration::wanted(cluster, &stored, &standing);
     let spec = &mut observation.spec;
     spec.template = spec.template.with_tls(tls.clone());
     spec.template_without_quota = spec.template_without_quota.with_tls(tls);
     Ok(Material {
-        keyring: stored,
+        active_tls: stored,
         secret,
         writes,
         requests: requests.changes,
@@ -229,12 +229,16 @@ pub async fn observe(
 /// How members use TLS now, and how they would if their Pods were made again.
 fn in_use(observation: &Observation) -> Vec<MemberTls> {
     let seen = || observation.members.values();
-    let templates = match &observation.roster {
-        Some(roster) => {
-            let seats = roster.seats.iter().filter(|s| s.stage != Stage::Retired);
-            let restored = roster.restores.current.iter().map(|r| &r.seat);
-            let restored = restored.filter(|first| roster.seat(&first.name).is_none());
-            Vec::from_iter(seats.chain(restored).map(|seat| &seat.template))
+    let templates = match &observation.state {
+        Some(state) => {
+            let members = state.members.iter().filter(|s| s.stage != Stage::Retired);
+            let restored = state.restores.current.iter().map(|r| &r.member);
+            let restored = restored.filter(|first| state.member(&first.name).is_none());
+            Vec::from_iter(
+                members
+                    .chain(restored)
+                    .map(|member_state| &member_state.template),
+            )
         }
         None => Vec::from_iter(seen().filter_map(|seen| Some(&seen.object.as_ref()?.template))),
     };
@@ -244,7 +248,7 @@ fn in_use(observation: &Observation) -> Vec<MemberTls> {
 }
 
 /// Why no member answers, if the cause is a certificate or the password.
-fn silence(
+fn unreachable(
     observation: &Observation,
     auth: Option<&Problem>,
     certificates: Option<&Problem>,
@@ -260,7 +264,7 @@ fn silence(
             // rustls goes on to say what time it is, which would rewrite the status every second.
             .or_else(|| {
                 let cause = cause.split(": verification time").next()?;
-                Some(Problem::new("TLSHandshakeFailed", cause))
+                Some(Problem::new(Reason::TLSHandshakeFailed, cause))
             }),
         _ => None,
     })

@@ -5,8 +5,8 @@
 
 use super::Problem;
 use crate::{
-    api::{EtcdCluster, Lifetimes, MemberTls, Origin, PeerTls, names},
-    runtime::conditions::Verdict,
+    api::{EtcdCluster, Lifetimes, MemberTls, Origin, PeerTls, Reason, names},
+    runtime::conditions::Condition,
 };
 use kube::{ResourceExt, api::ObjectMeta};
 use std::borrow::Cow;
@@ -25,7 +25,7 @@ impl Existing {
     pub fn of<'a>(objects: impl Iterator<Item = &'a ObjectMeta>) -> Self {
         let (mut found, mut https, mut http) = (Self::default(), 0, 0);
         for object in objects {
-            if (object.labels.iter()).any(|labels| labels.contains_key(names::KEPT_LABEL)) {
+            if (object.labels.iter()).any(|labels| labels.contains_key(names::RETAINED_LABEL)) {
                 continue;
             }
             found.any = true;
@@ -54,7 +54,7 @@ impl Existing {
         let can_dial = resolved.spec.peer_tls().is_some() || has_auto_tls(resolved);
         (self.https == Some(true) && !can_dial).then(|| {
             Problem::new(
-                "PeerTLSRequired",
+                Reason::PeerTLSRequired,
                 "the members on the existing volumes know each other by https URLs; set spec.tls.peer to {managed: {}}, and turn it off once the cluster is ready",
             )
         })
@@ -62,8 +62,8 @@ impl Existing {
 }
 
 pub fn has_auto_tls(cluster: &EtcdCluster) -> bool {
-    let note = cluster.annotations().get(names::PEER_AUTO_TLS_ANNOTATION);
-    note.is_some_and(|note| note == "true")
+    let event = cluster.annotations().get(names::PEER_AUTO_TLS_ANNOTATION);
+    event.is_some_and(|event| event == "true")
 }
 
 /// Clients need TLS or a login, and nothing is said of the peers.
@@ -80,15 +80,15 @@ pub fn resolve<'a>(
     cluster: &'a EtcdCluster,
     existing: Existing,
     in_use: &[MemberTls],
-) -> (Cow<'a, EtcdCluster>, Option<Verdict>) {
+) -> (Cow<'a, EtcdCluster>, Option<Condition>) {
     if !is_implied(cluster) {
         return (Cow::Borrowed(cluster), None);
     }
     let can_dial = |tls: &MemberTls| tls.peer_secret_ref.is_some() || tls.peer_auto_tls;
     if existing.adopted && existing.https != Some(true) && !in_use.iter().any(can_dial) {
         let message = "the adopted members' peer port is in plain text, which bypasses client TLS; set spec.tls.peer to {managed: {}}, or to {plaintext: true} to keep the way back to the StatefulSet";
-        let verdict = Verdict::yes("PeersInPlaintext", message);
-        return (Cow::Borrowed(cluster), Some(verdict));
+        let condition = Condition::yes(Reason::PeersInPlaintext, message);
+        return (Cow::Borrowed(cluster), Some(condition));
     }
     let mut resolved = cluster.clone();
     resolved.spec.tls.get_or_insert_default().peer = Some(PeerTls {

@@ -3,11 +3,11 @@
 
 use super::source::{Source, Sources};
 use crate::{
-    api::{EtcdCluster, MemberTls},
+    api::{EtcdCluster, MemberTls, Reason},
     pki::{Bundle, Leaf, Request},
     runtime::{
-        conditions::Verdict,
-        keyring::{Keyring, Port},
+        active_tls::{ActiveTls, Port},
+        conditions::Condition,
     },
 };
 use jiff::{SignedDuration, Timestamp};
@@ -26,20 +26,22 @@ pub enum Phase {
 }
 
 impl Phase {
-    pub fn verdict(self, advice: Option<&str>) -> Verdict {
+    pub fn condition(self, advice: Option<&str>) -> Condition {
         match (self, advice) {
-            (Self::Trusting, _) => Verdict::yes(
-                "TrustingNewCA",
+            (Self::Trusting, _) => Condition::yes(
+                Reason::TrustingNewCA,
                 "the new certificates wait until every member has restarted to trust their CA",
             ),
-            (Self::Retiring { until }, _) => Verdict::yes(
-                "RetiringOldCA",
+            (Self::Retiring { until }, _) => Condition::yes(
+                Reason::RetiringOldCA,
                 format!(
                     "the old CA is trusted until {until:.0}; its clients need new certificates"
                 ),
             ),
-            (Self::Current, Some(advice)) => Verdict::yes("NamesIncomplete", advice),
-            (Self::Current, None) => Verdict::yes("Valid", "the certificates are valid and in use"),
+            (Self::Current, Some(advice)) => Condition::yes(Reason::NamesIncomplete, advice),
+            (Self::Current, None) => {
+                Condition::yes(Reason::Valid, "the certificates are valid and in use")
+            }
         }
     }
 }
@@ -53,11 +55,11 @@ struct Users<'a> {
 
 pub fn advance(
     cluster: &EtcdCluster,
-    stored: &Keyring,
+    stored: &ActiveTls,
     sources: &Sources,
     in_use: &[MemberTls],
     now: Timestamp,
-) -> anyhow::Result<(Keyring, Phase)> {
+) -> anyhow::Result<(ActiveTls, Phase)> {
     let overlap = cluster
         .spec
         .tls
@@ -88,7 +90,7 @@ pub fn advance(
     )?;
     let (peer, peer_phase) = follow(stored.peer.as_ref(), &sources.peer, &peers, overlap, now)?;
 
-    let mut next = Keyring {
+    let mut next = ActiveTls {
         client,
         peer,
         ..stored.clone()
@@ -197,7 +199,7 @@ fn approach(
 
 /// The bundles in use that accept none of the certificates, although the current one does: their CA
 /// has expired, or was lost together with the keyring.
-pub fn dead_bundles(stored: &Keyring, in_use: &[MemberTls], now: Timestamp) -> BTreeSet<String> {
+pub fn dead_bundles(stored: &ActiveTls, in_use: &[MemberTls], now: Timestamp) -> BTreeSet<String> {
     let (client_ids, peer_ids) = bundle_ids(in_use);
     let mut dead = BTreeSet::new();
     for (port, ids) in [(&stored.client, client_ids), (&stored.peer, peer_ids)] {
@@ -217,7 +219,11 @@ pub fn dead_bundles(stored: &Keyring, in_use: &[MemberTls], now: Timestamp) -> B
 }
 
 /// The dead bundles of the peer port, without those that are merely lost and may work well.
-pub fn closed_to_peers(stored: &Keyring, in_use: &[MemberTls], now: Timestamp) -> BTreeSet<String> {
+pub fn closed_to_peers(
+    stored: &ActiveTls,
+    in_use: &[MemberTls],
+    now: Timestamp,
+) -> BTreeSet<String> {
     let (_, peer_ids) = bundle_ids(in_use);
     let known = |id: &String| stored.bundles.get(id).is_some_and(|b| b.id() == *id);
     let dead = dead_bundles(stored, in_use, now).into_iter();

@@ -1,12 +1,12 @@
 //! Where each port's certificates come from, and whether they are fit for use.
 
-use super::{Problem, Shelf, Write, authorities, cert_manager::Requests, trust};
+use super::{Problem, SecretReader, Write, authorities, cert_manager::Requests, trust};
 use crate::{
-    api::{Lifetimes, names},
+    api::{Lifetimes, Reason, names},
     etcd::ROOT,
     pki::{Authority, Bundle, Flaw, Leaf, Request, Usage},
     runtime::{
-        keyring::{self, CLIENT, PEER, Port},
+        active_tls::{self, CLIENT, PEER, Port},
         secrets::value,
     },
 };
@@ -41,15 +41,15 @@ pub struct Sources {
 
 impl Sources {
     pub async fn read(
-        shelf: &Shelf<'_>,
+        reader: &SecretReader<'_>,
         requests: &Requests,
         now: Timestamp,
     ) -> anyhow::Result<Self> {
-        let (cluster, key) = (shelf.cluster, &shelf.key);
+        let (cluster, key) = (reader.cluster, &reader.key);
         let members = names::member_host("*", &cluster.headless_service(), &key.namespace);
-        let (own, authorities) = authorities::observe(shelf, now).await?;
+        let (own, authorities) = authorities::observe(reader, now).await?;
         let managed = |port, lifetimes: &Lifetimes, names| {
-            let validity = keyring::validity(lifetimes);
+            let validity = active_tls::validity(lifetimes);
             let request = |common_name, names, usages| Request {
                 common_name,
                 names,
@@ -65,7 +65,7 @@ impl Sources {
             })
         };
         let fetch = async |name: String| {
-            let found = shelf.get(&name).await?;
+            let found = reader.get(&name).await?;
             kube::Result::<_>::Ok(found.ok_or_else(|| requests.explain_absence(&name)))
         };
 
@@ -73,11 +73,11 @@ impl Sources {
         let client = match cluster.spec.client_tls() {
             None => Ok(Source::Off),
             Some(tls) => match (&tls.managed, &tls.server_secret_ref) {
-                (Some(own), _) => managed(CLIENT, &own.lifetimes, server_names(shelf)),
+                (Some(own), _) => managed(CLIENT, &own.lifetimes, server_names(reader)),
                 (None, given) => {
                     let name = given.as_ref().map(|secret| secret.name.clone());
                     let server = fetch(name.unwrap_or(names::server_tls(&key.name))).await?;
-                    let server = trust::widened(shelf, server, &tls.ca_secret_refs).await?;
+                    let server = trust::widened(reader, server, &tls.ca_secret_refs).await?;
                     let name = tls.operator_client_secret_ref.as_ref();
                     let name = name.map_or(names::operator_tls(&key.name), |s| s.name.clone());
                     let operator = match tls.requires_client_cert() {
@@ -87,7 +87,7 @@ impl Sources {
                     server.and_then(|server| {
                         let operator = operator.transpose()?;
                         let port = client_port(&members, &server, operator, given.is_none(), now)?;
-                        advice = lacking_names(&server, &port.leaf, server_names(shelf));
+                        advice = lacking_names(&server, &port.leaf, server_names(reader));
                         Ok(Source::Given(port))
                     })
                 }
@@ -96,11 +96,11 @@ impl Sources {
         let peer = match cluster.spec.peer_tls() {
             None => Ok(Source::Off),
             Some(tls) => match (&tls.managed, &tls.secret_ref) {
-                (Some(lifetimes), _) => managed(PEER, lifetimes, peer_names(shelf)),
+                (Some(lifetimes), _) => managed(PEER, lifetimes, peer_names(reader)),
                 (None, given) => {
                     let name = given.as_ref().map(|secret| secret.name.clone());
                     let secret = fetch(name.unwrap_or(names::peer_tls(&key.name))).await?;
-                    let secret = trust::widened(shelf, secret, &tls.ca_secret_refs).await?;
+                    let secret = trust::widened(reader, secret, &tls.ca_secret_refs).await?;
                     secret.and_then(|secret| {
                         member_port(&members, &secret, BOTH, now).map(Source::Given)
                     })
@@ -125,19 +125,19 @@ impl Sources {
     }
 }
 
-pub fn peer_names(shelf: &Shelf) -> BTreeSet<String> {
-    let domain = &shelf.context.settings.cluster_domain;
+pub fn peer_names(reader: &SecretReader) -> BTreeSet<String> {
+    let domain = &reader.context.settings.cluster_domain;
     let both = |service: &String| {
-        let short = names::member_host("*", service, &shelf.key.namespace);
+        let short = names::member_host("*", service, &reader.key.namespace);
         [spelled(&format!("{short}.{domain}")), short]
     };
-    shelf.services.iter().flat_map(both).collect()
+    reader.services.iter().flat_map(both).collect()
 }
 
-pub fn server_names(shelf: &Shelf) -> BTreeSet<String> {
-    let (cluster, key) = (shelf.cluster, &shelf.key);
-    let domain = &shelf.context.settings.cluster_domain;
-    let mut all = peer_names(shelf);
+pub fn server_names(reader: &SecretReader) -> BTreeSet<String> {
+    let (cluster, key) = (reader.cluster, &reader.key);
+    let domain = &reader.context.settings.cluster_domain;
+    let mut all = peer_names(reader);
     for service in [key.name.clone(), names::client_service(&key.name)] {
         let short = format!("{service}.{}.svc", key.namespace);
         all.extend([spelled(&format!("{short}.{domain}")), short]);
@@ -160,9 +160,12 @@ pub fn is_of_another_namespace(name: &str, namespace: &str, domain: &str) -> boo
 
 /// The `extraSANs` that are left out of what the operator issues or requests. Certificates go on
 /// being renewed without them.
-pub fn refused_names(shelf: &Shelf) -> Option<Problem> {
-    let tls = shelf.cluster.spec.client_tls()?;
-    let (namespace, domain) = (&shelf.key.namespace, &shelf.context.settings.cluster_domain);
+pub fn refused_names(reader: &SecretReader) -> Option<Problem> {
+    let tls = reader.cluster.spec.client_tls()?;
+    let (namespace, domain) = (
+        &reader.key.namespace,
+        &reader.context.settings.cluster_domain,
+    );
     let names = tls.extra_sans.iter().map(String::as_str);
     let names = Vec::from_iter(names.filter(|n| is_of_another_namespace(n, namespace, domain)));
     (tls.server_secret_ref.is_none() && !names.is_empty()).then(|| {
@@ -170,7 +173,7 @@ pub fn refused_names(shelf: &Shelf) -> Option<Problem> {
             "spec.tls.client.extraSANs names Services outside namespace {namespace}, which no certificate gets; remove them, or bring your own certificate with serverSecretRef: {}",
             names.join(", ")
         );
-        Problem::new("NameRefused", message)
+        Problem::new(Reason::NameRefused, message)
     })
 }
 
@@ -248,13 +251,13 @@ pub fn required<'a>(secret: &'a Secret, key: &str) -> Result<&'a [u8], Problem> 
     let found = value(secret, key).filter(|value| !value.trim_ascii().is_empty());
     found.ok_or_else(|| {
         let message = format!("Secret {} has no {key}", secret.name_any());
-        Problem::new("SecretKeyMissing", message)
+        Problem::new(Reason::SecretKeyMissing, message)
     })
 }
 
 pub fn missing(secret: &str) -> Problem {
     let message = format!("there is no Secret {secret:?} in the cluster's namespace");
-    Problem::new("SecretMissing", message)
+    Problem::new(Reason::SecretMissing, message)
 }
 
 fn bundle(secret: &Secret) -> Result<Bundle, Problem> {
@@ -271,14 +274,14 @@ fn leaf(secret: &Secret) -> Result<Leaf, Problem> {
 
 pub fn flawed(secret: &Secret, key: &str, flaw: &Flaw) -> Problem {
     let reason = match flaw {
-        Flaw::KeyMismatch => "KeyMismatch",
-        Flaw::BadKey => "KeyInvalid",
-        Flaw::Expired(_) | Flaw::IntermediateExpired(_) => "CertificateExpired",
-        Flaw::NotYetValid(_) => "CertificateNotYetValid",
-        Flaw::NameMissing(_) => "NameMissing",
-        Flaw::UsageMissing(_) => "UsageMissing",
-        Flaw::Untrusted => "CertificateUntrusted",
-        Flaw::NoCertificate | Flaw::Damaged | Flaw::Refused(_) => "CertificateInvalid",
+        Flaw::KeyMismatch => Reason::KeyMismatch,
+        Flaw::BadKey => Reason::KeyInvalid,
+        Flaw::Expired(_) | Flaw::IntermediateExpired(_) => Reason::CertificateExpired,
+        Flaw::NotYetValid(_) => Reason::CertificateNotYetValid,
+        Flaw::NameMissing(_) => Reason::NameMissing,
+        Flaw::UsageMissing(_) => Reason::UsageMissing,
+        Flaw::Untrusted => Reason::CertificateUntrusted,
+        Flaw::NoCertificate | Flaw::Damaged | Flaw::Refused(_) => Reason::CertificateInvalid,
     };
     let secret = secret.name_any();
     Problem::new(reason, format!("{key} in Secret {secret} {flaw}"))

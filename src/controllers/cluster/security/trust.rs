@@ -1,6 +1,6 @@
 //! CAs that are kept in Secrets of their own.
 
-use super::{Problem, Shelf, source};
+use super::{Problem, SecretReader, source};
 use crate::{api::SecretFile, pki::Bundle};
 use k8s_openapi::api::core::v1::Secret;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ type Found = Result<Arc<Secret>, Problem>;
 
 /// A certificate's Secret as it would be with `further` in its `ca.crt`.
 pub async fn widened(
-    shelf: &Shelf<'_>,
+    reader: &SecretReader<'_>,
     found: Found,
     further: &[SecretFile],
 ) -> kube::Result<Found> {
@@ -18,7 +18,7 @@ pub async fn widened(
     };
     for file in further {
         let key = file.key.as_deref().unwrap_or("ca.crt");
-        let holder = shelf.get(&file.name).await?;
+        let holder = reader.get(&file.name).await?;
         let holder = holder.ok_or_else(|| source::missing(&file.name));
         let bundle = holder.and_then(|holder| {
             let parsed = Bundle::parse(source::required(&holder, key)?);

@@ -10,7 +10,7 @@ use crate::{
     api::Version,
     controllers::cluster::{
         observation::{Fault, member_in},
-        render::roster::Boot,
+        render::config_map::Boot,
     },
     etcd::{Member, MemberId, Membership},
 };
@@ -21,7 +21,7 @@ const NEARLY_LEVEL: u64 = 1000;
 #[derive(Default)]
 pub struct Raft {
     /// The initial cluster, from which etcd derives every ID. Empty for a restore.
-    pub founders: String,
+    pub initial_cluster: String,
     pub membership: Membership,
     /// A slot.
     pub leader: Option<usize>,
@@ -138,10 +138,10 @@ impl World {
         (backers.count() >= quorum(self.rafts[raft].voters())).then_some(leader)
     }
 
-    pub fn found(&mut self, founders: &str, urls: &[&str]) -> usize {
+    pub fn bootstrap(&mut self, initial_cluster: &str, urls: &[&str]) -> usize {
         let mut raft = Raft {
-            founders: founders.into(),
-            revoked_users: founders.is_empty(),
+            initial_cluster: initial_cluster.into(),
+            revoked_users: initial_cluster.is_empty(),
             commit: 1,
             ..Default::default()
         };
@@ -160,8 +160,8 @@ impl World {
                 self,
                 "  the backup is restored to {}", self.slots[slot].name
             );
-            let raft = self.found("", &[&self.spec.peer_url(&self.slots[slot].name)]);
-            self.judge_birth(slot);
+            let raft = self.bootstrap("", &[&self.spec.peer_url(&self.slots[slot].name)]);
+            self.judge_bootstrap(slot);
             self.slots[slot].data = Some(Data {
                 raft,
                 id: self.rafts[raft].membership.members[0].id,
@@ -184,8 +184,8 @@ impl World {
         let data = match self.slots[slot].data {
             Some(data) if data.corrupt => return Err(Fault::DataLost),
             Some(data) => data,
-            None if boot.state == "new" => self.start_as_founder(slot, &boot.peers)?,
-            None => self.start_as_joiner(slot, &boot.peers)?,
+            None if boot.state == "new" => self.start_as_initial_member(slot, &boot.peers)?,
+            None => self.start_as_new_member(slot, &boot.peers)?,
         };
         let raft = &self.rafts[data.raft];
         let own_trouble = self.storm.crashing == Some(slot);
@@ -216,19 +216,23 @@ impl World {
         Ok((data, entry))
     }
 
-    fn start_as_founder(&mut self, slot: usize, peers: &str) -> Result<Data, Fault> {
-        let known = self.rafts.iter().position(|raft| raft.founders == peers);
-        let raft = known.unwrap_or_else(|| self.found(peers, &Vec::from_iter(peer_urls(peers))));
+    fn start_as_initial_member(&mut self, slot: usize, peers: &str) -> Result<Data, Fault> {
+        let known = self
+            .rafts
+            .iter()
+            .position(|raft| raft.initial_cluster == peers);
+        let raft =
+            known.unwrap_or_else(|| self.bootstrap(peers, &Vec::from_iter(peer_urls(peers))));
         let (data, entry) = self.blank(slot, raft)?;
         if entry.is_started() && self.running(raft).any(|peer| self.linked(slot, peer)) {
             // "has already been bootstrapped"
             return Err(Fault::DataLost);
         }
-        self.judge_birth(slot);
+        self.judge_bootstrap(slot);
         Ok(data)
     }
 
-    fn start_as_joiner(&mut self, slot: usize, peers: &str) -> Result<Data, Fault> {
+    fn start_as_new_member(&mut self, slot: usize, peers: &str) -> Result<Data, Fault> {
         let asked = (0..self.slots.len()).find(|&peer| {
             self.process(peer).is_some_and(|process| !process.hung)
                 && self.linked(slot, peer)

@@ -40,7 +40,7 @@ faults! {
     DeleteClaim,
     DeleteObject,
     DeleteAllObjects,
-    DeleteRoster,
+    DeleteState,
     /// The EtcdCluster loses its status or its annotations.
     Forget,
     /// Everything with the cluster's label is deleted.
@@ -60,7 +60,7 @@ faults! {
     Hide,
     /// Another cluster answers at a member's address.
     Impostor,
-    StrayMember,
+    UnmanagedMember,
     RemoveByHand,
     /// The EndpointSlice controller fails, and then backs off until a Service changes.
     StallSlices,
@@ -146,7 +146,7 @@ impl World {
                 victim.map_or("none", |slot| &self.slots[slot].name),
                 until / SECOND
             );
-            if self.change_spec(fault).is_none() && self.strike(fault, victim, until).is_some() {
+            if self.change_spec(fault).is_none() && self.inject(fault, victim, until).is_some() {
                 self.note_fault(fault);
             }
         }
@@ -183,7 +183,7 @@ impl World {
     }
 
     /// `None` if the fault finds nothing to strike.
-    fn strike(&mut self, fault: Fault, victim: Option<usize>, until: Time) -> Option<()> {
+    fn inject(&mut self, fault: Fault, victim: Option<usize>, until: Time) -> Option<()> {
         let node = victim.and_then(|slot| self.pod(slot)?.node);
         let everyone = 0..self.slots.len();
         let keeps = self.storm.keeps;
@@ -215,7 +215,7 @@ impl World {
             }
             Fault::DeleteObject => self.slots[victim?].object = None,
             Fault::DeleteAllObjects => everyone.for_each(|slot| self.slots[slot].object = None),
-            Fault::DeleteRoster => self.roster = None,
+            Fault::DeleteState => self.state = None,
             Fault::Forget => self.forget(),
             Fault::DeleteEverything => {
                 for slot in everyone {
@@ -225,7 +225,7 @@ impl World {
                         claim.terminating |= keeps != Evidence::Volumes;
                     }
                 }
-                (self.roster, self.budget) = (None, None);
+                (self.state, self.budget) = (None, None);
                 self.forget();
                 let away = self.rng.u64(..10 * SECOND);
                 self.note_fault(fault);
@@ -279,7 +279,7 @@ impl World {
             }
             Fault::Hide => self.storm.hidden = (until, victim.filter(|_| self.rng.bool())),
             Fault::Impostor => self.storm.impostor_until = until,
-            Fault::StrayMember => {
+            Fault::UnmanagedMember => {
                 let (raft, id) = (self.raft_behind(victim?).ok()?, self.next_serial());
                 let state = &mut self.rafts[raft];
                 let has_learner = state.membership.members.len() > state.voters();
@@ -295,9 +295,9 @@ impl World {
             Fault::RegistryOutage => self.storm.no_registry_until = until,
             Fault::QuotaExceeded => self.storm.no_quota_until = until,
             Fault::Recreate | Fault::Pack | Fault::Misread | Fault::Churn => {
-                self.strike_lifecycle(fault, victim, until)?
+                self.inject_lifecycle(fault, victim, until)?
             }
-            Fault::Restore(fault) => self.strike_restore(fault, node, until)?,
+            Fault::Restore(fault) => self.inject_restore(fault, node, until)?,
             _ => return None,
         }
         Some(())
@@ -324,8 +324,8 @@ impl World {
     fn forget(&mut self) {
         match self.storm.keeps {
             Evidence::Mark => self.recorded_id = None,
-            Evidence::Status => self.marked_born &= self.recorded_id.is_none(),
-            Evidence::Volumes => (self.marked_born, self.recorded_id) = (false, None),
+            Evidence::Status => self.marked_initialized &= self.recorded_id.is_none(),
+            Evidence::Volumes => (self.marked_initialized, self.recorded_id) = (false, None),
         }
     }
 

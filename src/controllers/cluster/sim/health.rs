@@ -4,7 +4,7 @@ use super::{etcd::quorum, world::World};
 
 impl World {
     pub fn the_raft(&self) -> Option<usize> {
-        self.ledger.acknowledged.map(|(raft, _)| raft)
+        self.audit.acknowledged.map(|(raft, _)| raft)
     }
 
     /// A voter that runs, has caught up and is not on its way down.
@@ -31,7 +31,7 @@ impl World {
     /// Whether too few voters have their data for any quorum to return.
     pub fn is_beyond_repair(&self) -> bool {
         let Some(raft) = self.the_raft() else {
-            return self.ledger.stillborn;
+            return self.audit.damaged_before_use;
         };
         // No other Pod can ever use a tmpfs or a deleted claim.
         let trapped = |slot: usize| {
@@ -64,7 +64,7 @@ impl World {
             let claim = slot
                 .claim
                 .as_ref()
-                .filter(|claim| !self.is_rightly_kept(claim));
+                .filter(|claim| !self.is_rightly_retained(claim));
             if slot.pod.is_none() && claim.is_none() && slot.object.is_none() {
                 continue;
             }

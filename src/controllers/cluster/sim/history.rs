@@ -9,7 +9,7 @@ use super::{
 use crate::controllers::cluster::{
     observation::{Fault::Crowded, PodState},
     plan::{Plan, View, Wait, plan},
-    roster::Stage,
+    state::Stage,
 };
 use fastrand::Rng;
 
@@ -132,7 +132,7 @@ impl World {
 
     /// A pass and the pause after it, which grows while nothing can be done.
     fn turn(&mut self, idle: &mut u32) -> Result<Option<Plan>, String> {
-        let moment = self.ledger.moment;
+        let moment = self.audit.moment;
         let outcome = self.pass();
         *idle = if matches!(outcome, Outcome::Acted) {
             0
@@ -157,7 +157,7 @@ impl World {
         } else if self.one_in(3) {
             self.elapse(SECOND / 10);
         }
-        self.ledger.violation.clone().map_or(Ok(plan), Err)
+        self.audit.violation.clone().map_or(Ok(plan), Err)
     }
 
     /// The fifth promise: the spec and then silence, or a wait that nothing could end.
@@ -211,7 +211,7 @@ impl World {
             }
         }
         self.violate(5, complaint);
-        Err(self.ledger.violation.clone().unwrap_or_default())
+        Err(self.audit.violation.clone().unwrap_or_default())
     }
 
     /// Without a quorum the manager moves no sealed member off the node that has a voter's volume.
@@ -220,10 +220,11 @@ impl World {
         let blocked = |slot: &Slot| {
             let home = slot.claim.as_ref().and_then(|claim| claim.node);
             let blocks = |other: &Slot| {
-                let seat = self.roster().and_then(|roster| roster.seat(&other.name));
+                let member_state = self.state().and_then(|state| state.member(&other.name));
                 other.name != slot.name
                     && other.pod.as_ref().is_some_and(|pod| pod.node == home)
-                    && seat.is_some_and(|seat| seat.stage == Stage::Sealed)
+                    && member_state
+                        .is_some_and(|member_state| member_state.stage == Stage::Established)
             };
             home.is_some() && slot.data.is_some() && self.slots.iter().any(blocks)
         };
@@ -233,18 +234,22 @@ impl World {
             slot.data.is_some() && matches!(state, Some(PodState::Failing(Crowded, _)))
         };
         // A rebuilt roster takes every joiner for sealed, and so moves none.
-        let kept_off = |slot| blocked(slot) || (self.ledger.roster_lost && crowded(slot));
+        let kept_off = |slot| blocked(slot) || (self.audit.state_lost && crowded(slot));
         stuck && self.slots.iter().any(kept_off) && std::mem::take(&mut self.site.one_per_node)
     }
 
     /// Where a version is refused, a person goes back to the series that the cluster runs.
     fn follow_version_advice(&mut self) -> bool {
         let (observation, _) = self.observe();
-        let roster = observation.roster.as_ref();
-        let (refused, oldest) = match roster {
-            Some(roster) => (
-                View::new(&observation, roster).refusal.is_some(),
-                roster.seats.iter().filter_map(|seat| seat.ran).min(),
+        let state = observation.state.as_ref();
+        let (refused, oldest) = match state {
+            Some(state) => (
+                View::new(&observation, state).refusal.is_some(),
+                state
+                    .members
+                    .iter()
+                    .filter_map(|member_state| member_state.ran)
+                    .min(),
             ),
             None => (
                 matches!(plan(&observation), Plan::Wait(Wait::VersionRefused(_))),

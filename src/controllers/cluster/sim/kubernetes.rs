@@ -4,11 +4,13 @@ use super::{
     settings::Flaw,
     world::{Pod, SECOND, Time, World, trace},
 };
-use crate::api::Version;
-use crate::controllers::cluster::{
-    observation::{Fault, PodState},
-    render,
-    roster::{Seat, Stage},
+use crate::{
+    api::Version,
+    controllers::cluster::{
+        observation::{Fault, PodState},
+        render,
+        state::{MemberState, Stage},
+    },
 };
 
 pub const NODE_UNREADY: Time = 40 * SECOND;
@@ -119,22 +121,22 @@ impl World {
         let (pod, name) = (self.pod(slot)?, &self.slots[slot].name);
         let boot = if pod.restoring {
             None
-        } else if pod.sealed {
-            let seat = Seat::new(
+        } else if pod.established {
+            let member_state = MemberState::new(
                 name.clone(),
-                Stage::Sealed,
+                Stage::Established,
                 pod.template.clone(),
                 self.timestamp(),
             );
-            render::roster::boot(&self.spec, &seat)
+            render::config_map::boot(&self.spec, &member_state)
         } else {
-            let seat = self.roster().and_then(|roster| roster.seat(name));
-            seat.and_then(|seat| render::roster::boot(&self.spec, seat))
+            let member_state = self.state().and_then(|state| state.member(name));
+            member_state.and_then(|member_state| render::config_map::boot(&self.spec, member_state))
         };
         let Some(boot) = boot else {
             if pod.resolves != UNLISTED {
                 self.pod_mut(slot)?.due = self.now + KUBELET_SYNC;
-                self.report(slot, PodState::Held);
+                self.report(slot, PodState::WaitingToStart);
             }
             return None;
         };

@@ -4,14 +4,14 @@
 use super::{
     faults::{Evidence, Fault},
     kubernetes::NODE_UNREADY,
-    manager::{Basis, Setback},
+    manager::{Basis, StepError},
     observe::letter,
     world::{SECOND, Time, World, trace},
 };
 use crate::{
     controllers::cluster::{
         bootstrap::{self, Folder},
-        care::history::{self, History, Log},
+        maintenance::history::{self, History, Log},
         observation::{self, Observation, PodState},
         placement::Place,
         plan::View,
@@ -67,7 +67,7 @@ pub struct Churn {
 
 impl World {
     /// `None` if the fault finds nothing to strike.
-    pub fn strike_lifecycle(
+    pub fn inject_lifecycle(
         &mut self,
         fault: Fault,
         victim: Option<usize>,
@@ -77,7 +77,7 @@ impl World {
             Fault::Recreate => {
                 let backed_up = self.rafts[self.the_raft()?].backed_up.is_some();
                 let restoring = self.restores.requests.iter().any(|r| r.facts.is_open())
-                    || self.roster()?.restores.current.is_some();
+                    || self.state()?.restores.current.is_some();
                 // The new cluster waits for the old Pods to go, which takes their kubelets.
                 let heard = self.nodes.iter().all(|n| n.is_reachable(self.now));
                 (backed_up && heard && !restoring && !self.site.restore).then_some(())?;
@@ -108,8 +108,8 @@ impl World {
                 claim.terminating |= !claims_retained;
             }
         }
-        (self.roster, self.budget, self.lifecycle.inspection) = (None, None, None);
-        (self.marked_born, self.recorded_id) = (false, None);
+        (self.state, self.budget, self.lifecycle.inspection) = (None, None, None);
+        (self.marked_initialized, self.recorded_id) = (false, None);
         self.late.clear();
         self.note_fault(Fault::DeleteEverything);
     }
@@ -161,7 +161,7 @@ impl World {
 
     /// After a failed move the manager may rest, and try again later.
     pub fn has_failed_move(&self) -> bool {
-        (self.roster()).is_some_and(|roster| roster.care.relocation.failure.is_some())
+        (self.state()).is_some_and(|state| state.maintenance.relocation.failure.is_some())
     }
 
     pub fn is_misplaced(&self) -> bool {
@@ -199,8 +199,8 @@ impl World {
 
     pub fn in_use(&self) -> Option<u64> {
         let (churn, raft) = (self.storm.lifecycle.churn?, self.the_raft()?);
-        let kept = (self.rafts[raft].revision() - self.oldest(raft)).max(0);
-        Some((churn.live + kept.unsigned_abs() * churn.per_revision).min(QUOTA))
+        let retained = (self.rafts[raft].revision() - self.oldest(raft)).max(0);
+        Some((churn.live + retained.unsigned_abs() * churn.per_revision).min(QUOTA))
     }
 
     /// The file is never larger than its contents, so NOSPACE needs no defragmentation to end.
@@ -224,9 +224,9 @@ impl World {
             Backups::Continuous { .. } => Log::Until(history.archived),
             _ => Log::Off,
         };
-        let view = View::new(observation, observation.roster.as_ref()?);
+        let view = View::new(observation, observation.state.as_ref()?);
         (view.membership?.cluster_id == state.membership.cluster_id).then_some(())?;
-        observation.care.history = History {
+        observation.maintenance.history = History {
             oldest: Some(oldest),
             expendable: history::expendable(&mut self.lifecycle.ages, &view, log, now),
         };
@@ -234,12 +234,12 @@ impl World {
     }
 
     /// Short of NOSPACE, five minutes stay, and so does what the log lacks.
-    pub fn compact(&mut self, basis: &Basis, revision: i64) -> Result<(), Setback> {
+    pub fn compact(&mut self, basis: &Basis, revision: i64) -> Result<(), StepError> {
         let id = basis.view()?.membership.map(|m| m.cluster_id);
-        let raft = self.the_raft().ok_or(Setback::Stale)?;
+        let raft = self.the_raft().ok_or(StepError::Stale)?;
         let state = &self.rafts[raft];
         if id != Some(state.membership.cluster_id) || self.working_leader(raft).is_none() {
-            return Err(Setback::NotYet("no leader"));
+            return Err(StepError::NotYet("no leader"));
         }
         if revision <= self.oldest(raft) {
             return Ok(());

@@ -12,7 +12,7 @@ use crate::controllers::cluster::{
     observation::{ObjectFacts, Observation, PodState},
     plan::{Part, Plan, Step, View, plan},
     restore::{Action, Phase},
-    roster::{Roster, Stage},
+    state::{ClusterState, Stage},
 };
 use std::rc::Rc;
 
@@ -39,23 +39,23 @@ pub enum Outcome {
 }
 
 #[derive(Debug)]
-pub enum Setback {
+pub enum StepError {
     Stale,
     NotYet(#[allow(dead_code, reason = "shown in the trace")] &'static str),
     Refused(String),
 }
 
 impl Basis {
-    pub fn view(&self) -> Result<View<'_>, Setback> {
-        let roster = self.observation.roster.as_ref().ok_or(Setback::Stale)?;
-        Ok(View::new(&self.observation, roster))
+    pub fn view(&self) -> Result<View<'_>, StepError> {
+        let state = self.observation.state.as_ref().ok_or(StepError::Stale)?;
+        Ok(View::new(&self.observation, state))
     }
 }
 
 impl World {
     pub fn pass(&mut self) -> Outcome {
         self.await_manager();
-        let (moment, truth) = (self.ledger.moment, self.truth());
+        let (moment, truth) = (self.audit.moment, self.truth());
         let (observation, versions) = self.observe();
         let plan = plan(&observation);
         let wakes_slices = dns::may_hold_up(&observation, &plan);
@@ -65,7 +65,7 @@ impl World {
             moment,
             truth,
         });
-        let Plan::Do(steps, note) = plan else {
+        let Plan::Do(steps, event) = plan else {
             self.refused.clear();
             self.keep_up(&basis.observation);
             self.note_halt(&basis.observation);
@@ -73,16 +73,16 @@ impl World {
                 self.list_pods();
             }
             if !basis.observation.spec.suspend {
-                self.ledger.rested = moment;
+                self.audit.rested = moment;
                 self.note_flaws(&basis.observation);
             }
             return Outcome::Idle(plan);
         };
-        if let Some(note) = &note {
-            trace!(self, "{}: {}", note.reason, note.message);
+        if let Some(event) = &event {
+            trace!(self, "{}: {}", event.reason, event.message);
         }
         let refuses = |step: &Step| match step {
-            Step::Record(roster) => (roster.restores.current.as_ref())
+            Step::Record(state) => (state.restores.current.as_ref())
                 .is_some_and(|restore| matches!(restore.phase, Phase::Abandoned { .. })),
             step => matches!(step, Step::Restore(Action::Report { .. })),
         };
@@ -95,8 +95,8 @@ impl World {
                 step,
                 Step::Budget { .. } | Step::Label { .. } | Step::MoveLeader { .. }
             );
-            let switching = |roster: &Roster| roster.restores.switching().is_some();
-            let critical = critical || matches!(&step, Step::Record(roster) if switching(roster));
+            let switching = |state: &ClusterState| state.restores.switching().is_some();
+            let critical = critical || matches!(&step, Step::Record(state) if switching(state));
             if critical && self.one_in(3) {
                 self.storm.countdown = self.storm.countdown.min(self.rng.u32(..10));
             }
@@ -123,12 +123,12 @@ impl World {
             }
             match self.land(&call) {
                 Ok(()) => {}
-                Err(Setback::Stale) => return Outcome::Acted,
-                Err(Setback::Refused(member)) => {
+                Err(StepError::Stale) => return Outcome::Acted,
+                Err(StepError::Refused(member)) => {
                     self.refused.insert(member, "exceeded quota".into());
                     return Outcome::Acted;
                 }
-                Err(Setback::NotYet(_)) => {
+                Err(StepError::NotYet(_)) => {
                     self.refused.clear();
                     if wakes_slices {
                         self.list_pods();
@@ -164,34 +164,34 @@ impl World {
 
     /// The status and the chores, which copy the roster to where it can be rebuilt from.
     fn keep_up(&mut self, observation: &Observation) {
-        let Some(roster) = &observation.roster else {
+        let Some(state) = &observation.state else {
             return;
         };
-        self.recorded_id = roster
+        self.recorded_id = state
             .cluster_id
-            .filter(|_| roster.born)
+            .filter(|_| state.initialized)
             .or(self.recorded_id);
         if !observation.spec.suspend {
-            self.selected = roster.timeline;
+            self.selected = state.timeline;
         }
-        for seat in roster.seats.iter().filter(|_| !observation.spec.suspend) {
-            let slot = self.slot_of(&seat.name);
+        for member_state in state.members.iter().filter(|_| !observation.spec.suspend) {
+            let slot = self.slot_of(&member_state.name);
             if let Some(claim) = &mut self.slots[slot].claim {
-                claim.ran = seat.ran;
+                claim.ran = member_state.ran;
             }
             if let Some(object) = &mut self.slots[slot].object {
-                object.template = seat.template.clone();
+                object.template = member_state.template.clone();
             }
         }
     }
 
-    fn land(&mut self, call: &Call) -> Result<(), Setback> {
+    fn land(&mut self, call: &Call) -> Result<(), StepError> {
         let before = self.before(call);
         let outcome = self.take(call);
         trace!(
             self,
             "    {} -> {outcome:?}",
-            show(&call.step, call.basis.observation.roster.as_ref())
+            show(&call.step, call.basis.observation.state.as_ref())
         );
         if outcome.is_ok() {
             self.judge_restore(call, &before);
@@ -201,36 +201,36 @@ impl World {
     }
 
     /// The model of `act`. A new kind of step gets an arm here.
-    fn take(&mut self, Call { step, basis }: &Call) -> Result<(), Setback> {
+    fn take(&mut self, Call { step, basis }: &Call) -> Result<(), StepError> {
         match step {
-            Step::Record(roster) => {
-                if self.roster.as_ref().map(|(_, version)| *version) != basis.versions.roster {
-                    return Err(Setback::Stale);
+            Step::Record(state) => {
+                if self.state.as_ref().map(|(_, version)| *version) != basis.versions.state {
+                    return Err(StepError::Stale);
                 }
-                self.roster = Some((Rc::new((**roster).clone()), self.next_serial()));
+                self.state = Some((Rc::new((**state).clone()), self.next_serial()));
             }
-            Step::MarkBorn => self.marked_born = true,
+            Step::MarkInitialized => self.marked_initialized = true,
             Step::InspectFolder => self.inspect_folder(),
-            Step::Care(crate::controllers::cluster::care::Action::Compact { revision }) => {
-                self.compact(basis, *revision)?
-            }
-            Step::Care(crate::controllers::cluster::care::Action::AppendEntries { count }) => {
-                self.call(basis, |w, via| w.append_entries(via, *count))?
-            }
+            Step::Maintenance(crate::controllers::cluster::maintenance::Action::Compact {
+                revision,
+            }) => self.compact(basis, *revision)?,
+            Step::Maintenance(
+                crate::controllers::cluster::maintenance::Action::AppendEntries { count },
+            ) => self.call(basis, |w, via| w.append_entries(via, *count))?,
             Step::Create { member, part } => self.create(&basis.view()?, member, *part)?,
             Step::Delete { member, part, .. } => self.delete(basis, member, *part)?,
             Step::Evict { member, .. } => {
                 let slot = self.observed_pod(basis, member, true)?;
                 if !self.may_evict(slot) {
-                    return Err(Setback::NotYet("the disruption budget"));
+                    return Err(StepError::NotYet("the disruption budget"));
                 }
                 self.delete_pod(slot);
             }
-            Step::Nudge { member } => {
+            Step::Touch { member } => {
                 let (slot, due) = (self.observed_pod(basis, member, false)?, self.now);
                 self.change_pod(slot, |pod| {
-                    pod.nudged = Some(basis.observation.now);
-                    if pod.state == PodState::Held && !pod.terminating {
+                    pod.touched = Some(basis.observation.now);
+                    if pod.state == PodState::WaitingToStart && !pod.terminating {
                         pod.due = due;
                     }
                 });
@@ -241,7 +241,7 @@ impl World {
                 serving,
             } => {
                 let slot = self.observed_pod(basis, member, false)?;
-                let timeline = basis.view()?.roster.timeline;
+                let timeline = basis.view()?.state.timeline;
                 self.change_pod(slot, |pod| {
                     (pod.voter_label, pod.serving_label, pod.timeline) =
                         (*voter, *serving, timeline)
@@ -249,7 +249,7 @@ impl World {
             }
             Step::Budget { min_available } => {
                 if self.budget.is_some() != basis.observation.budget.is_some() {
-                    return Err(Setback::Stale);
+                    return Err(StepError::Stale);
                 }
                 self.budget = Some(*min_available);
             }
@@ -284,13 +284,13 @@ impl World {
         &mut self,
         basis: &Basis,
         request: impl FnOnce(&mut Self, usize) -> Result<(), &'static str>,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), StepError> {
         let view = basis.view()?;
         let answering = view.voters().filter(|member| member.seen.answer.is_some());
         let best = answering.max_by_key(|member| (member.leads, member.healthy));
         let via = best.and_then(|member| self.observed_pod(basis, member.name(), false).ok());
         let via = via.filter(|&via| self.answers_manager(via));
-        request(self, via.ok_or(Setback::NotYet("no voter answers"))?).map_err(Setback::NotYet)
+        request(self, via.ok_or(StepError::NotYet("no voter answers"))?).map_err(StepError::NotYet)
     }
 
     fn change_members(
@@ -298,14 +298,14 @@ impl World {
         basis: &Basis,
         leaving: Option<crate::etcd::MemberId>,
         request: impl Fn(&mut Self, usize) -> Result<(), &'static str>,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), StepError> {
         let mut outcome = self.call(basis, &request);
-        for deputy in basis.view()?.deputies(leaving) {
-            if matches!(outcome, Err(Setback::NotYet("unhealthy cluster")))
-                && let Ok(via) = self.observed_pod(basis, deputy.name(), false)
+        for fallback in basis.view()?.fallback_endpoints(leaving) {
+            if matches!(outcome, Err(StepError::NotYet("unhealthy cluster")))
+                && let Ok(via) = self.observed_pod(basis, fallback.name(), false)
                 && self.answers_manager(via)
             {
-                outcome = request(self, via).map_err(Setback::NotYet);
+                outcome = request(self, via).map_err(StepError::NotYet);
             }
         }
         outcome
@@ -316,7 +316,7 @@ impl World {
         basis: &Basis,
         member: &str,
         unchanged: bool,
-    ) -> Result<usize, Setback> {
+    ) -> Result<usize, StepError> {
         let slot = self.slot_of(member);
         let seen = basis.versions.pods.get(slot).copied().flatten();
         let same = seen
@@ -324,25 +324,25 @@ impl World {
             .is_some_and(|((uid, version), pod)| {
                 pod.uid == uid && (!unchanged || pod.resource_version == version)
             });
-        same.then_some(slot).ok_or(Setback::Stale)
+        same.then_some(slot).ok_or(StepError::Stale)
     }
 
-    pub fn observed_claim(&mut self, basis: &Basis, member: &str) -> Result<&mut Claim, Setback> {
+    pub fn observed_claim(&mut self, basis: &Basis, member: &str) -> Result<&mut Claim, StepError> {
         let slot = self.slot_of(member);
         let uid = basis.versions.claims.get(slot).copied().flatten();
         let claim = self.slots[slot].claim.as_mut();
         claim
             .filter(|claim| Some(claim.uid) == uid)
-            .ok_or(Setback::Stale)
+            .ok_or(StepError::Stale)
     }
 
-    pub fn create(&mut self, view: &View, name: &str, part: Part) -> Result<(), Setback> {
+    pub fn create(&mut self, view: &View, name: &str, part: Part) -> Result<(), StepError> {
         if part != Part::Object && self.now < self.storm.no_quota_until {
-            return Err(Setback::Refused(name.into()));
+            return Err(StepError::Refused(name.into()));
         }
         let member = view.members.iter().find(|member| member.name() == name);
         let member = member.expect("a step creates objects only for a seat");
-        let (seat, uid, slot) = (member.seat, self.next_serial(), self.slot_of(name));
+        let (member_state, uid, slot) = (member.state, self.next_serial(), self.slot_of(name));
         let slot = &mut self.slots[slot];
         match part {
             Part::Volume if slot.claim.is_none() => {
@@ -351,8 +351,8 @@ impl World {
                     uid,
                     class: storage.storage_class_name.clone(),
                     requested: storage.size.bytes(),
-                    ran: seat.ran,
-                    timeline: view.roster.timeline,
+                    ran: member_state.ran,
+                    timeline: view.state.timeline,
                     ..Default::default()
                 });
             }
@@ -360,28 +360,28 @@ impl World {
                 let (voter_label, serving_label) = view.labels(member);
                 slot.pod = Some(Pod {
                     uid,
-                    template: seat.template.clone(),
-                    restoring: seat.stage == Stage::Restoring,
-                    sealed: seat.stage == Stage::Sealed,
+                    template: member_state.template.clone(),
+                    restoring: member_state.stage == Stage::Restoring,
+                    established: member_state.stage == Stage::Established,
                     voter_label,
                     serving_label,
-                    timeline: view.roster.timeline,
+                    timeline: view.state.timeline,
                     ..Default::default()
                 });
             }
             Part::Object if slot.object.is_none() => {
                 slot.object = Some(ObjectFacts {
-                    template: seat.template.clone(),
-                    token: view.roster.token.clone(),
+                    template: member_state.template.clone(),
+                    token: view.state.token.clone(),
                     ..Default::default()
                 });
             }
-            _ => return Err(Setback::Stale),
+            _ => return Err(StepError::Stale),
         }
         Ok(())
     }
 
-    fn delete(&mut self, basis: &Basis, member: &str, part: Part) -> Result<(), Setback> {
+    fn delete(&mut self, basis: &Basis, member: &str, part: Part) -> Result<(), StepError> {
         match part {
             Part::Pod => {
                 let slot = self.observed_pod(basis, member, true)?;
@@ -393,7 +393,7 @@ impl World {
             Part::Volume => self.observed_claim(basis, member)?.terminating = true,
             Part::Object => {
                 let slot = self.slot_of(member);
-                self.slots[slot].object.take().ok_or(Setback::Stale)?;
+                self.slots[slot].object.take().ok_or(StepError::Stale)?;
             }
         }
         Ok(())
@@ -401,36 +401,34 @@ impl World {
 }
 
 /// A step in one line. Of a roster, only the seats that have changed.
-fn show(step: &Step, old: Option<&Roster>) -> String {
-    let Step::Record(roster) = step else {
+fn show(step: &Step, old: Option<&ClusterState>) -> String {
+    let Step::Record(state) = step else {
         return format!("{step:?}").replace(", permit: Permit(())", "");
     };
-    let changed = roster
-        .seats
-        .iter()
-        .filter(|seat| old.and_then(|old| old.seat(&seat.name)) != Some(seat));
-    let seats = Vec::from_iter(changed.map(|seat| {
-        let stage = format!("{:?}", seat.stage);
+    let changed = state.members.iter().filter(|member_state| {
+        old.and_then(|old| old.member(&member_state.name)) != Some(member_state)
+    });
+    let members = Vec::from_iter(changed.map(|member_state| {
+        let stage = format!("{:?}", member_state.stage);
         let flags = [
-            (seat.voter, " voter"),
-            (seat.proven, " proven"),
-            (seat.down_since.is_some(), " down"),
+            (member_state.voter, " voter"),
+            (member_state.known_good, " proven"),
+            (member_state.down_since.is_some(), " down"),
         ];
         format!(
             "{} {} #{} {}{}",
-            seat.name,
+            member_state.name,
             stage.split(' ').next().unwrap_or_default(),
-            seat.id.map_or(0, |id| id.0),
-            describe(&seat.template),
+            member_state.id.map_or(0, |id| id.0),
+            describe(&member_state.template),
             String::from_iter(flags.iter().filter(|flag| flag.0).map(|flag| flag.1))
         )
     }));
-    let aside = roster
-        .aside
-        .as_ref()
-        .map_or(String::new(), |aside| format!(", {} aside", aside.member));
-    let restore = roster.restores.current.as_ref().map_or(String::new(), |r| {
+    let draining = state.draining.as_ref().map_or(String::new(), |draining| {
+        format!(", {} aside", draining.member)
+    });
+    let restore = state.restores.current.as_ref().map_or(String::new(), |r| {
         format!(", {} {:?} without {:?}", r.name, r.phase, r.stopped)
     });
-    format!("Record [{}]{aside}{restore}", seats.join("; "))
+    format!("Record [{}]{draining}{restore}", members.join("; "))
 }

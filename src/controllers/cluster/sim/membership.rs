@@ -132,16 +132,18 @@ impl World {
         if self.rafts[raft].leader != Some(via) {
             return Err("not leader");
         }
-        let heir = self
+        let transferee = self
             .slot_with(to)
             .filter(|&s| self.votes(s))
             .ok_or("bad leader transferee")?;
-        if !self.running(raft).any(|s| s == heir && self.linked(via, s))
-            || self.index(heir) < self.index(via)
+        if !self
+            .running(raft)
+            .any(|s| s == transferee && self.linked(via, s))
+            || self.index(transferee) < self.index(via)
         {
             return Err("request timed out");
         }
-        self.lead(raft, Some(heir));
+        self.lead(raft, Some(transferee));
         self.run_etcd();
         Ok(())
     }

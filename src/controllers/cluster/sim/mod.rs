@@ -6,7 +6,7 @@
     reason = "a field that is added to an observation must not break the model"
 )]
 
-mod drills;
+mod crash_tests;
 mod etcd;
 mod faults;
 mod health;
@@ -15,6 +15,7 @@ mod kubernetes;
 mod lifecycle;
 mod manager;
 mod membership;
+mod mutation_tests;
 mod observe;
 mod promises;
 mod recoveries;
@@ -22,7 +23,6 @@ mod requests;
 mod restore;
 mod scenarios;
 mod settings;
-mod teeth;
 mod timelines;
 mod world;
 

@@ -3,14 +3,14 @@
 
 use super::world::{Claim, Pod, SECOND, World};
 use crate::{
-    controllers::cluster::observation::{Links, Observation, PodFacts, Seen, VolumeFacts},
+    controllers::cluster::observation::{Observation, PeerMetrics, PodFacts, Seen, VolumeFacts},
     etcd::{Membership, Status},
 };
 
 /// What the preconditions of a pass's writes name.
 #[derive(Default)]
 pub struct Versions {
-    pub roster: Option<u64>,
+    pub state: Option<u64>,
     /// By slot: the UID and the resourceVersion.
     pub pods: Vec<Option<(u64, u64)>>,
     pub claims: Vec<Option<u64>>,
@@ -26,14 +26,14 @@ impl World {
         self.interleave();
         for (slot, seen) in versions.pods.iter().enumerate() {
             let same_pod = seen.map(|(uid, _)| uid) == self.pod(slot).map(|pod| pod.uid);
-            let roster = observation.roster.as_ref();
-            let given_up = roster.is_some_and(|r| r.restores.has_given_up(&self.slots[slot].name));
+            let state = observation.state.as_ref();
+            let given_up = state.is_some_and(|r| r.restores.has_given_up(&self.slots[slot].name));
             if same_pod
                 && !given_up
                 && self.answers_manager(slot)
                 && let Some(seen) = observation.members.get_mut(&self.slots[slot].name)
             {
-                (seen.answer, seen.links) = (self.status(slot), self.links(slot));
+                (seen.answer, seen.metrics) = (self.status(slot), self.metrics(slot));
             }
         }
         self.interleave();
@@ -60,8 +60,8 @@ impl World {
         let mut observation = Observation {
             now: self.timestamp(),
             spec: self.spec.clone(),
-            roster: self.roster().cloned(),
-            marked_born: self.marked_born,
+            state: self.state().cloned(),
+            marked_initialized: self.marked_initialized,
             recorded_id: self.recorded_id,
             budget: self.budget,
             restores: self.restore_facts(),
@@ -70,7 +70,7 @@ impl World {
         observation.members.extend(members);
         let slots = || self.slots.iter();
         let versions = Versions {
-            roster: self.roster.as_ref().map(|(_, version)| *version),
+            state: self.state.as_ref().map(|(_, version)| *version),
             pods: slots()
                 .map(|s| s.pod.as_ref().map(|p| (p.uid, p.resource_version)))
                 .collect(),
@@ -91,11 +91,11 @@ impl World {
                 None => String::from(&*pod.template.hash),
             },
             timeline: if pod.serving_label { pod.timeline } else { 0 },
-            kept: pod.kept.clone(),
+            retained: pod.retained.clone(),
             restoring: pod.restoring,
             voter_label: pod.voter_label,
             serving_label: pod.serving_label,
-            nudged: pod.nudged,
+            touched: pod.touched,
             node: pod.node.map(letter).unwrap_or_default(),
             zone: pod.node.map(|node| letter(node % 3)).unwrap_or_default(),
             cordoned: pod
@@ -116,7 +116,7 @@ impl World {
             default_quota: true,
             ran: claim.ran,
             timeline: claim.timeline,
-            kept: claim.kept.clone(),
+            retained: claim.retained.clone(),
             ..Default::default()
         }
     }
@@ -151,19 +151,19 @@ impl World {
         })
     }
 
-    fn links(&self, slot: usize) -> Option<Links> {
+    fn metrics(&self, slot: usize) -> Option<PeerMetrics> {
         let (process, raft) = (self.process(slot)?, self.slots[slot].data?.raft);
         let peers = self.running(raft);
         let peers = peers
             .filter(|&peer| !process.hung && peer != slot && self.counts_as_active(slot, peer));
-        let mut links = Links {
+        let mut metrics = PeerMetrics {
             cluster_version: self.rafts[raft].series,
             ..Default::default()
         };
-        links
+        metrics
             .peers
             .extend(peers.filter_map(|peer| Some(self.slots[peer].data?.id)));
-        Some(links)
+        Some(metrics)
     }
 
     fn membership(&self, observation: &Observation) -> Option<Membership> {
@@ -178,7 +178,7 @@ impl World {
             able.then(|| self.raft_behind(slot).ok())?
         });
         let knows_id = observation
-            .roster
+            .state
             .as_ref()
             .is_some_and(|r| r.cluster_id.is_some());
         match real {

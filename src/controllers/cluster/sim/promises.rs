@@ -20,7 +20,7 @@ use crate::{
         },
         plan::{Part, Step},
         restore::Action,
-        roster::Stage,
+        state::Stage,
     },
 };
 
@@ -33,7 +33,7 @@ pub struct Moment {
 }
 
 #[derive(Default)]
-pub struct Ledger {
+pub struct Audit {
     pub violation: Option<String>,
     pub moment: Moment,
     /// The cluster that clients have written to, and its last acknowledged entry.
@@ -41,12 +41,12 @@ pub struct Ledger {
     /// The most voters that the manager knows the cluster to have had, up to the spec.
     pub size: usize,
     /// Something was destroyed before the first client came.
-    pub stillborn: bool,
+    pub damaged_before_use: bool,
     /// The voter that the manager last stopped.
     pub stopped: Option<usize>,
     /// Until when the labels and the budget may be wrong through no fault of the manager's.
     pub meddled_until: Time,
-    pub roster_lost: bool,
+    pub state_lost: bool,
     pub timelines: Timelines,
     /// When the manager last had nothing to write.
     pub rested: Moment,
@@ -67,39 +67,39 @@ pub struct Before {
 
 impl World {
     pub fn violate(&mut self, promise: u8, what: String) {
-        if self.ledger.violation.is_none() {
+        if self.audit.violation.is_none() {
             trace!(self, "VIOLATION");
-            self.ledger.violation = Some(format!("promise {promise}: {what}\n{}", self.describe()));
+            self.audit.violation = Some(format!("promise {promise}: {what}\n{}", self.describe()));
         }
     }
 
     pub fn note_fault(&mut self, fault: Fault) {
         use Fault::*;
-        let ledger = &mut self.ledger;
-        ledger.moment.faults += u32::from(fault != Drain);
-        let loses_roster = matches!(fault, DeleteRoster | DeleteEverything);
+        let audit = &mut self.audit;
+        audit.moment.faults += u32::from(fault != Drain);
+        let loses_state = matches!(fault, DeleteState | DeleteEverything);
         let destroys = matches!(
             fault,
-            DeleteClaim | WipeDisk | CorruptDisk | LoseNode | RemoveByHand | StrayMember
+            DeleteClaim | WipeDisk | CorruptDisk | LoseNode | RemoveByHand | UnmanagedMember
         );
-        let destroys = destroys || loses_roster || self.settings.members.in_memory;
-        ledger.stillborn |= destroys && ledger.acknowledged.is_none();
-        if loses_roster {
-            (ledger.size, ledger.roster_lost) = (0, true);
-            ledger.timelines.forgotten = true;
+        let destroys = destroys || loses_state || self.settings.members.in_memory;
+        audit.damaged_before_use |= destroys && audit.acknowledged.is_none();
+        if loses_state {
+            (audit.size, audit.state_lost) = (0, true);
+            audit.timelines.forgotten = true;
         }
-        if matches!(fault, StrayMember | RemoveByHand) || loses_roster {
-            ledger.meddled_until = Time::MAX;
+        if matches!(fault, UnmanagedMember | RemoveByHand) || loses_state {
+            audit.meddled_until = Time::MAX;
         }
     }
 
     /// The manager has found the cluster as the spec asks.
     pub fn note_settled(&mut self, observed: Moment) {
-        if observed == self.ledger.moment {
+        if observed == self.audit.moment {
             let voters = self.the_raft().map_or(0, |raft| self.rafts[raft].voters());
-            self.ledger.size = voters.min(self.spec.replicas);
-            self.ledger.meddled_until = self.ledger.meddled_until.min(self.now + 5 * SECOND);
-            self.ledger.roster_lost = false;
+            self.audit.size = voters.min(self.spec.replicas);
+            self.audit.meddled_until = self.audit.meddled_until.min(self.now + 5 * SECOND);
+            self.audit.state_lost = false;
         }
     }
 
@@ -130,11 +130,11 @@ impl World {
                 .is_some_and(|pod| pod.terminating || pod.ended);
             let with_pod = part == Some(Part::Pod) && goes_with_pod && !going && self.votes(slot);
             // A late call can add a learner again that was given up. It is a stray, with a mere copy.
-            let roster = call.basis.observation.roster.as_ref();
-            let seated = roster.and_then(|roster| roster.seat(name)?.id);
-            let stray = (self.entry(slot))
-                .is_some_and(|e| e.is_learner && seated.is_some_and(|id| id != e.id));
-            self.holds_data(slot) && !stray && (part == Some(Part::Volume) || with_pod)
+            let state = call.basis.observation.state.as_ref();
+            let recorded = state.and_then(|state| state.member(name)?.id);
+            let unmanaged = (self.entry(slot))
+                .is_some_and(|e| e.is_learner && recorded.is_some_and(|id| id != e.id));
+            self.holds_data(slot) && !unmanaged && (part == Some(Part::Volume) || with_pod)
         };
         Before {
             had_quorum: self.has_quorum(raft),
@@ -157,7 +157,7 @@ impl World {
         if before.destroys {
             return self.violate(2, format!("{step:?} destroys the data of a member"));
         }
-        let (then, now) = (call.basis.moment, self.ledger.moment);
+        let (then, now) = (call.basis.moment, self.audit.moment);
         if then.faults != now.faults {
             return;
         }
@@ -204,12 +204,12 @@ impl World {
     }
 
     pub fn note_returns(&mut self) {
-        self.ledger.stopped = self.ledger.stopped.filter(|&slot| !self.is_fit(slot));
+        self.audit.stopped = self.audit.stopped.filter(|&slot| !self.is_fit(slot));
     }
 
     /// One at a time: the voter that was stopped last must be back, or gone for good.
     fn judge_turn(&mut self, slot: usize) {
-        if let Some(last) = self.ledger.stopped.replace(slot)
+        if let Some(last) = self.audit.stopped.replace(slot)
             && last != slot
             && self.votes(last)
             && self.holds_data(last)
@@ -232,7 +232,7 @@ impl World {
             };
             let shows = match Flaw::of(&pod.template) {
                 None | Some(Flaw::FitsNoNode) => false,
-                Some(Flaw::Hangs) => seen.links.is_some(),
+                Some(Flaw::Hangs) => seen.metrics.is_some(),
                 Some(_) => matches!(facts.fault(), Some(Crashed | OutOfMemory | CannotStart)),
             };
             if shows && !facts.terminating && *facts.template == *pod.template.hash {
@@ -265,21 +265,21 @@ impl World {
     /// What a roster newly gives to a member must be a version that etcd allows, and a template
     /// that breaks members must stop at the first.
     fn judge_templates(&mut self, call: &Call, raft: usize) {
-        let (Step::Record(new), Some(old)) = (&call.step, &call.basis.observation.roster) else {
+        let (Step::Record(new), Some(old)) = (&call.step, &call.basis.observation.state) else {
             return;
         };
-        for seat in new
-            .seats
+        for member_state in new
+            .members
             .iter()
-            .filter(|seat| seat.stage == Stage::Sealed && seat.voter)
+            .filter(|member_state| member_state.stage == Stage::Established && member_state.voter)
         {
             let Some(old) = old
-                .seat(&seat.name)
-                .filter(|old| old.template != seat.template)
+                .member(&member_state.name)
+                .filter(|old| old.template != member_state.template)
             else {
                 continue;
             };
-            let (version, series) = (seat.template.version(), self.rafts[raft].series);
+            let (version, series) = (member_state.template.version(), self.rafts[raft].series);
             let ran = (0..self.slots.len()).filter(|&slot| self.votes(slot));
             let oldest = ran
                 .filter_map(|slot| Some(self.process(slot)?.version))
@@ -288,27 +288,34 @@ impl World {
                 version.minor == 6 && oldest.minor == 5 && oldest < Version::new(3, 5, 26)
             });
             let known = call.basis.observation.members.values().any(|seen| {
-                seen.links
+                seen.metrics
                     .as_ref()
-                    .is_some_and(|links| links.cluster_version == series)
+                    .is_some_and(|metrics| metrics.cluster_version == series)
             });
             if known && (!self.rafts[raft].accepts(version) || skips_repair) {
                 return self.violate(
                     1,
-                    format!("{} is given {version}, which etcd forbids", seat.name),
+                    format!(
+                        "{} is given {version}, which etcd forbids",
+                        member_state.name
+                    ),
                 );
             }
             let sharing = new
-                .seats
+                .members
                 .iter()
-                .filter(|s| s.voter && s.template == seat.template);
+                .filter(|s| s.voter && s.template == member_state.template);
             let has_quorum = call
                 .basis
                 .view()
                 .is_ok_and(|view| view.membership.is_some());
-            let spreads = Flaw::of(&seat.template).is_some() && old.proven && sharing.count() > 1;
-            if spreads && has_quorum && !self.ledger.roster_lost {
-                return self.violate(1, format!("a bad template spreads to {}", seat.name));
+            let spreads =
+                Flaw::of(&member_state.template).is_some() && old.known_good && sharing.count() > 1;
+            if spreads && has_quorum && !self.audit.state_lost {
+                return self.violate(
+                    1,
+                    format!("a bad template spreads to {}", member_state.name),
+                );
             }
         }
     }
@@ -316,7 +323,7 @@ impl World {
     /// The budget lets a ready voter go only if a quorum of ready voters stays: of the cluster as
     /// it is, and as it was before it lost members.
     pub fn judge_drain(&mut self, evicted: usize) {
-        self.ledger.moment.evictions += 1;
+        self.audit.moment.evictions += 1;
         let counts =
             |slot| self.votes(slot) && self.pod(slot).is_some_and(|p| p.ready && !p.terminating);
         let ran = self.pod(evicted).is_some_and(|pod| !pod.ended);
@@ -338,11 +345,11 @@ impl World {
                 && self.pod(slot).is_some_and(|pod| pod.voter_label)
         });
         let needed = quorum(self.rafts[raft].voters())
-            .max(quorum(self.ledger.size) - usize::from(about_to_vote));
+            .max(quorum(self.audit.size) - usize::from(about_to_vote));
         // A Pod that the quorum did not need until a fault has yet to be labelled.
         let unlabelled = self.pod(evicted).is_some_and(|pod| !pod.voter_label);
-        let surprised = unlabelled && self.ledger.rested.faults != self.ledger.moment.faults;
-        if staying < needed && !misled && !surprised && self.now >= self.ledger.meddled_until {
+        let surprised = unlabelled && self.audit.rested.faults != self.audit.moment.faults;
+        if staying < needed && !misled && !surprised && self.now >= self.audit.meddled_until {
             let name = &self.slots[evicted].name;
             self.violate(
                 1,
@@ -352,8 +359,8 @@ impl World {
     }
 
     /// A blank member founds a cluster, or a backup is restored.
-    pub fn judge_birth(&mut self, slot: usize) {
-        if self.ledger.acknowledged.is_some() {
+    pub fn judge_bootstrap(&mut self, slot: usize) {
+        if self.audit.acknowledged.is_some() {
             self.violate(
                 3,
                 format!("{} starts the cluster anew", self.slots[slot].name),
@@ -364,19 +371,19 @@ impl World {
     pub fn judge_write(&mut self, raft: usize) {
         if let Some(first) = self.the_raft().filter(|&first| first != raft) {
             // A restore whose record and data are lost before any client came has not taken place.
-            let (timelines, unused) = (&mut self.ledger.timelines, self.rafts[first].commit <= 1);
+            let (timelines, unused) = (&mut self.audit.timelines, self.rafts[first].commit <= 1);
             if !(unused && timelines.forgotten && timelines.successors.remove(&raft).is_some()) {
                 self.violate(3, "clients reach a second cluster".into());
             }
         }
-        self.ledger.acknowledged = Some((raft, self.rafts[raft].commit));
-        let seen = &mut self.ledger.timelines.highest_seen;
+        self.audit.acknowledged = Some((raft, self.rafts[raft].commit));
+        let seen = &mut self.audit.timelines.highest_seen;
         *seen = self.rafts[raft].revision().max(*seen);
     }
 
     /// A new leader must hold every acknowledged write.
     pub fn judge_log(&mut self, raft: usize) {
-        if let Some((first, index)) = self.ledger.acknowledged
+        if let Some((first, index)) = self.audit.acknowledged
             && first == raft
             && self.rafts[raft].commit < index
         {

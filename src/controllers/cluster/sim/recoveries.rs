@@ -59,10 +59,10 @@ fn needs(check: Check, world: impl Fn() -> World, play: impl Fn(&mut World)) -> 
         world
     };
     let broken = check.without(run);
-    let violation = broken.ledger.violation.as_deref().unwrap_or_default();
+    let violation = broken.audit.violation.as_deref().unwrap_or_default();
     assert!(violation.starts_with("promise 2:"), "{}", broken.story());
     let sound = run();
-    assert_eq!(sound.ledger.violation, None, "{}", sound.story());
+    assert_eq!(sound.audit.violation, None, "{}", sound.story());
     sound
 }
 
@@ -97,7 +97,7 @@ impl World {
     }
 
     fn is_in(&self, phase: Phase) -> bool {
-        let record = self.roster().and_then(|r| r.restores.current.as_ref());
+        let record = self.state().and_then(|r| r.restores.current.as_ref());
         record.is_some_and(|record| record.phase == phase)
     }
 
@@ -105,12 +105,12 @@ impl World {
     fn assert_says(&self, reason: &str) {
         let newest = self.restores.requests.last();
         let account = newest.and_then(|request| request.facts.account.as_ref());
-        let said = account.map(|account| &*account.reason);
+        let said = account.map(|account| account.reason.as_str());
         assert_eq!(said, Some(reason), "{}", self.story());
     }
 
     fn force(&mut self) {
-        self.strike_restore(Fault::Force, None, 0);
+        self.inject_restore(Fault::Force, None, 0);
         self.run_for(5 * MINUTE);
         self.assert_says("Restored");
     }
@@ -162,7 +162,7 @@ fn a_slow_volume_is_waited_for_and_skipped_only_by_force() {
     attached.calm();
     attached.run_for(5 * MINUTE);
     attached.assert_says("Restored");
-    assert_eq!(attached.ledger.violation, None);
+    assert_eq!(attached.audit.violation, None);
 
     waiting(Check::VolumeAffinity).force();
 
@@ -172,7 +172,7 @@ fn a_slow_volume_is_waited_for_and_skipped_only_by_force() {
 }
 
 #[test]
-fn a_survivor_on_a_silent_node_is_waited_for() {
+fn a_survivor_on_a_unreachable_node_is_waited_for() {
     let five = || {
         let mut world = three_members(&site(Backups::Snapshots), false);
         world.edit(|settings| settings.replicas = 5);

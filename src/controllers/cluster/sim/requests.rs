@@ -4,7 +4,7 @@ use super::{
     faults,
     history::Setup,
     kubernetes::NODE_UNREADY,
-    manager::Setback,
+    manager::StepError,
     observe::letter,
     world::{Node, SECOND, Time, World, trace},
 };
@@ -12,7 +12,7 @@ use crate::{
     api::OnQuorumLoss,
     controllers::cluster::{
         restore::{Backups, Request, Source},
-        roster::Stage,
+        state::Stage,
     },
 };
 use fastrand::Rng;
@@ -118,11 +118,11 @@ impl World {
         Some(())
     }
 
-    pub fn request_mut(&mut self, uid: &str) -> Result<&mut Object, Setback> {
+    pub fn request_mut(&mut self, uid: &str) -> Result<&mut Object, StepError> {
         let mut requests = self.restores.requests.iter_mut();
         requests
             .find(|request| request.facts.uid == uid)
-            .ok_or(Setback::Stale)
+            .ok_or(StepError::Stale)
     }
 
     pub fn delete_request(&mut self, uid: &str) {
@@ -133,7 +133,7 @@ impl World {
     }
 
     /// `None` if the fault finds nothing to strike.
-    pub fn strike_restore(&mut self, fault: Fault, node: Option<usize>, until: Time) -> Option<()> {
+    pub fn inject_restore(&mut self, fault: Fault, node: Option<usize>, until: Time) -> Option<()> {
         let newest = self.restores.requests.last().map(|r| r.facts.uid.clone());
         match fault {
             Fault::RollBack | Fault::RollBackInVain | Fault::Recover => {
@@ -147,7 +147,7 @@ impl World {
                 let mut requests = self.restores.requests.iter_mut();
                 let request = &mut requests.find(|r| r.facts.is_open())?.facts;
                 request.force = true;
-                self.ledger.timelines.forced.insert(request.uid.clone());
+                self.audit.timelines.forced.insert(request.uid.clone());
             }
             Fault::Withdraw => self.delete_request(&newest?),
             Fault::Reapply => {
@@ -222,9 +222,9 @@ impl World {
     /// Only where the manager can know: the node is marked, and the roster names it.
     fn force_pod(&mut self, slot: usize) -> Option<()> {
         let node = self.pod(slot)?.node.filter(|_| self.site.local_volumes)?;
-        let seat = self.roster()?.seat(&self.slots[slot].name)?;
+        let member_state = self.state()?.member(&self.slots[slot].name)?;
         let silent = self.now >= self.nodes[node].heard + NODE_UNREADY;
-        (silent && seat.node == Some(letter(node))).then_some(())?;
+        (silent && member_state.node == Some(letter(node))).then_some(())?;
         self.slots[slot].haunts =
             (self.process(slot).is_some() && self.votes(slot)).then_some(node);
         self.remove_pod(slot);
@@ -233,12 +233,12 @@ impl World {
 
     /// The newest state that a recovery can read from a volume or the backup folder.
     pub fn best_source(&self) -> Option<i64> {
-        let sealed = |slot: usize| {
-            let seat = self.roster().and_then(|r| r.seat(&self.slots[slot].name));
-            seat.is_some_and(|seat| seat.stage == Stage::Sealed)
+        let established = |slot: usize| {
+            let member_state = self.state().and_then(|r| r.member(&self.slots[slot].name));
+            member_state.is_some_and(|member_state| member_state.stage == Stage::Established)
         };
         let survivors = (0..self.slots.len()).filter(|&slot| {
-            self.is_of_the_cluster(slot) && self.is_mountable(slot) && sealed(slot)
+            self.is_of_the_cluster(slot) && self.is_mountable(slot) && established(slot)
         });
         let revisions = survivors.filter_map(|slot| self.revision_in(slot));
         revisions
@@ -268,7 +268,7 @@ impl World {
         });
         if let Some(request) = stuck {
             request.force = true;
-            self.ledger.timelines.forced.insert(request.uid.clone());
+            self.audit.timelines.forced.insert(request.uid.clone());
             return true;
         }
         let busy = self.restores.requests.iter().any(|r| r.facts.is_open());
@@ -285,7 +285,7 @@ impl World {
         let forced = request.facts.force;
         self.apply(request);
         if let Some(applied) = self.restores.requests.last().filter(|_| forced) {
-            self.ledger
+            self.audit
                 .timelines
                 .forced
                 .insert(applied.facts.uid.clone());

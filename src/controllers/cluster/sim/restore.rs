@@ -3,7 +3,7 @@
 
 use super::{
     kubernetes::NODE_UNREADY,
-    manager::{Basis, Setback},
+    manager::{Basis, StepError},
     observe::letter,
     requests::Object,
     world::{Data, SECOND, Slot, Time, World, trace},
@@ -14,8 +14,8 @@ use crate::{
         observation::{Fault, PodState},
         plan::{Part, View},
         restore::{
-            Action, BUILDING, Backups, Build, Facts, LICENCE, LastSnapshot, NodeState, Read,
-            Restoration, Server, Source,
+            Action, BUILDING, Backups, Build, Facts, LastSnapshot, NodeState, RESTORE_KEY_SUFFIX,
+            Read, Restoration, Server, Source,
         },
     },
 };
@@ -85,7 +85,7 @@ impl World {
             node if node.deleted => Some(NodeState::Fenced),
             node if self.now < node.heard + NODE_UNREADY => None,
             node if node.out_of_service => Some(NodeState::Fenced),
-            _ => Some(NodeState::Silent),
+            _ => Some(NodeState::Unreachable),
         };
         let nodes = (0..self.nodes.len()).filter_map(|n| state(n).map(|state| (letter(n), state)));
         let requests = self.restores.requests.iter();
@@ -103,10 +103,13 @@ impl World {
             quorum_loss_after: Duration::from_secs(self.settings.replace_after),
             ..Default::default()
         };
-        let Some(record) = self.roster().and_then(|r| r.restores.current.as_ref()) else {
+        let Some(record) = self.state().and_then(|r| r.restores.current.as_ref()) else {
             return facts;
         };
-        let first = self.slots.iter().find(|slot| slot.name == record.seat.name);
+        let first = self
+            .slots
+            .iter()
+            .find(|slot| slot.name == record.member.name);
         facts.build = first.and_then(|slot| Some(slot.pod.as_ref()?.init.as_ref()?.state.clone()));
         for ((uid, slot), end) in &self.restores.readers {
             let name = &self.slots[*slot].name;
@@ -184,29 +187,29 @@ impl World {
     }
 
     /// The model of `restore::act`.
-    pub fn take_restore(&mut self, basis: &Basis, action: &Action) -> Result<(), Setback> {
+    pub fn take_restore(&mut self, basis: &Basis, action: &Action) -> Result<(), StepError> {
         let view = basis.view()?;
-        let record = || view.roster.restores.current.as_ref().ok_or(Setback::Stale);
+        let record = || view.state.restores.current.as_ref().ok_or(StepError::Stale);
         match action {
             Action::Report { uid, account } => {
                 let mut seen = basis.observation.restores.requests.iter();
-                let seen = seen.find(|seen| seen.uid == *uid).ok_or(Setback::Stale)?;
+                let seen = seen.find(|seen| seen.uid == *uid).ok_or(StepError::Stale)?;
                 let request = &mut self.request_mut(uid)?.facts;
                 if (&request.account, request.force) != (&seen.account, seen.force) {
-                    return Err(Setback::Stale);
+                    return Err(StepError::Stale);
                 }
                 request.account = Some(account.clone());
             }
             Action::Request { name, cluster_id } => {
                 let mut request = self.new_request(true, Some(*cluster_id));
                 request.facts.name = name.clone();
-                self.apply(request).ok_or(Setback::Stale)?;
+                self.apply(request).ok_or(StepError::Stale)?;
                 self.restores.automatic += u32::from(!self.storm.is_on());
             }
             Action::Withdraw { uid } => self.delete_request(uid),
             Action::Read { member } => {
                 if self.now < self.storm.no_quota_until {
-                    return Err(Setback::Refused(member.clone()));
+                    return Err(StepError::Refused(member.clone()));
                 }
                 let (slot, end) = (self.slot_of(member), self.within(20 * SECOND));
                 let key = (record()?.uid.clone(), slot);
@@ -214,17 +217,17 @@ impl World {
             }
             Action::EndRead { member } => {
                 let key = (record()?.uid.clone(), self.slot_of(member));
-                self.restores.readers.remove(&key).ok_or(Setback::Stale)?;
+                self.restores.readers.remove(&key).ok_or(StepError::Stale)?;
             }
             Action::Serve { member } => {
                 if self.now < self.storm.no_quota_until {
-                    return Err(Setback::Refused(member.clone()));
+                    return Err(StepError::Refused(member.clone()));
                 }
                 let server = (self.slot_of(member), self.within(20 * SECOND));
                 (self.restores.servers.entry(record()?.uid.clone())).or_insert(server);
             }
             Action::EndServing => {
-                (self.restores.servers.remove(&record()?.uid)).ok_or(Setback::Stale)?;
+                (self.restores.servers.remove(&record()?.uid)).ok_or(StepError::Stale)?;
             }
             Action::Build(part) => self.create_first(&view, record()?, *part)?,
             Action::Save => {
@@ -246,11 +249,11 @@ impl World {
                 part: Part::Volume,
                 label,
             } => {
-                self.observed_claim(basis, member)?.kept = label.clone();
+                self.observed_claim(basis, member)?.retained = label.clone();
             }
             Action::Keep { member, label, .. } => {
                 let slot = self.observed_pod(basis, member, false)?;
-                self.change_pod(slot, |pod| pod.kept = label.clone());
+                self.change_pod(slot, |pod| pod.retained = label.clone());
             }
         }
         Ok(())
@@ -261,10 +264,10 @@ impl World {
         view: &View,
         record: &Restoration,
         part: Part,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), StepError> {
         let request = self.request_mut(&record.uid)?.clone();
-        let (roster, name) = (record.successor(view.roster), &record.seat.name);
-        self.create(&View::new(view.observation, &roster), name, part)?;
+        let (state, name) = (record.successor(view.state), &record.member.name);
+        self.create(&View::new(view.observation, &state), name, part)?;
         let running = view.running_sources().filter(|_| record.recover);
         let init = Init {
             request,
@@ -280,8 +283,10 @@ impl World {
         }
         let slot = &mut self.slots[slot];
         match (part, &mut slot.claim, &mut slot.pod) {
-            (Part::Volume, Some(claim), _) => claim.kept = Some(BUILDING.into()),
-            (Part::Pod, _, Some(pod)) => (pod.kept, pod.init) = (Some(BUILDING.into()), Some(init)),
+            (Part::Volume, Some(claim), _) => claim.retained = Some(BUILDING.into()),
+            (Part::Pod, _, Some(pod)) => {
+                (pod.retained, pod.init) = (Some(BUILDING.into()), Some(init))
+            }
             _ => unreachable!("it was just created"),
         }
         Ok(())
@@ -300,10 +305,10 @@ impl World {
         let Some(mut init) = self.pod(slot).and_then(|pod| pod.init.clone()) else {
             return true;
         };
-        let licence = self.roster().map(|roster| roster.restores.licence());
-        let own = format!("{}{LICENCE}", self.slots[slot].name);
+        let restore_key = self.state().map(|state| state.restores.restore_key());
+        let own = format!("{}{RESTORE_KEY_SUFFIX}", self.slots[slot].name);
         let mut ended = false;
-        match (&init.state, licence) {
+        match (&init.state, restore_key) {
             (Build::Done(..), _) => return true,
             (Build::Running, _) => match self.build(slot, &init) {
                 Some(report) => init.state = Build::Done(self.timestamp(), report),
@@ -371,7 +376,7 @@ impl World {
             "  {} has revision {restored_revision}, raised to {revision}", self.slots[slot].name
         );
         self.judge_build(slot, &asked.facts.uid);
-        let raft = self.found("", &[&self.spec.peer_url(&self.slots[slot].name)]);
+        let raft = self.bootstrap("", &[&self.spec.peer_url(&self.slots[slot].name)]);
         let state = &mut self.rafts[raft];
         let report = RestoreReport {
             restored_revision,

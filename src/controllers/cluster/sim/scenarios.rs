@@ -14,7 +14,7 @@ use crate::{
         restore::Backups,
         template::Template,
     },
-    runtime::conditions::Verdict,
+    runtime::conditions::Condition,
 };
 use std::collections::BTreeSet;
 
@@ -84,13 +84,13 @@ impl World {
     }
 
     fn broken(&self) -> &str {
-        let violation = self.ledger.violation.as_deref().unwrap_or_default();
+        let violation = self.audit.violation.as_deref().unwrap_or_default();
         violation.lines().next().unwrap_or_default()
     }
 
-    fn placement(&mut self) -> Verdict {
+    fn placement(&mut self) -> Condition {
         let (observation, _) = self.observe();
-        let view = View::new(&observation, observation.roster.as_ref().unwrap());
+        let view = View::new(&observation, observation.state.as_ref().unwrap());
         view.placement().unwrap()
     }
 
@@ -127,12 +127,12 @@ fn a_cluster_does_not_start_empty_beside_its_backups() {
         assert_eq!(last.facts.phase(), RestorePhase::Failed);
         world.waits_with(BOTH_WAYS);
     }
-    assert_eq!((world.broken(), world.marked_born), ("", false));
-    (world.lifecycle.other_folder, world.ledger.acknowledged) = (true, None);
+    assert_eq!((world.broken(), world.marked_initialized), ("", false));
+    (world.lifecycle.other_folder, world.audit.acknowledged) = (true, None);
     world.settle();
 
     let mut world = recreated_beside_its_backups();
-    Check::BornByBackups.without(|| world.manage_for(2 * MINUTE, |_| {}));
+    Check::InitializedByBackups.without(|| world.manage_for(2 * MINUTE, |_| {}));
     assert!(world.broken().contains("starts the cluster anew"));
 }
 
@@ -180,13 +180,13 @@ fn retained_claims_win_only_over_the_restore_that_they_came_from() {
     let mut world = recreated(true);
     world.waits_with(&ways);
     world.recreate(false);
-    world.ledger.acknowledged = None;
+    world.audit.acknowledged = None;
     world.settle();
     assert_eq!(world.the_raft(), Some(1));
 
     // A cluster that has only lost its roster, Pods and EtcdMembers keeps its claims.
     let mut world = recreated(true);
-    world.marked_born = true;
+    world.marked_initialized = true;
     resumes(world);
 }
 
@@ -299,7 +299,7 @@ fn spread(world: &World, domain: fn(usize) -> usize) -> usize {
 fn voters_move_to_free_nodes_one_at_a_time() {
     let mut world = on_one_node();
     let said = world.placement();
-    assert_eq!((said.holds, said.reason), (false, "SharedNode"));
+    assert_eq!((said.holds, said.reason.as_str()), (false, "SharedNode"));
     assert!(said.message.contains("every copy"), "{said:?}");
     uncordon(&mut world);
     Check::Relocation.without(|| world.manage_for(10 * MINUTE, |_| {}));
@@ -358,7 +358,7 @@ fn a_move_that_cannot_succeed_ends_and_leaves_etcd_alone() {
         let said = world.manage_for(300 * MINUTE, |world| {
             assert_eq!(world.rafts[0].membership.members, members.members);
         });
-        let tries = world.roster().unwrap().next_ordinal - 3;
+        let tries = world.state().unwrap().next_ordinal - 3;
         assert_eq!((&*said, tries, world.broken()), ("Settled", 3, ""));
         assert!(world.placement().message.contains(cause), "{cause}");
 

@@ -126,6 +126,6 @@ impl World {
             suspend: settings.suspend,
             ..Default::default()
         };
-        self.ledger.size = self.ledger.size.min(settings.replicas);
+        self.audit.size = self.audit.size.min(settings.replicas);
     }
 }

@@ -11,8 +11,8 @@ use super::{
 use crate::controllers::cluster::{
     observation::Observation,
     plan::{Part, Step},
-    restore::{Action, Backups, NodeState, Phase, Restoration, UNCLAIMED, kept_for},
-    roster::{Roster, Stage},
+    restore::{Action, Backups, NodeState, Phase, Restoration, UNCLAIMED, retained_for},
+    state::{ClusterState, Stage},
 };
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -55,7 +55,7 @@ pub struct Truth {
 
 impl World {
     pub fn truth(&self) -> Truth {
-        let since = self.ledger.timelines.serving_since;
+        let since = self.audit.timelines.serving_since;
         Truth {
             quorum_runs: self.the_raft().is_some_and(|raft| self.quorum_runs(raft)),
             established: since.is_some_and(|since| self.now >= since + ESTABLISHED),
@@ -67,17 +67,17 @@ impl World {
         let ready = leader
             .and_then(|slot| self.pod(slot))
             .is_some_and(|pod| pod.ready);
-        let since = &mut self.ledger.timelines.serving_since;
+        let since = &mut self.audit.timelines.serving_since;
         *since = ready.then(|| since.unwrap_or(self.now));
     }
 
     /// The manager has found nothing to do.
     pub fn note_halt(&mut self, observation: &Observation) {
-        let record = (observation.roster.as_ref()).and_then(|r| r.restores.current.as_ref());
+        let record = (observation.state.as_ref()).and_then(|r| r.restores.current.as_ref());
         let halted = observation.spec.suspend || observation.spec.replicas == 0;
         let early =
             record.filter(|r| halted && matches!(r.phase, Phase::Reading | Phase::Building));
-        (self.ledger.timelines.halted).extend(early.map(|record| record.uid.clone()));
+        (self.audit.timelines.halted).extend(early.map(|record| record.uid.clone()));
     }
 
     /// A person who fences a node gives up the volumes that only it can mount.
@@ -85,7 +85,7 @@ impl World {
         let (slots, local) = (&self.slots, self.site.local_volumes);
         let there =
             |slot: usize| (slots[slot].claim.as_ref()).is_some_and(|c| c.node == Some(node));
-        (self.ledger.timelines.owed_by_volume).retain(|&slot, _| !(local && there(slot)));
+        (self.audit.timelines.owed_by_volume).retain(|&slot, _| !(local && there(slot)));
     }
 
     fn quorum_runs(&self, raft: usize) -> bool {
@@ -97,15 +97,15 @@ impl World {
 
     /// Nobody but the manager has changed the membership or the roster.
     fn is_unmeddled(&self) -> bool {
-        self.now >= self.ledger.meddled_until
+        self.now >= self.audit.meddled_until
     }
 
     pub fn judge_restore(&mut self, call: &Call, before: &Before) {
-        let surprised = call.basis.moment.faults != self.ledger.moment.faults;
+        let surprised = call.basis.moment.faults != self.audit.moment.faults;
         match &call.step {
-            Step::Record(roster) => {
-                self.judge_progress(call, roster, surprised);
-                self.judge_succession(roster);
+            Step::Record(state) => {
+                self.judge_progress(call, state, surprised);
+                self.judge_succession(state);
             }
             Step::Restore(Action::Stop { .. }) if !surprised => self.judge_stop(call, before),
             Step::Restore(Action::Request { .. })
@@ -136,7 +136,7 @@ impl World {
         let (Some(record), Some(raft)) = (under_way(call), self.the_raft()) else {
             return;
         };
-        let first = self.slot_of(&record.seat.name);
+        let first = self.slot_of(&record.member.name);
         let slot = &self.slots[first];
         let going = match &slot.claim {
             Some(claim) => claim.terminating,
@@ -145,8 +145,8 @@ impl World {
         // The manager cannot see that a disk has lost what was written to it.
         let has_successor =
             slot.built.is_some() && (slot.damaged || (slot.data.is_some() && !going));
-        let evicted = call.basis.moment != self.ledger.moment;
-        let forced = self.ledger.timelines.forced.contains(&record.uid);
+        let evicted = call.basis.moment != self.audit.moment;
+        let forced = self.audit.timelines.forced.contains(&record.uid);
         let costs_quorum =
             before.had_quorum && !self.has_quorum(raft) && call.basis.truth.established;
         if !has_successor && !evicted && (before.destroys || (costs_quorum && !forced)) {
@@ -157,11 +157,11 @@ impl World {
         }
     }
 
-    fn judge_progress(&mut self, call: &Call, roster: &Roster, surprised: bool) {
-        let (old, Some(new)) = (under_way(call), &roster.restores.current) else {
+    fn judge_progress(&mut self, call: &Call, state: &ClusterState, surprised: bool) {
+        let (old, Some(new)) = (under_way(call), &state.restores.current) else {
             return;
         };
-        let forced = self.ledger.timelines.forced.contains(&new.uid);
+        let forced = self.audit.timelines.forced.contains(&new.uid);
         let commits = new.phase == Phase::Stopping && old.is_some_and(|old| old.phase != new.phase);
         let healthy = call.basis.truth.established && !surprised && self.is_unmeddled();
         if commits && new.recover && !forced && healthy {
@@ -185,30 +185,30 @@ impl World {
         let volumes = (0..self.slots.len()).filter_map(|slot| {
             let Slot { name, claim, .. } = &self.slots[slot];
             let given_up = self.site.local_volumes && claim.as_ref()?.node.is_some_and(fenced);
-            let seated = roster.seat(name)?.stage != Stage::Retired;
-            let counts = seated && !given_up && !surprised && self.is_of_the_cluster(slot);
+            let recorded = state.member(name)?.stage != Stage::Retired;
+            let counts = recorded && !given_up && !surprised && self.is_of_the_cluster(slot);
             Some((slot, self.revision_in(slot).filter(|_| counts)?))
         });
-        self.ledger.timelines.owed_by_volume = volumes.collect();
+        self.audit.timelines.owed_by_volume = volumes.collect();
         let backed_up = self.the_raft().and_then(|raft| self.rafts[raft].backed_up);
         let seen = |slot: usize| call.basis.observation.members.get(&self.slots[slot].name);
         let voters =
             (0..self.slots.len()).filter(|&slot| self.votes(slot) && self.holds_data(slot));
         let told = voters.filter_map(|slot| {
-            let seat = roster
-                .seat(&self.slots[slot].name)
-                .filter(|seat| seat.voter);
-            Some(seat.and(seen(slot))?.answer.as_ref()?.revision)
+            let member_state = state
+                .member(&self.slots[slot].name)
+                .filter(|member_state| member_state.voter);
+            Some(member_state.and(seen(slot))?.answer.as_ref()?.revision)
         });
         // Once the faults have stopped, every source can be read.
         let readable = self
             .best_source()
             .filter(|_| !self.storm.is_on() && self.restores.manual > 0);
-        self.ledger.timelines.owed = (told.chain(readable).chain(backed_up)).max().unwrap_or(0);
+        self.audit.timelines.owed = (told.chain(readable).chain(backed_up)).max().unwrap_or(0);
 
-        let works = |m: &crate::controllers::cluster::plan::Member| m.healthy && m.seat.proven;
+        let works = |m: &crate::controllers::cluster::plan::Member| m.healthy && m.state.known_good;
         let had_choice = call.basis.view().is_ok_and(|view| view.voters().any(works));
-        if had_choice && Flaw::of(&new.seat.template).is_some() {
+        if had_choice && Flaw::of(&new.member.template).is_some() {
             self.violate(
                 1,
                 "a rollback starts on a template that breaks members".into(),
@@ -225,23 +225,23 @@ impl World {
         if begins && request.account.is_none() && older(TO_BE_SEEN) {
             self.violate(2, "a request begins that was first seen late".into());
         }
-        if commits && (older(TO_COMMIT) || self.ledger.timelines.halted.contains(&record.uid)) {
+        if commits && (older(TO_COMMIT) || self.audit.timelines.halted.contains(&record.uid)) {
             self.violate(2, "a stale request replaces the data".into());
         }
     }
 
     /// A timeline begins when a roster first gives a seat to the member that was built for it.
-    fn judge_succession(&mut self, roster: &Roster) {
+    fn judge_succession(&mut self, state: &ClusterState) {
         // A lost roster may give the name of an abandoned first member to a joiner.
-        for seat in roster.seats.iter().filter(|s| s.stage == Stage::Planned) {
-            let slot = self.slot_of(&seat.name);
+        for member_state in state.members.iter().filter(|s| s.stage == Stage::Planned) {
+            let slot = self.slot_of(&member_state.name);
             self.slots[slot].built = None;
         }
-        let seated = self
+        let recorded = self
             .slots
             .iter()
-            .filter(|slot| roster.seat(&slot.name).is_some());
-        let Some(new) = seated.filter_map(|slot| slot.built).max() else {
+            .filter(|slot| state.member(&slot.name).is_some());
+        let Some(new) = recorded.filter_map(|slot| slot.built).max() else {
             return;
         };
         let (old, Some(origin)) = (self.the_raft(), self.rafts[new].origin.clone()) else {
@@ -251,11 +251,7 @@ impl World {
             return;
         }
         trace!(self, "SUCCESSION by {}", origin.request.facts.name);
-        let (asked, report, known) = (
-            &origin.request.facts,
-            &origin.report,
-            &self.ledger.timelines,
-        );
+        let (asked, report, known) = (&origin.request.facts, &origin.report, &self.audit.timelines);
         let forced = known.forced.contains(&asked.uid);
         let predecessors = known
             .successors
@@ -287,15 +283,12 @@ impl World {
         if let Some((promise, what)) = broken {
             self.violate(promise, what.into());
         }
-        let ledger = &mut self.ledger;
-        ledger
-            .timelines
-            .successors
-            .extend(old.map(|old| (old, new)));
-        ledger.timelines.serving_since = None;
-        (ledger.acknowledged, ledger.stopped) = (Some((new, 1)), None);
+        let audit = &mut self.audit;
+        audit.timelines.successors.extend(old.map(|old| (old, new)));
+        audit.timelines.serving_since = None;
+        (audit.acknowledged, audit.stopped) = (Some((new, 1)), None);
         // Steps that are still on their way were meant for the old cluster.
-        ledger.moment.faults += 1;
+        audit.moment.faults += 1;
     }
 
     /// The data of a cluster that has served is never built a second time.
@@ -310,19 +303,19 @@ impl World {
     /// A superseded volume stays until its EtcdRestore is deleted and a later cluster has run.
     fn judge_disposal(&mut self, member: &str) {
         let slot = self.slot_of(member);
-        let (data, successors) = (self.slots[slot].data, &self.ledger.timelines.successors);
+        let (data, successors) = (self.slots[slot].data, &self.audit.timelines.successors);
         let old = data
             .filter(|_| self.entry(slot).is_some())
             .map(|data| data.raft);
         let Some(&new) = old.and_then(|old| successors.get(&old)) else {
             return;
         };
-        let keeper = self.rafts[new]
+        let retained_by = self.rafts[new]
             .origin
             .as_ref()
             .map(|origin| &origin.request.facts.uid);
         let held =
-            (self.restores.requests.iter()).any(|request| Some(&request.facts.uid) == keeper);
+            (self.restores.requests.iter()).any(|request| Some(&request.facts.uid) == retained_by);
         if held || !self.rafts[new..].iter().any(|raft| raft.ran) {
             self.violate(
                 2,
@@ -331,14 +324,14 @@ impl World {
         }
     }
 
-    pub fn is_rightly_kept(&self, claim: &Claim) -> bool {
+    pub fn is_rightly_retained(&self, claim: &Claim) -> bool {
         let exists = |uid| self.restores.requests.iter().any(|r| r.facts.uid == uid);
-        let label = claim.kept.as_deref();
-        label == Some(UNCLAIMED) || label.and_then(kept_for).is_some_and(exists)
+        let label = claim.retained.as_deref();
+        label == Some(UNCLAIMED) || label.and_then(retained_for).is_some_and(exists)
     }
 }
 
 fn under_way(call: &Call) -> Option<&Restoration> {
-    let roster = call.basis.observation.roster.as_ref()?;
-    roster.restores.current.as_ref()
+    let state = call.basis.observation.state.as_ref()?;
+    state.restores.current.as_ref()
 }

@@ -4,7 +4,7 @@ use super::{
     etcd::Raft,
     faults::Storm,
     manager::Call,
-    promises::Ledger,
+    promises::Audit,
     restore::{Init, Restores},
     settings::Settings,
 };
@@ -13,7 +13,7 @@ use crate::{
     controllers::cluster::{
         observation::{Fault, ObjectFacts, PodState, Spec},
         restore::Backups,
-        roster::Roster,
+        state::ClusterState,
         template::Template,
     },
     etcd::MemberId,
@@ -69,10 +69,10 @@ pub struct World {
     pub site: Site,
     pub settings: Settings,
     pub spec: Spec,
-    pub marked_born: bool,
+    pub marked_initialized: bool,
     pub recorded_id: Option<u64>,
     /// With its resourceVersion.
-    pub roster: Option<(Rc<Roster>, u64)>,
+    pub state: Option<(Rc<ClusterState>, u64)>,
     pub budget: Option<usize>,
     /// By ordinal.
     pub slots: Vec<Slot>,
@@ -88,7 +88,7 @@ pub struct World {
     pub restores: Restores,
     pub lifecycle: super::lifecycle::Lifecycle,
     pub storm: Storm,
-    pub ledger: Ledger,
+    pub audit: Audit,
     pub trace: Option<Vec<String>>,
     pub serial: u64,
 }
@@ -131,15 +131,15 @@ pub struct Pod {
     /// It has the init container of a restore, and etcd never starts in it.
     pub restoring: bool,
     /// It was made for a sealed seat, so it does not read the roster's ConfigMap.
-    pub sealed: bool,
+    pub established: bool,
     pub voter_label: bool,
     pub serving_label: bool,
     /// The value of that label.
     pub timeline: u32,
-    pub kept: Option<String>,
+    pub retained: Option<String>,
     /// The init container of an EtcdRestore.
     pub init: Option<Init>,
-    pub nudged: Option<Timestamp>,
+    pub touched: Option<Timestamp>,
     pub terminating: bool,
     pub node: Option<usize>,
     /// As the kubelet last reported them.
@@ -187,7 +187,7 @@ pub struct Claim {
     pub needs_remount: bool,
     pub ran: Option<Version>,
     pub timeline: u32,
-    pub kept: Option<String>,
+    pub retained: Option<String>,
 }
 
 #[derive(Clone, Default)]
@@ -254,8 +254,8 @@ impl World {
         self.pod(slot)?.process.as_ref()
     }
 
-    pub fn roster(&self) -> Option<&Roster> {
-        self.roster.as_ref().map(|(roster, _)| &**roster)
+    pub fn state(&self) -> Option<&ClusterState> {
+        self.state.as_ref().map(|(state, _)| &**state)
     }
 
     /// Whether its Pod is on a node that has power and a network.
@@ -283,11 +283,12 @@ impl World {
     pub fn describe(&self) -> String {
         let mut lines = vec![format!("spec: {:?}", self.settings)];
         for (n, slot) in self.slots.iter().enumerate() {
-            let seat = self.roster().and_then(|roster| roster.seat(&slot.name));
-            if seat.is_none() && slot.pod.is_none() && slot.claim.is_none() {
+            let member_state = self.state().and_then(|state| state.member(&slot.name));
+            if member_state.is_none() && slot.pod.is_none() && slot.claim.is_none() {
                 continue;
             }
-            let seat = seat.map(|s| format!("{:?}, proven {}", s.stage, s.proven));
+            let member_state =
+                member_state.map(|s| format!("{:?}, proven {}", s.stage, s.known_good));
             let pod = slot.pod.as_ref().map(|pod| {
                 let (state, node, template) = (&pod.state, pod.node, &pod.template);
                 let template = super::settings::describe(template);
@@ -299,16 +300,17 @@ impl World {
             });
             let claim = slot.claim.as_ref().map(|claim| match claim.terminating {
                 true => "terminating".to_owned(),
-                false => format!("node {:?}, kept {:?}", claim.node, claim.kept),
+                false => format!("node {:?}, kept {:?}", claim.node, claim.retained),
             });
             let role = self
                 .entry(n)
                 .map(|e| if e.is_learner { "learner" } else { "voter" });
             let log = slot.data.map(|data| format!("{} entries", data.index));
-            let [seat, pod, claim, role, log] = [seat, pod, claim, role.map(Into::into), log]
-                .map(|part| part.unwrap_or("none".into()));
+            let [member_state, pod, claim, role, log] =
+                [member_state, pod, claim, role.map(Into::into), log]
+                    .map(|part| part.unwrap_or("none".into()));
             lines.push(format!(
-                "{}: seat {seat}; Pod {pod}; claim {claim}; etcd {role}; log {log}",
+                "{}: seat {member_state}; Pod {pod}; claim {claim}; etcd {role}; log {log}",
                 slot.name
             ));
         }

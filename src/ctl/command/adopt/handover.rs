@@ -109,7 +109,7 @@ impl Handover {
     /// The one that an EtcdCluster is waiting for.
     pub fn of(cluster: &Value) -> Result<Option<Self>> {
         let notes = cluster.at("/metadata/annotations");
-        let taken = notes[names::BORN_ANNOTATION] == cluster.uid();
+        let taken = notes[names::INITIALIZED_ANNOTATION] == cluster.uid();
         let text = notes[names::ADOPTING_ANNOTATION]
             .as_str()
             .filter(|_| !taken);

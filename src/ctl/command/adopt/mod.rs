@@ -8,10 +8,10 @@ mod certificates;
 mod consent;
 mod flags;
 mod handover;
-mod keepsake;
 mod manifest;
 mod member;
 mod neighbours;
+mod pre_adoption_backup;
 mod survey;
 
 use std::{
@@ -157,7 +157,7 @@ impl Adopt {
             term::warn(loss);
         }
         if let Some(survey) = survey {
-            keepsake::save(&survey, &folder, existing.is_some()).await?;
+            pre_adoption_backup::save(&survey, &folder, existing.is_some()).await?;
         }
         let mut allowed = self.max_steps.unwrap_or(u32::MAX);
         if existing.is_none() {
@@ -259,7 +259,7 @@ fn preview(
     losses: &Losses,
     missing: &[String],
 ) -> Result<()> {
-    let manifest = keepsake::portable(Kind::CLUSTER, &manifest);
+    let manifest = pre_adoption_backup::portable(Kind::CLUSTER, &manifest);
     let mut lines = vec![crate::api::to_yaml(&manifest)?, "# Steps:".into()];
     let plain = |text: &String| term::paint(term::PLAIN, term::one_line(text));
     lines.extend(

@@ -121,7 +121,8 @@ impl Survey {
             }
             let status = link.etcd.status().await.map_err(silent)?;
             let metrics = member.listener("listen-metrics-urls", names::METRICS_PORT);
-            if metrics.is_none_or(|url| url.scheme() != "http") && link.etcd.vitals().await.is_err()
+            if metrics.is_none_or(|url| url.scheme() != "http")
+                && link.etcd.member_metrics().await.is_err()
             {
                 return Err(unfit(format!(
                     "{name} serves its metrics on neither port 2381 nor 2379"

@@ -366,7 +366,7 @@ mod tests {
         let mut cluster = json!({
             "metadata": {"annotations": {
                 "kubectl.kubernetes.io/last-applied-configuration": "hunter2",
-                names::BORN_ANNOTATION: "kept",
+                names::INITIALIZED_ANNOTATION: "kept",
             }},
             "spec": {
                 "agents": {"env": [{"name": "TOKEN", "value": "hunter2"}]},

@@ -13,7 +13,7 @@ use crate::{
         json::Object,
         reach::{Cluster, Kind, Manager, credentials::Certificate},
     },
-    etcd::{self, Consistency, MemberId, vitals},
+    etcd::{self, Consistency, MemberId, member_metrics},
 };
 
 /// What etcd allows when no quota is set.
@@ -204,8 +204,8 @@ async fn ask(cluster: &Cluster, pod: &Value) -> (Member, Option<etcd::Status>) {
     let scrape = futures::FutureExt::shared(async {
         tokio::time::sleep(HEAD_START).await;
         let tunnel = cluster.tunnel(pod, names::METRICS_PORT).await.ok()?;
-        let patience = cluster.options.short_patience();
-        vitals::scrape(tunnel.address, patience).await.ok()
+        let timeout = cluster.options.short_timeout();
+        member_metrics::scrape(tunnel.address, timeout).await.ok()
     });
     let beside = async {
         scrape.clone().await;
@@ -216,7 +216,7 @@ async fn ask(cluster: &Cluster, pod: &Value) -> (Member, Option<etcd::Status>) {
         answer = beside => answer,
     };
     let (seen, status) = match answer {
-        Ok((_, status)) => (Some(as_vitals(&status)), Some(status)),
+        Ok((_, status)) => (Some(as_member_metrics(&status)), Some(status)),
         Err(error) => {
             member.trouble.get_or_insert(format!("{error:#}"));
             (scrape.await, None)
@@ -236,8 +236,8 @@ async fn ask(cluster: &Cluster, pod: &Value) -> (Member, Option<etcd::Status>) {
     (member, status)
 }
 
-fn as_vitals(status: &etcd::Status) -> vitals::Vitals {
-    vitals::Vitals {
+fn as_member_metrics(status: &etcd::Status) -> member_metrics::MemberMetrics {
+    member_metrics::MemberMetrics {
         id: Some(status.member_id),
         version: Some(status.version.clone()),
         has_leader: status.leader.is_some(),
@@ -309,7 +309,7 @@ fn add_objects(members: &mut Vec<Member>, objects: &[Value]) {
 
 async fn membership(cluster: &Cluster, pod: &Value) -> Option<etcd::Membership> {
     let etcd = cluster.link(pod).await.ok()?.etcd;
-    let quick = etcd.with_timeout(cluster.options.short_patience());
+    let quick = etcd.with_timeout(cluster.options.short_timeout());
     quick.members(Consistency::Local).await.ok()
 }
 

@@ -53,7 +53,7 @@ pub struct Original {
 }
 
 impl Original {
-    pub async fn read(store: &mut Client, keyring: &Texts, authorities: &Texts) -> Result<Self> {
+    pub async fn read(store: &mut Client, active_tls: &Texts, authorities: &Texts) -> Result<Self> {
         let all = Some(GetOptions::new().with_prefix());
         let mut keys = store.kv_client().max_decoding_message_size(usize::MAX);
         let (first, stored) = (Tenant(0), keys.get("/registry/", all).await?);
@@ -73,14 +73,15 @@ impl Original {
             ("peer", "peer"),
             ("operator", "client"),
         ];
-        let leaves = holders.map(|(holder, port)| Leaf::read(keyring, holder, authorities, port));
+        let leaves =
+            holders.map(|(holder, port)| Leaf::read(active_tls, holder, authorities, port));
         let mut original = Self {
             objects: Vec::new(),
             uids,
             service: service.context("the cluster has no Service with an address")?,
             leaves: leaves.into_iter().collect::<Result<_>>()?,
         };
-        let certificates = holders.map(|(holder, _)| keyring[&format!("{holder}.crt")].clone());
+        let certificates = holders.map(|(holder, _)| active_tls[&format!("{holder}.crt")].clone());
         let words = original.words(first, &certificates)?;
         let cut = |object: [String; 2]| object.map(|text| Stencil::new(&text, &words));
         original.objects = objects.into_iter().map(cut).collect();
@@ -145,8 +146,8 @@ struct Leaf {
 }
 
 impl Leaf {
-    fn read(keyring: &Texts, holder: &str, authorities: &Texts, port: &str) -> Result<Self> {
-        let der = pem::parse(&keyring[&format!("{holder}.crt")])?;
+    fn read(active_tls: &Texts, holder: &str, authorities: &Texts, port: &str) -> Result<Self> {
+        let der = pem::parse(&active_tls[&format!("{holder}.crt")])?;
         let (_, fields) = x509_parser::parse_x509_certificate(der.contents())?;
         let mut params = CertificateParams::default();
         params.not_before = fields.validity().not_before.to_datetime();
@@ -173,7 +174,7 @@ impl Leaf {
         Ok(Self {
             params,
             names: names.collect(),
-            key: KeyPair::from_pem(&keyring[&format!("{holder}.key")])?,
+            key: KeyPair::from_pem(&active_tls[&format!("{holder}.key")])?,
             issuer: Issuer::from_ca_cert_pem(&authorities[&format!("{port}.crt")], signer)?,
         })
     }

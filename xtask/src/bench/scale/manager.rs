@@ -12,7 +12,7 @@ use crate::bench::measure;
 use crate::http::get;
 use crate::local::Port;
 use crate::process::{Server, last_lines};
-use crate::{PATIENCE, testbed, wait_for};
+use crate::{TIMEOUT, testbed, wait_for};
 
 pub const MIB: f64 = (1 << 20) as f64;
 /// As often as an eager Prometheus would.
@@ -61,8 +61,11 @@ impl Manager {
     }
 
     pub async fn wait_ready(&self) -> Result<()> {
-        let ready = wait_for("the manager", PATIENCE, || get(&self.probes, "/readyz"));
-        ready.await.map(drop).with_context(|| self.last_words())
+        let ready = wait_for("the manager", TIMEOUT, || get(&self.probes, "/readyz"));
+        ready
+            .await
+            .map(drop)
+            .with_context(|| self.termination_message())
     }
 
     /// The seconds from its start until it has asked so many clusters' members and found them well.
@@ -70,7 +73,7 @@ impl Manager {
         self.wait_ready().await?;
         let seen = async || Ok(self.page().await?.healthy().len() == clusters);
         let seconds = seconds_until("every cluster to be seen", self.started, seen).await;
-        seconds.with_context(|| self.last_words())
+        seconds.with_context(|| self.termination_message())
     }
 
     pub fn peak_mebibytes(&self) -> f64 {
@@ -89,10 +92,10 @@ impl Manager {
     pub async fn stop(mut self) -> Result<()> {
         self.terminate()?;
         let ended = || std::future::ready(Ok(self.process.has_ended()));
-        crate::wait_until("the manager to stop", PATIENCE, ended).await
+        crate::wait_until("the manager to stop", TIMEOUT, ended).await
     }
 
-    pub fn last_words(&self) -> String {
+    pub fn termination_message(&self) -> String {
         last_lines(&std::fs::read_to_string(&self.log).unwrap_or_default(), 20)
     }
 }

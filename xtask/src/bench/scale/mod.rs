@@ -18,7 +18,7 @@ use anyhow::{Result, ensure};
 
 use super::{Bench, block_on};
 use crate::tools::{self, Release};
-use crate::{PATIENCE, cargo, testbed};
+use crate::{TIMEOUT, cargo, testbed};
 use world::World;
 
 const MANY: usize = 1000;
@@ -72,7 +72,7 @@ async fn seconds_until(
     holds: impl AsyncFn() -> Result<bool>,
 ) -> Result<f64> {
     while !holds().await? {
-        ensure!(start.elapsed() < PATIENCE, "waited {PATIENCE:?} for {what}");
+        ensure!(start.elapsed() < TIMEOUT, "waited {TIMEOUT:?} for {what}");
         tokio::time::sleep((start.elapsed() / 25).max(Duration::from_millis(20))).await;
     }
     Ok(start.elapsed().as_secs_f64())

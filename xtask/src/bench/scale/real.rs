@@ -8,7 +8,7 @@ use super::rest::SPAN;
 use crate::bench::members::seconds;
 use crate::bench::{Bench, Target};
 use crate::harness::{Harness, MANAGER_PODS};
-use crate::{PATIENCE, wait_for};
+use crate::{TIMEOUT, wait_for};
 
 pub async fn twenty(bench: &Bench, t: &Harness) -> Result<()> {
     // Its metrics do not tell the Lease's writes from others.
@@ -18,7 +18,7 @@ pub async fn twenty(bench: &Bench, t: &Harness) -> Result<()> {
     let pods = t.list("Pod", MANAGER_PODS).await?;
     let address = pods.first().and_then(|pod| pod["status"]["podIP"].as_str());
     let address = format!("{}:8080", address.context("the manager has no address")?);
-    wait_for("the manager's metrics", PATIENCE, || Page::of(&address)).await?;
+    wait_for("the manager's metrics", TIMEOUT, || Page::of(&address)).await?;
 
     let _quiet = bench.quiet()?;
     for (numbers, memory) in [(0..1, Target::AtMost(20.0)), (1..20, Target::None)] {

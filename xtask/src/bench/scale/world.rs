@@ -17,7 +17,7 @@ use super::node;
 use crate::deploy::{self, INSTALL_NAMESPACE};
 use crate::harness::{ControlPlane, MANAGER, Namespace};
 use crate::process::Server;
-use crate::{PATIENCE, wait_for, wait_until};
+use crate::{TIMEOUT, wait_for, wait_until};
 
 pub const CLUSTER: &str = "etcd";
 const VERSION: &str = "3.5.30";
@@ -73,7 +73,7 @@ pub struct World {
     executable: PathBuf,
     tenants: usize,
     /// The first tenant's certificates.
-    keyring: Texts,
+    active_tls: Texts,
     _members: Server,
     folder: TempDir,
 }
@@ -105,14 +105,14 @@ impl World {
             plane: ControlPlane::on_loopback(&flags).await?,
             executable: executable.into(),
             tenants: 1,
-            keyring: Texts::new(),
+            active_tls: Texts::new(),
             _members: Server::spawn(members, &path("members.log"))?,
             folder,
         };
         world.install().await?;
         let manager = world.manager(&[])?;
         let formed = world.form_first().await;
-        formed.with_context(|| manager.last_words())?;
+        formed.with_context(|| manager.termination_message())?;
         manager.stop().await?;
         ensure!(world.writes()? > 0, "the audit log misses the manager");
         Ok(world)
@@ -136,7 +136,7 @@ impl World {
     pub async fn grow(&mut self, tenants: usize) -> Result<()> {
         let authorities = self.secret(&format!("{CLUSTER}-ca")).await?;
         let mut store = self.plane.store().await?;
-        let original = Original::read(&mut store, &self.keyring, &authorities).await?;
+        let original = Original::read(&mut store, &self.active_tls, &authorities).await?;
         for tenant in (self.tenants..tenants).map(Tenant) {
             let certificate = original.copy_to(&mut store, tenant).await?;
             self.describe(tenant, &certificate)?;
@@ -204,10 +204,10 @@ impl World {
             "metadata": {"name": CLUSTER, "labels": {"half": first.half()}},
             "spec": spec,
         });
-        wait_for("the CRDs", PATIENCE, || place.apply_json(cluster.clone())).await?;
+        wait_for("the CRDs", TIMEOUT, || place.apply_json(cluster.clone())).await?;
         place.wait("Pod", &member(0), |_| true).await?;
-        self.keyring = self.secret(&format!("{CLUSTER}-active-tls")).await?;
-        self.describe(first, &self.keyring["client.crt"])?;
+        self.active_tls = self.secret(&format!("{CLUSTER}-active-tls")).await?;
+        self.describe(first, &self.active_tls["client.crt"])?;
         for ordinal in 0..3 {
             node::run(&place, first, ordinal).await?;
         }
@@ -218,9 +218,9 @@ impl World {
     fn describe(&self, tenant: Tenant, certificate: &str) -> Result<()> {
         let host = |ordinal| format!("{}.{CLUSTER}.{}.svc", member(ordinal), tenant.namespace());
         let description = json!({
-            "ca": self.keyring["client-ca.crt"],
+            "ca": self.active_tls["client-ca.crt"],
             "cert": certificate,
-            "key": self.keyring["client.key"],
+            "key": self.active_tls["client.key"],
             "hosts": Value::from_iter((0..3).map(host)),
             "version": VERSION,
         });
@@ -255,5 +255,5 @@ async fn wait_cached(place: &Namespace, kind: &str, fields: &str) -> Result<()> 
         ListParams::default().fields(fields).match_any(),
     );
     let listed = || async { Ok(!api.list_metadata(&cached).await?.items.is_empty()) };
-    wait_until(&format!("the last {kind}"), PATIENCE, listed).await
+    wait_until(&format!("the last {kind}"), TIMEOUT, listed).await
 }

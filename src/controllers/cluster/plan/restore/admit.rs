@@ -2,26 +2,26 @@
 
 use super::{
     report, stale,
-    survivors::{Data, ON_FENCED_NODE, passed_over},
+    survivors::{Data, ON_FENCED_NODE, skipped},
 };
 use crate::{
-    api::RestorePhase,
+    api::{Reason, RestorePhase},
     controllers::cluster::{
         plan::{
             Check, gate,
-            join::with_new_seats,
+            join::with_new_members,
             step::Plan,
             view::{Member, View},
             wait::Wait,
         },
         restore::{Account, Phase, Request, Restoration, Source},
-        roster::{Roster, Seat, Stage},
+        state::{ClusterState, MemberState, Stage},
     },
 };
 
 /// The open requests, but for the one under way.
 fn waiting<'a>(view: &'a View) -> impl Iterator<Item = &'a Request> {
-    let current = view.roster.restores.current.as_ref();
+    let current = view.state.restores.current.as_ref();
     let requests = view.observation.restores.requests.iter();
     requests
         .filter(move |request| request.is_open() && current.is_none_or(|c| c.uid != request.uid))
@@ -35,57 +35,57 @@ pub fn refuse(view: &View) -> Option<Plan> {
     Plan::quietly(steps.collect())
 }
 
-fn refusal(view: &View, request: &Request) -> Option<(&'static str, String)> {
-    let (ledger, cluster) = (&view.roster.restores, &view.spec.name);
+fn refusal(view: &View, request: &Request) -> Option<(Reason, String)> {
+    let (restores, cluster) = (&view.state.restores, &view.spec.name);
     let once = Check::RestoreOnce.is_on();
     let other_id = request.cluster_id.zip(view.cluster_id()).filter(|_| once);
     Some(if request.phase() == RestorePhase::Started {
         let message = "the cluster's roster was lost while this restore ran, so it is not run again; \
                        if the cluster's status.clusterID is still this status.replacedClusterID, create another EtcdRestore";
-        ("RecordLost", message.into())
+        (Reason::RecordLost, message.into())
     } else if let Some((asked, is)) = other_id.filter(|(asked, is)| asked != is) {
         let message = format!(
             "nothing was done: spec.clusterID is {asked:016x}, and {cluster} has the ID {is:016x}, so it may have been restored already"
         );
-        ("ClusterIDChanged", message)
+        (Reason::ClusterIDChanged, message)
     } else if request.cluster_id.is_none()
         && !request.recover
-        && ledger.done.contains(&request.name)
+        && restores.done.contains(&request.name)
         && once
     {
         let message = "nothing was done: an EtcdRestore of this name has restored the cluster before; \
                        to restore it again, set spec.clusterID or use another name";
-        ("AlreadyRestored", message.into())
-    } else if let Some(current) = &ledger.current {
+        (Reason::AlreadyRestored, message.into())
+    } else if let Some(current) = &restores.current {
         let message = format!(
             "the restore {} is under way; wait for it, or delete it",
             current.name
         );
-        ("AnotherRestore", message)
+        (Reason::AnotherRestore, message)
     } else if !view.takes_restores() {
         let message = format!(
             "{cluster} has not formed; a new cluster starts from a backup with spec.bootstrap.restore, or with an EtcdRestore once it reports BackupsExist"
         );
-        ("ClusterNotFormed", message)
-    } else if !view.roster.born && request.cluster_id.is_some() {
+        (Reason::ClusterNotFormed, message)
+    } else if !view.state.initialized && request.cluster_id.is_some() {
         let message = format!(
             "nothing was done: {cluster} is new and has no ID, so spec.clusterID names another; leave it out to fill this one"
         );
-        ("ClusterIDChanged", message)
+        (Reason::ClusterIDChanged, message)
     } else if let Some(objection) = stale::halted(view).or_else(|| stale::expired(view, request)) {
         objection
     } else if request.recover && view.membership.is_some() {
         let message = format!(
             "{cluster} has a quorum, so there is nothing to recover; to roll it back, leave out spec.recover"
         );
-        ("HasQuorum", message)
+        (Reason::HasQuorum, message)
     } else {
         match &request.source {
-            Source::Unusable(why) => ("NoSource", why.clone()),
+            Source::Unusable(why) => (Reason::NoSource, why.clone()),
             Source::None if !request.recover => {
                 let message =
                     format!("{cluster} has no spec.backup; set spec.source or spec.snapshotRef");
-                ("NoSource", message)
+                (Reason::NoSource, message)
             }
             _ => return None,
         }
@@ -94,7 +94,7 @@ fn refusal(view: &View, request: &Request) -> Option<(&'static str, String)> {
 
 pub fn accept(view: &View) -> Option<Plan> {
     let obstacle = |request: &Request| match &request.source {
-        Source::Awaited(what) => Some(("WaitingForSnapshot", what.clone())),
+        Source::Awaited(what) => Some((Reason::WaitingForSnapshot, what.clone())),
         _ if request.force => None,
         _ => (view.doubt(request.recover))
             .or_else(|| view.unreadable_survivor().filter(|_| request.recover)),
@@ -119,7 +119,7 @@ pub fn accept(view: &View) -> Option<Plan> {
 }
 
 fn begin(view: &View, request: &Request) -> Option<Plan> {
-    let (mut roster, seat) = first_member(view)?;
+    let (mut state, member_state) = first_member(view)?;
     let (mut stopped, mut survivors, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
     // A login takes a quorum, and a survivor that runs on may hold the only node that is left.
     let facts = &view.observation.restores;
@@ -132,7 +132,7 @@ fn begin(view: &View, request: &Request) -> Option<Plan> {
         stopped.extend(may_stop.then(|| name.to_owned()));
         match view.data_of(member) {
             Data::None => {}
-            Data::OnFencedNode => warnings.push(passed_over(name, ON_FENCED_NODE)),
+            Data::OnFencedNode => warnings.push(skipped(name, ON_FENCED_NODE)),
             Data::OnVolume if may_stop => survivors.push(name.to_owned()),
             // Its revision is known, and expected of the other sources.
             _ if member.seen.answer.is_some() => {}
@@ -148,23 +148,28 @@ fn begin(view: &View, request: &Request) -> Option<Plan> {
     };
     let message = format!(
         "the restore {} begins, with {} as the new first member",
-        request.name, seat.name
+        request.name, member_state.name
     );
-    roster.aside.take_if(|_| view.roster.care.turn.is_none());
-    let floor = view.known_revision().max(roster.restores.first_revision);
+    state
+        .draining
+        .take_if(|_| view.state.maintenance.current_member.is_none());
+    let floor = view.known_revision().max(state.restores.first_revision);
     let sound = view.revision_among(|member| request.recover && !member.corrupt);
-    roster.restores.current = Some(Restoration {
+    state.restores.current = Some(Restoration {
         uid: request.uid.clone(),
         name: request.name.clone(),
         recover: request.recover,
         phase,
         since: view.now,
-        token: format!("{}-{}-{}", view.spec.namespace, seat.name, request.uid),
-        timeline: roster.timeline + 1,
+        token: format!(
+            "{}-{}-{}",
+            view.spec.namespace, member_state.name, request.uid
+        ),
+        timeline: state.timeline + 1,
         // Its volume must tell the version from the start, in case the roster is lost.
-        seat: Seat {
-            ran: Some(seat.template.version()),
-            ..seat
+        member: MemberState {
+            ran: Some(member_state.template.version()),
+            ..member_state
         },
         replaced_id: view.cluster_id(),
         floor: if Check::RevisionFloor.is_on() {
@@ -179,17 +184,17 @@ fn begin(view: &View, request: &Request) -> Option<Plan> {
         warnings,
         report: None,
     });
-    Plan::noting(vec![roster.into()], "Restoring", message)
+    Plan::with_event(vec![state.into()], Reason::Restoring, message)
 }
 
 /// Its etcd first runs when the old members are gone, so an untried template waits for the roll.
-fn first_member(view: &View) -> Option<(Roster, Seat)> {
-    let (mut roster, _) = with_new_seats(view, 1, &Stage::Planned);
-    let mut seat = roster.seats.pop()?;
-    let untried = !view.is_proven(&seat.template) && Check::ProvenStart.is_on();
-    if let Some(working) = (view.voters()).find(|m| untried && m.healthy && m.seat.proven) {
-        seat.template = working.seat.template.clone();
+fn first_member(view: &View) -> Option<(ClusterState, MemberState)> {
+    let (mut state, _) = with_new_members(view, 1, &Stage::Planned);
+    let mut member_state = state.members.pop()?;
+    let untried = !view.is_known_good(&member_state.template) && Check::KnownGoodStart.is_on();
+    if let Some(working) = (view.voters()).find(|m| untried && m.healthy && m.state.known_good) {
+        member_state.template = working.state.template.clone();
     }
-    seat.proven = view.is_proven(&seat.template);
-    Some((roster, seat))
+    member_state.known_good = view.is_known_good(&member_state.template);
+    Some((state, member_state))
 }

@@ -1,7 +1,7 @@
 //! Asks for a recovery on the user's behalf, with an EtcdRestore like any other and never by force.
 
 use crate::{
-    api::OnQuorumLoss,
+    api::{OnQuorumLoss, Reason},
     controllers::cluster::{
         plan::{
             Check,
@@ -38,12 +38,12 @@ pub fn recover(view: &View) -> Option<Plan> {
                 && view.witness_of_quorum().is_none()
         }
     };
-    let recorded = view.roster.restores.quorum_lost_since;
+    let recorded = view.state.restores.quorum_lost_since;
     let since = (allowed && view.membership.is_none()).then(|| recorded.unwrap_or(view.now));
     if since != recorded {
-        let mut roster = view.roster.clone();
-        roster.restores.quorum_lost_since = since;
-        return Plan::quietly(vec![roster.into()]);
+        let mut state = view.state.clone();
+        state.restores.quorum_lost_since = since;
+        return Plan::quietly(vec![state.into()]);
     }
     let since = since?;
     let asked = facts.on_quorum_loss.is_some();
@@ -71,7 +71,7 @@ pub fn recover(view: &View) -> Option<Plan> {
         None => {
             let message = format!("the quorum is lost for good; creating the EtcdRestore {name}");
             let step = Step::Restore(Action::Request { name, cluster_id });
-            Plan::noting(vec![step], "Recovering", message)
+            Plan::with_event(vec![step], Reason::Recovering, message)
         }
     }
 }

@@ -4,7 +4,7 @@
 use super::{Run, discard};
 use crate::{
     agent_api::RestoreReport,
-    api::RestorePhase,
+    api::{Reason, RestorePhase},
     controllers::cluster::{
         observation::{Fault, PodFacts, PodState},
         plan::{
@@ -24,18 +24,18 @@ const TO_BE_ADMITTED: Duration = Duration::from_secs(30);
 impl Run<'_> {
     pub(super) fn call_off(&self) -> Option<Plan> {
         if !self.request.is_some_and(Request::is_open) {
-            return self.abandon("Deleted", "its EtcdRestore was deleted".into());
+            return self.abandon(Reason::Deleted, "its EtcdRestore was deleted".into());
         }
         let revived = self.view.membership.is_some();
         if self.record.recover && revived {
             return self.abandon(
-                "HasQuorum",
+                Reason::HasQuorum,
                 "the quorum has returned, so nothing was replaced".into(),
             );
         }
         // Before any object is made, so that a lost roster cannot make the request look new.
         if self.request?.phase() == RestorePhase::Pending {
-            return self.wait("Starting", "starting");
+            return self.wait(Reason::Starting, "starting");
         }
         // The disruption budget may refuse for ever, and then the build's own limit must strike.
         if revived && self.view.has_passed(STANDSTILL, self.record.since) {
@@ -43,7 +43,7 @@ impl Run<'_> {
         }
         let to_stop = self.view.members.iter().filter(|member| {
             let runs = member.pod().is_some_and(|pod| !pod.terminating);
-            runs && self.view.roster.restores.has_stopped(member.name())
+            runs && self.view.state.restores.has_stopped(member.name())
         });
         let steps = to_stop.filter_map(|member| {
             let permit = gate::sideline(self.view, member, self.is_forced())?;
@@ -57,16 +57,16 @@ impl Run<'_> {
     }
 
     pub(super) fn build(&self) -> Option<Plan> {
-        let (view, name) = (self.view, &self.record.seat.name);
+        let (view, name) = (self.view, &self.record.member.name);
         let seen = view
             .observation
             .members
             .get(name)
             .cloned()
             .unwrap_or_default();
-        if seen.pod.as_ref().is_some_and(|pod| pod.kept.is_none()) {
+        if seen.pod.as_ref().is_some_and(|pod| pod.retained.is_none()) {
             return self.abandon(
-                "CannotStart",
+                Reason::CannotStart,
                 format!("another Pod has taken the name {name}"),
             );
         }
@@ -75,17 +75,24 @@ impl Run<'_> {
         };
         let lost_volume = !view.spec.in_memory() && seen.volume.is_none_or(|v| v.terminating);
         if lost_volume || view.node(&pod.node) != NodeState::Alive {
-            return self.abandon("MemberLost", format!("{name} lost its volume or its node"));
+            return self.abandon(
+                Reason::MemberLost,
+                format!("{name} lost its volume or its node"),
+            );
         }
         if pod.state == PodState::Ended && !pod.terminating {
             return Plan::quietly(discard(view, name, &[Part::Pod]));
         }
         let since = match build {
-            Build::Failed(cause) => return self.abandon("RestoreFailed", cause.clone()),
-            Build::Done(at, report) if pod.state == PodState::Held && !pod.terminating => {
+            Build::Failed(cause) => return self.abandon(Reason::RestoreFailed, cause.clone()),
+            Build::Done(at, report)
+                if pod.state == PodState::WaitingToStart && !pod.terminating =>
+            {
                 return self.commit(report, *at);
             }
-            Build::Running => return self.wait("Building", format!("building the data of {name}")),
+            Build::Running => {
+                return self.wait(Reason::Building, format!("building the data of {name}"));
+            }
             Build::Waiting(since) | Build::Done(since, _) => *since,
         };
         let trouble = match &pod.state {
@@ -94,14 +101,18 @@ impl Run<'_> {
         };
         if view.has_passed(STANDSTILL, since) {
             let message = format!("{name} did not start within five minutes{trouble}");
-            return self.abandon("CannotStart", message);
+            return self.abandon(Reason::CannotStart, message);
         }
-        self.make_room(pod)
-            .or_else(|| self.wait("Building", format!("building the data of {name}{trouble}")))
+        self.make_room(pod).or_else(|| {
+            self.wait(
+                Reason::Building,
+                format!("building the data of {name}{trouble}"),
+            )
+        })
     }
 
     fn create(&self, has_volume: bool, refused: Option<String>) -> Option<Plan> {
-        let (view, name) = (self.view, &self.record.seat.name);
+        let (view, name) = (self.view, &self.record.member.name);
         let lack = match &self.request?.source {
             Source::Unusable(why) | Source::Awaited(why) => Some(why.clone()),
             Source::None if !self.record.recover => Some("spec.backup was removed".into()),
@@ -115,7 +126,7 @@ impl Run<'_> {
             _ => None,
         };
         if let Some(why) = lack {
-            return self.abandon("NoSource", why);
+            return self.abandon(Reason::NoSource, why);
         }
         if let Some(plan) = self.serve() {
             return Some(plan);
@@ -123,8 +134,8 @@ impl Run<'_> {
         if let Some(cause) = refused {
             let message = format!("{name} cannot be created: {cause}");
             return match view.has_passed(TO_BE_ADMITTED, self.record.since) {
-                true => self.abandon("CannotStart", message),
-                false => self.wait("Building", message),
+                true => self.abandon(Reason::CannotStart, message),
+                false => self.wait(Reason::Building, message),
             };
         }
         let volume = (!has_volume && !view.spec.in_memory()).then_some(Part::Volume);
@@ -148,9 +159,12 @@ impl Run<'_> {
         let name = placed
             .min_by_key(|m| (m.votes(), m.healthy, m.leads))?
             .name();
-        let roster = self.with(|record| record.stopped.push(name.into()));
-        let message = format!("stopping {name} to make room for {}", self.record.seat.name);
-        Plan::noting(vec![roster.into()], "Restoring", message)
+        let state = self.with(|record| record.stopped.push(name.into()));
+        let message = format!(
+            "stopping {name} to make room for {}",
+            self.record.member.name
+        );
+        Plan::with_event(vec![state.into()], Reason::Restoring, message)
     }
 
     fn commit(&self, report: &RestoreReport, built: Timestamp) -> Option<Plan> {
@@ -158,7 +172,7 @@ impl Run<'_> {
         if record.recover && view.known_revision() > record.floor.max(report.restored_revision) {
             let message =
                 "the cluster has taken writes since the recovery began, so nothing was replaced";
-            return self.abandon("HasQuorum", message.into());
+            return self.abandon(Reason::HasQuorum, message.into());
         }
         let (restored, expected) = (report.restored_revision, record.expected);
         let shortfall = if restored < expected && Check::NewestState.is_on() {
@@ -174,7 +188,7 @@ impl Run<'_> {
                 "{shortfall}, but only {restored} could be restored; create the EtcdRestore again, with spec.force to settle for less{}",
                 String::from_iter(causes.map(|cause| format!("; {cause}"))),
             );
-            return self.abandon("RestoreFailed", message);
+            return self.abandon(Reason::RestoreFailed, message);
         }
         if let Some((reason, message)) = view.doubt(record.recover).filter(|_| !self.is_forced()) {
             return self.wait(reason, message);
@@ -183,23 +197,23 @@ impl Run<'_> {
             Ok(warning) => warning,
             Err(plan) => return plan,
         };
-        let roster = self.entering(Phase::Stopping, |record| {
+        let state = self.entering(Phase::Stopping, |record| {
             record.stopped = view.members.iter().map(|m| m.name().into()).collect();
             record.report = Some(report.clone());
             record
                 .warnings
                 .extend(report.warnings.iter().cloned().chain(unsaved));
         });
-        if roster.restores.current.as_ref()?.new_id().is_none() {
+        if state.restores.current.as_ref()?.new_id().is_none() {
             return self.abandon(
-                "RestoreFailed",
-                format!("the volume of {} was not blank", record.seat.name),
+                Reason::RestoreFailed,
+                format!("the volume of {} was not blank", record.member.name),
             );
         }
         let message = format!(
             "the data of {} is verified; stopping the old members",
-            record.seat.name
+            record.member.name
         );
-        Plan::noting(vec![roster.into()], "Restoring", message)
+        Plan::with_event(vec![state.into()], Reason::Restoring, message)
     }
 }

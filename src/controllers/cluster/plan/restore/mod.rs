@@ -5,7 +5,7 @@
 mod admit;
 mod automatic;
 mod build;
-mod proof;
+mod fencing;
 mod save;
 mod stale;
 mod survivors;
@@ -18,10 +18,12 @@ use super::{
     wait::Wait,
 };
 use crate::{
-    api::RestorePhase,
+    api::{Reason, RestorePhase},
     controllers::cluster::{
-        restore::{Account, Action, BUILDING, Phase, Request, Restoration, UNCLAIMED, kept_for},
-        roster::Roster,
+        restore::{
+            Account, Action, BUILDING, Phase, Request, Restoration, UNCLAIMED, retained_for,
+        },
+        state::ClusterState,
     },
 };
 
@@ -43,18 +45,18 @@ pub fn next(view: &View) -> Option<Plan> {
 /// Waits for as long as it takes: root's password may be unknown until a person supplies it.
 pub fn align_users(view: &View) -> Option<Plan> {
     let security = &view.observation.security;
-    let can = view.roster.born && view.membership.is_some() && !security.auth_unsettled;
-    if !can || !view.roster.restores.stale_users {
+    let can = view.state.initialized && view.membership.is_some() && !security.auth_unsettled;
+    if !can || !view.state.restores.stale_users {
         return None;
     }
-    let mut roster = view.roster.clone();
-    roster.restores.stale_users = false;
-    Plan::quietly(vec![Step::Restore(Action::AlignUsers), roster.into()])
+    let mut state = view.state.clone();
+    state.restores.stale_users = false;
+    Plan::quietly(vec![Step::Restore(Action::AlignUsers), state.into()])
 }
 
 fn go_on(view: &View, run: &Run) -> Option<Plan> {
-    let turn = view.membership.and_then(|_| defrag::follow(view));
-    if let Some(plan) = turn.or_else(|| defrag::abort(view)) {
+    let current_member = view.membership.and_then(|_| defrag::follow(view));
+    if let Some(plan) = current_member.or_else(|| defrag::abort(view)) {
         return Some(plan);
     }
     run.end_jobs().or_else(|| match &run.record.phase {
@@ -62,7 +64,7 @@ fn go_on(view: &View, run: &Run) -> Option<Plan> {
         Phase::Building => run.call_off().or_else(|| run.build()),
         Phase::Stopping => run.stop(),
         Phase::Starting => run.start(),
-        Phase::Abandoned { reason, message } => run.clear_up(reason, message),
+        Phase::Abandoned { reason, message } => run.clear_up(*reason, message),
     })
 }
 
@@ -76,7 +78,7 @@ struct Run<'a> {
 
 impl<'a> Run<'a> {
     fn current(view: &'a View<'a>) -> Option<Self> {
-        let record = view.roster.restores.current.as_ref()?;
+        let record = view.state.restores.current.as_ref()?;
         let requests = &view.observation.restores.requests;
         Some(Self {
             view,
@@ -89,25 +91,25 @@ impl<'a> Run<'a> {
         self.request.is_some_and(|request| request.force)
     }
 
-    fn with(&self, change: impl FnOnce(&mut Restoration)) -> Roster {
-        let mut roster = self.view.roster.clone();
-        change(roster.restores.current.insert(self.record.clone()));
-        roster
+    fn with(&self, change: impl FnOnce(&mut Restoration)) -> ClusterState {
+        let mut state = self.view.state.clone();
+        change(state.restores.current.insert(self.record.clone()));
+        state
     }
 
-    fn entering(&self, phase: Phase, change: impl FnOnce(&mut Restoration)) -> Roster {
+    fn entering(&self, phase: Phase, change: impl FnOnce(&mut Restoration)) -> ClusterState {
         self.with(|record| {
             (record.phase, record.since) = (phase, self.view.now);
             change(record);
         })
     }
 
-    fn report(&self, phase: RestorePhase, reason: &str, message: &str) -> Option<Step> {
+    fn report(&self, phase: RestorePhase, reason: Reason, message: &str) -> Option<Step> {
         report(self.request?, Account::new(phase, reason, message))
     }
 
     /// Says the same on the EtcdRestore and on the cluster. No other change to the cluster begins.
-    fn wait(&self, reason: &str, doing: impl Into<String>) -> Option<Plan> {
+    fn wait(&self, reason: Reason, doing: impl Into<String>) -> Option<Plan> {
         let doing = doing.into();
         let wait = Wait::Restoring {
             name: self.record.name.clone(),
@@ -119,19 +121,19 @@ impl<'a> Run<'a> {
         })
     }
 
-    fn abandon(&self, reason: &str, message: String) -> Option<Plan> {
-        let note = format!("giving up the restore {}: {message}", self.record.name);
-        let reason = reason.into();
-        let roster = self.entering(Phase::Abandoned { reason, message }, |record| {
+    fn abandon(&self, reason: Reason, message: String) -> Option<Plan> {
+        let event = format!("giving up the restore {}: {message}", self.record.name);
+
+        let state = self.entering(Phase::Abandoned { reason, message }, |record| {
             record.report = None;
         });
-        Plan::noting(vec![roster.into()], "RestoreAbandoned", note)
+        Plan::with_event(vec![state.into()], Reason::RestoreAbandoned, event)
     }
 
-    fn clear_up(&self, reason: &str, message: &str) -> Option<Plan> {
+    fn clear_up(&self, reason: Reason, message: &str) -> Option<Plan> {
         let mut steps = discard(
             self.view,
-            &self.record.seat.name,
+            &self.record.member.name,
             &[Part::Pod, Part::Volume],
         );
         steps.extend(self.finish(RestorePhase::Failed, reason, message));
@@ -139,11 +141,11 @@ impl<'a> Run<'a> {
     }
 
     /// The status comes first: a request that has started and has no record is taken for lost.
-    fn finish(&self, phase: RestorePhase, reason: &str, message: &str) -> Vec<Step> {
-        let mut roster = self.view.roster.clone();
-        roster.restores.current = None;
+    fn finish(&self, phase: RestorePhase, reason: Reason, message: &str) -> Vec<Step> {
+        let mut state = self.view.state.clone();
+        state.restores.current = None;
         let report = self.report(phase, reason, message);
-        report.into_iter().chain([roster.into()]).collect()
+        report.into_iter().chain([state.into()]).collect()
     }
 }
 
@@ -187,24 +189,24 @@ fn keep(member: &str, part: Part, label: Option<String>) -> Step {
 /// Deals with the objects of other timelines: the volumes of a restore whose EtcdRestore is deleted,
 /// and whatever a lost roster or a call that timed out has left behind.
 fn tidy(view: &View) -> Option<Plan> {
-    let (roster, requests) = (view.roster, &view.observation.restores.requests);
+    let (state, requests) = (view.state, &view.observation.restores.requests);
     view.observation.members.iter().find_map(|(name, seen)| {
-        let (label, volume) = (seen.kept(), seen.volume.as_ref());
-        let (unused, keeper) = (label == Some(BUILDING), label.and_then(kept_for));
-        let foreign = volume.is_some_and(|volume| volume.timeline != roster.timeline);
-        let in_hand = roster.seat(name).is_some() || roster.restores.accounts_for(name);
-        if in_hand || !(foreign || unused || keeper.is_some()) {
+        let (label, volume) = (seen.retained(), seen.volume.as_ref());
+        let (unused, retained_by) = (label == Some(BUILDING), label.and_then(retained_for));
+        let foreign = volume.is_some_and(|volume| volume.timeline != state.timeline);
+        let in_hand = state.member(name).is_some() || state.restores.accounts_for(name);
+        if in_hand || !(foreign || unused || retained_by.is_some()) {
             return None;
         }
-        let held = |uid| requests.iter().any(|r| r.uid == uid) && Check::KeptForRequest.is_on();
+        let held = |uid| requests.iter().any(|r| r.uid == uid) && Check::RetainedForRequest.is_on();
         let mut parts = vec![Part::Object];
         parts.extend((seen.pod.iter().find(|pod| !pod.terminating)).map(|_| Part::Pod));
-        parts.extend((unused || keeper.is_some_and(|uid| !held(uid))).then_some(Part::Volume));
+        parts.extend((unused || retained_by.is_some_and(|uid| !held(uid))).then_some(Part::Volume));
         let mut steps = discard(view, name, &parts);
         if label.is_none() && volume.is_some_and(|volume| !volume.terminating) {
             steps.push(keep(name, Part::Volume, Some(UNCLAIMED.into())));
         }
         let message = format!("putting away what a restore has left of {name}");
-        (!steps.is_empty()).then(|| Plan::noting(steps, "CleaningUp", message))?
+        (!steps.is_empty()).then(|| Plan::with_event(steps, Reason::CleaningUp, message))?
     })
 }

@@ -1,12 +1,15 @@
 //! The snapshot of the old cluster's last state, with which a rollback can be undone.
 
 use super::Run;
-use crate::controllers::cluster::{
-    plan::{
-        Check,
-        step::{Plan, Step},
+use crate::{
+    api::Reason,
+    controllers::cluster::{
+        plan::{
+            Check,
+            step::{Plan, Step},
+        },
+        restore::{Action, Backups, LastSnapshot},
     },
-    restore::{Action, Backups, LastSnapshot},
 };
 use jiff::Timestamp;
 use std::time::Duration;
@@ -27,7 +30,7 @@ impl Run<'_> {
             facts.backups,
             Backups::Snapshots | Backups::Continuous { healthy: false }
         );
-        if !needed || self.record.recover || !view.roster.born {
+        if !needed || self.record.recover || !view.state.initialized {
             return Ok(None);
         }
         let may_skip = self.is_forced() || Check::LastSnapshot.is_off();
@@ -52,13 +55,13 @@ impl Run<'_> {
                 "it took too long"
             }
             Some(LastSnapshot::Running(_)) => {
-                return Err(self.wait("Saving", "taking a last snapshot of the old cluster"));
+                return Err(self.wait(Reason::Saving, "taking a last snapshot of the old cluster"));
             }
             None if view.has_passed(for_quorum, built) => "no quorum answers",
             None => {
                 let doing = "waiting for a quorum of the old cluster, to take a last snapshot; \
                              set spec.force to go on without one";
-                return Err(self.wait("Saving", doing));
+                return Err(self.wait(Reason::Saving, doing));
             }
         };
         if may_skip {
@@ -68,6 +71,6 @@ impl Run<'_> {
             "nothing was replaced, because {}; create the EtcdRestore again, with spec.force if the rollback need not be undone",
             warning(cause)
         );
-        Err(self.abandon("SnapshotFailed", message))
+        Err(self.abandon(Reason::SnapshotFailed, message))
     }
 }

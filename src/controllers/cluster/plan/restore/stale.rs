@@ -3,7 +3,7 @@
 
 use super::Run;
 use crate::{
-    api::RestorePhase,
+    api::{Reason, RestorePhase},
     controllers::cluster::{
         plan::{Check, step::Plan, view::View},
         restore::{Phase, Request},
@@ -16,12 +16,15 @@ const TO_BE_SEEN: Duration = Duration::from_mins(5);
 /// From the request to the stop of the old members, beside a time limit that was given to the agents.
 const TO_COMMIT: Duration = Duration::from_hours(1);
 
-type Objection = (&'static str, String);
+type Objection = (Reason, String);
 
 pub(super) fn halted(view: &View) -> Option<Objection> {
     let (reason, remedy) = match view.spec.replicas {
-        _ if view.spec.suspend => ("ClusterSuspended", "suspended; unset its spec.suspend"),
-        0 => ("ClusterPaused", "paused; raise its spec.replicas"),
+        _ if view.spec.suspend => (
+            Reason::ClusterSuspended,
+            "suspended; unset its spec.suspend",
+        ),
+        0 => (Reason::ClusterPaused, "paused; raise its spec.replicas"),
         _ => return None,
     };
     let cluster = &view.spec.name;
@@ -49,7 +52,7 @@ pub(super) fn expired(view: &View, request: &Request) -> Option<Objection> {
         "nothing was replaced: this was asked for at {}, and {why}; if it is still wanted, create another EtcdRestore",
         request.created
     );
-    Some(("Expired", message)).filter(|_| Check::Expiry.is_on())
+    Some((Reason::Expired, message)).filter(|_| Check::Expiry.is_on())
 }
 
 /// Ends the restore under way if it has gone stale, for as long as the old members can carry on.
@@ -58,17 +61,17 @@ pub(super) fn call_off(view: &View) -> Option<Plan> {
     let halted = || halted(view).filter(|_| Check::StillWanted.is_on());
     let (reason, message) = match &run.record.phase {
         Phase::Abandoned { reason, message } if view.spec.suspend => {
-            return Plan::quietly(vec![run.report(RestorePhase::Failed, reason, message)?]);
+            return Plan::quietly(vec![run.report(RestorePhase::Failed, *reason, message)?]);
         }
         Phase::Abandoned { reason, message } if view.spec.replicas == 0 => {
-            return run.end_jobs().or_else(|| run.clear_up(reason, message));
+            return run.end_jobs().or_else(|| run.clear_up(*reason, message));
         }
         Phase::Reading | Phase::Building => halted().or_else(|| expired(view, run.request?))?,
         Phase::Stopping if old_members_run(view) => halted().or_else(|| {
             let late = view.has_passed(TO_BE_SEEN, run.record.since) && Check::Expiry.is_on();
             let message = "nothing was replaced: the old members were not stopped within five minutes, \
                            and may have taken writes since; if it is still wanted, create another EtcdRestore";
-            late.then(|| ("Expired", message.into()))
+            late.then(|| (Reason::Expired, message.into()))
         })?,
         _ => return None,
     };

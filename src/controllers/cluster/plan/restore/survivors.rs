@@ -2,15 +2,18 @@
 //! on proof that there is nothing to read.
 
 use super::Run;
-use crate::controllers::cluster::{
-    observation::PodState,
-    plan::{
-        Check, gate,
-        step::{Plan, Step},
-        view::{Member, View},
+use crate::{
+    api::Reason,
+    controllers::cluster::{
+        observation::PodState,
+        plan::{
+            Check, gate,
+            step::{Plan, Step},
+            view::{Member, View},
+        },
+        restore::{Action, NodeState, Phase, Read, Server},
+        state::Stage,
     },
-    restore::{Action, NodeState, Phase, Read, Server},
-    roster::Stage,
 };
 use std::time::Duration;
 
@@ -22,7 +25,7 @@ const USUALLY: Duration = Duration::from_secs(90);
 const TO_READ: Duration = Duration::from_mins(20);
 /// A disk that fails can hang a read. A sound one is through long before this.
 const HUNG: Duration = Duration::from_mins(10);
-const WAITING: &str = "WaitingForSurvivor";
+const WAITING: Reason = Reason::WaitingForSurvivor;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Data {
@@ -38,11 +41,11 @@ pub(super) enum Data {
 
 impl<'a> View<'a> {
     pub(super) fn data_of(&self, member: &Member<'a>) -> Data {
-        let started = !matches!(member.seat.stage, Stage::Planned | Stage::Restoring);
+        let started = !matches!(member.state.stage, Stage::Planned | Stage::Restoring);
         let volume = member.seen.volume.as_ref();
         let pod = member.pod().filter(|pod| !pod.node.is_empty());
         let runs = pod.is_some_and(|pod| {
-            member.seat.stage == Stage::Sealed || pod.state == PodState::Running
+            member.state.stage == Stage::Established || pod.state == PodState::Running
         });
         if member.corrupt || !started || (member.is_lost() && Check::ReadsEveryVolume.is_off()) {
             Data::None
@@ -63,12 +66,12 @@ impl<'a> View<'a> {
             || (self.observation.restores.local_volumes).contains(member.name())
             || Check::VolumeAffinity.is_off();
         let placed = member.pod().map(|pod| &pod.node);
-        let node = (placed.filter(|node| !node.is_empty())).or(member.seat.node.as_ref());
+        let node = (placed.filter(|node| !node.is_empty())).or(member.state.node.as_ref());
         local && node.is_some_and(|node| self.node(node) == NodeState::Fenced)
     }
 
     /// Why a recovery may not begin: a member neither tells its revision nor can be stopped and read.
-    pub(super) fn unreadable_survivor(&self) -> Option<(&'static str, String)> {
+    pub(super) fn unreadable_survivor(&self) -> Option<(Reason, String)> {
         let mut mute = self.members.iter().filter(|m| m.seen.answer.is_none());
         let member = mute.find(|member| match self.data_of(member) {
             Data::None | Data::OnFencedNode => false,
@@ -76,7 +79,7 @@ impl<'a> View<'a> {
             Data::InPod => true,
         })?;
         let (name, trouble) = (member.name(), member.trouble());
-        let message = match self.hiding_place(member) {
+        let message = match self.unreachable_node(member) {
             Some(node) => format!(
                 "{name} may have the newest data, but its node does not report; bring {node} back, or if it is certainly off run \
                  `kubectl taint node {node} node.kubernetes.io/out-of-service=:NoExecute`, or else set spec.force to go on without {name}"
@@ -128,24 +131,24 @@ impl Run<'_> {
                 Read::Revision(revision) => found.push((revision, member.clone())),
                 Read::Running => running.push(member.as_str()),
                 Read::Waiting(why) if !self.may_skip() => held_up.push(format!("{member} ({why})")),
-                Read::Waiting(why) | Read::NoData(why) => warnings.push(passed_over(member, &why)),
+                Read::Waiting(why) | Read::NoData(why) => warnings.push(skipped(member, &why)),
             }
         }
         if !held_up.is_empty() {
-            return self.wait_for_volume("Reading", &held_up.join(", "));
+            return self.wait_for_volume(Reason::Reading, &held_up.join(", "));
         }
         if !running.is_empty() {
             let doing = format!("reading the volume of {}", running.join(", "));
-            return self.wait("Reading", doing);
+            return self.wait(Reason::Reading, doing);
         }
         let best = found.into_iter().max();
-        let roster = self.entering(Phase::Building, |record| {
+        let state = self.entering(Phase::Building, |record| {
             record.expected = record.expected.max(best.as_ref().map_or(0, |best| best.0));
             record.floor = record.floor.max(record.expected);
             record.survivors = Vec::from_iter(best.map(|best| best.1));
             record.warnings.extend(warnings);
         });
-        Plan::quietly(vec![roster.into()])
+        Plan::quietly(vec![state.into()])
     }
 
     /// The new member's volume may fit no node that the survivor's does, so a Job sends the data.
@@ -164,14 +167,14 @@ impl Run<'_> {
             }
         };
         if loss.is_none() && !self.may_skip() {
-            return self.wait_for_volume("Building", &format!("{member} ({why})"));
+            return self.wait_for_volume(Reason::Building, &format!("{member} ({why})"));
         }
         // Its revision is still expected of the other sources.
-        let roster = self.with(|record| {
+        let state = self.with(|record| {
             record.survivors.clear();
-            record.warnings.push(passed_over(member, why));
+            record.warnings.push(skipped(member, why));
         });
-        Plan::quietly(vec![roster.into()])
+        Plan::quietly(vec![state.into()])
     }
 
     /// Why a volume that was there when the recovery began can no longer be read.
@@ -189,14 +192,14 @@ impl Run<'_> {
         allowed && self.view.has_passed(USUALLY, self.record.since)
     }
 
-    fn wait_for_volume(&self, reason: &str, whose: &str) -> Option<Plan> {
+    fn wait_for_volume(&self, reason: Reason, whose: &str) -> Option<Plan> {
         let passed = |span| self.view.has_passed(span, self.record.since);
         if passed(TO_READ) {
             let message = format!(
                 "nothing was replaced: the volume of {whose} may have the newest data, and could not be read within 20 minutes; \
                  create the EtcdRestore again, with spec.force to go on without it"
             );
-            self.abandon("SurvivorUnreadable", message)
+            self.abandon(Reason::SurvivorUnreadable, message)
         } else if passed(USUALLY) {
             let message = format!(
                 "waiting to read the volume of {whose}, which may have the newest data; set spec.force to go on without it"
@@ -210,6 +213,6 @@ impl Run<'_> {
 
 pub(super) const ON_FENCED_NODE: &str = "it is local to a node that is deleted or out of service";
 
-pub(super) fn passed_over(member: &str, why: &str) -> String {
+pub(super) fn skipped(member: &str, why: &str) -> String {
     format!("the volume of {member} was passed over: {why}")
 }

@@ -4,17 +4,17 @@ use crate::{
         Action,
         auth::{Asked, State, decide},
     },
-    runtime::keyring::Keyring,
+    runtime::active_tls::ActiveTls,
 };
 
 fn asked(password: &str) -> Asked {
     Asked::of(&secret("root", &[("password", password)])).unwrap()
 }
 
-fn holding(password: Option<&str>) -> Keyring {
-    Keyring {
+fn holding(password: Option<&str>) -> ActiveTls {
+    ActiveTls {
         password: password.map(Into::into),
-        ..Keyring::default()
+        ..ActiveTls::default()
     }
 }
 
@@ -58,9 +58,9 @@ fn each_state_of_etcd_has_one_next_step() {
         (false, None, unknown, None, None, None),
     ];
     for (row, (wanted, given, state, before, action, after)) in cases.into_iter().enumerate() {
-        let (given, mut keyring) = (given.map(asked), holding(before));
-        let decided = decide(wanted, given.as_ref(), state.as_ref(), &mut keyring);
-        let found = (decided, keyring.password.as_deref());
+        let (given, mut active_tls) = (given.map(asked), holding(before));
+        let decided = decide(wanted, given.as_ref(), state.as_ref(), &mut active_tls);
+        let found = (decided, active_tls.password.as_deref());
         assert_eq!(found, (action, after), "row {row}");
     }
 }

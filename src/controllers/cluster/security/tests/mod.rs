@@ -1,14 +1,14 @@
 mod auth;
-mod ladder;
 mod names;
 mod peers;
 mod rotation;
 mod secrets;
+mod tls_migration;
 
 use crate::{
     api::EtcdCluster,
     pki::{Bundle, Leaf},
-    runtime::{keyring::Port, secrets::data},
+    runtime::{active_tls::Port, secrets::data},
 };
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::{Value, json};

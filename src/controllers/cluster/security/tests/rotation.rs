@@ -2,12 +2,13 @@ use super::{cluster, member, port};
 use crate::{
     api::{EtcdCluster, MemberTls},
     controllers::cluster::security::{
-        Problem, ladder,
+        Problem,
         rotation::{self, Phase},
         source::{Source, Sources},
+        tls_migration,
     },
     pki::{Authority, Request, Usage},
-    runtime::keyring::{Keyring, Port},
+    runtime::active_tls::{ActiveTls, Port},
 };
 use anyhow::Result;
 use jiff::Timestamp;
@@ -21,7 +22,7 @@ const HOUR: Duration = Duration::from_secs(3600);
 /// The peer port of three members. Only what the Secret stores passes from one pass to the next.
 struct Model {
     cluster: EtcdCluster,
-    keyring: Keyring,
+    active_tls: ActiveTls,
     members: Vec<MemberTls>,
     now: Timestamp,
 }
@@ -47,7 +48,7 @@ impl Model {
     fn formed(source: Source) -> Self {
         let mut model = Self {
             cluster: cluster(json!({"peer": {"managed": {}}})),
-            keyring: Keyring::default(),
+            active_tls: ActiveTls::default(),
             members: Vec::new(),
             now: Timestamp::now(),
         };
@@ -65,22 +66,22 @@ impl Model {
         };
         let (cluster, members) = (&self.cluster, &self.members);
         let (next, phase) =
-            rotation::advance(cluster, &self.keyring, &sources, members, self.now).unwrap();
+            rotation::advance(cluster, &self.active_tls, &sources, members, self.now).unwrap();
         let secret = Secret {
             data: Some(next.data()),
             ..Secret::default()
         };
-        self.keyring = Keyring::parse(&secret).unwrap();
-        assert!(self.keyring == next);
+        self.active_tls = ActiveTls::parse(&secret).unwrap();
+        assert!(self.active_tls == next);
         phase
     }
 
     fn wanted(&self) -> MemberTls {
-        ladder::wanted(&self.cluster, &self.keyring, &Default::default())
+        tls_migration::wanted(&self.cluster, &self.active_tls, &Default::default())
     }
 
     fn port(&self) -> Port {
-        self.keyring.peer.clone().unwrap()
+        self.active_tls.peer.clone().unwrap()
     }
 
     fn restart_one(&mut self) -> bool {
@@ -91,13 +92,13 @@ impl Model {
 
     fn all_accept_each_other(&self) -> bool {
         let mut ids = self.members.iter().flat_map(|tls| &tls.peer_trust);
-        ids.all(|id| (self.port()).is_accepted_by(&self.keyring.bundles[id], self.now))
+        ids.all(|id| (self.port()).is_accepted_by(&self.active_tls.bundles[id], self.now))
     }
 
     /// How many bundles are dead, and how many are proven so.
     fn dead(&self) -> [usize; 2] {
         [rotation::dead_bundles, rotation::closed_to_peers]
-            .map(|which| which(&self.keyring, &self.members, self.now).len())
+            .map(|which| which(&self.active_tls, &self.members, self.now).len())
     }
 
     fn rotates_in_three_phases(&mut self, source: impl Fn() -> Source) {
@@ -123,7 +124,7 @@ impl Model {
             assert_eq!(self.dead(), [0, 0]);
         }
         self.pass(source());
-        assert!(!self.restart_one() && self.keyring.bundles.len() == 1);
+        assert!(!self.restart_one() && self.active_tls.bundles.len() == 1);
         assert!(!old.is_accepted_by(&self.port().trust, self.now));
     }
 }
@@ -175,7 +176,9 @@ fn no_order_of_changes_restarts_and_flaws_splits_the_members() -> Result<()> {
             }
             model.pass(match given.get(choice) {
                 Some(port) => Source::Given(port.clone()),
-                None if choice == 4 && stormy => Source::Unusable(Problem::new("KeyMismatch", "")),
+                None if choice == 4 && stormy => {
+                    Source::Unusable(Problem::new(crate::api::Reason::KeyMismatch, ""))
+                }
                 None => managed(&authority),
             });
             if !stormy || random.bool() {
@@ -208,11 +211,11 @@ fn an_expired_ca_is_replaced_at_once_and_its_members_are_named() -> Result<()> {
 }
 
 #[test]
-fn a_keyring_lost_in_a_rotation_lets_pods_start_and_convicts_no_quorum() -> Result<()> {
+fn a_active_secret_lost_in_a_rotation_lets_pods_start_and_convicts_no_quorum() -> Result<()> {
     let (mut model, next) = (Model::formed(Source::Given(users()?)), users()?);
     model.pass(Source::Given(next.clone()));
     while model.restart_one() {}
-    model.keyring = Keyring::default();
+    model.active_tls = ActiveTls::default();
     model.pass(Source::Given(next));
     assert!(model.all_accept_each_other());
     assert_eq!(model.dead(), [1, 0]);

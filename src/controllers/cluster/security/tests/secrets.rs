@@ -1,7 +1,7 @@
 use super::{member, secret};
 use crate::{
     controllers::cluster::security::{expiry, source::client_port},
-    runtime::keyring::{self, CLIENT, Keyring, PEER},
+    runtime::active_tls::{self, ActiveTls, CLIENT, PEER},
 };
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
@@ -92,15 +92,15 @@ fn samples() -> Result<Vec<Secret>> {
 #[test]
 fn the_stored_samples_read_and_a_newer_format_does_not() -> Result<()> {
     let samples = samples()?;
-    let keyring = Keyring::parse(&samples[0])?;
-    assert_eq!(Some(keyring.data()), samples[0].data);
-    assert_eq!(keyring.next_password.as_deref(), Some("new"));
-    assert_eq!(expiry::samples(&keyring).len(), 5);
+    let active_tls = ActiveTls::parse(&samples[0])?;
+    assert_eq!(Some(active_tls.data()), samples[0].data);
+    assert_eq!(active_tls.next_password.as_deref(), Some("new"));
+    assert_eq!(expiry::samples(&active_tls).len(), 5);
     for port in [CLIENT, PEER] {
-        let authority = keyring::authority(&samples[1], port)?;
-        assert!(authority.signed(&keyring.peer.as_ref().unwrap().leaf));
+        let authority = active_tls::authority(&samples[1], port)?;
+        assert!(authority.signed(&active_tls.peer.as_ref().unwrap().leaf));
     }
-    let newer = Keyring::parse(&secret("newer", &[("format", "2")])).err();
+    let newer = ActiveTls::parse(&secret("newer", &[("format", "2")])).err();
     assert!(newer.unwrap().to_string().contains("newer operator"));
     Ok(())
 }

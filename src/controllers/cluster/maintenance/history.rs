@@ -7,7 +7,7 @@ use crate::{
         observe::World,
         plan::{Check, View},
     },
-    etcd::vitals,
+    etcd::member_metrics,
     runtime::{Context, Key, access, revisions::Ages},
 };
 use jiff::{SignedDuration, Timestamp};
@@ -93,9 +93,11 @@ pub async fn observe(context: &Context, world: &World, view: &View<'_>) -> Histo
     let oldest = async {
         near_quota(view)?;
         let ip = access::pod_ip(world.objects.pods.get(view.leader()?.name())?)?;
-        let vitals = vitals::scrape(SocketAddr::new(ip, names::METRICS_PORT), TIMEOUT).await;
-        let vitals = vitals.inspect_err(|error| tracing::warn!("cannot compact yet: {error}"));
-        vitals.ok()?.compact_revision
+        let member_metrics =
+            member_metrics::scrape(SocketAddr::new(ip, names::METRICS_PORT), TIMEOUT).await;
+        let member_metrics =
+            member_metrics.inspect_err(|error| tracing::warn!("cannot compact yet: {error}"));
+        member_metrics.ok()?.compact_revision
     };
     History {
         oldest: oldest.await,

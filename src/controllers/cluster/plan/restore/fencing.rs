@@ -1,14 +1,17 @@
 //! What is known about whether the old members run. Deleting a Pod does not stop it on a node that
 //! is cut off, and a member that the manager cannot reach may be serving others.
 
-use crate::controllers::cluster::{
-    observation::{PodFacts, PodState},
-    plan::{
-        Check,
-        gate::quorum,
-        view::{Member, View},
+use crate::{
+    api::Reason,
+    controllers::cluster::{
+        observation::{PodFacts, PodState},
+        plan::{
+            Check,
+            gate::quorum,
+            view::{Member, View},
+        },
+        restore::NodeState,
     },
-    restore::NodeState,
 };
 
 impl<'a> View<'a> {
@@ -27,16 +30,16 @@ impl<'a> View<'a> {
     }
 
     /// The silent node on which it may be running, even after its Pod was deleted by force.
-    pub fn hiding_place(&self, member: &Member<'a>) -> Option<&'a str> {
+    pub fn unreachable_node(&self, member: &Member<'a>) -> Option<&'a str> {
         let nodes = self.live_pod(member).map(|pod| &pod.node);
-        let last = (member.seat.node.as_ref()).filter(|_| Check::SilentNodes.is_on());
+        let last = (member.state.node.as_ref()).filter(|_| Check::UnreachableNodes.is_on());
         let mut nodes = nodes.into_iter().chain(last);
-        let silent = nodes.find(|node| self.node(node) == NodeState::Silent);
+        let silent = nodes.find(|node| self.node(node) == NodeState::Unreachable);
         silent.map(String::as_str)
     }
 
     pub fn may_run(&self, member: &Member<'a>) -> bool {
-        self.live_pod(member).is_some() || self.hiding_place(member).is_some()
+        self.live_pod(member).is_some() || self.unreachable_node(member).is_some()
     }
 
     /// Whether the old members of which this holds could be a quorum. The roster may be one change
@@ -61,7 +64,7 @@ impl<'a> View<'a> {
     pub(super) fn is_quorum_proven_gone(&self) -> bool {
         let stopped = |member: &&Member<'a>| {
             let for_good = member.is_lost() || self.is_on_fenced_node(member);
-            for_good && self.hiding_place(member).is_none() && member.seen.answer.is_none()
+            for_good && self.unreachable_node(member).is_none() && member.seen.answer.is_none()
         };
         let voters = self.voters().count();
         voters - self.voters().filter(stopped).count() < quorum(voters)
@@ -72,12 +75,12 @@ impl<'a> View<'a> {
     pub fn running_sources(&self) -> impl Iterator<Item = &'a str> {
         let running = self.members.iter().filter(|member| {
             let runs = |pod: &PodFacts| pod.state == PodState::Running && !pod.terminating;
-            let in_reach = member.seen.answer.is_some() || self.hiding_place(member).is_none();
+            let in_reach = member.seen.answer.is_some() || self.unreachable_node(member).is_none();
             self.live_pod(member).is_some_and(runs)
                 && in_reach
                 && member.votes()
                 && !member.corrupt
-                && !self.roster.restores.has_stopped(member.name())
+                && !self.state.restores.has_stopped(member.name())
         });
         running.map(Member::name)
     }
@@ -99,29 +102,29 @@ impl<'a> View<'a> {
     pub(super) fn cluster_id(&self) -> Option<u64> {
         let mut answers = self.members.iter().filter_map(|m| m.seen.answer.as_ref());
         let told = answers.next().map(|answer| answer.cluster_id);
-        (self.roster.cluster_id.or(told)).or(self.observation.recorded_id)
+        (self.state.cluster_id.or(told)).or(self.observation.recorded_id)
     }
 
     /// Why the old members may not be touched yet, as a reason and a message. Were their Pods
     /// deleted in the hope of proof, a majority behind a partition would stop when that heals.
-    pub(super) fn doubt(&self, recover: bool) -> Option<(&'static str, String)> {
-        if self.could_be_a_quorum(|member| self.hiding_place(member).is_some()) {
-            return Some(("WaitingForProof", self.lack_of_proof()));
+    pub(super) fn doubt(&self, recover: bool) -> Option<(Reason, String)> {
+        if self.could_be_a_quorum(|member| self.unreachable_node(member).is_some()) {
+            return Some((Reason::WaitingForProof, self.lack_of_fencing()));
         }
         let witness = self.witness_of_quorum().filter(|_| recover)?;
         let message = format!(
             "no quorum answers the operator, but the kubelet reports {witness} ready, which takes one; \
              check that the operator can reach the members, or set spec.force"
         );
-        Some(("MayHaveQuorum", message))
+        Some((Reason::MayHaveQuorum, message))
     }
 
-    pub(super) fn lack_of_proof(&self) -> String {
+    pub(super) fn lack_of_fencing(&self) -> String {
         let hidden = self.members.iter().filter_map(|member| {
             Some(format!(
                 "{} on {}",
                 member.name(),
-                self.hiding_place(member)?
+                self.unreachable_node(member)?
             ))
         });
         format!(

@@ -4,7 +4,7 @@
 //! the effects that it calls for. etcd remains the truth about membership. A lost roster is
 //! rebuilt from the volumes, Pods and EtcdMembers.
 
-use super::{restore::Ledger, template::Template};
+use super::{restore::RestoreState, template::Template};
 use crate::{api::Version, etcd::MemberId};
 use anyhow::{Context, ensure};
 use jiff::Timestamp;
@@ -14,7 +14,7 @@ pub const FORMAT: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Roster {
+pub struct ClusterState {
     pub format: u32,
     pub token: String,
     /// What backups of this data descend from.
@@ -22,7 +22,8 @@ pub struct Roster {
     /// Counts the restores in place. Volumes and the client Service carry it.
     pub timeline: u32,
     /// The cluster has had a quorum once. From then on no member starts as a founder.
-    pub born: bool,
+    #[serde(rename = "born")]
+    pub initialized: bool,
     pub cluster_id: Option<u64>,
     /// Whether an unset quota follows the volume's size. A cluster that another operator formed
     /// keeps etcd's default, which its data may already depend on.
@@ -34,17 +35,23 @@ pub struct Roster {
     pub size: usize,
     /// Joiners that failed since one last succeeded. Each buys the next more time.
     pub failed_joins: u32,
-    pub aside: Option<Aside>,
-    #[serde(default, skip_serializing_if = "super::care::Notes::is_empty")]
-    pub care: super::care::Notes,
-    pub seats: Vec<Seat>,
-    #[serde(default, skip_serializing_if = "Ledger::is_empty")]
-    pub restores: Ledger,
+    #[serde(rename = "aside")]
+    pub draining: Option<Draining>,
+    #[serde(
+        default,
+        skip_serializing_if = "super::maintenance::MaintenanceState::is_empty"
+    )]
+    #[serde(rename = "care")]
+    pub maintenance: super::maintenance::MaintenanceState,
+    #[serde(rename = "seats")]
+    pub members: Vec<MemberState>,
+    #[serde(default, skip_serializing_if = "RestoreState::is_empty")]
+    pub restores: RestoreState,
 }
 
 /// The one member that has left the client Service, ahead of a disruption.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Aside {
+pub struct Draining {
     pub member: String,
     pub purpose: Purpose,
     pub since: Timestamp,
@@ -62,7 +69,7 @@ pub enum Purpose {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Seat {
+pub struct MemberState {
     pub name: String,
     pub stage: Stage,
     /// When the stage began.
@@ -71,7 +78,8 @@ pub struct Seat {
     /// is, so that a bad change reaches only the member that the roll gave it to.
     pub template: Template,
     /// It has been healthy on this template.
-    pub proven: bool,
+    #[serde(rename = "proven")]
+    pub known_good: bool,
     /// The etcd version that it was last seen running, or first started with.
     pub ran: Option<Version>,
     pub id: Option<MemberId>,
@@ -92,16 +100,18 @@ pub enum Stage {
     /// Its container is held while an init container restores a backup.
     Restoring,
     /// It may start a new cluster with these peers.
-    Founding { peers: String },
+    #[serde(rename = "Founding")]
+    Bootstrapping { peers: String },
     /// It is a learner, and may join these peers.
     Joining { peers: String },
     /// It may start only from its own data. On a blank volume it exits.
-    Sealed,
+    #[serde(rename = "Sealed")]
+    Established,
     /// It is no member, by etcd's word or because it never started. Its objects may go.
     Retired,
 }
 
-impl Roster {
+impl ClusterState {
     pub fn parse(json: &str) -> anyhow::Result<Self> {
         #[derive(Deserialize)]
         struct Versioned {
@@ -116,28 +126,34 @@ impl Roster {
         serde_json::from_str(json).context(DAMAGED)
     }
 
-    pub fn seat(&self, name: &str) -> Option<&Seat> {
-        self.seats.iter().find(|seat| seat.name == name)
+    pub fn member(&self, name: &str) -> Option<&MemberState> {
+        self.members
+            .iter()
+            .find(|member_state| member_state.name == name)
     }
 
     /// A copy with one seat changed.
-    pub fn with_seat(&self, name: &str, change: impl FnOnce(&mut Seat)) -> Self {
-        let mut roster = self.clone();
-        if let Some(seat) = roster.seats.iter_mut().find(|seat| seat.name == name) {
-            change(seat);
+    pub fn with_member(&self, name: &str, change: impl FnOnce(&mut MemberState)) -> Self {
+        let mut state = self.clone();
+        if let Some(member_state) = state
+            .members
+            .iter_mut()
+            .find(|member_state| member_state.name == name)
+        {
+            change(member_state);
         }
-        roster
+        state
     }
 }
 
-impl Seat {
+impl MemberState {
     pub fn new(name: String, stage: Stage, template: Template, now: Timestamp) -> Self {
         Self {
             name,
             stage,
             since: now,
             template,
-            proven: false,
+            known_good: false,
             ran: None,
             id: None,
             voter: false,
@@ -159,7 +175,7 @@ impl Seat {
 
     pub fn adopt(&mut self, template: &Template) {
         if self.template != *template {
-            (self.template, self.proven) = (template.clone(), false);
+            (self.template, self.known_good) = (template.clone(), false);
         }
     }
 }
@@ -172,28 +188,28 @@ mod tests {
 
     #[test]
     fn the_first_format_opens() {
-        let roster = Roster::parse(SAMPLE).unwrap();
-        assert_eq!(roster.cluster_id, Some(0xcdf8_1819_4e3a_8c32));
-        assert_eq!(roster.aside.as_ref().unwrap().purpose, Purpose::Remove);
-        let [old, joiner] = &roster.seats[..] else {
-            panic!("{roster:?}");
+        let state = ClusterState::parse(SAMPLE).unwrap();
+        assert_eq!(state.cluster_id, Some(0xcdf8_1819_4e3a_8c32));
+        assert_eq!(state.draining.as_ref().unwrap().purpose, Purpose::Remove);
+        let [old, new_member] = &state.members[..] else {
+            panic!("{state:?}");
         };
-        assert_eq!(old.stage, Stage::Sealed);
+        assert_eq!(old.stage, Stage::Established);
         assert_eq!(old.id, Some(MemberId(0x8e9e_05c5_2164_694d)));
         assert_eq!(old.ran, Some(Version::new(3, 5, 30)));
         assert_eq!(&*old.template.hash, "5f0c1a7be2d94c36");
         assert_eq!(old.template.settings.storage.size.bytes(), 1 << 30);
-        assert!(matches!(&joiner.stage, Stage::Joining { peers } if peers.contains("c-1=")));
-        let written = serde_json::to_string(&roster).unwrap();
-        assert_eq!(Roster::parse(&written).unwrap(), roster);
+        assert!(matches!(&new_member.stage, Stage::Joining { peers } if peers.contains("c-1=")));
+        let written = serde_json::to_string(&state).unwrap();
+        assert_eq!(ClusterState::parse(&written).unwrap(), state);
     }
 
     #[test]
     fn every_field_of_the_first_format_is_kept() {
         let full = include_str!("../../../testdata/roster-v1-full.json");
-        let opens_whole = crate::api::stored::opens_whole::<Roster>;
+        let opens_whole = crate::api::stored::opens_whole::<ClusterState>;
         let stored: serde_json::Value = serde_json::from_str(full).unwrap();
-        assert_eq!(opens_whole(&stored), Roster::parse(full).unwrap());
+        assert_eq!(opens_whole(&stored), ClusterState::parse(full).unwrap());
         for (pointer, names) in [
             ("/aside/purpose", "Restart Remove"),
             ("/care/turn/stage", "Restarting Restarted"),
@@ -212,8 +228,8 @@ mod tests {
     }
 
     #[test]
-    fn a_newer_or_damaged_roster_names_the_remedy() {
-        let error = |json: &str| Roster::parse(json).unwrap_err().to_string();
+    fn a_newer_or_damaged_state_names_the_remedy() {
+        let error = |json: &str| ClusterState::parse(json).unwrap_err().to_string();
         assert!(error(r#"{"format": 99}"#).contains("upgrade this one"));
         assert!(error(&SAMPLE[..200]).contains("delete its ConfigMap"));
     }

@@ -7,13 +7,13 @@ use crate::{
     api::{EtcdCluster, names},
     controllers::cluster::{
         observation::Spec,
-        roster::{Roster, Seat, Stage},
+        state::{ClusterState, MemberState, Stage},
     },
     runtime::metadata,
 };
 use k8s_openapi::api::core::v1::ConfigMap;
 
-const ROSTER_KEY: &str = "roster.json";
+const STATE_KEY: &str = "roster.json";
 
 /// etcd's initial cluster state and initial cluster. A member that has its log ignores both.
 pub struct Boot {
@@ -21,15 +21,15 @@ pub struct Boot {
     pub peers: String,
 }
 
-pub fn boot(spec: &Spec, seat: &Seat) -> Option<Boot> {
-    let (state, peers) = match &seat.stage {
+pub fn boot(spec: &Spec, member_state: &MemberState) -> Option<Boot> {
+    let (state, peers) = match &member_state.stage {
         Stage::Planned | Stage::Restoring | Stage::Retired => return None,
-        Stage::Founding { peers } => ("new", peers.clone()),
+        Stage::Bootstrapping { peers } => ("new", peers.clone()),
         Stage::Joining { peers } => ("existing", peers.clone()),
         // With nobody to ask, a blank member can neither found a cluster nor rejoin under its old ID.
-        Stage::Sealed => (
+        Stage::Established => (
             "existing",
-            format!("{}={}", seat.name, spec.peer_url_of(seat)),
+            format!("{}={}", member_state.name, spec.peer_url_of(member_state)),
         ),
     };
     Some(Boot { state, peers })
@@ -43,31 +43,30 @@ pub fn peers_key(member: &str) -> String {
     format!("{member}.peers")
 }
 
-pub fn config_map(cluster: &EtcdCluster, spec: &Spec, roster: &Roster) -> ConfigMap {
-    let boots = roster
-        .seats
+pub fn config_map(cluster: &EtcdCluster, spec: &Spec, state: &ClusterState) -> ConfigMap {
+    let boots = state
+        .members
         .iter()
-        .filter_map(|seat| Some((&seat.name, boot(spec, seat)?)));
+        .filter_map(|member_state| Some((&member_state.name, boot(spec, member_state)?)));
     let keys = boots.flat_map(|(name, boot)| {
         [
             (state_key(name), boot.state.into()),
             (peers_key(name), boot.peers),
         ]
     });
-    let licence = roster.restores.licence().map(|key| (key, "granted".into()));
-    let keys = keys.chain(licence);
-    let json = serde_json::to_string(roster).expect("a roster is JSON");
+    let restore_key = state
+        .restores
+        .restore_key()
+        .map(|key| (key, "granted".into()));
+    let keys = keys.chain(restore_key);
+    let json = serde_json::to_string(state).expect("a roster is JSON");
     ConfigMap {
-        metadata: metadata::for_object(cluster, &names::roster(&spec.name), None, &[]),
-        data: Some(keys.chain([(ROSTER_KEY.into(), json)]).collect()),
+        metadata: metadata::for_object(cluster, &names::state_config_map(&spec.name), None, &[]),
+        data: Some(keys.chain([(STATE_KEY.into(), json)]).collect()),
         ..Default::default()
     }
 }
 
 pub fn text(config_map: &ConfigMap) -> Option<&str> {
-    config_map
-        .data
-        .as_ref()?
-        .get(ROSTER_KEY)
-        .map(String::as_str)
+    config_map.data.as_ref()?.get(STATE_KEY).map(String::as_str)
 }

@@ -2,7 +2,7 @@ use super::Action;
 use crate::{
     api::{EtcdDefrag, EtcdDefragSpec, Reference, names},
     controllers::cluster::{
-        act::{Actor, Setback, refusal_of},
+        act::{Actor, StepError, refusal_of},
         render,
     },
     etcd::CALL_TIMEOUT,
@@ -14,7 +14,7 @@ use serde_json::json;
 /// Longer than a schedule's window, within which the object shows that the run has been made.
 const KEEP_RUN_SECONDS: i32 = 6 * 3600;
 
-pub async fn take(actor: &Actor<'_>, action: &Action) -> Result<(), Setback> {
+pub async fn take(actor: &Actor<'_>, action: &Action) -> Result<(), StepError> {
     let (context, world) = (actor.context, actor.world);
     let cluster = &*world.objects.cluster;
     let key = Key::of(cluster);
@@ -32,25 +32,28 @@ pub async fn take(actor: &Actor<'_>, action: &Action) -> Result<(), Setback> {
             actor.create(&defrag).await
         }
         Action::Report(status) => {
-            let sweep = world
+            let defrag_run = world
                 .observation
-                .care
-                .sweep
+                .maintenance
+                .defrag_run
                 .as_ref()
-                .ok_or(Setback::Stale)?;
-            let as_observed = json!({"resourceVersion": sweep.resource_version});
+                .ok_or(StepError::Stale)?;
+            let as_observed = json!({"resourceVersion": defrag_run.resource_version});
             let patch = Patch::Merge(json!({"metadata": as_observed, "status": status}));
             let api = context.api::<EtcdDefrag>(&key.namespace);
-            api.patch_status(&sweep.name, &Default::default(), &patch)
+            api.patch_status(&defrag_run.name, &Default::default(), &patch)
                 .await?;
             Ok(())
         }
-        Action::Defragment { turn, .. } => {
-            let member = world.connections.get(&turn.member).ok_or(Setback::Stale)?;
-            let (member, size) = (member.clone(), turn.size_before);
+        Action::Defragment { current_member, .. } => {
+            let member = world
+                .connections
+                .get(&current_member.member)
+                .ok_or(StepError::Stale)?;
+            let (member, size) = (member.clone(), current_member.size_before);
             context
                 .defragmentations
-                .start(&key, turn.tag(), async move {
+                .start(&key, current_member.tag(), async move {
                     member.defragment(size).await?;
                     Ok(member.status().await?.db_size)
                 });
@@ -63,12 +66,12 @@ pub async fn take(actor: &Actor<'_>, action: &Action) -> Result<(), Setback> {
         Action::AppendEntries { count } => Ok(actor.leader()?.append_entries(*count).await?),
         Action::Disarm(alarm) => Ok(actor.leader()?.disarm(*alarm).await?),
         Action::CheckFiles { member } => {
-            let beside = world.objects.pods.get(member).ok_or(Setback::Stale)?;
+            let beside = world.objects.pods.get(member).ok_or(StepError::Stale)?;
             let image = context
                 .settings
                 .operator_image
                 .as_deref()
-                .ok_or(Setback::Stale)?;
+                .ok_or(StepError::Stale)?;
             let pod = render::check::pod(cluster, &world.observation.spec, beside, image);
             refusal_of(member, actor.create(&pod).await)
         }
@@ -76,8 +79,8 @@ pub async fn take(actor: &Actor<'_>, action: &Action) -> Result<(), Setback> {
             let pod = world.objects.checks.get(member);
             refusal_of(member, actor.delete(pod, Some(0)).await)
         }
-        Action::KeepVolume { member } => {
-            let patch = json!({"metadata": {"labels": {names::KEPT_LABEL: "corrupt"}}});
+        Action::RetainVolume { member } => {
+            let patch = json!({"metadata": {"labels": {names::RETAINED_LABEL: "corrupt"}}});
             actor.patch(world.objects.claims.get(member), patch).await
         }
     }

@@ -1,10 +1,11 @@
-//! Gathers [`Care`], and keeps the consistency check going. The check only reads, so it needs no plan.
+//! Gathers [`Maintenance`], and keeps the consistency check going. The check only reads, so it needs no plan.
 
-use super::{Call, Care, FileCheck, Policy, Run, Sweep, Window};
+use super::{Call, DefragRun, FileCheck, Maintenance, Policy, Run, Window};
 use crate::{
     agent_api::Report,
     api::{
-        DefragPhase, DefragPolicy, EtcdCluster, EtcdDefrag, EtcdSnapshot, Size, SnapshotPhase, Span,
+        DefragPhase, DefragPolicy, EtcdCluster, EtcdDefrag, EtcdSnapshot, Reason, Size,
+        SnapshotPhase, Span,
     },
     controllers::cluster::{
         observe::{Depth, Objects, World},
@@ -25,7 +26,7 @@ const COMPARE_EVERY: Duration = Duration::from_hours(1);
 /// How soon a comparison that failed or found no majority is repeated.
 const COMPARE_AGAIN: Duration = Duration::from_secs(60);
 
-pub async fn gather(context: &Context, world: &World, depth: Depth) -> kube::Result<Care> {
+pub async fn gather(context: &Context, world: &World, depth: Depth) -> kube::Result<Maintenance> {
     let (cluster, observation) = (&*world.objects.cluster, &world.observation);
     let (key, settings) = (Key::of(cluster), &cluster.spec.maintenance);
     let (mut defrags, mut snapshots) = (context.defrags.of(&key), context.snapshots.of(&key));
@@ -38,8 +39,8 @@ pub async fn gather(context: &Context, world: &World, depth: Depth) -> kube::Res
     }
     let interval =
         (settings.consistency_check_interval.as_ref()).map_or(COMPARE_EVERY, Span::duration);
-    let mut care = Care {
-        sweep: first_in_line(&defrags),
+    let mut maintenance = Maintenance {
+        defrag_run: first_in_line(&defrags),
         last_run: last_run(cluster, &defrags),
         policy: settings.defrag.as_ref().map(|policy| Policy {
             rule: policy.rule.clone(),
@@ -53,25 +54,32 @@ pub async fn gather(context: &Context, world: &World, depth: Depth) -> kube::Res
         frozen: cluster.is("Frozen"),
         has_agents: context.settings.operator_image.is_some(),
         checks: checks(&world.objects),
-        ..Care::default()
+        ..Maintenance::default()
     };
-    let Some(roster) = &observation.roster else {
-        return Ok(care);
+    let Some(state) = &observation.state else {
+        return Ok(maintenance);
     };
-    let errand = context.defragmentations.get(&key);
-    let errand = errand.filter(|e| roster.care.turn.as_ref().is_some_and(|t| t.tag() == e.tag));
-    care.call = match errand.map(|errand| errand.outcome) {
+    let task = context.defragmentations.get(&key);
+    let task = task.filter(|e| {
+        state
+            .maintenance
+            .current_member
+            .as_ref()
+            .is_some_and(|t| t.tag() == e.tag)
+    });
+    maintenance.call = match task.map(|task| task.outcome) {
         None => Call::Unknown,
         Some(None) => Call::Running,
         Some(Some(Ok(size))) => Call::Done(size),
         Some(Some(Err(error))) => Call::Failed(error.to_string()),
     };
-    let view = View::new(observation, roster);
-    care.history = super::history::observe(context, world, &view).await;
-    let sweeping = (care.sweep.iter()).any(|s| s.status.phase == Some(DefragPhase::Running));
-    care.finding = compare(context, world, &view, interval, sweeping);
-    care.comparing = (context.comparisons.get(&key)).is_some_and(|e| e.outcome.is_none());
-    Ok(care)
+    let view = View::new(observation, state);
+    maintenance.history = super::history::observe(context, world, &view).await;
+    let defragmenting =
+        (maintenance.defrag_run.iter()).any(|s| s.status.phase == Some(DefragPhase::Running));
+    maintenance.finding = compare(context, world, &view, interval, defragmenting);
+    maintenance.comparing = (context.comparisons.get(&key)).is_some_and(|e| e.outcome.is_none());
+    Ok(maintenance)
 }
 
 async fn live<K>(context: &Context, key: &Key) -> kube::Result<Vec<Arc<K>>>
@@ -118,14 +126,14 @@ fn checks(objects: &Objects) -> BTreeMap<String, FileCheck> {
 fn may_stream(snapshot: &EtcdSnapshot) -> bool {
     snapshot.status.as_ref().is_some_and(|status| {
         status.phase == Some(SnapshotPhase::Started)
-            && (status.conditions.iter()).all(|c| c.reason != "PodCannotStart")
+            && (status.conditions.iter()).all(|c| c.reason != Reason::PodCannotStart)
     })
 }
 
-fn first_in_line(defrags: &[Arc<EtcdDefrag>]) -> Option<Sweep> {
+fn first_in_line(defrags: &[Arc<EtcdDefrag>]) -> Option<DefragRun> {
     let open = defrags.iter().filter(|defrag| defrag.is_open());
     let first = open.min_by_key(|defrag| defrag.place_in_line())?;
-    Some(Sweep {
+    Some(DefragRun {
         name: first.name_any(),
         uid: first.uid()?,
         resource_version: first.resource_version()?,
@@ -158,8 +166,8 @@ fn window(cluster: &EtcdCluster, policy: &DefragPolicy, now: Timestamp) -> Windo
         Ok(schedule) => schedule,
         Err(error) => return Window::Invalid(format!("{error:#}")),
     };
-    let born = cluster.creation_timestamp().map_or(now, |time| time.0);
-    let first = schedule.next_after(born.max(now - WINDOW));
+    let initialized = cluster.creation_timestamp().map_or(now, |time| time.0);
+    let first = schedule.next_after(initialized.max(now - WINDOW));
     let slots = successors(first, |slot| schedule.next_after(*slot));
     let seed = cluster.uid().unwrap_or_default();
     let begun = slots.take_while(|slot| *slot + schedule.jitter(*slot, &seed) <= now);
@@ -172,15 +180,17 @@ fn compare(
     world: &World,
     view: &View,
     interval: Duration,
-    sweeping: bool,
+    defragmenting: bool,
 ) -> Option<Finding> {
-    let (key, notes) = (Key::of(&*world.objects.cluster), &view.roster.care);
-    let accused = view.accused(AlarmKind::Corrupt);
+    let (key, notes) = (Key::of(&*world.objects.cluster), &view.state.maintenance);
+    let alarmed = view.alarmed(AlarmKind::Corrupt);
     let fit = Vec::from_iter(view.voters().filter(|member| member.healthy));
     // Releases differ in what they hash.
-    let one_release = fit.iter().all(|member| member.seat.ran == fit[0].seat.ran);
-    let busy = sweeping || notes.turn.is_some() || !notes.corrupt.is_empty();
-    let suspected = !accused.is_empty() || !notes.unchecked.is_empty();
+    let one_release = fit
+        .iter()
+        .all(|member| member.state.ran == fit[0].state.ran);
+    let busy = defragmenting || notes.current_member.is_some() || !notes.corrupt.is_empty();
+    let suspected = !alarmed.is_empty() || !notes.unchecked.is_empty();
     if fit.len() < 2 || !one_release || busy || (interval.is_zero() && !suspected) {
         return None;
     }
@@ -190,13 +200,13 @@ fn compare(
     let (members, voters) = (Vec::from_iter(members), view.membership?.voters().count());
     let ids = Vec::from_iter(members.iter().map(|(id, _)| id));
     let tag = format!(
-        "{ids:?} of {voters}, accused {accused:?}, unchecked {:?}",
+        "{ids:?} of {voters}, accused {alarmed:?}, unchecked {:?}",
         notes.unchecked
     );
 
     // Periods are counted from the epoch, so that restarts of the manager neither put the check
     // off nor bring every cluster's on at once.
-    let offset = i128::from(crc32c::crc32c(view.roster.token.as_bytes()));
+    let offset = i128::from(crc32c::crc32c(view.state.token.as_bytes()));
     let period = |at: Timestamp| {
         (i128::from(at.as_second()) + offset) / i128::from(interval.as_secs().max(1))
     };

@@ -19,7 +19,10 @@ pub struct Space {
 impl Space {
     /// `None` is no answer.
     pub fn of(member: &Member) -> Option<Self> {
-        let (answer, settings) = (member.seen.answer.as_ref()?, &member.seat.template.settings);
+        let (answer, settings) = (
+            member.seen.answer.as_ref()?,
+            &member.state.template.settings,
+        );
         let capacity = member.seen.volume.as_ref().and_then(|v| v.capacity);
         let quota = settings.options.quota_backend_bytes.filter(|q| *q > 0);
         Some(Self {

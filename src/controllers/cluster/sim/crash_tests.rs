@@ -11,7 +11,7 @@ use crate::{
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Drill {
+enum CrashTest {
     Rollback,
     /// Under required anti-affinity, with no spare node.
     CrowdedRollback,
@@ -24,7 +24,7 @@ enum Drill {
     LostMemory,
 }
 
-impl Drill {
+impl CrashTest {
     fn setup(self) -> Setup {
         let in_memory = self == Self::LostMemory;
         Setup {
@@ -111,13 +111,13 @@ impl Drill {
                 !origin.request.facts.recover || reached == newest,
                 "{story}"
             );
-            let kept = |slot: usize| {
+            let retained = |slot: usize| {
                 world.slots[slot]
                     .claim
                     .as_ref()
-                    .is_some_and(|c| c.kept.is_some())
+                    .is_some_and(|c| c.retained.is_some())
             };
-            assert!(self == Self::LostMemory || (0..3).all(kept), "{story}");
+            assert!(self == Self::LostMemory || (0..3).all(retained), "{story}");
         }
         world.restores.mishap.is_none()
     }
@@ -125,8 +125,8 @@ impl Drill {
 
 #[test]
 fn the_manager_can_die_at_every_write_of_a_restore() {
-    use Drill::*;
-    let drills = [
+    use CrashTest::*;
+    let crash_tests = [
         Rollback,
         CrowdedRollback,
         DamagedBackup,
@@ -135,14 +135,14 @@ fn the_manager_can_die_at_every_write_of_a_restore() {
         LostNodes,
         LostMemory,
     ];
-    for drill in drills {
+    for crash_test in crash_tests {
         // It dies before the write, dies after it, or sees it time out and land late.
         for mishap in 0..3 {
             let writes = (0..)
-                .take_while(|&writes| drill.run(writes, mishap))
+                .take_while(|&writes| crash_test.run(writes, mishap))
                 .count();
-            assert!(writes > 5, "{drill:?} has only {writes} writes");
-            println!("{drill:?}: {writes} writes");
+            assert!(writes > 5, "{crash_test:?} has only {writes} writes");
+            println!("{crash_test:?}: {writes} writes");
         }
     }
 }

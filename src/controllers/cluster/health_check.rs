@@ -11,7 +11,7 @@ use std::time::Duration;
 const SHARE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// The full look that follows a miss has more.
-const PATIENCE: Duration = Duration::from_millis(500);
+const TIMEOUT: Duration = Duration::from_millis(500);
 
 /// For how long after a full look the pulse will do.
 pub fn suffices_for(context: &Context) -> Duration {
@@ -35,7 +35,7 @@ pub async fn is_steady(context: &Context, key: &Key, cluster: &EtcdCluster) -> b
         let endpoint = access::endpoint(key, &leader)?;
         let security = access::security(context, cluster).await.ok()?;
         let connection = context.etcd.connection(&endpoint, &security).ok()?;
-        let connection = connection.with_timeout(PATIENCE);
+        let connection = connection.with_timeout(TIMEOUT);
         let list = connection.members(Consistency::Linearizable).await.ok()?;
         let id = parse_cluster_id(status.cluster_id.as_ref()?)?;
         Some(list.cluster_id == id && list.members.len() == status.ready_members as usize)

@@ -10,7 +10,7 @@ pub mod status;
 
 use super::{plan::Permit, template::Template};
 use crate::{
-    api::{DefragRule, EtcdDefragStatus, Version},
+    api::{DefragRule, EtcdDefragStatus, Reason, Version},
     etcd::{Alarm, Finding, MemberId},
     runtime::{Context, Key},
 };
@@ -20,9 +20,9 @@ use std::{collections::BTreeMap, time::Duration};
 
 /// This feature's part of the observation.
 #[derive(Clone, Debug, Default)]
-pub struct Care {
+pub struct Maintenance {
     /// The unfinished EtcdDefrag that is first in line.
-    pub sweep: Option<Sweep>,
+    pub defrag_run: Option<DefragRun>,
     /// The newest finished one that the operator created.
     pub last_run: Option<Run>,
     pub policy: Option<Policy>,
@@ -56,7 +56,7 @@ pub enum FileCheck {
 }
 
 #[derive(Clone, Debug)]
-pub struct Sweep {
+pub struct DefragRun {
     pub name: String,
     pub uid: String,
     pub resource_version: String,
@@ -101,8 +101,9 @@ pub enum Call {
 /// This feature's part of the roster.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Notes {
-    pub turn: Option<Turn>,
+pub struct MaintenanceState {
+    #[serde(rename = "turn")]
+    pub current_member: Option<DefragMember>,
     /// The members whose data is not to be trusted, until their seats are gone.
     pub corrupt: Vec<String>,
     /// Whom the CORRUPT alarms named when those members were found. etcd blames the followers
@@ -126,7 +127,7 @@ pub struct Notes {
     pub raft_snapshot_template: Option<Template>,
 }
 
-impl Notes {
+impl MaintenanceState {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
@@ -152,17 +153,18 @@ impl V2Requests {
 /// One member's turn in a sweep.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Turn {
+pub struct DefragMember {
     /// The EtcdDefrag's UID.
-    pub sweep: String,
+    #[serde(rename = "sweep")]
+    pub defrag_run: String,
     pub member: String,
-    pub stage: TurnStage,
+    pub stage: DefragStage,
     pub since: Timestamp,
     pub size_before: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum TurnStage {
+pub enum DefragStage {
     /// It is restarting outside the client Service, to be rid of its clients.
     Restarting,
     Restarted,
@@ -170,7 +172,7 @@ pub enum TurnStage {
     Called,
 }
 
-impl Turn {
+impl DefragMember {
     fn tag(&self) -> String {
         format!("{} {}", self.member, self.since)
     }
@@ -191,7 +193,7 @@ pub enum Action {
     Report(Box<EtcdDefragStatus>),
     /// Starts the call, and does not wait for it.
     Defragment {
-        turn: Turn,
+        current_member: DefragMember,
         permit: Permit,
     },
     Compact {
@@ -209,7 +211,7 @@ pub enum Action {
     EndCheck {
         member: String,
     },
-    KeepVolume {
+    RetainVolume {
         member: String,
     },
 }
@@ -233,14 +235,14 @@ pub enum Hold {
 }
 
 impl Hold {
-    pub fn reason(&self) -> &'static str {
+    pub fn reason(&self) -> Reason {
         match self {
-            Self::Restarting { .. } | Self::Defragmenting { .. } => "Defragmenting",
-            Self::Snapshot { .. } => "WaitingForSnapshot",
-            Self::Comparing => "WaitingForConsistencyCheck",
-            Self::InvalidSchedule(_) => "InvalidSchedule",
-            Self::NoSpace(_) => "NoSpace",
-            Self::Inconsistent(_) => "Inconsistent",
+            Self::Restarting { .. } | Self::Defragmenting { .. } => Reason::Defragmenting,
+            Self::Snapshot { .. } => Reason::WaitingForSnapshot,
+            Self::Comparing => Reason::WaitingForConsistencyCheck,
+            Self::InvalidSchedule(_) => Reason::InvalidSchedule,
+            Self::NoSpace(_) => Reason::NoSpace,
+            Self::Inconsistent(_) => Reason::Inconsistent,
         }
     }
 

@@ -5,8 +5,8 @@
 
 use crate::{
     api::{EtcdCluster, MemberTls, Reference, names},
-    controllers::cluster::{observation::Observation, roster::Stage},
-    runtime::keyring::Keyring,
+    controllers::cluster::{observation::Observation, state::Stage},
+    runtime::active_tls::ActiveTls,
 };
 use kube::ResourceExt;
 
@@ -16,7 +16,7 @@ pub struct Standing {
     /// Empty while no member has started.
     pub in_use: Vec<MemberTls>,
     /// Founders were told each other's URLs, which cannot change until they have a quorum.
-    pub founding: bool,
+    pub bootstrapping: bool,
     /// There is a quorum, every member has worked as it is set up, and no peer URL has TLS. Joiners
     /// count too: a learner's URL cannot be changed.
     pub calm_and_plain: bool,
@@ -26,19 +26,24 @@ pub struct Standing {
 
 impl Standing {
     pub fn of(observation: &Observation, in_use: Vec<MemberTls>, resumes_plaintext: bool) -> Self {
-        let roster = observation.roster.as_ref();
-        let seats = || roster.into_iter().flat_map(|roster| &roster.seats);
-        let unborn = roster.is_some_and(|roster| !roster.born);
-        let unstarted = unborn && seats().all(|seat| seat.stage == Stage::Planned);
+        let state = observation.state.as_ref();
+        let members = || state.into_iter().flat_map(|state| &state.members);
+        let uninitialized = state.is_some_and(|state| !state.initialized);
+        let unstarted =
+            uninitialized && members().all(|member_state| member_state.stage == Stage::Planned);
         let plain = observation.membership.as_ref().is_some_and(|membership| {
             let mut urls = membership.members.iter().flat_map(|m| &m.peer_urls);
             urls.all(|url| url.starts_with("http://"))
         });
         Self {
             in_use: if unstarted { Vec::new() } else { in_use },
-            founding: unborn && seats().any(|seat| matches!(seat.stage, Stage::Founding { .. })),
+            bootstrapping: uninitialized
+                && members()
+                    .any(|member_state| matches!(member_state.stage, Stage::Bootstrapping { .. })),
             calm_and_plain: plain
-                && seats().all(|seat| seat.proven || seat.stage == Stage::Retired),
+                && members().all(|member_state| {
+                    member_state.known_good || member_state.stage == Stage::Retired
+                }),
             resumes_plaintext,
         }
     }
@@ -59,34 +64,34 @@ fn kind(tls: &MemberTls) -> Kind {
     }
 }
 
-pub fn wanted(cluster: &EtcdCluster, keyring: &Keyring, standing: &Standing) -> MemberTls {
-    let client = client(cluster, keyring, standing);
+pub fn wanted(cluster: &EtcdCluster, active_tls: &ActiveTls, standing: &Standing) -> MemberTls {
+    let client = client(cluster, active_tls, standing);
     MemberTls {
         client_server_secret_ref: client.client_server_secret_ref,
         client_mtls: client.client_mtls,
         client_trust: client.client_trust,
-        ..peer(cluster, keyring, standing)
+        ..peer(cluster, active_tls, standing)
     }
 }
 
-fn keyring_of(cluster: &EtcdCluster) -> Option<Reference> {
-    let name = names::keyring(&cluster.name_any());
+fn active_tls_of(cluster: &EtcdCluster) -> Option<Reference> {
+    let name = names::active_tls(&cluster.name_any());
     Some(Reference { name })
 }
 
-fn client(cluster: &EtcdCluster, keyring: &Keyring, standing: &Standing) -> MemberTls {
-    match (cluster.spec.client_tls(), &keyring.client) {
+fn client(cluster: &EtcdCluster, active_tls: &ActiveTls, standing: &Standing) -> MemberTls {
+    match (cluster.spec.client_tls(), &active_tls.client) {
         (Some(asked), Some(port)) => {
             let client_mtls = asked.requires_client_cert() && port.operator.is_some();
             MemberTls {
-                client_server_secret_ref: keyring_of(cluster),
+                client_server_secret_ref: active_tls_of(cluster),
                 client_mtls,
                 client_trust: client_mtls.then(|| port.trust.id()),
                 ..MemberTls::default()
             }
         }
         // TLS stays until authentication is off, so that no password travels in the clear.
-        (None, _) if keyring.password.is_none() => MemberTls::default(),
+        (None, _) if active_tls.password.is_none() => MemberTls::default(),
         _ => {
             let secured = standing.in_use.iter().find(|tls| tls.client_https());
             secured.cloned().unwrap_or_default()
@@ -94,13 +99,13 @@ fn client(cluster: &EtcdCluster, keyring: &Keyring, standing: &Standing) -> Memb
     }
 }
 
-fn peer(cluster: &EtcdCluster, keyring: &Keyring, standing: &Standing) -> MemberTls {
+fn peer(cluster: &EtcdCluster, active_tls: &ActiveTls, standing: &Standing) -> MemberTls {
     let in_use = || standing.in_use.iter();
     let as_it_is = || in_use().next().cloned().unwrap_or_default();
-    let target = match (cluster.spec.peer_tls(), &keyring.peer) {
+    let target = match (cluster.spec.peer_tls(), &active_tls.peer) {
         (Some(_), None) => return as_it_is(),
         (Some(_), Some(port)) => MemberTls {
-            peer_secret_ref: keyring_of(cluster),
+            peer_secret_ref: active_tls_of(cluster),
             peer_trust: Some(port.trust.id()),
             ..MemberTls::default()
         },
@@ -110,7 +115,7 @@ fn peer(cluster: &EtcdCluster, keyring: &Keyring, standing: &Standing) -> Member
         },
     };
     let arrived = |tls: &MemberTls| kind(tls) == kind(&target);
-    if standing.founding && !in_use().all(arrived) {
+    if standing.bootstrapping && !in_use().all(arrived) {
         return as_it_is();
     }
     // A rung that one member has taken holds for all, also while a restart silences the cluster.

@@ -26,14 +26,14 @@ pub fn of_object(context: &Context, cluster: &EtcdCluster) {
         Some((at, defrag.phase() == DefragPhase::Failed))
     });
     let claims = context.claims.of(&key);
-    let kept = claims.iter().filter(|claim| {
+    let retained = claims.iter().filter(|claim| {
         let mut labels = claim.metadata.labels.iter().flatten();
-        labels.any(|(key, why)| key == crate::api::names::KEPT_LABEL && why == "corrupt")
+        labels.any(|(key, why)| key == crate::api::names::RETAINED_LABEL && why == "corrupt")
     });
     samples.extend([
         REPLICAS.is(cluster.spec.replicas),
         DEFRAG_FAILED.is(finished.max().is_some_and(|(_, failed)| failed)),
-        KEPT.is(kept.count() as f64),
+        KEPT.is(retained.count() as f64),
     ]);
     context.gauges.set(&key, "object", samples);
 }
@@ -41,12 +41,16 @@ pub fn of_object(context: &Context, cluster: &EtcdCluster) {
 pub fn of_members(context: &Context, observation: &Observation) {
     let key = Key::new(&observation.spec.namespace, &observation.spec.name);
     let mut samples = vec![OBSERVED.is(observation.now.as_second() as f64)];
-    let running = |born| born && observation.spec.replicas > 0;
-    if let Some(roster) = observation.roster.as_ref().filter(|r| running(r.born)) {
-        let view = View::new(observation, roster);
+    let running = |initialized| initialized && observation.spec.replicas > 0;
+    if let Some(state) = observation
+        .state
+        .as_ref()
+        .filter(|r| running(r.initialized))
+    {
+        let view = View::new(observation, state);
         let voters = view.voters().count();
         let healthy = view.voters().filter(|member| member.healthy).count() as f64;
-        let raised = |kind| !view.accused(kind).is_empty();
+        let raised = |kind| !view.alarmed(kind).is_empty();
         let answers = view
             .voters()
             .filter_map(|member| member.seen.answer.as_ref());

@@ -2,7 +2,7 @@
 //! and the EtcdMembers' contents.
 
 use super::{
-    act::{Actor, Namespaced, Setback},
+    act::{Actor, Namespaced, StepError},
     observe::World,
     plan::View,
     render, status,
@@ -15,32 +15,32 @@ use serde_json::json;
 use std::sync::Arc;
 
 /// A write that is due. It starts when it is awaited.
-pub type Chore<'a> = BoxFuture<'a, Result<(), Setback>>;
+pub type SyncWrite<'a> = BoxFuture<'a, Result<(), StepError>>;
 
-pub fn chores<'a>(actor: &'a Actor<'a>) -> Vec<Chore<'a>> {
+pub fn sync<'a>(actor: &'a Actor<'a>) -> Vec<SyncWrite<'a>> {
     let World {
         observation,
         objects,
         ..
     } = actor.world;
     let (cluster, spec) = (&*objects.cluster, &observation.spec);
-    let Some(roster) = observation
-        .roster
+    let Some(state) = observation
+        .state
         .as_ref()
-        .filter(|_| !observation.forbids_upkeep())
+        .filter(|_| !observation.forbids_sync())
     else {
-        return super::security::chores(actor);
+        return super::security::sync(actor);
     };
-    let view = View::new(observation, roster);
+    let view = View::new(observation, state);
     let plain = |name: &str, member| metadata::for_object(cluster, name, member, &[]);
 
-    let mut chores = vec![
+    let mut sync = vec![
         // Clients keep the Pods that they have until the new selector finds some, unless a restore
         // has given those up.
         service(
             actor,
-            render::service::client(cluster, roster.timeline),
-            roster.timeline > 0
+            render::service::client(cluster, state.timeline),
+            state.timeline > 0
                 || view
                     .members
                     .iter()
@@ -48,11 +48,11 @@ pub fn chores<'a>(actor: &'a Actor<'a>) -> Vec<Chore<'a>> {
         ),
         relabel(
             actor,
-            objects.roster.as_ref(),
-            &plain(&names::roster(&spec.name), None),
+            objects.state.as_ref(),
+            &plain(&names::state_config_map(&spec.name), None),
         ),
         relabel(actor, objects.budget.as_ref(), &plain(&spec.name, None)),
-        super::network_policy::chore(actor),
+        super::network_policy::sync(actor),
     ];
     let headless = view
         .members
@@ -60,7 +60,7 @@ pub fn chores<'a>(actor: &'a Actor<'a>) -> Vec<Chore<'a>> {
         .map(|m| spec.service_of(m.name()).to_owned());
     for name in std::collections::BTreeSet::from_iter(headless.chain([cluster.headless_service()]))
     {
-        chores.push(service(
+        sync.push(service(
             actor,
             render::service::headless(cluster, &name),
             true,
@@ -71,33 +71,33 @@ pub fn chores<'a>(actor: &'a Actor<'a>) -> Vec<Chore<'a>> {
             .annotations()
             .contains_key(names::ADOPTED_ANNOTATION)
         {
-            let wanted = render::service::adopted(cluster, roster.timeline, adopted);
-            chores.push(service(actor, wanted, true));
+            let wanted = render::service::adopted(cluster, state.timeline, adopted);
+            sync.push(service(actor, wanted, true));
         }
     }
     for member in &view.members {
         let name = member.name();
-        chores.push(relabel(
+        sync.push(relabel(
             actor,
             objects.pods.get(name),
             &plain(name, Some(name)),
         ));
-        chores.push(relabel(
+        sync.push(relabel(
             actor,
             objects.claims.get(name),
-            &render::volume::claim(cluster, roster, member.seat).metadata,
+            &render::volume::claim(cluster, state, member.state).metadata,
         ));
         let Some(object) = objects.members.get(name) else {
             continue;
         };
-        let wanted = render::member::member(cluster, &view, member.seat);
+        let wanted = render::member::member(cluster, &view, member.state);
         let status = status::of_member(
             &view,
             member,
             object,
             objects.pods.get(name).and_then(|pod| pod.uid()),
         );
-        chores.push(if object.spec != wanted.spec {
+        sync.push(if object.spec != wanted.spec {
             let mut object = (**object).clone();
             object.spec = wanted.spec;
             let api = actor.context.api(&spec.namespace);
@@ -125,22 +125,22 @@ pub fn chores<'a>(actor: &'a Actor<'a>) -> Vec<Chore<'a>> {
             relabel(actor, Some(object), &wanted.metadata)
         });
     }
-    chores.extend(super::security::chores(actor).into_iter().map(Some));
-    chores.extend(super::bootstrap::chores(actor).into_iter().map(Some));
-    chores.into_iter().flatten().collect()
+    sync.extend(super::security::sync(actor).into_iter().map(Some));
+    sync.extend(super::bootstrap::sync(actor).into_iter().map(Some));
+    sync.into_iter().flatten().collect()
 }
 
 fn relabel<'a, K: Namespaced>(
     actor: &'a Actor,
     object: Option<&'a Arc<K>>,
     wanted: &ObjectMeta,
-) -> Option<Chore<'a>> {
+) -> Option<SyncWrite<'a>> {
     let live = object.filter(|object| object.meta().deletion_timestamp.is_none())?;
     let difference = metadata::difference(live.meta(), wanted)?;
     Some(actor.patch(object, json!({"metadata": difference})).boxed())
 }
 
-fn service<'a>(actor: &'a Actor, wanted: Service, may_reselect: bool) -> Option<Chore<'a>> {
+fn service<'a>(actor: &'a Actor, wanted: Service, may_reselect: bool) -> Option<SyncWrite<'a>> {
     let Some(actual) = actor.world.objects.services.get(&wanted.name_any()) else {
         return Some(async move { actor.create(&wanted).await }.boxed());
     };

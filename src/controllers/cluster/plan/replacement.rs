@@ -8,7 +8,7 @@ use super::{
 use crate::controllers::cluster::observation::Fault;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Exit {
+pub enum ReplacementReason {
     #[error("its data is lost")]
     Lost,
     #[error("its data is corrupt")]
@@ -32,8 +32,8 @@ pub enum Exit {
 }
 
 impl View<'_> {
-    pub fn exit(&self, member: &Member) -> Option<Exit> {
-        let (seat, seen) = (member.seat, member.seen);
+    pub fn replacement_reason(&self, member: &Member) -> Option<ReplacementReason> {
+        let (member_state, seen) = (member.state, member.seen);
         let storage = &self.spec.template.settings.storage;
         let wrong_volume = seen.volume.as_ref().is_some_and(|volume| {
             let wrong_class = storage
@@ -44,43 +44,49 @@ impl View<'_> {
         });
         let unschedulable = matches!(member.fault(), Some(Fault::Unschedulable | Fault::Crowded));
         if member.is_lost() {
-            Some(Exit::Lost)
+            Some(ReplacementReason::Lost)
         } else if member.corrupt {
-            Some(Exit::Corrupt)
-        } else if seat.listed && seen.object.as_ref().is_none_or(|object| object.terminating) {
-            Some(Exit::Requested)
+            Some(ReplacementReason::Corrupt)
+        } else if member_state.listed
+            && seen.object.as_ref().is_none_or(|object| object.terminating)
+        {
+            Some(ReplacementReason::Requested)
         } else if self.is_down_for_good(member) {
-            Some(Exit::Down)
-        } else if unschedulable && member.votes() && !seat.proven && seat.ran.is_some() {
-            Some(Exit::Stranded)
+            Some(ReplacementReason::Down)
+        } else if unschedulable
+            && member.votes()
+            && !member_state.known_good
+            && member_state.ran.is_some()
+        {
+            Some(ReplacementReason::Stranded)
         } else if seen
             .volume
             .as_ref()
             .is_some_and(|volume| volume.terminating)
         {
-            Some(Exit::VolumeDeleted)
+            Some(ReplacementReason::VolumeDeleted)
         } else if wrong_volume || member.lacks_claim() {
-            Some(Exit::Storage)
+            Some(ReplacementReason::Storage)
         } else if self.spec.in_memory()
             && self.refusal.is_none()
             && member.pod().is_some()
             && !member.runs(self.wanted)
         {
-            Some(Exit::Outdated)
+            Some(ReplacementReason::Outdated)
         } else if self.spec.replicas <= 2
             && member.votes()
             && member.pod().is_some_and(|pod| pod.cordoned)
         {
-            Some(Exit::Cordoned)
-        } else if self.roster.care.relocation.moves(member.name()) {
-            Some(Exit::Shared)
+            Some(ReplacementReason::Cordoned)
+        } else if self.state.maintenance.relocation.moves(member.name()) {
+            Some(ReplacementReason::Shared)
         } else {
             None
         }
     }
 
     fn is_down_for_good(&self, member: &Member) -> bool {
-        let since = member.seat.down_since;
+        let since = member.state.down_since;
         since.is_some_and(|since| self.has_passed(self.spec.replace_after, since))
     }
 
@@ -92,7 +98,9 @@ impl View<'_> {
         let alike = |other: &Member| other.pod().map(|pod| &pod.template) == own;
         let shared = match member.fault() {
             Some(Fault::OutOfMemory | Fault::CannotStart) => true,
-            Some(Fault::UnknownRaftEntry) if self.roster.care.raft_snapshot_template.is_some() => {
+            Some(Fault::UnknownRaftEntry)
+                if self.state.maintenance.raft_snapshot_template.is_some() =>
+            {
                 true
             }
             Some(Fault::Crashed | Fault::UnknownRaftEntry) => {
@@ -100,8 +108,9 @@ impl View<'_> {
             }
             // It runs and answers on its metrics port, yet has never worked with these settings.
             None => {
-                let template = &member.seat.template;
-                member.seen.links.is_some() && !(self.is_proven(template) && member.runs(template))
+                let template = &member.state.template;
+                member.seen.metrics.is_some()
+                    && !(self.is_known_good(template) && member.runs(template))
             }
             Some(_) => false,
         };
@@ -126,7 +135,10 @@ mod tests {
         // Its container starts again on the same data.
         cluster.crash(1, Fault::Crashed);
         let view = cluster.view();
-        assert_eq!(view.exit(&view.members[1]), Some(Exit::Storage));
+        assert_eq!(
+            view.replacement_reason(&view.members[1]),
+            Some(ReplacementReason::Storage)
+        );
 
         cluster.0.spec.replicas = 0;
         (cluster.seen(0).pod, cluster.seen(2).pod) = (None, None);

@@ -22,7 +22,7 @@ const NEXT_PASSWORD: &str = "next-password";
 const REQUESTED: &str = "cert-manager";
 
 #[derive(Clone, Default, PartialEq)]
-pub struct Keyring {
+pub struct ActiveTls {
     pub client: Option<Port>,
     pub peer: Option<Port>,
     /// By ID, every bundle that some member mounts. etcd reads its CAs only at start, so a Pod
@@ -77,7 +77,7 @@ fn retiring_key(port: &str) -> String {
     format!("{port}-retiring-since")
 }
 
-impl Keyring {
+impl ActiveTls {
     /// A damaged part reads as missing, and so is made again from its source.
     pub fn parse(secret: &Secret) -> anyhow::Result<Self> {
         let text = |key: &str| String::from_utf8(value(secret, key)?.into()).ok();

@@ -13,7 +13,7 @@ use crate::store::log::{Event, Lease, Revision, Segment, TARGET_BYTES};
 /// What an event or a revision costs beyond its key and value.
 pub const OVERHEAD: usize = 48;
 
-pub struct Tape {
+pub struct Buffer {
     pub timeline: u64,
     state: Mutex<State>,
     filled: Notify,
@@ -27,7 +27,7 @@ struct State {
     bytes: usize,
 }
 
-impl Tape {
+impl Buffer {
     pub fn new(timeline: u64, start: LogPoint) -> Self {
         let state = State {
             clock: Clock::new(start),

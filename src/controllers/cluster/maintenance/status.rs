@@ -1,24 +1,26 @@
 //! What alarms, space and defragmentation add to a cluster's status.
 
-use super::{TurnStage, space::Space};
+use super::{DefragStage, space::Space};
 use crate::{
-    api::{EtcdCluster, MemberEndpoint},
+    api::{EtcdCluster, MemberEndpoint, Reason},
     controllers::cluster::plan::{Member, View},
     etcd::AlarmKind,
-    runtime::conditions::Verdict,
+    runtime::conditions::Condition,
 };
 
 /// Corrects Available and Degraded, which are otherwise judged by the members' health alone.
-pub fn amend(view: &View, available: &mut Verdict, degraded: &mut Verdict) {
-    if let Some(turn) = &view.roster.care.turn {
-        let stalls_all = turn.stage == TurnStage::Called && view.voters().count() <= 2;
-        let message = format!("{} is being defragmented", turn.member);
+pub fn amend(view: &View, available: &mut Condition, degraded: &mut Condition) {
+    if let Some(current_member) = &view.state.maintenance.current_member {
+        let stalls_all = current_member.stage == DefragStage::Called && view.voters().count() <= 2;
+        let message = format!("{} is being defragmented", current_member.member);
         if stalls_all && !available.holds {
-            *available = Verdict::no("Defragmenting", &message);
+            *available = Condition::no(Reason::Defragmenting, &message);
         }
-        let others_are_well = view.voters().all(|m| m.healthy || m.name() == turn.member);
+        let others_are_well = view
+            .voters()
+            .all(|m| m.healthy || m.name() == current_member.member);
         if degraded.holds && (stalls_all || others_are_well) {
-            *degraded = Verdict::no("Defragmenting", message);
+            *degraded = Condition::no(Reason::Defragmenting, message);
         }
     }
     if view.membership.is_none() {
@@ -27,16 +29,16 @@ pub fn amend(view: &View, available: &mut Verdict, degraded: &mut Verdict) {
     if let Some(trouble) = view.inconsistency() {
         *degraded = trouble;
     } else if let Some(advice) = view.lack_of_space() {
-        *degraded = Verdict::yes("NoSpace", advice);
+        *degraded = Condition::yes(Reason::NoSpace, advice);
     }
 }
 
 /// SpaceHealthy, or `None` to leave it as it is. A warning ends five points below where it began,
 /// and its text holds no size, so that a database at the threshold causes no writes.
-pub fn space(view: &View, cluster: &EtcdCluster) -> Option<Verdict> {
+pub fn space(view: &View, cluster: &EtcdCluster) -> Option<Condition> {
     view.membership?;
-    if !view.accused(AlarmKind::NoSpace).is_empty() {
-        return Some(Verdict::no("NoSpace", view.lack_of_space()?));
+    if !view.alarmed(AlarmKind::NoSpace).is_empty() {
+        return Some(Condition::no(Reason::NoSpace, view.lack_of_space()?));
     }
     let warned = cluster.condition("SpaceHealthy");
     let slack = warned.map_or(0, |c| if c.status == "False" { 5 } else { 0 });
@@ -44,12 +46,12 @@ pub fn space(view: &View, cluster: &EtcdCluster) -> Option<Verdict> {
     Some(if any(&|space| space.is_over(80 - slack)) {
         let advice = view.how_to_make_room();
         let message = format!("a database is near its quota, at which writes stop: {advice}");
-        Verdict::no("QuotaNearlyFull", message)
+        Condition::no(Reason::QuotaNearlyFull, message)
     } else if any(&|space| space.crowds_volume(90 - slack)) {
         let message = "a volume will soon be too small for its database, the write-ahead log and a defragmentation's copy: raise storage.size";
-        Verdict::no("VolumeNearlyFull", message)
+        Condition::no(Reason::VolumeNearlyFull, message)
     } else {
-        Verdict::yes("EnoughSpace", "quota and volumes have room")
+        Condition::yes(Reason::EnoughSpace, "quota and volumes have room")
     })
 }
 

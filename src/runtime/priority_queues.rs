@@ -31,11 +31,14 @@ pub enum Urgency {
 #[derive(Clone, Copy, PartialEq)]
 enum Place {
     Waiting(Urgency),
-    Running { lane: Urgency, due_again: bool },
+    Running {
+        priority_queue: Urgency,
+        due_again: bool,
+    },
 }
 
 #[derive(Default)]
-struct Lane {
+struct PriorityQueue {
     /// With keys that have since moved to the other lane.
     waiting: VecDeque<Key>,
     /// Oldest first, with the end of each one's youth.
@@ -44,29 +47,32 @@ struct Lane {
 }
 
 #[derive(Default)]
-pub struct Lanes {
-    lanes: [Lane; 2],
+pub struct PriorityQueues {
+    priority_queues: [PriorityQueue; 2],
     places: HashMap<Key, Place>,
     hurried: HashSet<Key>,
 }
 
-impl Lanes {
+impl PriorityQueues {
     /// The key's next pass will answer an event.
     pub fn hurry(&mut self, key: Key) {
         self.hurried.insert(key);
     }
 
     pub fn push(&mut self, key: Key) {
-        let lane = match self.hurried.contains(&key) {
+        let priority_queue = match self.hurried.contains(&key) {
             true => Urgency::Event,
             false => Urgency::Routine,
         };
         match self.places.get_mut(&key) {
             Some(Place::Running { due_again, .. }) => *due_again = true,
-            Some(Place::Waiting(present)) if *present == lane => {}
+            Some(Place::Waiting(present)) if *present == priority_queue => {}
             _ => {
-                self.places.insert(key.clone(), Place::Waiting(lane));
-                self.lanes[lane as usize].waiting.push_back(key);
+                self.places
+                    .insert(key.clone(), Place::Waiting(priority_queue));
+                self.priority_queues[priority_queue as usize]
+                    .waiting
+                    .push_back(key);
             }
         }
     }
@@ -76,16 +82,16 @@ impl Lanes {
     pub fn start(&mut self, now: Instant, spare: bool) -> Option<Key> {
         let most = if spare { RUNNING } else { YOUNG };
         for urgency in [Urgency::Event, Urgency::Routine] {
-            let lane = &mut self.lanes[urgency as usize];
-            lane.young.retain(|(_, until)| now < *until);
-            while lane.young.len() < YOUNG
-                && lane.running < most
-                && let Some(key) = lane.waiting.pop_front()
+            let priority_queue = &mut self.priority_queues[urgency as usize];
+            priority_queue.young.retain(|(_, until)| now < *until);
+            while priority_queue.young.len() < YOUNG
+                && priority_queue.running < most
+                && let Some(key) = priority_queue.waiting.pop_front()
             {
                 let place = self.places.get_mut(&key);
                 if let Some(place) = place.filter(|place| **place == Place::Waiting(urgency)) {
                     *place = Place::Running {
-                        lane: urgency,
+                        priority_queue: urgency,
                         due_again: false,
                     };
                     self.hurried.remove(&key);
@@ -93,8 +99,8 @@ impl Lanes {
                         Urgency::Event => YOUTH_OF_EVENTS,
                         Urgency::Routine => YOUTH,
                     };
-                    lane.young.push_back((key.clone(), now + youth));
-                    lane.running += 1;
+                    priority_queue.young.push_back((key.clone(), now + youth));
+                    priority_queue.running += 1;
                     return Some(key);
                 }
             }
@@ -104,21 +110,27 @@ impl Lanes {
 
     /// Returns whether the key fell due again during its pass.
     pub fn finish(&mut self, key: &Key) -> bool {
-        let Some(Place::Running { lane, due_again }) = self.places.remove(key) else {
+        let Some(Place::Running {
+            priority_queue,
+            due_again,
+        }) = self.places.remove(key)
+        else {
             return false;
         };
-        let lane = &mut self.lanes[lane as usize];
-        lane.young.retain(|(other, _)| other != key);
-        lane.running -= 1;
+        let priority_queue = &mut self.priority_queues[priority_queue as usize];
+        priority_queue.young.retain(|(other, _)| other != key);
+        priority_queue.running -= 1;
         due_again
     }
 
     /// When a waiting key may start even if no pass has finished.
     pub fn next_opening(&self, now: Instant) -> Option<Instant> {
-        let lanes = self.lanes.iter();
-        let open = lanes.filter(|lane| !lane.waiting.is_empty() && lane.running < RUNNING);
-        let opening = |lane: &Lane| match lane.young.front() {
-            Some((_, until)) if lane.young.len() == YOUNG => *until,
+        let priority_queues = self.priority_queues.iter();
+        let open = priority_queues.filter(|priority_queue| {
+            !priority_queue.waiting.is_empty() && priority_queue.running < RUNNING
+        });
+        let opening = |priority_queue: &PriorityQueue| match priority_queue.young.front() {
+            Some((_, until)) if priority_queue.young.len() == YOUNG => *until,
             _ => now + RESPITE,
         };
         open.map(opening).min()
@@ -133,68 +145,71 @@ mod tests {
         Key::new("n", &number.to_string())
     }
 
-    fn started(lanes: &mut Lanes, now: Instant) -> Vec<Key> {
-        std::iter::from_fn(|| lanes.start(now, true)).collect()
+    fn started(priority_queues: &mut PriorityQueues, now: Instant) -> Vec<Key> {
+        std::iter::from_fn(|| priority_queues.start(now, true)).collect()
     }
 
     #[test]
     fn an_event_overtakes_a_thousand_checks_that_hang() {
-        let (mut lanes, mut now) = (Lanes::default(), Instant::now());
-        (0..1000).for_each(|number| lanes.push(key(number)));
-        assert_eq!(started(&mut lanes, now).len(), YOUNG);
-        assert!(!lanes.finish(&key(0)));
-        assert_eq!(started(&mut lanes, now), [key(YOUNG)]);
+        let (mut priority_queues, mut now) = (PriorityQueues::default(), Instant::now());
+        (0..1000).for_each(|number| priority_queues.push(key(number)));
+        assert_eq!(started(&mut priority_queues, now).len(), YOUNG);
+        assert!(!priority_queues.finish(&key(0)));
+        assert_eq!(started(&mut priority_queues, now), [key(YOUNG)]);
         let mut running = YOUNG;
-        while let Some(opening) = lanes.next_opening(now) {
+        while let Some(opening) = priority_queues.next_opening(now) {
             now = opening;
-            running += started(&mut lanes, now).len();
+            running += started(&mut priority_queues, now).len();
         }
         assert_eq!(running, RUNNING);
 
         let next = key(RUNNING + 1);
-        lanes.hurry(next.clone());
-        lanes.push(next.clone());
-        assert_eq!(started(&mut lanes, now), [next]);
+        priority_queues.hurry(next.clone());
+        priority_queues.push(next.clone());
+        assert_eq!(started(&mut priority_queues, now), [next]);
         // Its old place in the routine lane does not start it a second time.
-        lanes.finish(&key(1));
-        assert_eq!(started(&mut lanes, now + YOUTH), [key(RUNNING + 2)]);
+        priority_queues.finish(&key(1));
+        assert_eq!(
+            started(&mut priority_queues, now + YOUTH),
+            [key(RUNNING + 2)]
+        );
     }
 
     #[test]
     fn an_event_starts_within_a_second_behind_a_hundred_that_hang() {
-        let (mut lanes, start) = (Lanes::default(), Instant::now());
+        let (mut priority_queues, start) = (PriorityQueues::default(), Instant::now());
         for number in 0..=100 {
-            lanes.hurry(key(number));
-            lanes.push(key(number));
+            priority_queues.hurry(key(number));
+            priority_queues.push(key(number));
         }
         let mut now = start;
-        while !started(&mut lanes, now).contains(&key(100)) {
-            now = lanes.next_opening(now).unwrap();
+        while !started(&mut priority_queues, now).contains(&key(100)) {
+            now = priority_queues.next_opening(now).unwrap();
         }
         assert!(now - start < Duration::from_secs(1));
     }
 
     #[test]
     fn a_busy_process_starts_a_pass_only_for_one_that_ends() {
-        let (mut lanes, now) = (Lanes::default(), Instant::now());
-        (0..1000).for_each(|number| lanes.push(key(number)));
-        started(&mut lanes, now);
+        let (mut priority_queues, now) = (PriorityQueues::default(), Instant::now());
+        (0..1000).for_each(|number| priority_queues.push(key(number)));
+        started(&mut priority_queues, now);
         let later = now + 4 * YOUTH;
-        assert_eq!(lanes.start(later, false), None);
-        assert_eq!(lanes.next_opening(later), Some(later + RESPITE));
-        lanes.finish(&key(0));
-        assert_eq!(lanes.start(later, false), Some(key(YOUNG)));
+        assert_eq!(priority_queues.start(later, false), None);
+        assert_eq!(priority_queues.next_opening(later), Some(later + RESPITE));
+        priority_queues.finish(&key(0));
+        assert_eq!(priority_queues.start(later, false), Some(key(YOUNG)));
     }
 
     #[test]
     fn a_key_that_falls_due_during_its_pass_runs_afterwards() {
-        let (mut lanes, now) = (Lanes::default(), Instant::now());
-        lanes.push(key(0));
-        lanes.push(key(0));
-        assert_eq!(started(&mut lanes, now), [key(0)]);
-        lanes.hurry(key(0));
-        lanes.push(key(0));
-        assert_eq!(started(&mut lanes, now), []);
-        assert!(lanes.finish(&key(0)));
+        let (mut priority_queues, now) = (PriorityQueues::default(), Instant::now());
+        priority_queues.push(key(0));
+        priority_queues.push(key(0));
+        assert_eq!(started(&mut priority_queues, now), [key(0)]);
+        priority_queues.hurry(key(0));
+        priority_queues.push(key(0));
+        assert_eq!(started(&mut priority_queues, now), []);
+        assert!(priority_queues.finish(&key(0)));
     }
 }

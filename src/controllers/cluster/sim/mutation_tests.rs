@@ -8,7 +8,7 @@ use super::{
 use crate::controllers::cluster::plan::Check;
 
 /// Each check, the promise that it keeps, and the faults that soonest show its absence.
-const TEETH: &[(Check, u8, &[Fault])] = &[
+const MUTATIONS: &[(Check, u8, &[Fault])] = &[
     (Check::RestartQuorum, 1, &[Reconfigure, CutNode, PowerOff]),
     (Check::OneAtATime, 1, &[Reconfigure, Scale]),
     (
@@ -17,20 +17,20 @@ const TEETH: &[(Check, u8, &[Fault])] = &[
         &[Scale, DeleteObject, DeletePod, Hide],
     ),
     (Check::PromoteQuorum, 1, &[DeleteObject, SeverLink]),
-    (Check::Links, 1, &[Reconfigure, SeverLink]),
+    (Check::ActivePeers, 1, &[Reconfigure, SeverLink]),
     (Check::OneSideHears, 5, &[WriteOff, WipeDisk]),
-    (Check::Deputies, 5, &[WriteOff, Scale]),
+    (Check::FallbackEndpoints, 5, &[WriteOff, Scale]),
     (Check::WakeSlices, 5, &[StallSlices, DeleteAllPods]),
     (Check::CaughtUp, 1, &[Reconfigure, SlowDisk]),
     (Check::Stopping, 1, &[Reconfigure, DeletePod, Scale]),
     (Check::ClusterId, 2, &[Impostor]),
     (Check::KeepsData, 2, &[DeleteClaim, Pause]),
     (Check::RetireConfirmed, 2, &[DeleteAllPods]),
-    (Check::SealFounders, 3, &[WipeDisk]),
-    (Check::SealJoiners, 3, &[Scale, WipeDisk]),
-    (Check::BornByMark, 3, &[DeleteEverything]),
-    (Check::BornByStatus, 3, &[DeleteEverything]),
-    (Check::BornByData, 3, &[DeleteEverything]),
+    (Check::EstablishInitialMembers, 3, &[WipeDisk]),
+    (Check::EstablishLearners, 3, &[Scale, WipeDisk]),
+    (Check::InitializedByMark, 3, &[DeleteEverything]),
+    (Check::InitializedByStatus, 3, &[DeleteEverything]),
+    (Check::InitializedByData, 3, &[DeleteEverything]),
     (Check::Eviction, 1, &[Reconfigure, Drain]),
     (Check::BudgetKeepsSize, 1, &[WipeDisk, Drain]),
     (Check::BudgetCountsLearner, 1, &[DeleteObject, Drain]),
@@ -41,20 +41,20 @@ const TEETH: &[(Check, u8, &[Fault])] = &[
     ),
     (Check::BudgetCoversNeeded, 1, &[Drain]),
     (Check::SharedFault, 2, &[BadTemplate]),
-    (Check::OneOnTrial, 1, &[BadTemplate, CrashLoop, KillProcess]),
+    (Check::OneUntried, 1, &[BadTemplate, CrashLoop, KillProcess]),
     (Check::Versions, 1, &[ChangeVersion]),
-    (Check::Proof, 3, &[Restore(RollBack)]),
+    (Check::Fencing, 3, &[Restore(RollBack)]),
     (
-        Check::SilentNodes,
+        Check::UnreachableNodes,
         3,
         &[CutNode, Restore(ForcePods), Restore(RollBack)],
     ),
     (Check::Successor, 2, &[Restore(RollBack), DeleteClaim]),
     (Check::Witness, 1, &[Hide, Restore(Recover)]),
     (Check::ProvenGone, 1, &[SeverLink]),
-    (Check::KeptForRequest, 2, &[Restore(RollBack)]),
+    (Check::RetainedForRequest, 2, &[Restore(RollBack)]),
     (
-        Check::KeptForQuorum,
+        Check::RetainedForQuorum,
         2,
         &[Restore(RollBack), Restore(Withdraw)],
     ),
@@ -70,7 +70,7 @@ const TEETH: &[(Check, u8, &[Fault])] = &[
         2,
         &[WipeDisk, Restore(Recover), KillProcess],
     ),
-    (Check::ProvenStart, 1, &[BadTemplate, Restore(RollBack)]),
+    (Check::KnownGoodStart, 1, &[BadTemplate, Restore(RollBack)]),
 ];
 
 /// The first history of these faults that breaks the promise when the check is out.
@@ -92,7 +92,7 @@ fn bite(check: Check, promise: u8, kinds: &[Fault], seeds: std::ops::Range<u64>)
 #[test]
 fn each_safety_check_is_missed() {
     let mut unmissed = Vec::new();
-    for &(check, promise, kinds) in TEETH {
+    for &(check, promise, kinds) in MUTATIONS {
         let Some(setup) = bite(check, promise, kinds, 0..20_000) else {
             unmissed.push(check);
             continue;

@@ -11,7 +11,7 @@ use std::{
 use tracing::Instrument;
 
 #[derive(Clone, Debug)]
-pub struct Errand<T> {
+pub struct BackgroundTask<T> {
     /// Tells this errand from earlier ones.
     pub tag: String,
     pub started: Timestamp,
@@ -20,12 +20,12 @@ pub struct Errand<T> {
 }
 
 #[derive(Clone)]
-pub struct Errands<T> {
-    latest: Arc<Mutex<HashMap<Key, Errand<T>>>>,
+pub struct BackgroundTasks<T> {
+    latest: Arc<Mutex<HashMap<Key, BackgroundTask<T>>>>,
     queue: Queue,
 }
 
-impl<T: Clone + Send + 'static> Errands<T> {
+impl<T: Clone + Send + 'static> BackgroundTasks<T> {
     /// The end of an errand wakes its key in `queue`.
     pub fn new(queue: &Queue) -> Self {
         Self {
@@ -34,29 +34,33 @@ impl<T: Clone + Send + 'static> Errands<T> {
         }
     }
 
-    pub fn get(&self, key: &Key) -> Option<Errand<T>> {
+    pub fn get(&self, key: &Key) -> Option<BackgroundTask<T>> {
         self.lock().get(key).cloned()
     }
 
     pub fn put(&self, key: &Key, tag: String, outcome: Option<T>) {
-        let errand = Errand {
+        let task = BackgroundTask {
             tag,
             started: Timestamp::now(),
             outcome,
         };
-        self.lock().insert(key.clone(), errand);
+        self.lock().insert(key.clone(), task);
     }
 
     /// `work` must have a deadline of its own.
     pub fn start(&self, key: &Key, tag: String, work: impl Future<Output = T> + Send + 'static) {
         self.put(key, tag.clone(), None);
-        let (errands, key) = (self.clone(), key.clone());
+        let (background_tasks, key) = (self.clone(), key.clone());
         let run = async move {
             let outcome = work.await;
-            if let Some(errand) = errands.lock().get_mut(&key).filter(|e| e.tag == tag) {
-                errand.outcome = Some(outcome);
+            if let Some(task) = background_tasks
+                .lock()
+                .get_mut(&key)
+                .filter(|e| e.tag == tag)
+            {
+                task.outcome = Some(outcome);
             }
-            errands.queue.wake(key);
+            background_tasks.queue.wake(key);
         };
         tokio::spawn(run.in_current_span());
     }
@@ -65,7 +69,7 @@ impl<T: Clone + Send + 'static> Errands<T> {
         self.lock().remove(key);
     }
 
-    fn lock(&self) -> MutexGuard<'_, HashMap<Key, Errand<T>>> {
+    fn lock(&self) -> MutexGuard<'_, HashMap<Key, BackgroundTask<T>>> {
         self.latest.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

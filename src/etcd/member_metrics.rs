@@ -12,7 +12,7 @@ pub(super) const PAGE_LIMIT: usize = 8 << 20;
 const LINE_LIMIT: usize = 64 << 10;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Vitals {
+pub struct MemberMetrics {
     pub id: Option<MemberId>,
     /// Such as `3.5.30`.
     pub version: Option<String>,
@@ -33,20 +33,20 @@ pub struct Vitals {
 }
 
 /// Reads `http://ADDRESS/metrics`, a line at a time.
-pub async fn scrape(address: SocketAddr, timeout: Duration) -> Result<Vitals> {
+pub async fn scrape(address: SocketAddr, timeout: Duration) -> Result<MemberMetrics> {
     tokio::time::timeout(timeout, fetch(address))
         .await
         .unwrap_or_else(|_| Err(Error::Timeout(format!("no answer in {timeout:?}"))))
         .map_err(|error| error.map_message(|why| format!("etcd metrics at {address}: {why}")))
 }
 
-async fn fetch(address: SocketAddr) -> Result<Vitals> {
+async fn fetch(address: SocketAddr) -> Result<MemberMetrics> {
     let mut page = Page::default();
     http::get(&address.to_string(), "/metrics", |data| page.feed(data)).await?;
     page.finish()
 }
 
-pub(super) fn parse(text: &[u8]) -> Result<Vitals> {
+pub(super) fn parse(text: &[u8]) -> Result<MemberMetrics> {
     let mut page = Page::default();
     page.feed(text)?;
     page.finish()
@@ -54,7 +54,7 @@ pub(super) fn parse(text: &[u8]) -> Result<Vitals> {
 
 #[derive(Default)]
 struct Page {
-    vitals: Vitals,
+    member_metrics: MemberMetrics,
     is_etcd: bool,
     line: Vec<u8>,
     size: usize,
@@ -88,32 +88,38 @@ impl Page {
         // Large gauges are printed like 1.2345678e+07.
         let number = value.parse::<f64>().ok()? as u64;
         let set = number > 0;
-        let vitals = &mut self.vitals;
+        let member_metrics = &mut self.member_metrics;
         match name {
-            "server_has_leader" => (vitals.has_leader, self.is_etcd) = (set, true),
-            "server_is_leader" => vitals.is_leader = set,
-            "server_is_learner" => vitals.is_learner = set,
-            "server_id" if set => vitals.id = label("server_id")?.parse().ok(),
-            "server_version" if set => vitals.version = Some(label("server_version")?.into()),
+            "server_has_leader" => (member_metrics.has_leader, self.is_etcd) = (set, true),
+            "server_is_leader" => member_metrics.is_leader = set,
+            "server_is_learner" => member_metrics.is_learner = set,
+            "server_id" if set => member_metrics.id = label("server_id")?.parse().ok(),
+            "server_version" if set => {
+                member_metrics.version = Some(label("server_version")?.into())
+            }
             "cluster_version" if set => {
-                vitals.cluster_version = Some(label("cluster_version")?.into());
+                member_metrics.cluster_version = Some(label("cluster_version")?.into());
             }
-            "server_proposals_applied_total" => vitals.applied_index = number,
-            "server_leader_changes_seen_total" => vitals.leader_changes = number,
+            "server_proposals_applied_total" => member_metrics.applied_index = number,
+            "server_leader_changes_seen_total" => member_metrics.leader_changes = number,
             "network_active_peers" if set => {
-                vitals.active_peers.insert(label("Remote")?.parse().ok()?);
+                member_metrics
+                    .active_peers
+                    .insert(label("Remote")?.parse().ok()?);
             }
-            "mvcc_db_total_size_in_bytes" => vitals.db_size = number,
-            "mvcc_db_total_size_in_use_in_bytes" => vitals.db_size_in_use = number,
-            "debugging_mvcc_compact_revision" => vitals.compact_revision = number.try_into().ok(),
+            "mvcc_db_total_size_in_bytes" => member_metrics.db_size = number,
+            "mvcc_db_total_size_in_use_in_bytes" => member_metrics.db_size_in_use = number,
+            "debugging_mvcc_compact_revision" => {
+                member_metrics.compact_revision = number.try_into().ok()
+            }
             _ => {}
         }
         Some(())
     }
 
-    fn finish(self) -> Result<Vitals> {
+    fn finish(self) -> Result<MemberMetrics> {
         if self.is_etcd {
-            Ok(self.vitals)
+            Ok(self.member_metrics)
         } else {
             Err(Error::Other("the page holds no etcd metrics".into()))
         }
@@ -133,12 +139,12 @@ mod tests {
             etcd_network_active_peers{Local=\"a\",Remote=\"b\"} 0\n\
             etcd_network_active_peers{Local=\"a\",Remote=\"ffffffffffffffff\"} 1\n\
             etcd_server_has_leader 1\n";
-        let expected = Vitals {
+        let expected = MemberMetrics {
             cluster_version: Some("3.5".into()),
             db_size: 1 << 31,
             active_peers: [MemberId(u64::MAX)].into(),
             has_leader: true,
-            ..Vitals::default()
+            ..MemberMetrics::default()
         };
         for size in [1, 7, 4096] {
             let mut page = Page::default();

@@ -7,10 +7,13 @@ use super::{
     view::{Member, View},
     wait::Wait,
 };
-use crate::controllers::cluster::{
-    observation::{Fault, Observation},
-    restore::Request,
-    roster::{FORMAT, Roster, Stage},
+use crate::{
+    api::Reason,
+    controllers::cluster::{
+        observation::{Fault, Observation},
+        restore::Request,
+        state::{ClusterState, FORMAT, Stage},
+    },
 };
 use std::time::Duration;
 
@@ -21,24 +24,24 @@ const STARTING: Duration = Duration::from_secs(30);
 
 /// Without a roster, anything that may hold data is taken to be a member of a cluster that has
 /// formed. Only where there is no trace of one does a new cluster begin.
-pub fn first_roster(observation: &Observation) -> Plan {
+pub fn first_state(observation: &Observation) -> Plan {
     let spec = &observation.spec;
     let seen = || {
         observation
             .members
             .values()
-            .filter(|seen| seen.kept().is_none())
+            .filter(|seen| seen.retained().is_none())
     };
     let volumes = || seen().filter_map(|seen| seen.volume.as_ref());
     let has_data = has_data(observation);
-    let marked = observation.marked_born && Check::BornByMark.is_on();
-    let recorded = observation.recorded_id.is_some() && Check::BornByStatus.is_on();
+    let marked = observation.marked_initialized && Check::InitializedByMark.is_on();
+    let recorded = observation.recorded_id.is_some() && Check::InitializedByStatus.is_on();
     if observation.leftovers {
         return Plan::Wait(Wait::Leftovers);
     }
-    let born = has_data || marked || recorded;
+    let initialized = has_data || marked || recorded;
     // A restore needs a roster to work in, be it one without seats.
-    if born && !has_data && !observation.restores.requests.iter().any(Request::is_open) {
+    if initialized && !has_data && !observation.restores.requests.iter().any(Request::is_open) {
         return Plan::Wait(Wait::DataGone);
     }
     // With only volumes left, every member would start on the spec's version at once.
@@ -54,7 +57,7 @@ pub fn first_roster(observation: &Observation) -> Plan {
         .find_map(|seen| seen.object.as_ref())
         .filter(|_| has_data)
         .map_or(&spec.token, |o| &o.token);
-    let mut roster = Roster {
+    let mut state = ClusterState {
         format: FORMAT,
         token: token.clone(),
         lineage: volumes()
@@ -64,7 +67,7 @@ pub fn first_roster(observation: &Observation) -> Plan {
             .chain(seen().filter_map(|seen| Some(seen.pod.as_ref()?.timeline)))
             .max()
             .unwrap_or(0),
-        born,
+        initialized,
         cluster_id: None,
         default_quota: !has_data
             || volumes().any(|volume| volume.default_quota)
@@ -76,47 +79,48 @@ pub fn first_roster(observation: &Observation) -> Plan {
         next_ordinal: 0,
         size: 0,
         failed_joins: 0,
-        aside: None,
-        care: Default::default(),
-        seats: Vec::new(),
+        draining: None,
+        maintenance: Default::default(),
+        members: Vec::new(),
         restores: Default::default(),
     };
-    roster.restores.stale_users = (has_data || spec.restore) && !observation.inherited;
+    state.restores.stale_users = (has_data || spec.restore) && !observation.inherited;
     if !has_data {
-        return Plan::Do(vec![roster.into()], None);
+        return Plan::Do(vec![state.into()], None);
     }
-    roster.restores.ancestry =
+    state.restores.ancestry =
         (volumes().find_map(|volume| volume.ancestry.clone())).unwrap_or_default();
-    facts::seat_the_unknown(observation, &mut roster);
-    let message = format!("resuming from {} existing members", roster.seats.len());
+    facts::add_unknown_members(observation, &mut state);
+    let message = format!("resuming from {} existing members", state.members.len());
     Plan::Do(
-        vec![roster.into()],
-        Some(super::Note {
-            reason: "Resuming",
+        vec![state.into()],
+        Some(super::Event {
+            reason: Reason::Resuming,
             message,
         }),
     )
 }
 
 fn has_data(observation: &Observation) -> bool {
-    let mut members = (observation.members.values()).filter(|seen| seen.kept().is_none());
-    members.any(|seen| seen.volume.is_some() || seen.pod.is_some()) && Check::BornByData.is_on()
+    let mut members = (observation.members.values()).filter(|seen| seen.retained().is_none());
+    members.any(|seen| seen.volume.is_some() || seen.pod.is_some())
+        && Check::InitializedByData.is_on()
 }
 
 /// A roster that has never had a seat cannot know of members. It is a first write that landed late,
 /// after its successor was deleted.
-pub fn is_stale(roster: &Roster, observation: &Observation) -> bool {
-    !roster.born && roster.next_ordinal == 0 && has_data(observation)
+pub fn is_stale(state: &ClusterState, observation: &Observation) -> bool {
+    !state.initialized && state.next_ordinal == 0 && has_data(observation)
 }
 
 /// The mark outlives the roster and the status. It comes before the first client does.
-pub fn mark_born(view: &View) -> Option<Plan> {
-    (view.roster.born && !view.observation.marked_born)
-        .then(|| Plan::Do(vec![Step::MarkBorn], None))
+pub fn mark_initialized(view: &View) -> Option<Plan> {
+    (view.state.initialized && !view.observation.marked_initialized)
+        .then(|| Plan::Do(vec![Step::MarkInitialized], None))
 }
 
-pub fn found(view: &View) -> Option<Plan> {
-    if view.roster.born || view.roster.restores.current.is_some() {
+pub fn bootstrap(view: &View) -> Option<Plan> {
+    if view.state.initialized || view.state.restores.current.is_some() {
         return None;
     }
     if let Some(plan) = bootstrap::check_folder(view) {
@@ -125,16 +129,16 @@ pub fn found(view: &View) -> Option<Plan> {
     let started = || {
         view.members
             .iter()
-            .filter(|m| m.seat.stage != Stage::Planned)
+            .filter(|m| m.state.stage != Stage::Planned)
     };
     let progress = match started().next() {
-        None if view.members.len() < wanted_founders(view) => plan_founders(view),
-        None => release_founders(view),
-        Some(member) if member.seat.stage == Stage::Restoring => finish_restore(view, member),
+        None if view.members.len() < initial_size(view) => plan_initial_members(view),
+        None => start_initial_members(view),
+        Some(member) if member.state.stage == Stage::Restoring => finish_restore(view, member),
         Some(first) => {
             let all_up = started().all(|member| member.seen.answer.is_some());
-            (all_up || view.has_passed(STARTING, first.seat.since))
-                .then(|| seal_founders(view))
+            (all_up || view.has_passed(STARTING, first.state.since))
+                .then(|| establish_initial_members(view))
                 .flatten()
         }
     };
@@ -156,7 +160,7 @@ pub fn found(view: &View) -> Option<Plan> {
 }
 
 /// A backup is restored once, and the other members copy it from the first.
-fn wanted_founders(view: &View) -> usize {
+fn initial_size(view: &View) -> usize {
     if view.spec.restore {
         1
     } else {
@@ -164,7 +168,7 @@ fn wanted_founders(view: &View) -> usize {
     }
 }
 
-fn plan_founders(view: &View) -> Option<Plan> {
+fn plan_initial_members(view: &View) -> Option<Plan> {
     if let Some(refusal) = &view.refusal {
         return Some(Plan::Wait(Wait::VersionRefused(refusal.clone())));
     }
@@ -173,90 +177,93 @@ fn plan_founders(view: &View) -> Option<Plan> {
     } else {
         Stage::Planned
     };
-    let (roster, names) =
-        super::join::with_new_seats(view, wanted_founders(view) - view.members.len(), &stage);
+    let (state, names) =
+        super::join::with_new_members(view, initial_size(view) - view.members.len(), &stage);
     let (reason, doing) = if view.spec.restore {
-        ("Restoring", "restoring the backup to")
+        (Reason::Restoring, "restoring the backup to")
     } else {
-        ("Forming", "creating")
+        (Reason::Forming, "creating")
     };
-    Plan::noting(vec![roster.into()], reason, format!("{doing} {names}"))
+    Plan::with_event(vec![state.into()], reason, format!("{doing} {names}"))
 }
 
 /// Cluster DNS remembers a miss for 30 s, so nobody starts before all founders' names resolve.
-fn release_founders(view: &View) -> Option<Plan> {
+fn start_initial_members(view: &View) -> Option<Plan> {
     let held: Vec<_> = view
         .members
         .iter()
-        .filter(|member| member.is_held())
+        .filter(|member| member.is_waiting_to_start())
         .collect();
     let gathered =
-        held.len() == view.members.len() || view.has_passed(GATHERING, held.first()?.seat.since);
+        held.len() == view.members.len() || view.has_passed(GATHERING, held.first()?.state.since);
     if !gathered {
         return None;
     }
     let peers = Vec::from_iter(
         held.iter()
-            .map(|m| format!("{}={}", m.name(), view.spec.peer_url_of(m.seat))),
+            .map(|m| format!("{}={}", m.name(), view.spec.peer_url_of(m.state))),
     )
     .join(",");
-    let mut roster = view.roster.clone();
-    for seat in roster
-        .seats
+    let mut state = view.state.clone();
+    for member_state in state
+        .members
         .iter_mut()
-        .filter(|seat| held.iter().any(|m| m.name() == seat.name))
+        .filter(|member_state| held.iter().any(|m| m.name() == member_state.name))
     {
         let peers = peers.clone();
-        seat.enter_as_voter(Stage::Founding { peers }, view.now);
+        member_state.enter_as_voter(Stage::Bootstrapping { peers }, view.now);
     }
     let names = Vec::from_iter(held.iter().map(|m| m.name())).join(", ");
-    Plan::noting(vec![roster.into()], "Forming", format!("starting {names}"))
+    Plan::with_event(
+        vec![state.into()],
+        Reason::Forming,
+        format!("starting {names}"),
+    )
 }
 
 /// etcd never runs in the Pod that restored it: that Pod is made again without its init
 /// container, so that no later restart can replay the restore.
 fn finish_restore(view: &View, member: &Member) -> Option<Plan> {
-    if !member.is_held() {
+    if !member.is_waiting_to_start() {
         return None;
     }
-    let mut roster = view.roster.with_seat(member.name(), |seat| {
-        seat.enter_as_voter(Stage::Sealed, view.now);
+    let mut state = view.state.with_member(member.name(), |member_state| {
+        member_state.enter_as_voter(Stage::Established, view.now);
     });
-    roster.restores.ancestry.parent = member.pod()?.restored_from;
-    roster.lineage = member
+    state.restores.ancestry.parent = member.pod()?.restored_from;
+    state.lineage = member
         .pod()?
         .restored_lineage
         .clone()
-        .unwrap_or(roster.lineage);
-    Plan::noting(
-        vec![roster.into()],
-        "Restored",
+        .unwrap_or(state.lineage);
+    Plan::with_event(
+        vec![state.into()],
+        Reason::Restored,
         format!("restored the backup to {}", member.name()),
     )
 }
 
-fn seal_founders(view: &View) -> Option<Plan> {
+fn establish_initial_members(view: &View) -> Option<Plan> {
     let cluster_id = view.membership?.cluster_id;
     // The budget must cover every founder before the first client comes.
     let mut pods = view.voters().filter_map(Member::pod);
     if view.observation.budget.is_none() || pods.any(|pod| !pod.voter_label && !pod.terminating) {
         return None;
     }
-    let mut roster = Roster {
-        born: true,
+    let mut state = ClusterState {
+        initialized: true,
         cluster_id: Some(cluster_id),
-        ..view.roster.clone()
+        ..view.state.clone()
     };
-    for seat in roster
-        .seats
-        .iter_mut()
-        .filter(|seat| matches!(seat.stage, Stage::Founding { .. }) && Check::SealFounders.is_on())
-    {
-        seat.enter(Stage::Sealed, view.now);
+    for member_state in state.members.iter_mut().filter(|member_state| {
+        matches!(member_state.stage, Stage::Bootstrapping { .. })
+            && Check::EstablishInitialMembers.is_on()
+    }) {
+        member_state.enter(Stage::Established, view.now);
     }
-    Plan::noting(
-        vec![roster.into()],
-        "Formed",
+    Plan::with_event(
+        vec![state.into()],
+        Reason::Formed,
         format!("cluster {cluster_id:016x} has formed"),
     )
 }
@@ -266,24 +273,24 @@ mod tests {
     use super::*;
     use crate::controllers::cluster::{plan::plan, template::Template};
 
-    fn recorded(observation: &Observation) -> Roster {
+    fn recorded(observation: &Observation) -> ClusterState {
         match &plan(observation) {
-            Plan::Do(steps, _) if let [Step::Record(roster)] = &steps[..] => (**roster).clone(),
+            Plan::Do(steps, _) if let [Step::Record(state)] = &steps[..] => (**state).clone(),
             other => panic!("{other:?}"),
         }
     }
 
     #[test]
-    fn a_first_roster_that_lands_late_founds_no_second_cluster() {
+    fn a_first_state_that_lands_late_starts_no_second_cluster() {
         let mut observation = Observation::default();
         (observation.spec.name, observation.spec.replicas) = ("c".into(), 1);
         let settings = serde_json::from_value(serde_json::json!({"version": "3.5.30"}));
         observation.spec.template = Template::new(settings.unwrap());
-        observation.roster = Some(recorded(&observation));
+        observation.state = Some(recorded(&observation));
         let seen = observation.members.entry("c-0".into()).or_default();
         seen.volume = Some(Default::default());
-        let roster = recorded(&observation);
-        assert!(roster.born);
-        assert_eq!(roster.seats[0].name, "c-0");
+        let state = recorded(&observation);
+        assert!(state.initialized);
+        assert_eq!(state.members[0].name, "c-0");
     }
 }

@@ -4,10 +4,10 @@ use super::{Write, cert_manager};
 use crate::{
     api::{MemberTls, names},
     controllers::cluster::{
-        act::{Actor, Setback},
-        upkeep::Chore,
+        act::{Actor, StepError},
+        sync::SyncWrite,
     },
-    runtime::keyring::Keyring,
+    runtime::active_tls::ActiveTls,
 };
 use futures::FutureExt;
 use kube::{
@@ -16,15 +16,15 @@ use kube::{
 };
 use serde_json::json;
 
-pub fn chores<'a>(actor: &'a Actor<'a>) -> Vec<Chore<'a>> {
+pub fn sync<'a>(actor: &'a Actor<'a>) -> Vec<SyncWrite<'a>> {
     let (context, world) = (actor.context, actor.world);
     let material = &world.security;
-    let mut chores = Vec::new();
-    if world.observation.forbids_upkeep() {
-        return chores;
+    let mut sync = Vec::new();
+    if world.observation.forbids_sync() {
+        return sync;
     }
     let writes = material.writes.iter();
-    chores.extend(writes.map(|write| write.store(actor).boxed()));
+    sync.extend(writes.map(|write| write.store(actor).boxed()));
 
     let certificates = || cert_manager::api(context, &world.observation.spec.namespace);
     for certificate in &material.requests.apply {
@@ -34,15 +34,15 @@ pub fn chores<'a>(actor: &'a Actor<'a>) -> Vec<Chore<'a>> {
             api.patch(name, &params, &Patch::Apply(certificate)).await?;
             Ok(())
         };
-        chores.push(apply.boxed());
+        sync.push(apply.boxed());
     }
     for name in &material.requests.delete {
         let (api, params) = (certificates(), DeleteParams::default());
-        chores.push(async move { Ok(api.delete(name, &params).await.map(drop)?) }.boxed());
+        sync.push(async move { Ok(api.delete(name, &params).await.map(drop)?) }.boxed());
     }
 
     // The kubelet refreshes a Pod's files about once a minute, and at once when the Pod changes.
-    let mark = fingerprint(&material.keyring);
+    let mark = fingerprint(&material.active_tls);
     for (name, pod) in &world.objects.pods {
         let seen = world.observation.members.get(name);
         let facts = seen.and_then(|seen| seen.pod.as_ref());
@@ -54,14 +54,14 @@ pub fn chores<'a>(actor: &'a Actor<'a>) -> Vec<Chore<'a>> {
         {
             let patch =
                 json!({"metadata": {"annotations": {names::CERTIFICATES_ANNOTATION: mark}}});
-            chores.push(actor.patch(Some(pod), patch).boxed());
+            sync.push(actor.patch(Some(pod), patch).boxed());
         }
     }
-    chores
+    sync
 }
 
 impl Write {
-    pub(super) async fn store(&self, actor: &Actor<'_>) -> Result<(), Setback> {
+    pub(super) async fn store(&self, actor: &Actor<'_>) -> Result<(), StepError> {
         let metadata = super::secret_metadata(&actor.world.objects.cluster, &self.name);
         let (current, data) = (self.current.as_deref(), self.data.clone());
         actor.context.secrets.put(current, metadata, data).await?;
@@ -70,8 +70,8 @@ impl Write {
     }
 }
 
-fn fingerprint(keyring: &Keyring) -> String {
-    let ports = keyring.client.iter().chain(&keyring.peer);
+fn fingerprint(active_tls: &ActiveTls) -> String {
+    let ports = active_tls.client.iter().chain(&active_tls.peer);
     let certificates = String::from_iter(ports.map(|port| port.leaf.cert_pem()));
     crate::hash::short(certificates, 8)
 }
