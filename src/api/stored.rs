@@ -30,7 +30,7 @@ fn assert_kept(stored: &Value, written: &Value, path: &str) {
 fn the_resources_of_the_first_release_open_whole() {
     use super::*;
     let sample = include_str!("../../testdata/resources-v1alpha2.yaml");
-    for object in &xtask::deploy::parse(sample).unwrap() {
+    for object in &testkit::deploy::parse(sample).unwrap() {
         match object["kind"].as_str().unwrap() {
             "EtcdCluster" => drop(opens_whole::<EtcdCluster>(object)),
             "EtcdMember" => drop(opens_whole::<EtcdMember>(object)),

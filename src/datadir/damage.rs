@@ -96,7 +96,7 @@ fn after_record(bytes: &[u8]) -> Option<&[u8]> {
 mod tests {
     use super::*;
     use std::os::unix::fs::FileExt;
-    use xtask::{local::Etcd, tools};
+    use testkit::{local::Etcd, tools};
 
     #[tokio::test]
     async fn damage_is_found_and_an_unreadable_file_is_none() -> anyhow::Result<()> {

@@ -140,7 +140,7 @@ mod tests {
             from.read(&mut [0]).await
         };
         let both = async { tokio::try_join!(echo, talk) };
-        let (_, after_the_end) = tokio::time::timeout(xtask::TIMEOUT, both).await??;
+        let (_, after_the_end) = tokio::time::timeout(testkit::TIMEOUT, both).await??;
         assert_eq!(after_the_end, 0);
         Ok(())
     }

@@ -1,7 +1,7 @@
 use super::*;
 use jiff::{SignedDuration, Timestamp};
 use std::time::Duration;
-use xtask::local::{Issued, KeyForm, Order, Signer};
+use testkit::local::{Issued, KeyForm, Order, Signer};
 
 const DAY: Duration = Duration::from_secs(86_400);
 

@@ -131,7 +131,7 @@ mod tests {
         let cache = watches.start(how, |_, _| {});
         cache.synced().await;
         let deleted = || async { Ok(cache.count() == 1) };
-        xtask::wait_until("the deletion", xtask::TIMEOUT, deleted)
+        testkit::wait_until("the deletion", testkit::TIMEOUT, deleted)
             .await
             .unwrap();
         assert!(wakers.clusters.woken().is_empty());

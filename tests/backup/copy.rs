@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use tempfile::TempDir;
-use xtask::local::{Etcd, Minio};
+use testkit::local::{Etcd, Minio};
 
 use crate::folder::{backdate, edit, flip_a_bit};
 use crate::proxy::{Action, Proxy};

@@ -9,7 +9,7 @@ use etcd_operator::agent_api::Retention;
 use etcd_operator::store::{Catalog, Manifest};
 use jiff::{SignedDuration, Timestamp};
 use tempfile::TempDir;
-use xtask::local::{Etcd, Minio};
+use testkit::local::{Etcd, Minio};
 
 use crate::proxy::{Action, Proxy, is_part};
 use crate::support::{AgeKey, Store, fill, unfinished_uploads, write};

@@ -13,12 +13,12 @@ use object_store::ClientOptions;
 use object_store::client::{HttpClient, HttpConnector, HttpRequest, ReqwestConnector};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use testkit::TIMEOUT;
+use testkit::local::Identity;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
-use xtask::TIMEOUT;
-use xtask::local::Identity;
 
 #[derive(Clone)]
 pub enum Action {

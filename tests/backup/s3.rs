@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use anyhow::{Context, Result};
 use object_store::client::HttpRequest;
 use tempfile::TempDir;
-use xtask::local::{Etcd, Minio, Pki, S3Server};
+use testkit::local::{Etcd, Minio, Pki, S3Server};
 
 use crate::proxy::{Action, Proxy};
 use crate::support::{Store, fill, unfinished_uploads};

@@ -7,9 +7,9 @@ use anyhow::{Context, Result};
 use etcd_operator::store::Manifest;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
-use xtask::local::{Etcd, Minio, Pki};
-use xtask::tools::{self, Release};
-use xtask::{TIMEOUT, wait_for};
+use testkit::local::{Etcd, Minio, Pki};
+use testkit::tools::{self, Release};
+use testkit::{TIMEOUT, wait_for};
 
 use crate::proxy::{Action, Proxy};
 use crate::support::{AgeKey, Agent, Store, fill, sha256, stdout, unfinished_uploads, write};

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::client::HttpRequest;
 use tempfile::TempDir;
-use xtask::local::{Azurite, Etcd, Minio, S3, S3Server};
+use testkit::local::{Azurite, Etcd, Minio, S3, S3Server};
 
 use crate::proxy::{Action, Proxy};
 use crate::support::{Store, fill, sha256, write};

@@ -9,9 +9,9 @@ use etcd_operator::agent_api::{
 };
 use etcd_operator::store::{Catalog, Folder};
 use tempfile::TempDir;
+use testkit::TIMEOUT;
+use testkit::local::{Etcd, S3};
 use tokio::process::{Child, Command};
-use xtask::TIMEOUT;
-use xtask::local::{Etcd, S3};
 
 /// The root of a store: its URL, and the variables that reach it.
 #[derive(Clone)]
@@ -312,7 +312,7 @@ impl AgeKey {
     pub fn new(flags: &[&str]) -> Result<Self> {
         let folder = TempDir::new()?;
         let identity = folder.path().join("identity");
-        let keygen = xtask::tools::conda_program("age", "age-keygen")?;
+        let keygen = testkit::tools::conda_program("age", "age-keygen")?;
         stdout(
             std::process::Command::new(&keygen)
                 .args(flags)

@@ -9,7 +9,7 @@ use etcd_operator::store::Encoder;
 use etcd_operator::store::log::{Log, Revision, Segment};
 use jiff::Timestamp;
 use tempfile::TempDir;
-use xtask::local::{Etcd, Minio};
+use testkit::local::{Etcd, Minio};
 
 use crate::folder::{backdate, edit};
 use crate::proxy::{Action, Proxy};

@@ -3,7 +3,7 @@
 use std::{fs, path::Path, process::Command};
 
 use serde_json::{Value, json};
-use xtask::local::{Etcd, Port};
+use testkit::local::{Etcd, Port};
 
 use super::{expect, program};
 

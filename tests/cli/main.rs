@@ -9,7 +9,7 @@ use std::{
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use xtask::local::Port;
+use testkit::local::Port;
 
 /// With an empty environment, so that no test finds a real cluster.
 fn program(name: &str, args: &[&str]) -> Command {

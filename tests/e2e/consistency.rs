@@ -5,8 +5,8 @@ use anyhow::{Context, Result, ensure};
 use etcd_client::{AlarmAction, AlarmOptions, AlarmType};
 use serde_json::json;
 use std::os::unix::fs::FileExt;
-use xtask::harness::{self, Harness};
-use xtask::{TIMEOUT, wait_until};
+use testkit::harness::{self, Harness};
+use testkit::{TIMEOUT, wait_until};
 
 const CANARY: &[u8] = b"a value that only the disk will change";
 

@@ -4,15 +4,15 @@ use std::{path::Path, process::Stdio};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use tokio::{
-    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
-    process::Command,
-};
-use xtask::{
+use testkit::{
     TIMEOUT,
     harness::{self, Harness, MANAGER, MANAGER_PODS, ROOT_PASSWORD},
     tools::{self, Release},
     wait_for, wait_until,
+};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+    process::Command,
 };
 
 use crate::support::{CLUSTER, ids, pod_uids};

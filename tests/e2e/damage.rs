@@ -6,8 +6,8 @@ use serde_json::json;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use xtask::harness::{self, Harness, condition};
-use xtask::{TIMEOUT, tools, wait_until};
+use testkit::harness::{self, Harness, condition};
+use testkit::{TIMEOUT, tools, wait_until};
 
 #[derive(Clone, Copy, Debug)]
 enum Damage {

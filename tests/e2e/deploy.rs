@@ -2,9 +2,9 @@
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use xtask::harness::{self, MANAGER, MANAGER_PODS, name_of};
-use xtask::testbed::Access;
-use xtask::{TIMEOUT, deploy, reference, tools, wait_until};
+use testkit::harness::{self, MANAGER, MANAGER_PODS, name_of};
+use testkit::testbed::Access;
+use testkit::{TIMEOUT, deploy, reference, tools, wait_until};
 
 use crate::support::{CLUSTER, ids, pod_uids, replaced, running};
 

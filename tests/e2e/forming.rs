@@ -3,7 +3,7 @@
 use anyhow::{Context, ensure};
 use serde_json::json;
 use std::collections::BTreeSet;
-use xtask::harness::{self, condition};
+use testkit::harness::{self, condition};
 
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]

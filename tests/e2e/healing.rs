@@ -4,8 +4,8 @@ use crate::support::*;
 use anyhow::{Context, ensure};
 use etcd_client::MemberAddOptions;
 use serde_json::{Value, json};
-use xtask::harness::{self, Harness, condition};
-use xtask::{TIMEOUT, wait_for, wait_until};
+use testkit::harness::{self, Harness, condition};
+use testkit::{TIMEOUT, wait_for, wait_until};
 
 async fn erase_status(t: &Harness) -> anyhow::Result<()> {
     let words = r#"patch etcdcluster c --subresource=status --type=merge --patch={"status":null}"#;

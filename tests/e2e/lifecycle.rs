@@ -5,8 +5,8 @@ use crate::support::*;
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
-use xtask::harness::{self, Harness, condition};
-use xtask::{TIMEOUT, wait_until};
+use testkit::harness::{self, Harness, condition};
+use testkit::{TIMEOUT, wait_until};
 
 async fn delete_cluster(t: &Harness) -> Result<()> {
     let how = ["--cascade=foreground", "--timeout=3m"];

@@ -4,8 +4,8 @@
 use anyhow::{Context, Result, bail, ensure};
 use kube::api::PostParams;
 use serde_json::{Value, json};
-use xtask::harness::{self, API_VERSION, Harness};
-use xtask::testbed::Access;
+use testkit::harness::{self, API_VERSION, Harness};
+use testkit::testbed::Access;
 
 use crate::support::{CLUSTER, ids, running};
 

@@ -6,8 +6,8 @@ use anyhow::{Result, ensure};
 use etcd_client::{Client, GetOptions};
 use object_store::ObjectStoreExt;
 use serde_json::json;
-use xtask::harness::{self, Harness, condition};
-use xtask::{TIMEOUT, testbed, wait_for};
+use testkit::harness::{self, Harness, condition};
+use testkit::{TIMEOUT, testbed, wait_for};
 
 /// A key, its value, and its create revision, mod revision and version.
 type Pair = (Vec<u8>, Vec<u8>, [i64; 3]);

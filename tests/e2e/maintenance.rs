@@ -4,8 +4,8 @@ use crate::support::*;
 use anyhow::{Context, Result, ensure};
 use etcd_client::{Client, CompactionOptions, DeleteOptions};
 use serde_json::{Value, json};
-use xtask::harness::{self, Harness, condition, name_of};
-use xtask::{TIMEOUT, wait_for, wait_until};
+use testkit::harness::{self, Harness, condition, name_of};
+use testkit::{TIMEOUT, wait_for, wait_until};
 
 const DEFRAG: &str = "EtcdDefrag";
 const MIB: i64 = 1 << 20;

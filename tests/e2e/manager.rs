@@ -13,17 +13,17 @@ use jiff::Timestamp;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
-use tokio::{
-    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
-    net::{TcpListener, TcpStream},
-};
-use tokio_util::sync::CancellationToken;
-use xtask::{
+use testkit::{
     TIMEOUT,
     harness::{self, Harness},
     testbed::{self, Access},
     wait_for,
 };
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+    net::{TcpListener, TcpStream},
+};
+use tokio_util::sync::CancellationToken;
 
 const LEASE: &str = "aa20b3a9.etcd-operator.cozystack.io";
 
@@ -78,7 +78,7 @@ impl Manager {
     pub async fn get(&self, listener: &str, path: &str) -> Result<String> {
         let line = self.logs(&format!("serving {listener}")).await?;
         let address: SocketAddr = serde_json::from_value(line["address"].clone())?;
-        xtask::http::reply(&format!("127.0.0.1:{}", address.port()), path).await
+        testkit::http::reply(&format!("127.0.0.1:{}", address.port()), path).await
     }
 
     pub fn signal(&self, signal: Signal) -> Result<()> {

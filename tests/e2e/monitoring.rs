@@ -4,11 +4,11 @@ use crate::support::*;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use std::{fs, path::PathBuf, process::Command};
-use xtask::harness::{self, Harness, MANAGER, MANAGER_PODS};
-use xtask::local::Port;
-use xtask::process::{Server, output, output_async};
-use xtask::testbed::Access;
-use xtask::{TIMEOUT, deploy, repository, tools, wait_for, wait_until};
+use testkit::harness::{self, Harness, MANAGER, MANAGER_PODS};
+use testkit::local::Port;
+use testkit::process::{Server, output, output_async};
+use testkit::testbed::Access;
+use testkit::{TIMEOUT, deploy, repository, tools, wait_for, wait_until};
 
 fn program(name: &str) -> Result<PathBuf> {
     Ok(tools::debian("trixie", &["prometheus", "promtool"])?.join(name))
@@ -91,7 +91,7 @@ fn the_managers_metrics_need_a_token_that_kubernetes_authorizes() {
         let host = service["clusterIP"].as_str().context("no address")?;
         let address = format!("{host}:{}", service["ports"][0]["port"]);
         let plain = wait_for("an answer", TIMEOUT, || {
-            xtask::http::reply(&address, "/metrics")
+            testkit::http::reply(&address, "/metrics")
         });
         let plain = plain.await?;
         ensure!(

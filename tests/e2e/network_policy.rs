@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use xtask::harness::{self, Harness, MANAGER_PODS, name_of};
+use testkit::harness::{self, Harness, MANAGER_PODS, name_of};
 
 use crate::support::{CLUSTER, change, edit};
 

@@ -3,8 +3,8 @@
 use crate::support::*;
 use anyhow::{Result, ensure};
 use serde_json::json;
-use xtask::harness::{self, Harness};
-use xtask::testbed::{NODES, Node};
+use testkit::harness::{self, Harness};
+use testkit::testbed::{NODES, Node};
 
 /// The manager has several replicas, so that losing a node does not stop it.
 async fn with_spare_managers(t: &Harness) -> Result<()> {

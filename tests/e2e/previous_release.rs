@@ -4,9 +4,9 @@ use crate::support::*;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
-use xtask::harness::{self, Harness, MANAGER, Writes, condition, name_of};
-use xtask::testbed::{self, Access};
-use xtask::{deploy, previous, repository};
+use testkit::harness::{self, Harness, MANAGER, Writes, condition, name_of};
+use testkit::testbed::{self, Access};
+use testkit::{deploy, previous, repository};
 
 async fn install_previous(t: &Harness) -> Result<()> {
     let image =

@@ -3,8 +3,8 @@
 use crate::support::*;
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use xtask::harness::{self, Harness, condition};
-use xtask::{TIMEOUT, tools, wait_until};
+use testkit::harness::{self, Harness, condition};
+use testkit::{TIMEOUT, tools, wait_until};
 
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]

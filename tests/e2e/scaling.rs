@@ -4,7 +4,7 @@ use crate::support::*;
 use anyhow::{Context, ensure};
 use serde_json::json;
 use std::collections::BTreeSet;
-use xtask::harness;
+use testkit::harness;
 
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use aws_lc_rs::digest::{SHA256, digest};
 use serde_json::{Value, json};
-use xtask::{
+use testkit::{
     harness::{self, Harness, condition},
     testbed,
 };

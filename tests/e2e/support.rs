@@ -4,8 +4,8 @@ use anyhow::{Context, Result, ensure};
 use etcd_operator::agent_api::{LogJob, LogStatus};
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
-use xtask::harness::{Harness, Writer, Writes, condition, name_of};
-use xtask::{TIMEOUT, wait_for};
+use testkit::harness::{Harness, Writer, Writes, condition, name_of};
+use testkit::{TIMEOUT, wait_for};
 
 pub const CLUSTER: &str = "EtcdCluster";
 

@@ -2,9 +2,9 @@
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use xtask::harness::{self, Harness};
-use xtask::testbed::{Access, BUSYBOX};
-use xtask::{TIMEOUT, wait_until};
+use testkit::harness::{self, Harness};
+use testkit::testbed::{Access, BUSYBOX};
+use testkit::{TIMEOUT, wait_until};
 
 /// Whether the web server answers, through cluster DNS and its Service.
 async fn answers(t: &Harness) -> Result<bool> {

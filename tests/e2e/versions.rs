@@ -3,8 +3,8 @@
 use crate::support::*;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use xtask::harness::{self, Harness};
-use xtask::tools;
+use testkit::harness::{self, Harness};
+use testkit::tools;
 
 /// The newest release of each of these minor versions, or `None` if one is missing.
 fn releases<const N: usize>(series: [&str; N]) -> Result<Option<[String; N]>> {

@@ -5,7 +5,7 @@ use etcd_client::{AlarmAction, AlarmOptions, AlarmType};
 use etcd_operator::etcd::{
     Alarm, AlarmKind, Cluster, Connection, Error, Freeze, MemberId, Pool, Security,
 };
-use xtask::{TIMEOUT, local::Etcd, wait_until};
+use testkit::{TIMEOUT, local::Etcd, wait_until};
 
 use crate::{connect, endpoint, on_every_release, put};
 

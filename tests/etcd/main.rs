@@ -18,10 +18,10 @@ use anyhow::Result;
 use aws_lc_rs::digest::{SHA256, digest};
 use etcd_operator::etcd::{Connection, Endpoint, Pool, Security};
 use futures::{TryStreamExt, future::try_join_all};
-use xtask::{local::Etcd, tools::EtcdBuild};
+use testkit::{local::Etcd, tools::EtcdBuild};
 
 async fn on_every_release(test: impl AsyncFn(&EtcdBuild) -> Result<()>) -> Result<()> {
-    let builds = xtask::tools::etcds()?;
+    let builds = testkit::tools::etcds()?;
     let runs = builds.iter().map(async |build| {
         let outcome = test(build).await;
         outcome.map_err(|error| error.context(format!("on etcd {}", build.version)))

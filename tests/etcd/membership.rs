@@ -5,7 +5,7 @@ use etcd_operator::etcd::{
     Cluster, Consistency, Error, MemberId, Pool, Promotion, Security,
     member_metrics::{self, MemberMetrics},
 };
-use xtask::{TIMEOUT, local::Etcd, wait_for, wait_until};
+use testkit::{TIMEOUT, local::Etcd, wait_for, wait_until};
 
 use crate::{checked_snapshot, connect, endpoint, on_every_release, put};
 

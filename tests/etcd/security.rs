@@ -4,7 +4,7 @@ use anyhow::Result;
 use etcd_operator::etcd::{
     Connection, Consistency, Endpoint, Error, Identity, Login, Pool, Security, Tls,
 };
-use xtask::{
+use testkit::{
     TIMEOUT,
     local::{self, Etcd, Pki},
     wait_until,
@@ -143,7 +143,7 @@ async fn tls_failures_name_their_cause() -> Result<()> {
 #[tokio::test]
 async fn pem_is_read_as_people_save_it() -> Result<()> {
     let (pki, other) = (Pki::new()?, Pki::new()?);
-    let etcd = Etcd::new(&xtask::tools::etcd(xtask::tools::Release::Newest)?)?;
+    let etcd = Etcd::new(&testkit::tools::etcd(testkit::tools::Release::Newest)?)?;
     let etcd = etcd.with_tls(pki.loopback("server")?).started().await?;
     let from_notepad = |pem: &str| format!("\u{feff}{}", pem.trim().replace('\n', "\r\n"));
     let ca = fs::read_to_string(pki.ca())?;

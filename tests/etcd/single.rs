@@ -4,7 +4,7 @@ use anyhow::Result;
 use etcd_operator::etcd::{AlarmKind, CallMetrics, Endpoint, Error, Pool, Security};
 use futures::TryStreamExt;
 use prometheus_client::{encoding::text::encode, registry::Registry};
-use xtask::{TIMEOUT, local::Etcd, wait_for, wait_until};
+use testkit::{TIMEOUT, local::Etcd, wait_for, wait_until};
 
 use crate::{checked_snapshot, connect, endpoint, on_every_release, put};
 
@@ -102,7 +102,7 @@ async fn dials_ipv6() -> Result<()> {
         eprintln!("skipped: this machine has no IPv6 loopback");
         return Ok(());
     };
-    let etcd = Etcd::new(&xtask::tools::etcd(xtask::tools::Release::Newest)?)?;
+    let etcd = Etcd::new(&testkit::tools::etcd(testkit::tools::Release::Newest)?)?;
     let both = format!(
         "--listen-client-urls={},http://{address}",
         etcd.client_url()

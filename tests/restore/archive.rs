@@ -6,9 +6,9 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use etcd_operator::agent_api::{LogStatus, Report, SnapshotReport};
 use tempfile::TempDir;
-use xtask::local::{Etcd, Minio, Port};
-use xtask::process::Server;
-use xtask::{TIMEOUT, wait_for, wait_until};
+use testkit::local::{Etcd, Minio, Port};
+use testkit::process::Server;
+use testkit::{TIMEOUT, wait_for, wait_until};
 
 use crate::support::*;
 
@@ -125,7 +125,7 @@ pub struct LogAgent {
 
 impl LogAgent {
     pub async fn get(&self, path: &str) -> Result<String> {
-        xtask::http::get(&self.port.address(), path).await
+        testkit::http::get(&self.port.address(), path).await
     }
 
     pub async fn until(&self, what: &str, holds: impl Fn(&LogStatus) -> bool) -> Result<LogStatus> {

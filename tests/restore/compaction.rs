@@ -3,8 +3,8 @@
 use anyhow::Result;
 use etcd_client::{CompactionOptions, LeaseGrantOptions, PutOptions, Txn, TxnOp};
 use etcd_operator::agent_api::Report;
-use xtask::local::Etcd;
-use xtask::tools::{self, EtcdBuild};
+use testkit::local::Etcd;
+use testkit::tools::{self, EtcdBuild};
 
 use crate::archive::Archive;
 use crate::support::*;

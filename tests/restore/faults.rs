@@ -5,8 +5,8 @@ use std::process::{Command, Stdio};
 
 use anyhow::Result;
 use etcd_operator::datadir::{Database, bolt::Editor};
-use xtask::local::{Etcd, Minio};
-use xtask::tools::{self, Release};
+use testkit::local::{Etcd, Minio};
+use testkit::tools::{self, Release};
 
 use crate::support::*;
 

@@ -5,9 +5,9 @@ use etcd_client::{DeleteOptions, Txn, TxnOp};
 use etcd_operator::agent_api::{LogState, LogStatus};
 use jiff::{SignedDuration, Timestamp};
 use rustix::process::Signal;
-use xtask::local::{Etcd, Minio};
-use xtask::tools::{self, Release};
-use xtask::{TIMEOUT, wait_for, wait_until};
+use testkit::local::{Etcd, Minio};
+use testkit::tools::{self, Release};
+use testkit::{TIMEOUT, wait_for, wait_until};
 
 use crate::archive::{Archive, LogAgent};
 use crate::support::*;

@@ -8,9 +8,9 @@ use etcd_client::{AlarmAction, AlarmType, CompactionOptions, PutOptions, WatchOp
 use etcd_operator::agent_api::Report;
 use etcd_operator::datadir::{Database, Version};
 use futures::future::try_join_all;
-use xtask::local::{Etcd, Minio};
-use xtask::tools::{self, EtcdBuild, Release};
-use xtask::{TIMEOUT, wait_for, wait_until};
+use testkit::local::{Etcd, Minio};
+use testkit::tools::{self, EtcdBuild, Release};
+use testkit::{TIMEOUT, wait_for, wait_until};
 
 use crate::archive::Archive;
 use crate::support::*;

@@ -5,10 +5,10 @@ use std::process::Stdio;
 
 use anyhow::{Context, Result};
 use etcd_operator::agent_api::{Report, RestoreReport, RestoreSource, SurvivorReport};
-use xtask::harness::Damage;
-use xtask::local::Etcd;
-use xtask::tools::{self, Release};
-use xtask::{TIMEOUT, wait_for, wait_until};
+use testkit::harness::Damage;
+use testkit::local::Etcd;
+use testkit::tools::{self, Release};
+use testkit::{TIMEOUT, wait_for, wait_until};
 
 use crate::archive::Archive;
 use crate::support::*;

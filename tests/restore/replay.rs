@@ -6,9 +6,9 @@ use anyhow::Result;
 use etcd_client::{Client, CompactionOptions, DeleteOptions, PutOptions, Txn, TxnOp};
 use fastrand::Rng;
 use futures::future::try_join_all;
-use xtask::local::Etcd;
-use xtask::tools::{self, EtcdBuild, Release};
-use xtask::{TIMEOUT, wait_until};
+use testkit::local::Etcd;
+use testkit::tools::{self, EtcdBuild, Release};
+use testkit::{TIMEOUT, wait_until};
 
 use crate::archive::Archive;
 use crate::support::*;

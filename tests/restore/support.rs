@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Result, bail, ensure};
 use etcd_client::{Client, GetOptions};
 use etcd_operator::agent_api::{Report, RestoreReport};
-use xtask::local::Etcd;
+use testkit::local::Etcd;
 
 pub fn agent(role: &str) -> Command {
     let mut command = Command::new(std::env::var_os("CARGO_BIN_EXE_etcd-operator").unwrap());
@@ -150,7 +150,7 @@ impl Volume {
     fn mount_with(&self, options: &str) -> Result<()> {
         let mut mount = Command::new("mount");
         mount.args(["-t", "tmpfs", "-o", options, "tmpfs"]);
-        xtask::process::output(mount.arg(self.0.path())).map(drop)
+        testkit::process::output(mount.arg(self.0.path())).map(drop)
     }
 }
 

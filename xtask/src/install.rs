@@ -4,8 +4,8 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use xtask::process::{output, run};
-use xtask::{cargo, repository, tools};
+use testkit::process::{output, run};
+use testkit::{cargo, repository, tools};
 
 use crate::{demo, suite::run_cargo};
 

@@ -1,5 +1,7 @@
 //! `cargo xtask`: the project's own tasks.
 
+mod bench;
+mod chaos;
 mod demo;
 mod install;
 mod suite;
@@ -10,8 +12,8 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use clap::{Parser, Subcommand};
-use xtask::testbed::{self, Node};
-use xtask::{cargo, deploy};
+use testkit::testbed::{self, Node};
+use testkit::{cargo, deploy};
 
 #[derive(Parser)]
 #[command(
@@ -38,9 +40,9 @@ enum Task {
         seed: u64,
     },
     /// Inject seeded faults into clusters on the testbed, and check the promises
-    Chaos(xtask::chaos::Options),
+    Chaos(chaos::Options),
     /// Measure against the stock tools, in the same run
-    Bench(xtask::bench::Options),
+    Bench(bench::Options),
     /// Rewrite deploy/crds, deploy/crds.yaml, deploy/operator.yaml and docs/api.md
     Generate,
     /// Install the last commit with `cargo install --git` and from its package, and run the demo on each
@@ -95,8 +97,8 @@ fn main() -> ExitCode {
         Task::Test => suite::test(),
         Task::E2e { args } => suite::e2e(&args),
         Task::Simulate { histories, seed } => suite::simulate(histories, seed),
-        Task::Chaos(options) => xtask::chaos::run(options),
-        Task::Bench(options) => xtask::bench::run(options),
+        Task::Chaos(options) => chaos::run(options),
+        Task::Bench(options) => bench::run(options),
         Task::Generate => cargo::build_operator().and_then(|operator| deploy::generate(&operator)),
         Task::InstallCheck { debug } => install::check(debug),
         Task::Testbed(task) => manage_testbed(task),

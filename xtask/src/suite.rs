@@ -3,9 +3,9 @@
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use xtask::harness::IMAGE_VARIABLE;
-use xtask::process::{output, run};
-use xtask::{cargo, previous, repository, testbed, tools};
+use testkit::harness::IMAGE_VARIABLE;
+use testkit::process::{output, run};
+use testkit::{cargo, previous, repository, testbed, tools};
 
 pub fn run_cargo(words: &str) -> Result<()> {
     eprintln!("==> cargo {words}");

@@ -1,6 +1,6 @@
 //! A copy of a cluster's manifest, restored from its backups and pointed at the same folder.
 
-use xtask::harness;
+use testkit::harness;
 
 use super::*;
 

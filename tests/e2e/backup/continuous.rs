@@ -2,8 +2,8 @@
 
 use etcd_client::GetOptions;
 use jiff::Timestamp;
-use xtask::harness;
-use xtask::{TIMEOUT, wait_for, wait_until};
+use testkit::harness;
+use testkit::{TIMEOUT, wait_for, wait_until};
 
 use super::*;
 use crate::support::edit;

@@ -1,8 +1,8 @@
 //! EtcdBackupCopy, and the move that it serves.
 
 use etcd_client::GetOptions;
-use xtask::harness::{self, Namespace};
-use xtask::tools::{self, Release};
+use testkit::harness::{self, Namespace};
+use testkit::tools::{self, Release};
 
 use super::*;
 use crate::support::{pod_uids, running};

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use object_store::ObjectStoreExt;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+use testkit::harness;
+use testkit::local::Pki;
 use tokio::net::{TcpListener, TcpStream};
-use xtask::harness;
-use xtask::local::Pki;
 
 use super::*;
 use crate::support::edit;

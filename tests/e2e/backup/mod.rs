@@ -11,8 +11,8 @@ use anyhow::{Context, Result};
 use etcd_client::Client;
 use object_store::path::Path;
 use serde_json::{Value, json};
-use xtask::harness::{Harness, MANAGER, S3_SECRET, condition};
-use xtask::testbed;
+use testkit::harness::{Harness, MANAGER, S3_SECRET, condition};
+use testkit::testbed;
 
 use crate::support::CLUSTER;
 

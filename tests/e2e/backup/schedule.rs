@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use xtask::harness::{self, name_of};
-use xtask::tools;
-use xtask::{TIMEOUT, wait_for, wait_until};
+use testkit::harness::{self, name_of};
+use testkit::tools;
+use testkit::{TIMEOUT, wait_for, wait_until};
 
 use super::*;
 use crate::support::{edit, of_pods, says};

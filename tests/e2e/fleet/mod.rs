@@ -13,14 +13,14 @@ use k8s_openapi::{ByteString, api::certificates::v1::CertificateSigningRequest a
 use kube::{Api, ResourceExt, api::Patch};
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use tokio_util::sync::CancellationToken;
-use xtask::{
+use testkit::{
     TIMEOUT, deploy,
     harness::{self, API_VERSION, MANAGER, Namespace},
     local::Pki,
     testbed::{Access, HUB_ADDRESS},
     wait_for, wait_until,
 };
+use tokio_util::sync::CancellationToken;
 
 use crate::{manager::proxy, support::CLUSTER};
 use support::*;

@@ -7,7 +7,7 @@ use k8s_openapi::{ByteString, api::certificates::v1::CertificateSigningRequest a
 use kube::{Api, api::ListParams};
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use xtask::{
+use testkit::{
     TIMEOUT, deploy,
     harness::{ControlPlane, Harness, MANAGER, Namespace},
     process::output_async,

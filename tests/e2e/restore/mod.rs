@@ -8,8 +8,8 @@ use crate::support::*;
 use anyhow::{Context, Result, ensure};
 use etcd_client::GetOptions;
 use serde_json::{Value, json};
-use xtask::harness::{Harness, condition, name_of};
-use xtask::{TIMEOUT, deploy, wait_for};
+use testkit::harness::{Harness, condition, name_of};
+use testkit::{TIMEOUT, deploy, wait_for};
 
 const PAGE: &str = include_str!("../../../docs/disaster-recovery.md");
 const RESTORE: &str = "EtcdRestore";

@@ -1,5 +1,5 @@
 use super::*;
-use xtask::harness::{self, MANAGER_PODS};
+use testkit::harness::{self, MANAGER_PODS};
 
 fn eager() -> Result<Value> {
     let mut healing = documented("example")?["healing"].take();

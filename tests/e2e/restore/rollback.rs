@@ -3,7 +3,7 @@ use etcd_client::WatchOptions;
 use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::Secret;
 use kube::runtime::{WatchStreamExt, reflector, watcher};
-use xtask::{harness, wait_until};
+use testkit::{harness, wait_until};
 
 fn from_snapshot(name: &str, id: &str) -> Value {
     json!({"snapshotRef": {"name": name}, "target": null, "clusterID": id})
@@ -190,7 +190,7 @@ async fn add_user(t: &Harness, name: &str) -> Result<()> {
 async fn logs_in(t: &Harness, user: &str, password: &str) -> Result<()> {
     let access = t.etcd("c").with_login(user, password);
     let read = || async { Ok(access.dial_service().await?.get("state", None).await?) };
-    xtask::wait_for("a login", xtask::TIMEOUT, read)
+    testkit::wait_for("a login", testkit::TIMEOUT, read)
         .await
         .map(drop)
 }

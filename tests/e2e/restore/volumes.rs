@@ -1,8 +1,8 @@
 //! Restores on volumes that do not all fit one node.
 
 use super::*;
-use xtask::harness::{self, Damage};
-use xtask::testbed::NODES;
+use testkit::harness::{self, Damage};
+use testkit::testbed::NODES;
 
 /// The kubelet gives a read-only claim no `fsGroup` and no SELinux label.
 fn mounts_read_only(pod: &Value) -> Result<()> {

@@ -7,7 +7,7 @@ const CRD: &str = "CustomResourceDefinition";
 const CERTIFICATE_CRD: &str = "certificates.cert-manager.io";
 
 async fn install(t: &Harness) -> Result<()> {
-    let ours = || xtask::repository().join("testdata/certificate-crd.yaml");
+    let ours = || testkit::repository().join("testdata/certificate-crd.yaml");
     let path = std::env::var_os("CERT_MANAGER_CRD").map_or_else(ours, Into::into);
     t.apply(&std::fs::read_to_string(path)?).await
 }

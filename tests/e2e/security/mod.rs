@@ -18,10 +18,10 @@ use k8s_openapi::api::core::v1::Secret;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use serde_json::{Value, json};
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use testkit::harness::{self, Harness, MANAGER_PODS, Writer, condition, name_of};
+use testkit::local::{Issued, Order, Signer};
+use testkit::{TIMEOUT, wait_for, wait_until};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use xtask::harness::{self, Harness, MANAGER_PODS, Writer, condition, name_of};
-use xtask::local::{Issued, Order, Signer};
-use xtask::{TIMEOUT, wait_for, wait_until};
 
 const CERTIFICATES: &str = "CertificatesReady";
 const CLIENT_PORT: u16 = 2379;

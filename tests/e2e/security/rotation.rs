@@ -3,8 +3,8 @@
 use super::*;
 use jiff::{SignedDuration, Timestamp};
 use std::{cell::Cell, fs, path::Path};
-use xtask::harness::ApiServer;
-use xtask::tools;
+use testkit::harness::ApiServer;
+use testkit::tools;
 
 async fn kill_manager(t: &Harness) -> Result<()> {
     t.kill_container(name_of(&manager(t).await?), "manager")
@@ -82,8 +82,8 @@ fn long_kube_apiserver_serves_through_a_ca_rotation_and_an_upgrade() {
             return Ok(());
         };
         let writer = running(t, json!({"version": from.version})).await?;
-        let example = fs::read_to_string(xtask::deploy::path("examples/user-apiserver.yaml"))?;
-        let permissions = xtask::deploy::parse(&example)?[0]["spec"]["permissions"].take();
+        let example = fs::read_to_string(testkit::deploy::path("examples/user-apiserver.yaml"))?;
+        let permissions = testkit::deploy::parse(&example)?[0]["spec"]["permissions"].take();
         add_user(t, "apiserver", permissions).await?;
         let folder = tempfile::tempdir()?;
         mount(t, "apiserver", folder.path()).await?;

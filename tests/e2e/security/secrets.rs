@@ -2,7 +2,7 @@
 
 use super::*;
 use jiff::{SignedDuration, Timestamp};
-use xtask::{local::KeyForm, testbed::Access};
+use testkit::{local::KeyForm, testbed::Access};
 
 async fn complains(t: &Harness, reason: &str, words: &str) -> Result<Value> {
     let cluster = says(t, words).await?;

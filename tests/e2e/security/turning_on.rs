@@ -49,7 +49,7 @@ fn long_one_edit_grows_labels_and_secures_a_plain_cluster() {
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
 fn long_under_another_domain_a_reinstall_changes_nothing_and_tls_can_go() {
-    harness::test_without_manager(xtask::testbed::Access::Shared, async |t| {
+    harness::test_without_manager(testkit::testbed::Access::Shared, async |t| {
         let chart = json!({"manager": {"extraArgs": ["--cluster-domain=corp.example"]}});
         t.install_manager(chart.clone()).await?;
         let mut spec = t.secure_spec().await?;

@@ -3,9 +3,9 @@
 use super::*;
 use crate::support::{change, ids};
 use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind};
-use xtask::harness;
-use xtask::local::{Issued, Order, Signer};
-use xtask::wait_until;
+use testkit::harness;
+use testkit::local::{Issued, Order, Signer};
+use testkit::wait_until;
 
 pub const STILL_RUNNING: &str = "the aenix operator is still running";
 const GROUP: &str = "etcd.aenix.io";

@@ -9,9 +9,9 @@ use crate::support::{CLUSTER, events, returned};
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use std::{collections::BTreeMap, path::PathBuf, process::Stdio, time::Duration};
-use xtask::harness::{Harness, Writer, Writes, condition, name_of};
-use xtask::tools::{self, Release};
-use xtask::{TIMEOUT, testbed, wait_for};
+use testkit::harness::{Harness, Writer, Writes, condition, name_of};
+use testkit::tools::{self, Release};
+use testkit::{TIMEOUT, testbed, wait_for};
 
 const CLAIM: &str = "PersistentVolumeClaim";
 const BUDGET: &str = "PodDisruptionBudget";

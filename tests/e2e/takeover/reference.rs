@@ -5,8 +5,8 @@ use crate::support::{change, edit, ids, replaced};
 use aws_lc_rs::digest::{SHA256, digest};
 use etcd_client::{Client, MemberAddOptions};
 use kube::api::{Patch, PatchParams};
-use xtask::harness::{self, API_VERSION};
-use xtask::testbed::Access;
+use testkit::harness::{self, API_VERSION};
+use testkit::testbed::Access;
 
 const MEMBER: &str = "EtcdMember";
 const FINALIZER: &str = "etcd-operator.cozystack.io/member-cleanup";

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::support::{change, ids, of_pods, replaced};
-use xtask::{harness, tools::EtcdBuild};
+use testkit::{harness, tools::EtcdBuild};
 
 pub fn stateful_set(service: &str, labels: &Value, pod: Value, claims: &str) -> Value {
     json!({

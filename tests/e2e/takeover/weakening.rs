@@ -2,8 +2,8 @@
 
 use super::{statefulset::stateful_set, *};
 use crate::support::{change, claims};
-use xtask::harness;
-use xtask::local::{Issued, Order, Signer};
+use testkit::harness;
+use testkit::local::{Issued, Order, Signer};
 
 const ACCEPTED: &str = "--allow-dropping-crl --allow-merging-cas";
 

@@ -11,9 +11,9 @@ use tempfile::TempDir;
 use super::link::Link;
 use super::measure::{Cost, cost, cpu, cpu_of_children, median, summary};
 use super::{Bench, Target, data};
-use crate::local::{Etcd, Minio};
-use crate::process::output;
-use crate::tools::{self, EtcdBuild};
+use testkit::local::{Etcd, Minio};
+use testkit::process::output;
+use testkit::tools::{self, EtcdBuild};
 
 const MIB: f64 = (1 << 20) as f64;
 /// Time for each GiB may grow this much from the smallest size to the largest.

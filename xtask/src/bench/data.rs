@@ -7,8 +7,8 @@ use etcd_client::{Txn, TxnOp};
 use fastrand::Rng;
 use futures::future::try_join_all;
 
-use crate::local::Etcd;
-use crate::tools::{self, Release};
+use testkit::local::Etcd;
+use testkit::tools::{self, Release};
 
 const PUTS_PER_TRANSACTION: usize = 32;
 const WRITERS: usize = 8;

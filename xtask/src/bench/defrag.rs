@@ -6,8 +6,8 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::{Bench, Target, members::fill};
-use crate::harness::{Harness, Namespace};
-use crate::tools::{self, Release};
+use testkit::harness::{Harness, Namespace};
+use testkit::tools::{self, Release};
 
 const MEBIBYTES: i64 = 200;
 

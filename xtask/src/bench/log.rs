@@ -14,10 +14,10 @@ use tempfile::TempDir;
 
 use super::measure::{cost, peak_memory, summary};
 use super::{Bench, Target, data};
-use crate::local::{Etcd, Minio, Port};
-use crate::process::{Server, output};
-use crate::tools::{self, Release};
-use crate::{TIMEOUT, wait_until};
+use testkit::local::{Etcd, Minio, Port};
+use testkit::process::{Server, output};
+use testkit::tools::{self, Release};
+use testkit::{TIMEOUT, wait_until};
 
 const MIB: f64 = (1 << 20) as f64;
 const REVISIONS: usize = 50_000;
@@ -296,7 +296,7 @@ impl Agent {
     }
 
     async fn archived(&self) -> Result<i64> {
-        let status = crate::http::get(&self.port.address(), "/status").await?;
+        let status = testkit::http::get(&self.port.address(), "/status").await?;
         let status: Value = serde_json::from_str(&status)?;
         Ok(status["archived"]["revision"].as_i64().unwrap_or(0))
     }

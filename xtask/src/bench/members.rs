@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use super::{Bench, Target, data};
-use crate::harness::{Harness, condition};
-use crate::tools::{self, Release};
-use crate::{TIMEOUT, testbed, wait_until};
+use testkit::harness::{Harness, condition};
+use testkit::tools::{self, Release};
+use testkit::{TIMEOUT, testbed, wait_until};
 
 const CLUSTER: &str = "EtcdCluster";
 const ROLL_LIMIT: Duration = Duration::from_secs(600);

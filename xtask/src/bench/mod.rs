@@ -21,9 +21,9 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::harness::Harness;
-use crate::testbed::{self, Access};
 use scale::with_stand_ins;
+use testkit::harness::Harness;
+use testkit::testbed::{self, Access};
 
 type Benchmark = (&'static str, &'static str, fn(&Bench) -> Result<()>);
 

@@ -10,8 +10,8 @@ use tempfile::TempDir;
 use super::log::{kept_log, updates_to};
 use super::measure::{Cost, cost, summary};
 use super::{Bench, Target};
-use crate::local::Etcd;
-use crate::tools;
+use testkit::local::Etcd;
+use testkit::tools;
 
 const MIB: f64 = (1 << 20) as f64;
 const QUOTA: usize = 64 << 20;

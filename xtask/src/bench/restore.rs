@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use super::members::{fill, longest_wait, seconds};
 use super::{Bench, Target};
-use crate::harness::Harness;
-use crate::{TIMEOUT, wait_for};
+use testkit::harness::Harness;
+use testkit::{TIMEOUT, wait_for};
 
 const CLUSTER: &str = "EtcdCluster";
 const RESTORE: &str = "EtcdRestore";

@@ -14,11 +14,11 @@ use super::Campaign;
 use super::history::Reply;
 use super::person::CLUSTER;
 use super::subject::{Subject, missing};
-use crate::harness::{ROOT_PASSWORD, name_of};
-use crate::local::Etcd;
-use crate::process::output_async;
-use crate::tools::{self, Release};
-use crate::{TIMEOUT, testbed, wait_for};
+use testkit::harness::{ROOT_PASSWORD, name_of};
+use testkit::local::Etcd;
+use testkit::process::output_async;
+use testkit::tools::{self, Release};
+use testkit::{TIMEOUT, testbed, wait_for};
 
 pub struct Key {
     pub identity: String,

@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard};
 
 use super::journal::{Journal, Time};
 use super::sight::Placed;
-use crate::testbed::Node;
+use testkit::testbed::Node;
 
 #[derive(Clone, PartialEq)]
 pub enum Target {

@@ -11,8 +11,8 @@ use super::schedule::Change;
 use super::sight::CLUSTER_LABEL;
 use super::subject::{Subject, missing};
 use super::{Campaign, history};
-use crate::harness::{condition, name_of};
-use crate::{TIMEOUT, wait_for, wait_until};
+use testkit::harness::{condition, name_of};
+use testkit::{TIMEOUT, wait_for, wait_until};
 
 /// The kubelet alone may hold a container back for five minutes.
 const CONVERGENCE: Duration = Duration::from_secs(600);

@@ -9,8 +9,8 @@ use super::blows::{Hold, Target};
 use super::schedule::{Act, Fault};
 use super::sight::{CLUSTER_LABEL, Placed};
 use super::subject::Subject;
-use crate::harness::{Damage, name_of};
-use crate::testbed::{self, NODES, Node, Part};
+use testkit::harness::{Damage, name_of};
+use testkit::testbed::{self, NODES, Node, Part};
 
 const MANAGER_LEASE: &str = "aa20b3a9.etcd-operator.cozystack.io";
 

@@ -8,9 +8,9 @@ use kube::api::ListParams;
 use super::Campaign;
 use super::person::{BY_HAND, CLUSTER};
 use super::sight::Placed;
-use crate::harness::{MANAGER, name_of, our_kinds};
-use crate::testbed::NODES;
-use crate::{TIMEOUT, wait_for};
+use testkit::harness::{MANAGER, name_of, our_kinds};
+use testkit::testbed::NODES;
+use testkit::{TIMEOUT, wait_for};
 
 /// Resident memory includes the executable's pages, which come in as rarer code runs.
 const MOST_GROWTH: f64 = 1.25;
@@ -99,5 +99,5 @@ impl Campaign<'_> {
 }
 
 async fn metrics(manager: &Placed) -> Result<String> {
-    crate::http::get(&format!("{}:8080", manager.address), "/metrics").await
+    testkit::http::get(&format!("{}:8080", manager.address), "/metrics").await
 }

@@ -30,8 +30,8 @@ use tokio::time::{Instant, sleep, sleep_until};
 use self::journal::Journal;
 use self::schedule::{Act, Fault, Happening};
 use self::subject::Subject;
-use crate::harness::Harness;
-use crate::testbed::{self, Access};
+use testkit::harness::Harness;
+use testkit::testbed::{self, Access};
 
 /// Names the executable to the process inside the testbed.
 const EXECUTABLE: &str = "CHAOS_EXECUTABLE";
@@ -125,7 +125,7 @@ async fn run_inside(options: &Options, executable: PathBuf) -> Result<()> {
     let mut t = Harness::start("chaos", "", Access::Exclusive).await?;
     t.image = testbed::load_operator(&executable)?;
     t.install_manager(json!({"replicaCount": 2})).await?;
-    let path = crate::repository().join(format!("target/chaos/{}.jsonl", options.seed));
+    let path = testkit::repository().join(format!("target/chaos/{}.jsonl", options.seed));
     let journal = Arc::new(Journal::create(&path)?);
     let names = ('a'..).take(options.clusters.into());
     let campaign = Campaign {

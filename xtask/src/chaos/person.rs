@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use super::Campaign;
 use super::schedule::{Act, Change};
 use super::subject::Subject;
-use crate::harness::condition;
-use crate::tools::{self, Release};
+use testkit::harness::condition;
+use testkit::tools::{self, Release};
 
 pub const CLUSTER: &str = "EtcdCluster";
 /// The label of what the person creates beside the clusters.
@@ -47,7 +47,7 @@ impl Campaign<'_> {
                 },
             });
             let mut all = self.t.secure_spec().await?;
-            crate::harness::merge(&mut all, spec);
+            testkit::harness::merge(&mut all, spec);
             self.t.create_cluster(&subject.name, all).await?;
         }
         Ok(())
@@ -112,7 +112,7 @@ impl Campaign<'_> {
         let name = format!("{cluster}-by-hand-{id}");
         spec["clusterRef"] = json!({"name": cluster});
         let object = json!({
-            "apiVersion": crate::harness::API_VERSION,
+            "apiVersion": testkit::harness::API_VERSION,
             "kind": kind,
             "metadata": {"name": name, "labels": {BY_HAND: "true"}},
             "spec": spec,

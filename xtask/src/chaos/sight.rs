@@ -17,8 +17,8 @@ use serde_json::json;
 use tokio::task::JoinSet;
 
 use super::journal::Journal;
-use crate::harness::{MANAGER, Namespace, client_tls};
-use crate::testbed::Node;
+use testkit::harness::{MANAGER, Namespace, client_tls};
+use testkit::testbed::Node;
 
 pub const CLUSTER_LABEL: &str = "etcd-operator.cozystack.io/cluster";
 

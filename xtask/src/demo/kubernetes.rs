@@ -4,10 +4,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use xtask::harness::{Harness, MANAGER, Namespace};
-use xtask::testbed::Access;
-use xtask::tools::{self, Release};
-use xtask::{deploy, wait_for};
+use testkit::harness::{Harness, MANAGER, Namespace};
+use testkit::testbed::Access;
+use testkit::tools::{self, Release};
+use testkit::{deploy, wait_for};
 
 use super::{KEYS, READ_KEYS, ensure_same_keys, show, step};
 
@@ -39,7 +39,7 @@ pub async fn on_given(kubeconfig: &Path, image: &str, version: &str, keep: bool)
     let namespace = Namespace::open(kubeconfig, "etcd-operator-demo").await?;
     let crd = "etcdclusters.etcd-operator.cozystack.io";
     let existing = namespace.find("CustomResourceDefinition", crd);
-    let existing = tokio::time::timeout(xtask::TIMEOUT / 6, existing).await;
+    let existing = tokio::time::timeout(testkit::TIMEOUT / 6, existing).await;
     ensure!(
         existing
             .context("the API server does not answer")??
@@ -163,7 +163,7 @@ async fn show_main_job(
                     let same = || async {
                         ensure_same_keys(&keys, &etcdctl(namespace, member, &READ_KEYS).await?)
                     };
-                    wait_for("the same keys", xtask::TIMEOUT / 6, same).await?;
+                    wait_for("the same keys", testkit::TIMEOUT / 6, same).await?;
                 }
                 Ok(())
             },

@@ -4,9 +4,9 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
-use xtask::local::{Etcd, Minio};
-use xtask::process::output_async;
-use xtask::tools::{self, Release};
+use testkit::local::{Etcd, Minio};
+use testkit::process::output_async;
+use testkit::tools::{self, Release};
 
 use super::{KEYS, READ_KEYS, ensure_same_keys, show, step};
 

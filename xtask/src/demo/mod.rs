@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use xtask::harness::IMAGE_VARIABLE;
-use xtask::{cargo, testbed};
+use testkit::harness::IMAGE_VARIABLE;
+use testkit::{cargo, testbed};
 
 use crate::block_on;
 

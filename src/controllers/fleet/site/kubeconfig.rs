@@ -226,7 +226,7 @@ mod tests {
 
     #[test]
     fn the_sample_with_a_certificate_is_written_back_whole() -> Result<()> {
-        let pki = xtask::local::Pki::new()?;
+        let pki = testkit::local::Pki::new()?;
         let site = pki.loopback("site")?;
         let mut sample =
             include_str!("../../../../testdata/site-kubeconfig-v1-certificate.yaml").to_owned();

@@ -109,7 +109,7 @@ impl Original {
             ))?);
         }
         // The annotation by which a Pod is known to have these certificates.
-        words.push(crate::digest(certificates[..2].concat().as_bytes())[..16].into());
+        words.push(testkit::digest(certificates[..2].concat().as_bytes())[..16].into());
         for uid in &self.uids {
             words.push(renumbered(uid, tenant.0)?);
         }

@@ -9,7 +9,7 @@ use super::manager::Usage;
 use super::world::{CLUSTER, Tenant, member};
 use super::{MANY, World, node, seconds_until};
 use crate::bench::{Bench, Target};
-use crate::harness::condition;
+use testkit::harness::condition;
 
 const HUNG: usize = 100;
 /// The member that fails. It does not lead.

@@ -9,10 +9,10 @@ use rustix::process::Signal;
 
 use super::seconds_until;
 use crate::bench::measure;
-use crate::http::get;
-use crate::local::Port;
-use crate::process::{Server, last_lines};
-use crate::{TIMEOUT, testbed, wait_for};
+use testkit::http::get;
+use testkit::local::Port;
+use testkit::process::{Server, last_lines};
+use testkit::{TIMEOUT, testbed, wait_for};
 
 pub const MIB: f64 = (1 << 20) as f64;
 /// As often as an eager Prometheus would.
@@ -41,7 +41,7 @@ impl Manager {
             "--cluster-domain=cluster.local",
             &format!(
                 "--leader-election-namespace={}",
-                crate::deploy::INSTALL_NAMESPACE
+                testkit::deploy::INSTALL_NAMESPACE
             ),
             &format!("--metrics-bind-address={metrics}"),
             &format!("--health-probe-bind-address={probes}"),
@@ -92,7 +92,7 @@ impl Manager {
     pub async fn stop(mut self) -> Result<()> {
         self.terminate()?;
         let ended = || std::future::ready(Ok(self.process.has_ended()));
-        crate::wait_until("the manager to stop", TIMEOUT, ended).await
+        testkit::wait_until("the manager to stop", TIMEOUT, ended).await
     }
 
     pub fn termination_message(&self) -> String {

@@ -17,8 +17,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 
 use super::{Bench, block_on};
-use crate::tools::{self, Release};
-use crate::{TIMEOUT, cargo, testbed};
+use testkit::tools::{self, Release};
+use testkit::{TIMEOUT, cargo, testbed};
 use world::World;
 
 const MANY: usize = 1000;

@@ -5,7 +5,7 @@ use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 
 use super::world::{Tenant, member};
-use crate::harness::Namespace;
+use testkit::harness::Namespace;
 
 const HOST: &str = "127.0.0.1";
 

@@ -7,8 +7,8 @@ use super::manager::{Page, Usage};
 use super::rest::SPAN;
 use crate::bench::members::seconds;
 use crate::bench::{Bench, Target};
-use crate::harness::{Harness, MANAGER_PODS};
-use crate::{TIMEOUT, wait_for};
+use testkit::harness::{Harness, MANAGER_PODS};
+use testkit::{TIMEOUT, wait_for};
 
 pub async fn twenty(bench: &Bench, t: &Harness) -> Result<()> {
     // Its metrics do not tell the Lease's writes from others.

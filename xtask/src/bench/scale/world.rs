@@ -14,10 +14,10 @@ use tempfile::TempDir;
 use super::copies::{self, Original};
 use super::manager::Manager;
 use super::node;
-use crate::deploy::{self, INSTALL_NAMESPACE};
-use crate::harness::{ControlPlane, MANAGER, Namespace};
-use crate::process::Server;
-use crate::{TIMEOUT, wait_for, wait_until};
+use testkit::deploy::{self, INSTALL_NAMESPACE};
+use testkit::harness::{ControlPlane, MANAGER, Namespace};
+use testkit::process::Server;
+use testkit::{TIMEOUT, wait_for, wait_until};
 
 pub const CLUSTER: &str = "etcd";
 const VERSION: &str = "3.5.30";
@@ -53,7 +53,7 @@ impl Tenant {
     pub async fn freeze(self, ordinal: usize, frozen: bool) -> Result<()> {
         let path = if frozen { "/freeze" } else { "/thaw" };
         let address = format!("{}:2381", self.address(ordinal));
-        crate::http::get(&address, path).await.map(drop)
+        testkit::http::get(&address, path).await.map(drop)
     }
 }
 
@@ -199,7 +199,7 @@ impl World {
         let mut spec = place.secure_spec().await?;
         (spec["version"], spec["replicas"]) = (VERSION.into(), 3.into());
         let cluster = json!({
-            "apiVersion": crate::harness::API_VERSION,
+            "apiVersion": testkit::harness::API_VERSION,
             "kind": "EtcdCluster",
             "metadata": {"name": CLUSTER, "labels": {"half": first.half()}},
             "spec": spec,

@@ -12,7 +12,7 @@ use crate::{
 };
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::{Value, json};
-use xtask::local::{Issued, Order};
+use testkit::local::{Issued, Order};
 
 fn cluster(tls: Value) -> EtcdCluster {
     let spec = json!({"version": "3.5.30", "tls": tls});

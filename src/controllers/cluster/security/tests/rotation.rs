@@ -15,7 +15,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::json;
 use std::{collections::BTreeSet, time::Duration};
-use xtask::local::Signer;
+use testkit::local::Signer;
 
 const HOUR: Duration = Duration::from_secs(3600);
 

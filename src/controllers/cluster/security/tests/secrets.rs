@@ -6,7 +6,7 @@ use crate::{
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
-use xtask::local::{Issued, Order, Signer};
+use testkit::local::{Issued, Order, Signer};
 
 /// The reason and message of the refusal, if any.
 fn judged(server: &Issued, operator: &Issued, trust_both: bool) -> Option<String> {
@@ -72,7 +72,7 @@ fn samples() -> Result<Vec<Secret>> {
     let signer = Signer::new()?;
     let (leaf, ca) = (signer.issue(&member())?, signer.itself());
     let text = include_str!("../../../../../testdata/keyring-v1.yaml");
-    let stored = xtask::deploy::parse(text)?.into_iter().map(|object| {
+    let stored = testkit::deploy::parse(text)?.into_iter().map(|object| {
         let values = object["stringData"].as_object().unwrap().iter();
         let values = values.map(|(key, value)| {
             let value = match value.as_str().unwrap() {

@@ -6,7 +6,7 @@ use crate::{
 };
 use kube::ResourceExt;
 use serde_json::json;
-use xtask::local::Signer;
+use testkit::local::Signer;
 
 fn active_tls() -> ActiveTls {
     let mut port = port(&Signer::new().unwrap().issue(&member()).unwrap());

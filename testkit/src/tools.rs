@@ -35,7 +35,7 @@ pub(crate) fn lock_file(name: &str) -> Result<File> {
 }
 
 /// Takes a machine-wide lock, which lasts until the file is dropped or the process dies.
-pub(crate) fn lock(name: &str) -> Result<File> {
+pub fn lock(name: &str) -> Result<File> {
     let file = lock_file(name)?;
     file.lock()?;
     Ok(file)

@@ -99,7 +99,7 @@ impl Node {
     }
 
     /// Lets the packets from one of its Pods to one address pass, or vanish.
-    pub(crate) fn pass_packets(self, from: &str, to: &str, pass: bool) -> Result<()> {
+    pub fn pass_packets(self, from: &str, to: &str, pass: bool) -> Result<()> {
         network::pass_packets(self, from, to, pass)
     }
 
@@ -109,7 +109,7 @@ impl Node {
     }
 
     /// Signals the running containers of a Pod, with no word to the API server. Fails if none runs.
-    pub(crate) fn signal_pod(self, uid: &str, signal: &str) -> Result<()> {
+    pub fn signal_pod(self, uid: &str, signal: &str) -> Result<()> {
         ensure!(daemon::is_running(&self.to_string()), "{self} is off");
         let filter = format!(
             r#"labels."io.kubernetes.pod.uid"=={uid},labels."io.cri-containerd.kind"==container"#

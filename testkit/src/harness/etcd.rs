@@ -147,7 +147,7 @@ impl EtcdAccess {
 }
 
 /// Trusts a Secret's `ca.crt` and presents its `tls.crt`, if any.
-pub(crate) fn client_tls(secret: &Secret) -> Result<TlsOptions> {
+pub fn client_tls(secret: &Secret) -> Result<TlsOptions> {
     let entry = |key| secret.data.as_ref()?.get(key);
     let ca = entry("ca.crt").context("it has no ca.crt")?;
     let tls = TlsOptions::new().ca_certificate(Certificate::from_pem(&ca.0));

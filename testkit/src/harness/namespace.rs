@@ -63,7 +63,7 @@ fn api_version(kind: &str) -> &'static str {
 }
 
 /// The namespaced kinds in `deploy/crds`.
-pub(crate) fn our_kinds() -> Result<Vec<String>> {
+pub fn our_kinds() -> Result<Vec<String>> {
     static KINDS: OnceLock<Vec<String>> = OnceLock::new();
     if let Some(kinds) = KINDS.get() {
         return Ok(kinds.clone());
@@ -79,7 +79,7 @@ pub(crate) fn our_kinds() -> Result<Vec<String>> {
 }
 
 /// Merges as a JSON merge patch does.
-pub(crate) fn merge(target: &mut Value, patch: Value) {
+pub fn merge(target: &mut Value, patch: Value) {
     match (target, patch) {
         (Value::Object(target), Value::Object(patch)) => {
             for (key, value) in patch {

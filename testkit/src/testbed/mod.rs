@@ -99,7 +99,7 @@ fn search_path() -> Result<OsString> {
 }
 
 /// A command that finds the testbed's programs and goes through no proxy.
-pub(crate) fn tool(program: impl AsRef<OsStr>) -> Result<Command> {
+pub fn tool(program: impl AsRef<OsStr>) -> Result<Command> {
     let mut command = Command::new(program);
     command.env("PATH", search_path()?);
     for proxy in ["http_proxy", "https_proxy", "all_proxy"] {

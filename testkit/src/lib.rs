@@ -1,8 +1,6 @@
 //! What tests, the demo and the benchmarks run against. Never shipped.
 
-pub mod bench;
 pub mod cargo;
-pub mod chaos;
 pub mod deploy;
 pub mod harness;
 pub mod http;
@@ -18,11 +16,11 @@ pub use wait::{TIMEOUT, wait_for, wait_until};
 
 /// The root of this checkout.
 pub fn repository() -> &'static std::path::Path {
-    let xtask = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
-    xtask.parent().unwrap_or(xtask)
+    let testkit = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
+    testkit.parent().unwrap_or(testkit)
 }
 
 /// SHA-256, in hex.
-fn digest(bytes: &[u8]) -> String {
+pub fn digest(bytes: &[u8]) -> String {
     hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes))
 }
