@@ -1,16 +1,23 @@
-//! Names an agent's Job, and reads from it and its Pods how the work goes.
+//! Runs an agent's Job: names it, creates it, reads its progress and records the outcome.
 
 use anyhow::Result;
 use k8s_openapi::api::{
     batch::v1::Job,
     core::v1::{ContainerState, ContainerStateTerminated, ContainerStatus, Event, Pod},
 };
-use kube::{ResourceExt, api::ListParams};
+use k8s_openapi::{NamespaceResourceScope, apimachinery::pkg::apis::meta::v1::Condition};
+use kube::{Resource, ResourceExt, api::ListParams, runtime::events::EventType};
+use serde::Serialize;
 
-use super::Context;
+use super::{
+    Context, Key,
+    cache::Kind,
+    claim_holder,
+    object::{self, Refusal},
+};
 use crate::{
     agent_api::{Report, Retention},
-    api::Span,
+    api::{Reason, SnapshotPhase, Span},
 };
 
 /// A Job's name becomes a label value on its Pods.
@@ -32,6 +39,119 @@ pub enum Progress {
         cause: Option<String>,
         verdict: String,
     },
+}
+
+/// What has a Job's name.
+pub enum Found {
+    Ours(Box<Job>),
+    /// A Job of another owner.
+    Foreign(Refusal),
+    Absent,
+}
+
+/// The state of a task that runs one Job, as its status and Events show it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Outcome {
+    pub phase: SnapshotPhase,
+    pub reason: Reason,
+    pub message: String,
+}
+
+impl Outcome {
+    pub fn new(phase: SnapshotPhase, reason: Reason, message: impl Into<String>) -> Self {
+        let message = message.into();
+        Self {
+            phase,
+            reason,
+            message,
+        }
+    }
+
+    /// `ready` is the task's Ready condition so far, and `done` the reason for success.
+    pub fn of(job: &str, progress: &Progress, ready: Option<&Condition>, done: Reason) -> Self {
+        let started = |reason, message| Self::new(SnapshotPhase::Started, reason, message);
+        // Past its deadline a Job deletes its Pods, and with them the cause that was shown before.
+        let shown = |reason: Reason| Some(ready.filter(|c| c.reason == reason)?.message.clone());
+        match progress {
+            Progress::Starting => match shown(Reason::PodCannotStart) {
+                Some(message) => started(Reason::PodCannotStart, message),
+                None => started(Reason::JobCreated, format!("Job {job} is starting")),
+            },
+            Progress::Running => started(Reason::JobRunning, format!("Job {job} is running")),
+            Progress::Blocked(cause) => {
+                let message = format!("the Pod of Job {job} cannot start: {cause}");
+                started(Reason::PodCannotStart, message)
+            }
+            Progress::Retrying(cause) => {
+                started(Reason::Retrying, format!("an attempt failed: {cause}"))
+            }
+            Progress::Succeeded(_) => {
+                let message = format!(
+                    "Job {job} succeeded but its report is gone; the backup folder has the details"
+                );
+                Self::new(SnapshotPhase::Complete, done, message)
+            }
+            Progress::Failed { cause, verdict } => {
+                let earlier = shown(Reason::PodCannotStart).or(shown(Reason::Retrying));
+                let message = match cause.clone().or(earlier) {
+                    Some(cause) => format!("{cause} ({verdict})"),
+                    None => verdict.clone(),
+                };
+                Self::new(SnapshotPhase::Failed, Reason::JobFailed, message)
+            }
+        }
+    }
+
+    pub fn no_image() -> Self {
+        let message =
+            "the manager does not know its own image; set its --operator-image or OPERATOR_IMAGE";
+        Self::new(
+            SnapshotPhase::Failed,
+            Reason::OperatorImageNotConfigured,
+            message,
+        )
+    }
+}
+
+/// Reads live, so that a lagging cache cannot start a second Job.
+pub async fn find(context: &Context, owner: &impl Resource, name: &str) -> kube::Result<Found> {
+    let jobs = context.api::<Job>(&Key::of(owner).namespace);
+    Ok(match jobs.get_opt(name).await? {
+        Some(job) if object::belongs_to(&job, owner) => Found::Ours(job.into()),
+        Some(_) => Found::Foreign(Refusal::NameTaken(format!("Job {name}"))),
+        None => Found::Absent,
+    })
+}
+
+/// Creates the Job, on the node that has its ReadWriteOnce claim. It is safe to repeat.
+pub async fn create(context: &Context, mut job: Job) -> Result<Result<(), Refusal>> {
+    claim_holder::join(context, &mut job).await?;
+    Ok(object::create(context, &job).await?)
+}
+
+/// Writes the task's status if it differs from `old`, with an Event if the task has finished.
+pub async fn record<K, S>(
+    context: &Context,
+    task: &K,
+    old: Option<&S>,
+    new: &S,
+    outcome: Outcome,
+) -> Result<()>
+where
+    K: Kind + Resource<Scope = NamespaceResourceScope>,
+    S: PartialEq + Serialize,
+{
+    if old == Some(new) {
+        return Ok(());
+    }
+    context.write_status(task, new).await?;
+    let kind = match outcome.phase {
+        SnapshotPhase::Complete => EventType::Normal,
+        SnapshotPhase::Failed => EventType::Warning,
+        SnapshotPhase::Pending | SnapshotPhase::Started => return Ok(()),
+    };
+    (context.event(task, kind, outcome.reason, outcome.message)).await;
+    Ok(())
 }
 
 /// `TASK-SUFFIX`, with a hash in place of what does not fit.
@@ -116,8 +236,8 @@ fn progress(job: &Job, pods: &[Pod]) -> Progress {
         return Progress::Failed { cause, verdict };
     }
     let newest = pods.last();
-    match (newest.and_then(obstacle), cause) {
-        (Some(obstacle), _) => Progress::Blocked(obstacle),
+    match (newest.and_then(blocker), cause) {
+        (Some(blocker), _) => Progress::Blocked(blocker),
         (None, Some(cause)) => Progress::Retrying(cause),
         _ if newest.and_then(state).is_some_and(|s| s.running.is_some()) => Progress::Running,
         _ => Progress::Starting,
@@ -128,7 +248,7 @@ fn progress(job: &Job, pods: &[Pod]) -> Progress {
 pub fn trouble(pod: &Pod) -> Option<String> {
     let is_running = state(pod).is_some_and(|state| state.running.is_some());
     let last_end = container(pod).and_then(|c| c.last_state.as_ref()?.terminated.as_ref());
-    let cause = failure(pod).or(last_end.map(exit_cause)).or(obstacle(pod));
+    let cause = failure(pod).or(last_end.map(exit_cause)).or(blocker(pod));
     cause.filter(|_| !is_running)
 }
 
@@ -166,7 +286,7 @@ fn exit_cause(end: &ContainerStateTerminated) -> String {
     }
 }
 
-fn obstacle(pod: &Pod) -> Option<String> {
+fn blocker(pod: &Pod) -> Option<String> {
     if let Some(waiting) = state(pod).and_then(|state| state.waiting.as_ref()) {
         let (reason, message) = waiting.reason.as_ref().zip(waiting.message.as_ref())?;
         return Some(format!("{reason}: {message}"));

@@ -1,17 +1,94 @@
 //! Questions and calls that apply to an object of any kind.
 
 use super::{Context, Key, cache::Kind};
+use crate::api::Reason;
 use anyhow::Result;
+use k8s_openapi::NamespaceResourceScope;
 use kube::{
     Resource, ResourceExt,
-    api::{DeleteParams, Preconditions},
+    api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
 };
-use serde_json::Value;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+/// A create that will go on failing until something else changes, so the user must be told.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    /// Holds the kind and the name.
+    #[error("{0} exists and belongs to something else; delete it if it stays")]
+    NameTaken(String),
+    /// Invalid settings, a quota, a policy or a webhook that is down.
+    #[error("{object} was refused: {cause}")]
+    Rejected { object: String, cause: String },
+}
+
+impl Refusal {
+    /// The reason to report when the object is a Job.
+    pub fn job_reason(&self) -> Reason {
+        match self {
+            Self::NameTaken(_) => Reason::JobNameTaken,
+            Self::Rejected { .. } => Reason::JobRefused,
+        }
+    }
+}
+
+/// Creates an object that has an owner. It is safe to repeat: one of that name and owner is success.
+pub async fn create<K>(context: &Context, object: &K) -> kube::Result<Result<(), Refusal>>
+where
+    K: Kind + Resource<Scope = NamespaceResourceScope> + Serialize,
+{
+    let key = Key::of(object);
+    let api = context.api::<K>(&key.namespace);
+    let title = format!("{} {}", K::kind(&()), key.name);
+    match api.create(&PostParams::default(), object).await {
+        Ok(_) => Ok(Ok(())),
+        Err(kube::Error::Api(status)) if status.is_already_exists() => {
+            let existing = api.get_metadata(&key.name).await?;
+            let is_ours = shares_owner(&existing, object);
+            Ok(is_ours.then_some(()).ok_or(Refusal::NameTaken(title)))
+        }
+        // Other conflicts, such as one over a quota's status, go away on a retry.
+        Err(kube::Error::Api(status)) if status.code != 409 => Ok(Err(Refusal::Rejected {
+            object: title,
+            cause: status.message,
+        })),
+        Err(error) => Err(error),
+    }
+}
+
+fn shares_owner(existing: &impl Resource, wanted: &impl Resource) -> bool {
+    let mut owners = existing.owner_references().iter();
+    owners.any(|owner| wanted.owner_references().iter().any(|o| o.uid == owner.uid))
+}
+
+/// Adds or removes a finalizer, unless the object has changed since it was read.
+pub async fn set_finalizer<K>(
+    context: &Context,
+    object: &K,
+    name: &str,
+    on: bool,
+) -> kube::Result<()>
+where
+    K: Kind + Resource<Scope = NamespaceResourceScope>,
+{
+    let mut all = Vec::from_iter(object.finalizers().iter().map(String::as_str));
+    if all.contains(&name) == on {
+        return Ok(());
+    }
+    all.retain(|other| *other != name);
+    all.extend(on.then_some(name));
+    let metadata = json!({"resourceVersion": object.resource_version(), "finalizers": all});
+    let (key, patch) = (Key::of(object), Patch::Merge(json!({"metadata": metadata})));
+    let api = context.api::<K>(&key.namespace);
+    api.patch(&key.name, &PatchParams::default(), &patch)
+        .await
+        .map(drop)
+}
 
 /// Deletes this very object, and no later one of its name.
 pub async fn delete<K>(context: &Context, object: &K) -> Result<()>
 where
-    K: Kind + Resource<Scope = k8s_openapi::NamespaceResourceScope>,
+    K: Kind + Resource<Scope = NamespaceResourceScope>,
 {
     if object.meta().deletion_timestamp.is_some() {
         return Ok(());

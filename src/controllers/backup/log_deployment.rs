@@ -77,15 +77,12 @@ pub async fn deploy(
     if let Some(pvc) = &backup.destination.pvc {
         check_shared(context, &key.namespace, &pvc.claim_name).await?;
     }
-    let (deployments, params) = (context.api(&key.namespace), PostParams::default());
-    let written = match existing {
-        Some(existing) => {
-            wanted.metadata.resource_version = existing.resource_version();
-            deployments.replace(&key.name, &params, &wanted).await
-        }
-        None => deployments.create(&params, &wanted).await,
+    let Some(existing) = existing else {
+        return Ok(object::create(context, &wanted).await??);
     };
-    match written {
+    wanted.metadata.resource_version = existing.resource_version();
+    let (deployments, params) = (context.api(&key.namespace), PostParams::default());
+    match deployments.replace(&key.name, &params, &wanted).await {
         // The cache is behind.
         Err(kube::Error::Api(stale)) if matches!(stale.code, 404 | 409) => Ok(()),
         written => (written.map(drop)).with_context(|| format!("write Deployment {}", key.name)),

@@ -8,9 +8,9 @@ mod log;
 mod log_deployment;
 mod metrics;
 mod plan;
+mod restore_test;
 #[cfg(test)]
 mod tests;
-mod trial;
 
 use crate::{
     api::{Backup, EtcdCluster, EtcdSnapshot, Reason},
@@ -25,11 +25,7 @@ use crate::{
 use anyhow::{Context as _, Result};
 use history::History;
 use jiff::Timestamp;
-use kube::{
-    ResourceExt,
-    api::{ListParams, PostParams},
-    runtime::events::EventType,
-};
+use kube::{ResourceExt, api::ListParams, runtime::events::EventType};
 use plan::Need;
 use std::{sync::Arc, time::Duration};
 
@@ -95,7 +91,7 @@ async fn run(
     let log = log::sync(context, cluster, backup, &mut status).await;
     let since = report.log_trouble_since.unwrap_or(now);
     report.log_trouble_since = log.trouble.is_some().then_some(since);
-    let trial = trial::sync(context, cluster, backup, &mut status).await;
+    let trial = restore_test::sync(context, cluster, backup, &mut status).await;
 
     let schedule = Schedule::parse(&backup.schedule, &backup.time_zone);
     let need = plan::need(
@@ -145,13 +141,7 @@ async fn request(context: &Context, history: &History<'_>, need: &Need) -> Resul
     if (live.iter()).any(|snapshot| is_cached(&snapshot.name_any()).is_none()) {
         return Ok(());
     }
-    let snapshot = plan::snapshot(history, need);
-    match snapshots.create(&PostParams::default(), &snapshot).await {
-        Err(kube::Error::Api(taken)) if taken.code == 409 => Ok(()),
-        created => {
-            (created.map(drop)).with_context(|| format!("create EtcdSnapshot {}", need.name))
-        }
-    }
+    Ok(object::create(context, &plan::snapshot(history, need)).await??)
 }
 
 /// An Event for each turn of the two conditions.

@@ -11,7 +11,7 @@ use super::{
     history::{History, carried_over},
     log,
     plan::{self, Need},
-    trial,
+    restore_test,
 };
 use crate::{
     agent_api::{LogPoint, LogState, LogStatus, LogWindow},
@@ -306,7 +306,7 @@ fn a_trial_needs_a_snapshot_and_a_failed_one_is_repeated() {
     let schedule = Schedule::parse("0 4 * * *", "").unwrap();
     let minute = |status: &BackupStatus, has_job| {
         Some(
-            trial::due(status, &schedule, "1", has_job)?
+            restore_test::due(status, &schedule, "1", has_job)?
                 .strftime("%d %H:%M")
                 .to_string(),
         )

@@ -3,23 +3,17 @@
 mod plan;
 
 use crate::{
-    api::{EtcdBackupCopy, Reason, SnapshotPhase},
+    api::{EtcdBackupCopy, SnapshotPhase},
     runtime::{
-        Context, Key, Next, claim_holder,
-        job::{self, Progress},
+        Context, Key, Next,
+        job::{self, Found, Outcome, Progress},
         object,
     },
 };
 use anyhow::Result;
 use jiff::Timestamp;
 use k8s_openapi::api::batch::v1::Job;
-use kube::{
-    ResourceExt,
-    api::{DeleteParams, Patch, PatchParams, PostParams},
-    runtime::events::EventType,
-};
-use plan::Outcome;
-use serde_json::json;
+use kube::{ResourceExt, api::DeleteParams};
 use std::{sync::Arc, time::Duration};
 
 /// Held while a Job may run, so that nothing writes to the target once the object is gone.
@@ -39,80 +33,41 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Result<Next> {
     let Some(copy) = copies.get_opt(&key.name).await? else {
         return Ok(Next::OnChange);
     };
-    let jobs = context.api::<Job>(&key.namespace);
     let name = job::name(&key.name, "copy");
-    let existing = jobs.get_opt(&name).await?;
-    let own = existing
-        .as_ref()
-        .filter(|job| object::belongs_to(*job, &copy));
-    let is_leaving = copy.metadata.deletion_timestamp.is_some();
-    if let Some(job) = own.filter(|_| is_leaving) {
+    let found = job::find(&context, &copy, &name).await?;
+    let is_deleting = copy.metadata.deletion_timestamp.is_some();
+    if let (Found::Ours(job), true) = (&found, is_deleting) {
         if job.metadata.deletion_timestamp.is_none() {
+            let jobs = context.api::<Job>(&key.namespace);
             jobs.delete(&name, &DeleteParams::foreground()).await?;
         }
         return Ok(Next::After(POLL));
     }
-    if is_leaving || plan::is_finished(&copy) {
-        hold(&context, &copy, false).await?;
+    if is_deleting || plan::is_finished(&copy) {
+        object::set_finalizer(&context, &copy, FINALIZER, false).await?;
         return Ok(Next::OnChange);
     }
-    let outcome = match own {
-        Some(job) => plan::follow(&name, job::observe(&context, job).await?),
-        None => match plan::start(&copy, &name, existing.is_some(), &context.settings) {
-            Ok(job) => create(&context, &copy, job).await?,
-            Err(outcome) => outcome,
-        },
+    let (outcome, report) = match found {
+        Found::Ours(job) => plan::follow(&copy, &name, job::observe(&context, &job).await?),
+        Found::Foreign(_) | Found::Absent => (start(&context, &copy, &name).await?, None),
     };
-    record(&context, &copy, outcome).await?;
+    let status = plan::status(&copy, &outcome, report, Timestamp::now());
+    job::record(&context, &copy, copy.status.as_ref(), &status, outcome).await?;
     Ok(Next::After(POLL))
 }
 
-async fn create(context: &Context, copy: &EtcdBackupCopy, mut job: Job) -> Result<Outcome> {
-    claim_holder::join(context, &mut job).await?;
-    hold(context, copy, true).await?;
-    let jobs = context.api::<Job>(&Key::of(copy).namespace);
-    match jobs.create(&PostParams::default(), &job).await {
-        Ok(_) => Ok(plan::follow(&job.name_any(), Progress::Starting)),
-        // Invalid settings, a quota, a policy or a webhook that is down: the user must hear of it.
-        Err(kube::Error::Api(refusal)) if refusal.code != 409 => {
-            let cause = format!("the Job was refused: {}", refusal.message);
-            Ok(Outcome::trouble(
-                SnapshotPhase::Pending,
-                Reason::JobRefused,
-                cause,
-            ))
-        }
-        Err(error) => Err(error.into()),
-    }
-}
-
-async fn hold(context: &Context, copy: &EtcdBackupCopy, held: bool) -> Result<()> {
-    let mut finalizers = copy.finalizers().to_vec();
-    finalizers.retain(|name| name != FINALIZER);
-    if (finalizers.len() < copy.finalizers().len()) == held {
-        return Ok(());
-    }
-    finalizers.extend(held.then(|| FINALIZER.into()));
-    let metadata = json!({"resourceVersion": copy.resource_version(), "finalizers": finalizers});
-    let (key, patch) = (Key::of(copy), Patch::Merge(json!({"metadata": metadata})));
-    let copies = context.api::<EtcdBackupCopy>(&key.namespace);
-    copies
-        .patch(&key.name, &PatchParams::default(), &patch)
-        .await?;
-    Ok(())
-}
-
-async fn record(context: &Context, copy: &EtcdBackupCopy, outcome: Outcome) -> Result<()> {
-    let status = plan::status(copy, &outcome, Timestamp::now());
-    if copy.status.as_ref() == Some(&status) {
-        return Ok(());
-    }
-    context.write_status(copy, &status).await?;
-    let kind = match outcome.phase {
-        SnapshotPhase::Complete => EventType::Normal,
-        SnapshotPhase::Failed => EventType::Warning,
-        SnapshotPhase::Pending | SnapshotPhase::Started => return Ok(()),
+async fn start(context: &Context, copy: &EtcdBackupCopy, name: &str) -> Result<Outcome> {
+    let job = match plan::start(copy, name, &context.settings) {
+        Ok(job) => job,
+        Err(outcome) => return Ok(outcome),
     };
-    (context.event(copy, kind, outcome.reason, outcome.message)).await;
-    Ok(())
+    object::set_finalizer(context, copy, FINALIZER, true).await?;
+    Ok(match job::create(context, job).await? {
+        Ok(()) => plan::follow(copy, name, Progress::Starting).0,
+        Err(refusal) => Outcome::new(
+            SnapshotPhase::Pending,
+            refusal.job_reason(),
+            refusal.to_string(),
+        ),
+    })
 }

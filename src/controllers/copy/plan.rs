@@ -4,14 +4,14 @@ use crate::{
     agent_api::{Contract, CopyJob, CopyReport, Report, text},
     api::{
         EtcdBackupCopy, EtcdBackupCopyStatus, Reason,
-        SnapshotPhase::{self, Complete, Failed, Pending, Started},
+        SnapshotPhase::{self, Complete, Failed},
         names,
     },
     runtime::{
         Settings,
         agent_pod::{self, Attachments, StoreUse},
         conditions::{self, Condition},
-        job::{self, Progress},
+        job::{self, Outcome, Progress},
         metadata,
     },
 };
@@ -28,64 +28,21 @@ use k8s_openapi::{
 use kube::ResourceExt;
 use std::collections::BTreeMap;
 
-pub struct Outcome {
-    pub phase: SnapshotPhase,
-    pub reason: Reason,
-    pub message: String,
-    is_error: bool,
-    report: Option<CopyReport>,
-}
-
-impl Outcome {
-    fn fine(phase: SnapshotPhase, reason: Reason, message: String) -> Self {
-        Self {
-            phase,
-            reason,
-            message,
-            is_error: false,
-            report: None,
-        }
-    }
-
-    pub fn trouble(phase: SnapshotPhase, reason: Reason, message: impl Into<String>) -> Self {
-        Self {
-            is_error: true,
-            ..Self::fine(phase, reason, message.into())
-        }
-    }
-}
-
-fn phase(copy: &EtcdBackupCopy) -> Option<SnapshotPhase> {
-    copy.status.as_ref()?.phase
-}
-
 pub fn is_finished(copy: &EtcdBackupCopy) -> bool {
-    matches!(phase(copy), Some(Complete | Failed))
+    let phase = copy.status.as_ref().and_then(|status| status.phase);
+    phase.is_some_and(SnapshotPhase::is_final)
 }
 
 /// The Job to create, or why there is none. A copy can be repeated, so a lost Job is made again.
-pub fn start(
-    copy: &EtcdBackupCopy,
-    name: &str,
-    name_taken: bool,
-    settings: &Settings,
-) -> Result<Job, Outcome> {
+pub fn start(copy: &EtcdBackupCopy, name: &str, settings: &Settings) -> Result<Job, Outcome> {
     if copy.spec.source.folder_id() == copy.spec.target.folder_id() {
         let cause = "source and target are the same folder";
-        return Err(Outcome::trouble(Failed, Reason::SameFolder, cause));
+        return Err(Outcome::new(Failed, Reason::SameFolder, cause));
     }
-    let Some(image) = &settings.operator_image else {
-        let cause = "the manager does not know its own image; set its --operator-image";
-        return Err(Outcome::trouble(
-            Failed,
-            Reason::OperatorImageNotConfigured,
-            cause,
-        ));
-    };
-    if name_taken {
-        let cause = format!("the Job {name} belongs to something else; delete it if it stays");
-        return Err(Outcome::trouble(Pending, Reason::JobNameTaken, cause));
-    }
+    let image = settings
+        .operator_image
+        .as_ref()
+        .ok_or_else(Outcome::no_image)?;
     Ok(render(copy, name, image))
 }
 
@@ -151,46 +108,30 @@ fn ignore_evictions() -> PodFailurePolicy {
     }
 }
 
-pub fn follow(job: &str, progress: Progress) -> Outcome {
-    match progress {
-        Progress::Starting => Outcome::fine(
-            Started,
-            Reason::JobCreated,
-            format!("the Job {job} is starting"),
-        ),
-        Progress::Running => Outcome::fine(
-            Started,
-            Reason::JobRunning,
-            format!("the Job {job} is running"),
-        ),
-        Progress::Blocked(cause) => {
-            let cause = format!("the Pod of Job {job} cannot start: {cause}");
-            Outcome::trouble(Started, Reason::PodCannotStart, cause)
-        }
-        Progress::Retrying(cause) => Outcome::trouble(Started, Reason::Retrying, cause),
-        Progress::Succeeded(Some(Report::Copy(report))) => {
-            let message = format!(
-                "{} backups were copied and {} were there already; the newest is {}",
-                report.copied, report.skipped, report.newest_uri
-            );
-            Outcome {
-                report: Some(report),
-                ..Outcome::fine(Complete, Reason::Copied, message)
-            }
-        }
-        Progress::Succeeded(_) => {
-            let message = format!("the Job {job} succeeded but its report is gone");
-            Outcome::fine(Complete, Reason::Copied, message)
-        }
-        // With no Pod left to tell the cause, lastError keeps the one that was shown before.
-        Progress::Failed { cause, verdict } => Outcome {
-            is_error: cause.is_some(),
-            ..Outcome::fine(Failed, Reason::JobFailed, cause.unwrap_or(verdict))
-        },
-    }
+pub fn follow(
+    copy: &EtcdBackupCopy,
+    job: &str,
+    progress: Progress,
+) -> (Outcome, Option<CopyReport>) {
+    let mut conditions = copy.status.iter().flat_map(|status| &status.conditions);
+    let ready = conditions.find(|condition| condition.type_ == "Ready");
+    let mut outcome = Outcome::of(job, &progress, ready, Reason::Copied);
+    let Progress::Succeeded(Some(Report::Copy(report))) = progress else {
+        return (outcome, None);
+    };
+    outcome.message = format!(
+        "{} backups were copied and {} were there already; the newest is {}",
+        report.copied, report.skipped, report.newest_uri
+    );
+    (outcome, Some(report))
 }
 
-pub fn status(copy: &EtcdBackupCopy, outcome: &Outcome, now: Timestamp) -> EtcdBackupCopyStatus {
+pub fn status(
+    copy: &EtcdBackupCopy,
+    outcome: &Outcome,
+    report: Option<CopyReport>,
+    now: Timestamp,
+) -> EtcdBackupCopyStatus {
     let mut status = copy.status.clone().unwrap_or_default();
     status.phase = Some(outcome.phase);
     for (kind, phase) in [
@@ -198,21 +139,24 @@ pub fn status(copy: &EtcdBackupCopy, outcome: &Outcome, now: Timestamp) -> EtcdB
         ("Succeeded", Complete),
         ("Failed", Failed),
     ] {
-        let verdict = Condition {
+        let condition = Condition {
             holds: outcome.phase == phase,
             reason: outcome.reason,
             message: outcome.message.clone(),
         };
         let generation = copy.metadata.generation;
-        conditions::set(&mut status.conditions, kind, verdict, generation, now);
+        conditions::set(&mut status.conditions, kind, condition, generation, now);
     }
-    if outcome.is_error || (outcome.phase == Failed && status.last_error.is_none()) {
+    if !matches!(
+        outcome.reason,
+        Reason::JobCreated | Reason::JobRunning | Reason::Copied
+    ) {
         status.last_error = Some(conditions::clipped(outcome.message.clone(), 2048));
     }
-    if let Some(report) = &outcome.report {
+    if let Some(report) = report {
         status.copied = report.copied.try_into().ok();
         status.skipped = report.skipped.try_into().ok();
-        status.newest_uri = Some(report.newest_uri.clone());
+        status.newest_uri = Some(report.newest_uri);
     }
     status
 }

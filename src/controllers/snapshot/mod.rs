@@ -1,18 +1,17 @@
 //! The EtcdSnapshot controller: one Job for each snapshot, run once.
 
-pub(super) mod plan;
+mod plan;
 
 use crate::{
     agent_api::{Retention, SnapshotJob},
-    api::{
-        Compression, DefragPhase, EtcdCluster, EtcdDefrag, EtcdSnapshot, Location, Reason,
-        SnapshotPhase, names,
-    },
+    api::{Compression, DefragPhase, EtcdCluster, EtcdDefrag, EtcdSnapshot, Location, names},
     runtime::{
         Context, Key, Next,
         access::{self, AgentAccess},
         agent_pod::{self, Attachments, StoreUse},
-        backups, claim_holder, job, object,
+        backups,
+        job::{self, Found, Outcome, Progress},
+        object::{self, Refusal},
     },
 };
 use anyhow::Result;
@@ -20,10 +19,9 @@ use jiff::Timestamp;
 use k8s_openapi::api::batch::v1::Job;
 use kube::{
     Resource, ResourceExt,
-    api::{ListParams, Patch, PatchParams, PostParams},
-    runtime::events::EventType,
+    api::{ListParams, Patch, PatchParams},
 };
-use plan::{Outcome, Step};
+use plan::Step;
 use std::{sync::Arc, time::Duration};
 
 /// How often an unfinished snapshot is looked at, since clusters and Events do not wake it.
@@ -63,26 +61,34 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Result<Next> {
     else {
         return Ok(Next::OnChange);
     };
-    let outcome = advance(&context, &snapshot, cluster.as_deref()).await?;
-    record(&context, &snapshot, outcome).await?;
+    let (name, cluster) = (job_key(&snapshot).name, cluster.as_deref());
+    let result = match job::find(&context, &snapshot, &name).await? {
+        Found::Ours(job) => plan::follow(&snapshot, &name, job::observe(&context, &job).await?),
+        Found::Foreign(taken) => (
+            start(&context, &snapshot, cluster, Some(taken)).await?,
+            None,
+        ),
+        Found::Absent => (start(&context, &snapshot, cluster, None).await?, None),
+    };
+    let outcome = result.0.clone();
+    let status = plan::status(&snapshot, result, Timestamp::now());
+    job::record(
+        &context,
+        &snapshot,
+        snapshot.status.as_ref(),
+        &status,
+        outcome,
+    )
+    .await?;
     Ok(Next::After(POLL))
 }
 
-async fn advance(
+async fn start(
     context: &Context,
     snapshot: &EtcdSnapshot,
     cluster: Option<&EtcdCluster>,
+    name_taken: Option<Refusal>,
 ) -> Result<Outcome> {
-    let key = job_key(snapshot);
-    let jobs = context.api::<Job>(&key.namespace);
-    let existing = jobs.get_opt(&key.name).await?;
-    if let Some(job) = existing
-        .as_ref()
-        .filter(|job| object::belongs_to(*job, snapshot))
-    {
-        let progress = job::observe(context, job).await?;
-        return Ok(plan::follow(snapshot, &key.name, progress));
-    }
     let access = cluster
         .map(|cluster| access::for_agent(context, cluster))
         .unwrap_or_default();
@@ -91,14 +97,14 @@ async fn advance(
         cluster,
         operator_image: context.settings.operator_image.as_deref(),
         has_endpoints: !access.endpoints.is_empty(),
-        name_taken: existing.map(|job| job.name_any()),
+        name_taken,
         ahead: cluster.and_then(|cluster| {
             plan::ahead(snapshot, cluster, &context.snapshots.of(&Key::of(cluster)))
         }),
         defragmenting: defragmenting(context, snapshot).await?,
         now: Timestamp::now(),
     };
-    let mut job = match plan::start(&facts) {
+    let job = match plan::start(&facts) {
         Step::Report(outcome) => return Ok(outcome),
         Step::Freeze(cluster, outcome) => {
             freeze(context, cluster, snapshot).await?;
@@ -110,16 +116,11 @@ async fn advance(
             image,
         } => render(snapshot, cluster, folder, access, image),
     };
-    claim_holder::join(context, &mut job).await?;
-    match jobs.create(&PostParams::default(), &job).await {
-        Ok(_) => Ok(plan::follow(snapshot, &key.name, job::Progress::Starting)),
-        // Invalid settings, a quota, a policy or a webhook that is down: the user must hear of it.
-        Err(kube::Error::Api(refusal)) if refusal.code != 409 => {
-            let cause = format!("the Job was refused: {}", refusal.message);
-            Ok(facts.wait(Reason::JobRefused, cause))
-        }
-        Err(error) => Err(error.into()),
-    }
+    let name = job.name_any();
+    Ok(match job::create(context, job).await? {
+        Ok(()) => plan::follow(snapshot, &name, Progress::Starting).0,
+        Err(refusal) => facts.wait(refusal.job_reason(), refusal.to_string()),
+    })
 }
 
 /// Live: a defragmentation that has just begun would freeze the member under the stream.
@@ -188,23 +189,6 @@ fn render(
         attached,
         image,
     )
-}
-
-async fn record(context: &Context, snapshot: &EtcdSnapshot, outcome: Outcome) -> Result<()> {
-    let status = plan::status(snapshot, outcome.clone(), Timestamp::now());
-    if snapshot.status.as_ref() == Some(&status) {
-        return Ok(());
-    }
-    context.write_status(snapshot, &status).await?;
-    let kind = match outcome.phase {
-        SnapshotPhase::Complete => EventType::Normal,
-        SnapshotPhase::Failed => EventType::Warning,
-        SnapshotPhase::Pending | SnapshotPhase::Started => return Ok(()),
-    };
-    context
-        .event(snapshot, kind, outcome.reason, outcome.message)
-        .await;
-    Ok(())
 }
 
 /// Deletes the Job, and with a TTL the EtcdSnapshot, each in its time. The backup stays.

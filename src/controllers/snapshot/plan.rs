@@ -8,7 +8,8 @@ use crate::{
     runtime::{
         backups,
         conditions::{self, Condition},
-        job::Progress,
+        job::{Outcome, Progress},
+        object::Refusal,
     },
 };
 use jiff::{SignedDuration, Timestamp};
@@ -16,8 +17,6 @@ use kube::ResourceExt;
 use std::sync::Arc;
 
 const READY: &str = "Ready";
-const CANNOT_START: Reason = Reason::PodCannotStart;
-pub const RETRYING: Reason = Reason::Retrying;
 /// A snapshot that began much later than asked would not hold the state that its owner expects.
 const START_LIMIT: SignedDuration = SignedDuration::from_mins(15);
 /// Other work on the cluster may take long and still be well.
@@ -25,22 +24,13 @@ const QUEUE_LIMIT: SignedDuration = SignedDuration::from_hours(2);
 /// One `kubectl apply` may create the snapshot just before its cluster.
 const CLUSTER_GRACE: SignedDuration = SignedDuration::from_secs(10);
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Outcome {
-    pub phase: SnapshotPhase,
-    pub reason: Reason,
-    pub message: String,
-    pub artifact: Option<Artifact>,
-}
-
 /// What is known of a snapshot that has no Job.
 pub struct Facts<'a> {
     pub snapshot: &'a EtcdSnapshot,
     pub cluster: Option<&'a EtcdCluster>,
     pub operator_image: Option<&'a str>,
     pub has_endpoints: bool,
-    /// The Job's name, if something else has it.
-    pub name_taken: Option<String>,
+    pub name_taken: Option<Refusal>,
     /// An EtcdSnapshot that goes first.
     pub ahead: Option<String>,
     /// An EtcdDefrag that is running.
@@ -57,17 +47,6 @@ pub enum Step<'a> {
     /// Ask for writes to be stopped.
     Freeze(&'a EtcdCluster, Outcome),
     Report(Outcome),
-}
-
-impl Outcome {
-    fn new(phase: SnapshotPhase, reason: Reason, message: impl Into<String>) -> Self {
-        Self {
-            phase,
-            reason,
-            message: message.into(),
-            artifact: None,
-        }
-    }
 }
 
 impl Facts<'_> {
@@ -91,20 +70,18 @@ impl Facts<'_> {
 }
 
 pub fn start<'a>(facts: &Facts<'a>) -> Step<'a> {
-    let failed =
-        |reason, message| Step::Report(Outcome::new(SnapshotPhase::Failed, reason, message));
     let name = &facts.snapshot.spec.cluster_ref.name;
     if facts.snapshot.phase() == Some(SnapshotPhase::Started) {
-        return failed(
+        let message =
+            "the Job was deleted before its result was recorded; create another EtcdSnapshot";
+        return Step::Report(Outcome::new(
+            SnapshotPhase::Failed,
             Reason::SnapshotJobLost,
-            "the Job was deleted before its result was recorded; create another EtcdSnapshot",
-        );
+            message,
+        ));
     }
     let Some(image) = facts.operator_image else {
-        return failed(
-            Reason::OperatorImageNotConfigured,
-            "the manager does not know its own image; set its --operator-image or OPERATOR_IMAGE",
-        );
+        return Step::Report(Outcome::no_image());
     };
     let Some(cluster) = facts.cluster else {
         let cause = format!("there is no EtcdCluster {name:?} in this namespace");
@@ -131,19 +108,16 @@ pub fn start<'a>(facts: &Facts<'a>) -> Step<'a> {
             format!("EtcdCluster {name} is paused; raise its spec.replicas above 0"),
         )
     } else if !cluster.is("Available") || !facts.has_endpoints {
-        let verdict = cluster
+        let condition = cluster
             .condition("Available")
             .filter(|c| c.status != "True");
-        let why = verdict.map_or("no member serves clients yet", |c| &c.reason);
+        let why = condition.map_or("no member serves clients yet", |c| &c.reason);
         (
             Reason::ClusterNotAvailable,
             format!("EtcdCluster {name} is not available ({why})"),
         )
-    } else if let Some(job) = &facts.name_taken {
-        (
-            Reason::JobNameTaken,
-            format!("the Job {job} belongs to something else; delete it if it stays"),
-        )
+    } else if let Some(refusal) = &facts.name_taken {
+        (refusal.job_reason(), refusal.to_string())
     } else if let Some(other) = &facts.ahead {
         let cause = format!("EtcdSnapshot {other} goes into the cluster's folder first");
         return Step::Report(facts.wait_up_to(QUEUE_LIMIT, Reason::Queued, cause));
@@ -204,55 +178,35 @@ pub fn ahead(
     Some(first.name_any())
 }
 
-pub fn follow(snapshot: &EtcdSnapshot, job: &str, progress: Progress) -> Outcome {
-    let started = |reason, message| Outcome::new(SnapshotPhase::Started, reason, message);
-    let stored = |message| Outcome::new(SnapshotPhase::Complete, Reason::SnapshotStored, message);
-    // Past its deadline a Job deletes its Pods, and with them the cause that was shown before.
-    let earlier = snapshot
-        .ready()
-        .filter(|c| [CANNOT_START, RETRYING].contains(&Reason::of(&c.reason)));
-    match progress {
-        Progress::Starting => match earlier.filter(|c| c.reason == CANNOT_START) {
-            Some(earlier) => started(CANNOT_START, earlier.message.clone()),
-            None => started(Reason::JobCreated, format!("the Job {job} is starting")),
-        },
-        Progress::Running => started(Reason::JobRunning, format!("the Job {job} is running")),
-        Progress::Blocked(cause) => started(
-            CANNOT_START,
-            format!("the Pod of Job {job} cannot start: {cause}"),
-        ),
-        Progress::Retrying(cause) => started(RETRYING, format!("an attempt failed: {cause}")),
-        Progress::Succeeded(Some(Report::Snapshot(report))) => Outcome {
-            artifact: Some(Artifact {
-                uri: report.uri.clone(),
-                size_bytes: report.size.try_into().ok(),
-                checksum: Some(format!("sha256:{}", report.sha256)),
-                revision: Some(report.revision),
-                time: Some(conditions::time(report.time)),
-                cluster_id: Some(format!("{:0>16}", report.timeline)),
-            }),
-            ..stored(format!(
-                "revision {} is stored at {}{}",
-                report.revision,
-                report.uri,
-                (report.folder.and_then(|folder| folder.warning))
-                    .map_or(String::new(), |warning| format!("; retention: {warning}"))
-            ))
-        },
-        Progress::Succeeded(_) => stored(format!(
-            "the Job {job} succeeded but its report is gone; the backup folder has the details"
-        )),
-        Progress::Failed { cause, verdict } => {
-            let message = match cause.or_else(|| earlier.map(|c| c.message.clone())) {
-                Some(cause) => format!("{cause} ({verdict})"),
-                None => verdict,
-            };
-            Outcome::new(SnapshotPhase::Failed, Reason::JobFailed, message)
-        }
+pub fn follow(
+    snapshot: &EtcdSnapshot,
+    job: &str,
+    progress: Progress,
+) -> (Outcome, Option<Artifact>) {
+    let mut outcome = Outcome::of(job, &progress, snapshot.ready(), Reason::SnapshotStored);
+    let Progress::Succeeded(Some(Report::Snapshot(report))) = progress else {
+        return (outcome, None);
+    };
+    outcome.message = format!("revision {} is stored at {}", report.revision, report.uri);
+    if let Some(warning) = report.folder.and_then(|folder| folder.warning) {
+        outcome.message += &format!("; retention: {warning}");
     }
+    let artifact = Artifact {
+        uri: report.uri,
+        size_bytes: report.size.try_into().ok(),
+        checksum: Some(format!("sha256:{}", report.sha256)),
+        revision: Some(report.revision),
+        time: Some(conditions::time(report.time)),
+        cluster_id: Some(format!("{:0>16}", report.timeline)),
+    };
+    (outcome, Some(artifact))
 }
 
-pub fn status(snapshot: &EtcdSnapshot, outcome: Outcome, now: Timestamp) -> EtcdSnapshotStatus {
+pub fn status(
+    snapshot: &EtcdSnapshot,
+    (outcome, artifact): (Outcome, Option<Artifact>),
+    now: Timestamp,
+) -> EtcdSnapshotStatus {
     let mut status = snapshot.status.clone().unwrap_or_default();
     if outcome.phase.is_final() {
         // The transition time then says when it finished, also where Ready stays false.
@@ -260,7 +214,7 @@ pub fn status(snapshot: &EtcdSnapshot, outcome: Outcome, now: Timestamp) -> Etcd
             .conditions
             .retain(|condition| condition.type_ != READY);
     }
-    let verdict = Condition {
+    let condition = Condition {
         holds: outcome.phase == SnapshotPhase::Complete,
         reason: outcome.reason,
         message: outcome.message,
@@ -268,12 +222,12 @@ pub fn status(snapshot: &EtcdSnapshot, outcome: Outcome, now: Timestamp) -> Etcd
     conditions::set(
         &mut status.conditions,
         READY,
-        verdict,
+        condition,
         snapshot.metadata.generation,
         now,
     );
     status.phase = Some(outcome.phase);
-    status.artifact = outcome.artifact;
+    status.artifact = artifact;
     status
 }
 

@@ -9,17 +9,12 @@ use crate::{
     runtime::{
         Context, Key, Next, access,
         conditions::{self, Condition},
-        object::is_name,
+        object::{self, is_name},
         users::{FINALIZER, Obstacle, account, credentials, is_provided, named},
     },
 };
 use jiff::Timestamp;
-use kube::{
-    ResourceExt,
-    api::{Patch, PatchParams},
-    runtime::events::EventType,
-};
-use serde_json::json;
+use kube::{ResourceExt, runtime::events::EventType};
 use std::{sync::Arc, time::Duration};
 
 /// How soon a change made directly in etcd is put right.
@@ -116,10 +111,7 @@ async fn provide(
         );
         return Err(Obstacle::new(Reason::UserExists, message));
     }
-    if !is_provided(user) {
-        let held = user.finalizers().iter().map(String::as_str);
-        set_finalizers(context, user, held.chain([FINALIZER]).collect()).await?;
-    }
+    object::set_finalizer(context, user, FINALIZER, true).await?;
     if !admin.has_role(&role).await? {
         admin.add_role(&role).await?;
     }
@@ -166,18 +158,7 @@ async fn revoke(
         let taken = account::is_taken(&connection, &mut admin, &name, account.as_ref()).await?;
         account::remove(&mut admin, &name, taken).await?;
     }
-    let held = user.finalizers().iter().map(String::as_str);
-    let others = held.filter(|name| *name != FINALIZER).collect();
-    Ok(set_finalizers(context, user, others).await?)
-}
-
-async fn set_finalizers(context: &Context, user: &EtcdUser, all: Vec<&str>) -> kube::Result<()> {
-    let patch =
-        json!({"metadata": {"finalizers": all, "resourceVersion": user.resource_version()}});
-    let (key, params) = (Key::of(user), PatchParams::default());
-    let api = context.api::<EtcdUser>(&key.namespace);
-    api.patch(&key.name, &params, &Patch::Merge(patch)).await?;
-    Ok(())
+    Ok(object::set_finalizer(context, user, FINALIZER, false).await?)
 }
 
 /// A session with a serving member that has caught up.

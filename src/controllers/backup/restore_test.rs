@@ -6,7 +6,7 @@ use crate::{
     runtime::{
         Context, Key,
         agent_pod::{self, Attachments, StoreUse},
-        claim_holder, conditions,
+        conditions,
         job::{self, Progress},
         object,
         schedule::Schedule,
@@ -18,7 +18,7 @@ use k8s_openapi::api::{
     batch::v1::Job,
     core::v1::{EmptyDirVolumeSource, Volume},
 };
-use kube::{ResourceExt, api::PostParams, runtime::events::EventType};
+use kube::{ResourceExt, runtime::events::EventType};
 
 /// On the Job: the folder that it tries.
 const FOLDER_ANNOTATION: &str = "etcd-operator.cozystack.io/trial-of";
@@ -63,13 +63,7 @@ pub async fn sync(
     }
     let image = context.settings.operator_image.as_deref();
     let image = image.context("a trial restore needs the manager's --operator-image")?;
-    let mut job = render(cluster, backup, status, image);
-    claim_holder::join(context, &mut job).await?;
-    let jobs = context.api::<Job>(&key.namespace);
-    match jobs.create(&PostParams::default(), &job).await {
-        Err(kube::Error::Api(taken)) if taken.code == 409 => Ok(()),
-        created => created.map(drop).context("create the trial restore's Job"),
-    }
+    Ok(job::create(context, render(cluster, backup, status, image)).await??)
 }
 
 /// When the last trial with a result began.
