@@ -1,6 +1,9 @@
 //! Watched objects, grouped by the cluster that they belong to.
 
-use super::{Key, untyped};
+use super::{
+    Key,
+    untyped::{self, Unreadable},
+};
 use crate::api::names;
 use futures::StreamExt;
 use kube::{Api, Resource, ResourceExt, runtime::watcher};
@@ -95,6 +98,7 @@ impl<K: Kind> Stored<K> {
 struct Objects<K> {
     by_name: HashMap<Key, Stored<K>>,
     by_cluster: HashMap<Key, BTreeMap<String, Stored<K>>>,
+    unreadable: HashMap<Key, Unreadable>,
 }
 
 /// A lagging copy of one kind. Whatever destroys something must read live instead.
@@ -104,18 +108,24 @@ pub struct Cache<K> {
     listed: Vec<watch::Receiver<bool>>,
 }
 
-/// Told of each change: the object before, and after.
-type OnChange<K> = Arc<dyn Fn(Option<&K>, Option<&K>) + Send + Sync>;
+/// An object as it was before a change, or as it is after.
+pub enum Change<'a, K> {
+    Object(&'a K),
+    Unreadable(&'a Key, &'a Unreadable),
+}
+
+type OnChange<K> = Arc<dyn Fn(Change<K>) + Send + Sync>;
 
 impl<K: Kind> Cache<K> {
     pub fn start(
         apis: Vec<Api<K>>,
         how: Watch<K>,
-        on_change: impl Fn(Option<&K>, Option<&K>) + Send + Sync + 'static,
+        on_change: impl Fn(Change<K>) + Send + Sync + 'static,
     ) -> Self {
         let objects = Arc::new(RwLock::new(Objects {
             by_name: HashMap::new(),
             by_cluster: HashMap::new(),
+            unreadable: HashMap::new(),
         }));
         let (how, on_change) = (Arc::new(how), Arc::new(on_change) as OnChange<K>);
         let listed = apis
@@ -147,6 +157,16 @@ impl<K: Kind> Cache<K> {
     pub fn get(&self, key: &Key) -> Option<Arc<K>> {
         self.read(|objects| objects.by_name.get(key).cloned())
             .map(Stored::open)
+    }
+
+    /// Why [`Self::get`] lacks an object that exists.
+    pub fn is_unreadable(&self, key: &Key) -> Option<String> {
+        self.read(|objects| Some(objects.unreadable.get(key)?.to_string()))
+    }
+
+    /// The objects that every other method leaves out.
+    pub fn unreadable(&self) -> Vec<(Key, Unreadable)> {
+        self.read(|objects| Vec::from_iter(objects.unreadable.clone()))
     }
 
     /// A cluster's objects, by name.
@@ -193,15 +213,13 @@ impl<K: Kind> Writer<K> {
                 Ok(watcher::Event::Init) => {
                     let objects = self.objects.read().expect("no panic under this lock");
                     let ours = |key: &&Key| namespace.as_ref().is_none_or(|n| *n == key.namespace);
-                    unseen = objects.by_name.keys().filter(ours).cloned().collect();
+                    let keys = objects.by_name.keys().chain(objects.unreadable.keys());
+                    unseen = keys.filter(ours).cloned().collect();
                 }
                 Ok(watcher::Event::InitApply(object) | watcher::Event::Apply(object)) => {
                     let key = Key::of(&object);
                     unseen.remove(&key);
-                    let parsed = untyped::parse(&object).inspect_err(|invalid| {
-                        tracing::error!(kind = %K::kind(&()), object = %key, "ignored until it is corrected: {invalid}");
-                    });
-                    self.put(key, parsed.ok());
+                    self.put(key, Some(untyped::parse(&object)));
                 }
                 Ok(watcher::Event::Delete(object)) => self.put(Key::of(&object), None),
                 Ok(watcher::Event::InitDone) => {
@@ -224,8 +242,12 @@ impl<K: Kind> Writer<K> {
         }
     }
 
-    fn put(&self, key: Key, object: Option<K>) {
-        let after = object.map(|mut object| {
+    fn put(&self, key: Key, object: Option<Result<K, Unreadable>>) {
+        let unreadable = object
+            .as_ref()
+            .and_then(|object| object.as_ref().err())
+            .cloned();
+        let after = object.and_then(Result::ok).map(|mut object| {
             object
                 .annotations_mut()
                 .remove("kubectl.kubernetes.io/last-applied-configuration");
@@ -241,6 +263,10 @@ impl<K: Kind> Writer<K> {
         let stored = after.as_ref().map(|object| Stored::new(object, &self.how));
         let mut objects = self.objects.write().expect("no panic under this lock");
         let before = objects.by_name.remove(&key).map(Stored::open);
+        let was_unreadable = objects.unreadable.remove(&key);
+        objects
+            .unreadable
+            .extend(unreadable.clone().map(|it| (key.clone(), it)));
         if let Some(cluster) = before.as_ref().and_then(group)
             && let Some(siblings) = objects.by_cluster.get_mut(&cluster)
         {
@@ -257,13 +283,23 @@ impl<K: Kind> Writer<K> {
                     .or_default()
                     .insert(key.name.clone(), stored.clone());
             }
-            objects.by_name.insert(key, stored);
+            objects.by_name.insert(key.clone(), stored);
         }
         drop(objects);
         // A watch that starts again lists everything, which must not wake every cluster.
         let version = |object: &Arc<K>| (object.uid(), object.resource_version());
         if before.as_ref().map(version) != after.as_ref().map(version) {
-            (self.on_change)(before.as_deref(), after.as_deref());
+            for object in before.iter().chain(&after) {
+                (self.on_change)(Change::Object(object));
+            }
+        }
+        if unreadable != was_unreadable {
+            unreadable
+                .iter()
+                .for_each(|it| tracing::error!(object = %key, "{it}"));
+            if let Some(it) = unreadable.or(was_unreadable) {
+                (self.on_change)(Change::Unreadable(&key, &it));
+            }
         }
     }
 }

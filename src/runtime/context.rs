@@ -6,7 +6,7 @@ use super::{
     conditions::clipped,
     gauges::Gauges,
     secrets::Secrets,
-    watches::{Standby, Wakers, Watches},
+    watches::{NotLeading, Wakers, Watches},
 };
 use crate::{
     api::{EtcdCluster, EtcdDefrag, EtcdMember, EtcdRestore, EtcdSnapshot, Reason, names},
@@ -67,7 +67,7 @@ pub struct Context {
     pub backups: super::backups::Reports,
     /// Empty where the manager may not read nodes.
     pub nodes: Cache<Node>,
-    pub standby: Standby,
+    pub standby: NotLeading,
     recorder: Recorder,
 }
 
@@ -154,7 +154,7 @@ impl Context {
                     optional: true,
                     ..Watch::all(|_| None).trimmed(trim_node)
                 },
-                |_, _| {},
+                |_| {},
             ),
             etcd: etcd::Pool::new(etcd::CallMetrics::register(registry)),
             standby: watches.finish(),

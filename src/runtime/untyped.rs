@@ -4,9 +4,10 @@
 //! which is megabytes of resident code.
 
 use super::cache::Kind;
+use crate::api::names;
 use futures::{StreamExt, stream::BoxStream};
 use kube::{
-    Api,
+    Api, ResourceExt,
     api::{ApiResource, DynamicObject, ListParams},
     runtime::{WatchStreamExt, watcher},
 };
@@ -20,8 +21,37 @@ pub fn erase<K: Kind>(api: Api<K>) -> Api<DynamicObject> {
     }
 }
 
-pub fn parse<K: Kind>(object: &DynamicObject) -> serde_json::Result<K> {
-    serde_json::from_str(&serde_json::to_string(object)?)
+/// An object that this release cannot parse, as when a newer CRD admits a new value. It is neither
+/// absent nor usable.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{kind} {name} cannot be read: {cause}; correct it, or upgrade the operator")]
+pub struct Unreadable {
+    pub kind: String,
+    pub name: String,
+    /// The name of the EtcdCluster that it belongs to.
+    pub cluster: Option<String>,
+    pub cause: String,
+}
+
+pub fn parse<K: Kind>(object: &DynamicObject) -> Result<K, Unreadable> {
+    let parsed = serde_json::to_string(object).and_then(|json| serde_json::from_str(&json));
+    parsed.map_err(|error| unreadable(&K::kind(&()), object, &error))
+}
+
+fn unreadable(kind: &str, object: &DynamicObject, error: &serde_json::Error) -> Unreadable {
+    let named = object.data["spec"]["clusterRef"]["name"].as_str();
+    let labelled = || object.labels().get(names::CLUSTER_LABEL).cloned();
+    // The position is in JSON that no user has seen, and moves with each write.
+    let cause = error.to_string();
+    Unreadable {
+        kind: kind.into(),
+        name: object.name_any(),
+        cluster: match kind {
+            "EtcdCluster" => Some(object.name_any()),
+            _ => named.map(String::from).or_else(labelled),
+        },
+        cause: cause.split(" at line ").next().unwrap_or_default().into(),
+    }
 }
 
 /// The objects that can be parsed. The watch has logged the others.

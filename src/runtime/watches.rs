@@ -2,7 +2,7 @@
 
 use super::{
     Key, Queue, Settings,
-    cache::{Cache, Kind, Watch},
+    cache::{Cache, Change, Kind, Watch},
 };
 use k8s_openapi::NamespaceResourceScope;
 use kube::{Api, Client, Resource};
@@ -25,12 +25,12 @@ pub struct Wakers {
 
 /// Until it ends, changes wake nothing: the names of objects that come and go would pile up.
 #[derive(Default)]
-pub struct Standby {
+pub struct NotLeading {
     ended: Arc<AtomicBool>,
     replays: Vec<Box<dyn Fn() + Send + Sync>>,
 }
 
-impl Standby {
+impl NotLeading {
     /// Wakes for every object that exists, and from now on for each change.
     pub fn end(&self) {
         self.ended.store(true, SeqCst);
@@ -42,7 +42,7 @@ pub struct Watches<'a> {
     client: &'a Client,
     settings: &'a Settings,
     wakers: &'a Wakers,
-    standby: Standby,
+    standby: NotLeading,
 }
 
 impl<'a> Watches<'a> {
@@ -51,7 +51,7 @@ impl<'a> Watches<'a> {
             client,
             settings,
             wakers,
-            standby: Standby::default(),
+            standby: NotLeading::default(),
         }
     }
 
@@ -68,28 +68,36 @@ impl<'a> Watches<'a> {
                 .collect(),
         };
         let (wakers, cluster) = (self.wakers.clone(), how.cluster);
-        let wake = move |object: &K| {
-            if let Some(name) = cluster(object) {
-                wakers.clusters.wake(Key {
-                    name,
-                    ..Key::of(object)
-                });
+        let wake = move |change: Change<K>| {
+            let (key, cluster) = match change {
+                Change::Object(object) => {
+                    also(&wakers, object);
+                    (Key::of(object), cluster(object))
+                }
+                Change::Unreadable(key, object) => (key.clone(), object.cluster.clone()),
+            };
+            if let Some(name) = cluster {
+                wakers.clusters.wake(Key { name, ..key });
             }
-            also(&wakers, object);
         };
         let (ended, on_change) = (self.standby.ended.clone(), wake.clone());
-        let cache = Cache::start(apis, how, move |before, after| {
+        let cache = Cache::start(apis, how, move |change| {
             if ended.load(SeqCst) {
-                before.into_iter().chain(after).for_each(&on_change);
+                on_change(change);
             }
         });
         let objects = cache.clone();
-        let replay = move || objects.each().for_each(|object| wake(&object));
+        let replay = move || {
+            objects.each().for_each(|it| wake(Change::Object(&it)));
+            for (key, object) in objects.unreadable() {
+                wake(Change::Unreadable(&key, &object));
+            }
+        };
         self.standby.replays.push(Box::new(replay));
         cache
     }
 
-    pub fn finish(self) -> Standby {
+    pub fn finish(self) -> NotLeading {
         self.standby
     }
 }

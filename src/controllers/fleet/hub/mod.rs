@@ -21,7 +21,7 @@ use crate::{
     api::{Driver, EtcdSite, SiteState},
     runtime::{
         Key, Next, Queue,
-        cache::{Cache, Watch},
+        cache::{Cache, Change, Watch},
         conditions::clipped,
     },
 };
@@ -50,8 +50,8 @@ impl Hub {
     pub async fn run(self, client: Client) {
         let queue = Queue::default();
         let waker = queue.clone();
-        let wake = move |before: Option<&EtcdSite>, after: Option<&EtcdSite>| {
-            if let Some(site) = after.or(before) {
+        let wake = move |change: Change<EtcdSite>| {
+            if let Change::Object(site) = change {
                 waker.wake(Key::of(site));
             }
         };

@@ -16,7 +16,7 @@ use crate::{
     controllers::fleet::{NAMESPACE, SITE_LABEL},
     runtime::{
         Key, Queue,
-        cache::{Cache, Kind, Watch},
+        cache::{Cache, Change, Kind, Watch},
         object::includes,
     },
 };
@@ -52,8 +52,10 @@ impl<K: Kind + Serialize> Owned<K> {
             ..Watch::<K>::all(|object| object.labels().get(SITE_LABEL).cloned())
         };
         let (queue, site_of) = (queue.clone(), how.cluster);
-        let cache = Cache::start(vec![api.clone()], how, move |before, after| {
-            for site in before.into_iter().chain(after).filter_map(site_of) {
+        let cache = Cache::start(vec![api.clone()], how, move |change| {
+            if let Change::Object(object) = change
+                && let Some(site) = site_of(object)
+            {
                 queue.wake(Key::new("", &site));
             }
         });
