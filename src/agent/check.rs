@@ -1,4 +1,4 @@
-//! `check-agent`: reads a member's files, where etcd's last output does not say why it crashed.
+//! `check-agent`: reads a member's files, where etcd's termination message does not say why it crashed.
 
 use anyhow::Result;
 

@@ -131,7 +131,7 @@ async fn prepare_folder(
         );
     }
     let sequence = catalog.next_sequence();
-    // Age waits for a success, or failing runs would wear the folder down.
+    // The age limit applies only after a success, or failing runs would delete all but one backup.
     // Two stay, since only their sizes are known to be right.
     let by_count = Retention {
         max_age: None,

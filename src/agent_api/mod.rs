@@ -27,7 +27,8 @@ pub use inspect::{InspectJob, InspectReport};
 pub use location::{Checksum, Credentials, Location, Place, S3, ServerSideEncryption};
 pub use log::{LogGap, LogJob, LogPoint, LogState, LogStatus, LogWindow};
 pub use report::{
-    CopyReport, FolderReport, Report, RestoreReport, RestoreSource, SnapshotReport, TrialReport,
+    CopyReport, FolderReport, Report, RestoreReport, RestoreSource, RestoreTestReport,
+    SnapshotReport,
 };
 pub use restore::{RestoreJob, Target};
 pub use snapshot::{Codecs, Compression, Retention, SnapshotJob};

@@ -13,7 +13,8 @@ const FORMAT: u32 = 1;
 pub enum Report {
     Snapshot(SnapshotReport),
     Restore(RestoreReport),
-    Trial(TrialReport),
+    #[serde(rename = "trial")]
+    RestoreTest(RestoreTestReport),
     Survivor(super::SurvivorReport),
     Copy(CopyReport),
     Inspect(super::InspectReport),
@@ -105,7 +106,7 @@ pub enum RestoreSource {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct TrialReport {
+pub struct RestoreTestReport {
     pub uri: String,
     pub revision: i64,
     pub db_size: u64,

@@ -47,7 +47,7 @@ pub struct RestoreJob {
     /// The quota of the etcd that will run on the result.
     pub quota_bytes: Option<u64>,
     /// Restore into scratch space under `data_dir`, check the result, and remove it.
-    pub trial: bool,
+    pub restore_test: bool,
 }
 
 /// Which state of a backup folder to restore.
@@ -97,7 +97,7 @@ impl Default for RestoreJob {
             etcd_version: None,
             etcdutl_path: None,
             quota_bytes: None,
-            trial: false,
+            restore_test: false,
         }
     }
 }
@@ -292,7 +292,7 @@ impl Contract for RestoreJob {
             etcd_version: values.text("RESTORE_ETCD_VERSION"),
             etcdutl_path: values.path("ETCDUTL_PATH"),
             quota_bytes: values.number("RESTORE_QUOTA_BYTES")?,
-            trial: values.switch("RESTORE_TRIAL")?,
+            restore_test: values.switch("RESTORE_TRIAL")?,
         })
     }
 
@@ -341,6 +341,6 @@ impl Contract for RestoreJob {
         env.maybe("RESTORE_ETCD_VERSION", self.etcd_version.as_ref());
         env.path("ETCDUTL_PATH", &self.etcdutl_path);
         env.maybe("RESTORE_QUOTA_BYTES", self.quota_bytes);
-        env.switch("RESTORE_TRIAL", self.trial);
+        env.switch("RESTORE_TRIAL", self.restore_test);
     }
 }

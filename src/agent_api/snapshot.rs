@@ -19,7 +19,7 @@ pub struct SnapshotJob {
     pub codecs: Codecs,
     /// `NAMESPACE/NAME`, recorded for people.
     pub cluster: Option<String>,
-    /// Names the data's family: fixed when a cluster is born empty, inherited through restores.
+    /// Names the data's family: fixed when a cluster bootstraps empty, inherited through restores.
     /// etcd's cluster ID when absent.
     pub lineage: Option<String>,
     pub ancestry: Ancestry,

@@ -133,7 +133,7 @@ fn an_agent_reads_what_the_controller_wrote() {
             etcd_version: Some("3.5.1".into()),
             etcdutl_path: Some("/etcdutl".into()),
             quota_bytes: Some(9),
-            trial: true,
+            restore_test: true,
             ..RestoreJob::new(location.clone())
         });
         survives(CopyJob {

@@ -1,12 +1,13 @@
 //! etcd's files at rest: the bbolt database, the WAL and the snap file.
 //! Everything here is synchronous and touches no network.
 
-pub mod bolt;
+mod bolt;
 mod compact;
 mod damage;
 mod database;
 mod draft;
 mod error;
+mod file;
 mod inspect;
 mod leases;
 mod membership;

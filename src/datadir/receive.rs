@@ -2,13 +2,12 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::bolt::Meta;
 use super::database::Database;
 use super::error::{Error, IoContext, Result};
-use super::staging::create_private;
+use super::file::{create_private, free_space, start_writeback};
 
 const TRAILER: u64 = 32;
 const WRITEBACK_STEP: u64 = 8 << 20;
@@ -113,23 +112,4 @@ impl Write for Receiver {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
-}
-
-/// The free bytes on the volume of `file`. Some network and memory file systems report no size.
-pub(super) fn free_space(file: &File, path: &Path) -> Result<Option<u64>> {
-    let volume = rustix::fs::fstatvfs(file).during("inspect", path)?;
-    Ok((volume.f_blocks > 0).then(|| volume.f_bavail.saturating_mul(volume.f_frsize)))
-}
-
-/// Asks the kernel to start writing `range` out, so that the final sync has little left to do.
-pub(super) fn start_writeback(file: &File, range: Range<u64>) {
-    #[cfg(target_os = "linux")]
-    if let Some(length) = std::num::NonZeroU64::new(range.end - range.start) {
-        // Linux starts writeback for this advice, and keeps the pages that are still dirty.
-        // It is only a hint, so a file system that refuses it is no error.
-        let advice = rustix::fs::Advice::DontNeed;
-        let _ = rustix::fs::fadvise(file, range.start, Some(length), advice);
-    }
-    #[cfg(not(target_os = "linux"))]
-    let _ = (file, range);
 }

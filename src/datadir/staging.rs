@@ -3,17 +3,18 @@
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use super::draft::Draft;
 use super::error::{Error, IoContext, Result};
+use super::file::create_private;
 use super::membership::Membership;
 use super::raft;
 use super::receive::Receiver;
 
 const STAGING: &str = ".restore";
-const NOTE: &str = "restore-report.json";
+const REPORT: &str = "restore-report.json";
 
 pub struct Staging {
     data_dir: PathBuf,
@@ -28,9 +29,9 @@ impl Staging {
         member.try_exists().during("inspect", &member)
     }
 
-    /// The note that came with the restore which made this data directory.
-    pub fn note(data_dir: &Path) -> Option<String> {
-        fs::read_to_string(data_dir.join("member").join(NOTE)).ok()
+    /// The report of the restore that made this data directory.
+    pub fn saved_report(data_dir: &Path) -> Option<String> {
+        fs::read_to_string(data_dir.join("member").join(REPORT)).ok()
     }
 
     /// Clears what killed runs left. `None` if the directory already holds a member.
@@ -79,7 +80,7 @@ impl Staging {
     }
 
     /// Completes the data directory around `draft`, and puts it in place.
-    pub fn commit(&self, mut draft: Draft, membership: &Membership, note: &str) -> Result<()> {
+    pub fn commit(&self, mut draft: Draft, membership: &Membership, report: &str) -> Result<()> {
         draft.set_membership(membership)?;
         draft.commit()?;
         let member = self.root.join("member");
@@ -91,7 +92,7 @@ impl Staging {
                 .write_all(&bytes)
                 .during("write", &path)?;
         }
-        self.publish(&member, note)
+        self.publish(&member, report)
     }
 
     /// A folder that does not exist yet, in which another tool may build the data directory.
@@ -100,14 +101,14 @@ impl Staging {
     }
 
     /// Puts in place what was built in [`Staging::external_dir`].
-    pub fn commit_external(&self, note: &str) -> Result<()> {
-        self.publish(&self.external_dir().join("member"), note)
+    pub fn commit_external(&self, report: &str) -> Result<()> {
+        self.publish(&self.external_dir().join("member"), report)
     }
 
-    fn publish(&self, member: &Path, note: &str) -> Result<()> {
-        let path = member.join(NOTE);
+    fn publish(&self, member: &Path, report: &str) -> Result<()> {
+        let path = member.join(REPORT);
         create_private(&path)?
-            .write_all(note.as_bytes())
+            .write_all(report.as_bytes())
             .during("write", &path)?;
         sync_tree(member)?;
         let target = self.data_dir.join("member");
@@ -132,15 +133,6 @@ impl Drop for Staging {
 
 fn create_dirs(path: &Path) -> Result<()> {
     let created = DirBuilder::new().recursive(true).mode(0o700).create(path);
-    created.during("create", path)
-}
-
-pub(super) fn create_private(path: &Path) -> Result<File> {
-    let created = File::options()
-        .write(true)
-        .create_new(true)
-        .mode(0o600)
-        .open(path);
     created.during("create", path)
 }
 

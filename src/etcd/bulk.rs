@@ -1,8 +1,8 @@
-//! A socket for a long stream, which is read in gulps.
+//! A socket for a long stream, which is read in large batches.
 //!
 //! etcd writes a snapshot 32 KiB at a time. A reader that waits on the socket is woken for each
 //! write, which costs more than the bytes do, and etcd pays half of that where the two share a host.
-//! So while bytes pour in, nothing waits on the socket, and a timer says when to look again.
+//! So during a burst nothing waits on the socket, and a timer triggers the next read.
 
 use std::{
     io::{self, ErrorKind, Read, Write},
@@ -21,7 +21,7 @@ use tokio::{
 /// The kernel's buffers hold far more than etcd sends in this time.
 const PAUSE: Duration = Duration::from_millis(1);
 /// Fewer bytes than this between two waits are a reply or a trickle, and are read as they come.
-const POURING: usize = 16 << 10;
+const BURST: usize = 16 << 10;
 
 pub(super) struct BulkSocket {
     socket: Arc<TcpStream>,
@@ -77,7 +77,7 @@ impl AsyncRead for BulkSocket {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                 Err(error) => return Poll::Ready(Err(error)),
             }
-            self.wait = if std::mem::take(&mut self.read_since_wait) >= POURING {
+            self.wait = if std::mem::take(&mut self.read_since_wait) >= BURST {
                 Wait::Pause(Box::pin(sleep(PAUSE)))
             } else {
                 Wait::Arrival(register(self.socket.clone(), Interest::READABLE)?)
@@ -130,7 +130,7 @@ mod tests {
         let talk = async {
             let (mut from, mut to) = tokio::io::split(socket);
             // The largest overflows the kernel's buffers, so the writer has to wait too.
-            for size in [1, POURING, 1, 32 << 20, POURING - 1] {
+            for size in [1, BURST, 1, 32 << 20, BURST - 1] {
                 let sent = b"prime".repeat(size / 5 + 1);
                 let mut back = vec![0; size];
                 tokio::try_join!(to.write_all(&sent[..size]), from.read_exact(&mut back))?;

@@ -37,7 +37,7 @@ pub struct Survey {
 pub struct SnapshotSource {
     /// Tuned for streaming. Behind a load balancer too, it stays with the member that was checked.
     pub connection: Connection,
-    /// Taken after the proof, so a snapshot holds at least `status.revision`.
+    /// Read after that check, so a snapshot holds at least `status.revision`.
     pub status: Status,
 }
 

@@ -89,8 +89,8 @@ impl Connection {
             })?;
         }
         let allowance = rewrite_allowance(db_size);
-        let patient = self.with_timeout(self.timeout.max(allowance));
-        patient.call(wire::DEFRAGMENT, ()).await
+        let connection = self.with_timeout(self.timeout.max(allowance));
+        connection.call(wire::DEFRAGMENT, ()).await
     }
 
     /// Hashes this member's keys up to `revision`, or all of them for 0.

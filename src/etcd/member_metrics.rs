@@ -1,7 +1,7 @@
 //! What a member's metrics port tells.
 //!
-//! That port needs no certificate, login or quorum, and answers while the client port is still
-//! silent after a restart.
+//! That port needs no certificate, login or quorum, and answers while the client port does not
+//! yet, after a restart.
 
 use std::{collections::BTreeSet, net::SocketAddr, time::Duration};
 
@@ -23,7 +23,7 @@ pub struct MemberMetrics {
     pub is_learner: bool,
     /// Zero after a restart, until the member applies an entry.
     pub applied_index: u64,
-    /// The members to which this one has a working link.
+    /// The members to which this one has an active peer connection.
     pub active_peers: BTreeSet<MemberId>,
     pub db_size: u64,
     pub db_size_in_use: u64,

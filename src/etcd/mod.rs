@@ -4,7 +4,6 @@
 //! concern one member. A [`Cluster`] chooses among several.
 
 mod alarms;
-mod audit;
 mod auth;
 mod bulk;
 mod cluster;
@@ -12,6 +11,7 @@ mod connection;
 mod endpoint;
 mod error;
 mod freeze;
+mod hash_check;
 pub(crate) mod http;
 mod link;
 mod maintenance;
@@ -26,13 +26,13 @@ mod watch;
 mod wire;
 
 pub use alarms::{Alarm, AlarmKind};
-pub use audit::{Finding, compare};
 pub use auth::{Admin, Grants, ROOT};
 pub use cluster::{Cluster, SnapshotSource, Survey};
 pub use connection::{CALL_TIMEOUT, Connection};
 pub use endpoint::Endpoint;
 pub use error::Error;
 pub use freeze::Freeze;
+pub use hash_check::{Finding, compare};
 pub use maintenance::{KvHash, Status, rewrite_allowance};
 pub use membership::{Consistency, Member, MemberId, Membership, Promotion};
 pub use metrics::CallMetrics;

@@ -11,7 +11,7 @@ use super::{
 };
 
 impl Connection {
-    /// What the metrics port would tell. Unlike that, this port is silent until there is a quorum.
+    /// What the metrics port would tell. Unlike that, this port answers only once there is a quorum.
     pub async fn member_metrics(&self) -> Result<MemberMetrics> {
         member_metrics::parse(&self.page("/metrics").await?)
     }

@@ -9,14 +9,14 @@ use std::{
 use super::{CallMetrics, Connection, Endpoint, Result, Security, connection::Session};
 
 /// An open connection costs some 70 KiB and a file descriptor. Members beyond this many are dialled
-/// anew by each caller. Those that have a place keep it: they are all used in turn, so evicting
+/// anew by each caller. Open ones stay open: they are all used in turn, so evicting
 /// the least recent would evict the next.
-const KEPT_OPEN: usize = 300;
+const MAX_OPEN: usize = 300;
 /// Among more members than this, most calls dial anyway, and the memory is better saved.
-const CROWD: usize = 1500;
-const KEPT_IN_A_CROWD: usize = 100;
+const MANY_MEMBERS: usize = 1500;
+const MAX_OPEN_WITH_MANY_MEMBERS: usize = 100;
 const IDLE_LIMIT: Duration = Duration::from_secs(300);
-const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
+const EVICTION_INTERVAL: Duration = Duration::from_secs(30);
 
 /// Connections by endpoint and credentials. Clones share them.
 #[derive(Clone, Default)]
@@ -29,7 +29,7 @@ pub struct Pool {
 struct Entries {
     members: HashMap<(Endpoint, Vec<u8>), Entry>,
     kept: usize,
-    swept: Option<Instant>,
+    evicted: Option<Instant>,
 }
 
 struct Entry {
@@ -62,20 +62,20 @@ impl Pool {
         let Entries {
             members,
             kept,
-            swept,
+            evicted,
         } = &mut *entries;
-        if swept.is_none_or(|at| now - at >= SWEEP_INTERVAL) {
-            *swept = Some(now);
+        if evicted.is_none_or(|at| now - at >= EVICTION_INTERVAL) {
+            *evicted = Some(now);
             members.retain(|_, entry| now - entry.used < IDLE_LIMIT);
             *kept = members.values().filter(|e| e.kept.is_some()).count();
         }
-        let places = if members.len() > CROWD {
-            KEPT_IN_A_CROWD
+        let limit = if members.len() > MANY_MEMBERS {
+            MAX_OPEN_WITH_MANY_MEMBERS
         } else {
-            KEPT_OPEN
+            MAX_OPEN
         };
         let open = members.values_mut().filter_map(|entry| entry.kept.take());
-        *kept -= open.take(kept.saturating_sub(places)).count();
+        *kept -= open.take(kept.saturating_sub(limit)).count();
         let entry = members.entry(key).or_insert_with(|| Entry {
             kept: None,
             session: Arc::default(),
@@ -87,7 +87,7 @@ impl Pool {
         }
         let (session, metrics) = (entry.session.clone(), self.metrics.clone());
         let connection = Connection::new(endpoint, security, session, metrics)?;
-        if *kept < places {
+        if *kept < limit {
             *kept += 1;
             entry.kept = Some(connection.clone());
         }
@@ -133,21 +133,21 @@ mod tests {
             (pool.connection_at(&endpoint(n), &Security::default(), now)).unwrap()
         };
         let is_kept = |after| {
-            let (first, second) = (open(KEPT_OPEN, after), open(KEPT_OPEN, after));
+            let (first, second) = (open(MAX_OPEN, after), open(MAX_OPEN, after));
             let entries = pool.entries.lock().unwrap();
-            let key = (endpoint(KEPT_OPEN), Security::default().fingerprint());
+            let key = (endpoint(MAX_OPEN), Security::default().fingerprint());
             let kept = std::ptr::eq(first.link(), second.link());
             let sharing = Arc::strong_count(&entries.members[&key].session) - 1;
             assert_eq!(sharing, if kept { 1 } else { 2 });
             kept
         };
-        (0..KEPT_OPEN).for_each(|n| drop(open(n, Duration::ZERO)));
+        (0..MAX_OPEN).for_each(|n| drop(open(n, Duration::ZERO)));
         assert!(!is_kept(IDLE_LIMIT / 2));
         assert!(is_kept(IDLE_LIMIT));
     }
 
     #[test]
-    fn a_crowd_keeps_fewer_connections() {
+    fn with_many_members_fewer_connections_stay_open() {
         let (pool, now) = (Pool::default(), Instant::now());
         let open_after = |members| {
             for n in 0..members {
@@ -158,7 +158,10 @@ mod tests {
             let open = entries.members.values().filter(|e| e.kept.is_some());
             (open.count(), entries.kept)
         };
-        assert_eq!(open_after(CROWD), (KEPT_OPEN, KEPT_OPEN));
-        assert_eq!(open_after(2 * CROWD), (KEPT_IN_A_CROWD, KEPT_IN_A_CROWD));
+        assert_eq!(open_after(MANY_MEMBERS), (MAX_OPEN, MAX_OPEN));
+        assert_eq!(
+            open_after(2 * MANY_MEMBERS),
+            (MAX_OPEN_WITH_MANY_MEMBERS, MAX_OPEN_WITH_MANY_MEMBERS)
+        );
     }
 }

@@ -1,4 +1,4 @@
-use super::{Bundle, Certificate, Flaw, Leaf, Usage, proven};
+use super::{Bundle, Certificate, Flaw, Leaf, Usage, check_cache};
 use anyhow::Result;
 use jiff::Timestamp;
 use rcgen::{
@@ -10,9 +10,9 @@ use std::{collections::BTreeSet, time::Duration};
 /// Certificates start this long ago, for the sake of clocks that run behind.
 const SKEW: Duration = Duration::from_secs(3600);
 /// How many CAs back a client may be and still accept a new certificate.
-const BRIDGES: usize = 3;
+const MAX_CROSS_SIGNED: usize = 3;
 
-/// A CA with its key. Its chain is its own certificate and then the bridges: itself as its
+/// A CA with its key. Its chain is its own certificate and then cross-signed ones: itself as its
 /// predecessor signed it, and so on back. With those, a client that loaded an earlier CA once and
 /// for all still accepts what this one issues.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,9 +49,9 @@ impl Authority {
         let mut chain = vec![Certificate(params.self_signed(&key)?.der().to_vec())];
         if let Some(old) = predecessor.filter(|old| now < old.0.not_after()) {
             params.use_authority_key_identifier_extension = true;
-            let bridge = params.signed_by(&key, &old.issuer()?)?;
-            chain.push(Certificate(bridge.der().to_vec()));
-            chain.extend(old.bridges(now).take(BRIDGES - 1));
+            let cross_signed = params.signed_by(&key, &old.issuer()?)?;
+            chain.push(Certificate(cross_signed.der().to_vec()));
+            chain.extend(old.cross_signed(now).take(MAX_CROSS_SIGNED - 1));
         }
         let key = key.serialize_pem();
         Ok(Self(Leaf { chain, key }))
@@ -73,7 +73,7 @@ impl Authority {
     pub fn signed(&self, leaf: &Leaf) -> bool {
         let (own, theirs) = (&self.0.chain[0], &leaf.chain[0]);
         let verify = || (theirs.fields()).verify_signature(Some(own.fields().public_key()));
-        proven::once("signed", [&*own.0, &*theirs.0], verify).is_ok()
+        check_cache::once("signed", [&*own.0, &*theirs.0], verify).is_ok()
     }
 
     pub fn issue(&self, request: &Request, now: Timestamp) -> Result<Leaf> {
@@ -89,14 +89,16 @@ impl Authority {
         let key = new_key()?;
         let own = Certificate(params.signed_by(&key, &self.issuer()?)?.der().to_vec());
         Ok(Leaf {
-            chain: [own].into_iter().chain(self.bridges(now)).collect(),
+            chain: [own].into_iter().chain(self.cross_signed(now)).collect(),
             key: key.serialize_pem(),
         })
     }
 
-    fn bridges(&self, now: Timestamp) -> impl Iterator<Item = Certificate> {
-        let bridges = self.0.chain[1..].iter();
-        bridges.take_while(move |b| now < b.not_after()).cloned()
+    fn cross_signed(&self, now: Timestamp) -> impl Iterator<Item = Certificate> {
+        let cross_signed = self.0.chain[1..].iter();
+        cross_signed
+            .take_while(move |b| now < b.not_after())
+            .cloned()
     }
 
     fn issuer(&self) -> Result<Issuer<'static, KeyPair>> {

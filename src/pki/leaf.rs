@@ -1,4 +1,4 @@
-use super::{Bundle, Certificate, Flaw, armour, moment, proven, tidy};
+use super::{Bundle, Certificate, Flaw, armour, check_cache, tidy, timestamp};
 use jiff::Timestamp;
 use rustls::{
     CertificateError, Error,
@@ -43,7 +43,7 @@ impl Leaf {
             _ => "PRIVATE KEY",
         };
         let pem = armour(label, key.secret_der());
-        proven::once("owns", [&*chain[0].0, pem.as_bytes()], || {
+        check_cache::once("owns", [&*chain[0].0, pem.as_bytes()], || {
             let signer = default_provider().key_provider.load_private_key(key);
             let signer = signer.map_err(|_| Flaw::BadKey)?;
             let public = signer.public_key().ok_or(Flaw::BadKey)?;
@@ -99,7 +99,7 @@ impl Leaf {
     /// Whether one who trusts `trust` would now accept it for `usage`.
     pub fn check(&self, usage: Usage, trust: &Bundle, now: Timestamp) -> Result<(), Flaw> {
         let fields = self.chain[0].fields();
-        let not_before = moment(fields.validity().not_before.timestamp());
+        let not_before = timestamp(fields.validity().not_before.timestamp());
         if now > self.not_after() {
             return Err(Flaw::Expired(self.not_after()));
         }
@@ -116,7 +116,7 @@ impl Leaf {
         }
         self.verify(usage, trust, now).map_err(|error| match error {
             Error::InvalidCertificate(CertificateError::ExpiredContext { not_after, .. }) => {
-                Flaw::IntermediateExpired(moment(not_after.as_secs().cast_signed()))
+                Flaw::IntermediateExpired(timestamp(not_after.as_secs().cast_signed()))
             }
             Error::InvalidCertificate(
                 CertificateError::UnknownIssuer | CertificateError::BadSignature,
@@ -138,7 +138,7 @@ impl Leaf {
         });
         let claim = format!("{usage} {:?}", Vec::from_iter(current));
         let certificates = self.chain.iter().chain(trust.valid(now));
-        proven::once(
+        check_cache::once(
             &claim,
             certificates.map(|certificate| &*certificate.0),
             || self.find_path(usage, trust, now),

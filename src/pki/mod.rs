@@ -2,8 +2,8 @@
 
 mod authority;
 mod bundle;
+mod check_cache;
 mod leaf;
-mod proven;
 #[cfg(test)]
 mod tests;
 
@@ -81,7 +81,7 @@ impl Certificate {
     }
 
     fn not_after(&self) -> Timestamp {
-        moment(self.fields().validity().not_after.timestamp())
+        timestamp(self.fields().validity().not_after.timestamp())
     }
 
     fn pem(&self) -> String {
@@ -90,7 +90,7 @@ impl Certificate {
 }
 
 /// X.509's "never" is a day past the last time that jiff can hold.
-fn moment(seconds: i64) -> Timestamp {
+fn timestamp(seconds: i64) -> Timestamp {
     Timestamp::from_second(seconds).unwrap_or(match seconds {
         ..0 => Timestamp::MIN,
         _ => Timestamp::MAX,

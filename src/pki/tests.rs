@@ -10,7 +10,7 @@ fn read(issued: &Issued) -> Result<(Leaf, Bundle), Flaw> {
     Ok((leaf, Bundle::parse(issued.ca.as_bytes())?))
 }
 
-fn verdict(issued: &Issued, usage: Usage) -> Result<(), Flaw> {
+fn validate(issued: &Issued, usage: Usage) -> Result<(), Flaw> {
     let (leaf, trust) = read(issued)?;
     leaf.check(usage, &trust, Timestamp::now())
 }
@@ -46,8 +46,8 @@ fn every_form_of_key_loads_with_a_chain_and_after_an_editor() -> anyhow::Result<
         };
         for messy in [clean.with_crlf_and_bom(), joined] {
             assert_eq!(read(&messy)?, read(&clean)?, "{key:?}");
-            assert_eq!(verdict(&messy, Usage::Server), Ok(()));
-            assert_eq!(verdict(&messy, Usage::Client), Ok(()));
+            assert_eq!(validate(&messy, Usage::Server), Ok(()));
+            assert_eq!(validate(&messy, Usage::Client), Ok(()));
         }
         let (leaf, _) = read(&clean)?;
         let again = Leaf::parse(leaf.cert_pem().as_bytes(), leaf.key_pem().as_bytes())?;
@@ -90,7 +90,7 @@ fn each_flaw_is_told_apart() -> anyhow::Result<()> {
             Flaw::Refused("it is a CA; have it sign a certificate".into()),
         ),
     ] {
-        assert_eq!(verdict(&issued, Usage::Server), Err(flaw));
+        assert_eq!(validate(&issued, Usage::Server), Err(flaw));
     }
     Ok(())
 }
@@ -156,7 +156,7 @@ fn a_client_that_never_reloads_its_ca_outlasts_three_rotations() -> anyhow::Resu
     assert_eq!(accepted, [true, true, true, false]);
 
     let old = first.issue(&request(), now)?;
-    let verdict = old.check(Usage::Client, &current.bundle(), now);
-    assert_eq!(verdict, Err(Flaw::Untrusted));
+    let checked = old.check(Usage::Client, &current.bundle(), now);
+    assert_eq!(checked, Err(Flaw::Untrusted));
     Ok(())
 }

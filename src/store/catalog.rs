@@ -17,7 +17,7 @@ pub struct Catalog {
     /// The newest data first: each timeline before those that it follows, and within one by revision.
     pub(super) manifests: Vec<Manifest>,
     pub(super) objects: BTreeMap<String, Entry>,
-    /// When each manifest that makes no sense was written, and what is wrong with it.
+    /// When each unreadable manifest was written, and what is wrong with it.
     pub(super) unreadable: Vec<(Timestamp, String)>,
 }
 
@@ -147,7 +147,7 @@ impl Catalog {
         }
     }
 
-    /// Fails if a manifest that makes no sense may be newer than `newest`. A copy writes in any
+    /// Fails if an unreadable manifest may be newer than `newest`. A copy writes in any
     /// order, so only one that was there before that snapshot was taken is known to be older.
     pub(super) fn check_is_newest(&self, newest: Option<&Manifest>) -> Result<()> {
         let taken = newest.and_then(|manifest| {

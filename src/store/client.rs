@@ -96,7 +96,7 @@ fn s3_builder(location: &Location, s3: &S3) -> Result<AmazonS3Builder> {
     let mut builder = AmazonS3Builder::new()
         .with_retry(no_retries())
         .with_bucket_name(&s3.bucket)
-        // Not every look-alike has the bulk call.
+        // Not every S3-compatible store has the bulk call.
         .with_disable_bulk_delete(true);
     let encryption: AmazonS3ConfigKey = "aws_server_side_encryption".parse()?;
     builder = match &s3.encryption {

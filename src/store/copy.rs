@@ -65,7 +65,7 @@ impl Catalog {
                 Err(error) => return Err(error),
             }
         }
-        report.bytes += super::log::carry(&self.folder, target).await?;
+        report.bytes += super::history::copy_log(&self.folder, target).await?;
         match damage {
             Some(damage) => bail!(
                 "{damage:#}; the {} good backups are in {}",

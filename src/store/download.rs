@@ -94,7 +94,7 @@ impl Download {
         };
         let (manifest, unusable) = match manifest {
             Ok(manifest) => (manifest.filter(|manifest| manifest.object == object), None),
-            // A policy may allow the one object alone. etcd's trailer still vouches for it.
+            // A policy may allow the one object alone. etcd's trailer still verifies it.
             Err(error)
                 if error
                     .downcast_ref::<Failure>()
@@ -286,7 +286,7 @@ struct Stored {
 impl BufRead for Stored {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
         if self.current.is_empty() && self.left > 0 {
-            // Gives the spent buffer back before another is taken.
+            // Gives the used buffer back before another is taken.
             self.current = Bytes::new();
             let next = self
                 .runtime

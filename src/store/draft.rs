@@ -39,7 +39,7 @@ pub(super) struct Claim {
 }
 
 impl Claim {
-    /// A file that does not parse, or speaks for another name, is no claim.
+    /// A file that does not parse, or names another backup, is no claim.
     pub async fn load(folder: &Folder, name: &str) -> Result<Option<Self>> {
         let bytes = folder
             .get(&format!("{name}{CLAIM_SUFFIX}"), manifest::SIZE_LIMIT)
@@ -187,7 +187,7 @@ impl Draft {
         claim.save(folder).await.map(|()| upload)
     }
 
-    /// The last look before the object appears: multipart uploads have no put-if-absent.
+    /// The last check before the object appears: multipart uploads have no put-if-absent.
     pub(super) async fn prepare_to_publish(&mut self, size: u64) -> Result<()> {
         let Self { folder, claim, .. } = self;
         ensure!(

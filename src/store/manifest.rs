@@ -110,7 +110,7 @@ impl Manifest {
             Self::FORMAT
         );
         let manifest: Self = serde_json::from_slice(bytes).map_err(damaged)?;
-        // Retention deletes the object, so a manifest may speak for none but its own.
+        // Retention deletes the object, so a manifest may name only its own.
         if backup_name(&manifest.object) != Some(name) {
             return Err(Damaged(format!(
                 "it describes {:?}, which is another backup's object",

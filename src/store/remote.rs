@@ -22,10 +22,10 @@ use super::client::{Client, Clients};
 use super::crc::CrcParts;
 use super::retry::{Backoff, Failure};
 
-/// The longest silence in a reply.
-const SILENCE: Duration = Duration::from_secs(30);
+/// The longest pause in a reply.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 /// For a whole listing, and for joining the parts of an upload.
-const LONG_CALL: Duration = Duration::from_mins(10);
+const LONG_TIMEOUT: Duration = Duration::from_mins(10);
 /// In bytes a second. Progress is not visible on the way out, so a write has a deadline instead.
 const SLOWEST_LINK: u64 = 32 << 10;
 
@@ -77,7 +77,7 @@ impl Remote {
             match timeout(limit, request()).await {
                 Ok(Ok(reply)) => return Ok(reply),
                 Ok(Err(failure)) => backoff.wait(failure.into()).await?,
-                Err(_) => backoff.wait(Failure::silent(limit)).await?,
+                Err(_) => backoff.wait(Failure::timed_out(limit)).await?,
             }
         }
     }
@@ -97,7 +97,7 @@ impl Remote {
                 };
                 self.client().list_paginated(prefix.as_deref(), options)
             };
-            let page = self.call(SILENCE, request).await?;
+            let page = self.call(IDLE_TIMEOUT, request).await?;
             objects.extend(page.result.objects);
             folders.extend(page.result.common_prefixes);
             page_token = page.page_token.filter(|token| !token.is_empty());
@@ -105,7 +105,7 @@ impl Remote {
                 return Ok((objects, folders));
             }
             ensure!(
-                start.elapsed() < LONG_CALL,
+                start.elapsed() < LONG_TIMEOUT,
                 "the listing has not ended after {} objects",
                 objects.len()
             );
@@ -122,9 +122,9 @@ impl Remote {
             range: Some(range.into()),
             ..GetOptions::default()
         };
-        let reply = timeout(SILENCE, self.client().get_opts(path, options))
+        let reply = timeout(IDLE_TIMEOUT, self.client().get_opts(path, options))
             .await
-            .map_err(|_| Failure::silent(SILENCE))??;
+            .map_err(|_| Failure::timed_out(IDLE_TIMEOUT))??;
         let etag = |etag: &Option<String>| {
             etag.as_deref()
                 .map(|etag| etag.trim_matches('"').to_owned())
@@ -149,12 +149,15 @@ impl Remote {
         range: &Range<u64>,
         buffer: &mut Buffer,
     ) -> Result<(), Failure> {
-        let silent = |_| Failure::silent(SILENCE);
+        let timed_out = |_| Failure::timed_out(IDLE_TIMEOUT);
         let rest = range.start + buffer.len() as u64..range.end;
         let reply = self.open_range(path, entry, rest).await?;
         let length = (range.end - range.start) as usize;
         let mut body = reply.into_stream();
-        while let Some(bytes) = timeout(SILENCE, body.next()).await.map_err(silent)? {
+        while let Some(bytes) = timeout(IDLE_TIMEOUT, body.next())
+            .await
+            .map_err(timed_out)?
+        {
             let bytes = bytes?;
             if buffer.len() + bytes.len() > length {
                 return Err(Failure::permanent(
@@ -240,7 +243,7 @@ impl Backend for Remote {
     fn stat<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Entry>> {
         Box::pin(async move {
             let path = Path::parse(key)?;
-            Ok(if_found(self.call(SILENCE, || self.client().head(&path)).await)?.map(entry))
+            Ok(if_found(self.call(IDLE_TIMEOUT, || self.client().head(&path)).await)?.map(entry))
         })
     }
 
@@ -248,9 +251,9 @@ impl Backend for Remote {
         Box::pin(async move {
             let path = Path::parse(key)?;
             let request = || async {
-                let reply = timeout(SILENCE, self.client().get(&path))
+                let reply = timeout(IDLE_TIMEOUT, self.client().get(&path))
                     .await
-                    .map_err(|_| Failure::silent(SILENCE))??;
+                    .map_err(|_| Failure::timed_out(IDLE_TIMEOUT))??;
                 if reply.meta.size > limit {
                     return Err(Failure::permanent(format!(
                         "it is larger than the {limit} bytes expected at most"
@@ -259,7 +262,7 @@ impl Backend for Remote {
                 let limit = transfer_limit(reply.meta.size);
                 Ok(timeout(limit, reply.bytes())
                     .await
-                    .map_err(|_| Failure::silent(limit))??)
+                    .map_err(|_| Failure::timed_out(limit))??)
             };
             if_found(self.call(Duration::MAX, request).await)
         })
@@ -309,7 +312,11 @@ impl Backend for Remote {
     fn delete<'a>(&'a self, key: &'a str) -> Reply<'a, ()> {
         Box::pin(async move {
             let path = Path::parse(key)?;
-            if_found(self.call(SILENCE, || self.client().delete(&path)).await).map(drop)
+            if_found(
+                self.call(IDLE_TIMEOUT, || self.client().delete(&path))
+                    .await,
+            )
+            .map(drop)
         })
     }
 
@@ -317,7 +324,7 @@ impl Backend for Remote {
         Box::pin(async move {
             let path = Path::parse(key)?;
             let create = || self.client().create_multipart(&path);
-            Ok(self.call(SILENCE, create).await?)
+            Ok(self.call(IDLE_TIMEOUT, create).await?)
         })
     }
 
@@ -327,7 +334,7 @@ impl Backend for Remote {
                 return Ok(true);
             };
             let (path, upload) = (Path::parse(key)?, upload.to_owned());
-            let checks = timeout(SILENCE, parts.are_checked(&path, &upload)).await == Ok(true);
+            let checks = timeout(IDLE_TIMEOUT, parts.are_checked(&path, &upload)).await == Ok(true);
             self.checks_crc.fetch_or(checks, Relaxed);
             Ok(checks)
         })
@@ -372,7 +379,7 @@ impl Backend for Remote {
                 self.client()
                     .complete_multipart(&path, &upload, parts.clone())
             };
-            match self.call(LONG_CALL, request).await {
+            match self.call(LONG_TIMEOUT, request).await {
                 Ok(_) => Ok(()),
                 // An earlier try arrived though its answer did not.
                 Err(failure)
@@ -391,8 +398,10 @@ impl Backend for Remote {
         Box::pin(async move {
             let (path, upload) = (Path::parse(key)?, upload.to_owned());
             if_found(
-                self.call(SILENCE, || self.client().abort_multipart(&path, &upload))
-                    .await,
+                self.call(IDLE_TIMEOUT, || {
+                    self.client().abort_multipart(&path, &upload)
+                })
+                .await,
             )
             .map(drop)
         })
@@ -400,7 +409,7 @@ impl Backend for Remote {
 }
 
 fn transfer_limit(size: u64) -> Duration {
-    SILENCE + Duration::from_secs(size / SLOWEST_LINK)
+    IDLE_TIMEOUT + Duration::from_secs(size / SLOWEST_LINK)
 }
 
 fn if_found<T>(reply: Result<T, Failure>) -> Result<Option<T>> {

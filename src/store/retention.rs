@@ -12,7 +12,7 @@ use super::succession::Succession;
 use super::{Catalog, Entry, Manifest};
 use crate::agent_api::{ClusterId, FolderReport, Retention};
 
-/// A claim or temporary file this old has no living writer.
+/// A claim or temporary file this old has no running writer.
 const ABANDONED_AFTER: Duration = Duration::from_hours(6);
 const PARALLEL_DELETES: usize = 8;
 
@@ -84,8 +84,8 @@ impl Catalog {
             .cloned()
             .collect();
         let (_, past) = self.partition(|_| true, retention, today);
-        let mut kept = past.into_iter().map(Manifest::cluster_id);
-        let notice = kept.find(|id| !own.contains(id)).map(|other| {
+        let mut retained = past.into_iter().map(Manifest::cluster_id);
+        let notice = retained.find(|id| !own.contains(id)).map(|other| {
             format!(
                 "the backups of cluster ID {other} stay, since this cluster has not replaced it; \
                  if it is given up, set spec.backup.takeOverFrom (--take-over-from) to {other}"
@@ -120,7 +120,7 @@ impl Catalog {
                 Err(error) => failures.push(error),
             }
         }
-        failures.extend(super::log::prune(folder).await.err());
+        failures.extend(super::history::prune_log(folder).await.err());
         let failure = failures.first().map(|first| {
             let count = failures.len();
             format!("{count} of the deletions failed; the first: {first:#}")

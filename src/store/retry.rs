@@ -35,7 +35,7 @@ impl Failure {
         }
     }
 
-    pub fn silent(limit: Duration) -> Self {
+    pub fn timed_out(limit: Duration) -> Self {
         Self::transient(format!(
             "the store did not answer within {} s",
             limit.as_secs()

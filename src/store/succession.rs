@@ -21,7 +21,7 @@ struct Facts {
     /// The name of its cluster, where the snapshots give one.
     cluster: Option<String>,
     ancestry: Ancestry,
-    /// The timelines that it says it replaced, each with the sequence number of its latest word.
+    /// The timelines that it says it replaced, each with the sequence number of its latest claim.
     claims: BTreeMap<ClusterId, u64>,
     first_snapshot: Timestamp,
     last_snapshot: Timestamp,
@@ -100,7 +100,7 @@ impl Succession {
         }
     }
 
-    /// Of two that each say that they replaced the other, the later word holds.
+    /// Of two that each say that they replaced the other, the later claim wins.
     fn replaces(&self, later: &Facts, earlier: ClusterId) -> bool {
         let reply = (self.0.get(&earlier)).and_then(|earlier| earlier.claims.get(&later.id));
         later.claims.get(&earlier) > reply
@@ -194,7 +194,7 @@ impl Succession {
     /// would prune each other's backups for ever.
     fn has_taken_back(&self, other: ClusterId, writer: &[ClusterId], ancestry: &Ancestry) -> bool {
         let written = Vec::from_iter(writer.iter().filter_map(|id| self.0.get(id)));
-        // Its own word may be pruned by now. A source claims its clone only in answer to that.
+        // Its own claim may be pruned by now. A source claims its clone only in answer to that.
         let is_source = ancestry
             .parent
             .is_some_and(|parent| parent.timeline == other);
@@ -239,7 +239,7 @@ impl Succession {
         };
         let taken_over = take_over_from.and_then(|id| self.0.get(&id));
         let has_ended = match self.has_gone_on(parent) {
-            // Its last word was a final snapshot: the cluster has moved.
+            // Its last snapshot was final: the cluster has moved.
             false => source.is_final,
             true if taken_over.is_some_and(|other| self.follows(other, source)) => true,
             true => {

@@ -16,7 +16,7 @@ use super::buffer::{Buffer, Pool};
 use super::digest::{Hasher, SnapshotHasher};
 use super::{Damaged, Digest, Draft, Encoder, MIB};
 
-/// S3's limits. Parts are all of one size, since some look-alikes demand that.
+/// S3's limits. Parts are all of one size, since some S3-compatible stores demand that.
 const SMALLEST_PART: usize = 5 * MIB;
 const MOST_PARTS: u64 = 10_000;
 /// A store whose quickest part takes longer is far away, and gets more parts at once.
@@ -114,7 +114,7 @@ impl Draft {
             )?;
             anyhow::Ok((result, writer.part.freeze()))
         });
-        // An error at either end comes first: the thread's own would only be its echo.
+        // An error at either end comes first, since it is the cause of the thread's own.
         let ((), mut sent) = tokio::try_join!(feed(chunks, batch_sender), self.send_parts(parts))?;
         let (result, last) = transformer.await??;
 

@@ -72,7 +72,7 @@ async fn retention_keeps_the_latest_good_backups_of_its_own_lineage() -> Result<
     }
     assert_eq!(store.backups("").await?, ["r101", "r100", "r99"]);
 
-    // Born empty over the same folder, a cluster neither writes nor prunes.
+    // Bootstrapped empty over the same folder, a cluster neither writes nor prunes.
     let other = Etcd::start().await?;
     store
         .with("BACKUP_LINEAGE", "empty")

@@ -1,4 +1,4 @@
-//! S3's options, its look-alikes' quirks, and a bad link.
+//! S3's options, the quirks of compatible stores, and a bad link.
 
 use std::collections::HashMap;
 use std::sync::Arc;

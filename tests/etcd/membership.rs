@@ -168,7 +168,7 @@ async fn a_snapshot_comes_from_a_follower_and_never_without_quorum() -> Result<(
             survivor.members(Consistency::Linearizable).await,
             Err(Error::NoLeader(_))
         );
-        // An absent member is not reported as removed on one member's word.
+        // An absent member is not reported as removed because one member says so.
         assert_matches!(survivor.remove(MemberId(1)).await, Err(Error::NoLeader(_)));
         assert!(!scrape(&members[2]).await?.has_leader);
         Ok(())

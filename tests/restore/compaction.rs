@@ -41,10 +41,15 @@ async fn replays_ten_quotas(build: &EtcdBuild) -> Result<()> {
 
     let quota = format!("--quota-backend-bytes={QUOTA}");
     let member = Etcd::new(build)?.with_arg(&quota);
-    let Report::Trial(trial) = run(archive.restore(&member).args(["--trial", &quota]))? else {
-        panic!("not a trial's report");
+    let Report::RestoreTest(restore_test) =
+        run(archive.restore(&member).args(["--trial", &quota]))?
+    else {
+        panic!("not a restore test's report");
     };
-    assert_eq!((trial.revision, trial.keys), (last, expected.len() as u64));
+    assert_eq!(
+        (restore_test.revision, restore_test.keys),
+        (last, expected.len() as u64)
+    );
     let report = restored(archive.restore(&member).arg(&quota))?;
     let live = (KEYS * VALUE) as u64;
     assert!(report.db_size < live * 12 / 10, "{report:?}");

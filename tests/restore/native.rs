@@ -200,12 +200,14 @@ async fn three_members_restore_from_one_encrypted_object() -> Result<()> {
     }
 
     let scratch = dir.path().join("scratch");
-    let mut trial = agent("restore-agent");
-    trial
+    let mut restore_test = agent("restore-agent");
+    restore_test
         .envs(minio.s3.agent_env())
         .args(["--trial", "--s3-key=prod/", "--age-identity"]);
-    let Report::Trial(report) = run(trial.arg(identity).arg("--data-dir").arg(&scratch))? else {
-        panic!("not a trial's report");
+    let Report::RestoreTest(report) =
+        run(restore_test.arg(identity).arg("--data-dir").arg(&scratch))?
+    else {
+        panic!("not a restore test's report");
     };
     assert_eq!((report.revision, report.keys), (404, expected.len() as u64));
     assert_eq!(std::fs::read_dir(scratch)?.count(), 0);

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use crate::agent_api::LogPoint;
 
-/// About half a day of readings. Past that, dates grow vague but stay true.
+/// About half a day of readings. Past that, dates are less precise but still correct.
 const MAX_READINGS: usize = 100_000;
 
 struct Reading {

@@ -1,4 +1,4 @@
-//! Reads revisions from whichever member has quorum, onto the tape.
+//! Reads revisions from whichever member has quorum, into the buffer.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use prost::Message;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::buffer::{Buffer, OVERHEAD};
-use super::status::{Board, Side};
+use super::status::{Component, Reporter};
 use super::{End, RETRY_PAUSE};
 use crate::agent::access;
 use crate::agent_api::EtcdAccess;
@@ -19,17 +19,17 @@ use crate::store::log::{Event, Lease, MAX_REVISION_BYTES};
 
 /// A member that is slower than this is left for another.
 const TIMEOUT: Duration = Duration::from_secs(5);
-/// A watch is given up if it stays silent this long while etcd has news.
+/// A watch is given up if it sends nothing for this long while etcd has newer revisions.
 const STALL: SignedDuration = SignedDuration::from_secs(20);
 /// After so many watches in a row that delivered nothing, the next revision counts as a gap.
-const MAX_FRUITLESS_WATCHES: u32 = 3;
+const MAX_EMPTY_WATCHES: u32 = 3;
 /// A lease's ID can be used again, so its TTL is not remembered for long.
 const LEASE_MEMORY: Duration = Duration::from_secs(10);
 const PARALLEL_LOOKUPS: usize = 32;
 
 /// The fields of etcd's `KeyValue` that the agent looks at.
 #[derive(Message)]
-struct Stamp {
+struct EventHeader {
     #[prost(int64, tag = "3")]
     revision: i64,
     #[prost(int64, tag = "6")]
@@ -53,27 +53,27 @@ pub async fn choose_member(etcd: &EtcdAccess) -> Result<SnapshotSource> {
 pub struct Follower<'a> {
     pub access: &'a EtcdAccess,
     pub buffer: &'a Buffer,
-    pub board: &'a Board,
+    pub reporter: &'a Reporter,
     pub reading_interval: Duration,
 }
 
 impl Follower<'_> {
     /// Goes on through every failure of a member or of the network.
     pub async fn run(&self, first: Connection) -> End {
-        let (mut member, mut fruitless) = (Ok(first), 0);
+        let (mut member, mut empty_watches) = (Ok(first), 0);
         loop {
             let before = self.buffer.revision();
             let error = match async { self.follow(member?).await }.await {
                 Ok(end) => return end,
                 Err(error) => error,
             };
-            self.board.fail(Side::Etcd, &error);
+            self.reporter.fail(Component::Etcd, &error);
             if self.buffer.revision() > before {
-                fruitless = 0;
+                empty_watches = 0;
             } else if error.is::<Undelivered>() && self.buffer.behind_since().is_some() {
-                fruitless += 1;
+                empty_watches += 1;
             }
-            if fruitless == MAX_FRUITLESS_WATCHES {
+            if empty_watches == MAX_EMPTY_WATCHES {
                 let up_to = before + 1;
                 let cause = format!("etcd does not deliver revision {up_to}: {error:#}");
                 return End::Gap { up_to, cause };
@@ -96,7 +96,7 @@ impl Follower<'_> {
         if let Some(end) = self.take_reading(&member).await? {
             return Ok(end);
         }
-        self.board.succeed(Side::Etcd);
+        self.reporter.succeed(Component::Etcd);
         let readings = async {
             loop {
                 sleep(self.reading_interval).await;
@@ -122,7 +122,8 @@ impl Follower<'_> {
             return Ok(Some(End::Rewound { revision }));
         }
         self.buffer.record_reading(revision, asked);
-        self.board.update(|status| status.etcd_revision = revision);
+        self.reporter
+            .update(|status| status.etcd_revision = revision);
         Ok(None)
     }
 
@@ -142,20 +143,20 @@ impl Follower<'_> {
                     });
                 }
             };
-            let stamp = |event: &WatchEvent| Stamp::decode(&event.key_value[..]);
-            let stamps = events
+            let header = |event: &WatchEvent| EventHeader::decode(&event.key_value[..]);
+            let headers = events
                 .iter()
-                .map(stamp)
+                .map(header)
                 .collect::<Result<Vec<_>, _>>()
                 .map_err(|_| Undelivered("etcd sent a malformed event".into()))?;
-            ttls.look_up(member, &stamps).await?;
+            ttls.look_up(member, &headers).await?;
             for (
                 WatchEvent {
                     is_delete,
                     key_value,
                 },
-                Stamp { revision, lease },
-            ) in events.into_iter().zip(stamps)
+                EventHeader { revision, lease },
+            ) in events.into_iter().zip(headers)
             {
                 if revision != open.number {
                     self.close(&mut open).await;
@@ -210,7 +211,7 @@ impl Follower<'_> {
                 .is_some_and(|since| Timestamp::now().duration_since(since) > STALL)
             {
                 bail!(Undelivered(format!(
-                    "etcd has revisions after {}, but its watch has been silent for {STALL:#}",
+                    "etcd has revisions after {}, but its watch has sent nothing for {STALL:#}",
                     self.buffer.revision()
                 )));
             }
@@ -241,14 +242,14 @@ struct Ttls {
 }
 
 impl Ttls {
-    async fn look_up(&mut self, member: &Connection, stamps: &[Stamp]) -> Result<()> {
+    async fn look_up(&mut self, member: &Connection, headers: &[EventHeader]) -> Result<()> {
         if self.since.elapsed() > LEASE_MEMORY {
             (self.known, self.since) = (HashMap::new(), Instant::now());
         }
         let is_unknown = |id: &i64| *id != 0 && !matches!(self.known.get(id), Some(Some(_)));
-        let mut unknown: Vec<_> = stamps
+        let mut unknown: Vec<_> = headers
             .iter()
-            .map(|stamp| stamp.lease)
+            .map(|header| header.lease)
             .filter(is_unknown)
             .collect();
         unknown.sort_unstable();

@@ -19,21 +19,21 @@ use tokio_util::sync::CancellationToken;
 
 use self::buffer::Buffer;
 use self::follow::{Follower, choose_member};
-use self::status::{Board, Side};
+use self::status::{Component, Reporter};
 use self::upload::Uploader;
 use crate::agent_api::{ClusterId, LogJob, LogPoint, LogState, LogStatus, Report};
 use crate::etcd::Connection;
-use crate::store::log::{Log, Timeline};
-use crate::store::{Catalog, Encoder, Folder, InUse};
+use crate::store::log::Log;
+use crate::store::{Catalog, Encoder, Folder, InUse, Timeline};
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// Revisions are dated to this, and to the time that a read takes. Both must fit in 2 s.
 const READING_INTERVAL: Duration = Duration::from_millis(500);
 /// The folder's listing is compared once in this many flush intervals.
-const FLUSHES_PER_LOOK: u32 = 6;
+const FLUSHES_PER_CHECK: u32 = 6;
 /// The whole log is listed when the snapshots change, and this often.
-const AUDIT_INTERVAL: Duration = Duration::from_hours(1);
+const FULL_LIST_INTERVAL: Duration = Duration::from_hours(1);
 /// Fits in a Pod's default grace period.
 const LAST_FLUSH_LIMIT: Duration = Duration::from_secs(15);
 
@@ -47,19 +47,18 @@ enum End {
     Rewound { revision: i64 },
 }
 
-/// What stands in the way of a timeline's log.
+/// Why a timeline's log cannot continue.
 #[derive(Clone, Copy)]
-enum Obstacle {
+enum Blocker {
     Gap { up_to: i64 },
     Rewound { from: i64, to: i64 },
 }
 
 struct Agent {
     job: LogJob,
-
     folder: Folder,
     encoder: Arc<Encoder>,
-    board: Board,
+    reporter: Reporter,
     stop: CancellationToken,
 }
 
@@ -70,28 +69,28 @@ pub async fn run(job: LogJob) -> Result<Report> {
     let agent = Agent {
         folder: Folder::open(&job.location)?,
         encoder: Encoder::new(&job.codecs)?.into(),
-        board: Board::new(job.flush_interval),
+        reporter: Reporter::new(job.flush_interval),
         stop: CancellationToken::new(),
         job,
     };
-    agent.board.serve(&agent.job.metrics_address).await?;
+    agent.reporter.serve(&agent.job.metrics_address).await?;
     let stopping = async {
         signal.await;
         agent.stop.cancel();
         sleep(LAST_FLUSH_LIMIT).await;
     };
     tokio::select! {
-        () = agent.run() => Ok(Report::Log(agent.board.status())),
+        () = agent.run() => Ok(Report::Log(agent.reporter.status())),
         () = stopping => bail!("stopped before the store took the last revisions; the next run fetches them again"),
     }
 }
 
 impl Agent {
     async fn run(&self) {
-        let mut obstacle = None;
+        let mut blocker = None;
         while let Some(prepared) = self
             .stop
-            .run_until_cancelled(self.prepare(&mut obstacle))
+            .run_until_cancelled(self.prepare(&mut blocker))
             .await
         {
             let ended = async {
@@ -101,8 +100,8 @@ impl Agent {
                     .map(|met| met.map(|met| (timeline, met)))
             };
             match ended.await {
-                Ok(met) => obstacle = met,
-                Err(error) => self.board.fail(Side::Folder, &error),
+                Ok(met) => blocker = met,
+                Err(error) => self.reporter.fail(Component::Folder, &error),
             }
             self.stop
                 .run_until_cancelled(sleep(self.poll_interval()))
@@ -117,15 +116,15 @@ impl Agent {
     /// Waits until there is a member to follow and a point in the folder to go on from.
     async fn prepare(
         &self,
-        obstacle: &mut Option<(u64, Obstacle)>,
+        blocker: &mut Option<(u64, Blocker)>,
     ) -> Result<(Connection, u64, LogPoint)> {
         let mut examined = None;
         loop {
             let source = choose_member(&self.job.etcd).await?;
-            self.board.succeed(Side::Etcd);
+            self.reporter.succeed(Component::Etcd);
             let id = source.status.cluster_id;
-            obstacle.take_if(|(timeline, _)| *timeline != id);
-            self.board.update(|status| {
+            blocker.take_if(|(timeline, _)| *timeline != id);
+            self.reporter.update(|status| {
                 let timeline = Some(format!("{id:x}"));
                 if status.timeline != timeline {
                     *status = LogStatus {
@@ -135,22 +134,22 @@ impl Agent {
                 }
                 status.etcd_revision = source.status.revision;
             });
-            let gap = match obstacle.map(|(_, obstacle)| obstacle) {
+            let gap = match blocker.map(|(_, blocker)| blocker) {
                 None => None,
-                Some(Obstacle::Gap { up_to }) => Some(up_to),
-                Some(Obstacle::Rewound { from, to }) => bail!(
+                Some(Blocker::Gap { up_to }) => Some(up_to),
+                Some(Blocker::Rewound { from, to }) => bail!(
                     "etcd went back from revision {from} to {to} and kept its cluster ID, so this log cannot go on; \
                      restore with a new initial cluster token, or back up to another folder"
                 ),
             };
             let now = Some((id, self.listing().await?));
-            self.board.succeed(Side::Folder);
+            self.reporter.succeed(Component::Folder);
 
             if now != examined {
                 examined = now;
                 let (timeline, is_admitted) = self.timeline(id).await?;
                 let start = timeline.resume_point(gap).filter(|_| is_admitted);
-                self.show(&timeline, start);
+                self.publish_window(&timeline, start);
                 if let Some(start) = start {
                     tracing::info!(
                         "archiving timeline {id:x} after revision {}",
@@ -172,16 +171,16 @@ impl Agent {
         member: Connection,
         timeline: u64,
         start: LogPoint,
-    ) -> Result<Option<Obstacle>> {
-        let (buffer, board, closed) = (
+    ) -> Result<Option<Blocker>> {
+        let (buffer, reporter, closed) = (
             &Buffer::new(timeline, start),
-            &self.board,
+            &self.reporter,
             CancellationToken::new(),
         );
         let follower = Follower {
             access: &self.job.etcd,
             buffer,
-            board,
+            reporter,
             reading_interval: READING_INTERVAL.min(self.poll_interval()),
         };
         let (log, encoder) = (Log::new(&self.folder, timeline), self.encoder.clone());
@@ -189,60 +188,60 @@ impl Agent {
             log,
             encoder,
             buffer,
-            board,
+            reporter,
             flush_interval: self.job.flush_interval,
         };
         let receiving = async {
             let _closing = closed.drop_guard_ref();
             tokio::select! {
                 end = follower.run(member) => Ok(end),
-                () = self.audit(timeline) => Ok(End::Replan),
+                () = self.watch_folder(timeline) => Ok(End::Replan),
                 () = self.stop.cancelled() => Ok(End::Replan),
             }
         };
         let (end, ()) = tokio::try_join!(receiving, uploader.run(start, &closed))?;
         Ok(match end {
             End::Replan => None,
-            End::Rewound { revision } => Some(Obstacle::Rewound {
+            End::Rewound { revision } => Some(Blocker::Rewound {
                 from: buffer.revision(),
                 to: revision,
             }),
             End::Gap { up_to, cause } => {
-                board.gap(buffer.revision(), cause);
-                Some(Obstacle::Gap { up_to })
+                reporter.gap(buffer.revision(), cause);
+                Some(Blocker::Gap { up_to })
             }
         })
     }
 
     /// Keeps the window true while snapshots come and go. Returns if the folder
     /// has lost the snapshot or a segment that the newest state needs.
-    async fn audit(&self, id: u64) {
+    async fn watch_folder(&self, id: u64) {
         let (mut examined, mut due) = (None, Instant::now());
         loop {
-            sleep(self.job.flush_interval * FLUSHES_PER_LOOK).await;
-            let look = async {
+            sleep(self.job.flush_interval * FLUSHES_PER_CHECK).await;
+            let check = async {
                 let now = Some(self.listing().await?);
                 if now == examined && Instant::now() < due {
                     return Ok(true);
                 }
-                let archived = self.board.status().archived.unwrap_or_default();
+                let archived = self.reporter.status().archived.unwrap_or_default();
                 let (timeline, is_admitted) = self.timeline(id).await?;
-                (examined, due) = (now, Instant::now() + AUDIT_INTERVAL);
+                (examined, due) = (now, Instant::now() + FULL_LIST_INTERVAL);
                 let whole = is_admitted && timeline.reaches(archived.revision);
                 if whole {
-                    self.show(&timeline, self.board.status().archived);
+                    self.publish_window(&timeline, self.reporter.status().archived);
                 }
                 anyhow::Ok(whole)
             };
-            match look.await {
-                Ok(true) => self.board.succeed(Side::Folder),
+            match check.await {
+                Ok(true) => self.reporter.succeed(Component::Folder),
                 Ok(false) => {
                     return tracing::warn!(
                         "{} has lost a snapshot or a part of the log, or is now another cluster's",
                         self.folder.uri("")
                     );
                 }
-                Err(error) => self.board.fail(Side::Folder, &error),
+                Err(error) => self.reporter.fail(Component::Folder, &error),
             }
         }
     }
@@ -278,9 +277,9 @@ impl Agent {
     }
 
     /// Publishes the window that ends at `archived` or, if the log cannot go on, the newest one.
-    fn show(&self, timeline: &Timeline, archived: Option<LogPoint>) {
+    fn publish_window(&self, timeline: &Timeline, archived: Option<LogPoint>) {
         let windows = timeline.windows();
-        self.board.update(|status| {
+        self.reporter.update(|status| {
             let Some(archived) = archived else {
                 (status.state, status.window) = (LogState::NeedsSnapshot, windows.last().copied());
                 return;

@@ -17,14 +17,14 @@ const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=
 
 /// The parts of the work that fail and recover on their own.
 #[derive(Clone, Copy)]
-pub enum Side {
+pub enum Component {
     Store,
     Etcd,
     Folder,
 }
 
 #[derive(Clone)]
-pub struct Board(Arc<Mutex<State>>);
+pub struct Reporter(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
@@ -38,7 +38,7 @@ struct State {
     errors: u64,
 }
 
-impl Board {
+impl Reporter {
     pub fn new(flush_interval: Duration) -> Self {
         Self(Arc::new(Mutex::new(State {
             // An idle log moves on once in up to seven intervals.
@@ -72,21 +72,21 @@ impl Board {
         change(&mut self.state().status);
     }
 
-    pub fn fail(&self, side: Side, error: &anyhow::Error) {
+    pub fn fail(&self, component: Component, error: &anyhow::Error) {
         let (mut state, message) = (self.state(), format!("{error:#}"));
         state.errors += 1;
-        if state.failures[side as usize].as_ref() != Some(&message) {
+        if state.failures[component as usize].as_ref() != Some(&message) {
             tracing::warn!("{message}");
-            state.failures[side as usize] = Some(message);
+            state.failures[component as usize] = Some(message);
         }
     }
 
-    pub fn succeed(&self, side: Side) {
-        self.state().failures[side as usize] = None;
+    pub fn succeed(&self, component: Component) {
+        self.state().failures[component as usize] = None;
     }
 
     pub fn archived(&self, end: LogPoint, bytes: usize) {
-        self.succeed(Side::Store);
+        self.succeed(Component::Store);
         let mut state = self.state();
         state.segments += 1;
         state.bytes += bytes as u64;

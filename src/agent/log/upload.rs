@@ -1,4 +1,4 @@
-//! Moves what is on the tape into the store, one segment at a time and in order.
+//! Moves the buffered revisions into the store, one segment at a time and in order.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::RETRY_PAUSE;
 use super::buffer::Buffer;
-use super::status::{Board, Side};
+use super::status::{Component, Reporter};
 use crate::agent_api::LogPoint;
 use crate::store::Encoder;
 use crate::store::log::{Entry, Log};
@@ -23,7 +23,7 @@ pub struct Uploader<'a> {
     pub log: Log,
     pub encoder: Arc<Encoder>,
     pub buffer: &'a Buffer,
-    pub board: &'a Board,
+    pub reporter: &'a Reporter,
     pub flush_interval: Duration,
 }
 
@@ -43,9 +43,9 @@ impl Uploader<'_> {
             let is_last = closed.is_cancelled();
             let (segment, end) = self.buffer.take();
             let is_empty = segment.revisions.is_empty();
-            let just_said = last_empty
+            let sent_recently = last_empty
                 .is_some_and(|(_, at)| at.elapsed() < self.flush_interval * QUIET_FLUSHES);
-            if !is_empty || (end.time > archived.time && (is_last || !just_said)) {
+            if !is_empty || (end.time > archived.time && (is_last || !sent_recently)) {
                 let encoder = self.encoder.clone();
                 let (entry, stored) =
                     spawn_blocking(move || Log::encode(&segment, end, &encoder)).await??;
@@ -67,9 +67,9 @@ impl Uploader<'_> {
 
     async fn write(&self, entry: &Entry, stored: Bytes) {
         while let Err(error) = self.log.write(entry, stored.clone()).await {
-            self.board.fail(Side::Store, &error);
+            self.reporter.fail(Component::Store, &error);
             sleep(RETRY_PAUSE).await;
         }
-        self.board.archived(entry.end(), stored.len());
+        self.reporter.archived(entry.end(), stored.len());
     }
 }

@@ -11,8 +11,8 @@ use crate::agent_api::{
     ClusterId, Location, Parent, RestoreJob, RestoreReport, RestoreSource, Target,
 };
 use crate::datadir::{Change, Draft, KeyValue, Staging, Trailer};
-use crate::store::log::{Choice, History, Reader, Revision, Route};
-use crate::store::{Damaged, Download, Folder, Identities};
+use crate::store::log::{Reader, Revision};
+use crate::store::{Choice, Damaged, Download, Folder, History, Identities, Route};
 
 /// For a lease that had ended before the log agent could ask for its TTL.
 const FALLBACK_TTL: i64 = 60;

@@ -18,7 +18,7 @@ use tokio::task::spawn_blocking;
 use self::etcdutl::Etcdutl;
 use self::source::Staged;
 use super::say;
-use crate::agent_api::{Report, RestoreJob, RestoreReport, Target, TrialReport};
+use crate::agent_api::{Report, RestoreJob, RestoreReport, RestoreTestReport, Target};
 use crate::datadir::{Database, Draft, Membership, Staging, Version};
 
 // The defaults of etcd and etcdutl.
@@ -28,8 +28,8 @@ const DEFAULT_TOKEN: &str = "etcd-cluster";
 const DEFAULT_QUOTA: u64 = 2 << 30;
 
 pub async fn run(job: RestoreJob) -> Result<Report> {
-    if job.trial {
-        return trial(&job).await;
+    if job.restore_test {
+        return restore_test(&job).await;
     }
     if Staging::is_initialized(&job.data_dir)? {
         return Ok(skipped(&job));
@@ -70,8 +70,8 @@ pub async fn run(job: RestoreJob) -> Result<Report> {
         (etcdutl, _) => etcdutl,
     };
     // Each member's replay may compact at other moments, and all must end up alike.
-    let in_step = membership.members().len() > 1 && report.replayed > 0;
-    let mut draft = fit(&job, draft, report.replayed, in_step)?;
+    let must_match = membership.members().len() > 1 && report.replayed > 0;
+    let mut draft = fit(&job, draft, report.replayed, must_match)?;
     let raised = revision::start(&job, draft.revision(), highest_revision, Timestamp::now());
     draft.raise_revision(raised)?;
     ensure!(
@@ -83,14 +83,14 @@ pub async fn run(job: RestoreJob) -> Result<Report> {
     report.db_size = draft.size();
     report.cluster_id = Some(format!("{:x}", membership.cluster_id()));
 
-    let note = Report::Restore(report.clone()).to_message();
+    let saved_report = Report::Restore(report.clone()).to_message();
     // The blocking work owns a share of the staging folder, so a signal cannot clear it midway.
     match etcdutl {
-        None => spawn_blocking(move || staging.commit(draft, &membership, &note)).await??,
+        None => spawn_blocking(move || staging.commit(draft, &membership, &saved_report)).await??,
         Some(etcdutl) => {
             draft.commit()?;
             etcdutl.restore(&staging, &membership).await?;
-            spawn_blocking(move || staging.commit_external(&note)).await??;
+            spawn_blocking(move || staging.commit_external(&saved_report)).await??;
         }
     }
     for warning in &report.warnings {
@@ -112,7 +112,9 @@ fn skipped(job: &RestoreJob) -> Report {
         "restore: {} already initialized, skipping",
         job.data_dir.join("member").display()
     ));
-    let earlier = match Staging::note(&job.data_dir).map(|note| Report::from_message(&note)) {
+    let earlier = match Staging::saved_report(&job.data_dir)
+        .map(|saved_report| Report::from_message(&saved_report))
+    {
         Some(Ok(Report::Restore(earlier))) => earlier,
         _ => RestoreReport::default(),
     };
@@ -180,14 +182,14 @@ fn fit(job: &RestoreJob, mut draft: Draft, replayed: i64, always: bool) -> Resul
 }
 
 /// Restores into scratch space, reads every page and every key, and keeps nothing.
-async fn trial(job: &RestoreJob) -> Result<Report> {
+async fn restore_test(job: &RestoreJob) -> Result<Report> {
     let scratch = job.data_dir.join(".trial");
     let staging =
         Staging::begin(&scratch)?.with_context(|| format!("{} is in use", scratch.display()))?;
     let staging = Arc::new(staging);
     let checked = async move {
         let Staged { draft, report, .. } = source::stage(job, &staging, 0).await?;
-        // A restore goes around a damaged snapshot, but a trial is there to find one.
+        // A restore can work around a damaged snapshot, but a restore test must report it.
         if let Some(warning) = report.warnings.first().filter(|_| !job.skip_hash_check) {
             anyhow::bail!("{warning}");
         }
@@ -209,7 +211,7 @@ async fn trial(job: &RestoreJob) -> Result<Report> {
         "restore: {uri:?} restores to revision {} with {} keys",
         summary.revision, summary.keys
     ));
-    Ok(Report::Trial(TrialReport {
+    Ok(Report::RestoreTest(RestoreTestReport {
         uri,
         revision: summary.revision,
         db_size: summary.size,

@@ -9,7 +9,7 @@ use super::backup::Backup;
 use super::survivor::{LiveMember, ServedMember, StoppedMember, proves_no_data};
 use crate::agent_api::{Location, RestoreJob, RestoreReport};
 use crate::datadir::{Database, Draft, Staging, Version};
-use crate::store::{Folder, log::History};
+use crate::store::{Folder, History};
 
 /// A source's state in the staging folder, before it becomes a new cluster's.
 pub struct Staged {
@@ -97,8 +97,8 @@ async fn highest_in(location: &Location, timeline: Option<u64>) -> i64 {
     }
 }
 
-/// A source that fails gives way to the next, and the report says so. One that may be newer than
-/// the next does so only by force.
+/// A source that fails is skipped with a warning. If it may be newer than the next, that needs
+/// `force`.
 pub async fn stage(job: &RestoreJob, staging: &Arc<Staging>, new_cluster: u64) -> Result<Staged> {
     let (mut found, mut failures) = (Vec::new(), Vec::new());
     let mut timeline = job.timeline;
@@ -153,7 +153,7 @@ pub async fn stage(job: &RestoreJob, staging: &Arc<Staging>, new_cluster: u64) -
                 staged.known_timeline = known_timeline;
                 staged.report.restored_revision = staged.draft.revision();
                 staged.report.lineage = staged.report.lineage.or(lineage);
-                own_up(job, &mut staged.report, failures)?;
+                report_failures(job, &mut staged.report, failures)?;
                 return Ok(staged);
             }
             Err(error) => failures.push(match source {
@@ -172,7 +172,11 @@ pub async fn stage(job: &RestoreJob, staging: &Arc<Staging>, new_cluster: u64) -
     })
 }
 
-fn own_up(job: &RestoreJob, report: &mut RestoreReport, failures: Vec<Failure>) -> Result<()> {
+fn report_failures(
+    job: &RestoreJob,
+    report: &mut RestoreReport,
+    failures: Vec<Failure>,
+) -> Result<()> {
     let restored = report.restored_revision;
     for Failure {
         error,
@@ -182,12 +186,12 @@ fn own_up(job: &RestoreJob, report: &mut RestoreReport, failures: Vec<Failure>) 
     {
         if at_most > restored && !job.force {
             bail!(
-                "{error:#}; that source may be newer than revision {restored} of {}: mend it, leave it out, or set RESTORE_FORCE (--force)",
+                "{error:#}; that source may be newer than revision {restored} of {}: repair it, leave it out, or set RESTORE_FORCE (--force)",
                 report.uri
             );
         }
         report.backup_may_be_newer |= is_backup && at_most > restored;
-        report.warn(format!("passed over a source: {error:#}"));
+        report.warn(format!("skipped a source: {error:#}"));
     }
     Ok(())
 }

@@ -102,7 +102,7 @@ async fn follow(
     let cause = match job::observe(context, job).await? {
         Progress::Succeeded(report) => {
             (status.last_verified_time, status.verify_failure) = (Some(time), None);
-            if let Some(Report::Trial(trial)) = report {
+            if let Some(Report::RestoreTest(trial)) = report {
                 let note = format!(
                     "{} restores to revision {} with {} keys",
                     trial.uri, trial.revision, trial.keys
@@ -135,7 +135,7 @@ fn render(cluster: &EtcdCluster, backup: &Backup, status: &BackupStatus, image: 
         .mounts
         .push(agent_pod::mount(SCRATCH, names::DATA_DIR));
     let work = RestoreJob {
-        trial: true,
+        restore_test: true,
         timeline: (status.last_snapshot_cluster_id.as_deref()).and_then(parse_cluster_id),
         data_dir: names::DATA_DIR.into(),
         identity_path: attached.identity(cluster.spec.backup_identity()),

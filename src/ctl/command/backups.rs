@@ -15,7 +15,7 @@ use crate::{
         reach::{Cluster, Kind, Kube},
         term::{self, BAD, GOOD, PLAIN, Table, paint, units},
     },
-    store::{Folder, log::History},
+    store::{Folder, History},
 };
 
 #[derive(Args)]

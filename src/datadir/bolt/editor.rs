@@ -10,8 +10,7 @@ use super::page::{self, HEADER, Meta};
 use super::reader::{Bucket, Entry, Reader};
 use super::tree::TreeBuilder;
 use crate::datadir::error::{IoContext, Result};
-use crate::datadir::receive::{free_space, start_writeback};
-use crate::datadir::staging::create_private;
+use crate::datadir::file::{create_private, free_space, start_writeback};
 
 const WRITE_BUFFER: usize = 1 << 20;
 

@@ -9,7 +9,7 @@ mod tree;
 
 pub use editor::Editor;
 pub(super) use page::Meta;
-pub use reader::{Bucket, Cursor, Entry, Reader};
+pub use reader::{Bucket, Reader};
 pub use tree::TreeBuilder;
 
 #[cfg(test)]

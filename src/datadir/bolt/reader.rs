@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::page::{self, Meta, Node};
-use super::rewrite::Spent;
+use super::rewrite::Consumed;
 use crate::datadir::error::{Error, IoContext, Result, damaged};
 
 /// With two children a branch, deeper trees would exceed any file.
@@ -124,7 +124,7 @@ impl Reader {
             seen: PageSet::default(),
             previous: Vec::new(),
             leaf_depth: None,
-            spent: None,
+            consumed: None,
         };
         if let Some(id) = claim {
             cursor.seen.claim(id, root.size() / self.meta.page_size)?;
@@ -223,7 +223,7 @@ pub struct Cursor {
     previous: Vec<u8>,
     leaf_depth: Option<usize>,
     /// Set for a walk that destroys the pages that it has read.
-    pub(super) spent: Option<Spent>,
+    pub(super) consumed: Option<Consumed>,
 }
 
 impl Cursor {
@@ -245,9 +245,9 @@ impl Cursor {
             let (id, child) = (node.child(i), self.reader.child(node, i, depth)?);
             self.seen
                 .claim(id, child.size() / self.reader.meta.page_size)?;
-            if let Some(spent) = &mut self.spent {
+            if let Some(consumed) = &mut self.consumed {
                 let start = id * self.reader.meta.page_size as u64;
-                spent.add(&self.reader.file, start..start + child.size() as u64);
+                consumed.add(&self.reader.file, start..start + child.size() as u64);
             }
             if child.is_leaf() {
                 let level = *self.leaf_depth.get_or_insert(depth);

@@ -29,7 +29,7 @@ impl Editor {
         while let Some(listed) = buckets.advance()? {
             let (bucket, is_filtered) = (listed.bucket()?, listed.key == name.as_bytes());
             let mut entries = old.cursor(&bucket)?;
-            entries.spent = Some(Spent::default());
+            entries.consumed = Some(Consumed::default());
             let mut tree = TreeBuilder::new(bucket.sequence);
             while let Some(entry) = entries.advance()? {
                 if entry.flags & page::BUCKET != 0 {
@@ -50,12 +50,12 @@ impl Editor {
 
 /// The parts of a file that have been read for the last time.
 #[derive(Default)]
-pub(super) struct Spent {
+pub(super) struct Consumed {
     ranges: Vec<Range<u64>>,
     bytes: u64,
 }
 
-impl Spent {
+impl Consumed {
     pub fn add(&mut self, file: &File, range: Range<u64>) {
         self.bytes += range.end - range.start;
         self.ranges.push(range);

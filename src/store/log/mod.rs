@@ -1,18 +1,12 @@
 //! The log of a backup folder: every revision since a snapshot, in immutable segments
 //! under `log/TIMELINE/HOUR/`. Names say what segments hold, so planning needs no key.
 
-mod dating;
-mod history;
 mod reader;
 mod segment;
-mod timeline;
-mod upkeep;
 
-pub use history::{Choice, History, Route};
 pub use reader::Reader;
+pub(super) use reader::{fetch, open};
 pub use segment::{Event, Lease, MAX_REVISION_BYTES, Revision, Segment, TARGET_BYTES};
-pub use timeline::Timeline;
-pub use upkeep::{carry, prune};
 
 use anyhow::Result;
 use bytes::Bytes;
@@ -24,9 +18,9 @@ use crate::agent_api::LogPoint;
 
 const ROOT: &str = "log";
 const EXTENSIONS: [&str; 4] = ["seg", "seg.zst", "seg.age", "seg.zst.age"];
-const PARALLEL: usize = 8;
+pub(super) const PARALLEL: usize = 8;
 /// Compression and encryption add a little to what does not compress.
-const MAX_STORED_BYTES: u64 = 2 * segment::MAX_BYTES as u64;
+pub(super) const MAX_STORED_BYTES: u64 = 2 * segment::MAX_BYTES as u64;
 
 /// One segment, as its name describes it. An empty one, whose `first` is `last + 1`,
 /// records that nothing was written for a while.
@@ -35,7 +29,7 @@ pub struct Entry {
     pub first: i64,
     pub last: i64,
     /// In microseconds. Every write acknowledged before this has a revision of at most `last`.
-    until: i64,
+    pub(super) until: i64,
     extension: u8,
 }
 
@@ -47,7 +41,7 @@ impl Entry {
         }
     }
 
-    fn is_encrypted(&self) -> bool {
+    pub(super) fn is_encrypted(&self) -> bool {
         EXTENSIONS[usize::from(self.extension)].ends_with(".age")
     }
 
@@ -56,7 +50,7 @@ impl Entry {
         self.end().time.strftime("%Y-%m-%dT%H").to_string()
     }
 
-    fn path(&self) -> String {
+    pub(super) fn path(&self) -> String {
         let Self {
             first, last, until, ..
         } = self;
@@ -81,7 +75,7 @@ impl Entry {
 /// The segments of one timeline.
 #[derive(Clone)]
 pub struct Log {
-    folder: Folder,
+    pub(super) folder: Folder,
     timeline: u64,
 }
 
@@ -91,7 +85,7 @@ impl Log {
         Self { folder, timeline }
     }
 
-    async fn timelines(backup_folder: &Folder) -> Result<Vec<u64>> {
+    pub(super) async fn timelines(backup_folder: &Folder) -> Result<Vec<u64>> {
         let names = backup_folder.child(ROOT).subfolders().await?;
         Ok(names
             .iter()
@@ -128,7 +122,9 @@ impl Log {
     }
 
     /// The segments of each hour, oldest hour first.
-    async fn hours(&self) -> Result<impl Stream<Item = Result<(String, Vec<Entry>)>> + use<>> {
+    pub(super) async fn hours(
+        &self,
+    ) -> Result<impl Stream<Item = Result<(String, Vec<Entry>)>> + use<>> {
         let folder = self.folder.clone();
         let list = move |hour: String| {
             let folder = folder.child(&hour);
@@ -164,7 +160,7 @@ impl Log {
     }
 
     /// Every segment, by first revision.
-    async fn entries(&self) -> Result<Vec<Entry>> {
+    pub(super) async fn entries(&self) -> Result<Vec<Entry>> {
         let mut entries: Vec<_> = self
             .hours()
             .await?
@@ -176,7 +172,7 @@ impl Log {
     }
 
     /// The stretches without a hole, in memory that does not grow with their length.
-    async fn runs(&self) -> Result<Vec<Entry>> {
+    pub(super) async fn runs(&self) -> Result<Vec<Entry>> {
         let add = |runs: Vec<Entry>, (_, hour): (String, Vec<Entry>)| async {
             Ok(join([runs, hour].concat()))
         };
@@ -197,7 +193,7 @@ fn join(mut entries: Vec<Entry>) -> Vec<Entry> {
     entries
 }
 
-fn parse_timeline(hex: &str) -> Option<u64> {
+pub(super) fn parse_timeline(hex: &str) -> Option<u64> {
     u64::from_str_radix(hex, 16).ok()
 }
 

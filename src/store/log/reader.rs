@@ -26,7 +26,7 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub(super) fn new(
+    pub(in crate::store) fn new(
         log: Log,
         entries: Vec<Entry>,
         span: Range<i64>,
@@ -97,14 +97,18 @@ impl Reader {
     }
 }
 
-pub(super) async fn fetch(log: Log, entry: Entry, identities: Identities) -> Result<Segment> {
+pub(in crate::store) async fn fetch(
+    log: Log,
+    entry: Entry,
+    identities: Identities,
+) -> Result<Segment> {
     let stored = log.folder.get(&entry.path(), MAX_STORED_BYTES).await?;
     let stored = stored.context("it was deleted meanwhile")?;
     open(stored, log.timeline, &entry, &identities)
 }
 
 /// Decodes and checks a segment as it is stored.
-pub(super) fn open(
+pub(in crate::store) fn open(
     stored: Bytes,
     timeline: u64,
     entry: &Entry,

@@ -6,9 +6,9 @@
 use anyhow::{Result, anyhow};
 use jiff::{SignedDuration, Timestamp};
 
-use super::reader::{Reader, fetch};
-use super::{Entry, Log, Segment, Timeline};
+use super::Timeline;
 use crate::agent_api::{LogPoint, Target};
+use crate::store::log::{Entry, Log, Reader, Segment, fetch};
 use crate::store::{Identities, Manifest};
 
 /// A restore to a time holds every write that is this much older.

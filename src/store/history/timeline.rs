@@ -4,8 +4,8 @@ use std::fmt;
 
 use anyhow::Result;
 
-use super::{Entry, Log, parse_timeline};
 use crate::agent_api::{LogPoint, LogWindow, Target};
+use crate::store::log::{Entry, Log, parse_timeline};
 use crate::store::{Catalog, Manifest};
 
 pub struct Timeline {
@@ -91,7 +91,7 @@ impl Timeline {
             .is_some_and(|newest| self.reach(newest).revision >= revision)
     }
 
-    /// Where archiving goes on: after the newest log that hangs on a snapshot, or else after
+    /// Where archiving goes on: after the newest log that continues a snapshot, or else after
     /// the newest snapshot. If etcd lacks what came up to `gap`, then at the first point past that.
     pub fn resume_point(&self, gap: Option<i64>) -> Option<LogPoint> {
         let logged = self

@@ -1,9 +1,16 @@
 //! Finds the snapshot and the stretch of log that lead to a target.
 
+mod dating;
+mod sync;
+mod timeline;
+
+pub(super) use sync::{copy_log, prune_log};
+pub use timeline::Timeline;
+
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::dating::Dating;
-use super::{Log, Reader, Timeline, parse_timeline};
+use self::dating::Dating;
+use super::log::{Log, Reader, parse_timeline};
 use crate::agent_api::{ClusterId, Parent, Rollback, Target};
 use crate::store::succession::Succession;
 use crate::store::{Catalog, Folder, Identities, Manifest};

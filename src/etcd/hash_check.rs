@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 use super::{Connection, Consistency, Error, MemberId, Result, Status, rewrite_allowance};
 
 /// Lets a compaction that some members have begun reach the others.
-const BEFORE_SECOND_LOOK: Duration = Duration::from_secs(2);
+const RECHECK_DELAY: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Finding {
@@ -19,28 +19,28 @@ pub enum Finding {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Print {
+enum Fingerprint {
     Hash(u32),
     /// It has applied the whole log, and yet its revision is only this.
     Short(i64),
 }
 
 /// Compares `members`, which are some or all of a cluster's `voters`. A difference counts only if
-/// a second look finds the same. An error says nothing about the data.
+/// a second comparison finds the same. An error says nothing about the data.
 pub async fn compare(members: &[(MemberId, Connection)], voters: usize) -> Result<Finding> {
-    let first = look(members, voters).await?;
+    let first = compare_once(members, voters).await?;
     if first == Finding::Agree {
         return Ok(first);
     }
-    tokio::time::sleep(BEFORE_SECOND_LOOK).await;
-    match look(members, voters).await? {
+    tokio::time::sleep(RECHECK_DELAY).await;
+    match compare_once(members, voters).await? {
         second if second == first => Ok(second),
         _ => Err(Error::Refused("two comparisons in a row disagreed".into())),
     }
 }
 
-async fn look(members: &[(MemberId, Connection)], voters: usize) -> Result<Finding> {
-    // The median is a revision that every sound member reaches, whatever a minority claims.
+async fn compare_once(members: &[(MemberId, Connection)], voters: usize) -> Result<Finding> {
+    // The median is a revision that every healthy member reaches, whatever a minority claims.
     let mut revisions = Vec::from_iter(caught_up(members).await?.iter().map(|s| s.revision));
     revisions.sort_unstable();
     let revision = *revisions
@@ -50,10 +50,10 @@ async fn look(members: &[(MemberId, Connection)], voters: usize) -> Result<Findi
     let hashes = |at| {
         let each = members.iter().zip(&statuses);
         try_join_all(each.map(move |((_, connection), status)| async move {
-            let patient = connection.with_timeout(rewrite_allowance(status.db_size));
+            let connection = connection.with_timeout(rewrite_allowance(status.db_size));
             match status.revision < revision {
                 true => Ok(None),
-                false => patient.hash_kv(at).await.map(Some),
+                false => connection.hash_kv(at).await.map(Some),
             }
         }))
     };
@@ -75,11 +75,13 @@ async fn look(members: &[(MemberId, Connection)], voters: usize) -> Result<Findi
         let why = "the members are compacted to different revisions";
         return Err(Error::Refused(why.into()));
     }
-    let prints = statuses.iter().zip(found).map(|(status, found)| {
-        let print = found.map_or(Print::Short(status.revision), |kv| Print::Hash(kv.hash));
-        (status.member_id, print)
+    let fingerprints = statuses.iter().zip(found).map(|(status, found)| {
+        let fingerprint = found.map_or(Fingerprint::Short(status.revision), |kv| {
+            Fingerprint::Hash(kv.hash)
+        });
+        (status.member_id, fingerprint)
     });
-    Ok(judge(prints, voters))
+    Ok(classify(fingerprints, voters))
 }
 
 /// Each member's status, once it has applied all that was committed before this call.
@@ -95,13 +97,13 @@ async fn caught_up(members: &[(MemberId, Connection)]) -> Result<Vec<Status>> {
     .await
 }
 
-fn judge(prints: impl Iterator<Item = (MemberId, Print)>, voters: usize) -> Finding {
-    let mut by_print: BTreeMap<Print, Vec<MemberId>> = BTreeMap::new();
-    for (id, print) in prints {
-        by_print.entry(print).or_default().push(id);
+fn classify(fingerprints: impl Iterator<Item = (MemberId, Fingerprint)>, voters: usize) -> Finding {
+    let mut by_fingerprint: BTreeMap<Fingerprint, Vec<MemberId>> = BTreeMap::new();
+    for (id, fingerprint) in fingerprints {
+        by_fingerprint.entry(fingerprint).or_default().push(id);
     }
-    // Hashes change from one look to the next; the groups must not.
-    let mut groups = Vec::from_iter(by_print.into_values());
+    // Hashes change between comparisons; the groups must not.
+    let mut groups = Vec::from_iter(by_fingerprint.into_values());
     groups.sort();
     match groups.iter().position(|group| group.len() * 2 > voters) {
         _ if groups.len() <= 1 => Finding::Agree,
@@ -118,10 +120,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_majority_of_all_voters_convicts() {
+    fn only_a_majority_of_all_voters_marks_a_member_as_different() {
         let of = |hashes: &[u32], voters| {
-            let prints = hashes.iter().map(|hash| Print::Hash(*hash));
-            judge((0..).map(MemberId).zip(prints), voters)
+            let fingerprints = hashes.iter().map(|hash| Fingerprint::Hash(*hash));
+            classify((0..).map(MemberId).zip(fingerprints), voters)
         };
         let ids = |ids: &[u64]| Vec::from_iter(ids.iter().copied().map(MemberId));
         assert_eq!(of(&[7, 7, 7], 3), Finding::Agree);

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::{Entry, Log, MAX_STORED_BYTES, PARALLEL, parse_timeline, reader::open};
 use crate::store::disk::PARTIAL_SUFFIX;
+use crate::store::log::{Entry, Log, MAX_STORED_BYTES, PARALLEL, open, parse_timeline};
 use crate::store::{Catalog, Folder, Identities};
 
 /// Up to this many segments are copied in order, so that a routine copy which is cut short
@@ -21,7 +21,7 @@ fn needed_from(catalog: &Catalog, timeline: u64) -> Option<i64> {
 }
 
 /// Deletes the segments that none of the folder's snapshots leads to.
-pub async fn prune(folder: &Folder) -> Result<()> {
+pub async fn prune_log(folder: &Folder) -> Result<()> {
     let timelines = Log::timelines(folder).await?;
     if timelines.is_empty() {
         return Ok(());
@@ -40,27 +40,27 @@ pub async fn prune(folder: &Folder) -> Result<()> {
         );
         let mut hours = std::pin::pin!(log.hours().await?);
         while let Some((hour, entries)) = hours.try_next().await? {
-            let (spent, kept): (Vec<_>, Vec<_>) =
+            let (expired, retained): (Vec<_>, Vec<_>) =
                 entries.into_iter().partition(|entry| entry.last < needed);
             let delete = |entry: Entry| {
                 let log = &log;
                 async move { log.delete(&entry).await }
             };
-            let mut deletions = stream::iter(spent).map(delete).buffer_unordered(PARALLEL);
+            let mut deletions = stream::iter(expired).map(delete).buffer_unordered(PARALLEL);
             while let Some(outcome) = deletions.next().await {
                 refusal = refusal.or(outcome.err());
             }
-            if !kept.is_empty() {
+            if !retained.is_empty() {
                 break;
             }
-            remove_spent_hour(&log.folder.child(&hour)).await?;
+            remove_expired_hour(&log.folder.child(&hour)).await?;
         }
         log.folder.remove_if_empty().await;
     }
     refusal.map_or(Ok(()), Err)
 }
 
-async fn remove_spent_hour(hour: &Folder) -> Result<()> {
+async fn remove_expired_hour(hour: &Folder) -> Result<()> {
     for object in hour.list().await? {
         // Left by an agent that was killed. One that is alive writes the segment again.
         if object.name.ends_with(PARTIAL_SUFFIX) {
@@ -73,7 +73,7 @@ async fn remove_spent_hour(hour: &Folder) -> Result<()> {
 
 /// Copies the segments that `target`'s snapshots lead to and that it lacks. Returns their size.
 /// A damaged one fails the copy, but only after the others have been made safe.
-pub async fn carry(source: &Folder, target: &Folder) -> Result<u64> {
+pub async fn copy_log(source: &Folder, target: &Folder) -> Result<u64> {
     let timelines = Log::timelines(source).await?;
     if timelines.is_empty() {
         return Ok(0);

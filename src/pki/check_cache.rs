@@ -1,4 +1,4 @@
-//! Remembers which signatures and keys have been checked. Each look at a cluster asks about the
+//! Remembers which signatures and keys have been checked. Each reconcile of a cluster asks about the
 //! same twenty again, and the arithmetic would be most of what it costs.
 
 use aws_lc_rs::digest::{Context, SHA256};
@@ -10,7 +10,7 @@ use std::{
 /// Room for some 3,000 clusters, in 3 MiB. Forgetting only costs time.
 const CAPACITY: usize = 1 << 16;
 
-static PROVEN: Mutex<BTreeSet<[u8; 32]>> = Mutex::new(BTreeSet::new());
+static PASSED: Mutex<BTreeSet<[u8; 32]>> = Mutex::new(BTreeSet::new());
 
 /// Runs `check` unless it has passed before. Its result must depend on nothing but `inputs`.
 pub fn once<'a, E>(
@@ -25,16 +25,16 @@ pub fn once<'a, E>(
     }
     let mut digest = [0; 32];
     digest.copy_from_slice(hash.finish().as_ref());
-    let proven = || PROVEN.lock().unwrap_or_else(PoisonError::into_inner);
-    if proven().contains(&digest) {
+    let passed = || PASSED.lock().unwrap_or_else(PoisonError::into_inner);
+    if passed().contains(&digest) {
         return Ok(());
     }
     check()?;
-    let mut proven = proven();
-    if proven.len() >= CAPACITY {
-        proven.clear();
+    let mut passed = passed();
+    if passed.len() >= CAPACITY {
+        passed.clear();
     }
-    proven.insert(digest);
+    passed.insert(digest);
     Ok(())
 }
 
