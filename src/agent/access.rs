@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
+use secrecy::ExposeSecret;
 
 use crate::agent_api::EtcdAccess;
 use crate::etcd::{Cluster, Endpoint, Identity, Login, Pool, Security, Tls};
@@ -36,7 +37,7 @@ fn security(access: &EtcdAccess) -> Result<Security> {
     };
     let ca = access.ca_path.as_deref().map(read).transpose()?;
     let password = match (&access.password, &access.password_path) {
-        (Some(password), _) => Some(password.expose().to_owned()),
+        (Some(password), _) => Some(password.expose_secret().to_owned()),
         (None, Some(path)) => Some(String::from_utf8_lossy(&read(path)?).into_owned()),
         (None, None) => None,
     };

@@ -2,24 +2,27 @@
 
 use std::{fmt, str::FromStr};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use clap::Args;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Env, Values, Var, text};
+use super::{Env, text};
 
 /// etcd's cluster ID, written in hex. It names a timeline.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct ClusterId(pub u64);
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Args, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Ancestry {
-    /// The other cluster's backup that this one started from.
+    /// TIMELINE,REVISION,TIME: the parent in the report of the restore that made the cluster
+    #[arg(long = "restored-from", env = "BACKUP_RESTORED_FROM")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parent: Option<Parent>,
-    /// The IDs that this very cluster had before its restores in place, the latest first.
+    /// The cluster's own IDs before its restores in place, in hex, the latest first
+    #[arg(long, env = "BACKUP_PREDECESSORS")]
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub predecessors: Vec<ClusterId>,
 }
@@ -34,11 +37,15 @@ pub struct Parent {
 }
 
 /// The cluster that a restore rolls back. Only its own past is restored.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Args, Clone, Debug, PartialEq)]
 pub struct Rollback {
+    /// Keep to the backups of this cluster ID, in hex, and of its ancestors
+    #[arg(long = "rollback-of", env = "RESTORE_ROLLBACK_OF")]
     pub timeline: ClusterId,
-    /// A folder without this lineage holds none of the cluster's past, and is restored as any other.
+    /// That cluster's lineage; in a folder of another, --rollback-of does not apply
+    #[arg(long, env = "BACKUP_LINEAGE")]
     pub lineage: Option<String>,
+    #[command(flatten)]
     pub ancestry: Ancestry,
 }
 
@@ -50,42 +57,6 @@ impl Ancestry {
         *self == Self::default()
     }
 
-    pub(super) fn variables() -> Vec<Var> {
-        vec![
-            Var::value(
-                "BACKUP_RESTORED_FROM",
-                "restored-from",
-                "TIMELINE,REVISION,TIME: the parent in the report of the restore that made the cluster",
-            ),
-            Var::value(
-                "BACKUP_PREDECESSORS",
-                "predecessors",
-                "The cluster's own IDs before its restores in place, in hex, the latest first",
-            ),
-        ]
-    }
-
-    pub(super) fn read(values: &Values) -> Result<Self> {
-        let parent = |text: &str| {
-            let parts = Vec::from_iter(text.splitn(3, ',').map(str::trim));
-            let [timeline, revision, time] = parts[..] else {
-                anyhow::bail!("want TIMELINE,REVISION,TIME");
-            };
-            Ok(Parent {
-                timeline: timeline.parse()?,
-                revision: revision.parse().ok().context("want a whole revision")?,
-                time: text::time(time)?,
-            })
-        };
-        let ids = |text: &str| -> Result<Vec<ClusterId>> {
-            text::list(text).iter().map(|id| id.parse()).collect()
-        };
-        Ok(Self {
-            parent: values.parse("BACKUP_RESTORED_FROM", parent)?,
-            predecessors: (values.parse("BACKUP_PREDECESSORS", ids)?).unwrap_or_default(),
-        })
-    }
-
     pub(super) fn write(&self, env: &mut Env) {
         let parent = |p: Parent| format!("{},{},{}", p.timeline, p.revision, p.time);
         env.maybe("BACKUP_RESTORED_FROM", self.parent.map(parent));
@@ -95,37 +66,26 @@ impl Ancestry {
 }
 
 impl Rollback {
-    pub(super) fn variables() -> Vec<Var> {
-        let own = vec![
-            Var::value(
-                "RESTORE_ROLLBACK_OF",
-                "rollback-of",
-                "Keep to the backups of this cluster ID, in hex, and of its ancestors",
-            ),
-            Var::value(
-                "BACKUP_LINEAGE",
-                "lineage",
-                "That cluster's lineage; in a folder of another, --rollback-of does not apply",
-            ),
-        ];
-        [own, Ancestry::variables()].concat()
-    }
-
-    pub(super) fn read(values: &Values) -> Result<Option<Self>> {
-        let Some(timeline) = values.parse("RESTORE_ROLLBACK_OF", str::parse)? else {
-            return Ok(None);
-        };
-        Ok(Some(Self {
-            timeline,
-            lineage: values.text("BACKUP_LINEAGE"),
-            ancestry: Ancestry::read(values)?,
-        }))
-    }
-
     pub(super) fn write(&self, env: &mut Env) {
         env.set("RESTORE_ROLLBACK_OF", self.timeline);
         env.maybe("BACKUP_LINEAGE", self.lineage.as_ref());
         self.ancestry.write(env);
+    }
+}
+
+impl FromStr for Parent {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let parts = Vec::from_iter(text.splitn(3, ',').map(str::trim));
+        let [timeline, revision, time] = parts[..] else {
+            bail!("want TIMELINE,REVISION,TIME");
+        };
+        Ok(Self {
+            timeline: timeline.parse()?,
+            revision: revision.parse().ok().context("want a whole revision")?,
+            time: text::time(time)?,
+        })
     }
 }
 

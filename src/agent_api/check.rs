@@ -4,12 +4,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
+use clap::Args;
 use serde::{Deserialize, Serialize};
 
 use super::{Contract, Env, Values, Var};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Args, Clone, Debug, PartialEq)]
 pub struct CheckJob {
+    /// The member's data directory
+    #[arg(long, env = "ETCD_DATA_DIR")]
     pub data_dir: PathBuf,
 }
 
@@ -26,17 +29,11 @@ impl Contract for CheckJob {
     const TIME_LIMIT: Option<Duration> = Some(Duration::from_mins(10));
 
     fn variables() -> Vec<Var> {
-        vec![Var::value(
-            "ETCD_DATA_DIR",
-            "data-dir",
-            "The member's data directory",
-        )]
+        Var::of::<Self>()
     }
 
     fn read(values: &Values) -> Result<Self> {
-        Ok(Self {
-            data_dir: values.require("ETCD_DATA_DIR")?.into(),
-        })
+        values.parse()
     }
 
     fn write(&self, env: &mut Env) {

@@ -3,16 +3,21 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use clap::Args;
 
 use super::{Contract, Env, Location, Retention, Values, Var, text};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Args, Clone, Debug)]
 pub struct CopyJob {
+    #[arg(skip)]
     pub source: Location,
+    #[arg(skip)]
     pub target: Location,
     /// Which of the source's backups to copy. A copy deletes nothing.
+    #[command(flatten)]
     pub limits: Retention,
-    /// Wait this long for the source's newest snapshot to be a final one.
+    /// Wait this long for a snapshot marked final, such as 30m
+    #[arg(long, env = "COPY_WAIT_FOR_FINAL", value_parser = text::duration)]
     pub wait_for_final: Option<Duration>,
 }
 
@@ -29,28 +34,20 @@ impl Contract for CopyJob {
     const TIME_LIMIT: Option<Duration> = Some(Duration::from_hours(6));
 
     fn variables() -> Vec<Var> {
-        let mut variables = Retention::variables();
-        variables.push(Var::value(
-            "COPY_WAIT_FOR_FINAL",
-            "wait-for-final",
-            "Wait this long for a snapshot marked final, such as 30m",
-        ));
-        for prefix in [Self::SOURCE, Self::TARGET] {
-            variables.extend(
-                Location::variables()
-                    .into_iter()
-                    .map(|var| var.prefixed(prefix)),
-            );
-        }
-        variables
+        let side = |prefix| {
+            Location::variables()
+                .into_iter()
+                .map(move |var| var.prefixed(prefix))
+        };
+        let sides = side(Self::SOURCE).chain(side(Self::TARGET));
+        Var::of::<Self>().into_iter().chain(sides).collect()
     }
 
     fn read(values: &Values) -> Result<Self> {
         Ok(Self {
             source: Location::read(&values.prefixed(Self::SOURCE))?,
             target: Location::read(&values.prefixed(Self::TARGET))?,
-            limits: Retention::read(values)?,
-            wait_for_final: values.parse("COPY_WAIT_FOR_FINAL", text::duration)?,
+            ..values.parse()?
         })
     }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Contract, Env, Location, Values, Var};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct InspectJob {
     pub location: Location,
 }

@@ -3,25 +3,40 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use clap::{Args, ValueEnum};
+use secrecy::SecretString;
 
-use super::{Secret, secret};
+use super::{secret, text};
 
 /// A folder or an object in a store, and how to reach it.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Args, Clone, Debug, Default)]
 pub struct Location {
+    #[arg(skip)]
     pub place: Place,
     /// The path inside the bucket, container or mount. To a restore, a final `/` means a folder.
+    #[arg(skip)]
     pub key: String,
+    /// CA bundle to trust for the store
+    #[arg(long = "store-cacert", env = "STORE_CA_PATH")]
     pub ca_path: Option<PathBuf>,
+    /// Accept any certificate from the store
+    #[arg(
+        long = "store-insecure-skip-verify",
+        env = "STORE_INSECURE_SKIP_VERIFY"
+    )]
     pub insecure_skip_verify: bool,
-    /// Permits the search for ambient credentials.
+    /// Use the cloud's ambient credentials in place of keys
+    #[arg(long, env = "STORE_WORKLOAD_IDENTITY")]
     pub workload_identity: bool,
-    /// How long one request is retried.
+    /// How long a failing request is retried (default: 1m)
+    #[arg(long, env = "STORE_RETRY_FOR", value_parser = text::duration)]
     pub retry_for: Option<Duration>,
-    /// Parts or ranges in flight.
+    /// Parts or ranges in flight, 1 to 64 (default: 6)
+    #[arg(long, env = "STORE_PARALLEL", value_parser = parallel)]
     pub parallel: Option<usize>,
     /// Read by the agent, never rendered.
+    #[command(flatten)]
     pub credentials: Credentials,
 }
 
@@ -42,19 +57,28 @@ pub enum Place {
     },
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Args, Clone, Debug, Default, PartialEq)]
 pub struct S3 {
-    /// AWS itself when absent.
+    /// URL of the S3 service (default: AWS)
+    #[arg(long = "s3-endpoint", env = "S3_ENDPOINT")]
     pub endpoint: Option<String>,
+    #[arg(skip)]
     pub bucket: String,
+    /// S3 region (default: us-east-1)
+    #[arg(long = "s3-region", env = "S3_REGION")]
     pub region: Option<String>,
+    /// Put the bucket in the path, not in the host name
+    #[arg(long = "s3-force-path-style", env = "S3_FORCE_PATH_STYLE")]
     pub force_path_style: bool,
+    /// Checksum header on uploads: auto (when the store demands it), sha256 or none
+    #[arg(long = "s3-checksum", env = "S3_CHECKSUM", default_value = "auto")]
     pub checksum: Checksum,
+    #[arg(skip)]
     pub encryption: Option<ServerSideEncryption>,
 }
 
 /// Whether uploads carry an `x-amz-checksum-sha256` header.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
 pub enum Checksum {
     /// Only once the store has demanded one, as Object Lock does.
     #[default]
@@ -69,14 +93,38 @@ pub enum ServerSideEncryption {
     Kms { key_id: Option<String> },
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Args, Clone, Debug, Default)]
 pub struct Credentials {
-    pub aws_access_key_id: Option<Secret>,
-    pub aws_secret_access_key: Option<Secret>,
-    pub aws_session_token: Option<Secret>,
-    pub gcs_service_account_key: Option<Secret>,
-    pub azure_key: Option<Secret>,
-    pub azure_sas_token: Option<Secret>,
+    /// File with the S3 access key ID
+    #[arg(long = "aws-access-key-id-file", env = secret::AWS_ACCESS_KEY_ID)]
+    pub aws_access_key_id: Option<SecretString>,
+    /// File with the S3 secret key
+    #[arg(long = "aws-secret-access-key-file", env = secret::AWS_SECRET_ACCESS_KEY)]
+    pub aws_secret_access_key: Option<SecretString>,
+    /// File with the session token of temporary keys
+    #[arg(long = "aws-session-token-file", env = secret::AWS_SESSION_TOKEN)]
+    pub aws_session_token: Option<SecretString>,
+    /// File with a service account's JSON key
+    #[arg(long = "gcs-service-account-key-file", env = secret::GCS_SERVICE_ACCOUNT_KEY)]
+    pub gcs_service_account_key: Option<SecretString>,
+    /// File with the account key
+    #[arg(long = "azure-storage-key-file", env = secret::AZURE_STORAGE_KEY)]
+    pub azure_key: Option<SecretString>,
+    /// File with a SAS token
+    #[arg(long = "azure-sas-token-file", env = secret::AZURE_STORAGE_SAS_TOKEN)]
+    pub azure_sas_token: Option<SecretString>,
+}
+
+fn parallel(text: &str) -> Result<usize> {
+    let count = text.parse().ok().filter(|count| (1..=64).contains(count));
+    count.context("want 1 to 64")
+}
+
+/// Names no bucket. It stands in until [`Location::read`] has found the place.
+impl Default for Place {
+    fn default() -> Self {
+        Self::S3(S3::default())
+    }
 }
 
 impl Place {
@@ -98,12 +146,7 @@ impl Location {
         Self {
             place,
             key: key.into(),
-            ca_path: None,
-            insecure_skip_verify: false,
-            workload_identity: false,
-            retry_for: None,
-            parallel: None,
-            credentials: Credentials::default(),
+            ..Self::default()
         }
     }
 

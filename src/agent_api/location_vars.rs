@@ -2,164 +2,79 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{
-    Checksum, Credentials, Env, Location, Place, S3, ServerSideEncryption, Values, Var, secret,
-    text,
-};
+use super::{Checksum, Env, Location, Place, S3, ServerSideEncryption, Values, Var};
+
+/// The settings that make up a location's place and key. Which of them apply depends on the kind
+/// of store, so they are read by name.
+#[derive(clap::Args)]
+struct Address {
+    /// s3://BUCKET/KEY, gs://BUCKET/KEY, az://CONTAINER/KEY or a path; replaces the kind, bucket and key below
+    #[arg(env = "STORE_URL")]
+    url: Option<String>,
+    /// s3, gcs, azure or pvc
+    #[arg(long, env = "SNAPSHOT_DEST_KIND")]
+    kind: Option<String>,
+    /// URL of the GCS service (default: Google)
+    #[arg(long, env = "GCS_ENDPOINT")]
+    gcs_endpoint: Option<String>,
+    /// GCS bucket
+    #[arg(long, env = "GCS_BUCKET")]
+    gcs_bucket: Option<String>,
+    /// Folder or object in the bucket
+    #[arg(long, env = "GCS_KEY")]
+    gcs_key: Option<String>,
+    /// URL of the storage account (default: Azure's public cloud)
+    #[arg(long, env = "AZURE_ENDPOINT")]
+    azure_endpoint: Option<String>,
+    /// Azure storage account
+    #[arg(long, env = "AZURE_STORAGE_ACCOUNT")]
+    azure_account: Option<String>,
+    /// Azure container
+    #[arg(long, env = "AZURE_CONTAINER")]
+    azure_container: Option<String>,
+    /// Folder or blob in the container
+    #[arg(long, env = "AZURE_BLOB_KEY")]
+    azure_blob_key: Option<String>,
+    /// Where the volume is mounted
+    #[arg(long, env = "PVC_MOUNT_PATH")]
+    pvc_mount_path: Option<String>,
+    /// Folder or file in the volume
+    #[arg(long, env = "PVC_SUBPATH")]
+    pvc_subpath: Option<String>,
+    /// S3 bucket
+    #[arg(long, env = "S3_BUCKET")]
+    s3_bucket: Option<String>,
+    /// Folder or object in the bucket
+    #[arg(long, env = "S3_KEY")]
+    s3_key: Option<String>,
+    /// AES256 or aws:kms
+    #[arg(long, env = "S3_SERVER_SIDE_ENCRYPTION")]
+    s3_server_side_encryption: Option<String>,
+    /// Key for aws:kms
+    #[arg(long, env = "S3_KMS_KEY_ID")]
+    s3_kms_key_id: Option<String>,
+}
 
 impl Location {
-    pub fn variables() -> Vec<Var> {
-        use secret::*;
-        vec![
-            Var::positional(
-                "STORE_URL",
-                "URL",
-                "s3://BUCKET/KEY, gs://BUCKET/KEY, az://CONTAINER/KEY or a path; replaces the kind, bucket and key below",
-            ),
-            Var::value("SNAPSHOT_DEST_KIND", "kind", "s3, gcs, azure or pvc"),
-            Var::value(
-                "S3_ENDPOINT",
-                "s3-endpoint",
-                "URL of the S3 service (default: AWS)",
-            ),
-            Var::value("S3_BUCKET", "s3-bucket", "S3 bucket"),
-            Var::value("S3_KEY", "s3-key", "Folder or object in the bucket"),
-            Var::value("S3_REGION", "s3-region", "S3 region (default: us-east-1)"),
-            Var::switch(
-                "S3_FORCE_PATH_STYLE",
-                "s3-force-path-style",
-                "Put the bucket in the path, not in the host name",
-            ),
-            Var::value(
-                "S3_CHECKSUM",
-                "s3-checksum",
-                "Checksum header on uploads: auto (when the store demands it), sha256 or none",
-            ),
-            Var::value(
-                "S3_SERVER_SIDE_ENCRYPTION",
-                "s3-server-side-encryption",
-                "AES256 or aws:kms",
-            ),
-            Var::value("S3_KMS_KEY_ID", "s3-kms-key-id", "Key for aws:kms"),
-            Var::secret(
-                AWS_ACCESS_KEY_ID,
-                "aws-access-key-id-file",
-                "the S3 access key ID",
-            ),
-            Var::secret(
-                AWS_SECRET_ACCESS_KEY,
-                "aws-secret-access-key-file",
-                "the S3 secret key",
-            ),
-            Var::secret(
-                AWS_SESSION_TOKEN,
-                "aws-session-token-file",
-                "the session token of temporary keys",
-            ),
-            Var::value(
-                "GCS_ENDPOINT",
-                "gcs-endpoint",
-                "URL of the GCS service (default: Google)",
-            ),
-            Var::value("GCS_BUCKET", "gcs-bucket", "GCS bucket"),
-            Var::value("GCS_KEY", "gcs-key", "Folder or object in the bucket"),
-            Var::secret(
-                GCS_SERVICE_ACCOUNT_KEY,
-                "gcs-service-account-key-file",
-                "a service account's JSON key",
-            ),
-            Var::value(
-                "AZURE_ENDPOINT",
-                "azure-endpoint",
-                "URL of the storage account (default: Azure's public cloud)",
-            ),
-            Var::value(
-                "AZURE_STORAGE_ACCOUNT",
-                "azure-account",
-                "Azure storage account",
-            ),
-            Var::value("AZURE_CONTAINER", "azure-container", "Azure container"),
-            Var::value(
-                "AZURE_BLOB_KEY",
-                "azure-blob-key",
-                "Folder or blob in the container",
-            ),
-            Var::secret(
-                AZURE_STORAGE_KEY,
-                "azure-storage-key-file",
-                "the account key",
-            ),
-            Var::secret(
-                AZURE_STORAGE_SAS_TOKEN,
-                "azure-sas-token-file",
-                "a SAS token",
-            ),
-            Var::value(
-                "PVC_MOUNT_PATH",
-                "pvc-mount-path",
-                "Where the volume is mounted",
-            ),
-            Var::value("PVC_SUBPATH", "pvc-subpath", "Folder or file in the volume"),
-            Var::value(
-                "STORE_CA_PATH",
-                "store-cacert",
-                "CA bundle to trust for the store",
-            ),
-            Var::switch(
-                "STORE_INSECURE_SKIP_VERIFY",
-                "store-insecure-skip-verify",
-                "Accept any certificate from the store",
-            ),
-            Var::switch(
-                "STORE_WORKLOAD_IDENTITY",
-                "workload-identity",
-                "Use the cloud's ambient credentials in place of keys",
-            ),
-            Var::value(
-                "STORE_RETRY_FOR",
-                "retry-for",
-                "How long a failing request is retried (default: 1m)",
-            ),
-            Var::value(
-                "STORE_PARALLEL",
-                "parallel",
-                "Parts or ranges in flight, 1 to 64 (default: 6)",
-            ),
-        ]
+    pub(super) fn variables() -> Vec<Var> {
+        [Var::of::<Address>(), Var::of::<S3>(), Var::of::<Self>()].concat()
     }
 
-    pub fn read(values: &Values) -> Result<Self> {
-        let (place, key) = match values.text("STORE_URL") {
-            Some(url) => from_url(&url, values)?,
+    pub(super) fn read(values: &Values) -> Result<Self> {
+        let (place, key) = match values.get("STORE_URL") {
+            Some(url) => from_url(url, values)?,
             None => from_kind(values)?,
         };
         let location = Self {
             place,
             key,
-            ca_path: values.path("STORE_CA_PATH"),
-            insecure_skip_verify: values.switch("STORE_INSECURE_SKIP_VERIFY")?,
-            workload_identity: values.switch("STORE_WORKLOAD_IDENTITY")?,
-            retry_for: values.parse("STORE_RETRY_FOR", text::duration)?,
-            parallel: values.parse("STORE_PARALLEL", |text| {
-                text.parse()
-                    .ok()
-                    .filter(|n| (1..=64).contains(n))
-                    .context("want 1 to 64")
-            })?,
-            credentials: Credentials {
-                aws_access_key_id: values.secret(secret::AWS_ACCESS_KEY_ID),
-                aws_secret_access_key: values.secret(secret::AWS_SECRET_ACCESS_KEY),
-                aws_session_token: values.secret(secret::AWS_SESSION_TOKEN),
-                gcs_service_account_key: values.secret(secret::GCS_SERVICE_ACCOUNT_KEY),
-                azure_key: values.secret(secret::AZURE_STORAGE_KEY),
-                azure_sas_token: values.secret(secret::AZURE_STORAGE_SAS_TOKEN),
-            },
+            ..values.parse()?
         };
         location.segments()?;
         Ok(location)
     }
 
-    pub fn write(&self, env: &mut Env) {
+    pub(super) fn write(&self, env: &mut Env) {
         let (kind, key_variable) = match &self.place {
             Place::S3(s3) => {
                 s3.write(env);
@@ -197,36 +112,26 @@ impl Location {
 
 impl S3 {
     fn read(bucket: String, values: &Values) -> Result<Self> {
-        let key_id = values.text("S3_KMS_KEY_ID");
-        let encryption = values.parse("S3_SERVER_SIDE_ENCRYPTION", |text| {
-            match text.to_ascii_lowercase().as_str() {
-                "aes256" => Ok(ServerSideEncryption::Aes256),
-                "aws:kms" => Ok(ServerSideEncryption::Kms {
-                    key_id: key_id.clone(),
-                }),
-                _ => bail!("want AES256 or aws:kms"),
-            }
-        })?;
-        ensure!(
-            key_id.is_none() || matches!(encryption, Some(ServerSideEncryption::Kms { .. })),
-            "a KMS key needs {} to be aws:kms",
-            values.label("S3_SERVER_SIDE_ENCRYPTION")
-        );
-        let checksum = values.parse("S3_CHECKSUM", |text| {
-            match text.to_ascii_lowercase().as_str() {
-                "auto" => Ok(Checksum::Auto),
-                "sha256" => Ok(Checksum::Sha256),
-                "none" => Ok(Checksum::None),
-                _ => bail!("want auto, sha256 or none"),
-            }
-        })?;
+        let Address {
+            s3_server_side_encryption: method,
+            s3_kms_key_id: key_id,
+            ..
+        } = values.parse()?;
+        let label = values.label("S3_SERVER_SIDE_ENCRYPTION");
+        let encryption = match (
+            method.map(|method| method.to_ascii_lowercase()).as_deref(),
+            key_id,
+        ) {
+            (None, None) => None,
+            (Some("aes256"), None) => Some(ServerSideEncryption::Aes256),
+            (Some("aws:kms"), key_id) => Some(ServerSideEncryption::Kms { key_id }),
+            (None | Some("aes256"), Some(_)) => bail!("a KMS key needs {label} to be aws:kms"),
+            (Some(other), _) => bail!("{label} is {other:?}: want AES256 or aws:kms"),
+        };
         Ok(Self {
-            endpoint: values.text("S3_ENDPOINT"),
             bucket,
-            region: values.text("S3_REGION"),
-            force_path_style: values.switch("S3_FORCE_PATH_STYLE")?,
-            checksum: checksum.unwrap_or_default(),
             encryption,
+            ..values.parse()?
         })
     }
 
@@ -252,7 +157,7 @@ impl S3 {
 }
 
 fn from_kind(values: &Values) -> Result<(Place, String)> {
-    let Some(kind) = values.text("SNAPSHOT_DEST_KIND") else {
+    let Some(kind) = values.get("SNAPSHOT_DEST_KIND") else {
         bail!(
             "no location: give {} (s3://, gs://, az:// or a path), or set {}",
             values.label("STORE_URL"),
@@ -275,7 +180,7 @@ fn from_kind(values: &Values) -> Result<(Place, String)> {
         "pvc" => Place::Pvc { mount: root.into() },
         _ => remote(&kind, root.trim_matches('/'), values)?,
     };
-    Ok((place, values.text(key).unwrap_or_default()))
+    Ok((place, values.get(key).cloned().unwrap_or_default()))
 }
 
 /// The key is taken literally, as `aws s3` does: no percent-decoding, query or fragment.
@@ -332,12 +237,12 @@ fn remote(kind: &str, bucket: &str, values: &Values) -> Result<Place> {
         "s3" => Place::S3(S3::read(bucket, values)?),
         "gcs" => Place::Gcs {
             bucket,
-            endpoint: values.text("GCS_ENDPOINT"),
+            endpoint: values.get("GCS_ENDPOINT").cloned(),
         },
         _ => Place::Azure {
-            account: values.require("AZURE_STORAGE_ACCOUNT")?,
+            account: values.require("AZURE_STORAGE_ACCOUNT")?.clone(),
             container: bucket,
-            endpoint: values.text("AZURE_ENDPOINT"),
+            endpoint: values.get("AZURE_ENDPOINT").cloned(),
         },
     })
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use clap::Args;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -11,17 +12,33 @@ use super::{Codecs, Contract, Env, EtcdAccess, Location, Values, Var, text};
 const DEFAULT_FLUSH_INTERVAL: Duration = Duration::from_secs(5);
 const MIN_FLUSH_INTERVAL: Duration = Duration::from_millis(100);
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Args, Clone, Debug)]
 pub struct LogJob {
+    #[command(flatten)]
     pub etcd: EtcdAccess,
     /// The backup folder, which also receives the cluster's snapshots.
+    #[arg(skip)]
     pub location: Location,
+    #[command(flatten)]
     pub codecs: Codecs,
+    /// How long a write may wait before it is uploaded (default: 5s)
+    #[arg(long, env = "LOG_FLUSH_INTERVAL", value_parser = flush_interval)]
+    #[arg(default_value = text::show_duration(DEFAULT_FLUSH_INTERVAL))]
     pub flush_interval: Duration,
-    /// A folder that holds another lineage is refused.
+    /// Refuse a folder that holds backups of another lineage
+    #[arg(long, env = "BACKUP_LINEAGE")]
     pub lineage: Option<String>,
-    /// `HOST:PORT` or `:PORT`; `0` serves nothing.
+    /// Where to serve /metrics, /healthz and /status (default: :8080; 0 turns it off)
+    #[arg(long = "metrics-bind-address", env = "LOG_METRICS_BIND_ADDRESS")]
+    #[arg(default_value = format!(":{}", Self::PORT))]
     pub metrics_address: String,
+}
+
+fn flush_interval(text: &str) -> Result<Duration> {
+    let interval = text::duration(text)?;
+    let range = MIN_FLUSH_INTERVAL..=Duration::from_hours(24);
+    ensure!(range.contains(&interval), "want 100ms to 24h");
+    Ok(interval)
 }
 
 impl LogJob {
@@ -47,51 +64,16 @@ impl Contract for LogJob {
     const HANDLES_SIGNALS: bool = true;
 
     fn variables() -> Vec<Var> {
-        let own = vec![
-            Var::value(
-                "LOG_FLUSH_INTERVAL",
-                "flush-interval",
-                "How long a write may wait before it is uploaded (default: 5s)",
-            ),
-            Var::value(
-                "LOG_METRICS_BIND_ADDRESS",
-                "metrics-bind-address",
-                "Where to serve /metrics, /healthz and /status (default: :8080; 0 turns it off)",
-            ),
-            Var::value(
-                "BACKUP_LINEAGE",
-                "lineage",
-                "Refuse a folder that holds backups of another lineage",
-            ),
-        ];
-        [
-            EtcdAccess::variables(),
-            own,
-            Codecs::variables(),
-            Location::variables(),
-        ]
-        .concat()
+        [Var::of::<Self>(), Location::variables()].concat()
     }
 
     fn read(values: &Values) -> Result<Self> {
-        let defaults = Self::new(EtcdAccess::read(values)?, Location::read(values)?);
-        let flush_interval = values.parse("LOG_FLUSH_INTERVAL", |text| {
-            let interval = text::duration(text)?;
-            ensure!(
-                (MIN_FLUSH_INTERVAL..=Duration::from_hours(24)).contains(&interval),
-                "want 100ms to 24h"
-            );
-            Ok(interval)
-        })?;
-        Ok(Self {
-            codecs: Codecs::read(values)?,
-            flush_interval: flush_interval.unwrap_or(defaults.flush_interval),
-            lineage: values.text("BACKUP_LINEAGE"),
-            metrics_address: values
-                .text("LOG_METRICS_BIND_ADDRESS")
-                .unwrap_or(defaults.metrics_address),
-            ..defaults
-        })
+        let job = Self {
+            location: Location::read(values)?,
+            ..values.parse()?
+        };
+        job.codecs.check(values)?;
+        Ok(job)
     }
 
     fn write(&self, env: &mut Env) {

@@ -33,7 +33,7 @@ pub use report::{
 pub use restore::{RestoreJob, Target};
 pub use snapshot::{Codecs, Compression, Retention, SnapshotJob};
 pub use survivor::{SurvivorJob, SurvivorLink, SurvivorReport};
-pub use vars::{Contract, Env, Invocation, Secret, Values, Var};
+pub use vars::{Contract, Env, Invocation, Values, Var};
 
 /// The variables that carry secrets. A store's Secret uses the same names as its keys.
 pub mod secret {

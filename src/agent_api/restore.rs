@@ -3,51 +3,97 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
+use clap::Args;
 use jiff::Timestamp;
 
-use super::{Contract, Env, EtcdAccess, Location, Rollback, SurvivorLink, Values, Var, text};
+use super::{
+    ClusterId, Contract, Env, EtcdAccess, Location, Rollback, SurvivorLink, Values, Var, text,
+};
 
 const DEFAULT_DATA_DIR: &str = "/var/lib/etcd";
 
 /// Of the sources (`location` and those named `from_`), the newest is used.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Args, Clone, Debug)]
 pub struct RestoreJob {
     /// One object or, ending in `/`, a backup folder.
+    #[arg(skip)]
     pub location: Option<Location>,
     /// Running members, which need no quorum.
+    #[arg(skip)]
     pub from_members: Option<EtcdAccess>,
-    /// The data directories of stopped members.
-    pub from_data_dirs: Vec<PathBuf>,
     /// A stopped member on another host.
+    #[arg(skip)]
     pub from_survivor: Option<SurvivorLink>,
-    /// Go on although a source that may be the newest cannot be used.
-    pub force: bool,
-    /// The cluster ID that a folder's backups and running members must have.
-    pub timeline: Option<u64>,
     /// Unless `timeline` is set, a folder's backups must be of this cluster's past.
+    #[arg(skip)]
     pub rollback: Option<Rollback>,
-    pub data_dir: PathBuf,
-    pub member_name: Option<String>,
-    pub initial_cluster: Option<String>,
-    pub initial_cluster_token: Option<String>,
-    pub peer_urls: Vec<String>,
+    #[arg(skip)]
     pub target: Target,
-    /// The bump counts from at least here, and from the highest revision that any source knows
-    /// in any timeline. Without a floor, a bump that is given counts from the restored revision.
-    pub revision_floor: Option<i64>,
-    /// Unless given, at least 10^9, and more with the clock.
+    /// The data directory to create (default: /var/lib/etcd)
+    #[arg(long, env = "ETCD_DATA_DIR", default_value = DEFAULT_DATA_DIR)]
+    pub data_dir: PathBuf,
+    /// The member's name
+    #[arg(long = "name", env = "ETCD_MEMBER_NAME")]
+    pub member_name: Option<String>,
+    /// NAME=PEER_URL of each member, comma-separated
+    #[arg(long, env = "ETCD_INITIAL_CLUSTER")]
+    pub initial_cluster: Option<String>,
+    /// Makes the new cluster's ID differ from others
+    #[arg(long, env = "ETCD_INITIAL_CLUSTER_TOKEN")]
+    pub initial_cluster_token: Option<String>,
+    /// The member's peer URLs, comma-separated
+    #[arg(long = "initial-advertise-peer-urls", env = "ETCD_PEER_URLS")]
+    pub peer_urls: Vec<String>,
+    /// Raise the revision by this much, and mark it compacted; 0 keeps the revisions (default: at least 1000000000)
+    #[arg(long, env = "RESTORE_BUMP_REVISION")]
     pub bump_revision: Option<u64>,
-    /// Accept a snapshot whose trailer is missing.
-    pub skip_hash_check: bool,
+    /// Bump from at least this revision, and from the highest that any source knows
+    #[arg(long, env = "RESTORE_REVISION_FLOOR")]
+    pub revision_floor: Option<i64>,
+    /// File with the age identity that decrypts the backup
+    #[arg(long = "age-identity", env = "RESTORE_AGE_IDENTITY_PATH")]
     pub identity_path: Option<PathBuf>,
-    /// The version of the etcd that will run on the result.
+    /// Version of the etcd that will use the directory
+    #[arg(long, env = "RESTORE_ETCD_VERSION")]
     pub etcd_version: Option<String>,
+    /// Let this etcdutl write the directory (default: only for an etcd newer than 3.7)
+    #[arg(long = "etcdutl", env = "ETCDUTL_PATH")]
     pub etcdutl_path: Option<PathBuf>,
-    /// The quota of the etcd that will run on the result.
+    /// Compact a database that nearly fills this quota, and refuse one that is still larger
+    #[arg(long = "quota-backend-bytes", env = "RESTORE_QUOTA_BYTES")]
     pub quota_bytes: Option<u64>,
-    /// Restore into scratch space under `data_dir`, check the result, and remove it.
+    /// Restore into scratch space under the data directory, check the result and remove it
+    #[arg(long = "trial", env = "RESTORE_TRIAL")]
     pub restore_test: bool,
+    /// Restore the backups or members of this cluster ID, in hex
+    #[arg(long, env = "RESTORE_TIMELINE")]
+    #[arg(value_parser = |hex: &str| hex.parse().map(|ClusterId(id)| id))]
+    pub timeline: Option<u64>,
+    /// Accept a snapshot that lacks etcd's SHA-256 trailer
+    #[arg(long, env = "RESTORE_SKIP_HASH_CHECK")]
+    pub skip_hash_check: bool,
+    /// Take these stopped members' data directories, separated by `:`, as sources too
+    #[arg(long, env = "RESTORE_FROM_DATA_DIRS", value_delimiter = ':')]
+    pub from_data_dirs: Vec<PathBuf>,
+    /// Go on although a source that may be the newest cannot be used
+    #[arg(long, env = "RESTORE_FORCE")]
+    pub force: bool,
+}
+
+/// The settings that have no field of their own in [`RestoreJob`].
+#[derive(Args)]
+struct Selectors {
+    /// Restore a folder to this revision
+    #[arg(long, env = "RESTORE_REVISION")]
+    revision: Option<i64>,
+    /// Restore a folder to this time, such as 2026-12-25T10:00:00Z
+    #[arg(long, env = "RESTORE_TIME", value_parser = text::time)]
+    time: Option<Timestamp>,
+    // A switch, because ETCD_ENDPOINTS may be left in a shell from taking the snapshot.
+    /// Take the running members at --endpoints as sources too; the newest source wins
+    #[arg(long, env = "RESTORE_FROM_MEMBERS")]
+    from_members: bool,
 }
 
 /// Which state of a backup folder to restore.
@@ -108,142 +154,20 @@ impl Contract for RestoreJob {
     const TIME_LIMIT: Option<Duration> = Some(Duration::from_mins(30));
 
     fn variables() -> Vec<Var> {
-        let own = vec![
-            Var::value(
-                "ETCD_DATA_DIR",
-                "data-dir",
-                "The data directory to create (default: /var/lib/etcd)",
-            ),
-            Var::value("ETCD_MEMBER_NAME", "name", "The member's name"),
-            Var::value(
-                "ETCD_INITIAL_CLUSTER",
-                "initial-cluster",
-                "NAME=PEER_URL of each member, comma-separated",
-            ),
-            Var::value(
-                "ETCD_INITIAL_CLUSTER_TOKEN",
-                "initial-cluster-token",
-                "Makes the new cluster's ID differ from others",
-            ),
-            Var::value(
-                "ETCD_PEER_URLS",
-                "initial-advertise-peer-urls",
-                "The member's peer URLs, comma-separated",
-            ),
-            Var::value(
-                "RESTORE_REVISION",
-                "revision",
-                "Restore a folder to this revision",
-            ),
-            Var::value(
-                "RESTORE_TIME",
-                "time",
-                "Restore a folder to this time, such as 2026-12-25T10:00:00Z",
-            ),
-            Var::value(
-                "RESTORE_BUMP_REVISION",
-                "bump-revision",
-                "Raise the revision by this much, and mark it compacted; 0 keeps the revisions (default: at least 1000000000)",
-            ),
-            Var::value(
-                "RESTORE_AGE_IDENTITY_PATH",
-                "age-identity",
-                "File with the age identity that decrypts the backup",
-            ),
-            Var::value(
-                "RESTORE_ETCD_VERSION",
-                "etcd-version",
-                "Version of the etcd that will use the directory",
-            ),
-            Var::value(
-                "ETCDUTL_PATH",
-                "etcdutl",
-                "Let this etcdutl write the directory (default: only for an etcd newer than 3.7)",
-            ),
-            Var::value(
-                "RESTORE_QUOTA_BYTES",
-                "quota-backend-bytes",
-                "Compact a database that nearly fills this quota, and refuse one that is still larger",
-            ),
-            Var::switch(
-                "RESTORE_TRIAL",
-                "trial",
-                "Restore into scratch space under the data directory, check the result and remove it",
-            ),
-            Var::value(
-                "RESTORE_TIMELINE",
-                "timeline",
-                "Restore the backups or members of this cluster ID, in hex",
-            ),
-            Var::value(
-                "RESTORE_REVISION_FLOOR",
-                "revision-floor",
-                "Bump from at least this revision, and from the highest that any source knows",
-            ),
-            Var::switch(
-                "RESTORE_SKIP_HASH_CHECK",
-                "skip-hash-check",
-                "Accept a snapshot that lacks etcd's SHA-256 trailer",
-            ),
-            Var::switch(
-                "RESTORE_FROM_MEMBERS",
-                "from-members",
-                "Take the running members at --endpoints as sources too; the newest source wins",
-            ),
-            Var::value(
-                "RESTORE_FROM_DATA_DIRS",
-                "from-data-dirs",
-                "Take these stopped members' data directories, separated by `:`, as sources too",
-            ),
-            Var::switch(
-                "RESTORE_FORCE",
-                "force",
-                "Go on although a source that may be the newest cannot be used",
-            ),
-        ];
-        let help = "Take the survivor-agent at HOST:PORT as a source too";
         [
-            own,
-            SurvivorLink::variables("from-survivor", help),
-            Rollback::variables(),
-            EtcdAccess::variables(),
+            Var::of::<Self>(),
+            Var::of::<Selectors>(),
+            SurvivorLink::client_variables(),
+            Var::of::<Rollback>(),
+            Var::of::<EtcdAccess>(),
             Location::variables(),
         ]
         .concat()
     }
 
     fn read(values: &Values) -> Result<Self> {
-        // A switch, because ETCD_ENDPOINTS may be left in a shell from taking the snapshot.
-        let from_members = values
-            .switch("RESTORE_FROM_MEMBERS")?
-            .then(|| EtcdAccess::read(values))
-            .transpose()?;
-        let dirs = values.text("RESTORE_FROM_DATA_DIRS").unwrap_or_default();
-        let from_data_dirs: Vec<_> = dirs
-            .split(':')
-            .filter(|dir| !dir.is_empty())
-            .map(PathBuf::from)
-            .collect();
-        let from_survivor = SurvivorLink::read(values)?;
-        let has_survivors =
-            from_members.is_some() || from_survivor.is_some() || !from_data_dirs.is_empty();
-        let has_location = values
-            .text("STORE_URL")
-            .or(values.text("SNAPSHOT_DEST_KIND"))
-            .is_some();
-        let location = (has_location || !has_survivors)
-            .then(|| Location::read(values))
-            .transpose()?;
-        ensure!(
-            location
-                .as_ref()
-                .is_none_or(|location| !location.key.is_empty()),
-            "the source has no key: name the snapshot's object, or a backup folder ending in `/`"
-        );
-        let target = match (
-            values.number::<i64>("RESTORE_REVISION")?,
-            values.parse("RESTORE_TIME", text::time)?,
-        ) {
+        let selectors: Selectors = values.parse()?;
+        let target = match (selectors.revision, selectors.time) {
             (Some(_), Some(_)) => bail!(
                 "set {} or {}, not both",
                 values.label("RESTORE_REVISION"),
@@ -260,40 +184,26 @@ impl Contract for RestoreJob {
             }
         };
         values.refuse_empty("RESTORE_TIMELINE", "to restore the newest timeline")?;
+        let mut job = Self {
+            from_members: selectors.from_members.then(|| values.parse()).transpose()?,
+            from_survivor: SurvivorLink::read(values)?,
+            rollback: values.parse_if("RESTORE_ROLLBACK_OF")?,
+            target,
+            ..values.parse()?
+        };
         ensure!(
-            target == Target::Newest || !has_survivors,
+            target == Target::Newest || !job.has_survivors(),
             "a member has only its newest state; restore to a revision or a time from the backup folder alone"
         );
-        let hex = |text: &str| {
-            u64::from_str_radix(text.trim_start_matches("0x"), 16)
-                .ok()
-                .context("want a cluster ID in hex")
-        };
-        Ok(Self {
-            location,
-            from_members,
-            from_data_dirs,
-            from_survivor,
-            force: values.switch("RESTORE_FORCE")?,
-            timeline: values.parse("RESTORE_TIMELINE", hex)?,
-            rollback: Rollback::read(values)?,
-            revision_floor: values.number("RESTORE_REVISION_FLOOR")?,
-            skip_hash_check: values.switch("RESTORE_SKIP_HASH_CHECK")?,
-            data_dir: values
-                .path("ETCD_DATA_DIR")
-                .unwrap_or_else(|| DEFAULT_DATA_DIR.into()),
-            member_name: values.text("ETCD_MEMBER_NAME"),
-            initial_cluster: values.text("ETCD_INITIAL_CLUSTER"),
-            initial_cluster_token: values.text("ETCD_INITIAL_CLUSTER_TOKEN"),
-            peer_urls: values.list("ETCD_PEER_URLS"),
-            target,
-            bump_revision: values.number("RESTORE_BUMP_REVISION")?,
-            identity_path: values.path("RESTORE_AGE_IDENTITY_PATH"),
-            etcd_version: values.text("RESTORE_ETCD_VERSION"),
-            etcdutl_path: values.path("ETCDUTL_PATH"),
-            quota_bytes: values.number("RESTORE_QUOTA_BYTES")?,
-            restore_test: values.switch("RESTORE_TRIAL")?,
-        })
+        let has_location = values.get("STORE_URL").or(values.get("SNAPSHOT_DEST_KIND"));
+        if has_location.is_some() || !job.has_survivors() {
+            let location = job.location.insert(Location::read(values)?);
+            ensure!(
+                !location.key.is_empty(),
+                "the source has no key: name the snapshot's object, or a backup folder ending in `/`"
+            );
+        }
+        Ok(job)
     }
 
     fn write(&self, env: &mut Env) {

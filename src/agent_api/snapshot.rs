@@ -2,44 +2,60 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
+use clap::{Args, ValueEnum};
 use serde::{Deserialize, Serialize};
 
 use super::{Ancestry, ClusterId, Contract, Env, EtcdAccess, Location, Values, Var, text};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Args, Clone, Debug, Default)]
 pub struct SnapshotJob {
     /// The agent takes a follower of these if one is caught up, else the leader.
+    #[command(flatten)]
     pub etcd: EtcdAccess,
     /// The folder to write to.
+    #[arg(skip)]
     pub location: Location,
+    /// The object is NAME.db, with .zst and .age appended (default: snapshot)
+    #[arg(long, env = "SNAPSHOT_NAME", default_value = "snapshot", value_parser = name)]
     pub name: String,
-    /// Lets a retry recognise what an earlier attempt wrote.
+    /// Lets a retry recognise its own earlier attempt
+    #[arg(long, env = "SNAPSHOT_UID")]
     pub uid: Option<String>,
+    #[command(flatten)]
     pub codecs: Codecs,
-    /// `NAMESPACE/NAME`, recorded for people.
+    /// The cluster's name, recorded in the manifest
+    #[arg(long, env = "SNAPSHOT_CLUSTER")]
     pub cluster: Option<String>,
-    /// Names the data's family: fixed when a cluster bootstraps empty, inherited through restores.
-    /// etcd's cluster ID when absent.
+    /// Names the data's family across restores (default: etcd's cluster ID)
+    #[arg(long, env = "BACKUP_LINEAGE")]
     pub lineage: Option<String>,
+    #[command(flatten)]
     pub ancestry: Ancestry,
-    /// Write although this timeline has gone on, and prune its backups.
+    /// Replace this cluster ID, in hex, in the folder: write although it went on, and prune its backups
+    #[arg(long, env = "BACKUP_TAKE_OVER_FROM")]
     pub take_over_from: Option<ClusterId>,
-    /// Refuse a folder that is another cluster's. Retention implies it.
+    /// Refuse a folder that is another cluster's; retention implies it
+    #[arg(long, env = "BACKUP_EXCLUSIVE")]
     pub exclusive: bool,
-    /// The cluster takes no more writes; the agent fails if it sees one.
+    /// Mark the snapshot as the cluster's last; fails if etcd still takes writes
+    #[arg(long = "final", env = "SNAPSHOT_FINAL")]
     pub is_final: bool,
+    #[command(flatten)]
     pub retention: Retention,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Args, Clone, Debug, Default, PartialEq)]
 pub struct Codecs {
+    /// none (the default) or zstd
+    #[arg(long, env = "SNAPSHOT_COMPRESSION", default_value = "none")]
     pub compression: Compression,
-    /// age public keys; none means no encryption.
+    /// Encrypt to these age public keys, comma-separated
+    #[arg(long = "age-recipients", env = "SNAPSHOT_AGE_RECIPIENTS")]
     pub recipients: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Compression {
     #[default]
@@ -48,10 +64,27 @@ pub enum Compression {
 }
 
 /// A backup goes when it is past either limit. The newest good one always stays.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Args, Clone, Copy, Debug, Default, PartialEq)]
 pub struct Retention {
+    /// No more than this many backups, the newest
+    #[arg(long, env = "BACKUP_MAX_COUNT", value_parser = max_count)]
     pub max_count: Option<usize>,
+    /// No backups older than this, such as 30d, but for the newest
+    #[arg(long, env = "BACKUP_MAX_AGE", value_parser = text::duration)]
     pub max_age: Option<Duration>,
+}
+
+fn name(text: &str) -> Result<String> {
+    ensure!(
+        !text.contains('/') && !text.contains(char::is_control),
+        "a name is one line without `/`; folders go in the location"
+    );
+    Ok(text.into())
+}
+
+fn max_count(text: &str) -> Result<usize> {
+    let count = text.parse().ok().filter(|&count| count > 0);
+    count.context("want a whole number of at least 1; leave it out for no limit")
 }
 
 impl SnapshotJob {
@@ -60,15 +93,7 @@ impl SnapshotJob {
             etcd,
             location,
             name: name.into(),
-            uid: None,
-            codecs: Codecs::default(),
-            cluster: None,
-            lineage: None,
-            ancestry: Ancestry::default(),
-            take_over_from: None,
-            exclusive: false,
-            is_final: false,
-            retention: Retention::default(),
+            ..Self::default()
         }
     }
 }
@@ -79,76 +104,16 @@ impl Contract for SnapshotJob {
     const TIME_LIMIT: Option<Duration> = Some(Duration::from_mins(25));
 
     fn variables() -> Vec<Var> {
-        let own = vec![
-            Var::value(
-                "SNAPSHOT_NAME",
-                "name",
-                "The object is NAME.db, with .zst and .age appended (default: snapshot)",
-            ),
-            Var::value(
-                "SNAPSHOT_UID",
-                "uid",
-                "Lets a retry recognise its own earlier attempt",
-            ),
-            Var::value(
-                "SNAPSHOT_CLUSTER",
-                "cluster",
-                "The cluster's name, recorded in the manifest",
-            ),
-            Var::value(
-                "BACKUP_LINEAGE",
-                "lineage",
-                "Names the data's family across restores (default: etcd's cluster ID)",
-            ),
-            Var::value(
-                "BACKUP_TAKE_OVER_FROM",
-                "take-over-from",
-                "Replace this cluster ID, in hex, in the folder: write although it went on, and prune its backups",
-            ),
-            Var::switch(
-                "BACKUP_EXCLUSIVE",
-                "exclusive",
-                "Refuse a folder that is another cluster's; retention implies it",
-            ),
-            Var::switch(
-                "SNAPSHOT_FINAL",
-                "final",
-                "Mark the snapshot as the cluster's last; fails if etcd still takes writes",
-            ),
-        ];
-        [
-            EtcdAccess::variables(),
-            own,
-            Ancestry::variables(),
-            Codecs::variables(),
-            Retention::variables(),
-            Location::variables(),
-        ]
-        .concat()
+        [Var::of::<Self>(), Location::variables()].concat()
     }
 
     fn read(values: &Values) -> Result<Self> {
-        let name = values.parse("SNAPSHOT_NAME", |name| {
-            ensure!(
-                !name.contains('/') && !name.contains(char::is_control),
-                "a name is one line without `/`; folders go in the location"
-            );
-            Ok(name.to_owned())
-        })?;
-        Ok(Self {
+        let job = Self {
             location: Location::read(values)?,
-            etcd: EtcdAccess::read(values)?,
-            name: name.unwrap_or_else(|| "snapshot".into()),
-            uid: values.text("SNAPSHOT_UID"),
-            codecs: Codecs::read(values)?,
-            cluster: values.text("SNAPSHOT_CLUSTER"),
-            lineage: values.text("BACKUP_LINEAGE"),
-            ancestry: Ancestry::read(values)?,
-            take_over_from: values.parse("BACKUP_TAKE_OVER_FROM", str::parse)?,
-            exclusive: values.switch("BACKUP_EXCLUSIVE")?,
-            is_final: values.switch("SNAPSHOT_FINAL")?,
-            retention: Retention::read(values)?,
-        })
+            ..values.parse()?
+        };
+        job.codecs.check(values)?;
+        Ok(job)
     }
 
     fn write(&self, env: &mut Env) {
@@ -168,43 +133,18 @@ impl Contract for SnapshotJob {
 }
 
 impl Codecs {
-    pub fn variables() -> Vec<Var> {
-        vec![
-            Var::value(
-                "SNAPSHOT_COMPRESSION",
-                "compression",
-                "none (the default) or zstd",
-            ),
-            Var::value(
-                "SNAPSHOT_AGE_RECIPIENTS",
-                "age-recipients",
-                "Encrypt to these age public keys, comma-separated",
-            ),
-        ]
-    }
-
-    pub fn read(values: &Values) -> Result<Self> {
-        let compression = values.parse("SNAPSHOT_COMPRESSION", |text| {
-            match text.to_ascii_lowercase().as_str() {
-                "none" => Ok(Compression::None),
-                "zstd" => Ok(Compression::Zstd),
-                _ => bail!("want none or zstd"),
-            }
-        })?;
-        values.refuse_empty("SNAPSHOT_AGE_RECIPIENTS", "to write without encryption")?;
-        let recipients = values.list("SNAPSHOT_AGE_RECIPIENTS");
+    /// A missing key must not turn encryption off.
+    pub(super) fn check(&self, values: &Values) -> Result<()> {
+        const NAME: &str = "SNAPSHOT_AGE_RECIPIENTS";
         ensure!(
-            !recipients.is_empty() || values.text("SNAPSHOT_AGE_RECIPIENTS").is_none(),
+            !self.recipients.is_empty() || values.get(NAME).is_none(),
             "{} is set but names no key",
-            values.label("SNAPSHOT_AGE_RECIPIENTS")
+            values.label(NAME)
         );
-        Ok(Self {
-            compression: compression.unwrap_or_default(),
-            recipients,
-        })
+        values.refuse_empty(NAME, "to write without encryption")
     }
 
-    pub fn write(&self, env: &mut Env) {
+    pub(super) fn write(&self, env: &mut Env) {
         env.maybe(
             "SNAPSHOT_COMPRESSION",
             (self.compression == Compression::Zstd).then_some("zstd"),
@@ -216,34 +156,6 @@ impl Codecs {
 impl Retention {
     pub fn is_set(&self) -> bool {
         *self != Self::default()
-    }
-
-    pub(super) fn variables() -> Vec<Var> {
-        vec![
-            Var::value(
-                "BACKUP_MAX_COUNT",
-                "max-count",
-                "No more than this many backups, the newest",
-            ),
-            Var::value(
-                "BACKUP_MAX_AGE",
-                "max-age",
-                "No backups older than this, such as 30d, but for the newest",
-            ),
-        ]
-    }
-
-    pub(super) fn read(values: &Values) -> Result<Self> {
-        let max_count = values.number("BACKUP_MAX_COUNT")?;
-        ensure!(
-            max_count != Some(0),
-            "{} must be at least 1; leave it out for no limit",
-            values.label("BACKUP_MAX_COUNT")
-        );
-        Ok(Self {
-            max_count,
-            max_age: values.parse("BACKUP_MAX_AGE", text::duration)?,
-        })
     }
 
     pub(super) fn write(&self, env: &mut Env) {

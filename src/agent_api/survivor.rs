@@ -3,23 +3,30 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
+use clap::Args;
 use serde::{Deserialize, Serialize};
 
 use super::{Contract, Env, Values, Var};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Args, Clone, Debug, PartialEq)]
 pub struct SurvivorJob {
-    /// Of a stopped member. Nothing in it is changed.
+    /// The stopped member's data directory
+    #[arg(long, env = "ETCD_DATA_DIR")]
     pub data_dir: PathBuf,
     /// Without this, the database is checked and its revision reported.
+    #[arg(skip)]
     pub serve: Option<SurvivorLink>,
 }
 
 /// Where a `survivor-agent` listens, and the age identity that both ends hold.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Args, Clone, Debug, PartialEq)]
 pub struct SurvivorLink {
+    /// Serve the database on HOST:PORT or :PORT, instead of checking it
+    #[arg(long = "listen", env = "SURVIVOR_ADDRESS")]
     pub address: String,
+    /// File with the age identity that survivor-agent and restore-agent share
+    #[arg(long = "survivor-key", env = "SURVIVOR_KEY_PATH")]
     pub key_path: PathBuf,
 }
 
@@ -36,26 +43,21 @@ impl SurvivorJob {
 }
 
 impl SurvivorLink {
-    pub(super) fn variables(flag: &str, help: &'static str) -> Vec<Var> {
-        vec![
-            Var::value("SURVIVOR_ADDRESS", flag, help),
-            Var::value(
-                "SURVIVOR_KEY_PATH",
-                "survivor-key",
-                "File with the age identity that survivor-agent and restore-agent share",
-            ),
-        ]
+    /// The receiving end has another flag for the address.
+    pub(super) fn client_variables() -> Vec<Var> {
+        let mut variables = Var::of::<Self>();
+        variables[0].flag = "from-survivor".into();
+        variables[0].help = "Take the survivor-agent at HOST:PORT as a source too".into();
+        variables
     }
 
     pub(super) fn read(values: &Values) -> Result<Option<Self>> {
-        let Some(address) = values.text("SURVIVOR_ADDRESS") else {
-            return Ok(None);
-        };
-        let key_path = values.path("SURVIVOR_KEY_PATH").with_context(|| {
-            let key = values.label("SURVIVOR_KEY_PATH");
-            format!("a survivor's data is sent only encrypted; set {key}")
-        })?;
-        Ok(Some(Self { address, key_path }))
+        ensure!(
+            values.get("SURVIVOR_ADDRESS").is_none() || values.get("SURVIVOR_KEY_PATH").is_some(),
+            "a survivor's data is sent only encrypted; set {}",
+            values.label("SURVIVOR_KEY_PATH")
+        );
+        values.parse_if("SURVIVOR_ADDRESS")
     }
 
     pub(super) fn write(&self, env: &mut Env) {
@@ -70,20 +72,13 @@ impl Contract for SurvivorJob {
     const TIME_LIMIT: Option<Duration> = Some(Duration::from_hours(1));
 
     fn variables() -> Vec<Var> {
-        let own = vec![Var::value(
-            "ETCD_DATA_DIR",
-            "data-dir",
-            "The stopped member's data directory",
-        )];
-        let help = "Serve the database on HOST:PORT or :PORT, instead of checking it";
-        [own, SurvivorLink::variables("listen", help)].concat()
+        [Var::of::<Self>(), Var::of::<SurvivorLink>()].concat()
     }
 
     fn read(values: &Values) -> Result<Self> {
-        let missing = || format!("set {}", values.label("ETCD_DATA_DIR"));
         Ok(Self {
-            data_dir: values.path("ETCD_DATA_DIR").with_context(missing)?,
             serve: SurvivorLink::read(values)?,
+            ..values.parse()?
         })
     }
 

@@ -1,6 +1,8 @@
 use std::fmt::Debug;
 use std::time::Duration;
 
+use secrecy::ExposeSecret;
+
 use super::*;
 
 fn parse<C: Contract>(args: &[&str], env: &[(&str, &str)]) -> anyhow::Result<C> {
@@ -12,13 +14,14 @@ fn parse<C: Contract>(args: &[&str], env: &[(&str, &str)]) -> anyhow::Result<C> 
     Ok(Invocation::<C>::parse(args.iter().map(Into::into), lookup)?.job)
 }
 
-fn survives<C: Contract + PartialEq + Debug>(job: C) {
+fn survives<C: Contract + Debug>(job: C) {
     let env = job.to_env();
     let env: Vec<_> = env
         .iter()
         .map(|(name, value)| (name.as_str(), value.as_str()))
         .collect();
-    assert_eq!(parse::<C>(&[], &env).unwrap(), job);
+    let parsed = parse::<C>(&[], &env).unwrap();
+    assert_eq!(format!("{parsed:?}"), format!("{job:?}"));
 }
 
 fn locations() -> Vec<Location> {
@@ -180,10 +183,13 @@ fn flags_win_and_untidy_values_are_cleaned() {
             ..S3::default()
         })
     );
-    assert_eq!(job.etcd.password, Some(Secret::new(" hunter2 ")));
+    let secrets = [
+        &job.etcd.password,
+        &job.location.credentials.aws_secret_access_key,
+    ];
     assert_eq!(
-        job.location.credentials.aws_secret_access_key,
-        Some(Secret::new("hunter3"))
+        secrets.map(|secret| secret.as_ref().unwrap().expose_secret()),
+        [" hunter2 ", "hunter3"]
     );
     assert!(!format!("{job:?} {:?}", job.to_env()).contains("hunter"));
 }
@@ -208,10 +214,30 @@ fn mistakes_are_named() {
         ),
         (&["s3://b/k", "--timeout=30"], "with a unit"),
         (&["s3://b/k", "--bump-revision=-1"], "not negative"),
+        (
+            &["s3://b/k", "--revision=x"],
+            r#"RESTORE_REVISION (--revision) is "x": want a whole number"#,
+        ),
+        (&["s3://b/k", "--s3-checksum=md5"], "auto, sha256, none"),
+        (&["s3://b/k", "--trial=maybe"], "want true or false"),
+        (&["s3://b/k", "--timeline=xyz"], "in hex"),
+        (
+            &["--from-members"],
+            "ETCD_ENDPOINTS (--endpoints) is not set",
+        ),
+        (&["--from-survivor=a:1"], "--survivor-key"),
     ] {
         let error = format!("{:#}", parse::<RestoreJob>(args, &[]).unwrap_err());
         assert!(error.contains(cause), "{args:?}: {error}");
     }
+}
+
+#[test]
+fn a_copy_names_the_side_that_is_wrong() {
+    let args = ["s3://a/k", "s3://b/k", "--source-s3-checksum=SHA256"];
+    let error = parse::<CopyJob>(&args, &[("TARGET_STORE_PARALLEL", "0")]).unwrap_err();
+    let wanted = r#"TARGET_STORE_PARALLEL (--target-parallel) is "0": want 1 to 64"#;
+    assert_eq!(error.to_string(), wanted);
 }
 
 #[test]

@@ -1,14 +1,22 @@
-//! One table of variables gives an agent its flags, its help and its environment.
+//! Reads an agent's settings from its flags and its environment.
+//!
+//! Settings are declared with clap's derive, and each has an `env`. clap has no `_FILE` forms or
+//! prefixes and does not clean input, so flags and variables are first merged as text into
+//! [`Values`], and then parsed.
 
+use std::any::TypeId;
 use std::collections::{BTreeMap, BTreeSet};
+use std::error::Error;
 use std::ffi::OsString;
-use std::fmt::{self, Display};
+use std::fmt::Display;
+use std::num::ParseIntError;
 use std::path::PathBuf;
-use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use clap::{Arg, Command};
+use clap::error::{ContextKind, ContextValue};
+use clap::{Arg, ArgAction, Args, Command};
+use secrecy::SecretString;
 
 use super::text;
 
@@ -34,26 +42,6 @@ pub trait Contract: Sized {
     }
 }
 
-/// Text that `Debug` does not show.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Secret(String);
-
-impl Secret {
-    pub fn new(text: impl Into<String>) -> Self {
-        Self(text.into())
-    }
-
-    pub fn expose(&self) -> &str {
-        &self.0
-    }
-}
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("<secret>")
-    }
-}
-
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
     Value,
@@ -67,44 +55,35 @@ enum Kind {
 #[derive(Clone)]
 pub struct Var {
     name: String,
-    flag: String,
-    help: &'static str,
+    pub(super) flag: String,
+    pub(super) help: String,
     kind: Kind,
 }
 
 impl Var {
-    pub fn value(name: &str, flag: &str, help: &'static str) -> Self {
-        Self {
-            name: name.into(),
-            flag: flag.into(),
-            help,
-            kind: Kind::Value,
-        }
+    /// The settings that `T` declares.
+    pub(super) fn of<T: Args>() -> Vec<Self> {
+        let command = T::augment_args(Command::new("settings"));
+        command.get_arguments().map(Self::new).collect()
     }
 
-    pub fn switch(name: &str, flag: &str, help: &'static str) -> Self {
+    fn new(arg: &Arg) -> Self {
+        let is = |id: TypeId| arg.get_value_parser().type_id() == id;
         Self {
-            kind: Kind::Switch,
-            ..Self::value(name, flag, help)
-        }
-    }
-
-    pub fn positional(name: &str, label: &str, help: &'static str) -> Self {
-        Self {
-            kind: Kind::Positional,
-            ..Self::value(name, label, help)
-        }
-    }
-
-    pub fn secret(name: &str, flag: &str, help: &'static str) -> Self {
-        Self {
-            kind: Kind::Secret,
-            ..Self::value(name, flag, help)
+            name: arg.get_env().unwrap_or_default().display().to_string(),
+            flag: arg.get_long().unwrap_or("URL").into(),
+            help: arg.get_help().map(ToString::to_string).unwrap_or_default(),
+            kind: match arg.get_long() {
+                None => Kind::Positional,
+                _ if is(TypeId::of::<bool>()) => Kind::Switch,
+                _ if is(TypeId::of::<SecretString>()) => Kind::Secret,
+                _ => Kind::Value,
+            },
         }
     }
 
     /// The same variable for one side of a copy; `prefix` is like `SOURCE_`.
-    pub fn prefixed(self, prefix: &str) -> Self {
+    pub(super) fn prefixed(self, prefix: &str) -> Self {
         let flag = match self.kind {
             Kind::Positional => format!("{prefix}{}", self.flag),
             _ => format!("{}{}", prefix.to_lowercase().replace('_', "-"), self.flag),
@@ -116,31 +95,28 @@ impl Var {
         }
     }
 
+    /// The flag, taking any text. It has no `env`, so `--help` cannot show a variable's value.
     fn arg(&self) -> Arg {
-        let Self {
-            name,
-            flag,
-            help,
-            kind,
-        } = self;
-        let arg = Arg::new(name.clone()).help(format!("{help} [env: {name}]"));
-        match kind {
-            Kind::Value => arg.long(flag.clone()).value_name("VALUE"),
+        let (name, flag, help) = (&self.name, &self.flag, &self.help);
+        let arg = Arg::new(name).help(format!("{help} [env: {name}]"));
+        match self.kind {
+            Kind::Value => arg.long(flag).value_name("VALUE"),
             Kind::Switch => arg
-                .long(flag.clone())
+                .long(flag)
                 .value_name("BOOL")
                 .num_args(0..=1)
                 .require_equals(true)
                 .default_missing_value("true"),
-            Kind::Positional => arg.value_name(flag.clone()),
-            Kind::Secret => arg.long(flag.clone()).value_name("FILE").help(format!(
-                "File with {help} [env: {name}_FILE, or the value itself in {name}]"
+            Kind::Positional => arg.value_name(flag),
+            Kind::Secret => arg.long(flag).value_name("FILE").help(format!(
+                "{help} [env: {name}_FILE, or the value itself in {name}]"
             )),
         }
     }
 }
 
 /// The cleaned values of an agent's variables. An empty one is absent.
+#[derive(Clone)]
 pub struct Values {
     set: BTreeMap<String, String>,
     /// Those that were given, but empty.
@@ -151,26 +127,76 @@ pub struct Values {
 
 impl Values {
     /// A view of the variables that start with `prefix`.
-    pub fn prefixed(&self, prefix: &'static str) -> Self {
+    pub(super) fn prefixed(&self, prefix: &'static str) -> Self {
         Self {
-            set: self.set.clone(),
-            empty: self.empty.clone(),
-            variables: self.variables.clone(),
             prefix,
+            ..self.clone()
         }
     }
 
-    pub fn text(&self, name: &str) -> Option<String> {
-        self.set.get(&format!("{}{name}", self.prefix)).cloned()
+    pub(super) fn get(&self, name: &str) -> Option<&String> {
+        self.set.get(&format!("{}{name}", self.prefix))
     }
 
-    pub fn require(&self, name: &str) -> Result<String> {
-        self.text(name)
+    /// Has clap fill `T`, from a command line that exists only in memory. A `Vec` takes a list.
+    pub(super) fn parse<T: Args>(&self) -> Result<T> {
+        let mut args = Vec::new();
+        let command = T::augment_args(Command::new("settings")).mut_args(|arg| {
+            let Var { name, kind, .. } = Var::new(&arg);
+            let value = self.get(&name).map_or("", String::as_str);
+            let items = match (arg.get_action(), arg.get_value_delimiter()) {
+                (ArgAction::Append, None) => text::list(value),
+                (_, Some(delimiter)) => value.split(delimiter).map(Into::into).collect(),
+                _ => vec![value.into()],
+            };
+            let items = items.iter().filter(|item| !item.is_empty());
+            args.extend(items.map(|item| format!("--{name}={item}")));
+            let arg = arg.env(None).long(name).ignore_case(true);
+            match kind {
+                Kind::Switch => arg
+                    .action(ArgAction::Set)
+                    .value_parser(text::boolean)
+                    .default_value("false"),
+                _ => arg,
+            }
+        });
+        let matches = command.no_binary_name(true).try_get_matches_from(args);
+        Ok(T::from_arg_matches(
+            &matches.map_err(|error| self.explain(&error))?,
+        )?)
+    }
+
+    /// `T`, if the variable `name` is set.
+    pub(super) fn parse_if<T: Args>(&self, name: &str) -> Result<Option<T>> {
+        self.get(name).map(|_| self.parse()).transpose()
+    }
+
+    /// clap's own message would name only the flag.
+    fn explain(&self, error: &clap::Error) -> anyhow::Error {
+        let arg = error.get(ContextKind::InvalidArg).map(ToString::to_string);
+        let name = arg
+            .iter()
+            .flat_map(|arg| arg.split(['-', ' ']))
+            .find(|word| !word.is_empty());
+        let label = self.label(name.unwrap_or_default());
+        let Some(ContextValue::String(value)) = error.get(ContextKind::InvalidValue) else {
+            return anyhow!("{label} is not set");
+        };
+        let remedy = match (error.get(ContextKind::ValidValue), error.source()) {
+            (Some(choices), _) => format!("want one of {choices}"),
+            (_, Some(cause)) if !cause.is::<ParseIntError>() => cause.to_string(),
+            _ => "want a whole number, not negative".into(),
+        };
+        anyhow!("{label} is {value:?}: {remedy}")
+    }
+
+    pub(super) fn require(&self, name: &str) -> Result<&String> {
+        self.get(name)
             .with_context(|| format!("{} is not set", self.label(name)))
     }
 
     /// For a setting whose absence does harm if it is an accident, such as `"$(cat missing)"`.
-    pub fn refuse_empty(&self, name: &str, without_it: &str) -> Result<()> {
+    pub(super) fn refuse_empty(&self, name: &str, without_it: &str) -> Result<()> {
         ensure!(
             !self.empty.contains(&format!("{}{name}", self.prefix)),
             "{} is empty; give it a value, or leave it out {without_it}",
@@ -179,38 +205,8 @@ impl Values {
         Ok(())
     }
 
-    pub fn path(&self, name: &str) -> Option<PathBuf> {
-        self.text(name).map(PathBuf::from)
-    }
-
-    pub fn secret(&self, name: &str) -> Option<Secret> {
-        self.text(name).map(Secret)
-    }
-
-    pub fn list(&self, name: &str) -> Vec<String> {
-        text::list(&self.text(name).unwrap_or_default())
-    }
-
-    pub fn switch(&self, name: &str) -> Result<bool> {
-        Ok(self.parse(name, text::boolean)?.unwrap_or(false))
-    }
-
-    pub fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>> {
-        self.parse(name, |text| {
-            text.parse()
-                .ok()
-                .context("want a whole number, not negative")
-        })
-    }
-
-    pub fn parse<T>(&self, name: &str, parse: impl Fn(&str) -> Result<T>) -> Result<Option<T>> {
-        self.text(name)
-            .map(|text| parse(&text).with_context(|| format!("{} is {text:?}", self.label(name))))
-            .transpose()
-    }
-
     /// Both spellings, for messages: `S3_BUCKET (--s3-bucket)`.
-    pub fn label(&self, name: &str) -> String {
+    pub(super) fn label(&self, name: &str) -> String {
         let name = format!("{}{name}", self.prefix);
         match self.variables.iter().find(|var| var.name == name) {
             Some(var) if var.kind == Kind::Positional => var.flag.clone(),
@@ -228,36 +224,46 @@ pub struct Env {
 }
 
 impl Env {
-    pub fn set(&mut self, name: &str, value: impl Display) {
+    pub(super) fn set(&mut self, name: &str, value: impl Display) {
         let value = value.to_string();
         if !value.is_empty() {
             self.pairs.push((format!("{}{name}", self.prefix), value));
         }
     }
 
-    pub fn maybe(&mut self, name: &str, value: Option<impl Display>) {
+    pub(super) fn maybe(&mut self, name: &str, value: Option<impl Display>) {
         if let Some(value) = value {
             self.set(name, value);
         }
     }
 
-    pub fn path(&mut self, name: &str, path: &Option<PathBuf>) {
+    pub(super) fn path(&mut self, name: &str, path: &Option<PathBuf>) {
         self.maybe(name, path.as_deref().map(|path| path.display()));
     }
 
-    pub fn switch(&mut self, name: &str, on: bool) {
+    pub(super) fn switch(&mut self, name: &str, on: bool) {
         self.maybe(name, on.then_some("true"));
     }
 
-    pub fn duration(&mut self, name: &str, duration: Option<Duration>) {
+    pub(super) fn duration(&mut self, name: &str, duration: Option<Duration>) {
         self.maybe(name, duration.map(text::show_duration));
     }
 
-    pub fn prefixed(&mut self, prefix: &'static str, write: impl FnOnce(&mut Self)) {
+    pub(super) fn prefixed(&mut self, prefix: &'static str, write: impl FnOnce(&mut Self)) {
         self.prefix = prefix;
         write(self);
         self.prefix = "";
     }
+}
+
+#[derive(Args)]
+struct Common {
+    /// Give up after this long, such as 45m
+    #[arg(long, env = "AGENT_TIMEOUT", value_parser = text::duration)]
+    timeout: Option<Duration>,
+    /// Write the result to this file (default: /dev/termination-log, if it exists)
+    #[arg(long, env = "AGENT_REPORT_PATH")]
+    report: Option<PathBuf>,
 }
 
 /// A parsed command line with its environment.
@@ -275,19 +281,7 @@ impl<C: Contract> Invocation<C> {
         args: impl IntoIterator<Item = OsString>,
         env: impl Fn(&str) -> Option<OsString>,
     ) -> Result<Self> {
-        let mut variables = C::variables();
-        variables.extend([
-            Var::value(
-                "AGENT_TIMEOUT",
-                "timeout",
-                "Give up after this long, such as 45m",
-            ),
-            Var::value(
-                "AGENT_REPORT_PATH",
-                "report",
-                "Write the result to this file (default: /dev/termination-log, if it exists)",
-            ),
-        ]);
+        let variables = [C::variables(), Var::of::<Common>()].concat();
         let matches = Command::new(format!("{}-agent", C::AGENT))
             .about(C::ABOUT)
             .version(env!("CARGO_PKG_VERSION"))
@@ -339,10 +333,12 @@ impl<C: Contract> Invocation<C> {
             variables,
             prefix: "",
         };
+        let job = C::read(&values)?;
+        let Common { timeout, report } = values.parse()?;
         Ok(Self {
-            job: C::read(&values)?,
-            timeout: values.parse("AGENT_TIMEOUT", text::duration)?,
-            report_path: values.path("AGENT_REPORT_PATH"),
+            job,
+            timeout,
+            report_path: report,
         })
     }
 }

@@ -13,6 +13,7 @@ use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::list::PaginatedListStore;
 use object_store::multipart::MultipartStore;
 use object_store::{Certificate, ClientOptions, ObjectStore, RetryConfig};
+use secrecy::ExposeSecret;
 use url::{Host, Url};
 
 use super::crc::CrcParts;
@@ -110,10 +111,13 @@ fn s3_builder(location: &Location, s3: &S3) -> Result<AmazonS3Builder> {
     let keys = &location.credentials;
     if let (Some(id), Some(key)) = (&keys.aws_access_key_id, &keys.aws_secret_access_key) {
         builder = builder
-            .with_access_key_id(header_safe(id.expose(), secret::AWS_ACCESS_KEY_ID)?)
-            .with_secret_access_key(key.expose());
+            .with_access_key_id(header_safe(id.expose_secret(), secret::AWS_ACCESS_KEY_ID)?)
+            .with_secret_access_key(key.expose_secret());
         if let Some(token) = &keys.aws_session_token {
-            builder = builder.with_token(header_safe(token.expose(), secret::AWS_SESSION_TOKEN)?);
+            builder = builder.with_token(header_safe(
+                token.expose_secret(),
+                secret::AWS_SESSION_TOKEN,
+            )?);
         }
     } else {
         allow_ambient(location, "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")?;
@@ -138,7 +142,10 @@ pub(super) fn gcs(
     }
     if let Some(key) = &location.credentials.gcs_service_account_key {
         // A parser's message may quote the key.
-        let client = builder.with_service_account_key(key.expose()).build().ok();
+        let client = builder
+            .with_service_account_key(key.expose_secret())
+            .build()
+            .ok();
         return Ok(Arc::new(client.context(
             "GCS_SERVICE_ACCOUNT_KEY is not the JSON key file of a service account",
         )?));
@@ -165,11 +172,11 @@ pub(super) fn azure(
         builder = builder.with_endpoint(base(&parse_endpoint(endpoint)?).to_owned());
     }
     let client = if let Some(key) = &location.credentials.azure_key {
-        let client = builder.with_access_key(key.expose()).build().ok();
+        let client = builder.with_access_key(key.expose_secret()).build().ok();
         client.context("AZURE_STORAGE_KEY is not an account key, which is base64 text")?
     } else if let Some(token) = &location.credentials.azure_sas_token {
         let client = builder
-            .with_config(AzureConfigKey::SasKey, token.expose())
+            .with_config(AzureConfigKey::SasKey, token.expose_secret())
             .build()
             .ok();
         client.context(

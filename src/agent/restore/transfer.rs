@@ -12,9 +12,10 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use age::{pq, secrecy::ExposeSecret};
+use age::pq;
 use anyhow::{Context, Result, ensure};
 use aws_lc_rs::constant_time::verify_slices_are_equal;
+use secrecy::ExposeSecret;
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use tempfile::NamedTempFile;
 
 use crate::{
-    agent_api::{Contract, Env, Invocation, Location, Secret, Values, Var, secret, text},
+    agent_api::{InspectJob, Invocation, Location, secret, text},
     api,
     ctl::{json::Object, reach::Cluster},
     runtime::agent_pod::{Attachments, StoreUse},
@@ -18,24 +18,8 @@ const RETRY_FOR: Duration = Duration::from_secs(2);
 
 /// A URL or path, with the endpoint and keys from the variables that the agents read.
 pub fn at(url: &str) -> Result<Location> {
-    struct Store(Location);
-    impl Contract for Store {
-        const AGENT: &str = "ctl";
-        const ABOUT: &str = "";
-        const TIME_LIMIT: Option<Duration> = None;
-
-        fn variables() -> Vec<Var> {
-            Location::variables()
-        }
-        fn read(values: &Values) -> Result<Self> {
-            Location::read(values).map(Self)
-        }
-        fn write(&self, env: &mut Env) {
-            self.0.write(env);
-        }
-    }
     let args = ["--".into(), url.into()];
-    let Store(mut location) = Invocation::parse(args, |name| std::env::var_os(name))?.job;
+    let InspectJob { mut location } = Invocation::parse(args, |name| std::env::var_os(name))?.job;
     location.retry_for.get_or_insert(RETRY_FOR);
     Ok(location)
 }
@@ -61,7 +45,7 @@ pub async fn of(cluster: &Cluster) -> Result<(Location, NamedTempFile)> {
     let entries = read(&keys.context("it names no Secret")?.name).await?;
     let entry = |key: &str| {
         let value = String::from_utf8_lossy(entries.get(key)?);
-        Some(Secret::new(text::strip_line(&value).trim()))
+        Some(text::strip_line(&value).trim().into())
     };
     let credentials = &mut location.credentials;
     credentials.aws_access_key_id = entry(secret::AWS_ACCESS_KEY_ID);
