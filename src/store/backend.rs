@@ -67,10 +67,6 @@ pub(super) trait Backend: Send + Sync {
 
     /// Starts an upload that stays invisible until it is completed, and returns its ID.
     fn start<'a>(&'a self, key: &'a str) -> Reply<'a, String>;
-    /// Learns on a new upload how the store checks parts. Says false if that has spoilt the upload.
-    fn try_out<'a>(&'a self, _key: &'a str, _upload: &'a str) -> Reply<'a, bool> {
-        Box::pin(async { Ok(true) })
-    }
     /// Returns the part's receipt.
     fn put_part<'a>(&'a self, key: &'a str, upload: &'a str, part: Part) -> Reply<'a, String>;
     fn complete<'a>(

@@ -16,7 +16,6 @@ use object_store::{Certificate, ClientOptions, ObjectStore, RetryConfig};
 use secrecy::ExposeSecret;
 use url::{Host, Url};
 
-use super::crc::CrcParts;
 use crate::agent_api::{Checksum, Location, S3, ServerSideEncryption, secret};
 
 pub(super) trait Client: ObjectStore + MultipartStore + PaginatedListStore {}
@@ -27,7 +26,6 @@ impl<T: ObjectStore + MultipartStore + PaginatedListStore> Client for T {}
 pub(super) struct Clients {
     pub usual: Arc<dyn Client>,
     pub with_sha256: Option<Arc<dyn Client>>,
-    pub with_crc: Option<CrcParts>,
 }
 
 impl From<Arc<dyn Client>> for Clients {
@@ -35,7 +33,6 @@ impl From<Arc<dyn Client>> for Clients {
         Self {
             usual,
             with_sha256: None,
-            with_crc: None,
         }
     }
 }
@@ -66,7 +63,7 @@ pub(super) fn s3(location: &Location, s3: &S3) -> Result<Clients> {
     let options =
         options(location)?.with_no_system_certificates(in_the_clear && !location.workload_identity);
     let builder = s3_builder(location, s3)?
-        .with_client_options(options.clone())
+        .with_client_options(options)
         .with_region(region)
         .with_endpoint(base(&endpoint))
         .with_virtual_hosted_style_request(virtual_hosted)
@@ -82,13 +79,9 @@ pub(super) fn s3(location: &Location, s3: &S3) -> Result<Clients> {
         Checksum::Sha256 => with_sha256()?,
         _ => builder.clone().build()?,
     };
-    let credentials = usual.credentials().clone();
     let mut clients = Clients::from(Arc::new(usual) as Arc<dyn Client>);
     if s3.checksum == Checksum::Auto {
         clients.with_sha256 = Some(Arc::new(with_sha256()?));
-        if in_the_clear {
-            clients.with_crc = Some(CrcParts::new(builder, options, credentials)?);
-        }
     }
     Ok(clients)
 }

@@ -164,21 +164,9 @@ impl Draft {
         Ok(draft)
     }
 
-    /// Starts the multipart upload and returns its ID.
+    /// Starts the multipart upload and returns its ID. The claim names it before any part is sent,
+    /// so that retention can clear it.
     pub(super) async fn start_upload(&mut self) -> Result<String> {
-        let upload = self.claim_upload().await?;
-        let key = self.folder.key(&self.claim.object);
-        if self.folder.backend.try_out(&key, &upload).await? {
-            return Ok(upload);
-        }
-        if let Err(error) = self.claim.abort_upload(&self.folder).await {
-            tracing::warn!("{error:#}");
-        }
-        self.claim_upload().await
-    }
-
-    /// The claim names the upload before any part is sent, so that retention can clear it.
-    async fn claim_upload(&mut self) -> Result<String> {
         let Self { folder, claim, .. } = self;
         let upload = folder.backend.start(&folder.key(&claim.object)).await;
         let upload =

@@ -6,7 +6,6 @@ mod catalog;
 mod client;
 mod codec;
 mod copy;
-mod crc;
 mod digest;
 mod disk;
 mod download;

@@ -19,7 +19,6 @@ use tokio::time::timeout;
 use super::backend::{Backend, Chunks, Entry, Part, Reply};
 use super::buffer::Buffer;
 use super::client::{Client, Clients};
-use super::crc::CrcParts;
 use super::retry::{Backoff, Failure};
 
 /// The longest pause in a reply.
@@ -34,9 +33,6 @@ pub(super) struct Remote {
     /// Takes over once the store has demanded checksums.
     with_checksums: Option<Arc<dyn Client>>,
     needs_checksums: AtomicBool,
-    /// Sends the parts, once the store has shown that it checks their CRC.
-    with_crc: Option<CrcParts>,
-    checks_crc: AtomicBool,
     lacks_conditional_writes: AtomicBool,
     timeout: Duration,
 }
@@ -46,8 +42,6 @@ impl Remote {
         Self {
             client: clients.usual,
             with_checksums: clients.with_sha256,
-            with_crc: clients.with_crc,
-            checks_crc: false.into(),
             needs_checksums: false.into(),
             lacks_conditional_writes: false.into(),
             timeout,
@@ -59,12 +53,6 @@ impl Remote {
             .as_deref()
             .filter(|_| self.needs_checksums.load(Relaxed))
             .unwrap_or(&*self.client)
-    }
-
-    /// An upload that declares SHA-256 takes no other checksum.
-    fn crc_parts(&self) -> Option<&CrcParts> {
-        let declares_sha256 = self.needs_checksums.load(Relaxed);
-        self.with_crc.as_ref().filter(|_| !declares_sha256)
     }
 
     async fn call<T, E: Into<Failure>, F: Future<Output = Result<T, E>>>(
@@ -328,31 +316,12 @@ impl Backend for Remote {
         })
     }
 
-    fn try_out<'a>(&'a self, key: &'a str, upload: &'a str) -> Reply<'a, bool> {
-        Box::pin(async move {
-            let Some(parts) = self.crc_parts().filter(|_| !self.checks_crc.load(Relaxed)) else {
-                return Ok(true);
-            };
-            let (path, upload) = (Path::parse(key)?, upload.to_owned());
-            let checks = timeout(IDLE_TIMEOUT, parts.are_checked(&path, &upload)).await == Ok(true);
-            self.checks_crc.fetch_or(checks, Relaxed);
-            Ok(checks)
-        })
-    }
-
     fn put_part<'a>(&'a self, key: &'a str, upload: &'a str, part: Part) -> Reply<'a, String> {
         Box::pin(async move {
             let (path, upload) = (Path::parse(key)?, upload.to_owned());
-            let request = || async {
-                let (index, bytes) = (part.index, part.bytes.clone());
-                match self.crc_parts().filter(|_| self.checks_crc.load(Relaxed)) {
-                    Some(parts) => parts.put(&path, &upload, index, bytes).await,
-                    None => {
-                        self.client()
-                            .put_part(&path, &upload, index, bytes.into())
-                            .await
-                    }
-                }
+            let request = || {
+                self.client()
+                    .put_part(&path, &upload, part.index, part.bytes.clone().into())
             };
             Ok(self
                 .call(transfer_limit(part.bytes.len() as u64), request)

@@ -149,53 +149,31 @@ async fn one_setting_suits_ceph_and_object_lock() -> Result<()> {
 async fn a_part_altered_on_a_plain_link_never_becomes_a_backup() -> Result<()> {
     let (minio, etcd) = (Minio::start().await?, Etcd::start().await?);
     fill(&etcd, 6).await?;
-    #[derive(Clone, Copy, PartialEq)]
-    enum Crc {
-        Checked,
-        Ignored,
-        Refused,
-    }
-    // A store that does not check CRCs must get signed hashes instead.
-    for (crc, cause) in [
-        (Crc::Checked, "ChecksumMismatch"),
-        (Crc::Ignored, "SHA256Mismatch"),
-        (Crc::Refused, "SHA256Mismatch"),
-    ] {
-        let s3 = minio.s3.clone();
-        let alter = move |request: &mut HttpRequest| {
-            let is_spared = request.uri().path().contains("/spared");
-            if crc == Crc::Refused && has_header(request, "checksum") {
-                return Action::Refuse(400, "UnknownChecksum");
-            } else if crc == Crc::Ignored && has_header(request, "checksum") {
-                for name in ["x-amz-checksum-crc32c", "authorization"] {
-                    request.headers_mut().remove(name);
-                }
-                s3.sign(request).unwrap();
-            } else if let Some(part) = request
-                .body()
-                .as_bytes()
-                .filter(|body| body.len() > 1 << 20 && !is_spared)
-            {
-                let mut part = part.to_vec();
-                part[9999] ^= 1;
-                *request.body_mut() = part.into();
-            }
-            Action::Pass
-        };
-        let proxy = Proxy::start(&minio.s3.endpoint, alter).await?;
-        let store = Store::s3(&minio.s3).with("S3_ENDPOINT", &proxy.url);
-        store.snapshot(&etcd, "f", "s").fails(cause).await?;
-        assert_eq!(
-            (
-                store.names("f").await?,
-                unfinished_uploads(&minio.s3).await?
-            ),
-            (vec![], 0)
-        );
-        let spared = format!("spared-{}/", crc as u8);
-        store.snapshot(&etcd, &spared, "s").uploads().await?;
-        store.restore(&spared).restores().await?;
-    }
+    let alter = |request: &mut HttpRequest| {
+        let is_spared = request.uri().path().contains("/spared");
+        let body = request.body().as_bytes();
+        if let Some(part) = body.filter(|body| body.len() > 1 << 20 && !is_spared) {
+            let mut part = part.to_vec();
+            part[9999] ^= 1;
+            *request.body_mut() = part.into();
+        }
+        Action::Pass
+    };
+    let proxy = Proxy::start(&minio.s3.endpoint, alter).await?;
+    let store = Store::s3(&minio.s3).with("S3_ENDPOINT", &proxy.url);
+    store
+        .snapshot(&etcd, "f", "s")
+        .fails("SHA256Mismatch")
+        .await?;
+    assert_eq!(
+        (
+            store.names("f").await?,
+            unfinished_uploads(&minio.s3).await?
+        ),
+        (vec![], 0)
+    );
+    store.snapshot(&etcd, "spared", "s").uploads().await?;
+    store.restore("spared/").restores().await?;
     Ok(())
 }
 
@@ -325,9 +303,8 @@ async fn every_request_survives_every_kind_of_fault() -> Result<()> {
             .await?
             .contains("damaged")
     );
-    // Two faults lose the answers to starts, whose uploads no client can know of. Each spoils the
-    // trial of checksums too, after which the upload starts again.
-    assert!(unfinished_uploads(&minio.s3).await? <= 2 * 2);
+    // Two faults lose the answers to starts, whose uploads no client can know of.
+    assert!(unfinished_uploads(&minio.s3).await? <= 2);
     Ok(())
 }
 
