@@ -16,6 +16,7 @@ use object_store::{Certificate, ClientOptions, ObjectStore, RetryConfig};
 use secrecy::ExposeSecret;
 use url::{Host, Url};
 
+use super::retry::Connector;
 use crate::agent_api::{Checksum, Location, S3, ServerSideEncryption, secret};
 
 pub(super) trait Client: ObjectStore + MultipartStore + PaginatedListStore {}
@@ -89,6 +90,7 @@ pub(super) fn s3(location: &Location, s3: &S3) -> Result<Clients> {
 fn s3_builder(location: &Location, s3: &S3) -> Result<AmazonS3Builder> {
     let mut builder = AmazonS3Builder::new()
         .with_retry(no_retries())
+        .with_http_connector(Connector)
         .with_bucket_name(&s3.bucket)
         // Not every S3-compatible store has the bulk call.
         .with_disable_bulk_delete(true);
@@ -129,6 +131,7 @@ pub(super) fn gcs(
     let mut builder = GoogleCloudStorageBuilder::new()
         .with_client_options(options(location)?)
         .with_retry(no_retries())
+        .with_http_connector(Connector)
         .with_bucket_name(bucket);
     if let Some(endpoint) = endpoint {
         builder = builder.with_base_url(base(&parse_endpoint(endpoint)?));
@@ -159,6 +162,7 @@ pub(super) fn azure(
     let mut builder = MicrosoftAzureBuilder::new()
         .with_client_options(options(location)?)
         .with_retry(no_retries())
+        .with_http_connector(Connector)
         .with_account(header_safe(account, "the Azure account")?)
         .with_container_name(container);
     if let Some(endpoint) = endpoint {

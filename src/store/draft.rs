@@ -4,26 +4,23 @@
 //! is, and it names the unfinished upload, so that whoever comes after a kill can clear both. A
 //! second writer of the same name takes the claim over, and the first then fails.
 
-use std::sync::Mutex;
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
-use tokio::task::JoinHandle;
+use tokio::sync::watch;
 
 use super::{Entry, Folder, Manifest, manifest};
 
 pub(super) const CLAIM_SUFFIX: &str = ".pending.json";
 const CLAIM_FORMAT: u32 = 1;
 
-static CLEAN_UPS: Mutex<Vec<JoinHandle<()>>> = Mutex::new(Vec::new());
+/// Each running clean-up holds a receiver.
+static CLEAN_UPS: LazyLock<watch::Sender<()>> = LazyLock::new(watch::Sender::default);
 
 /// Waits until the drafts that were dropped unfinished have cleared up after themselves.
 pub async fn finish_clean_ups() {
-    let tasks = CLEAN_UPS
-        .lock()
-        .map(|mut tasks| std::mem::take(&mut *tasks))
-        .unwrap_or_default();
-    futures::future::join_all(tasks).await;
+    CLEAN_UPS.closed().await;
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -242,15 +239,14 @@ impl Drop for Draft {
             }
             anyhow::Ok(())
         };
-        if let (Ok(runtime), Ok(mut tasks)) =
-            (tokio::runtime::Handle::try_current(), CLEAN_UPS.lock())
-        {
-            tasks.retain(|task| !task.is_finished());
-            tasks.push(runtime.spawn(async {
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            let running = CLEAN_UPS.subscribe();
+            runtime.spawn(async move {
                 if let Err(error) = clean_up.await {
                     tracing::warn!("leftovers stay for a later run to clear: {error:#}");
                 }
-            }));
+                drop(running);
+            });
         }
     }
 }

@@ -14,12 +14,13 @@ use object_store::list::PaginatedListOptions;
 use object_store::multipart::PartId;
 use object_store::path::Path;
 use object_store::{GetOptions, GetResult, ObjectMeta, ObjectStoreExt, PutMode};
+use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use super::backend::{Backend, Chunks, Entry, Part, Reply};
 use super::buffer::Buffer;
 use super::client::{Client, Clients};
-use super::retry::{Backoff, Failure};
+use super::retry::{Failure, retry};
 
 /// The longest pause in a reply.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -60,14 +61,8 @@ impl Remote {
         limit: Duration,
         request: impl Fn() -> F,
     ) -> Result<T, Failure> {
-        let mut backoff = Backoff::new(self.timeout);
-        loop {
-            match timeout(limit, request()).await {
-                Ok(Ok(reply)) => return Ok(reply),
-                Ok(Err(failure)) => backoff.wait(failure.into()).await?,
-                Err(_) => backoff.wait(Failure::timed_out(limit)).await?,
-            }
-        }
+        let attempt = || async { within(limit, request()).await?.map_err(Into::into) };
+        retry(self.timeout, attempt).await
     }
 
     /// The objects and the folders in `folder`. Each page has its own deadline and retries.
@@ -110,9 +105,7 @@ impl Remote {
             range: Some(range.into()),
             ..GetOptions::default()
         };
-        let reply = timeout(IDLE_TIMEOUT, self.client().get_opts(path, options))
-            .await
-            .map_err(|_| Failure::timed_out(IDLE_TIMEOUT))??;
+        let reply = within(IDLE_TIMEOUT, self.client().get_opts(path, options)).await??;
         let etag = |etag: &Option<String>| {
             etag.as_deref()
                 .map(|etag| etag.trim_matches('"').to_owned())
@@ -137,15 +130,11 @@ impl Remote {
         range: &Range<u64>,
         buffer: &mut Buffer,
     ) -> Result<(), Failure> {
-        let timed_out = |_| Failure::timed_out(IDLE_TIMEOUT);
         let rest = range.start + buffer.len() as u64..range.end;
         let reply = self.open_range(path, entry, rest).await?;
         let length = (range.end - range.start) as usize;
         let mut body = reply.into_stream();
-        while let Some(bytes) = timeout(IDLE_TIMEOUT, body.next())
-            .await
-            .map_err(timed_out)?
-        {
+        while let Some(bytes) = within(IDLE_TIMEOUT, body.next()).await? {
             let bytes = bytes?;
             if buffer.len() + bytes.len() > length {
                 return Err(Failure::permanent(
@@ -239,18 +228,14 @@ impl Backend for Remote {
         Box::pin(async move {
             let path = Path::parse(key)?;
             let request = || async {
-                let reply = timeout(IDLE_TIMEOUT, self.client().get(&path))
-                    .await
-                    .map_err(|_| Failure::timed_out(IDLE_TIMEOUT))??;
+                let reply = within(IDLE_TIMEOUT, self.client().get(&path)).await??;
                 if reply.meta.size > limit {
                     return Err(Failure::permanent(format!(
                         "it is larger than the {limit} bytes expected at most"
                     )));
                 }
                 let limit = transfer_limit(reply.meta.size);
-                Ok(timeout(limit, reply.bytes())
-                    .await
-                    .map_err(|_| Failure::timed_out(limit))??)
+                Ok(within(limit, reply.bytes()).await??)
             };
             if_found(self.call(Duration::MAX, request).await)
         })
@@ -261,21 +246,27 @@ impl Backend for Remote {
         key: &'a str,
         entry: &'a Entry,
         range: Range<u64>,
-        mut buffer: Buffer,
+        buffer: Buffer,
     ) -> Reply<'a, Buffer> {
         Box::pin(async move {
             let path = Path::parse(key)?;
-            let mut backoff = Backoff::new(self.timeout);
-            while (buffer.len() as u64) < range.end - range.start {
+            let buffer = Mutex::new(buffer);
+            let attempt = || async {
+                let mut buffer = buffer.lock().await;
                 let before = buffer.len();
-                if let Err(failure) = self.read_rest(&path, entry, &range, &mut buffer).await {
-                    if buffer.len() > before {
-                        backoff = Backoff::new(self.timeout);
+                match self.read_rest(&path, entry, &range, &mut buffer).await {
+                    // Progress restarts the time limit.
+                    Err(failure) if failure.transient && buffer.len() > before => {
+                        tracing::warn!("{failure}; resuming");
+                        Ok(())
                     }
-                    backoff.wait(failure).await?;
+                    outcome => outcome,
                 }
+            };
+            while (buffer.lock().await.len() as u64) < range.end - range.start {
+                retry(self.timeout, attempt).await?;
             }
-            Ok(buffer)
+            Ok(buffer.into_inner())
         })
     }
 
@@ -375,6 +366,16 @@ impl Backend for Remote {
             .map(drop)
         })
     }
+}
+
+async fn within<T>(limit: Duration, work: impl Future<Output = T>) -> Result<T, Failure> {
+    let outcome = timeout(limit, work).await;
+    outcome.map_err(|_| {
+        Failure::transient(format!(
+            "the store did not answer within {} s",
+            limit.as_secs()
+        ))
+    })
 }
 
 fn transfer_limit(size: u64) -> Duration {

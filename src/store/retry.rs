@@ -6,16 +6,30 @@
 use std::error::Error;
 use std::time::{Duration, Instant};
 
-use object_store::client::HttpError;
+use backon::{ExponentialBuilder, Retryable};
+use futures::TryStreamExt;
+use object_store::ClientOptions;
+use object_store::client::{
+    HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
+    ReqwestConnector,
+};
 
-#[derive(Debug, thiserror::Error)]
+const ERROR_BODY_LIMIT: usize = 64 << 10;
+/// The jitter adds up to as much again.
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(50))
+    .with_max_delay(Duration::from_millis(3200))
+    .with_jitter()
+    .without_max_times();
+
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub(super) struct Failure {
     pub status: Option<u16>,
     /// The store's own name for the error, such as `NoSuchBucket`.
-    pub code: String,
+    code: String,
     message: String,
-    transient: bool,
+    pub transient: bool,
 }
 
 impl Failure {
@@ -33,13 +47,6 @@ impl Failure {
             transient: true,
             ..Self::permanent(message)
         }
-    }
-
-    pub fn timed_out(limit: Duration) -> Self {
-        Self::transient(format!(
-            "the store did not answer within {} s",
-            limit.as_secs()
-        ))
     }
 
     /// The object or upload is not there, though its bucket may be.
@@ -115,15 +122,14 @@ impl Failure {
 
 impl From<object_store::Error> for Failure {
     fn from(error: object_store::Error) -> Self {
+        if let Some(failure) = causes(&error).find_map(|cause| cause.downcast_ref::<Self>()) {
+            return failure.clone();
+        }
         if let Some(transport) = causes(&error).find(|cause| cause.is::<HttpError>()) {
             return Self::of_transport(transport);
         }
-        // The type that holds the status is private, which leaves its text.
+        // An error inside a successful response shows only as text.
         let text = error.to_string();
-        if let Some((_, reply)) = text.split_once("non-2xx status code: ") {
-            let body = reply.split_once(": ").map_or("", |(_, body)| body);
-            return Self::of_reply(reply.get(..3).and_then(|status| status.parse().ok()), body);
-        }
         // Azure deletes in batches, whose parts have their own status.
         if let Some((detail, status)) = text.rsplit_once(" (code: ")
             && let Ok(status) = status.trim_end_matches(')').parse()
@@ -132,7 +138,6 @@ impl From<object_store::Error> for Failure {
         }
         match text.split_once("Server returned error response: ") {
             Some((_, body)) => Self::of_reply(None, body),
-            None if text.contains("redirect without LOCATION") => Self::of_reply(Some(301), ""),
             None => Self::permanent(text),
         }
     }
@@ -146,40 +151,63 @@ fn element<'a>(xml: &'a str, name: &str) -> Option<&'a str> {
     Some(xml.split_once(&format!("<{name}>"))?.1.split_once('<')?.0)
 }
 
-/// Growing waits, until a request has failed for longer than its patience.
-pub(super) struct Backoff {
-    timeout: Duration,
-    first_failure: Option<Instant>,
-    failures: u32,
+/// Makes HTTP clients that turn an error status into a [`Failure`]. `object_store` would keep the
+/// status and the body in a private type.
+#[derive(Debug)]
+pub(super) struct Connector;
+
+impl HttpConnector for Connector {
+    fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
+        let inner = ReqwestConnector::default().connect(options)?;
+        Ok(HttpClient::new(CheckStatus(inner)))
+    }
 }
 
-impl Backoff {
-    pub fn new(timeout: Duration) -> Self {
-        Self {
-            timeout,
-            first_failure: None,
-            failures: 0,
-        }
-    }
+#[derive(Debug)]
+struct CheckStatus(HttpClient);
 
-    /// Returns when it is time for another try, or gives the failure back.
-    pub async fn wait(&mut self, mut failure: Failure) -> Result<(), Failure> {
-        if !failure.transient {
-            return Err(failure);
+#[async_trait::async_trait]
+impl HttpService for CheckStatus {
+    async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        let response = self.0.execute(request).await?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
         }
-        self.failures += 1;
-        let left = self.timeout.saturating_sub(
-            self.first_failure
-                .get_or_insert_with(Instant::now)
-                .elapsed(),
-        );
-        if left.is_zero() {
-            failure.message += &format!(" (tried {} times)", self.failures);
-            return Err(failure);
+        let (mut chunks, mut body) = (response.into_body().bytes_stream(), Vec::new());
+        while body.len() < ERROR_BODY_LIMIT
+            && let Some(chunk) = chunks.try_next().await?
+        {
+            body.extend_from_slice(&chunk);
         }
-        let ceiling = Duration::from_millis(50) * 2u32.pow(self.failures.min(7));
-        tracing::warn!("{failure}; trying again");
-        tokio::time::sleep(ceiling.mul_f64(0.5 + fastrand::f64() / 2.0).min(left)).await;
-        Ok(())
+        let failure = Failure::of_reply(Some(status.as_u16()), &String::from_utf8_lossy(&body));
+        Err(HttpError::new(HttpErrorKind::Unknown, failure))
     }
+}
+
+/// Repeats `request` with growing waits, until `limit` has passed since its first failure.
+pub(super) async fn retry<T, F: Future<Output = Result<T, Failure>>>(
+    limit: Duration,
+    request: impl FnMut() -> F,
+) -> Result<T, Failure> {
+    let (mut first_failure, mut tries) = (None, 1);
+    let outcome = request
+        .retry(BACKOFF)
+        .when(|failure| failure.transient)
+        // backon's own total would leave out the time that the requests take.
+        .adjust(|_, wait| {
+            let left = limit.checked_sub(first_failure.get_or_insert_with(Instant::now).elapsed());
+            Some(wait?.min(left?))
+        })
+        .notify(|failure, _| {
+            tries += 1;
+            tracing::warn!("{failure}; trying again");
+        })
+        .await;
+    outcome.map_err(|mut failure| {
+        if failure.transient {
+            failure.message += &format!(" (tried {tries} times)");
+        }
+        failure
+    })
 }
