@@ -102,7 +102,7 @@ impl Catalog {
     }
 
     /// The newest backup, whole or not. It never falls back: an older state is a person's choice.
-    pub async fn newest(&self) -> Result<&Manifest> {
+    pub(super) async fn newest(&self) -> Result<&Manifest> {
         let uri = self.folder.uri("");
         let newest = self.manifests.first();
         if let Err(error) = self.check_is_newest(newest) {

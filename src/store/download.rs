@@ -16,7 +16,6 @@ use super::retry::Failure;
 use super::{
     Catalog, Damaged, Digest, Entry, Folder, Identities, MIB, Manifest, catalog, codec, manifest,
 };
-use crate::agent_api::Location;
 
 /// Follows the page header that a bbolt file starts with.
 const BBOLT_MAGIC: [u8; 4] = 0xED0C_DAED_u32.to_le_bytes();
@@ -31,8 +30,6 @@ pub struct Download {
     pub size: Option<u64>,
     first: Bytes,
     rest: Content,
-    /// The folder that this was the newest backup of.
-    catalog: Option<Catalog>,
     transfer: StopOnDrop,
 }
 
@@ -41,37 +38,12 @@ pub struct Download {
 pub struct Verified {
     /// All that the sink got.
     pub snapshot: Digest,
-    /// Without etcd's hash trailer.
-    pub db_size: u64,
     /// False for a bare `db` file, which nothing here can prove whole.
     pub has_trailer: bool,
 }
 
 impl Download {
-    /// Opens the object that the location names or, if it ends in `/`, that folder's newest backup.
-    pub async fn open(location: &Location, identities: &Identities) -> Result<Self> {
-        match Folder::locate(location)? {
-            (folder, Some(object)) => Self::open_object(&folder, &object, identities).await,
-            (folder, None) => Self::open_newest(Catalog::read(&folder).await?, identities).await,
-        }
-    }
-
-    /// If the newest backup proves damaged, now or later, the error names the last good one.
-    pub async fn open_newest(catalog: Catalog, identities: &Identities) -> Result<Self> {
-        let newest = catalog.newest().await?;
-        match Self::open_backup(&catalog, newest, identities).await {
-            Ok(download) => Ok(Self {
-                catalog: Some(catalog),
-                ..download
-            }),
-            Err(error) if error.is::<Damaged>() => {
-                Err(catalog.with_last_good(error, Some(newest)).await)
-            }
-            Err(error) => Err(error),
-        }
-    }
-
-    pub async fn open_backup(
+    pub(super) async fn open_backup(
         catalog: &Catalog,
         manifest: &Manifest,
         identities: &Identities,
@@ -82,7 +54,7 @@ impl Download {
         Self::start(&catalog.folder, entry, Some(manifest.clone()), identities).await
     }
 
-    pub async fn open_object(
+    pub(super) async fn open_object(
         folder: &Folder,
         object: &str,
         identities: &Identities,
@@ -151,7 +123,6 @@ impl Download {
             size,
             first,
             rest,
-            catalog: None,
             transfer,
         })
     }
@@ -164,7 +135,6 @@ impl Download {
             manifest,
             first,
             rest,
-            catalog,
             transfer,
             ..
         } = self;
@@ -175,13 +145,7 @@ impl Download {
         let sink = writer.await?.with_context(|| format!("write out {uri}"))?;
         let checked = checker.await?.map_err(|error| explain(error, &uri));
         drop(transfer);
-        match (checked, catalog) {
-            (Ok(verified), _) => Ok((sink, verified)),
-            (Err(error), Some(catalog)) if error.is::<Damaged>() => {
-                Err(catalog.with_last_good(error, manifest.as_ref()).await)
-            }
-            (Err(error), _) => Err(error),
-        }
+        Ok((sink, checked?))
     }
 }
 
@@ -210,7 +174,6 @@ fn check(
         Damaged("its hash is not the one in its manifest".into())
     );
     Ok(Verified {
-        db_size: snapshot.size - if has_trailer { 32 } else { 0 },
         snapshot,
         has_trailer,
     })

@@ -18,6 +18,7 @@ mod manifest;
 mod remote;
 mod retention;
 mod retry;
+mod selection;
 mod succession;
 mod upload;
 
@@ -30,6 +31,7 @@ pub use draft::{Draft, finish_clean_ups};
 pub use folder::Folder;
 pub use history::{Choice, History, Route, Timeline};
 pub use manifest::{Manifest, Revisions};
+pub use selection::{Found, Selection};
 pub use succession::{InUse, Writer};
 pub use upload::Uploaded;
 

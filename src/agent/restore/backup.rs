@@ -12,26 +12,15 @@ use crate::agent_api::{
 };
 use crate::datadir::{Change, Draft, KeyValue, Staging, Trailer};
 use crate::store::log::{Reader, Revision};
-use crate::store::{Choice, Damaged, Download, Folder, History, Identities, Route};
+use crate::store::{Choice, Download, Found, History, Identities, Selection};
 
 /// For a lease that had ended before the log agent could ask for its TTL.
 const FALLBACK_TTL: i64 = 60;
 
 pub struct Backup {
-    folder: Folder,
-    identities: Identities,
-    plan: Plan,
-}
-
-enum Plan {
-    Object {
-        name: String,
-        folder: Option<History>,
-    },
-    Folder {
-        history: History,
-        route: Route,
-    },
+    selection: Selection,
+    /// The folder of a named object, or why it cannot be listed. Read only where it matters.
+    listing: Option<Result<History>>,
 }
 
 impl Backup {
@@ -40,58 +29,40 @@ impl Backup {
         location: &Location,
         timeline: Option<u64>,
     ) -> Result<Self> {
-        let identities = Identities::load(job.identity_path.as_deref())?;
-        let (folder, object) = Folder::locate(location)?;
-        let plan = match object {
-            Some(name) => {
-                ensure!(
-                    job.target == Target::Newest,
-                    "a revision or a time needs a backup folder, and {} names one object; end the folder's name with `/`",
-                    folder.uri(&name)
-                );
-                // A policy may allow the one object alone, so its folder is listed only if need be.
-                let wanted = job.revision_floor.is_some() || job.has_survivors();
-                let folder = if wanted {
-                    Some(History::read(&folder).await?)
-                } else {
-                    None
-                };
-                Plan::Object { name, folder }
-            }
-            None => {
-                let history = History::read(&folder).await?;
-                let choice = match (timeline, &job.rollback) {
-                    (Some(id), _) => Choice::Timeline(ClusterId(id)),
-                    (None, Some(own)) => Choice::Rollback(own),
-                    (None, None) => Choice::Newest,
-                };
-                let route = history.route(job.target, choice, &identities).await?;
-                Plan::Folder { history, route }
-            }
+        let choice = match (timeline, &job.rollback) {
+            (Some(id), _) => Choice::Timeline(ClusterId(id)),
+            (None, Some(own)) => Choice::Rollback(own),
+            (None, None) => Choice::Newest,
         };
-        Ok(Self {
-            folder,
-            identities,
-            plan,
-        })
+        let identities = Identities::load(job.identity_path.as_deref())?;
+        let selection = Selection::find(location, job.target, choice, identities).await?;
+        let listing = match selection.found {
+            Found::Object(_) if job.revision_floor.is_some() || job.has_survivors() => {
+                Some(Ok(History::read(&selection.folder).await?))
+            }
+            _ => None,
+        };
+        Ok(Self { selection, listing })
     }
 
     fn history(&self) -> Option<&History> {
-        match &self.plan {
-            Plan::Object { folder, .. } => folder.as_ref(),
-            Plan::Folder { history, .. } => Some(history),
+        match &self.selection.found {
+            Found::Object(_) => self.listing.as_ref()?.as_ref().ok(),
+            Found::Route(history, _) => Some(history),
         }
     }
 
     /// What it would restore, as far as is known before a download.
     pub fn revision(&self) -> i64 {
-        match &self.plan {
-            Plan::Folder { route, .. } => route.last_revision,
-            Plan::Object { name, folder } => {
-                let mut backups = folder.iter().flat_map(|history| history.catalog.backups());
-                backups
-                    .find(|backup| backup.object == *name)
-                    .map_or(0, |backup| backup.revision.at_least)
+        match &self.selection.found {
+            Found::Route(_, route) => route.last_revision,
+            Found::Object(name) => {
+                let mut backups = self
+                    .history()
+                    .into_iter()
+                    .flat_map(|all| all.catalog.backups());
+                let named = backups.find(|backup| backup.object == *name);
+                named.map_or(0, |backup| backup.revision.at_least)
             }
         }
     }
@@ -106,73 +77,45 @@ impl Backup {
     }
 
     pub fn lineage(&self) -> Option<String> {
-        match &self.plan {
-            Plan::Folder { route, .. } => route.bases.first().map(|base| base.lineage.clone()),
-            Plan::Object { .. } => None,
+        match &self.selection.found {
+            Found::Route(_, route) => route.bases.first().map(|base| base.lineage.clone()),
+            Found::Object(_) => None,
         }
     }
 
     pub async fn stage(&self, job: &RestoreJob, staging: &Staging) -> Result<Staged> {
-        match &self.plan {
-            Plan::Object { name, .. } => {
-                receive(
-                    job,
-                    staging,
-                    Download::open_object(&self.folder, name, &self.identities).await?,
-                )
-                .await
-            }
-            Plan::Folder { history, route } => {
-                let mut staged = self.receive_base(job, staging, history, route).await?;
-                let base = staged.draft.revision();
-                ensure!(
-                    job.target != Target::Revision(route.last_revision)
-                        || base <= route.last_revision,
-                    "revision {} is outside what {} can restore: {} is already at revision {base}",
-                    route.last_revision,
-                    self.folder.uri(""),
-                    staged.report.uri,
-                );
-                let segments = route.read_after(base, &self.identities).await?;
-                replay(&mut staged.draft, segments, route.last_revision).await?;
-                staged.report.replayed = staged.draft.revision() - base;
-                if let Some(parent) = &mut staged.report.parent {
-                    parent.revision = staged.draft.revision();
-                    let seen = history.catalog.newest_of(parent.timeline);
-                    parent.time =
-                        seen.map_or(parent.time, |seen| parent.time.max(after(seen.time)));
-                }
-                Ok(staged)
-            }
+        let Selection {
+            folder,
+            identities,
+            found,
+        } = &self.selection;
+        let receive = async |download| receive(job, staging, download).await;
+        let (mut staged, damage) = self.selection.download(receive).await?;
+        if let Some(error) = damage {
+            staged
+                .report
+                .warn(format!("replayed from an older snapshot: {error:#}"));
         }
-    }
-
-    /// In place of a damaged snapshot, takes an older one from which the log leads to the same state.
-    async fn receive_base(
-        &self,
-        job: &RestoreJob,
-        staging: &Staging,
-        history: &History,
-        route: &Route,
-    ) -> Result<Staged> {
-        let mut damage = None;
-        for base in &route.bases {
-            let download = Download::open_backup(&history.catalog, base, &self.identities);
-            match async { receive(job, staging, download.await?).await }.await {
-                Ok(mut staged) => {
-                    if let Some((error, _)) = damage {
-                        staged
-                            .report
-                            .warn(format!("replayed from an older snapshot: {error:#}"));
-                    }
-                    return Ok(staged);
-                }
-                Err(error) if error.is::<Damaged>() => drop(damage.get_or_insert((error, base))),
-                Err(error) => return Err(error),
-            }
+        let Found::Route(history, route) = found else {
+            return Ok(staged);
+        };
+        let base = staged.draft.revision();
+        ensure!(
+            job.target != Target::Revision(route.last_revision) || base <= route.last_revision,
+            "revision {} is outside what {} can restore: {} is already at revision {base}",
+            route.last_revision,
+            folder.uri(""),
+            staged.report.uri,
+        );
+        let segments = route.read_after(base, identities).await?;
+        replay(&mut staged.draft, segments, route.last_revision).await?;
+        staged.report.replayed = staged.draft.revision() - base;
+        if let Some(parent) = &mut staged.report.parent {
+            parent.revision = staged.draft.revision();
+            let seen = history.catalog.newest_of(parent.timeline);
+            parent.time = seen.map_or(parent.time, |seen| parent.time.max(after(seen.time)));
         }
-        let (error, base) = damage.context("no snapshot leads to the target")?;
-        Err(history.with_last_good(error, base).await)
+        Ok(staged)
     }
 }
 

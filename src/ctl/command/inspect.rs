@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::Args;
 use serde_json::json;
 use tempfile::NamedTempFile;
@@ -13,12 +13,13 @@ use tokio::task::spawn_blocking;
 
 use super::store;
 use crate::{
+    agent_api::Target,
     ctl::{
         options::Options,
         term::{self, GOOD, PLAIN, Progress, Table, WARN, paint, units},
     },
     datadir::Database,
-    store::{Download, Identities},
+    store::{Choice, Download, Found, Identities, Selection},
 };
 
 #[derive(Args)]
@@ -35,21 +36,32 @@ pub struct Inspect {
 impl Inspect {
     pub async fn run(self, options: &Options) -> Result<()> {
         let identities = Identities::load(self.identity.as_deref())?;
-        let download = Download::open(&store::at(&self.file)?, &identities).await?;
-        let (uri, manifest) = (download.uri.clone(), download.manifest.clone());
-        let progress = Progress::bytes(download.size.unwrap_or(0));
-        let (database, verified) = match Database::open(Path::new(&self.file)) {
-            Ok(in_place) => {
-                let sink = progress.bar.wrap_write(io::sink());
-                (in_place, download.write_to(sink).await?.1)
-            }
-            Err(_) => {
-                let scratch = NamedTempFile::new().context("make a scratch file; set TMPDIR")?;
-                let sink = progress.bar.wrap_write(scratch.reopen()?);
-                let (_, verified) = download.write_to(sink).await?;
-                (Database::open(scratch.path())?, verified)
-            }
+        let location = store::at(&self.file)?;
+        let selection =
+            Selection::find(&location, Target::Newest, Choice::Newest, identities).await?;
+        let fetch = async |download: Download| {
+            let origin = (download.uri.clone(), download.manifest.clone());
+            let progress = Progress::bytes(download.size.unwrap_or(0));
+            let (database, verified) = match Database::open(Path::new(&self.file)) {
+                Ok(in_place) => {
+                    let sink = progress.bar.wrap_write(io::sink());
+                    (in_place, download.write_to(sink).await?.1)
+                }
+                Err(_) => {
+                    let scratch =
+                        NamedTempFile::new().context("make a scratch file; set TMPDIR")?;
+                    let sink = progress.bar.wrap_write(scratch.reopen()?);
+                    let (_, verified) = download.write_to(sink).await?;
+                    (Database::open(scratch.path())?, verified)
+                }
+            };
+            Ok((origin, progress, database, verified))
         };
+        let (((uri, manifest), progress, database, verified), damage) =
+            selection.download(fetch).await?;
+        if let Some(damage) = damage {
+            bail!("{damage:#}; a restore of the folder starts from {uri} instead");
+        }
         progress.bar.set_message("reading the keys");
         let summary = spawn_blocking(move || database.verify().and_then(|()| database.summary()));
         let summary = summary.await?.with_context(|| format!("read {uri}"))?;
@@ -81,6 +93,18 @@ impl Inspect {
                 if summary.auth_enabled { "on" } else { "off" }.into(),
             ),
         ]);
+        let log_end = match &selection.found {
+            Found::Route(_, route) if route.last_revision > summary.revision => {
+                Some(route.last_revision)
+            }
+            _ => None,
+        };
+        lines.extend(log_end.map(|end| {
+            (
+                "Log",
+                format!("a restore of the folder goes on to revision {end}"),
+            )
+        }));
         let lines = String::from_iter(
             lines
                 .iter()
@@ -100,6 +124,7 @@ impl Inspect {
         data["sha256"] = json!(verified.snapshot.sha256);
         data["hashVerified"] = json!(verified.has_trailer);
         data["manifest"] = json!(manifest);
+        data["logRevision"] = json!(log_end);
         term::show(options, &data, format!("{lines}\n{table}"))
     }
 }

@@ -80,11 +80,6 @@ impl History {
         self.timelines.iter().any(|timeline| timeline.id == id)
     }
 
-    /// Adds to the error of a damaged snapshot the newest one that is whole.
-    pub async fn with_last_good(&self, error: anyhow::Error, damaged: &Manifest) -> anyhow::Error {
-        self.catalog.with_last_good(error, Some(damaged)).await
-    }
-
     pub async fn route(
         &self,
         target: Target,
