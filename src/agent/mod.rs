@@ -15,6 +15,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::agent_api::{Contract, Invocation, Report, text};
@@ -85,8 +86,21 @@ pub fn main<C: Contract>(
 }
 
 /// Prints a line of result. Unlike `println!`, it survives a closed pipe.
-pub fn say(line: impl std::fmt::Display) {
+fn say(line: impl std::fmt::Display) {
     let _ = writeln!(std::io::stdout(), "{line}");
+}
+
+/// Listens on `HOST:PORT` or `:PORT`. `setting` tells the reader of an error what to change.
+async fn listen(address: &str, setting: &str) -> Result<TcpListener> {
+    let listener = match address.strip_prefix(':') {
+        // Some hosts have no IPv6.
+        Some(port) => match TcpListener::bind(format!("[::]:{port}")).await {
+            Err(_) => TcpListener::bind(format!("0.0.0.0:{port}")).await,
+            bound => bound,
+        },
+        None => TcpListener::bind(address).await,
+    };
+    listener.with_context(|| format!("listen on {address:?} ({setting})"))
 }
 
 fn supervise(

@@ -2,11 +2,10 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use super::bolt::Reader;
 use super::error::{Error, IoContext, Result};
+use super::stopped::{IfRunning, LockedDatabase};
 
 /// Far more than the two records that begin each file of the write-ahead log.
 const LOG_HEAD: u64 = 4096;
@@ -14,12 +13,21 @@ const LOG_HEAD: u64 = 4096;
 /// What is wrong with a member's files. It waits for as long as etcd has them open.
 /// A file that cannot be read is an error, and no damage.
 pub fn find_damage(data_dir: &Path) -> Result<Option<String>> {
-    let path = data_dir.join("member/snap/db");
     // Held to the end, so that etcd changes neither the database nor the log meanwhile.
-    let lock = if_found(lock_database(&path)).during("open", &path)?;
+    let database = match LockedDatabase::open(data_dir, IfRunning::Wait) {
+        Err(Error::NoDatabase) => None,
+        database => Some(database?),
+    };
     // etcd takes an empty file for a new database.
-    if let Some((_, 1..)) = lock {
-        let finding = match Reader::open(&path).and_then(|database| database.verify()) {
+    if let Some(database) = &database
+        && database
+            .file
+            .metadata()
+            .during("inspect", &database.path)?
+            .len()
+            > 0
+    {
+        let finding = match database.verify() {
             Ok(()) => None,
             Err(Error::Truncated { actual, expected }) => {
                 Some(format!("it has {actual} of {expected} bytes"))
@@ -33,11 +41,11 @@ pub fn find_damage(data_dir: &Path) -> Result<Option<String>> {
     }
     let folder = data_dir.join("member/wal");
     let mut finding = Some("it has no write-ahead log".into());
-    for entry in if_found(fs::read_dir(&folder))
-        .during("list", &folder)?
-        .into_iter()
-        .flatten()
-    {
+    let entries = match fs::read_dir(&folder) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(finding),
+        entries => entries.during("list", &folder)?,
+    };
+    for entry in entries {
         let entry = entry.during("list", &folder)?;
         if entry.path().extension() != Some("wal".as_ref()) {
             continue;
@@ -52,26 +60,6 @@ pub fn find_damage(data_dir: &Path) -> Result<Option<String>> {
         finding = None;
     }
     Ok(finding)
-}
-
-/// The locked file, and its length.
-fn lock_database(path: &Path) -> io::Result<(File, u64)> {
-    loop {
-        let file = File::open(path)?;
-        file.lock_shared()?;
-        let locked = file.metadata()?;
-        // A snapshot from the leader or a defragmentation may have put another in its place.
-        if locked.ino() == fs::metadata(path)?.ino() {
-            return Ok((file, locked.len()));
-        }
-    }
-}
-
-fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        result => result.map(Some),
-    }
 }
 
 /// etcd gives a file its name only after it has written the CRC record and the metadata record.

@@ -16,6 +16,10 @@ pub enum Error {
     NoTrailer,
     #[error("the database is damaged: {0}")]
     Damaged(String),
+    #[error("it has no database")]
+    NoDatabase,
+    #[error("its etcd is running; stop it, or restore from its endpoint")]
+    Running,
     #[error("no space left for {}: {detail}; enlarge the volume", path.display())]
     NoSpace { path: PathBuf, detail: String },
     #[error("{0}")]

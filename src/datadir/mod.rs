@@ -14,6 +14,7 @@ mod membership;
 mod raft;
 mod receive;
 mod staging;
+mod stopped;
 
 pub use damage::find_damage;
 pub use database::{Change, Database, KeyValue, Version};
@@ -23,6 +24,7 @@ pub use inspect::{PrefixUsage, Summary};
 pub use membership::{Member, Membership};
 pub use receive::{Receiver, Trailer};
 pub use staging::Staging;
+pub use stopped::{IfRunning, LockedDatabase};
 
 #[cfg(test)]
 mod tests;

@@ -3,14 +3,14 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use axum::http::header::CONTENT_TYPE;
 use axum::{Router, routing::get};
 use jiff::Timestamp;
 use prometheus_client::metrics::{counter::ConstCounter, gauge::ConstGauge};
 use prometheus_client::registry::Registry;
-use tokio::net::TcpListener;
 
+use crate::agent::listen;
 use crate::agent_api::{LogGap, LogPoint, LogState, LogStatus};
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -171,18 +171,10 @@ impl Reporter {
 
     /// Serves in the background until the process ends.
     pub async fn serve(&self, address: &str) -> Result<()> {
-        let listener = match address.strip_prefix(':') {
-            _ if address == "0" => return Ok(()),
-            // The first that binds is used, and some hosts have no IPv6.
-            Some(port) => match TcpListener::bind(format!("[::]:{port}")).await {
-                Err(_) => TcpListener::bind(format!("0.0.0.0:{port}")).await,
-                bound => bound,
-            },
-            None => TcpListener::bind(address).await,
-        };
-        let listener = listener.with_context(|| {
-            format!("listen on {address:?} (--metrics-bind-address; 0 turns it off)")
-        })?;
+        if address == "0" {
+            return Ok(());
+        }
+        let listener = listen(address, "--metrics-bind-address; 0 turns it off").await?;
         let (for_status, for_metrics) = (self.clone(), self.clone());
         let status = async move || {
             let json = serde_json::to_string(&for_status.status()).unwrap_or_default();

@@ -1,9 +1,8 @@
 //! The members that are left of a cluster without quorum. Either kind may lack writes
 //! that only the lost members had applied.
 
-use std::fs::{File, TryLockError};
 use std::io::{self, BufReader, BufWriter, Read, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -14,7 +13,7 @@ use tokio::task::spawn_blocking;
 use super::{source::Staged, transfer};
 use crate::agent::access::cluster;
 use crate::agent_api::{EtcdAccess, RestoreReport, RestoreSource, SurvivorLink, SurvivorReport};
-use crate::datadir::{self, Database, Staging, Trailer};
+use crate::datadir::{self, Database, IfRunning, LockedDatabase, Staging, Trailer};
 use crate::etcd::{CALL_TIMEOUT, Connection};
 use crate::store::SnapshotHasher;
 
@@ -117,68 +116,56 @@ impl LiveMember {
 }
 
 pub struct StoppedMember {
-    pub(super) path: PathBuf,
-    /// Holds the lock that etcd needs, so that it cannot start and change the file.
-    file: File,
+    pub database: LockedDatabase,
     pub revision: i64,
 }
 
 impl StoppedMember {
     pub fn open(data_dir: &Path) -> Result<Self> {
-        let path = data_dir.join("member/snap/db");
         let open = || {
             // A mistyped or unmounted directory says nothing of the member's data.
             if let Err(error) = std::fs::read_dir(data_dir) {
                 bail!("cannot open {}: {error}", data_dir.display());
             }
-            let file = File::open(&path)?;
-            if let Err(TryLockError::WouldBlock) = file.try_lock_shared() {
-                bail!("its etcd is running; stop it, or restore from its endpoint");
-            }
-            Ok((file, Database::open(&path)?.revision()?))
+            let database = LockedDatabase::open(data_dir, IfRunning::Fail)?;
+            let revision = Database::open(&database.path)?.revision()?;
+            Ok(Self { database, revision })
         };
-        let (file, revision) =
-            open().with_context(|| format!("cannot restore from {}", path.display()))?;
-        Ok(Self {
-            path,
-            file,
-            revision,
-        })
+        let path = data_dir.join("member/snap/db");
+        open().with_context(|| format!("cannot restore from {}", path.display()))
     }
 
     /// Reads every page. An error means that it is still unknown what the directory holds.
     pub(super) fn check(data_dir: &Path) -> Result<SurvivorReport> {
         let checked = Self::open(data_dir).and_then(|member| {
-            Database::open(&member.path)?.verify()?;
+            member.database.verify()?;
             Ok(member.revision)
         });
         match checked {
             Ok(revision) => Ok(SurvivorReport::Revision(revision)),
             Err(error) if proves_no_data(&error) => {
-                Ok(SurvivorReport::NoData(match error.is::<io::Error>() {
-                    true => "it has no database".into(),
-                    false => error.root_cause().to_string(),
-                }))
+                Ok(SurvivorReport::NoData(error.root_cause().to_string()))
             }
             Err(error) => Err(error),
         }
     }
 
     pub async fn stage(&self, staging: &Staging) -> Result<Staged> {
-        let file = self.file.try_clone()?;
-        stage_file(staging, self.path.display().to_string(), || Ok(file)).await
+        let file = self.database.file.try_clone()?;
+        stage_file(staging, self.database.path.display().to_string(), || {
+            Ok(file)
+        })
+        .await
     }
 }
 
 /// Whether this failure to read a data directory shows it blank or damaged, and not merely out of reach.
 pub(super) fn proves_no_data(error: &anyhow::Error) -> bool {
-    use datadir::Error::{Damaged, Foreign, Truncated};
-    let absent = |error: &io::Error| error.kind() == io::ErrorKind::NotFound;
-    error.downcast_ref().is_some_and(absent)
-        || matches!(
-            error.downcast_ref(),
-            Some(Damaged(_) | Foreign(_) | Truncated { .. })
-        )
+    use datadir::Error::{Damaged, Foreign, NoDatabase, Truncated};
+    matches!(
+        error.downcast_ref(),
+        Some(NoDatabase | Damaged(_) | Foreign(_) | Truncated { .. })
+    )
 }
 
 /// A stopped member whose database a `survivor-agent` sends.

@@ -17,13 +17,12 @@ use anyhow::{Context, Result, ensure};
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use secrecy::ExposeSecret;
 use tokio::io::AsyncReadExt;
-use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::survivor::{BUFFER, StoppedMember};
-use crate::agent::say;
+use crate::agent::{listen, say};
 use crate::agent_api::{Report, SurvivorJob, SurvivorLink, SurvivorReport};
 
 /// How long either end waits for the other. A Pod runs a moment before it listens.
@@ -45,7 +44,10 @@ pub async fn run(job: SurvivorJob) -> Result<Report> {
         StoppedMember::open(&job.data_dir)?,
         Key::load(&link.key_path)?,
     );
-    let (listener, shared) = (listen(&link.address).await?, Arc::new((member, key)));
+    let (listener, shared) = (
+        listen(&link.address, "--listen").await?,
+        Arc::new((member, key)),
+    );
     say(format!("survivor: listening on {}", listener.local_addr()?));
     let slots = Arc::new(Semaphore::new(CONNECTIONS));
     loop {
@@ -59,18 +61,6 @@ pub async fn run(job: SurvivorJob) -> Result<Report> {
             drop(slot);
         });
     }
-}
-
-async fn listen(address: &str) -> Result<TcpListener> {
-    let listener = match address.strip_prefix(':') {
-        // Some hosts have no IPv6.
-        Some(port) => match TcpListener::bind(format!("[::]:{port}")).await {
-            Err(_) => TcpListener::bind(format!("0.0.0.0:{port}")).await,
-            bound => bound,
-        },
-        None => TcpListener::bind(address).await,
-    };
-    listener.with_context(|| format!("listen on {address:?} (--listen)"))
 }
 
 async fn answer(
@@ -91,7 +81,7 @@ async fn answer(
         let mut stream = age::Encryptor::with_recipients(recipients)?
             .wrap_output(BufWriter::with_capacity(BUFFER, socket))?;
         stream.write_all(&member.revision.to_be_bytes())?;
-        let mut file = BufReader::with_capacity(BUFFER, File::open(&member.path)?);
+        let mut file = BufReader::with_capacity(BUFFER, File::open(&member.database.path)?);
         io::copy(&mut file, &mut stream)?;
         Ok(stream.finish()?.flush()?)
     })
