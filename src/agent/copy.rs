@@ -17,14 +17,19 @@ pub async fn run(job: CopyJob) -> Result<Report> {
     let catalog = match job.wait_for_final {
         Some(timeout) => {
             // Wrong keys for the target should show now, not once the cluster has stopped.
-            target.list().await?;
-            wait_for_final(&source, timeout).await?
+            let copied = Catalog::read(&target).await?;
+            wait_for_final(&source, copied, timeout).await?
         }
         None => Catalog::read(&source).await?,
     };
     let report = catalog
         .copy_to(&target, job.limits, Timestamp::now())
         .await?;
+    ensure!(
+        report.newest_is_final || job.wait_for_final.is_none(),
+        "the cluster of {} went on during the copy, so its snapshot is not final; take another with `final` set",
+        source.uri("")
+    );
     super::say(format_args!(
         "backups copied: copied={} skipped={} size={} newest={:?}",
         report.copied, report.skipped, report.bytes, report.newest_uri
@@ -33,12 +38,20 @@ pub async fn run(job: CopyJob) -> Result<Report> {
 }
 
 /// A final snapshot counts only as the newest: a later one, or later log, shows that the cluster went on.
-async fn wait_for_final(source: &Folder, timeout: Duration) -> Result<Catalog> {
+async fn wait_for_final(
+    source: &Folder,
+    mut copied: Catalog,
+    timeout: Duration,
+) -> Result<Catalog> {
     let started = Instant::now();
     tracing::info!("waiting for a final snapshot in {}", source.uri(""));
     let mut catalog = Catalog::read(source).await?;
     loop {
-        match catalog.ends_with_final().await {
+        let check = async {
+            catalog.withdraw_finals(&mut copied).await?;
+            catalog.ends_with_final().await
+        };
+        match check.await {
             Ok(true) => return Ok(catalog),
             Ok(false) => {}
             Err(error) => tracing::warn!("{error:#}"),

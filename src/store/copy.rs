@@ -7,6 +7,21 @@ use super::{Catalog, Damaged, Draft, Folder, Manifest};
 use crate::agent_api::{CopyReport, Retention};
 
 impl Catalog {
+    /// Clears `final` in each backup of `target` whose cluster has gone on in this folder.
+    pub async fn withdraw_finals(&self, target: &mut Catalog) -> Result<()> {
+        for manifest in &mut target.manifests {
+            if self.refutes_final(manifest).await? {
+                manifest.is_final = false;
+                let file = Manifest::file_name(manifest.name());
+                // A store that forbids overwriting must still get the later data.
+                if let Err(error) = target.folder.put(&file, manifest.to_bytes()?).await {
+                    tracing::warn!("cannot clear `final` after the cluster went on: {error:#}");
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Copies the backups within `limits` that `target` lacks, newest first. A damaged one fails
     /// the copy, but only after the others have been made safe.
     pub async fn copy_to(
@@ -19,7 +34,7 @@ impl Catalog {
             .manifests
             .first()
             .with_context(|| format!("{} holds no backup with a manifest", self.folder.uri("")))?;
-        let present = Catalog::read(target).await?;
+        let mut present = Catalog::read(target).await?;
         if let Some(other) = present.manifests.iter().find(|other| {
             self.manifests
                 .iter()
@@ -31,9 +46,9 @@ impl Catalog {
                 other.lineage
             );
         }
+        self.withdraw_finals(&mut present).await?;
         let mut report = CopyReport {
             newest_uri: target.uri(&newest.object),
-            newest_is_final: newest.is_final,
             ..CopyReport::default()
         };
         let mut damage = self.check_is_newest(Some(newest)).err();
@@ -66,6 +81,14 @@ impl Catalog {
             }
         }
         report.bytes += super::history::copy_log(&self.folder, target).await?;
+        if newest.is_final {
+            // The cluster may have gone on during the copy.
+            let source = Catalog::read(&self.folder).await?;
+            source
+                .withdraw_finals(&mut Catalog::read(target).await?)
+                .await?;
+            report.newest_is_final = !source.refutes_final(newest).await?;
+        }
         match damage {
             Some(damage) => bail!(
                 "{damage:#}; the {} good backups are in {}",
@@ -104,6 +127,10 @@ impl Catalog {
         draft
             .upload_copy(self.folder.read(entry), manifest.stored.clone())
             .await?;
-        draft.commit(manifest).await.map(|()| true)
+        let manifest = Manifest {
+            is_final: manifest.is_final && !self.refutes_final(manifest).await?,
+            ..manifest.clone()
+        };
+        draft.commit(&manifest).await.map(|()| true)
     }
 }

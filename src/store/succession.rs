@@ -275,6 +275,9 @@ impl Catalog {
         let Some(newest) = newest.filter(|m| m.is_final && self.entry(m).is_ok()) else {
             return Ok(false);
         };
+        if self.check_is_newest(Some(newest)).is_err() {
+            return Ok(false);
+        }
         let id = newest.cluster_id();
         let succession = self.succession(Some(id)).await?;
         // A clone's last snapshot stays in the folder for good.
@@ -284,6 +287,23 @@ impl Catalog {
         Ok(last.contains(&id)
             && last.iter().all(ended_before)
             && succession.0[&id].end.revision <= newest.revision.at_most)
+    }
+
+    /// Whether `manifest` is marked final although this folder shows later data of its cluster.
+    /// The manifest may come from a copy. A cluster that was restored from it is another cluster.
+    pub(super) async fn refutes_final(&self, manifest: &Manifest) -> Result<bool> {
+        if !manifest.is_final {
+            return Ok(false);
+        }
+        let id = manifest.cluster_id();
+        let mut own = Vec::from_iter(self.newest_of(id).into_iter().chain([manifest]).cloned());
+        sort(&mut own);
+        let was_rolled_back = |other: &Manifest| other.ancestry.predecessors.contains(&id);
+        if own[0].object != manifest.object || self.manifests.iter().any(was_rolled_back) {
+            return Ok(true);
+        }
+        let end = Log::new(&self.folder, id.0).end().await?;
+        Ok(end.is_some_and(|end| end.revision > manifest.revision.at_most))
     }
 
     /// The timelines whose backups are the writer's to prune, its own first. Fails if the folder
