@@ -14,6 +14,7 @@ mod location_vars;
 mod log;
 mod report;
 mod restore;
+mod revision;
 mod snapshot;
 mod survivor;
 pub mod text;
@@ -31,6 +32,7 @@ pub use report::{
     SnapshotReport,
 };
 pub use restore::{RestoreJob, Target};
+pub use revision::default_bump;
 pub use snapshot::{Codecs, Compression, Retention, SnapshotJob};
 pub use survivor::{SurvivorJob, SurvivorLink, SurvivorReport};
 pub use vars::{Contract, Env, Invocation, Values, Var};

@@ -246,6 +246,50 @@ async fn a_snapshot_is_not_final_once_the_cluster_has_gone_on() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_copy_of_a_final_snapshot_stops_being_final_once_the_source_goes_on() -> Result<()> {
+    let (etcd, volume, elsewhere) = (Etcd::start().await?, TempDir::new()?, TempDir::new()?);
+    let (store, target) = (own_folder(&volume, 9), Store::disk(elsewhere.path()));
+    let last = store.snapshot(&etcd, "", "last").args(["--final"]);
+    let last = last.uploads().await?;
+    let wait = ["--wait-for-final=100ms"];
+    store.copy("", &target, "early").copies().await?;
+    let onward = |folder| target.copy(folder, &target, "onward").args(wait);
+    assert!(onward("early").copies().await?.newest_is_final);
+    log_goes_on(&store, &last).await?;
+
+    // A run that only waits copies nothing later.
+    let waiting = store.copy("", &target, "early").args(wait);
+    waiting.fails("no final snapshot appeared").await?;
+    onward("early").fails("no final snapshot appeared").await?;
+
+    // Nor does one that is cut short before the log.
+    let report = store.copy("", &target, "late").copies().await?;
+    assert!(!report.newest_is_final);
+    fs::remove_dir_all(elsewhere.path().join("late/log"))?;
+    onward("late").fails("no final snapshot appeared").await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_restore_of_one_object_starts_above_the_later_timelines_of_its_folder() -> Result<()> {
+    let (etcd, volume) = (Etcd::start().await?, TempDir::new()?);
+    let store = Store::disk(volume.path());
+    for name in ["old", "later"] {
+        store.snapshot(&etcd, "", name).uploads().await?;
+    }
+    // Each restore adds the clock's bump, so a cluster that was restored twice is ahead of it.
+    let reached = 1 << 50;
+    let path = volume.path().join("later.manifest.json");
+    let mut later: serde_json::Value = serde_json::from_slice(&fs::read(&path)?)?;
+    later["timeline"] = "abc".into();
+    later["revision"] = serde_json::json!({"atLeast": reached, "atMost": reached});
+    fs::write(path, later.to_string())?;
+    let restore = store.restore("old.db").args(["--bump-revision="]);
+    assert!(restore.restores().await?.revision > reached);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_conflict_with_no_object_behind_it_stores_no_segment() -> Result<()> {
     let (etcd, minio, volume) = (Etcd::start().await?, Minio::start().await?, TempDir::new()?);
     let source = Store::disk(volume.path());

@@ -40,6 +40,10 @@ impl Backup {
             Found::Object(_) if job.revision_floor.is_some() || job.has_survivors() => {
                 Some(Ok(History::read(&selection.folder).await?))
             }
+            // Each restore adds the default bump, so a later timeline can be ahead of the clock.
+            Found::Object(_) if job.bump_revision.is_none() && !job.restore_test => {
+                Some(History::read(&selection.folder).await)
+            }
             _ => None,
         };
         Ok(Self { selection, listing })
@@ -95,6 +99,11 @@ impl Backup {
             staged
                 .report
                 .warn(format!("replayed from an older snapshot: {error:#}"));
+        }
+        if let Some(Err(error)) = &self.listing {
+            staged.report.warn(format!(
+                "the revision was raised by the clock alone, which may not pass that of a cluster restored twice before: {error:#}"
+            ));
         }
         let Found::Route(history, route) = found else {
             return Ok(staged);

@@ -2,7 +2,6 @@
 
 mod backup;
 mod etcdutl;
-mod revision;
 mod source;
 mod survivor;
 pub mod transfer;
@@ -18,7 +17,9 @@ use tokio::task::spawn_blocking;
 use self::etcdutl::Etcdutl;
 use self::source::Staged;
 use super::say;
-use crate::agent_api::{Report, RestoreJob, RestoreReport, RestoreTestReport, Target};
+use crate::agent_api::{
+    Report, RestoreJob, RestoreReport, RestoreTestReport, Target, default_bump,
+};
 use crate::datadir::{Database, Draft, Membership, Staging, Version};
 
 // The defaults of etcd and etcdutl.
@@ -72,7 +73,7 @@ pub async fn run(job: RestoreJob) -> Result<Report> {
     // Each member's replay may compact at other moments, and all must end up alike.
     let must_match = membership.members().len() > 1 && report.replayed > 0;
     let mut draft = fit(&job, draft, report.replayed, must_match)?;
-    let raised = revision::start(&job, draft.revision(), highest_revision, Timestamp::now());
+    let raised = job.start_revision(draft.revision(), highest_revision, Timestamp::now());
     draft.raise_revision(raised)?;
     ensure!(
         !known_timeline || raised >= highest_revision,
@@ -154,7 +155,7 @@ fn membership(job: &RestoreJob) -> Result<Membership> {
         job.bump_revision.is_some() || membership.members().len() == 1,
         "each member of the initial cluster must start at the same revision, and the default bump follows the clock; \
          give all of them one RESTORE_BUMP_REVISION, such as --bump-revision={}, or restore one member and add the others",
-        revision::default_bump(Timestamp::now())
+        default_bump(Timestamp::now())
     );
     Ok(membership)
 }

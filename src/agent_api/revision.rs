@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::agent_api::RestoreJob;
+use super::RestoreJob;
 
 const LEAST_BUMP: u64 = 1_000_000_000;
 /// 2025-01-01. Counting from here keeps revisions far below 2^53, where JSON and metrics round them.
@@ -17,14 +17,16 @@ pub fn default_bump(now: Timestamp) -> u64 {
     LEAST_BUMP + elapsed / MICROSECONDS_PER_REVISION
 }
 
-/// `highest` is the highest revision that any source knows, in any timeline.
-pub fn start(job: &RestoreJob, restored: i64, highest: i64, now: Timestamp) -> i64 {
-    let floor = match (job.revision_floor, job.bump_revision) {
-        (None, Some(_)) => 0,
-        (floor, _) => floor.unwrap_or(0).max(highest),
-    };
-    let bump = job.bump_revision.unwrap_or_else(|| default_bump(now));
-    restored.max(floor).saturating_add_unsigned(bump)
+impl RestoreJob {
+    /// `highest` is the highest revision that any source knows, in any timeline.
+    pub fn start_revision(&self, restored: i64, highest: i64, now: Timestamp) -> i64 {
+        let floor = match (self.revision_floor, self.bump_revision) {
+            (None, Some(_)) => 0,
+            (floor, _) => floor.unwrap_or(0).max(highest),
+        };
+        let bump = self.bump_revision.unwrap_or_else(|| default_bump(now));
+        restored.max(floor).saturating_add_unsigned(bump)
+    }
 }
 
 #[cfg(test)]
@@ -38,7 +40,7 @@ mod tests {
                 bump_revision,
                 ..RestoreJob::default()
             };
-            start(&job, 7, 50, Timestamp::from_second(second).unwrap())
+            job.start_revision(7, 50, Timestamp::from_second(second).unwrap())
         };
         let now = 1_800_000_000;
         assert_eq!([at(Some(0), now), at(Some(3), now)], [7, 10]);
