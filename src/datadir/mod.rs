@@ -16,15 +16,15 @@ mod receive;
 mod staging;
 mod stopped;
 
-pub use damage::find_damage;
-pub use database::{Change, Database, KeyValue, Version};
-pub use draft::Draft;
-pub use error::{Error, Result};
-pub use inspect::{PrefixUsage, Summary};
-pub use membership::{Member, Membership};
-pub use receive::{Receiver, Trailer};
-pub use staging::Staging;
-pub use stopped::{IfRunning, LockedDatabase};
+pub(crate) use damage::find_damage;
+pub(crate) use database::{Change, KeyValue};
+pub use database::{Database, Version};
+pub(crate) use draft::Draft;
+pub use error::Error;
+pub(crate) use membership::Membership;
+pub(crate) use receive::Trailer;
+pub(crate) use staging::Staging;
+pub(crate) use stopped::{IfRunning, LockedDatabase};
 
 #[cfg(test)]
 mod tests;

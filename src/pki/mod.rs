@@ -8,7 +8,7 @@ mod leaf;
 mod tests;
 
 pub use authority::{Authority, Request};
-pub use bundle::Bundle;
+pub(crate) use bundle::Bundle;
 pub use leaf::{Leaf, Usage};
 
 use jiff::Timestamp;

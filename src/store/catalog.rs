@@ -165,7 +165,7 @@ impl Catalog {
     }
 
     /// Refuses a folder with backups of a cluster that `lineage` does not descend from.
-    pub fn check_lineage(&self, lineage: &str) -> Result<()> {
+    pub(super) fn check_lineage(&self, lineage: &str) -> Result<()> {
         let Some(other) = self
             .manifests
             .iter()

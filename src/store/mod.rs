@@ -22,18 +22,20 @@ mod selection;
 mod succession;
 mod upload;
 
-pub use backend::Entry;
+pub(crate) use backend::Entry;
 pub use catalog::Catalog;
-pub use codec::{Encoder, Identities};
-pub use digest::{Digest, SnapshotHasher};
-pub use download::{Download, Verified};
-pub use draft::{Draft, finish_clean_ups};
+pub use codec::Encoder;
+pub(crate) use codec::Identities;
+pub(crate) use digest::{Digest, SnapshotHasher};
+pub(crate) use download::Download;
+pub(crate) use draft::{Draft, finish_clean_ups};
 pub use folder::Folder;
-pub use history::{Choice, History, Route, Timeline};
-pub use manifest::{Manifest, Revisions};
-pub use selection::{Found, Selection};
-pub use succession::{InUse, Writer};
-pub use upload::Uploaded;
+pub(crate) use history::{Choice, History, Route, Timeline};
+pub use manifest::Manifest;
+pub(crate) use manifest::Revisions;
+pub(crate) use selection::{Found, Selection};
+pub(crate) use succession::{InUse, Writer};
+pub(crate) use upload::Uploaded;
 
 /// Stored bytes are not what was written, as opposed to a store that fails to deliver them.
 #[derive(Debug, thiserror::Error)]

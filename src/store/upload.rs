@@ -69,7 +69,7 @@ impl Draft {
     }
 
     /// Uploads another store's object as it is, if it has the digest that it should.
-    pub async fn upload_copy(
+    pub(super) async fn upload_copy(
         &mut self,
         chunks: impl Stream<Item = Result<Bytes>>,
         expected: Digest,
