@@ -15,7 +15,7 @@ pub enum Found {
     /// The location names this object.
     Object(String),
     /// The location is a folder, and this route leads to the target.
-    Route(History, Route),
+    Route(Box<History>, Route),
 }
 
 impl Selection {
@@ -39,7 +39,7 @@ impl Selection {
             None => {
                 let history = History::read(&folder).await?;
                 let route = history.route(target, choice, &identities).await?;
-                Found::Route(history, route)
+                Found::Route(history.into(), route)
             }
         };
         Ok(Self {

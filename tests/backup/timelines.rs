@@ -13,7 +13,7 @@ use testkit::local::{Etcd, Minio};
 
 use crate::folder::{backdate, edit};
 use crate::proxy::{Action, Proxy};
-use crate::support::{Store, write};
+use crate::support::{Store, stdout, write};
 
 /// A folder as a cluster's own agents use it.
 fn own_folder(volume: &TempDir, max_count: usize) -> Store {
@@ -287,6 +287,30 @@ async fn a_restore_of_one_object_starts_above_the_later_timelines_of_its_folder(
     let restore = store.restore("old.db").args(["--bump-revision="]);
     assert!(restore.restores().await?.revision > reached);
     Ok(())
+}
+
+#[tokio::test]
+async fn the_plugin_inspects_the_snapshot_and_the_log_that_a_restore_takes() -> Result<()> {
+    let (etcd, volume) = (Etcd::start().await?, TempDir::new()?);
+    let store = Store::disk(volume.path());
+    let snapshot = store.snapshot(&etcd, "", "s").uploads().await?;
+    log_goes_on(&store, &snapshot).await?;
+    let mut plugin = std::process::Command::new(std::env::var("CARGO_BIN_EXE_etcd-operator")?);
+    let output = stdout(plugin.args(["ctl", "inspect", &store.url(""), "-ojson"]))?;
+    let summary: serde_json::Value = serde_json::from_slice(&output)?;
+    assert_eq!(summary["uri"], snapshot.uri);
+    assert_eq!(summary["logRevision"], snapshot.revision + 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_missing_key_file_does_not_prove_that_a_survivor_has_no_data() -> Result<()> {
+    let (etcd, volume) = (Etcd::start().await?, TempDir::new()?);
+    let store = Store::disk(volume.path());
+    store.snapshot(&etcd, "", "s").uploads().await?;
+    let survivor = store.with("SURVIVOR_ADDRESS", etcd.client_url().replace("http://", ""));
+    let survivor = survivor.with("SURVIVOR_KEY_PATH", volume.path().join("missing").display());
+    survivor.restore("").fails("may be newer").await.map(drop)
 }
 
 #[tokio::test]
