@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 
 use super::super::bolt::Meta;
-use super::super::{Change, Database, Draft, Result};
+use super::super::{Change, Database, Draft, error::Result};
 use super::{lone_member, real_snapshot, sample};
 
 fn mutate(bytes: &mut Vec<u8>, rng: &mut Rng) {
