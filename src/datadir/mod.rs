@@ -1,7 +1,7 @@
 //! etcd's files at rest: the bbolt database, the WAL and the snap file.
 //! Everything here is synchronous and touches no network.
 
-mod bolt;
+pub mod bolt;
 mod compact;
 mod damage;
 mod database;
