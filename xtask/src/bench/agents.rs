@@ -10,8 +10,9 @@ use tempfile::TempDir;
 
 use super::link::Link;
 use super::measure::{Cost, cost, cpu, cpu_of_children, median, summary};
+use super::store::Store;
 use super::{Bench, Target, data};
-use testkit::local::{Etcd, Minio};
+use testkit::local::{Etcd, Identity, Pki};
 use testkit::process::output;
 use testkit::tools::{self, EtcdBuild};
 
@@ -31,7 +32,7 @@ pub async fn snapshot(bench: &Bench) -> Result<()> {
         let baseline = || {
             vec![
                 rig.etcdctl_save(),
-                rig.upload(&rig.minio.s3.endpoint, "stock.db"),
+                rig.upload(&rig.store.minio.s3.endpoint, "stock.db"),
             ]
         };
         let race = rig.race(baseline, || rig.snapshot("run/")).await?;
@@ -60,7 +61,7 @@ pub async fn restore(bench: &Bench) -> Result<()> {
             etcdutl
                 .args(["snapshot", "restore", "stock.db", "--data-dir=data"])
                 .args(MEMBER);
-            vec![rig.download(&rig.minio.s3.endpoint), etcdutl]
+            vec![rig.download(&rig.store.minio.s3.endpoint), etcdutl]
         };
         let race = rig.race(baseline, || rig.restore()).await?;
         race.report(bench, gib, 1.8, 64.0);
@@ -110,7 +111,7 @@ pub async fn codecs(bench: &Bench) -> Result<()> {
                 rig.etcdctl_save(),
                 compress,
                 encrypt,
-                rig.upload(&rig.minio.s3.endpoint, "stock.db.zst.age"),
+                rig.upload(&rig.store.minio.s3.endpoint, "stock.db.zst.age"),
             ]
         };
         let encoded = |rig: &Rig, folder| {
@@ -125,9 +126,8 @@ pub async fn codecs(bench: &Bench) -> Result<()> {
         output(&mut encoded(&rig, "kept/"))?;
         rig.etcd.kill();
         let stored = rig
-            .minio
-            .s3
-            .client()?
+            .store
+            .client
             .head(&"kept/snapshot.db.zst.age".into())
             .await?
             .size;
@@ -158,7 +158,7 @@ pub async fn codecs(bench: &Bench) -> Result<()> {
 pub async fn latency(bench: &Bench) -> Result<()> {
     for &gib in &bench.options.gib {
         let mut rig = Rig::start(bench, gib).await?;
-        let link = Link::to(&rig.minio.s3.endpoint).await?;
+        let link = Link::to(&rig.store.minio.s3.endpoint).await?;
         let scratch = rig.scratch.path().to_owned();
         let ours = |mut agent: Command| {
             let _quiet = bench.quiet()?;
@@ -271,7 +271,10 @@ struct Rig<'a> {
     bench: &'a Bench,
     etcd: Etcd,
     build: EtcdBuild,
-    minio: Minio,
+    store: Store,
+    /// The certificate of both servers and of their clients.
+    tls: Option<Identity>,
+    _pki: Pki,
     scratch: TempDir,
     curl: PathBuf,
 }
@@ -279,12 +282,20 @@ struct Rig<'a> {
 impl<'a> Rig<'a> {
     async fn start(bench: &'a Bench, gib: u64) -> Result<Self> {
         let curl = tools::which("curl").map_or_else(|| tools::conda_program("curl", "curl"), Ok)?;
-        let (etcd, minio) = (data::etcd(gib).await?, Minio::start().await?);
+        let pki = Pki::new()?;
+        let tls = bench
+            .options
+            .tls
+            .then(|| pki.loopback("bench"))
+            .transpose()?;
+        let etcd = data::etcd(gib, tls.as_ref()).await?;
         Ok(Self {
             bench,
             build: etcd.build.clone(),
             etcd,
-            minio,
+            store: Store::start(tls.as_ref()).await?,
+            tls,
+            _pki: pki,
             scratch: TempDir::new_in(tools::home())?,
             curl,
         })
@@ -327,13 +338,13 @@ impl<'a> Rig<'a> {
     }
 
     fn cpu(&self) -> Cpu {
-        let [etcd, minio] = [self.etcd.pid(), self.minio.pid()].map(|pid| pid.map_or(0.0, cpu));
+        let [etcd, minio] = [self.etcd.pid(), self.store.pid()].map(|pid| pid.map_or(0.0, cpu));
         [cpu_of_children(), etcd, minio]
     }
 
     /// Removes what the last run made, and waits until the disk has nothing left to do for it.
     async fn reset(&self) -> Result<()> {
-        let client = self.minio.s3.client()?;
+        let client = &self.store.client;
         let objects = client
             .list(Some(&"run".into()))
             .map_ok(|object| object.location);
@@ -344,7 +355,7 @@ impl<'a> Rig<'a> {
         // MinIO would free the space minutes later, in the middle of some other run.
         for folder in [
             self.scratch.path(),
-            &self.minio.data_dir().join(".minio.sys/tmp/.trash"),
+            &self.store.minio.data_dir().join(".minio.sys/tmp/.trash"),
         ] {
             for entry in std::fs::read_dir(folder).into_iter().flatten() {
                 let path = entry?.path();
@@ -360,9 +371,8 @@ impl<'a> Rig<'a> {
         output(&mut self.snapshot("kept/"))?;
         self.etcd.kill();
         Ok(self
-            .minio
-            .s3
-            .client()?
+            .store
+            .client
             .head(&"kept/snapshot.db".into())
             .await?
             .size as f64)
@@ -371,6 +381,18 @@ impl<'a> Rig<'a> {
     fn command(&self, program: impl AsRef<Path>) -> Command {
         let mut command = Command::new(program.as_ref());
         command.env_clear().current_dir(self.scratch.path());
+        if let Some(Identity { ca, cert, key }) = &self.tls {
+            command.envs([
+                ("STORE_CA_PATH", ca),
+                ("CURL_CA_BUNDLE", ca),
+                ("ETCD_TLS_CA_PATH", ca),
+                ("ETCD_TLS_CERT_PATH", cert),
+                ("ETCD_TLS_KEY_PATH", key),
+                ("ETCDCTL_CACERT", ca),
+                ("ETCDCTL_CERT", cert),
+                ("ETCDCTL_KEY", key),
+            ]);
+        }
         command
     }
 
@@ -378,7 +400,7 @@ impl<'a> Rig<'a> {
         let mut agent = self.command(&self.bench.executable);
         agent
             .arg(role)
-            .envs(self.minio.s3.agent_env())
+            .envs(self.store.minio.s3.agent_env())
             .env("S3_KEY", key);
         agent
     }
@@ -409,7 +431,7 @@ impl<'a> Rig<'a> {
 
     /// One request, whose body curl neither hashes nor signs.
     fn curl(&self, endpoint: &str, key: &str) -> Command {
-        let s3 = &self.minio.s3;
+        let s3 = &self.store.minio.s3;
         let mut curl = self.command(&self.curl);
         curl.args([
             "--silent",

@@ -7,14 +7,14 @@ use etcd_client::{Txn, TxnOp};
 use fastrand::Rng;
 use futures::future::try_join_all;
 
-use testkit::local::Etcd;
+use testkit::local::{Etcd, Identity};
 use testkit::tools::{self, Release};
 
 const PUTS_PER_TRANSACTION: usize = 32;
 const WRITERS: usize = 8;
 
 /// A running member whose database has at least `gib` GiB. Only read from it: the data is kept.
-pub async fn etcd(gib: u64) -> Result<Etcd> {
+pub async fn etcd(gib: u64, tls: Option<&Identity>) -> Result<Etcd> {
     let build = tools::etcd(Release::Newest)?;
     let folder = tools::home()
         .join("bench")
@@ -39,7 +39,10 @@ pub async fn etcd(gib: u64) -> Result<Etcd> {
         etcd.stop().await?;
         std::fs::write(done, "")?;
     }
-    member()?.started().await
+    match tls {
+        Some(tls) => member()?.with_tls(tls.clone()).started().await,
+        None => member()?.started().await,
+    }
 }
 
 async fn fill(etcd: &Etcd, size: u64) -> Result<()> {

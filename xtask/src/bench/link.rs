@@ -25,9 +25,10 @@ pub struct Link {
 
 impl Link {
     pub async fn to(url: &str) -> Result<Self> {
-        let upstream = url.trim_start_matches("http://").to_owned();
+        let (scheme, upstream) = url.split_once("://").unwrap_or(("http", url));
+        let upstream = upstream.to_owned();
         let listener = TcpListener::bind("127.0.0.1:0").await?;
-        let url = format!("http://{}", listener.local_addr()?);
+        let url = format!("{scheme}://{}", listener.local_addr()?);
         let mut server = JoinSet::new();
         server.spawn(async move {
             while let Ok((near, _)) = listener.accept().await {

@@ -12,6 +12,7 @@ pub mod members;
 mod quotas;
 mod restore;
 mod scale;
+mod store;
 
 use std::cell::Cell;
 use std::fmt::Display;
@@ -61,6 +62,9 @@ pub struct Options {
     /// How often each side runs; the median counts
     #[arg(long, default_value = "3", value_parser = clap::value_parser!(u64).range(1..))]
     pub runs: u64,
+    /// Reach etcd and MinIO over TLS, in snapshot, restore, codecs and latency
+    #[arg(long)]
+    pub tls: bool,
     /// Measure this etcd-operator, and build none
     #[arg(long, env = "BENCH_EXECUTABLE")]
     executable: Option<PathBuf>,
