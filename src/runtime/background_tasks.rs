@@ -12,7 +12,7 @@ use tracing::Instrument;
 
 #[derive(Clone, Debug)]
 pub struct BackgroundTask<T> {
-    /// Tells this errand from earlier ones.
+    /// Tells this task from earlier ones.
     pub tag: String,
     pub started: Timestamp,
     /// `None` while it runs.
@@ -26,7 +26,7 @@ pub struct BackgroundTasks<T> {
 }
 
 impl<T: Clone + Send + 'static> BackgroundTasks<T> {
-    /// The end of an errand wakes its key in `queue`.
+    /// The end of an task wakes its key in `queue`.
     pub fn new(queue: &Queue) -> Self {
         Self {
             latest: Arc::default(),

@@ -1,14 +1,21 @@
 use super::{
-    act::{Actor, StepError},
-    dns, health_check,
-    observe::{Depth, Objects, observe},
-    plan::{Event, Plan, Wait, plan},
-    publish::{completed, publish, publish_event},
-    restore, status, sync, takeover,
+    act::{
+        Actor, StepError, dns, restore,
+        status::{completed, publish, publish_event},
+        sync, takeover,
+    },
+    model::Objects,
+    observe::{Depth, health_check, observe},
+    plan::{
+        plan,
+        step::{Event, Next},
+        wait::Wait,
+    },
+    status,
 };
 use crate::{
     api::{EtcdCluster, EtcdClusterStatus, Reason},
-    runtime::{Context, Key, Next},
+    runtime::{Context, Key, Next as Requeue},
 };
 
 use futures::future::join_all;
@@ -25,7 +32,7 @@ const BURST: usize = 40;
 const WAITING: &str = "waiting";
 const TRUST_CACHES: Duration = Duration::from_secs(30);
 
-pub async fn reconcile(context: Arc<Context>, key: Key) -> anyhow::Result<Next> {
+pub async fn reconcile(context: Arc<Context>, key: Key) -> anyhow::Result<Requeue> {
     let queue = &context.wakers.clusters;
     if queue.is_quiet(&key)
         && let Some(cluster) = context.clusters.get(&key)
@@ -37,12 +44,12 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> anyhow::Result<Next> 
     queue.begin_quiet(&key, health_check::suffices_for(&context));
     let Some(cluster) = context.clusters.get(&key) else {
         queue.end_quiet(&key);
-        super::maintenance::forget(&context, &key);
+        forget(&context, &key);
         takeover::release_orphans(&context, &key).await?;
-        restore::act::refuse_without_cluster(&context, &key).await?;
-        return Ok(Next::OnChange);
+        restore::refuse_without_cluster(&context, &key).await?;
+        return Ok(Requeue::OnChange);
     };
-    super::maintenance::metrics::of_object(&context, &cluster);
+    super::status::metrics::of_object(&context, &cluster);
     // From the cache, so that every list below is younger than the last step of the handover.
     if takeover::is_on_hold(&cluster) {
         queue.end_quiet(&key);
@@ -51,7 +58,7 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> anyhow::Result<Next> 
             key.name, key.namespace
         );
         publish_event(&context, &cluster, Reason::Adopting, message).await?;
-        return Ok(Next::OnChange);
+        return Ok(Requeue::OnChange);
     }
     let rested = idle_for(&context, &key, cluster).await;
     if rested != Some(AT_REST) {
@@ -66,7 +73,7 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> anyhow::Result<Next> 
     for _ in 0..BURST {
         let Some(objects) = Objects::live(&context, &key).await? else {
             takeover::release_orphans(&context, &key).await?;
-            return Ok(Next::OnChange);
+            return Ok(Requeue::OnChange);
         };
         let cluster = objects.cluster.clone();
         match pass(&context, objects, &mut refused).await {
@@ -78,7 +85,7 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> anyhow::Result<Next> 
             }
         }
     }
-    Ok(Next::After(AFTER_NOT_YET))
+    Ok(Requeue::After(AFTER_NOT_YET))
 }
 
 /// How long to wait, if the caches and the members show nothing to do or to say. This spares the
@@ -111,23 +118,23 @@ async fn idle_for(context: &Context, key: &Key, cluster: Arc<EtcdCluster>) -> Op
         }
     };
     // A member that has just failed would hold up the answer to its own Pod's event.
-    let world = tokio::select! {
-        world = observe(context, objects, depth) => world.ok()?,
+    let observed = tokio::select! {
+        observed = observe(context, objects, depth) => observed.ok()?,
         () = changed, if depth == Depth::Quick => return None,
     };
-    let plan = plan(&world.observation);
+    let plan = plan(&observed.observation);
     let wait = match &plan {
-        Plan::Settled | Plan::Wait(Wait::Paused) => AT_REST,
-        Plan::Wait(wait) if depth == Depth::Full => {
-            wait.poll(status::age_of_work(&cluster, world.observation.now))
+        Next::Settled | Next::Wait(Wait::Paused) => AT_REST,
+        Next::Wait(wait) if depth == Depth::Full => {
+            wait.poll(status::age_of_work(&cluster, observed.observation.now))
         }
         _ => return None,
     };
     let actor = Actor {
         context,
-        world: &world,
+        observed: &observed,
     };
-    let status = status::of_cluster(&cluster, &world.observation, &plan);
+    let status = status::of_cluster(&cluster, &observed.observation, &plan);
     let told = cluster.status == Some(completed(context, &cluster, status));
     (told && sync::sync(&actor).is_empty()).then_some(wait)
 }
@@ -153,9 +160,9 @@ async fn pass(
     if takeover::take_objects(context, &objects).await? {
         return Ok(None);
     }
-    let mut world = observe(context, objects, Depth::Full).await?;
+    let mut observed = observe(context, objects, Depth::Full).await?;
     for (member, cause) in refused.iter() {
-        world
+        observed
             .observation
             .members
             .entry(member.clone())
@@ -163,18 +170,18 @@ async fn pass(
             .refused = Some(cause.clone());
     }
     let (cluster, actor) = (
-        &*world.objects.cluster,
+        &*observed.objects.cluster,
         Actor {
             context,
-            world: &world,
+            observed: &observed,
         },
     );
-    let mut plan = plan(&world.observation);
+    let mut plan = plan(&observed.observation);
 
     let wait = match &mut plan {
-        Plan::Settled => Some(AT_REST),
-        Plan::Wait(wait) => Some(wait.poll(status::age_of_work(cluster, world.observation.now))),
-        Plan::Do(steps, event) => {
+        Next::Settled => Some(AT_REST),
+        Next::Wait(wait) => Some(wait.poll(status::age_of_work(cluster, observed.observation.now))),
+        Next::Do(steps, event) => {
             let outcome = async {
                 for step in steps.iter() {
                     tracing::debug!(?step, "acting");
@@ -191,7 +198,7 @@ async fn pass(
                 }
                 (Ok(()), None) if cluster.is("Ready") => {
                     // The next pass would first wait again for the member that has just failed.
-                    let status = status::of_cluster(cluster, &world.observation, &plan);
+                    let status = status::of_cluster(cluster, &observed.observation, &plan);
                     if is_degraded(&status) {
                         publish(context, cluster, status).await?;
                     }
@@ -210,7 +217,7 @@ async fn pass(
                 }
                 (Err(StepError::Failed(error)), event) => {
                     // Certificates must be renewed however long a step keeps failing.
-                    join_all(super::security::sync(&actor)).await;
+                    join_all(super::act::secrets::sync(&actor)).await;
                     return Err(error.context(
                         event
                             .take()
@@ -223,19 +230,19 @@ async fn pass(
         }
     };
     if wait.is_some()
-        && dns::may_hold_up(&world.observation, &plan)
+        && dns::may_hold_up(&observed.observation, &plan)
         && let Err(error) = dns::wake_controller(&actor).await
     {
         tracing::debug!(?error, "the EndpointSlices were not checked");
     }
-    // Chores rest on the observation, so they wait for a pass that has changed nothing.
+    // Sync steps rest on the observation, so they wait for a pass that has changed nothing.
     if wait.is_some() {
         let sync = sync::sync(&actor);
-        if sync.is_empty() && matches!(&plan, Plan::Wait(wait) if may_last(wait)) {
-            let (key, versions) = (Key::of(cluster), world.objects.versions());
+        if sync.is_empty() && matches!(&plan, Next::Wait(wait) if may_last(wait)) {
+            let (key, versions) = (Key::of(cluster), observed.objects.versions());
             (context.checked).pass_for(TRUST_CACHES, &key, WAITING, versions);
         }
-        let settling = !sync.is_empty() && matches!(plan, Plan::Settled);
+        let settling = !sync.is_empty() && matches!(plan, Next::Settled);
         let failure = join_all(sync)
             .await
             .into_iter()
@@ -245,7 +252,7 @@ async fn pass(
             });
         match failure {
             Some(message) => {
-                let status = status::of_cluster(cluster, &world.observation, &plan);
+                let status = status::of_cluster(cluster, &observed.observation, &plan);
                 let event = Event {
                     reason: Reason::ObjectRefused,
                     message,
@@ -253,7 +260,7 @@ async fn pass(
                 publish(
                     context,
                     cluster,
-                    status::with_work(status, cluster, Some(event), world.observation.now),
+                    status::with_work(status, cluster, Some(event), observed.observation.now),
                 )
                 .await?;
                 return Ok(wait);
@@ -265,7 +272,7 @@ async fn pass(
     publish(
         context,
         cluster,
-        status::of_cluster(cluster, &world.observation, &plan),
+        status::of_cluster(cluster, &observed.observation, &plan),
     )
     .await?;
     Ok(wait)
@@ -276,6 +283,14 @@ fn is_degraded(status: &EtcdClusterStatus) -> bool {
 }
 
 /// Keeps clusters that started together from polling together.
-fn jittered(wait: Duration) -> Next {
-    Next::After(wait.mul_f64(0.8 + 0.4 * fastrand::f64()))
+fn jittered(wait: Duration) -> Requeue {
+    Requeue::After(wait.mul_f64(0.8 + 0.4 * fastrand::f64()))
+}
+
+/// Drops what this process holds of a cluster that is gone.
+fn forget(context: &Context, key: &Key) {
+    context.gauges.forget(key);
+    context.defragmentations.forget(key);
+    context.comparisons.forget(key);
+    context.revisions.forget(key);
 }

@@ -1,9 +1,8 @@
 //! What the members say, asked in parallel so that one that hangs costs one timeout.
 
-use super::objects::Objects;
 use crate::{
     api::names,
-    controllers::cluster::observation::{Observation, PeerMetrics, Spec, member_in},
+    controllers::cluster::model::{Objects, Observation, PeerMetrics, Spec, member_in},
     etcd::{
         Connection, Consistency, Error, MemberId, Membership, Security, Status,
         member_metrics::{self, MemberMetrics},
@@ -174,7 +173,7 @@ fn is_url_of(url: &str, member: &str, spec: &Spec) -> bool {
     member_in(url) == Some(member) && namespace.is_none_or(|name| name == spec.namespace)
 }
 
-/// Another operator's first member is not sealed: on a blank volume it founds a cluster of one,
+/// Another operator's first member is not established: on a blank volume it bootstraps a cluster of one,
 /// with the old IDs. To believe it would be to retire the members that have the data.
 fn is_second_bootstrap(observation: &Observation, member: &str, list: &Membership) -> bool {
     let pod = observation.members.get(member).and_then(|s| s.pod.as_ref());

@@ -1,6 +1,6 @@
 //! Why etcd exited, by the end of its log.
 
-use crate::controllers::cluster::observation::Fault;
+use crate::controllers::cluster::model::Fault;
 
 /// The whole causes that prove something, with `*` for what varies. An error of the operating
 /// system starts with the call and the path, and so matches none.

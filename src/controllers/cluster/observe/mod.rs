@@ -1,19 +1,22 @@
 //! Turns a cluster's objects and its members' answers into an [`Observation`].
 
 mod ask;
+mod bootstrap;
 mod crash;
+pub mod dns;
+pub mod health_check;
+mod history;
+mod maintenance;
+mod nodes;
 mod objects;
+mod placement;
 mod pod;
-
-pub use objects::Objects;
-pub use pod::is_cordoned;
+pub mod restore;
+pub mod security;
 
 use super::{
-    observation::{ObjectFacts, Observation, Seen, Spec, VolumeFacts},
+    model::{ClusterState, ObjectFacts, Objects, Observation, Seen, Spec, Template, VolumeFacts},
     render,
-    restore::{self, observe::Restores},
-    state::ClusterState,
-    template::Template,
 };
 use crate::{
     api::{EtcdCluster, Origin, Size, names, parse_cluster_id},
@@ -26,20 +29,21 @@ use k8s_openapi::{
     apimachinery::pkg::util::intstr::IntOrString,
 };
 use kube::ResourceExt;
+use restore::RestoreObjects;
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::Instant,
 };
 
 /// An observation, with the objects and connections that it was made from.
-pub struct World {
+pub struct Observed {
     pub observation: Observation,
     pub objects: Objects,
     pub connections: BTreeMap<String, Connection>,
     /// No member's answer is older.
     pub asked: Instant,
-    pub security: super::security::Material,
-    pub restores: Restores,
+    pub security: security::Material,
+    pub restores: RestoreObjects,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -50,7 +54,11 @@ pub enum Depth {
     Full,
 }
 
-pub async fn observe(context: &Context, objects: Objects, depth: Depth) -> anyhow::Result<World> {
+pub async fn observe(
+    context: &Context,
+    objects: Objects,
+    depth: Depth,
+) -> anyhow::Result<Observed> {
     let cluster = &*objects.cluster;
     let mut spec = spec(cluster);
     spec.backup_first = crate::runtime::backups::comes_first(context, cluster);
@@ -67,7 +75,7 @@ pub async fn observe(context: &Context, objects: Objects, depth: Depth) -> anyho
             .is_some_and(|s| s.phase.as_deref() == Some("Pending") && s.pod_ip.is_some())
     });
     let resolving = match depth == Depth::Full && starting {
-        true => super::dns::listed(context, cluster).await?,
+        true => dns::listed(context, cluster).await?,
         false => BTreeSet::new(),
     };
 
@@ -125,9 +133,9 @@ pub async fn observe(context: &Context, objects: Objects, depth: Depth) -> anyho
         eligible_nodes: Vec::new(),
         spec,
     };
-    let restores = restore::observe::observe(context, &objects, depth, &mut observation).await?;
-    observation.bootstrap = super::bootstrap::observe(context, &objects, &observation).await?;
-    observation.eligible_nodes = super::placement::eligible_nodes(context, &observation);
+    let restores = restore::observe(context, &objects, depth, &mut observation).await?;
+    observation.bootstrap = bootstrap::observe(context, &objects, &observation).await?;
+    observation.eligible_nodes = placement::eligible_nodes(context, &observation);
     let security = access::security(context, cluster).await?;
     let asked = Instant::now();
     let connections = ask::ask(
@@ -138,9 +146,8 @@ pub async fn observe(context: &Context, objects: Objects, depth: Depth) -> anyho
         &mut observation,
     )
     .await?;
-    let security =
-        super::security::observe(context, &objects, &connections, &mut observation).await?;
-    let mut world = World {
+    let security = security::observe(context, &objects, &connections, &mut observation).await?;
+    let mut observed = Observed {
         security,
         observation,
         objects,
@@ -148,10 +155,9 @@ pub async fn observe(context: &Context, objects: Objects, depth: Depth) -> anyho
         asked,
         restores,
     };
-    world.observation.maintenance =
-        super::maintenance::observe::gather(context, &world, depth).await?;
-    super::maintenance::metrics::of_members(context, &world.observation);
-    Ok(world)
+    observed.observation.maintenance = maintenance::gather(context, &observed, depth).await?;
+    super::status::metrics::of_members(context, &observed.observation);
+    Ok(observed)
 }
 
 fn spec(cluster: &EtcdCluster) -> Spec {

@@ -2,7 +2,7 @@
 
 use crate::{
     api::{EtcdCluster, EtcdMember, names},
-    controllers::cluster::render,
+    controllers::cluster::{model::Objects, render},
     runtime::{Context, Key, access, cache::Kind, untyped},
 };
 use k8s_openapi::{
@@ -14,21 +14,6 @@ use k8s_openapi::{
 };
 use kube::{Resource, ResourceExt, api::ListParams};
 use std::{collections::BTreeMap, sync::Arc};
-
-pub struct Objects {
-    pub cluster: Arc<EtcdCluster>,
-    pub state: Option<Arc<ConfigMap>>,
-    pub budget: Option<Arc<PodDisruptionBudget>>,
-    pub services: BTreeMap<String, Arc<Service>>,
-    /// These four are keyed by member.
-    pub pods: BTreeMap<String, Arc<Pod>>,
-    /// The Pods that read members' files.
-    pub checks: BTreeMap<String, Arc<Pod>>,
-    pub claims: BTreeMap<String, Arc<PersistentVolumeClaim>>,
-    pub members: BTreeMap<String, Arc<EtcdMember>>,
-    /// Some object belongs to an earlier EtcdCluster of this name.
-    pub leftovers: bool,
-}
 
 type Many<K> = Vec<Arc<K>>;
 type Lists = (

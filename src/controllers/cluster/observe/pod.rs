@@ -3,10 +3,7 @@
 use crate::{
     agent_api::Report,
     api::names,
-    controllers::cluster::{
-        observation::{Fault, PodFacts, PodState},
-        restore::RESTORE_KEY_SUFFIX,
-    },
+    controllers::cluster::model::{Fault, PodFacts, PodState, RESTORE_KEY_SUFFIX},
     runtime::conditions::clipped,
 };
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Node, Pod, PodStatus};

@@ -3,39 +3,38 @@
 
 use super::{
     gate::{self, Permit},
-    roll, shrink,
-    step::{Plan, Step},
-    view::{Member, View},
+    membership::{remove, roll},
+    step::{Next, Step},
     wait::Wait,
 };
 use crate::{
     api::Reason,
-    controllers::cluster::state::{ClusterState, Draining, Purpose},
+    controllers::cluster::model::{ClusterState, Draining, Member, Purpose, View},
 };
 use std::time::Duration;
 
 /// Time for every node's proxy to learn that a member has left the client Service.
 const DRAIN: Duration = Duration::from_millis(1500);
 
-pub fn next(view: &View) -> Option<Plan> {
+pub fn next(view: &View) -> Option<Next> {
     view.membership?;
     let mut first_wait = None;
     for rule in [
-        shrink::remove_unmanaged,
+        remove::remove_unmanaged,
         leave_cordoned_node,
-        shrink::remove_voter,
+        remove::remove_voter,
         roll::restart,
-        super::defrag::defrag_run,
+        super::maintenance::defrag::defrag_run,
     ] {
         match rule(view) {
-            Some(Plan::Wait(wait)) if !wait.is_exclusive() => drop(first_wait.get_or_insert(wait)),
+            Some(Next::Wait(wait)) if !wait.is_exclusive() => drop(first_wait.get_or_insert(wait)),
             Some(plan) => return Some(plan),
             None => {}
         }
     }
-    // Nothing wants the member that stands aside any more, so it serves again.
+    // Nothing wants the member that is draining any more, so it serves again.
     if view.state.draining.is_some() {
-        return Plan::quietly(vec![
+        return Next::quietly(vec![
             ClusterState {
                 draining: None,
                 ..view.state.clone()
@@ -43,7 +42,7 @@ pub fn next(view: &View) -> Option<Plan> {
             .into(),
         ]);
     }
-    first_wait.map(Plan::Wait)
+    first_wait.map(Next::Wait)
 }
 
 /// The next move towards disrupting `member`; `strike` makes the last one.
@@ -51,12 +50,12 @@ pub fn approach(
     view: &View,
     member: &Member,
     purpose: Purpose,
-    run: impl FnOnce(Permit) -> Option<Plan>,
-) -> Option<Plan> {
+    run: impl FnOnce(Permit) -> Option<Next>,
+) -> Option<Next> {
     let name = member.name();
     let permit = match gate::disrupt(view, member.entry?, name, purpose) {
         Ok(permit) => permit,
-        Err(wait) => return Some(Plan::Wait(wait)),
+        Err(wait) => return Some(Next::Wait(wait)),
     };
     let may_have_clients = member
         .pod()
@@ -74,7 +73,7 @@ pub fn approach(
         Some(draining) if draining.member == name && draining.purpose == purpose => {
             match view.has_passed(DRAIN, draining.since) {
                 true => run(permit),
-                false => Some(Plan::Wait(Wait::Draining {
+                false => Some(Next::Wait(Wait::Draining {
                     member: name.into(),
                 })),
             }
@@ -89,7 +88,7 @@ pub fn approach(
                 draining,
                 ..view.state.clone()
             };
-            Plan::with_event(
+            Next::with_event(
                 vec![state.into()],
                 Reason::Draining,
                 format!("taking {name} out of the client Service"),
@@ -99,7 +98,7 @@ pub fn approach(
 }
 
 /// A drain is about to evict the leader, and etcd hands over only after its clients have gone.
-fn leave_cordoned_node(view: &View) -> Option<Plan> {
+fn leave_cordoned_node(view: &View) -> Option<Next> {
     let leader = view
         .leader()
         .filter(|leader| leader.healthy && is_cordoned(leader))?;
@@ -127,13 +126,13 @@ fn transferee<'a>(view: &'a View) -> Option<&'a Member<'a>> {
     })
 }
 
-fn hand_over(leader: &Member, transferee: &Member) -> Option<Plan> {
+fn hand_over(leader: &Member, transferee: &Member) -> Option<Next> {
     let message = format!(
         "moving the leadership from {} to {}",
         leader.name(),
         transferee.name()
     );
-    Plan::with_event(
+    Next::with_event(
         vec![Step::MoveLeader {
             to: transferee.id()?,
         }],

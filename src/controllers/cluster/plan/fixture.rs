@@ -1,14 +1,14 @@
 //! An observation of three members, for tests of single rules to change by hand.
 
-use super::{Plan, Step, View, plan};
+use super::{
+    plan,
+    step::{Next, Step},
+};
 use crate::{
     api::Reason,
-    controllers::cluster::{
-        observation::{
-            Fault, ObjectFacts, Observation, PeerMetrics, PodFacts, PodState, Seen, VolumeFacts,
-        },
-        state::{ClusterState, MemberState, Stage},
-        template::Template,
+    controllers::cluster::model::{
+        ClusterState, Fault, MemberState, ObjectFacts, Observation, PeerMetrics, PodFacts,
+        PodState, Seen, Stage, Template, View, VolumeFacts,
     },
     etcd::{self, MemberId, Membership, Status},
 };
@@ -77,9 +77,9 @@ impl Fixture {
         self.record();
     }
 
-    /// Takes the planner's steps for as long as they only write the roster.
+    /// Takes the planner's steps for as long as they only write the cluster state.
     pub fn record(&mut self) {
-        while let Plan::Do(steps, event) = plan(&self.0)
+        while let Next::Do(steps, event) = plan(&self.0)
             && let [Step::Record(state)] = &steps[..]
             && event
                 .is_none_or(|event| ![Reason::Forming, Reason::Draining].contains(&event.reason))
@@ -194,9 +194,9 @@ impl Fixture {
     /// The reason of the next plan, as the Progressing condition would give it.
     pub fn reason(&self) -> Reason {
         match plan(&self.0) {
-            Plan::Do(_, event) => event.map_or(Reason::Updating, |event| event.reason),
-            Plan::Wait(wait) => wait.reason(),
-            Plan::Settled => Reason::Reconciled,
+            Next::Do(_, event) => event.map_or(Reason::Updating, |event| event.reason),
+            Next::Wait(wait) => wait.reason(),
+            Next::Settled => Reason::Reconciled,
         }
     }
 }

@@ -1,27 +1,18 @@
 //! The one gate. Every step that stops, removes or destroys something needs a [`Permit`], and
 //! only this module can make one. A missing measurement counts as no.
 
-use super::{
-    Check,
-    step::Part,
-    view::{Member, View},
-    wait::Wait,
-};
+use super::{step::Part, wait::Wait};
 use crate::{
-    controllers::cluster::{
-        observation::PodState,
-        restore::{Build, Phase, Restoration},
-        state::{MemberState, Purpose, Stage},
+    controllers::cluster::model::{
+        BuildState, Check, Member, MemberState, Phase, PodState, Purpose, Restoration, Stage, View,
+        quorum,
     },
     etcd::{self, MemberId},
 };
+use std::fmt::Debug;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Permit(());
-
-pub fn quorum(voters: usize) -> usize {
-    voters / 2 + 1
-}
 
 /// May this member of etcd be restarted or removed now?
 pub fn disrupt(
@@ -115,12 +106,12 @@ pub fn pause(view: &View) -> Option<Permit> {
     (view.spec.replicas == 0 && !view.spec.in_memory()).then_some(Permit(()))
 }
 
-/// May this seat's volume and Pod be destroyed?
+/// May this member's volume and Pod be destroyed?
 pub fn dispose(member_state: &MemberState) -> Option<Permit> {
     (member_state.stage == Stage::Retired).then_some(Permit(()))
 }
 
-/// May this seat retire? Only if it never had data, or a quorum says that it is no member.
+/// May this member retire? Only if it never had data, or a quorum says that it is no member.
 pub fn may_retire(view: &View, member: &Member) -> bool {
     let never_started = member.state.stage == Stage::Planned;
     let confirmed =
@@ -152,7 +143,7 @@ pub fn supersede(view: &View, restore: &Restoration) -> Option<Permit> {
     let holds_data = match view.spec.in_memory() {
         true => {
             let pod = first.pod.as_ref()?;
-            let built = matches!(view.observation.restores.build, Some(Build::Done(..)));
+            let built = matches!(view.observation.restores.build, Some(BuildState::Done(..)));
             built && !pod.terminating && pod.state != PodState::Ended
         }
         false => !first.volume.as_ref()?.terminating,
@@ -168,7 +159,7 @@ pub fn succeed(view: &View, forced: bool) -> Option<Permit> {
     (forced || proven).then_some(Permit(()))
 }
 
-/// May this object of a name without a seat be deleted? A volume only if it never served, or a
+/// May this object of a name without a member be deleted? A volume only if it never served, or a
 /// later timeline has a quorum.
 pub fn discard(view: &View, name: &str, part: Part) -> Option<Permit> {
     let unused = view.state.restores.current.as_ref().is_some_and(|restore| {
@@ -229,7 +220,8 @@ fn are_connected((a, a_id): (&Member, MemberId), (b, b_id): (&Member, MemberId))
 
 #[cfg(test)]
 mod tests {
-    use super::{super::Step, *};
+    use super::*;
+    use crate::controllers::cluster::plan::step::Step;
     use std::time::Duration;
 
     #[test]

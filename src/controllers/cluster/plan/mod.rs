@@ -3,65 +3,45 @@
 //! The rules are asked in order. The first that has something to do wins; if none has, the first
 //! reason for waiting does.
 
-mod backup;
-mod bootstrap;
-mod check;
-mod compaction;
-mod consistency;
-mod damage;
-mod defrag;
 mod disrupt;
-mod facts;
 #[cfg(test)]
-mod fixture;
-mod gate;
-mod initialize;
-mod join;
-mod marks;
-mod placement;
-mod pods;
-mod raft_log;
-mod replacement;
+pub mod fixture;
+pub mod gate;
+mod maintenance;
+mod membership;
 mod restore;
-mod roll;
-mod security;
-mod shrink;
-mod space;
-mod step;
-mod version;
-mod view;
-mod wait;
+pub mod security;
+pub mod step;
+pub mod wait;
 
-pub use check::Check;
-pub use gate::Permit;
-pub use step::{Event, Part, Plan, Step};
-pub use view::{Member, View};
-pub use wait::Wait;
-
-use super::observation::Observation;
+use super::model::{Observation, View};
+use maintenance::{compaction, consistency, defrag, space};
+use membership::{bootstrap, damage, join, labels, placement, pods, raft_log, record, roll};
+use step::Next;
+use wait::Wait;
 
 /// `None` passes the question on.
-type Rule = fn(&View) -> Option<Plan>;
+type Rule = fn(&View) -> Option<Next>;
 
 const RULES: &[Rule] = &[
     // Catch up with what has happened, and finish what is half done.
-    facts::record,
+    record::record,
     raft_log::record,
-    initialize::mark_initialized,
+    bootstrap::mark_initialized,
     pods::dispose_of_retired,
     restore::refuse,
     security::note_pause,
     pods::pause,
-    // Bring every seat to a running Pod.
+    // Bring every member to a running Pod.
     placement::follow,
     join::give_up,
     consistency::skip_initial_check,
     pods::mend,
     pods::provide,
     security::unlock,
-    initialize::bootstrap,
+    bootstrap::bootstrap,
     consistency::judge,
-    marks::sync,
+    labels::sync,
     restore::next,
     damage::check,
     defrag::follow,
@@ -84,14 +64,14 @@ const RULES: &[Rule] = &[
     security::report,
 ];
 
-pub fn plan(observation: &Observation) -> Plan {
+pub fn plan(observation: &Observation) -> Next {
     if let Some(held) = security::hold(observation) {
         return held;
     }
     let plan = match observation
         .state
         .as_ref()
-        .filter(|it| !initialize::is_stale(it, observation))
+        .filter(|it| !bootstrap::is_stale(it, observation))
     {
         Some(state) => {
             let view = View::new(observation, state);
@@ -103,55 +83,55 @@ pub fn plan(observation: &Observation) -> Plan {
             }
             apply_rules(&view)
         }
-        None => initialize::first_state(observation),
+        None => bootstrap::first_state(observation),
     };
     match plan {
-        Plan::Do(..) if observation.spec.suspend => {
-            take_stock(observation).unwrap_or(Plan::Wait(Wait::Suspended))
+        Next::Do(..) if observation.spec.suspend => {
+            take_stock(observation).unwrap_or(Next::Wait(Wait::Suspended))
         }
         plan => plan,
     }
 }
 
 /// What a takeover does even while suspended, so that the status tells the truth before the roll.
-fn take_stock(observation: &Observation) -> Option<Plan> {
+fn take_stock(observation: &Observation) -> Option<Next> {
     if observation.forbids_sync() {
         return None;
     }
     let Some(state) = &observation.state else {
-        return Some(initialize::first_state(observation));
+        return Some(bootstrap::first_state(observation));
     };
     let view = View::new(observation, state);
-    let rules: [Rule; 3] = [facts::record, initialize::mark_initialized, marks::sync];
+    let rules: [Rule; 3] = [record::record, bootstrap::mark_initialized, labels::sync];
     rules.iter().find_map(|rule| rule(&view))
 }
 
-fn apply_rules(view: &View) -> Plan {
+fn apply_rules(view: &View) -> Next {
     let mut first_wait = None;
     for rule in RULES {
         match rule(view) {
-            Some(Plan::Wait(wait)) if !wait.is_exclusive() => drop(first_wait.get_or_insert(wait)),
+            Some(Next::Wait(wait)) if !wait.is_exclusive() => drop(first_wait.get_or_insert(wait)),
             Some(plan) => return plan,
             None => {}
         }
     }
-    first_wait.map_or(Plan::Settled, Plan::Wait)
+    first_wait.map_or(Next::Settled, Next::Wait)
 }
 
-fn report_lost_quorum(view: &View) -> Option<Plan> {
-    view.without_quorum().map(Plan::Wait)
+fn report_lost_quorum(view: &View) -> Option<Next> {
+    view.without_quorum().map(Next::Wait)
 }
 
 /// A refusal comes first: it holds back the rest of the spec, which may be what would mend a member.
-fn report_unhealthy(view: &View) -> Option<Plan> {
+fn report_unhealthy(view: &View) -> Option<Next> {
     if let Some(refusal) = view.refusal.clone() {
-        return Some(Plan::Wait(match view.awaits_backup {
+        return Some(Next::Wait(match view.awaits_backup {
             true => Wait::Backup(refusal),
             false => Wait::VersionRefused(refusal),
         }));
     }
     let member = view.members.iter().find(|member| !member.healthy)?;
-    Some(Plan::Wait(Wait::Member {
+    Some(Next::Wait(Wait::Member {
         member: member.name().into(),
         trouble: member.trouble(),
     }))

@@ -1,17 +1,17 @@
 use super::{gate::Permit, wait::Wait};
 use crate::{
-    api::Reason,
-    controllers::cluster::{maintenance, restore, state::ClusterState},
-    etcd::MemberId,
+    api::{DefragRule, EtcdDefragStatus, Reason},
+    controllers::cluster::model::{AuthChange, ClusterState, DefragMember, RestoreProgress},
+    etcd::{Alarm, MemberId},
 };
-use std::time::Duration;
+use std::{fmt::Debug, time::Duration};
 
 /// A permit rests on the members' answers, and another member may have failed since. The time
 /// includes the wait for one that hangs.
 const PERMIT_LASTS: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug)]
-pub enum Plan {
+pub enum Next {
     /// Steps to take in order. The manager may die after any of them. Bookkeeping has no note.
     Do(Vec<Step>, Option<Event>),
     Wait(Wait),
@@ -32,12 +32,12 @@ pub struct Event {
     reason = "a permit is never read: it proves that the gate was asked"
 )]
 pub enum Step {
-    /// Replaces the roster, if it is still as observed.
+    /// Replaces the cluster state, if it is still as observed.
     Record(Box<ClusterState>),
     MarkInitialized,
     /// Starts the Job that looks into the backup folder.
     InspectFolder,
-    Maintenance(maintenance::Action),
+    Maintenance(MaintenanceAction),
     Create {
         member: String,
         part: Part,
@@ -84,11 +84,11 @@ pub enum Step {
         id: MemberId,
         url: String,
     },
-    Auth(crate::controllers::cluster::security::Action),
+    Auth(AuthChange),
     MoveLeader {
         to: MemberId,
     },
-    Restore(restore::Action),
+    Restore(RestoreAction),
 }
 
 /// The Kubernetes objects of one member.
@@ -99,7 +99,7 @@ pub enum Part {
     Object,
 }
 
-impl Plan {
+impl Next {
     pub fn quietly(steps: Vec<Step>) -> Option<Self> {
         (!steps.is_empty()).then_some(Self::Do(steps, None))
     }
@@ -120,8 +120,8 @@ impl Step {
             } | Self::Evict { .. }
                 | Self::Promote { .. }
                 | Self::Remove { .. }
-                | Self::Maintenance(maintenance::Action::Defragment { .. })
-                | Self::Restore(restore::Action::Stop { .. })
+                | Self::Maintenance(MaintenanceAction::Defragment { .. })
+                | Self::Restore(RestoreAction::Stop { .. })
         );
         disrupts && age > PERMIT_LASTS
     }
@@ -131,4 +131,93 @@ impl From<ClusterState> for Step {
     fn from(state: ClusterState) -> Self {
         Self::Record(Box::new(state))
     }
+}
+
+#[derive(Clone, Debug)]
+#[allow(
+    dead_code,
+    reason = "a permit is never read: it proves that the gate was asked"
+)]
+pub enum RestoreAction {
+    /// Writes an EtcdRestore's status.
+    Report {
+        uid: String,
+        progress: RestoreProgress,
+    },
+    /// Creates an EtcdRestore that recovers this cluster ID.
+    Request {
+        name: String,
+        cluster_id: u64,
+    },
+    /// Deletes an EtcdRestore that the operator made, to try again.
+    Withdraw {
+        uid: String,
+    },
+    /// Starts the Job that reads a survivor's volume.
+    Read {
+        member: String,
+    },
+    EndRead {
+        member: String,
+    },
+    /// Starts the Job that sends a survivor's database.
+    Serve {
+        member: String,
+    },
+    EndServing,
+    /// Creates the volume or the Pod of the new first member.
+    Build(Part),
+    /// Asks for a snapshot of the old cluster.
+    Save,
+    /// Deletes a Pod with little grace, but never by force: its going is the kubelet's word.
+    Stop {
+        member: String,
+        permit: Permit,
+    },
+    /// Brings etcd's users back in line with the EtcdUsers.
+    AlignUsers,
+    /// Sets or removes the retained label.
+    Keep {
+        member: String,
+        part: Part,
+        label: Option<String>,
+    },
+}
+
+#[derive(Clone, Debug)]
+#[allow(
+    dead_code,
+    reason = "a permit is never read: it proves that the gate was asked"
+)]
+pub enum MaintenanceAction {
+    /// Creates an EtcdDefrag.
+    Request {
+        name: String,
+        rule: DefragRule,
+    },
+    /// Writes the defrag run's status, if it is still as observed.
+    Report(Box<EtcdDefragStatus>),
+    /// Starts the call, and does not wait for it.
+    Defragment {
+        current_member: DefragMember,
+        permit: Permit,
+    },
+    Compact {
+        revision: i64,
+    },
+    Disarm(Alarm),
+    /// Adds raft entries that change nothing.
+    AppendEntries {
+        count: u64,
+    },
+    /// Creates the Pod that reads a member's files.
+    CheckFiles {
+        member: String,
+    },
+    EndCheck {
+        member: String,
+    },
+    RetainVolume {
+        member: String,
+    },
 }

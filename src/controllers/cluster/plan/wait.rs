@@ -1,5 +1,10 @@
-use crate::api::Reason;
-use std::time::Duration;
+use super::step::Next;
+use crate::{
+    api::{Reason, names},
+    controllers::cluster::model::{Member, Problem, View, quorum},
+    runtime::conditions::clipped,
+};
+use std::{fmt::Debug, time::Duration};
 
 const SLOWEST_POLL: Duration = Duration::from_secs(5);
 
@@ -16,11 +21,11 @@ pub enum Wait {
     )]
     CannotPause { member: String },
     #[error("{0}")]
-    Maintenance(crate::controllers::cluster::maintenance::Hold),
+    Maintenance(MaintenanceWait),
     #[error("waiting for the objects of an earlier cluster of this name to be deleted")]
     Leftovers,
     #[error("{0}")]
-    Bootstrap(crate::controllers::cluster::bootstrap::Hold),
+    Bootstrap(BootstrapWait),
     #[error(
         "this cluster has formed before, but none of its volumes or Pods is left; it will not start again empty: restore a backup with an EtcdRestore, or with `kubectl etcd recover` if it has spec.backup"
     )]
@@ -28,7 +33,7 @@ pub enum Wait {
     #[error("{0}")]
     VersionRefused(String),
     #[error("{0}")]
-    Security(crate::controllers::cluster::security::Problem),
+    Security(Problem),
     #[error("{0}")]
     Backup(String),
     #[error("forming the cluster: {troubles}")]
@@ -133,5 +138,122 @@ impl Wait {
             true => soonest,
             false => soonest.max((age / 100).min(SLOWEST_POLL)),
         }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum MaintenanceWait {
+    #[error("{member} is restarting, so that no client waits for its defragmentation")]
+    Restarting { member: String },
+    #[error("{member} is being defragmented, and answers nobody meanwhile")]
+    Defragmenting { member: String },
+    #[error("the defragmentation waits for the EtcdSnapshot {name}")]
+    Snapshot { name: String },
+    #[error("the defragmentation waits for the consistency check")]
+    Comparing,
+    #[error("maintenance.defrag is ignored: {0}")]
+    InvalidSchedule(String),
+    #[error("{0}")]
+    NoSpace(String),
+    #[error("{0}")]
+    Inconsistent(String),
+}
+
+impl MaintenanceWait {
+    pub fn reason(&self) -> Reason {
+        match self {
+            Self::Restarting { .. } | Self::Defragmenting { .. } => Reason::Defragmenting,
+            Self::Snapshot { .. } => Reason::WaitingForSnapshot,
+            Self::Comparing => Reason::WaitingForConsistencyCheck,
+            Self::InvalidSchedule(_) => Reason::InvalidSchedule,
+            Self::NoSpace(_) => Reason::NoSpace,
+            Self::Inconsistent(_) => Reason::Inconsistent,
+        }
+    }
+
+    pub fn is_exclusive(&self) -> bool {
+        matches!(self, Self::Restarting { .. } | Self::Defragmenting { .. })
+    }
+
+    pub fn poll(&self) -> Duration {
+        Duration::from_secs(if self.is_exclusive() { 1 } else { 5 })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum BootstrapWait {
+    #[error(
+        "the PersistentVolumeClaims of an earlier EtcdCluster {cluster} are still here, and their data did not come from this spec.bootstrap.restore; \
+         to restore the backup and lose that data, run `kubectl delete pvc -n {namespace} -l {label}={cluster}`; \
+         to resume from them, create the EtcdCluster again without spec.bootstrap",
+        label = names::CLUSTER_LABEL
+    )]
+    RetainedClaims { cluster: String, namespace: String },
+    #[error("checking that spec.backup.destination holds no backups, before starting empty")]
+    Checking,
+    #[error(
+        "spec.backup.destination cannot be read, and no member starts empty while it may hold backups: {0}; correct the destination or its credentials"
+    )]
+    Unreadable(String),
+    #[error(
+        "{uri} holds backups, so this new cluster does not start empty; \
+         to fill it from them, create an EtcdRestore or run `kubectl etcd restore {cluster} -n {namespace}`; \
+         to start empty, name another folder in spec.backup.destination"
+    )]
+    BackupsExist {
+        uri: String,
+        cluster: String,
+        namespace: String,
+    },
+}
+
+impl BootstrapWait {
+    pub fn reason(&self) -> Reason {
+        match self {
+            Self::RetainedClaims { .. } => Reason::RetainedClaimsExist,
+            Self::Checking => Reason::CheckingBackupFolder,
+            Self::Unreadable(_) => Reason::BackupFolderUnreadable,
+            Self::BackupsExist { .. } => Reason::BackupsExist,
+        }
+    }
+}
+
+impl View<'_> {
+    /// Why there is no word from a quorum, if there is none.
+    pub fn without_quorum(&self) -> Option<Wait> {
+        if self.membership.is_some() {
+            return None;
+        }
+        if let Some(restore) = self.state.restores.switching() {
+            return Some(Wait::Restoring {
+                name: restore.name.clone(),
+                doing: "switching to the restored data".into(),
+            });
+        }
+        let ready = self
+            .voters()
+            .filter(|m| m.pod().is_some_and(|pod| pod.ready))
+            .count();
+        let silent = self.voters().all(|m| m.seen.answer.is_none());
+        // The readiness probe needs a quorum, so ready Pods that are silent point at our network.
+        Some(match silent && ready >= quorum(self.voters().count()) {
+            true => Wait::Unreachable,
+            false => Wait::NoQuorum {
+                // The command after it must fit into the condition.
+                troubles: match self.members.is_empty() {
+                    true => "no member is left".into(),
+                    false => clipped(self.troubles(), 1600),
+                },
+                cluster: self.spec.name.clone(),
+                namespace: self.spec.namespace.clone(),
+            },
+        })
+    }
+
+    pub fn wait_for_new_member(&self, member: &Member) -> Option<Next> {
+        Some(Next::Wait(Wait::NewMember {
+            member: member.name().into(),
+            trouble: member.trouble(),
+        }))
     }
 }

@@ -3,7 +3,7 @@
 use crate::{
     agent_api::CheckJob,
     api::{EtcdCluster, names},
-    controllers::cluster::observation::Spec,
+    controllers::cluster::model::Spec,
     runtime::{
         agent_pod::{self, Attachments},
         metadata,

@@ -1,14 +1,11 @@
-//! The ConfigMap that holds the roster and, drawn from it, what each member is told when it starts.
+//! The ConfigMap that holds the cluster state and, drawn from it, what each member is told when it starts.
 //!
 //! A Pod's arguments cannot change, but a variable from a ConfigMap is read at each container
 //! start, and a missing key holds the container. So one write both records a stage and enacts it.
 
 use crate::{
     api::{EtcdCluster, names},
-    controllers::cluster::{
-        observation::Spec,
-        state::{ClusterState, MemberState, Stage},
-    },
+    controllers::cluster::model::{ClusterState, MemberState, Spec, Stage},
     runtime::metadata,
 };
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -26,7 +23,7 @@ pub fn boot(spec: &Spec, member_state: &MemberState) -> Option<Boot> {
         Stage::Planned | Stage::Restoring | Stage::Retired => return None,
         Stage::Bootstrapping { peers } => ("new", peers.clone()),
         Stage::Joining { peers } => ("existing", peers.clone()),
-        // With nobody to ask, a blank member can neither found a cluster nor rejoin under its old ID.
+        // With nobody to ask, a blank member can neither bootstrap a cluster nor rejoin under its old ID.
         Stage::Established => (
             "existing",
             format!("{}={}", member_state.name, spec.peer_url_of(member_state)),
@@ -59,7 +56,7 @@ pub fn config_map(cluster: &EtcdCluster, spec: &Spec, state: &ClusterState) -> C
         .restore_key()
         .map(|key| (key, "granted".into()));
     let keys = keys.chain(restore_key);
-    let json = serde_json::to_string(state).expect("a roster is JSON");
+    let json = serde_json::to_string(state).expect("a cluster state is JSON");
     ConfigMap {
         metadata: metadata::for_object(cluster, &names::state_config_map(&spec.name), None, &[]),
         data: Some(keys.chain([(STATE_KEY.into(), json)]).collect()),

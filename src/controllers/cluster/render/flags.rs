@@ -2,10 +2,7 @@
 
 use crate::{
     api::{CompactionMode, Version, names},
-    controllers::cluster::{
-        observation::Spec,
-        state::{ClusterState, MemberState},
-    },
+    controllers::cluster::model::{ClusterState, MemberState, Spec},
 };
 use std::collections::BTreeMap;
 
@@ -203,6 +200,7 @@ pub fn readiness_path(version: Version) -> &'static str {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::controllers::cluster::model::Template;
 
     #[test]
     fn switches_join_the_users_gates() {
@@ -230,9 +228,7 @@ mod tests {
             ClusterState::parse(include_str!("../../../../testdata/roster-v1.json")).unwrap();
         let settings = serde_json::json!({"version": version, "options": {"extraArgs": extra}});
         let mut member_state = state.members[0].clone();
-        member_state.template = crate::controllers::cluster::template::Template::new(
-            serde_json::from_value(settings).unwrap(),
-        );
+        member_state.template = Template::new(serde_json::from_value(settings).unwrap());
         state
             .maintenance
             .unchecked

@@ -1,11 +1,8 @@
-//! An EtcdMember shows one seat to people. The operator reads it back only to rebuild a roster.
+//! An EtcdMember shows one member to people. The operator reads it back only to rebuild a cluster state.
 
 use crate::{
     api::{EtcdCluster, EtcdMember, EtcdMemberSpec},
-    controllers::cluster::{
-        plan::View,
-        state::{MemberState, Stage},
-    },
+    controllers::cluster::model::{MemberState, Stage, View},
     runtime::metadata,
 };
 

@@ -1,10 +1,7 @@
 use super::{config_map, flags};
 use crate::{
     api::{EtcdCluster, MemberSettings, Size, names},
-    controllers::cluster::{
-        plan::{Member, View},
-        state::{MemberState, Stage},
-    },
+    controllers::cluster::model::{Member, MemberState, Stage, View},
     runtime::{
         Settings,
         agent_pod::{self, InitParts, RestoreTarget},

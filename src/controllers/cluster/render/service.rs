@@ -28,7 +28,7 @@ pub fn headless(cluster: &EtcdCluster, service: &str) -> Service {
     }
 }
 
-/// Sends clients to the sealed voters of one timeline.
+/// Sends clients to the established voters of one timeline.
 pub fn client(cluster: &EtcdCluster, timeline: u32) -> Service {
     let (name, asked) = (cluster.name_any(), &cluster.spec.client_service);
     let extra = Metadata {

@@ -2,7 +2,7 @@
 
 use crate::{
     api::{MemberTls, Reference, names},
-    controllers::cluster::{observation::Spec, state::MemberState},
+    controllers::cluster::model::{MemberState, Spec},
     runtime::{
         access,
         active_tls::{self, CLIENT, PEER},

@@ -1,13 +1,13 @@
 use crate::{
     api::{EtcdCluster, names},
-    controllers::cluster::state::{ClusterState, MemberState},
+    controllers::cluster::model::{ClusterState, MemberState},
     runtime::metadata,
 };
 use k8s_openapi::api::core::v1::{
     PersistentVolumeClaim, PersistentVolumeClaimSpec, VolumeResourceRequirements,
 };
 
-/// A volume belongs to the cluster, never to its member. It carries what a roster needs to be
+/// A volume belongs to the cluster, never to its member. It carries what a cluster state needs to be
 /// rebuilt when nothing else is left.
 pub fn claim(
     cluster: &EtcdCluster,
@@ -32,7 +32,7 @@ pub fn claim(
     let facts = [
         (
             names::RESTORED_ANNOTATION,
-            crate::controllers::cluster::bootstrap::restore_id(cluster),
+            crate::controllers::cluster::model::restore_id(cluster),
         ),
         (
             names::PEER_SCHEME_ANNOTATION,

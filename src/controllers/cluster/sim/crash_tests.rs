@@ -7,8 +7,9 @@ use super::{
 };
 use crate::{
     api::{OnQuorumLoss, RestorePhase},
-    controllers::cluster::restore::Backups,
+    controllers::cluster::model::Backups,
 };
+use std::fmt::Debug;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum CrashTest {

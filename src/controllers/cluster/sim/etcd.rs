@@ -9,7 +9,7 @@ use super::{
 use crate::{
     api::Version,
     controllers::cluster::{
-        observation::{Fault, member_in},
+        model::{Fault, member_in},
         render::config_map::Boot,
     },
     etcd::{Member, MemberId, Membership},

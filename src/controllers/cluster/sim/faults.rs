@@ -5,6 +5,7 @@ use super::{
     settings::{Flaw, VERSIONS},
     world::{Node, SECOND, Time, World, trace},
 };
+use std::fmt::Debug;
 
 macro_rules! faults {
     ($($(#[$doc:meta])* $name:ident,)*) => {

@@ -7,11 +7,15 @@ use super::{
     world::{Node, SECOND, Site, Slot, Time, World, trace},
 };
 use crate::controllers::cluster::{
-    observation::{Fault::Crowded, PodState},
-    plan::{Plan, View, Wait, plan},
-    state::Stage,
+    model::{Fault::Crowded, PodState, Stage, View},
+    plan::{
+        plan,
+        step::Next,
+        wait::{BootstrapWait, Wait},
+    },
 };
 use fastrand::Rng;
+use std::fmt::Debug;
 
 /// Longer than any timer of the planner's, so a wait that lasts this long lasts for ever.
 const FOR_EVER: Time = 4 * 3600 * SECOND;
@@ -122,7 +126,7 @@ impl World {
         };
         let mut idle = 0;
         while self.storm.is_on() {
-            if matches!(self.turn(&mut idle)?, Some(Plan::Settled)) && self.storm.is_on() {
+            if matches!(self.turn(&mut idle)?, Some(Next::Settled)) && self.storm.is_on() {
                 self.next_fault();
             }
         }
@@ -131,7 +135,7 @@ impl World {
     }
 
     /// A pass and the pause after it, which grows while nothing can be done.
-    fn turn(&mut self, idle: &mut u32) -> Result<Option<Plan>, String> {
+    fn turn(&mut self, idle: &mut u32) -> Result<Option<Next>, String> {
         let moment = self.audit.moment;
         let outcome = self.pass();
         *idle = if matches!(outcome, Outcome::Acted) {
@@ -144,7 +148,7 @@ impl World {
             _ => None,
         };
         match &plan {
-            Some(Plan::Wait(wait)) => trace!(self, "{}: {wait}", wait.reason()),
+            Some(Next::Wait(wait)) => trace!(self, "{}: {wait}", wait.reason()),
             Some(_) => {
                 trace!(self, "Settled");
                 self.note_settled(moment);
@@ -179,9 +183,9 @@ impl World {
             }
             match plan {
                 None => quiet_since = self.now,
-                Some(Plan::Settled) if all_landed && self.shortfall().is_none() => {
+                Some(Next::Settled) if all_landed && self.shortfall().is_none() => {
                     self.elapse(FOR_EVER);
-                    if matches!(self.turn(&mut idle)?, Some(Plan::Settled)) {
+                    if matches!(self.turn(&mut idle)?, Some(Next::Settled)) {
                         return Ok(Ending::Settled);
                     }
                     if self.has_failed_move() {
@@ -191,7 +195,7 @@ impl World {
                     break;
                 }
 
-                Some(Plan::Wait(wait))
+                Some(Next::Wait(wait))
                     if idle > 6 && self.is_beyond_repair() && admits_loss(&wait) =>
                 {
                     if !self.can_be_recovered() {
@@ -214,9 +218,9 @@ impl World {
         Err(self.audit.violation.clone().unwrap_or_default())
     }
 
-    /// Without a quorum the manager moves no sealed member off the node that has a voter's volume.
+    /// Without a quorum the manager moves no established member off the node that has a voter's volume.
     /// It reports the scheduler's words, and a person relaxes the anti-affinity.
-    fn make_room(&mut self, plan: Option<&Plan>) -> bool {
+    fn make_room(&mut self, plan: Option<&Next>) -> bool {
         let blocked = |slot: &Slot| {
             let home = slot.claim.as_ref().and_then(|claim| claim.node);
             let blocks = |other: &Slot| {
@@ -228,12 +232,12 @@ impl World {
             };
             home.is_some() && slot.data.is_some() && self.slots.iter().any(blocks)
         };
-        let stuck = matches!(plan, Some(Plan::Wait(Wait::NoQuorum { .. })));
+        let stuck = matches!(plan, Some(Next::Wait(Wait::NoQuorum { .. })));
         let crowded = |slot: &Slot| {
             let state = slot.pod.as_ref().map(|pod| &pod.state);
             slot.data.is_some() && matches!(state, Some(PodState::Failing(Crowded, _)))
         };
-        // A rebuilt roster takes every joiner for sealed, and so moves none.
+        // A rebuilt cluster state takes every new member for established, and so moves none.
         let kept_off = |slot| blocked(slot) || (self.audit.state_lost && crowded(slot));
         stuck && self.slots.iter().any(kept_off) && std::mem::take(&mut self.site.one_per_node)
     }
@@ -252,7 +256,7 @@ impl World {
                     .min(),
             ),
             None => (
-                matches!(plan(&observation), Plan::Wait(Wait::VersionRefused(_))),
+                matches!(plan(&observation), Next::Wait(Wait::VersionRefused(_))),
                 (self.slots.iter())
                     .filter_map(|slot| slot.claim.as_ref()?.ran)
                     .min(),
@@ -261,7 +265,7 @@ impl World {
         let raft = self.the_raft().map(|raft| &self.rafts[raft]);
         let agreed = raft.or(self.rafts.last()).and_then(|raft| raft.series);
         // A new series that only ran between two looks is unknown to the manager. After a rollback
-        // it is etcd that refuses, in the last words that the status quotes.
+        // it is etcd that refuses, in the termination message that the status quotes.
         let unseen = oldest.is_some_and(|ran| Some(ran.series()) < agreed)
             && observation
                 .members
@@ -285,7 +289,7 @@ fn admits_loss(wait: &Wait) -> bool {
         wait,
         Wait::NoQuorum { .. }
             | Wait::DataGone
-            | Wait::Bootstrap(crate::controllers::cluster::bootstrap::Hold::BackupsExist { .. })
+            | Wait::Bootstrap(BootstrapWait::BackupsExist { .. })
             | Wait::BootstrapFailed { .. }
             | Wait::Forming { .. }
     )

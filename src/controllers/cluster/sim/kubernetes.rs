@@ -7,9 +7,8 @@ use super::{
 use crate::{
     api::Version,
     controllers::cluster::{
-        observation::{Fault, PodState},
+        model::{Fault, MemberState, PodState, Stage},
         render,
-        state::{MemberState, Stage},
     },
 };
 
@@ -19,7 +18,7 @@ const PROBE_FAILS: Time = 3 * SECOND;
 const DNS_CACHE: Time = 30 * SECOND;
 /// When a name resolves that no EndpointSlice lists.
 const UNLISTED: Time = Time::MAX;
-/// How often the kubelet looks at a held container if nobody nudges it.
+/// How often the kubelet looks at a held container if nobody touches it.
 const KUBELET_SYNC: Time = 60 * SECOND;
 
 impl World {

@@ -9,13 +9,9 @@ use super::{
     world::{SECOND, Time, World, trace},
 };
 use crate::{
-    controllers::cluster::{
-        bootstrap::{self, Folder},
-        maintenance::history::{self, History, Log},
-        observation::{self, Observation, PodState},
-        placement::Place,
-        plan::View,
-        restore::Backups,
+    controllers::cluster::model::{
+        BackupFolder, Backups, BootstrapFacts, History, Log, Observation, Place, PodState, View,
+        history, would_start_empty,
     },
     runtime::revisions::Ages,
 };
@@ -119,18 +115,20 @@ impl World {
         self.lifecycle.inspection.get_or_insert(end);
     }
 
-    fn folder(&self, observation: &Observation) -> Folder {
+    fn folder(&self, observation: &Observation) -> BackupFolder {
         let used = self.rafts.iter().any(|raft| raft.backed_up.is_some());
         match self.lifecycle.inspection {
-            _ if self.site.backups == Backups::None => Folder::Irrelevant,
-            _ if !bootstrap::would_start_empty(observation) => Folder::Irrelevant,
-            None => Folder::Unchecked,
-            Some(end) if self.now < end => Folder::Checking,
-            _ if self.now < self.storm.no_store_until => Folder::Unreadable("it is away".into()),
-            _ if used && !self.lifecycle.other_folder => Folder::HasBackups {
+            _ if self.site.backups == Backups::None => BackupFolder::Irrelevant,
+            _ if !would_start_empty(observation) => BackupFolder::Irrelevant,
+            None => BackupFolder::Unchecked,
+            Some(end) if self.now < end => BackupFolder::Checking,
+            _ if self.now < self.storm.no_store_until => {
+                BackupFolder::Unreadable("it is away".into())
+            }
+            _ if used && !self.lifecycle.other_folder => BackupFolder::HasBackups {
                 uri: "s3://b/c/".into(),
             },
-            _ => Folder::Empty,
+            _ => BackupFolder::Empty,
         }
     }
 
@@ -171,7 +169,7 @@ impl World {
     }
 
     pub fn observe_lifecycle(&mut self, observation: &mut Observation) {
-        observation.bootstrap = bootstrap::Facts {
+        observation.bootstrap = BootstrapFacts {
             folder: self.folder(observation),
             claims_are_restored: !self.lifecycle.other_restore,
         };
@@ -185,7 +183,10 @@ impl World {
             let Some(pod) = &mut seen.pod else { continue };
             pod.stopped = pod.state != PodState::Running;
             if !pod.stopped && self.now < until && *name == self.slots[misread].name {
-                pod.state = PodState::Failing(observation::Fault::RestoreFailed, String::new());
+                pod.state = PodState::Failing(
+                    crate::controllers::cluster::model::Fault::RestoreFailed,
+                    String::new(),
+                );
             }
         }
         self.observe_history(observation);

@@ -8,13 +8,14 @@ use super::{
     world::{Claim, Pod, SECOND, World, trace},
 };
 use crate::controllers::cluster::{
-    dns,
-    observation::{ObjectFacts, Observation, PodState},
-    plan::{Part, Plan, Step, View, plan},
-    restore::{Action, Phase},
-    state::{ClusterState, Stage},
+    act::dns,
+    model::{ClusterState, ObjectFacts, Observation, Phase, PodState, Stage, View},
+    plan::{
+        plan,
+        step::{MaintenanceAction, Next, Part, RestoreAction, Step},
+    },
 };
-use std::rc::Rc;
+use std::{fmt::Debug, rc::Rc};
 
 /// What a pass rests on.
 pub struct Basis {
@@ -35,7 +36,7 @@ pub enum Outcome {
     /// etcd or the budget declined, or the manager died.
     Hindered,
     /// The plan had no step.
-    Idle(Plan),
+    Idle(Next),
 }
 
 #[derive(Debug)]
@@ -65,7 +66,7 @@ impl World {
             moment,
             truth,
         });
-        let Plan::Do(steps, event) = plan else {
+        let Next::Do(steps, event) = plan else {
             self.refused.clear();
             self.keep_up(&basis.observation);
             self.note_halt(&basis.observation);
@@ -84,7 +85,7 @@ impl World {
         let refuses = |step: &Step| match step {
             Step::Record(state) => (state.restores.current.as_ref())
                 .is_some_and(|restore| matches!(restore.phase, Phase::Abandoned { .. })),
-            step => matches!(step, Step::Restore(Action::Report { .. })),
+            step => matches!(step, Step::Restore(RestoreAction::Report { .. })),
         };
         if basis.observation.spec.suspend && !steps.iter().all(refuses) {
             self.violate(5, "it acts while suspended".into());
@@ -162,7 +163,7 @@ impl World {
         }
     }
 
-    /// The status and the chores, which copy the roster to where it can be rebuilt from.
+    /// The status and the sync steps, which copy the cluster state to where it can be rebuilt from.
     fn keep_up(&mut self, observation: &Observation) {
         let Some(state) = &observation.state else {
             return;
@@ -211,12 +212,12 @@ impl World {
             }
             Step::MarkInitialized => self.marked_initialized = true,
             Step::InspectFolder => self.inspect_folder(),
-            Step::Maintenance(crate::controllers::cluster::maintenance::Action::Compact {
-                revision,
-            }) => self.compact(basis, *revision)?,
-            Step::Maintenance(
-                crate::controllers::cluster::maintenance::Action::AppendEntries { count },
-            ) => self.call(basis, |w, via| w.append_entries(via, *count))?,
+            Step::Maintenance(MaintenanceAction::Compact { revision }) => {
+                self.compact(basis, *revision)?
+            }
+            Step::Maintenance(MaintenanceAction::AppendEntries { count }) => {
+                self.call(basis, |w, via| w.append_entries(via, *count))?
+            }
             Step::Create { member, part } => self.create(&basis.view()?, member, *part)?,
             Step::Delete { member, part, .. } => self.delete(basis, member, *part)?,
             Step::Evict { member, .. } => {
@@ -341,7 +342,7 @@ impl World {
             return Err(StepError::Refused(name.into()));
         }
         let member = view.members.iter().find(|member| member.name() == name);
-        let member = member.expect("a step creates objects only for a seat");
+        let member = member.expect("a step creates objects only for a member");
         let (member_state, uid, slot) = (member.state, self.next_serial(), self.slot_of(name));
         let slot = &mut self.slots[slot];
         match part {
@@ -400,7 +401,7 @@ impl World {
     }
 }
 
-/// A step in one line. Of a roster, only the seats that have changed.
+/// A step in one line. Of a cluster state, only the members that have changed.
 fn show(step: &Step, old: Option<&ClusterState>) -> String {
     let Step::Record(state) = step else {
         return format!("{step:?}").replace(", permit: Permit(())", "");

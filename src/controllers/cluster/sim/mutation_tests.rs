@@ -5,7 +5,7 @@ use super::{
     history::Setup,
     requests::Fault::*,
 };
-use crate::controllers::cluster::plan::Check;
+use crate::controllers::cluster::model::Check;
 
 /// Each check, the promise that it keeps, and the faults that soonest show its absence.
 const MUTATIONS: &[(Check, u8, &[Fault])] = &[

@@ -3,7 +3,7 @@
 
 use super::world::{Claim, Pod, SECOND, World};
 use crate::{
-    controllers::cluster::observation::{Observation, PeerMetrics, PodFacts, Seen, VolumeFacts},
+    controllers::cluster::model::{Observation, PeerMetrics, PodFacts, Seen, VolumeFacts},
     etcd::{Membership, Status},
 };
 

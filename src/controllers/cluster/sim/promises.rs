@@ -14,13 +14,11 @@ use super::{
 use crate::{
     api::Version,
     controllers::cluster::{
-        observation::{
+        model::{
             Fault::{CannotStart, Crashed, OutOfMemory},
-            Observation,
+            Observation, Stage,
         },
-        plan::{Part, Step},
-        restore::Action,
-        state::Stage,
+        plan::step::{Part, RestoreAction, Step},
     },
 };
 
@@ -106,7 +104,7 @@ impl World {
     pub fn before(&mut self, call: &Call) -> Before {
         let (slot, part) = match &call.step {
             Step::Delete { member, part, .. } => (Some(self.slot_of(member)), Some(*part)),
-            Step::Evict { member, .. } | Step::Restore(Action::Stop { member, .. }) => {
+            Step::Evict { member, .. } | Step::Restore(RestoreAction::Stop { member, .. }) => {
                 (Some(self.slot_of(member)), Some(Part::Pod))
             }
             Step::Remove { id, .. } | Step::Promote { id, .. } => (self.slot_with(*id), None),
@@ -129,7 +127,7 @@ impl World {
                 .pod(slot)
                 .is_some_and(|pod| pod.terminating || pod.ended);
             let with_pod = part == Some(Part::Pod) && goes_with_pod && !going && self.votes(slot);
-            // A late call can add a learner again that was given up. It is a stray, with a mere copy.
+            // A late call can add a learner again that was given up. It is an unmanaged member, with a mere copy.
             let state = call.basis.observation.state.as_ref();
             let recorded = state.and_then(|state| state.member(name)?.id);
             let unmanaged = (self.entry(slot))
@@ -262,7 +260,7 @@ impl World {
         }
     }
 
-    /// What a roster newly gives to a member must be a version that etcd allows, and a template
+    /// What a cluster state newly gives to a member must be a version that etcd allows, and a template
     /// that breaks members must stop at the first.
     fn judge_templates(&mut self, call: &Call, raft: usize) {
         let (Step::Record(new), Some(old)) = (&call.step, &call.basis.observation.state) else {
@@ -358,7 +356,7 @@ impl World {
         }
     }
 
-    /// A blank member founds a cluster, or a backup is restored.
+    /// A blank member bootstraps a cluster, or a backup is restored.
     pub fn judge_bootstrap(&mut self, slot: usize) {
         if self.audit.acknowledged.is_some() {
             self.violate(

@@ -9,10 +9,7 @@ use super::{
 };
 use crate::{
     api::OnQuorumLoss,
-    controllers::cluster::{
-        plan::Check,
-        restore::{Backups, Phase},
-    },
+    controllers::cluster::model::{Backups, Check, Phase},
 };
 
 const MINUTE: Time = 60 * SECOND;
@@ -104,8 +101,8 @@ impl World {
     #[track_caller]
     fn assert_says(&self, reason: &str) {
         let newest = self.restores.requests.last();
-        let account = newest.and_then(|request| request.facts.account.as_ref());
-        let said = account.map(|account| account.reason.as_str());
+        let progress = newest.and_then(|request| request.facts.progress.as_ref());
+        let said = progress.map(|progress| progress.reason.as_str());
         assert_eq!(said, Some(reason), "{}", self.story());
     }
 

@@ -10,12 +10,10 @@ use super::{
 };
 use crate::{
     api::OnQuorumLoss,
-    controllers::cluster::{
-        restore::{Backups, Request, Source},
-        state::Stage,
-    },
+    controllers::cluster::model::{BackupSource, Backups, RestoreRequest, Stage},
 };
 use fastrand::Rng;
+use std::fmt::Debug;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
@@ -30,7 +28,7 @@ pub enum Fault {
     Reapply,
     /// A node is switched off and tainted out of service.
     Fence,
-    /// The Pods on silent nodes are deleted by force, and run on.
+    /// The Pods on unreachable nodes are deleted by force, and run on.
     ForcePods,
     StoreOutage,
     /// etcd cannot start, but its database is whole.
@@ -45,7 +43,7 @@ pub enum Fault {
 
 #[derive(Clone)]
 pub struct Object {
-    pub facts: Request,
+    pub facts: RestoreRequest,
     /// Its backup is damaged.
     pub damaged: bool,
 }
@@ -83,16 +81,16 @@ impl Setup {
 impl World {
     pub fn new_request(&mut self, recover: bool, cluster_id: Option<u64>) -> Object {
         let source = match self.site.backups {
-            Backups::None if recover => Source::None,
-            Backups::None => Source::Foreign,
-            _ => Source::Own,
+            Backups::None if recover => BackupSource::None,
+            Backups::None => BackupSource::Foreign,
+            _ => BackupSource::Own,
         };
         let name = format!(
             "{}-{}",
             if recover { "recover" } else { "rollback" },
             self.next_serial()
         );
-        let facts = Request {
+        let facts = RestoreRequest {
             name,
             recover,
             cluster_id,
@@ -219,7 +217,7 @@ impl World {
         }
     }
 
-    /// Only where the manager can know: the node is marked, and the roster names it.
+    /// Only where the manager can know: the node is marked, and the cluster state names it.
     fn force_pod(&mut self, slot: usize) -> Option<()> {
         let node = self.pod(slot)?.node.filter(|_| self.site.local_volumes)?;
         let member_state = self.state()?.member(&self.slots[slot].name)?;
@@ -263,8 +261,8 @@ impl World {
             || (self.slots.iter()).any(|slot| slot.claim.as_ref().is_some_and(|c| c.terminating));
         let mut requests = self.restores.requests.iter_mut().map(|r| &mut r.facts);
         let stuck = requests.find(|request| {
-            let account = request.account.as_ref();
-            trapped && !request.force && account.is_some_and(|a| a.reason == "WaitingForSurvivor")
+            let progress = request.progress.as_ref();
+            trapped && !request.force && progress.is_some_and(|a| a.reason == "WaitingForSurvivor")
         });
         if let Some(request) = stuck {
             request.force = true;

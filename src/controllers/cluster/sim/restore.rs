@@ -11,12 +11,11 @@ use super::{
 use crate::{
     agent_api::RestoreReport,
     controllers::cluster::{
-        observation::{Fault, PodState},
-        plan::{Part, View},
-        restore::{
-            Action, BUILDING, Backups, Build, Facts, LastSnapshot, NodeState, RESTORE_KEY_SUFFIX,
-            Read, Restoration, Server, Source,
+        model::{
+            BUILDING, BackupSource, Backups, BuildState, Fault, LastSnapshot, NodeState, PodState,
+            RESTORE_KEY_SUFFIX, Restoration, RestoreFacts, SurvivorRead, SurvivorServer, View,
         },
+        plan::step::{Part, RestoreAction},
     },
 };
 use jiff::Timestamp;
@@ -70,7 +69,7 @@ pub struct Init {
     running: Vec<usize>,
     survivor: Option<usize>,
     failures: u32,
-    state: Build,
+    state: BuildState,
 }
 
 #[derive(Clone)]
@@ -80,7 +79,7 @@ pub struct Origin {
 }
 
 impl World {
-    pub fn restore_facts(&self) -> Facts {
+    pub fn restore_facts(&self) -> RestoreFacts {
         let state = |n: usize| match &self.nodes[n] {
             node if node.deleted => Some(NodeState::Fenced),
             node if self.now < node.heard + NODE_UNREADY => None,
@@ -91,7 +90,7 @@ impl World {
         let requests = self.restores.requests.iter();
         let pinned = |slot: &&Slot| slot.claim.is_some() && self.site.local_volumes;
         let behind = self.restores.unlogged.map(|(first, _)| first);
-        let mut facts = Facts {
+        let mut facts = RestoreFacts {
             local_volumes: (self.slots.iter().filter(pinned).map(|s| s.name.clone())).collect(),
             log_current_until: Some(self.timestamp_of(behind.unwrap_or(self.now))),
             requests: requests.map(|request| request.facts.clone()).collect(),
@@ -119,8 +118,8 @@ impl World {
         }
         facts.server = (self.restores.servers.get(&record.uid)).map(|&(slot, _)| {
             match self.is_served(&record.uid, slot) {
-                true => Server::Listening(([127, 0, 0, 1], 1).into()),
-                false => Server::Waiting("its Pod has not started".into()),
+                true => SurvivorServer::Listening(([127, 0, 0, 1], 1).into()),
+                false => SurvivorServer::Waiting("its Pod has not started".into()),
             }
         });
         facts.last_snapshot = (self.restores.snapshots.get(&record.uid)).map(|&end| {
@@ -161,12 +160,12 @@ impl World {
         Some(self.rafts[data.raft].base + data.index as i64)
     }
 
-    fn read(&self, slot: usize, end: Time) -> Read {
+    fn read(&self, slot: usize, end: Time) -> SurvivorRead {
         match self.revision_in(slot) {
-            _ if !self.is_attachable(slot) => Read::Waiting("it fits no node".into()),
-            _ if self.now < end => Read::Running,
-            Some(revision) => Read::Revision(revision),
-            None => Read::NoData("it has no database".into()),
+            _ if !self.is_attachable(slot) => SurvivorRead::Waiting("it fits no node".into()),
+            _ if self.now < end => SurvivorRead::Running,
+            Some(revision) => SurvivorRead::Revision(revision),
+            None => SurvivorRead::NoData("it has no database".into()),
         }
     }
 
@@ -187,27 +186,27 @@ impl World {
     }
 
     /// The model of `restore::act`.
-    pub fn take_restore(&mut self, basis: &Basis, action: &Action) -> Result<(), StepError> {
+    pub fn take_restore(&mut self, basis: &Basis, action: &RestoreAction) -> Result<(), StepError> {
         let view = basis.view()?;
         let record = || view.state.restores.current.as_ref().ok_or(StepError::Stale);
         match action {
-            Action::Report { uid, account } => {
+            RestoreAction::Report { uid, progress } => {
                 let mut seen = basis.observation.restores.requests.iter();
                 let seen = seen.find(|seen| seen.uid == *uid).ok_or(StepError::Stale)?;
                 let request = &mut self.request_mut(uid)?.facts;
-                if (&request.account, request.force) != (&seen.account, seen.force) {
+                if (&request.progress, request.force) != (&seen.progress, seen.force) {
                     return Err(StepError::Stale);
                 }
-                request.account = Some(account.clone());
+                request.progress = Some(progress.clone());
             }
-            Action::Request { name, cluster_id } => {
+            RestoreAction::Request { name, cluster_id } => {
                 let mut request = self.new_request(true, Some(*cluster_id));
                 request.facts.name = name.clone();
                 self.apply(request).ok_or(StepError::Stale)?;
                 self.restores.automatic += u32::from(!self.storm.is_on());
             }
-            Action::Withdraw { uid } => self.delete_request(uid),
-            Action::Read { member } => {
+            RestoreAction::Withdraw { uid } => self.delete_request(uid),
+            RestoreAction::Read { member } => {
                 if self.now < self.storm.no_quota_until {
                     return Err(StepError::Refused(member.clone()));
                 }
@@ -215,43 +214,43 @@ impl World {
                 let key = (record()?.uid.clone(), slot);
                 self.restores.readers.entry(key).or_insert(end);
             }
-            Action::EndRead { member } => {
+            RestoreAction::EndRead { member } => {
                 let key = (record()?.uid.clone(), self.slot_of(member));
                 self.restores.readers.remove(&key).ok_or(StepError::Stale)?;
             }
-            Action::Serve { member } => {
+            RestoreAction::Serve { member } => {
                 if self.now < self.storm.no_quota_until {
                     return Err(StepError::Refused(member.clone()));
                 }
                 let server = (self.slot_of(member), self.within(20 * SECOND));
                 (self.restores.servers.entry(record()?.uid.clone())).or_insert(server);
             }
-            Action::EndServing => {
+            RestoreAction::EndServing => {
                 (self.restores.servers.remove(&record()?.uid)).ok_or(StepError::Stale)?;
             }
-            Action::Build(part) => self.create_first(&view, record()?, *part)?,
-            Action::Save => {
+            RestoreAction::Build(part) => self.create_first(&view, record()?, *part)?,
+            RestoreAction::Save => {
                 let (uid, end) = (record()?.uid.clone(), self.within(20 * SECOND));
                 self.restores.snapshots.entry(uid).or_insert(end);
             }
-            Action::Stop { member, .. } => {
+            RestoreAction::Stop { member, .. } => {
                 let slot = self.observed_pod(basis, member, false)?;
                 self.delete_pod(slot);
             }
-            Action::AlignUsers => {
+            RestoreAction::AlignUsers => {
                 let asked = basis.observation.membership.as_ref().map(|m| m.cluster_id);
                 for raft in &mut self.rafts {
                     raft.revoked_users &= Some(raft.membership.cluster_id) != asked;
                 }
             }
-            Action::Keep {
+            RestoreAction::Keep {
                 member,
                 part: Part::Volume,
                 label,
             } => {
                 self.observed_claim(basis, member)?.retained = label.clone();
             }
-            Action::Keep { member, label, .. } => {
+            RestoreAction::Keep { member, label, .. } => {
                 let slot = self.observed_pod(basis, member, false)?;
                 self.change_pod(slot, |pod| pod.retained = label.clone());
             }
@@ -275,7 +274,7 @@ impl World {
             running: running.map(|name| self.slot_of(name)).collect(),
             survivor: record.survivors.first().map(|name| self.slot_of(name)),
             failures: 0,
-            state: Build::Waiting(self.timestamp()),
+            state: BuildState::Waiting(self.timestamp()),
         };
         let slot = self.slot_of(name);
         if (self.slots[slot].claim.as_ref()).is_some_and(|claim| claim.ran.is_none()) {
@@ -296,7 +295,7 @@ impl World {
     pub fn reset_init(&mut self, slot: usize) {
         let now = self.timestamp();
         if let Some(init) = self.pod_mut(slot).and_then(|pod| pod.init.as_mut()) {
-            init.state = Build::Waiting(now);
+            init.state = BuildState::Waiting(now);
         }
     }
 
@@ -309,14 +308,14 @@ impl World {
         let own = format!("{}{RESTORE_KEY_SUFFIX}", self.slots[slot].name);
         let mut ended = false;
         match (&init.state, restore_key) {
-            (Build::Done(..), _) => return true,
-            (Build::Running, _) => match self.build(slot, &init) {
-                Some(report) => init.state = Build::Done(self.timestamp(), report),
+            (BuildState::Done(..), _) => return true,
+            (BuildState::Running, _) => match self.build(slot, &init) {
+                Some(report) => init.state = BuildState::Done(self.timestamp(), report),
                 None => {
                     init.failures += 1;
                     init.state = match init.failures {
-                        1 => Build::Waiting(self.timestamp()),
-                        _ => Build::Failed("no source can be restored".into()),
+                        1 => BuildState::Waiting(self.timestamp()),
+                        _ => BuildState::Failed("no source can be restored".into()),
                     };
                     self.fail(slot, Fault::RestoreFailed);
                 }
@@ -324,13 +323,13 @@ impl World {
             (_, None) => self.fail(slot, Fault::CannotStart),
             (_, Some(key)) if key != Some(own) => ended = true,
             (_, Some(_)) => {
-                init.state = Build::Running;
+                init.state = BuildState::Running;
                 self.report(slot, PodState::Starting);
             }
         }
         let due = match init.state {
-            Build::Running => self.within(20 * SECOND),
-            Build::Done(..) => self.now,
+            BuildState::Running => self.within(20 * SECOND),
+            BuildState::Done(..) => self.now,
             // The kubelet doubles its pause after each failure.
             _ => self.now + ((10 * SECOND) << init.failures.min(5)),
         };
@@ -351,7 +350,7 @@ impl World {
             let rafts = self
                 .rafts
                 .iter()
-                .filter(|_| store_is_up && asked.facts.source == Source::Own);
+                .filter(|_| store_is_up && asked.facts.source == BackupSource::Own);
             let rafts =
                 rafts.filter(|raft| timeline.is_none_or(|id| id == raft.membership.cluster_id));
             rafts.filter_map(|raft| raft.backed_up).max()
@@ -368,7 +367,7 @@ impl World {
         } else {
             (store_is_up && !asked.damaged).then_some(1)?
         };
-        let backup_may_be_newer = !store_is_up && asked.facts.source == Source::Own;
+        let backup_may_be_newer = !store_is_up && asked.facts.source == BackupSource::Own;
         let known = restored_revision.max(in_folder(None).unwrap_or(0));
         let revision = known.max(record.floor) + BUMP;
         trace!(

@@ -10,9 +10,8 @@ use super::{
 use crate::{
     api::RestorePhase,
     controllers::cluster::{
-        plan::{Check, Plan, View},
-        restore::Backups,
-        template::Template,
+        model::{Backups, Check, Template, View},
+        plan::step::Next,
     },
     runtime::conditions::Condition,
 };
@@ -62,12 +61,12 @@ impl World {
         while self.now < end {
             let outcome = self.pass();
             self.elapse(match outcome {
-                Outcome::Idle(Plan::Settled) => 8 * SECOND,
+                Outcome::Idle(Next::Settled) => 8 * SECOND,
                 Outcome::Acted => SECOND / 10,
                 _ => SECOND,
             });
             match outcome {
-                Outcome::Idle(Plan::Wait(wait)) => said = format!("{}: {wait}", wait.reason()),
+                Outcome::Idle(Next::Wait(wait)) => said = format!("{}: {wait}", wait.reason()),
                 Outcome::Idle(_) => said = "Settled".into(),
                 _ => {}
             }
@@ -184,7 +183,7 @@ fn retained_claims_win_only_over_the_restore_that_they_came_from() {
     world.settle();
     assert_eq!(world.the_raft(), Some(1));
 
-    // A cluster that has only lost its roster, Pods and EtcdMembers keeps its claims.
+    // A cluster that has only lost its cluster state, Pods and EtcdMembers keeps its claims.
     let mut world = recreated(true);
     world.marked_initialized = true;
     resumes(world);

@@ -3,9 +3,9 @@
 use super::world::{CLUSTER, World, trace};
 use crate::{
     api::{Medium, MemberSettings, Size, Storage, Version},
-    controllers::cluster::{observation::Spec, template::Template},
+    controllers::cluster::model::{Spec, Template},
 };
-use std::{cell::RefCell, collections::BTreeMap, time::Duration};
+use std::{cell::RefCell, collections::BTreeMap, fmt::Debug, time::Duration};
 
 pub const VERSIONS: [Version; 6] = [
     Version::new(3, 4, 23),

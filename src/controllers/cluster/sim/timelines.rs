@@ -9,10 +9,11 @@ use super::{
     world::{Claim, SECOND, Slot, Time, World, trace},
 };
 use crate::controllers::cluster::{
-    observation::Observation,
-    plan::{Part, Step},
-    restore::{Action, Backups, NodeState, Phase, Restoration, UNCLAIMED, retained_for},
-    state::{ClusterState, Stage},
+    model::{
+        Backups, ClusterState, NodeState, Observation, Phase, Restoration, Stage, UNCLAIMED,
+        retained_for,
+    },
+    plan::step::{Part, RestoreAction, Step},
 };
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -29,7 +30,7 @@ const TO_COMMIT: Duration = Duration::from_mins(61);
 pub struct Timelines {
     /// The highest revision that any client has seen.
     pub highest_seen: i64,
-    /// A roster has been lost, and with it the memory of earlier restores.
+    /// A cluster state has been lost, and with it the memory of earlier restores.
     pub forgotten: bool,
     /// The UIDs of the requests that a person has forced.
     pub forced: BTreeSet<String>,
@@ -95,7 +96,7 @@ impl World {
         running.count() + hidden.count() >= quorum(self.rafts[raft].voters())
     }
 
-    /// Nobody but the manager has changed the membership or the roster.
+    /// Nobody but the manager has changed the membership or the cluster state.
     fn is_unmeddled(&self) -> bool {
         self.now >= self.audit.meddled_until
     }
@@ -107,8 +108,10 @@ impl World {
                 self.judge_progress(call, state, surprised);
                 self.judge_succession(state);
             }
-            Step::Restore(Action::Stop { .. }) if !surprised => self.judge_stop(call, before),
-            Step::Restore(Action::Request { .. })
+            Step::Restore(RestoreAction::Stop { .. }) if !surprised => {
+                self.judge_stop(call, before)
+            }
+            Step::Restore(RestoreAction::Request { .. })
                 if call.basis.truth.quorum_runs && !surprised && self.is_unmeddled() =>
             {
                 self.violate(
@@ -116,7 +119,7 @@ impl World {
                     "it recovers by itself while a quorum of voters runs".into(),
                 );
             }
-            Step::Restore(Action::Request { .. }) if self.site.on_quorum_loss.is_none() => {
+            Step::Restore(RestoreAction::Request { .. }) if self.site.on_quorum_loss.is_none() => {
                 let unlogged = self.restores.unlogged;
                 if unlogged.is_some_and(|(first, last)| last > first + 180 * SECOND) {
                     self.violate(2, "it recovers by itself from a log that stopped".into());
@@ -206,7 +209,8 @@ impl World {
             .filter(|_| !self.storm.is_on() && self.restores.manual > 0);
         self.audit.timelines.owed = (told.chain(readable).chain(backed_up)).max().unwrap_or(0);
 
-        let works = |m: &crate::controllers::cluster::plan::Member| m.healthy && m.state.known_good;
+        let works =
+            |m: &crate::controllers::cluster::model::Member| m.healthy && m.state.known_good;
         let had_choice = call.basis.view().is_ok_and(|view| view.voters().any(works));
         if had_choice && Flaw::of(&new.member.template).is_some() {
             self.violate(
@@ -222,7 +226,7 @@ impl World {
             return;
         };
         let older = |limit: Duration| request.created + limit < seen.now;
-        if begins && request.account.is_none() && older(TO_BE_SEEN) {
+        if begins && request.progress.is_none() && older(TO_BE_SEEN) {
             self.violate(2, "a request begins that was first seen late".into());
         }
         if commits && (older(TO_COMMIT) || self.audit.timelines.halted.contains(&record.uid)) {
@@ -230,9 +234,9 @@ impl World {
         }
     }
 
-    /// A timeline begins when a roster first gives a seat to the member that was built for it.
+    /// A timeline begins when a cluster state first gives a member to the member that was built for it.
     fn judge_succession(&mut self, state: &ClusterState) {
-        // A lost roster may give the name of an abandoned first member to a joiner.
+        // A lost cluster state may give the name of an abandoned first member to a new member.
         for member_state in state.members.iter().filter(|s| s.stage == Stage::Planned) {
             let slot = self.slot_of(&member_state.name);
             self.slots[slot].built = None;

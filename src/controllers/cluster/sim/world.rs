@@ -10,17 +10,14 @@ use super::{
 };
 use crate::{
     api::{OnQuorumLoss, Version, names},
-    controllers::cluster::{
-        observation::{Fault, ObjectFacts, PodState, Spec},
-        restore::Backups,
-        state::ClusterState,
-        template::Template,
+    controllers::cluster::model::{
+        Backups, ClusterState, Fault, ObjectFacts, PodState, Spec, Template,
     },
     etcd::MemberId,
 };
 use fastrand::Rng;
 use jiff::Timestamp;
-use std::{collections::BTreeMap, rc::Rc};
+use std::{collections::BTreeMap, fmt::Debug, rc::Rc};
 
 /// Milliseconds since the history began.
 pub type Time = u64;
@@ -77,7 +74,7 @@ pub struct World {
     /// By ordinal.
     pub slots: Vec<Slot>,
     pub nodes: Vec<Node>,
-    /// Every etcd cluster that was ever founded or restored.
+    /// Every etcd cluster that was ever bootstrapped or restored.
     pub rafts: Vec<Raft>,
     /// Calls that the manager has given up on, and when they land.
     pub late: Vec<(Time, Call)>,
@@ -130,7 +127,7 @@ pub struct Pod {
     pub template: Template,
     /// It has the init container of a restore, and etcd never starts in it.
     pub restoring: bool,
-    /// It was made for a sealed seat, so it does not read the roster's ConfigMap.
+    /// It was made for an established member, so it does not read the cluster state's ConfigMap.
     pub established: bool,
     pub voter_label: bool,
     pub serving_label: bool,
@@ -310,7 +307,7 @@ impl World {
                 [member_state, pod, claim, role.map(Into::into), log]
                     .map(|part| part.unwrap_or("none".into()));
             lines.push(format!(
-                "{}: seat {member_state}; Pod {pod}; claim {claim}; etcd {role}; log {log}",
+                "{}: member {member_state}; Pod {pod}; claim {claim}; etcd {role}; log {log}",
                 slot.name
             ));
         }

@@ -7,40 +7,39 @@ use super::{
 use crate::{
     api::{Reason, RestorePhase},
     controllers::cluster::{
-        plan::{
-            Check, gate,
-            join::with_new_members,
-            step::Plan,
-            view::{Member, View},
-            wait::Wait,
+        model::{
+            BackupSource, Check, ClusterState, Member, MemberState, Phase, Restoration,
+            RestoreProgress, RestoreRequest, Stage, View,
         },
-        restore::{Account, Phase, Request, Restoration, Source},
-        state::{ClusterState, MemberState, Stage},
+        plan::{gate, membership::join::with_new_members, step::Next, wait::Wait},
     },
 };
 
 /// The open requests, but for the one under way.
-fn waiting<'a>(view: &'a View) -> impl Iterator<Item = &'a Request> {
+fn waiting<'a>(view: &'a View) -> impl Iterator<Item = &'a RestoreRequest> {
     let current = view.state.restores.current.as_ref();
     let requests = view.observation.restores.requests.iter();
     requests
         .filter(move |request| request.is_open() && current.is_none_or(|c| c.uid != request.uid))
 }
 
-pub fn refuse(view: &View) -> Option<Plan> {
+pub fn refuse(view: &View) -> Option<Next> {
     let steps = waiting(view).filter_map(|request| {
         let (reason, message) = refusal(view, request)?;
-        report(request, Account::new(RestorePhase::Failed, reason, message))
+        report(
+            request,
+            RestoreProgress::new(RestorePhase::Failed, reason, message),
+        )
     });
-    Plan::quietly(steps.collect())
+    Next::quietly(steps.collect())
 }
 
-fn refusal(view: &View, request: &Request) -> Option<(Reason, String)> {
+fn refusal(view: &View, request: &RestoreRequest) -> Option<(Reason, String)> {
     let (restores, cluster) = (&view.state.restores, &view.spec.name);
     let once = Check::RestoreOnce.is_on();
     let other_id = request.cluster_id.zip(view.cluster_id()).filter(|_| once);
     Some(if request.phase() == RestorePhase::Started {
-        let message = "the cluster's roster was lost while this restore ran, so it is not run again; \
+        let message = "the cluster's cluster state was lost while this restore ran, so it is not run again; \
                        if the cluster's status.clusterID is still this status.replacedClusterID, create another EtcdRestore";
         (Reason::RecordLost, message.into())
     } else if let Some((asked, is)) = other_id.filter(|(asked, is)| asked != is) {
@@ -81,8 +80,8 @@ fn refusal(view: &View, request: &Request) -> Option<(Reason, String)> {
         (Reason::HasQuorum, message)
     } else {
         match &request.source {
-            Source::Unusable(why) => (Reason::NoSource, why.clone()),
-            Source::None if !request.recover => {
+            BackupSource::Unusable(why) => (Reason::NoSource, why.clone()),
+            BackupSource::None if !request.recover => {
                 let message =
                     format!("{cluster} has no spec.backup; set spec.source or spec.snapshotRef");
                 (Reason::NoSource, message)
@@ -92,9 +91,9 @@ fn refusal(view: &View, request: &Request) -> Option<(Reason, String)> {
     })
 }
 
-pub fn accept(view: &View) -> Option<Plan> {
-    let obstacle = |request: &Request| match &request.source {
-        Source::Awaited(what) => Some((Reason::WaitingForSnapshot, what.clone())),
+pub fn accept(view: &View) -> Option<Next> {
+    let obstacle = |request: &RestoreRequest| match &request.source {
+        BackupSource::Awaited(what) => Some((Reason::WaitingForSnapshot, what.clone())),
         _ if request.force => None,
         _ => (view.doubt(request.recover))
             .or_else(|| view.unreadable_survivor().filter(|_| request.recover)),
@@ -106,19 +105,19 @@ pub fn accept(view: &View) -> Option<Plan> {
         let (reason, message) = obstacle(request)?;
         report(
             request,
-            Account::new(RestorePhase::Pending, reason, message),
+            RestoreProgress::new(RestorePhase::Pending, reason, message),
         )
     });
-    Plan::quietly(reports.collect()).or_else(|| {
+    Next::quietly(reports.collect()).or_else(|| {
         let request = waiting(view).next()?;
-        Some(Plan::Wait(Wait::RestorePending {
+        Some(Next::Wait(Wait::RestorePending {
             name: request.name.clone(),
             why: obstacle(request)?.1,
         }))
     })
 }
 
-fn begin(view: &View, request: &Request) -> Option<Plan> {
+fn begin(view: &View, request: &RestoreRequest) -> Option<Next> {
     let (mut state, member_state) = first_member(view)?;
     let (mut stopped, mut survivors, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
     // A login takes a quorum, and a survivor that runs on may hold the only node that is left.
@@ -166,7 +165,7 @@ fn begin(view: &View, request: &Request) -> Option<Plan> {
             view.spec.namespace, member_state.name, request.uid
         ),
         timeline: state.timeline + 1,
-        // Its volume must tell the version from the start, in case the roster is lost.
+        // Its volume must tell the version from the start, in case the cluster state is lost.
         member: MemberState {
             ran: Some(member_state.template.version()),
             ..member_state
@@ -178,13 +177,13 @@ fn begin(view: &View, request: &Request) -> Option<Plan> {
             0
         },
         expected: sound,
-        inherits_lineage: request.source == Source::Own,
+        inherits_lineage: request.source == BackupSource::Own,
         stopped,
         survivors,
         warnings,
         report: None,
     });
-    Plan::with_event(vec![state.into()], Reason::Restoring, message)
+    Next::with_event(vec![state.into()], Reason::Restoring, message)
 }
 
 /// Its etcd first runs when the old members are gone, so an untried template waits for the roll.

@@ -3,13 +3,11 @@
 use crate::{
     api::{OnQuorumLoss, Reason},
     controllers::cluster::{
+        model::{Backups, Check, View},
         plan::{
-            Check,
-            step::{Plan, Step},
-            view::View,
+            step::{Next, RestoreAction, Step},
             wait::Wait,
         },
-        restore::{Action, Backups},
     },
 };
 use jiff::Timestamp;
@@ -20,7 +18,7 @@ const AGAIN_AFTER: Duration = Duration::from_mins(2);
 /// The log agent may notice the loss of the quorum this much sooner than the manager.
 const TO_NOTICE: Duration = Duration::from_mins(1);
 
-pub fn recover(view: &View) -> Option<Plan> {
+pub fn recover(view: &View) -> Option<Next> {
     let facts = &view.observation.restores;
     // With every copy in memory gone, there is nothing to wait for.
     let hopeless = view.spec.in_memory()
@@ -43,7 +41,7 @@ pub fn recover(view: &View) -> Option<Plan> {
     if since != recorded {
         let mut state = view.state.clone();
         state.restores.quorum_lost_since = since;
-        return Plan::quietly(vec![state.into()]);
+        return Next::quietly(vec![state.into()]);
     }
     let since = since?;
     let asked = facts.on_quorum_loss.is_some();
@@ -58,20 +56,20 @@ pub fn recover(view: &View) -> Option<Plan> {
                 "; the log is not known to reach to the loss of the quorum, so the operator does not recover by itself",
             );
         }
-        return Some(Plan::Wait(wait));
+        return Some(Next::Wait(wait));
     }
     let cluster_id = view.cluster_id()?;
     let name = format!("{}-recover-{cluster_id:016x}", view.spec.name);
     match facts.requests.iter().find(|request| request.name == name) {
         Some(failed) if view.has_passed(AGAIN_AFTER, failed.created) => {
             let uid = failed.uid.clone();
-            Plan::quietly(vec![Step::Restore(Action::Withdraw { uid })])
+            Next::quietly(vec![Step::Restore(RestoreAction::Withdraw { uid })])
         }
         Some(_) => None,
         None => {
             let message = format!("the quorum is lost for good; creating the EtcdRestore {name}");
-            let step = Step::Restore(Action::Request { name, cluster_id });
-            Plan::with_event(vec![step], Reason::Recovering, message)
+            let step = Step::Restore(RestoreAction::Request { name, cluster_id });
+            Next::with_event(vec![step], Reason::Recovering, message)
         }
     }
 }

@@ -6,12 +6,14 @@ use crate::{
     agent_api::RestoreReport,
     api::{Reason, RestorePhase},
     controllers::cluster::{
-        observation::{Fault, PodFacts, PodState},
-        plan::{
-            Check, gate,
-            step::{Part, Plan, Step},
+        model::{
+            BackupSource, BuildState, Check, Fault, NodeState, Phase, PodFacts, PodState,
+            RestoreRequest,
         },
-        restore::{Action, Build, NodeState, Phase, Request, Source},
+        plan::{
+            gate,
+            step::{Next, Part, RestoreAction, Step},
+        },
     },
 };
 use jiff::Timestamp;
@@ -22,8 +24,8 @@ const STANDSTILL: Duration = Duration::from_mins(5);
 const TO_BE_ADMITTED: Duration = Duration::from_secs(30);
 
 impl Run<'_> {
-    pub(super) fn call_off(&self) -> Option<Plan> {
-        if !self.request.is_some_and(Request::is_open) {
+    pub(super) fn call_off(&self) -> Option<Next> {
+        if !self.request.is_some_and(RestoreRequest::is_open) {
             return self.abandon(Reason::Deleted, "its EtcdRestore was deleted".into());
         }
         let revived = self.view.membership.is_some();
@@ -33,7 +35,7 @@ impl Run<'_> {
                 "the quorum has returned, so nothing was replaced".into(),
             );
         }
-        // Before any object is made, so that a lost roster cannot make the request look new.
+        // Before any object is made, so that a lost cluster state cannot make the request look new.
         if self.request?.phase() == RestorePhase::Pending {
             return self.wait(Reason::Starting, "starting");
         }
@@ -50,13 +52,13 @@ impl Run<'_> {
             let member = member.name().into();
             Some(match self.view.membership {
                 Some(_) => Step::Evict { member, permit },
-                None => Step::Restore(Action::Stop { member, permit }),
+                None => Step::Restore(RestoreAction::Stop { member, permit }),
             })
         });
-        Plan::quietly(steps.collect())
+        Next::quietly(steps.collect())
     }
 
-    pub(super) fn build(&self) -> Option<Plan> {
+    pub(super) fn build(&self) -> Option<Next> {
         let (view, name) = (self.view, &self.record.member.name);
         let seen = view
             .observation
@@ -81,19 +83,19 @@ impl Run<'_> {
             );
         }
         if pod.state == PodState::Ended && !pod.terminating {
-            return Plan::quietly(discard(view, name, &[Part::Pod]));
+            return Next::quietly(discard(view, name, &[Part::Pod]));
         }
         let since = match build {
-            Build::Failed(cause) => return self.abandon(Reason::RestoreFailed, cause.clone()),
-            Build::Done(at, report)
+            BuildState::Failed(cause) => return self.abandon(Reason::RestoreFailed, cause.clone()),
+            BuildState::Done(at, report)
                 if pod.state == PodState::WaitingToStart && !pod.terminating =>
             {
                 return self.commit(report, *at);
             }
-            Build::Running => {
+            BuildState::Running => {
                 return self.wait(Reason::Building, format!("building the data of {name}"));
             }
-            Build::Waiting(since) | Build::Done(since, _) => *since,
+            BuildState::Waiting(since) | BuildState::Done(since, _) => *since,
         };
         let trouble = match &pod.state {
             PodState::Failing(_, cause) => format!(": {cause}"),
@@ -111,12 +113,12 @@ impl Run<'_> {
         })
     }
 
-    fn create(&self, has_volume: bool, refused: Option<String>) -> Option<Plan> {
+    fn create(&self, has_volume: bool, refused: Option<String>) -> Option<Next> {
         let (view, name) = (self.view, &self.record.member.name);
         let lack = match &self.request?.source {
-            Source::Unusable(why) | Source::Awaited(why) => Some(why.clone()),
-            Source::None if !self.record.recover => Some("spec.backup was removed".into()),
-            Source::None
+            BackupSource::Unusable(why) | BackupSource::Awaited(why) => Some(why.clone()),
+            BackupSource::None if !self.record.recover => Some("spec.backup was removed".into()),
+            BackupSource::None
                 if self.record.survivors.is_empty() && view.running_sources().next().is_none() =>
             {
                 let why = "no member has data that can be read, and the cluster has no spec.backup; \
@@ -140,15 +142,15 @@ impl Run<'_> {
         }
         let volume = (!has_volume && !view.spec.in_memory()).then_some(Part::Volume);
         let parts = volume.into_iter().chain([Part::Pod]);
-        Plan::quietly(
+        Next::quietly(
             parts
-                .map(|part| Step::Restore(Action::Build(part)))
+                .map(|part| Step::Restore(RestoreAction::Build(part)))
                 .collect(),
         )
     }
 
     /// Under required anti-affinity with no spare node, one old member gives up its place.
-    fn make_room(&self, pod: &PodFacts) -> Option<Plan> {
+    fn make_room(&self, pod: &PodFacts) -> Option<Next> {
         if pod.fault() != Some(Fault::Crowded) || !self.record.stopped.is_empty() {
             return None;
         }
@@ -164,10 +166,10 @@ impl Run<'_> {
             "stopping {name} to make room for {}",
             self.record.member.name
         );
-        Plan::with_event(vec![state.into()], Reason::Restoring, message)
+        Next::with_event(vec![state.into()], Reason::Restoring, message)
     }
 
-    fn commit(&self, report: &RestoreReport, built: Timestamp) -> Option<Plan> {
+    fn commit(&self, report: &RestoreReport, built: Timestamp) -> Option<Next> {
         let (view, record) = (self.view, self.record);
         if record.recover && view.known_revision() > record.floor.max(report.restored_revision) {
             let message =
@@ -214,6 +216,6 @@ impl Run<'_> {
             "the data of {} is verified; stopping the old members",
             record.member.name
         );
-        Plan::with_event(vec![state.into()], Reason::Restoring, message)
+        Next::with_event(vec![state.into()], Reason::Restoring, message)
     }
 }

@@ -3,15 +3,7 @@
 
 use crate::{
     api::Reason,
-    controllers::cluster::{
-        observation::{PodFacts, PodState},
-        plan::{
-            Check,
-            gate::quorum,
-            view::{Member, View},
-        },
-        restore::NodeState,
-    },
+    controllers::cluster::model::{Check, Member, NodeState, PodFacts, PodState, View, quorum},
 };
 
 impl<'a> View<'a> {
@@ -29,7 +21,7 @@ impl<'a> View<'a> {
         })
     }
 
-    /// The silent node on which it may be running, even after its Pod was deleted by force.
+    /// The unreachable node on which it may be running, even after its Pod was deleted by force.
     pub fn unreachable_node(&self, member: &Member<'a>) -> Option<&'a str> {
         let nodes = self.live_pod(member).map(|pod| &pod.node);
         let last = (member.state.node.as_ref()).filter(|_| Check::UnreachableNodes.is_on());
@@ -42,7 +34,7 @@ impl<'a> View<'a> {
         self.live_pod(member).is_some() || self.unreachable_node(member).is_some()
     }
 
-    /// Whether the old members of which this holds could be a quorum. The roster may be one change
+    /// Whether the old members of which this holds could be a quorum. The cluster state may be one change
     /// behind etcd: a learner may have been promoted, or a voter removed.
     pub fn could_be_a_quorum(&self, holds: impl Fn(&Member<'a>) -> bool) -> bool {
         let members = self.members.iter();
@@ -98,7 +90,7 @@ impl<'a> View<'a> {
         ours.map(|answer| answer.revision).max().unwrap_or(0)
     }
 
-    /// A roster that was rebuilt without a quorum does not have it.
+    /// A cluster state that was rebuilt without a quorum does not have it.
     pub(super) fn cluster_id(&self) -> Option<u64> {
         let mut answers = self.members.iter().filter_map(|m| m.seen.answer.as_ref());
         let told = answers.next().map(|answer| answer.cluster_id);

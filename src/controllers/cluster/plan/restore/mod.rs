@@ -12,27 +12,25 @@ mod survivors;
 mod switch;
 
 use super::{
-    Check, defrag, gate,
-    step::{Part, Plan, Step},
-    view::View,
+    gate,
+    maintenance::defrag,
+    step::{Next, Part, RestoreAction, Step},
     wait::Wait,
 };
 use crate::{
     api::{Reason, RestorePhase},
-    controllers::cluster::{
-        restore::{
-            Account, Action, BUILDING, Phase, Request, Restoration, UNCLAIMED, retained_for,
-        },
-        state::ClusterState,
+    controllers::cluster::model::{
+        BUILDING, Check, ClusterState, Phase, Restoration, RestoreProgress, RestoreRequest,
+        UNCLAIMED, View, retained_for,
     },
 };
 
 /// Fails what may not run now. If it waited, it could run weeks later.
-pub fn refuse(view: &View) -> Option<Plan> {
+pub fn refuse(view: &View) -> Option<Next> {
     stale::call_off(view).or_else(|| admit::refuse(view))
 }
 
-pub fn next(view: &View) -> Option<Plan> {
+pub fn next(view: &View) -> Option<Next> {
     if !view.takes_restores() {
         return None;
     }
@@ -43,7 +41,7 @@ pub fn next(view: &View) -> Option<Plan> {
 }
 
 /// Waits for as long as it takes: root's password may be unknown until a person supplies it.
-pub fn align_users(view: &View) -> Option<Plan> {
+pub fn align_users(view: &View) -> Option<Next> {
     let security = &view.observation.security;
     let can = view.state.initialized && view.membership.is_some() && !security.auth_unsettled;
     if !can || !view.state.restores.stale_users {
@@ -51,10 +49,10 @@ pub fn align_users(view: &View) -> Option<Plan> {
     }
     let mut state = view.state.clone();
     state.restores.stale_users = false;
-    Plan::quietly(vec![Step::Restore(Action::AlignUsers), state.into()])
+    Next::quietly(vec![Step::Restore(RestoreAction::AlignUsers), state.into()])
 }
 
-fn go_on(view: &View, run: &Run) -> Option<Plan> {
+fn go_on(view: &View, run: &Run) -> Option<Next> {
     let current_member = view.membership.and_then(|_| defrag::follow(view));
     if let Some(plan) = current_member.or_else(|| defrag::abort(view)) {
         return Some(plan);
@@ -73,7 +71,7 @@ struct Run<'a> {
     view: &'a View<'a>,
     record: &'a Restoration,
     /// `None` once it is deleted.
-    request: Option<&'a Request>,
+    request: Option<&'a RestoreRequest>,
 }
 
 impl<'a> Run<'a> {
@@ -105,39 +103,39 @@ impl<'a> Run<'a> {
     }
 
     fn report(&self, phase: RestorePhase, reason: Reason, message: &str) -> Option<Step> {
-        report(self.request?, Account::new(phase, reason, message))
+        report(self.request?, RestoreProgress::new(phase, reason, message))
     }
 
     /// Says the same on the EtcdRestore and on the cluster. No other change to the cluster begins.
-    fn wait(&self, reason: Reason, doing: impl Into<String>) -> Option<Plan> {
+    fn wait(&self, reason: Reason, doing: impl Into<String>) -> Option<Next> {
         let doing = doing.into();
         let wait = Wait::Restoring {
             name: self.record.name.clone(),
             doing: doing.clone(),
         };
         Some(match self.report(RestorePhase::Started, reason, &doing) {
-            Some(step) => Plan::Do(vec![step], None),
-            None => Plan::Wait(wait),
+            Some(step) => Next::Do(vec![step], None),
+            None => Next::Wait(wait),
         })
     }
 
-    fn abandon(&self, reason: Reason, message: String) -> Option<Plan> {
+    fn abandon(&self, reason: Reason, message: String) -> Option<Next> {
         let event = format!("giving up the restore {}: {message}", self.record.name);
 
         let state = self.entering(Phase::Abandoned { reason, message }, |record| {
             record.report = None;
         });
-        Plan::with_event(vec![state.into()], Reason::RestoreAbandoned, event)
+        Next::with_event(vec![state.into()], Reason::RestoreAbandoned, event)
     }
 
-    fn clear_up(&self, reason: Reason, message: &str) -> Option<Plan> {
+    fn clear_up(&self, reason: Reason, message: &str) -> Option<Next> {
         let mut steps = discard(
             self.view,
             &self.record.member.name,
             &[Part::Pod, Part::Volume],
         );
         steps.extend(self.finish(RestorePhase::Failed, reason, message));
-        Plan::quietly(steps)
+        Next::quietly(steps)
     }
 
     /// The status comes first: a request that has started and has no record is taken for lost.
@@ -149,13 +147,13 @@ impl<'a> Run<'a> {
     }
 }
 
-fn report(request: &Request, account: Account) -> Option<Step> {
-    let news = request.is_open() && request.account.as_ref() != Some(&account);
+fn report(request: &RestoreRequest, progress: RestoreProgress) -> Option<Step> {
+    let news = request.is_open() && request.progress.as_ref() != Some(&progress);
     let uid = request.uid.clone();
-    news.then_some(Step::Restore(Action::Report { uid, account }))
+    news.then_some(Step::Restore(RestoreAction::Report { uid, progress }))
 }
 
-/// Deletes these objects of a name that has no seat.
+/// Deletes these objects of a name that has no member.
 fn discard(view: &View, member: &str, parts: &[Part]) -> Vec<Step> {
     let seen = view.observation.members.get(member);
     let steps = parts.iter().filter_map(|&part| {
@@ -179,7 +177,7 @@ fn discard(view: &View, member: &str, parts: &[Part]) -> Vec<Step> {
 
 fn keep(member: &str, part: Part, label: Option<String>) -> Step {
     let member = member.into();
-    Step::Restore(Action::Keep {
+    Step::Restore(RestoreAction::Keep {
         member,
         part,
         label,
@@ -187,8 +185,8 @@ fn keep(member: &str, part: Part, label: Option<String>) -> Step {
 }
 
 /// Deals with the objects of other timelines: the volumes of a restore whose EtcdRestore is deleted,
-/// and whatever a lost roster or a call that timed out has left behind.
-fn tidy(view: &View) -> Option<Plan> {
+/// and whatever a lost cluster state or a call that timed out has left behind.
+fn tidy(view: &View) -> Option<Next> {
     let (state, requests) = (view.state, &view.observation.restores.requests);
     view.observation.members.iter().find_map(|(name, seen)| {
         let (label, volume) = (seen.retained(), seen.volume.as_ref());
@@ -207,6 +205,6 @@ fn tidy(view: &View) -> Option<Plan> {
             steps.push(keep(name, Part::Volume, Some(UNCLAIMED.into())));
         }
         let message = format!("putting away what a restore has left of {name}");
-        (!steps.is_empty()).then(|| Plan::with_event(steps, Reason::CleaningUp, message))?
+        (!steps.is_empty()).then(|| Next::with_event(steps, Reason::CleaningUp, message))?
     })
 }

@@ -4,11 +4,8 @@ use super::Run;
 use crate::{
     api::Reason,
     controllers::cluster::{
-        plan::{
-            Check,
-            step::{Plan, Step},
-        },
-        restore::{Action, Backups, LastSnapshot},
+        model::{Backups, Check, LastSnapshot},
+        plan::step::{Next, RestoreAction, Step},
     },
 };
 use jiff::Timestamp;
@@ -24,7 +21,7 @@ const FOR_QUORUM_FORCED: Duration = Duration::from_secs(20);
 impl Run<'_> {
     /// Puts the old cluster's state into its backup folder, unless the log does. Gives a warning if
     /// the rollback may go on without, or else the plan. `built` is when the new data was ready.
-    pub(super) fn save(&self, built: Timestamp) -> Result<Option<String>, Option<Plan>> {
+    pub(super) fn save(&self, built: Timestamp) -> Result<Option<String>, Option<Next>> {
         let (view, facts) = (self.view, &self.view.observation.restores);
         let needed = matches!(
             facts.backups,
@@ -46,7 +43,7 @@ impl Run<'_> {
             Some(LastSnapshot::Complete(_)) => return Ok(None),
             Some(LastSnapshot::Failed(cause)) => cause,
             None if view.membership.is_some() => {
-                return Err(Plan::quietly(vec![Step::Restore(Action::Save)]));
+                return Err(Next::quietly(vec![Step::Restore(RestoreAction::Save)]));
             }
             _ if view.membership.is_none() && view.is_quorum_proven_gone() => {
                 return Ok(Some(warning("its quorum is lost for good")));

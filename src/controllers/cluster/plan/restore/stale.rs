@@ -5,8 +5,8 @@ use super::Run;
 use crate::{
     api::{Reason, RestorePhase},
     controllers::cluster::{
-        plan::{Check, step::Plan, view::View},
-        restore::{Phase, Request},
+        model::{Check, Phase, RestoreRequest, View},
+        plan::step::Next,
     },
 };
 use std::time::Duration;
@@ -32,14 +32,14 @@ pub(super) fn halted(view: &View) -> Option<Objection> {
     Some((reason, message))
 }
 
-pub(super) fn expired(view: &View, request: &Request) -> Option<Objection> {
-    let unseen = request.account.is_none() && !request.has_status;
+pub(super) fn expired(view: &View, request: &RestoreRequest) -> Option<Objection> {
+    let unseen = request.progress.is_none() && !request.has_status;
     let limit = TO_COMMIT.saturating_add(view.observation.restores.agent_timeout);
     let why = if unseen && view.has_passed(TO_BE_SEEN, request.created) {
         "no manager took it up within five minutes".into()
     } else if view.has_passed(limit, request.created) {
-        let last = request.account.as_ref();
-        let last = last.map(|account| format!(" ({})", account.message));
+        let last = request.progress.as_ref();
+        let last = last.map(|progress| format!(" ({})", progress.message));
         let minutes = limit.as_secs() / 60;
         format!(
             "it was not ready to stop the old members within {minutes} minutes{}",
@@ -56,12 +56,12 @@ pub(super) fn expired(view: &View, request: &Request) -> Option<Objection> {
 }
 
 /// Ends the restore under way if it has gone stale, for as long as the old members can carry on.
-pub(super) fn call_off(view: &View) -> Option<Plan> {
+pub(super) fn call_off(view: &View) -> Option<Next> {
     let run = Run::current(view)?;
     let halted = || halted(view).filter(|_| Check::StillWanted.is_on());
     let (reason, message) = match &run.record.phase {
         Phase::Abandoned { reason, message } if view.spec.suspend => {
-            return Plan::quietly(vec![run.report(RestorePhase::Failed, *reason, message)?]);
+            return Next::quietly(vec![run.report(RestorePhase::Failed, *reason, message)?]);
         }
         Phase::Abandoned { reason, message } if view.spec.replicas == 0 => {
             return run.end_jobs().or_else(|| run.clear_up(*reason, message));

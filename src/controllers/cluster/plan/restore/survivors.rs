@@ -5,14 +5,13 @@ use super::Run;
 use crate::{
     api::Reason,
     controllers::cluster::{
-        observation::PodState,
-        plan::{
-            Check, gate,
-            step::{Plan, Step},
-            view::{Member, View},
+        model::{
+            Check, Member, NodeState, Phase, PodState, Stage, SurvivorRead, SurvivorServer, View,
         },
-        restore::{Action, NodeState, Phase, Read, Server},
-        state::Stage,
+        plan::{
+            gate,
+            step::{Next, RestoreAction, Step},
+        },
     },
 };
 use std::time::Duration;
@@ -94,44 +93,54 @@ impl<'a> View<'a> {
 
 impl Run<'_> {
     /// An agent that starts late would hold a volume that its member needs again.
-    pub(super) fn end_jobs(&self) -> Option<Plan> {
+    pub(super) fn end_jobs(&self) -> Option<Next> {
         let (facts, phase) = (&self.view.observation.restores, &self.record.phase);
         let reads = facts.reads.keys().filter(|_| *phase != Phase::Reading);
-        let mut ends = Vec::from_iter(reads.cloned().map(|member| Action::EndRead { member }));
+        let mut ends = Vec::from_iter(
+            reads
+                .cloned()
+                .map(|member| RestoreAction::EndRead { member }),
+        );
         let needed = *phase == Phase::Building && !self.record.survivors.is_empty();
-        ends.extend((facts.server.is_some() && !needed).then_some(Action::EndServing));
-        Plan::quietly(ends.into_iter().map(Step::Restore).collect())
+        ends.extend((facts.server.is_some() && !needed).then_some(RestoreAction::EndServing));
+        Next::quietly(ends.into_iter().map(Step::Restore).collect())
     }
 
     /// No Pod can mount the volumes of several nodes, so each is read alone to find the newest.
-    pub(super) fn read(&self) -> Option<Plan> {
+    pub(super) fn read(&self) -> Option<Next> {
         let observation = self.view.observation;
         let (mut found, mut warnings) = (Vec::new(), Vec::new());
         let (mut running, mut held_up) = (Vec::new(), Vec::new());
         for member in &self.record.survivors {
             let seen = observation.members.get(member);
             let read = match (self.loss_of(member), observation.restores.reads.get(member)) {
-                (Some(why), _) => Read::NoData(why.into()),
-                (_, Some(Read::Running)) if self.view.has_passed(HUNG, self.record.since) => {
-                    Read::Waiting("its Job has not finished".into())
+                (Some(why), _) => SurvivorRead::NoData(why.into()),
+                (_, Some(SurvivorRead::Running))
+                    if self.view.has_passed(HUNG, self.record.since) =>
+                {
+                    SurvivorRead::Waiting("its Job has not finished".into())
                 }
                 (_, Some(read)) => read.clone(),
                 _ if seen.is_some_and(|seen| seen.pod.is_some()) => {
-                    Read::Waiting("its Pod has not stopped".into())
+                    SurvivorRead::Waiting("its Pod has not stopped".into())
                 }
                 _ => match seen.and_then(|seen| seen.refused.clone()) {
-                    Some(cause) => Read::Waiting(cause),
+                    Some(cause) => SurvivorRead::Waiting(cause),
                     None => {
                         let member = member.clone();
-                        return Plan::quietly(vec![Step::Restore(Action::Read { member })]);
+                        return Next::quietly(vec![Step::Restore(RestoreAction::Read { member })]);
                     }
                 },
             };
             match read {
-                Read::Revision(revision) => found.push((revision, member.clone())),
-                Read::Running => running.push(member.as_str()),
-                Read::Waiting(why) if !self.may_skip() => held_up.push(format!("{member} ({why})")),
-                Read::Waiting(why) | Read::NoData(why) => warnings.push(skipped(member, &why)),
+                SurvivorRead::Revision(revision) => found.push((revision, member.clone())),
+                SurvivorRead::Running => running.push(member.as_str()),
+                SurvivorRead::Waiting(why) if !self.may_skip() => {
+                    held_up.push(format!("{member} ({why})"))
+                }
+                SurvivorRead::Waiting(why) | SurvivorRead::NoData(why) => {
+                    warnings.push(skipped(member, &why))
+                }
             }
         }
         if !held_up.is_empty() {
@@ -148,22 +157,22 @@ impl Run<'_> {
             record.survivors = Vec::from_iter(best.map(|best| best.1));
             record.warnings.extend(warnings);
         });
-        Plan::quietly(vec![state.into()])
+        Next::quietly(vec![state.into()])
     }
 
     /// The new member's volume may fit no node that the survivor's does, so a Job sends the data.
     /// `None` once the new member can fetch it, or needs none.
-    pub(super) fn serve(&self) -> Option<Plan> {
+    pub(super) fn serve(&self) -> Option<Next> {
         let (observation, member) = (self.view.observation, self.record.survivors.first()?);
         let refused = (observation.members.get(member)).and_then(|seen| seen.refused.as_deref());
         let loss = self.loss_of(member);
         let why = match (&observation.restores.server, loss.or(refused)) {
-            (Some(Server::Listening(_)), _) => return None,
+            (Some(SurvivorServer::Listening(_)), _) => return None,
             (_, Some(why)) => why,
-            (Some(Server::Waiting(why)), _) => why,
+            (Some(SurvivorServer::Waiting(why)), _) => why,
             (None, None) => {
                 let member = member.clone();
-                return Plan::quietly(vec![Step::Restore(Action::Serve { member })]);
+                return Next::quietly(vec![Step::Restore(RestoreAction::Serve { member })]);
             }
         };
         if loss.is_none() && !self.may_skip() {
@@ -174,7 +183,7 @@ impl Run<'_> {
             record.survivors.clear();
             record.warnings.push(skipped(member, why));
         });
-        Plan::quietly(vec![state.into()])
+        Next::quietly(vec![state.into()])
     }
 
     /// Why a volume that was there when the recovery began can no longer be read.
@@ -192,7 +201,7 @@ impl Run<'_> {
         allowed && self.view.has_passed(USUALLY, self.record.since)
     }
 
-    fn wait_for_volume(&self, reason: Reason, whose: &str) -> Option<Plan> {
+    fn wait_for_volume(&self, reason: Reason, whose: &str) -> Option<Next> {
         let passed = |span| self.view.has_passed(span, self.record.since);
         if passed(TO_READ) {
             let message = format!(

@@ -5,13 +5,11 @@ use crate::{
     agent_api::{Ancestry, ClusterId},
     api::{Reason, RestorePhase},
     controllers::cluster::{
-        observation::PodState,
+        model::{Phase, PodState, Stage},
         plan::{
             gate, security,
-            step::{Part, Plan, Step},
+            step::{Next, Part, RestoreAction, Step},
         },
-        restore::{Action, Phase},
-        state::Stage,
     },
 };
 use std::time::Duration;
@@ -23,7 +21,7 @@ const TO_START: Duration = Duration::from_mins(5);
 const NAMES_REMEMBERED: usize = 32;
 
 impl Run<'_> {
-    pub(super) fn stop(&self) -> Option<Plan> {
+    pub(super) fn stop(&self) -> Option<Next> {
         let (view, first) = (self.view, &self.record.member.name);
         let Some(permit) = gate::supersede(view, self.record) else {
             return self.abandon(
@@ -37,9 +35,9 @@ impl Run<'_> {
             .filter(|member| member.pod().is_some_and(|pod| !pod.terminating));
         let stops = running.map(|member| {
             let member = member.name().into();
-            Step::Restore(Action::Stop { member, permit })
+            Step::Restore(RestoreAction::Stop { member, permit })
         });
-        if let Some(plan) = Plan::quietly(stops.collect()) {
+        if let Some(plan) = Next::quietly(stops.collect()) {
             return Some(plan);
         }
         let hidden = view.could_be_a_quorum(|member| view.unreachable_node(member).is_some());
@@ -55,11 +53,11 @@ impl Run<'_> {
         }
     }
 
-    fn switch(&self) -> Option<Plan> {
+    fn switch(&self) -> Option<Next> {
         let (view, record) = (self.view, self.record);
         let (first, report) = (&record.member.name, record.report.as_ref()?);
         let seen = view.observation.members.get(first)?;
-        // The labels go first. Were the roster lost, the new timeline would then be the one found.
+        // The labels go first. Were the cluster state lost, the new timeline would then be the one found.
         let labelled = [
             (
                 Part::Volume,
@@ -103,14 +101,14 @@ impl Run<'_> {
         restores.done.insert(0, record.name.clone());
         restores.done.truncate(NAMES_REMEMBERED);
         steps.push(state.into());
-        Plan::with_event(
+        Next::with_event(
             steps,
             Reason::Restoring,
             format!("starting {first} in timeline {}", record.timeline),
         )
     }
 
-    pub(super) fn start(&self) -> Option<Plan> {
+    pub(super) fn start(&self) -> Option<Next> {
         let (view, record) = (self.view, self.record);
         if !record.stopped.is_empty() {
             return self.clean_up_old_members();
@@ -136,7 +134,7 @@ impl Run<'_> {
                 report.revision,
             );
             let steps = self.finish(RestorePhase::Complete, Reason::Restored, &message);
-            return Plan::with_event(steps, Reason::Restored, message);
+            return Next::with_event(steps, Reason::Restored, message);
         }
         let trouble = match security.obstacle() {
             Some(problem) => format!("refuses the operator: {problem}"),
@@ -146,7 +144,7 @@ impl Run<'_> {
             let message = format!(
                 "the old members are given up, and the new one, {name}, {trouble}; their volumes stay while this EtcdRestore does"
             );
-            return Plan::quietly(self.finish(RestorePhase::Failed, Reason::CannotStart, &message));
+            return Next::quietly(self.finish(RestorePhase::Failed, Reason::CannotStart, &message));
         }
         let failing = first
             .and_then(|first| first.pod())
@@ -160,8 +158,8 @@ impl Run<'_> {
         }
     }
 
-    /// A Pod that lingers on a silent node goes by force, so that no Service or DNS record names it.
-    fn clean_up_old_members(&self) -> Option<Plan> {
+    /// A Pod that lingers on an unreachable node goes by force, so that no Service or DNS record names it.
+    fn clean_up_old_members(&self) -> Option<Next> {
         let mut steps = Vec::new();
         for member in &self.record.stopped {
             let seen = self.view.observation.members.get(member);
@@ -172,6 +170,6 @@ impl Run<'_> {
             steps.extend(discard(self.view, member, &[Part::Pod, Part::Object]));
         }
         steps.push(self.with(|record| record.stopped.clear()).into());
-        Plan::quietly(steps)
+        Next::quietly(steps)
     }
 }

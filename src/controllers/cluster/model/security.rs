@@ -1,0 +1,112 @@
+//! What the plan and the status need to know of TLS and authentication.
+
+use crate::{
+    api::Reason,
+    pki::{Authority, Request},
+    runtime::{active_tls::Port, conditions::Condition, secrets::SecretData},
+};
+use k8s_openapi::api::core::v1::Secret;
+use std::{collections::BTreeSet, fmt::Debug, sync::Arc};
+
+pub const ISSUING: Reason = Reason::IssuingCertificates;
+
+#[derive(Clone, Debug, Default)]
+pub struct SecurityFacts {
+    /// Why certificates or authentication cannot be as the spec asks.
+    pub problem: Option<Problem>,
+    /// There are no members yet, and none may be made: it would lack what the spec asks for.
+    pub hold: bool,
+    /// Why the members do not answer.
+    pub unreachable: Option<Problem>,
+    pub action: Option<AuthChange>,
+    /// `None` is not known.
+    pub auth_enabled: Option<bool>,
+    /// Authentication is not known, is about to change, or rejects the operator.
+    pub auth_unsettled: bool,
+    /// No client has been let in, and none is until authentication is on.
+    pub keep_out: bool,
+    /// Members that trust one of these accept none of the cluster's certificates.
+    pub dead_bundles: BTreeSet<String>,
+    /// Those of them with which a member is proven to take no new connection from a peer.
+    pub closed_to_peers: BTreeSet<String>,
+    /// `None` without TLS.
+    pub certificates: Option<Condition>,
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{message}")]
+pub struct Problem {
+    pub reason: Reason,
+    pub message: String,
+}
+
+impl Problem {
+    pub fn new(reason: Reason, message: impl Into<String>) -> Self {
+        Self {
+            reason,
+            message: message.into(),
+        }
+    }
+}
+
+impl SecurityFacts {
+    /// Whether certificates are at hand that the next sync step will store.
+    pub fn is_issuing(&self) -> bool {
+        self.problem.as_ref().is_some_and(|p| p.reason == ISSUING)
+    }
+
+    /// What keeps the cluster from being available, if it is of this kind.
+    pub fn obstacle(&self) -> Option<&Problem> {
+        let holding = self.problem.as_ref().filter(|_| self.hold);
+        holding.or(self.unreachable.as_ref())
+    }
+}
+
+/// A change to etcd's authentication.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum AuthChange {
+    Enable,
+    Disable,
+    ChangePassword,
+    /// Gives restored data the password that the cluster had before the restore.
+    KeepPassword,
+}
+
+pub enum CertificateSource {
+    /// The spec asks for no TLS on this port.
+    Off,
+    Unusable(Problem),
+    /// Checked certificates that somebody else has issued.
+    Given(Port),
+    Managed {
+        authority: Authority,
+        leaf: Request,
+        operator: Option<Request>,
+    },
+}
+
+pub struct CertificateSources {
+    pub client: CertificateSource,
+    pub peer: CertificateSource,
+    /// A flaw that the cluster can live with.
+    pub advice: Option<String>,
+    /// A new CA, which is used once it is stored.
+    pub authorities: Option<SecretWrite>,
+}
+
+impl CertificateSources {
+    pub fn problem(&self) -> Option<&Problem> {
+        [&self.client, &self.peer]
+            .into_iter()
+            .find_map(|s| match s {
+                CertificateSource::Unusable(problem) => Some(problem),
+                _ => None,
+            })
+    }
+}
+/// A Secret that is not as it should be.
+pub struct SecretWrite {
+    pub name: String,
+    pub current: Option<Arc<Secret>>,
+    pub data: SecretData,
+}

@@ -1,0 +1,379 @@
+//! The observation as the rules read it: each member joined with its objects and etcd's word on it.
+
+use super::{
+    Check, ClusterState, Fault, FileCheck, MemberState, Observation, PodFacts, PodState, Seen,
+    Spec, Stage, Template, member_in, version,
+};
+use crate::etcd::{self, AlarmKind, MemberId, Membership};
+use jiff::Timestamp;
+use std::{sync::LazyLock, time::Duration};
+
+/// How many raft entries a member may trail the leader by and count as caught up. The members
+/// are asked a moment apart, so under load none is ever level.
+const ALLOWED_LAG: u64 = 1000;
+
+pub struct View<'a> {
+    pub observation: &'a Observation,
+    pub spec: &'a Spec,
+    pub now: Timestamp,
+    pub state: &'a ClusterState,
+    /// Present only with a quorum of this very cluster.
+    pub membership: Option<&'a Membership>,
+    /// Every member that is not retired, oldest first.
+    pub members: Vec<Member<'a>>,
+    /// The template that members should have.
+    pub wanted: &'a Template,
+    /// Why the spec's version may not be applied. Meanwhile no member is rolled.
+    pub refusal: Option<String>,
+    /// The refusal lasts only until a snapshot has been taken.
+    pub awaits_backup: bool,
+}
+
+pub struct Member<'a> {
+    pub state: &'a MemberState,
+    pub seen: &'a Seen,
+    pub entry: Option<&'a etcd::Member>,
+    /// It answers, follows the leader, has caught up and, if it votes, is ready.
+    pub healthy: bool,
+    pub leads: bool,
+    /// Its data is not to be trusted.
+    pub corrupt: bool,
+    /// What a check of its files has found.
+    damage: Option<&'a str>,
+    in_memory: bool,
+}
+
+impl<'a> View<'a> {
+    pub fn new(observation: &'a Observation, state: &'a ClusterState) -> Self {
+        static NOTHING: LazyLock<Seen> = LazyLock::new(Seen::default);
+        let spec = &observation.spec;
+        let membership = observation.membership.as_ref();
+        let membership = membership.filter(|m| match state.cluster_id {
+            Some(id) => id == m.cluster_id || Check::ClusterId.is_off(),
+            // Members that are all stopping may be those that a restore has given up.
+            None => observation.members.values().any(|seen| {
+                let stays = seen.pod.as_ref().is_some_and(|pod| !pod.terminating);
+                stays
+                    && seen
+                        .answer
+                        .as_ref()
+                        .is_some_and(|a| a.cluster_id == m.cluster_id)
+            }),
+        });
+        let ours =
+            |answer: &&etcd::Status| membership.is_some_and(|m| m.cluster_id == answer.cluster_id);
+        let answers = || {
+            observation
+                .members
+                .values()
+                .filter_map(|seen| seen.answer.as_ref())
+                .filter(ours)
+        };
+        let leader = answers()
+            .max_by_key(|answer| (answer.term, answer.leader))
+            .and_then(|answer| answer.leader);
+        let newest = answers().map(|answer| answer.raft_index).max().unwrap_or(0);
+
+        let members = state
+            .members
+            .iter()
+            .filter(|member_state| member_state.stage != Stage::Retired);
+        let members: Vec<_> = members
+            .map(|member_state| {
+                let seen = observation
+                    .members
+                    .get(&member_state.name)
+                    .unwrap_or(&NOTHING);
+                let entry = membership
+                    .and_then(|m| m.members.iter().find(|entry| belongs(entry, member_state)));
+                let corrupt = state.maintenance.corrupt.contains(&member_state.name);
+                let healthy = match (entry, &seen.pod, seen.answer.as_ref().filter(ours)) {
+                    (Some(entry), Some(pod), Some(answer)) => {
+                        answer.member_id == entry.id
+                            && answer.leader.is_some()
+                            && answer.leader == leader
+                            && (answer.applied_index + ALLOWED_LAG >= newest
+                                || Check::CaughtUp.is_off())
+                            && (!pod.terminating || Check::Stopping.is_off())
+                            && !corrupt
+                            // On some releases, one member's CORRUPT alarm makes all unready.
+                            && (pod.ready
+                                || entry.is_learner
+                                || answer.alarms().any(|a| a.kind == etcd::AlarmKind::Corrupt))
+                    }
+                    _ => false,
+                };
+                let leads = entry.is_some_and(|entry| Some(entry.id) == leader);
+                Member {
+                    state: member_state,
+                    seen,
+                    entry,
+                    healthy,
+                    leads,
+                    corrupt,
+                    damage: match observation.maintenance.checks.get(&member_state.name) {
+                        Some(FileCheck::Damage(damage)) => Some(damage),
+                        _ => None,
+                    },
+                    in_memory: spec.in_memory(),
+                }
+            })
+            .collect();
+
+        let asked = spec.template_for(state);
+        let refusal =
+            version::refusal(&members, &asked.settings).filter(|_| Check::Versions.is_on());
+        let hold =
+            version::awaited_backup(spec, &members, asked.version()).filter(|_| state.initialized);
+        let awaits_backup = refusal.is_none() && hold.is_some();
+        let refusal = refusal.or(hold);
+        let running = || {
+            members
+                .iter()
+                .filter(|m| m.state.ran.is_some())
+                .min_by_key(|m| !m.state.known_good)
+        };
+        let wanted = refusal
+            .as_ref()
+            .and_then(|_| running())
+            .map(|m| &m.state.template)
+            .or(state.maintenance.raft_snapshot_template.as_ref())
+            .unwrap_or(asked);
+        Self {
+            observation,
+            spec,
+            now: observation.now,
+            state,
+            membership,
+            members,
+            wanted,
+            refusal,
+            awaits_backup,
+        }
+    }
+
+    pub fn voters(&self) -> impl Iterator<Item = &Member<'a>> {
+        self.members.iter().filter(|member| member.votes())
+    }
+
+    /// The members on their way in.
+    pub fn new_members(&self) -> impl DoubleEndedIterator<Item = &Member<'a>> {
+        self.members.iter().filter(|member| member.is_new())
+    }
+
+    pub fn leader(&self) -> Option<&Member<'a>> {
+        self.members.iter().find(|member| member.leads)
+    }
+
+    /// Whom to ask when the leader declines to add or remove a member. etcd judges that by the asked
+    /// member's own links, and one late error marks a working link as down until it is next dialled.
+    pub fn fallback_endpoints(
+        &self,
+        leaving: Option<MemberId>,
+    ) -> impl Iterator<Item = &Member<'a>> {
+        let fit = move |m: &&Member| m.healthy && !m.leads && m.id() != leaving;
+        self.voters()
+            .filter(fit)
+            .filter(|_| Check::FallbackEndpoints.is_on())
+    }
+
+    pub fn has_passed(&self, span: Duration, since: Timestamp) -> bool {
+        self.now
+            .duration_since(since)
+            .try_into()
+            .is_ok_and(|passed: Duration| passed >= span)
+    }
+
+    /// Whether a healthy voter has a connection with this member.
+    pub fn is_heard(&self, member: &Member) -> bool {
+        member
+            .id()
+            .is_some_and(|id| self.voters().any(|voter| voter.healthy && voter.hears(id)))
+    }
+
+    /// Whether some member has been healthy on this template, so that it is not at fault.
+    pub fn is_known_good(&self, template: &Template) -> bool {
+        self.members
+            .iter()
+            .any(|m| m.state.known_good && m.state.template == *template)
+    }
+
+    /// Whether another voter has been given the wanted template, which has yet to work anywhere.
+    pub fn is_untried_beside(&self, member: &Member) -> bool {
+        let tries =
+            |other: &Member| other.name() != member.name() && other.state.template == *self.wanted;
+        !self.is_known_good(self.wanted) && self.voters().any(tries) && Check::OneUntried.is_on()
+    }
+
+    /// What is wrong with each member, in one line.
+    pub fn troubles(&self) -> String {
+        let troubled = self.members.iter().filter(|member| !member.healthy);
+        Vec::from_iter(troubled.map(|m| format!("{} {}", m.name(), m.trouble()))).join("; ")
+    }
+}
+
+/// A member that has never started can only be a learner that has never started: anything else
+/// under its name is a stranger, whose identity it must not take.
+fn belongs(entry: &etcd::Member, member_state: &MemberState) -> bool {
+    let named = || {
+        entry
+            .peer_urls
+            .iter()
+            .any(|url| member_in(url) == Some(&member_state.name))
+    };
+    match (member_state.id, &member_state.stage) {
+        (Some(id), _) => id == entry.id,
+        (None, Stage::Planned) => named() && entry.is_learner && !entry.is_started(),
+        (None, _) => named(),
+    }
+}
+
+impl<'a> Member<'a> {
+    pub fn name(&self) -> &'a str {
+        &self.state.name
+    }
+
+    pub fn id(&self) -> Option<MemberId> {
+        self.entry.map(|entry| entry.id)
+    }
+
+    pub fn pod(&self) -> Option<&'a PodFacts> {
+        self.seen.pod.as_ref()
+    }
+
+    pub fn fault(&self) -> Option<Fault> {
+        match self.pod()?.fault()? {
+            Fault::Crashed if self.damage.is_some() => Some(Fault::DataLost),
+            fault => Some(fault),
+        }
+    }
+
+    pub fn votes(&self) -> bool {
+        self.entry
+            .map_or(self.state.voter, |entry| !entry.is_learner)
+    }
+
+    /// The cluster state may not know of the last promotion, but only an established member is promoted.
+    pub fn may_vote(&self) -> bool {
+        self.votes() || self.state.stage == Stage::Established
+    }
+
+    fn is_new(&self) -> bool {
+        match self.state.stage {
+            Stage::Planned | Stage::Joining { .. } => !self.votes(),
+            _ => self.entry.is_some_and(|entry| entry.is_learner),
+        }
+    }
+
+    /// A new member that cannot have been promoted, whatever etcd would say.
+    pub fn is_surely_no_voter(&self) -> bool {
+        self.is_new() && self.state.stage != Stage::Established
+    }
+
+    /// etcd runs, but by its own account has no peer, and it serves nobody.
+    pub fn is_alone(&self) -> bool {
+        let no_peer = self
+            .seen
+            .metrics
+            .as_ref()
+            .is_some_and(|l| l.peers.is_empty());
+        no_peer && self.seen.answer.is_none() && self.pod().is_some_and(|pod| !pod.ready)
+    }
+
+    /// Its Pod has a node, a volume, an image and a name that resolves, and only awaits release.
+    pub fn is_waiting_to_start(&self) -> bool {
+        self.pod()
+            .is_some_and(|pod| pod.state == PodState::WaitingToStart && !pod.terminating)
+    }
+
+    pub fn hears(&self, peer: MemberId) -> bool {
+        self.seen
+            .metrics
+            .as_ref()
+            .is_some_and(|metrics| metrics.peers.contains(&peer))
+    }
+
+    pub fn runs(&self, template: &Template) -> bool {
+        self.pod()
+            .is_some_and(|pod| *pod.template == *template.hash)
+    }
+
+    /// It was adopted with its data in an `emptyDir`, though the spec asks for claims.
+    pub fn lacks_claim(&self) -> bool {
+        let adopted = self.pod().is_some_and(|pod| pod.template.is_empty());
+        adopted && self.seen.volume.is_none() && !self.in_memory
+    }
+
+    /// Its data is proven gone. Silence is no proof.
+    pub fn is_lost(&self) -> bool {
+        let gone = match (&self.seen.volume, self.pod()) {
+            (_, pod) if self.in_memory || self.lacks_claim() => {
+                pod.is_none_or(|pod| pod.state == PodState::Ended)
+            }
+            // No Pod can start on a claim that is being deleted.
+            (Some(volume), pod) => {
+                volume.terminating
+                    && pod.is_none_or(|pod| {
+                        pod.terminating || pod.node.is_empty() || pod.state == PodState::Ended
+                    })
+            }
+            (None, pod) => pod.is_none_or(|pod| pod.state != PodState::Running),
+        };
+        self.state.stage == Stage::Established
+            && self.seen.answer.is_none()
+            && (gone || self.fault() == Some(Fault::DataLost))
+    }
+
+    /// What is wrong with it, to follow its name in a sentence.
+    pub fn trouble(&self) -> String {
+        let Some(pod) = self.pod() else {
+            return match &self.seen.refused {
+                _ if self.is_lost() => "has lost its data".into(),
+                Some(cause) => format!("cannot be created: {cause}"),
+                None => "has no Pod".into(),
+            };
+        };
+        match &pod.state {
+            _ if pod.terminating => "is stopping".into(),
+            _ if self.corrupt => "holds corrupt data".into(),
+            PodState::Failing(Fault::Crashed, _) if let Some(damage) = self.damage => {
+                format!("has lost its data: {damage}")
+            }
+            PodState::Failing(fault, detail) => match fault {
+                Fault::Unschedulable | Fault::Crowded => format!("cannot be scheduled: {detail}"),
+                Fault::CannotStart => format!("cannot start: {detail}"),
+                Fault::OutOfMemory => "runs out of memory: raise spec.resources".into(),
+                Fault::RestoreFailed => format!("could not be restored: {detail}"),
+                Fault::DataLost => format!("has lost its data: {detail}"),
+                Fault::FailedInitialCheck => format!("differs from a peer: {detail}"),
+                Fault::Crashed | Fault::UnknownRaftEntry => format!("crashes: {detail}"),
+            },
+            PodState::Starting if pod.restoring => "is being restored".into(),
+            PodState::Starting | PodState::WaitingToStart => "is starting".into(),
+            PodState::Ended => "was stopped by its node".into(),
+            PodState::Running => match &self.seen.answer {
+                None => "does not answer".into(),
+                Some(answer) if answer.leader.is_none() => "has no leader".into(),
+                Some(_) => "is catching up".into(),
+            },
+        }
+    }
+}
+
+pub fn quorum(voters: usize) -> usize {
+    voters / 2 + 1
+}
+
+impl View<'_> {
+    /// Whom the alarms of one kind name. They are the whole cluster's, and the leader's word is newest.
+    pub fn alarmed(&self, kind: AlarmKind) -> Vec<MemberId> {
+        let voters = self.voters().filter(|member| member.entry.is_some());
+        let answers =
+            voters.filter_map(|member| Some((member.leads, member.seen.answer.as_ref()?)));
+        let newest = answers.max_by_key(|(leads, answer)| (*leads, answer.applied_index));
+        let alarms = newest.into_iter().flat_map(|(_, answer)| answer.alarms());
+        let mut alarmed = Vec::from_iter(alarms.filter(|a| a.kind == kind).map(|a| a.member));
+        alarmed.sort();
+        alarmed
+    }
+}

@@ -1,0 +1,44 @@
+//! Among many clusters, most looks at a resting one only ask its leader whether it has a quorum.
+
+use crate::{
+    api::{EtcdCluster, parse_cluster_id},
+    etcd::Consistency,
+    runtime::{Context, Key, access},
+};
+use std::time::Duration;
+
+/// The time that each cluster adds to the pause between full looks, which is five looks a second.
+const SHARE: Duration = Duration::from_millis(200);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// The full look that follows a miss has more.
+const TIMEOUT: Duration = Duration::from_millis(500);
+
+/// For how long after a full look the health check will do.
+pub fn suffices_for(context: &Context) -> Duration {
+    let clusters = u32::try_from(context.clusters.count()).unwrap_or(u32::MAX);
+    let pause = (SHARE * clusters).min(LONGEST_PAUSE);
+    // Clusters that started together must not be looked at together.
+    pause.mul_f64(0.6 + 0.4 * fastrand::f64())
+}
+
+/// Whether a quorum confirms the cluster and the number of members that the status has.
+pub async fn is_steady(context: &Context, key: &Key, cluster: &EtcdCluster) -> bool {
+    let confirmed = async {
+        let status = cluster.status.as_ref()?;
+        let leader = Key::new(&key.namespace, status.leader.as_ref()?);
+        let leader = context.pods.get(&leader)?;
+        // Nodes wake nobody, and the leadership must leave one before its drain does.
+        let node = (context.nodes).get(&Key::new("", leader.spec.as_ref()?.node_name.as_ref()?));
+        if node.is_some_and(|node| super::pod::is_cordoned(&node)) {
+            return None;
+        }
+        let endpoint = access::endpoint(key, &leader)?;
+        let security = access::security(context, cluster).await.ok()?;
+        let connection = context.etcd.connection(&endpoint, &security).ok()?;
+        let connection = connection.with_timeout(TIMEOUT);
+        let list = connection.members(Consistency::Linearizable).await.ok()?;
+        let id = parse_cluster_id(status.cluster_id.as_ref()?)?;
+        Some(list.cluster_id == id && list.members.len() == status.ready_members as usize)
+    };
+    confirmed.await == Some(true)
+}

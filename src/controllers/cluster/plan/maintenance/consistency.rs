@@ -1,0 +1,194 @@
+//! What follows from a comparison of the members' data, and from a CORRUPT alarm.
+
+use crate::{
+    api::Reason,
+    controllers::cluster::{
+        model::{Fault, View},
+        plan::{
+            gate,
+            step::{MaintenanceAction, Next, Part, Step},
+            wait::{MaintenanceWait, Wait},
+        },
+    },
+    etcd::{Alarm, AlarmKind, Finding, MemberId},
+    runtime::conditions::Condition,
+};
+
+/// etcd's check at start stops whichever member starts, be it the good one. That member starts
+/// without the check, so that a comparison of all can find the majority.
+pub fn skip_initial_check(view: &View) -> Option<Next> {
+    let member = view.members.iter().find(|member| {
+        member.fault() == Some(Fault::FailedInitialCheck)
+            && member.pod().is_some_and(|pod| !pod.terminating)
+    })?;
+    let (name, permit) = (member.name().to_owned(), gate::idle(view, member)?);
+    let message = format!(
+        "restarting {name} without etcd's initial corruption check, to find out which member's data is wrong"
+    );
+    let mut state = view.state.clone();
+    let mut steps = Vec::new();
+    if !state.maintenance.unchecked.contains(&name) {
+        state.maintenance.unchecked.push(name.clone());
+        steps.push(state.into());
+    }
+    steps.push(Step::Delete {
+        member: name,
+        part: Part::Pod,
+        permit,
+    });
+    Next::with_event(steps, Reason::RecreatingPod, message)
+}
+
+/// Records who is corrupt. That takes it out of the client Service, and is its reason to leave.
+pub fn judge(view: &View) -> Option<Next> {
+    view.membership?;
+    let (maintenance, alarmed) = (
+        &view.observation.maintenance,
+        view.alarmed(AlarmKind::Corrupt),
+    );
+    let mut state = view.state.clone();
+    let maintenance_state = &mut state.maintenance;
+    maintenance_state
+        .corrupt
+        .retain(|name| view.state.member(name).is_some());
+    maintenance_state.answered.retain(|id| alarmed.contains(id));
+    let decided = matches!(
+        maintenance.finding,
+        Some(Finding::Agree | Finding::Differ(_))
+    ) || view.voters().count() == 1;
+    let undecided = |name: &String| {
+        view.members
+            .iter()
+            .any(|m| m.name() == name && !(m.healthy && decided))
+    };
+    maintenance_state.unchecked.retain(undecided);
+    let named = names(view, &alarmed);
+    let (culprits, why) = match &maintenance.finding {
+        Some(Finding::Differ(ids)) => (names(view, ids), "holds other data than the majority"),
+        // etcd's own check may have seen history that is compacted by now.
+        Some(Finding::Agree)
+            if maintenance_state.answered.is_empty() && named.len() * 2 < view.voters().count() =>
+        {
+            (named, "has a CORRUPT alarm")
+        }
+        _ => (Vec::new(), ""),
+    };
+    maintenance_state.split = match &maintenance.finding {
+        Some(Finding::Split(groups)) => Some(describe(view, groups)),
+        Some(_) => None,
+        None => (maintenance_state.split.take())
+            .filter(|_| maintenance.compares && view.voters().count() > 1),
+    };
+    if culprits.is_empty() || !maintenance_state.corrupt.is_empty() {
+        return (state != *view.state).then(|| Next::Do(vec![state.into()], None));
+    }
+    let message = format!("taking {} out of service: it {why}", culprits.join(", "));
+    (maintenance_state.corrupt, maintenance_state.answered) = (culprits, alarmed);
+    Next::with_event(vec![state.into()], Reason::MemberCorrupt, message)
+}
+
+/// Lifts the alarms whose cause has left, or else says why they stay.
+pub fn settle(view: &View) -> Option<Next> {
+    let (membership, maintenance_state) = (view.membership?, &view.state.maintenance);
+    let sound = view.observation.maintenance.finding == Some(Finding::Agree);
+    // An alarm for member 0 is etcd's way to say that it found no majority.
+    let has_left = |id: MemberId| id.0 != 0 && membership.get(id).is_none() && sound;
+    let kind = AlarmKind::Corrupt;
+    let spent = (view.alarmed(kind).into_iter()).filter(|id| {
+        maintenance_state.corrupt.is_empty()
+            && (maintenance_state.answered.contains(id) || has_left(*id))
+    });
+    let steps = Vec::from_iter(
+        spent.map(|member| Step::Maintenance(MaintenanceAction::Disarm(Alarm { member, kind }))),
+    );
+    if steps.is_empty() {
+        let trouble = view.inconsistency()?.message;
+        return Some(Next::Wait(Wait::Maintenance(
+            MaintenanceWait::Inconsistent(trouble),
+        )));
+    }
+    let message = "lifting the CORRUPT alarm, because the corrupt member has left";
+    Next::with_event(steps, Reason::AlarmDisarmed, message.into())
+}
+
+fn names(view: &View, ids: &[MemberId]) -> Vec<String> {
+    let named = view
+        .voters()
+        .filter(|m| m.id().is_some_and(|id| ids.contains(&id)));
+    named.map(|member| member.name().into()).collect()
+}
+
+fn describe(view: &View, groups: &[Vec<MemberId>]) -> String {
+    let mut groups = Vec::from_iter(groups.iter().map(|ids| names(view, ids).join(" and ")));
+    groups.sort();
+    groups.join(" against ")
+}
+
+impl View<'_> {
+    /// The Degraded condition, if the members' data is in doubt.
+    pub fn inconsistency(&self) -> Option<Condition> {
+        let maintenance_state = &self.state.maintenance;
+        // A suspended cluster records nothing, and still reports.
+        let (differing, split) = match &self.observation.maintenance.finding {
+            Some(Finding::Differ(ids)) => (names(self, ids), None),
+            Some(Finding::Split(groups)) => (Vec::new(), Some(describe(self, groups))),
+            _ => (
+                maintenance_state.corrupt.clone(),
+                maintenance_state.split.clone(),
+            ),
+        };
+        if let Some(groups) = split {
+            let message = format!(
+                "the members hold different data ({groups}) and no majority agrees, so none is replaced: find out which is right, or restore a backup"
+            );
+            Some(Condition::yes(Reason::Inconsistent, message))
+        } else if !differing.is_empty() {
+            let message = format!("the data of {} is corrupt", differing.join(", "));
+            Some(Condition::yes(Reason::Inconsistent, message))
+        } else {
+            self.alarmed(AlarmKind::Corrupt).first()?;
+            let message = "etcd has raised a CORRUPT alarm and refuses writes; a member is replaced only if a majority agrees without it";
+            Some(Condition::yes(Reason::Corrupt, message))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::controllers::cluster::plan::{fixture::Fixture, plan};
+
+    #[test]
+    fn a_member_that_fails_the_initial_check_stays_and_the_majority_decides() {
+        let mut cluster = Fixture::running(serde_json::json!({"version": "3.5.30"}));
+        cluster.crash(1, Fault::FailedInitialCheck);
+        cluster.record();
+        let Next::Do(steps, _) = plan(&cluster.0) else {
+            panic!()
+        };
+        let [
+            Step::Record(state),
+            Step::Delete {
+                part: Part::Pod, ..
+            },
+        ] = &steps[..]
+        else {
+            panic!("{steps:?}");
+        };
+        *cluster.state() = (**state).clone();
+        cluster.start(1);
+        cluster.record();
+        let serving = |cluster: &Fixture| {
+            let view = cluster.view();
+            Vec::from_iter(view.members.iter().map(|member| view.labels(member).1))
+        };
+        assert_eq!(serving(&cluster), [true, false, true]);
+        cluster.state().maintenance.unchecked.push("c-0".into());
+        assert_eq!(serving(&cluster), [true, true, true]);
+
+        cluster.0.maintenance.finding = Some(Finding::Differ(vec![MemberId(3)]));
+        cluster.record();
+        assert_eq!(serving(&cluster), [true, true, false]);
+        assert_eq!(cluster.state().maintenance.corrupt, ["c-2"]);
+    }
+}

@@ -1,0 +1,397 @@
+//! Defragmentation: when to ask for one, whose turn it is, and how a turn ends.
+
+use crate::{
+    api::{DefragOutcome, DefragPhase, DefragRule, EtcdDefragStatus, MemberDefrag, Reason},
+    controllers::cluster::{
+        model::{
+            DefragCall, DefragMember, DefragRun, DefragStage, Member, Purpose, Space, View, Window,
+            mebibytes,
+        },
+        plan::{
+            disrupt::approach,
+            gate::{self, Permit},
+            step::{MaintenanceAction, Next, Step},
+            wait::{MaintenanceWait, Wait},
+        },
+    },
+    etcd::{AlarmKind, rewrite_allowance},
+    runtime::conditions::{self, Condition},
+};
+use std::time::Duration;
+
+/// What a member gets to come back, beyond the time that its size calls for.
+const TO_RETURN: Duration = Duration::from_secs(120);
+/// Runs are named after the time, in steps of this, so that a repeat finds its own object.
+const NAMING_STEP: Duration = Duration::from_secs(10);
+const AFTER_SUCCESS: Duration = Duration::from_secs(30);
+const AFTER_FAILURE: Duration = Duration::from_secs(300);
+
+/// Creates an EtcdDefrag when `maintenance.defrag` calls for one.
+pub fn schedule(view: &View) -> Option<Next> {
+    let maintenance = &view.observation.maintenance;
+    let (policy, last) = (maintenance.policy.as_ref()?, maintenance.last_run);
+    let open = match &policy.window {
+        Window::Invalid(why) => return hold(MaintenanceWait::InvalidSchedule(why.clone())),
+        Window::Closed => false,
+        Window::OpenSince(slot) => last.is_none_or(|run| run.created < *slot),
+        Window::Always => last.is_none_or(|run| view.has_passed(AFTER_SUCCESS, run.finished)),
+    };
+    let (member, _) = Space::of_voters(view)
+        .find(|(_, s)| open && policy.rule.selects(s.size, s.in_use, s.quota))?;
+    let why = format!("maintenance.defrag.rule holds for {}", member.name());
+    request(view, policy.rule.clone(), &why)
+}
+
+/// Creates an EtcdDefrag, unless one is open or the last was too recent.
+pub fn request(view: &View, rule: DefragRule, why: &str) -> Option<Next> {
+    let maintenance = &view.observation.maintenance;
+    let too_soon = maintenance.last_run.is_some_and(|run| {
+        !view.has_passed(NAMING_STEP, run.created)
+            || (run.failed && !view.has_passed(AFTER_FAILURE, run.finished))
+    });
+    if maintenance.defrag_run.is_some() || too_soon || !is_calm(view) {
+        return None;
+    }
+    let step = NAMING_STEP.as_secs().cast_signed();
+    let name = format!(
+        "{}-defrag-{}",
+        view.spec.name,
+        view.now.as_second() / step * step
+    );
+    let message = format!("creating the EtcdDefrag {name}, because {why}");
+    let request = Step::Maintenance(MaintenanceAction::Request { name, rule });
+    Next::with_event(vec![request], Reason::DefragRequested, message)
+}
+
+/// A new member counts, because it reads its copy from a voter just as a snapshot does.
+fn is_calm(view: &View) -> bool {
+    view.state.initialized
+        && view.membership.is_some()
+        && view.members.iter().all(|m| m.healthy && m.votes())
+}
+
+/// Moves the defrag run on by one step: begin, skip, take the next member, or end.
+pub fn defrag_run(view: &View) -> Option<Next> {
+    let maintenance = &view.observation.maintenance;
+    let defrag_run = maintenance.defrag_run.as_ref().filter(|_| is_calm(view))?;
+    if let Some(name) = maintenance.snapshot.clone() {
+        return hold(MaintenanceWait::Snapshot { name });
+    }
+    let mut status = defrag_run.status.clone();
+    if status.phase != Some(DefragPhase::Running) {
+        status.started_at = Some(conditions::time(view.now));
+        status.members = Vec::from_iter(view.voters().map(|member| MemberDefrag {
+            name: member.name().into(),
+            role: Some(if member.leads { "leader" } else { "follower" }.into()),
+            ..MemberDefrag::default()
+        }));
+        let message = format!("starting the EtcdDefrag {}", defrag_run.name);
+        return Next::with_event(
+            vec![report(view, defrag_run, status, None)],
+            Reason::Defragmenting,
+            message,
+        );
+    }
+    let mut waiting = Vec::new();
+    for row in status.members.iter_mut().filter(|row| is_pending(row)) {
+        let found = Space::of_voters(view).find(|(member, _)| member.name() == row.name);
+        let reason = match found {
+            Some(found @ (_, s)) if defrag_run.rule.selects(s.size, s.in_use, s.quota) => {
+                waiting.push(found);
+                continue;
+            }
+            Some(_) => Reason::BelowThreshold,
+            None => Reason::MemberGone,
+        };
+        row.db_size_before = found.map(|(_, space)| space.size.cast_signed());
+        close(view, row, DefragOutcome::Skipped, Some(reason));
+    }
+    let next = waiting
+        .into_iter()
+        .min_by_key(|(m, _)| (m.leads, !is_draining(view, m.name())));
+    let Some((member, space)) = next.filter(|_| status == defrag_run.status) else {
+        return Next::quietly(vec![report(view, defrag_run, status, None)]);
+    };
+    if space.has_no_room_for_copy() {
+        let cause = "its volume has no room for a copy of its data: raise storage.size";
+        return fail(view, member.name(), Reason::NoRoomForCopy, cause);
+    }
+    if maintenance.comparing {
+        return hold(MaintenanceWait::Comparing);
+    }
+    approach(view, member, Purpose::Defragment, |permit| {
+        run(view, defrag_run, member, space, permit)
+    })
+}
+
+fn run(
+    view: &View,
+    defrag_run: &DefragRun,
+    member: &Member,
+    space: Space,
+    permit: Permit,
+) -> Option<Next> {
+    let name = member.name();
+    let current_member = |stage| DefragMember {
+        defrag_run: defrag_run.uid.clone(),
+        member: name.into(),
+        stage,
+        since: view.now,
+        size_before: space.size,
+    };
+    let small = view.voters().count() <= 2;
+    // Leaving the Service closes no connection. Only a stop tells clients to dial again.
+    let restart = (view.observation.maintenance.disconnect_above)
+        .is_some_and(|size| space.in_use > size)
+        && !small
+        && gate::keeps_data(view, member)
+        && view.alarmed(AlarmKind::NoSpace).is_empty()
+        && view.state.maintenance.current_member.is_none();
+    if restart {
+        let evict = Step::Evict {
+            member: name.into(),
+            permit,
+        };
+        let steps = vec![
+            evict,
+            with_current_member(view, Some(current_member(DefragStage::Restarting))),
+        ];
+        let message =
+            format!("restarting {name}, so that its clients move before it is defragmented");
+        return Next::with_event(steps, Reason::Defragmenting, message);
+    }
+    let current_member = current_member(DefragStage::Called);
+    let intent = with_current_member(view, Some(current_member.clone()));
+    let outage = match small {
+        true => "; with fewer than three voters, the cluster stalls meanwhile",
+        false => "",
+    };
+    let free = mebibytes(space.size.saturating_sub(space.in_use));
+    let message = format!("defragmenting {name}, which has {free} to give back{outage}");
+    let call = Step::Maintenance(MaintenanceAction::Defragment {
+        current_member,
+        permit,
+    });
+    Next::with_event(vec![intent, call], Reason::Defragmenting, message)
+}
+
+/// Sees a turn to its end. Until then nothing else disturbs the cluster, and nobody takes the
+/// member's silence for a fault.
+pub fn follow(view: &View) -> Option<Next> {
+    let current_member = view.state.maintenance.current_member.as_ref()?;
+    let end = || Next::quietly(vec![with_current_member(view, None)]);
+    let Some(member) = view
+        .members
+        .iter()
+        .find(|m| m.name() == current_member.member)
+    else {
+        return end();
+    };
+    let name = || current_member.member.clone();
+    let overdue = view.has_passed(
+        rewrite_allowance(current_member.size_before) + TO_RETURN,
+        current_member.since,
+    );
+    let failed =
+        |reason, cause: &str| fail(view, &current_member.member, reason, cause).or_else(end);
+    match (current_member.stage, &view.observation.maintenance.call) {
+        (DefragStage::Restarting, _) if member.healthy => {
+            let current_member = DefragMember {
+                stage: DefragStage::Restarted,
+                ..current_member.clone()
+            };
+            Next::quietly(vec![with_current_member(view, Some(current_member))])
+        }
+        (DefragStage::Restarting, _) if overdue || member.is_lost() => failed(
+            Reason::ClusterNotHealthy,
+            "it did not come back from its restart",
+        ),
+        (DefragStage::Restarting, _) => hold(MaintenanceWait::Restarting { member: name() }),
+        (DefragStage::Restarted, _) => {
+            let still_due = open_row(view, &current_member.member).is_some()
+                && is_draining(view, &current_member.member);
+            (!still_due).then(end)?
+        }
+        (DefragStage::Called, DefragCall::Failed(cause)) => failed(Reason::RPCError, cause),
+        (DefragStage::Called, DefragCall::Done(size)) if member.healthy || overdue => {
+            succeed(view, current_member, *size).or_else(end)
+        }
+        // etcd goes on without its caller, and answers only once it is through. If the file has
+        // not shrunk, the call may never have been made, and the member gets another turn.
+        (DefragStage::Called, DefragCall::Unknown) if member.healthy => {
+            let size = Space::of(member).map(|space| space.size);
+            let shrunk = size.filter(|size| *size < current_member.size_before);
+            shrunk
+                .and_then(|size| succeed(view, current_member, size))
+                .or_else(end)
+        }
+        (DefragStage::Called, _) if overdue || member.is_lost() => failed(
+            Reason::RPCError,
+            "it has not answered since it was told to defragment",
+        ),
+        (DefragStage::Called, _) => hold(MaintenanceWait::Defragmenting { member: name() }),
+    }
+}
+
+/// The defrag run and the member's place in it, unless that has its result or the defrag run is gone.
+fn open_row<'a>(view: &'a View, member: &str) -> Option<(&'a DefragRun, usize)> {
+    let defrag_run = view.observation.maintenance.defrag_run.as_ref()?;
+    let current_member = view.state.maintenance.current_member.as_ref();
+    let mut rows = defrag_run.status.members.iter();
+    let at = rows.position(|row| row.name == member && is_pending(row))?;
+    current_member
+        .is_none_or(|current_member| current_member.defrag_run == defrag_run.uid)
+        .then_some((defrag_run, at))
+}
+
+fn succeed(view: &View, current_member: &DefragMember, size: u64) -> Option<Next> {
+    let (defrag_run, at) = open_row(view, &current_member.member)?;
+    let mut status = defrag_run.status.clone();
+    let row = &mut status.members[at];
+    close(view, row, DefragOutcome::Defragmented, None);
+    row.db_size_before = Some(current_member.size_before.cast_signed());
+    row.db_size_after = Some(size.cast_signed());
+    row.reclaimed_bytes = Some(
+        current_member
+            .size_before
+            .saturating_sub(size)
+            .cast_signed(),
+    );
+    status.defragmented += 1;
+    let (before, after) = (mebibytes(current_member.size_before), mebibytes(size));
+    let message = format!(
+        "defragmented {} from {before} to {after}",
+        current_member.member
+    );
+    let steps = vec![
+        report(view, defrag_run, status, None),
+        with_current_member(view, None),
+    ];
+    Next::with_event(steps, Reason::Defragmented, message)
+}
+
+/// What went wrong with one member may well go wrong with the next, so the defrag run ends.
+fn fail(view: &View, member: &str, reason: Reason, cause: &str) -> Option<Next> {
+    let (defrag_run, at) = open_row(view, member)?;
+    let mut status = defrag_run.status.clone();
+    close(
+        view,
+        &mut status.members[at],
+        DefragOutcome::Failed,
+        Some(reason),
+    );
+    for row in status.members.iter_mut().filter(|row| is_pending(row)) {
+        close(view, row, DefragOutcome::Skipped, Some(Reason::Aborted));
+    }
+    let message = format!("could not defragment {member}: {cause}");
+    let mut steps = vec![report(
+        view,
+        defrag_run,
+        status,
+        Some(Condition::no(reason, &message)),
+    )];
+    steps.extend(
+        view.state
+            .maintenance
+            .current_member
+            .is_some()
+            .then(|| with_current_member(view, None)),
+    );
+    Next::with_event(steps, Reason::DefragFailed, message)
+}
+
+/// Ends a running defrag run and its turn for a restore, whose last snapshot would wait for it.
+pub fn abort(view: &View) -> Option<Next> {
+    let defrag_run = view.observation.maintenance.defrag_run.as_ref();
+    let running =
+        defrag_run.filter(|defrag_run| defrag_run.status.phase == Some(DefragPhase::Running));
+    let ending = running.map(|defrag_run| {
+        let mut status = defrag_run.status.clone();
+        for row in status.members.iter_mut().filter(|row| is_pending(row)) {
+            close(view, row, DefragOutcome::Skipped, Some(Reason::Aborted));
+        }
+        let why = Condition::no(Reason::Aborted, "a restore replaces the members");
+        report(view, defrag_run, status, Some(why))
+    });
+    let current_member = view.state.maintenance.current_member.as_ref();
+    let steps = ending
+        .into_iter()
+        .chain(current_member.map(|_| with_current_member(view, None)));
+    Next::quietly(steps.collect())
+}
+
+/// Completes `status` with the phase and the condition that its rows imply.
+fn report(
+    view: &View,
+    defrag_run: &DefragRun,
+    mut status: EtcdDefragStatus,
+    failure: Option<Condition>,
+) -> Step {
+    let rows = &status.members;
+    let reclaimed = rows
+        .iter()
+        .filter_map(|row| row.reclaimed_bytes)
+        .sum::<i64>();
+    let summary = format!(
+        "defragmented {} of {} members, which gave back {}",
+        status.defragmented,
+        rows.len(),
+        mebibytes(reclaimed.unsigned_abs())
+    );
+    let (phase, condition) = match failure {
+        Some(condition) => (DefragPhase::Failed, condition),
+        None if rows.iter().any(is_pending) => (
+            DefragPhase::Running,
+            Condition::no(Reason::Running, format!("so far, {summary}")),
+        ),
+        None => (
+            DefragPhase::Complete,
+            Condition::yes(Reason::Complete, summary),
+        ),
+    };
+    status.phase = Some(phase);
+    status.completed_at = (phase != DefragPhase::Running).then(|| conditions::time(view.now));
+    conditions::set(
+        &mut status.conditions,
+        "Ready",
+        condition,
+        defrag_run.generation,
+        view.now,
+    );
+    Step::Maintenance(MaintenanceAction::Report(status.into()))
+}
+
+fn close(view: &View, row: &mut MemberDefrag, outcome: DefragOutcome, reason: Option<Reason>) {
+    (row.outcome, row.reason) = (outcome, reason.map(String::from));
+    row.finished_at = Some(conditions::time(view.now));
+}
+
+fn is_pending(row: &MemberDefrag) -> bool {
+    row.outcome == DefragOutcome::Pending
+}
+
+fn is_draining(view: &View, member: &str) -> bool {
+    let draining = view.state.draining.as_ref();
+    draining.is_some_and(|draining| {
+        draining.member == member && draining.purpose == Purpose::Defragment
+    })
+}
+
+/// The end of a turn also returns its member to the client Service.
+fn with_current_member(view: &View, current_member: Option<DefragMember>) -> Step {
+    let mut state = view.state.clone();
+    let ended = state
+        .maintenance
+        .current_member
+        .as_ref()
+        .filter(|_| current_member.is_none());
+    if ended.is_some_and(|ended| is_draining(view, &ended.member)) {
+        state.draining = None;
+    }
+    state.maintenance.current_member = current_member;
+    state.into()
+}
+
+fn hold(hold: MaintenanceWait) -> Option<Next> {
+    Some(Next::Wait(Wait::Maintenance(hold)))
+}

@@ -1,0 +1,302 @@
+//! A cluster is born once: its first cluster state, its founding, and the marks that it has formed.
+
+use super::{existing_data, record};
+use crate::{
+    api::Reason,
+    controllers::cluster::{
+        model::{
+            Check, ClusterState, FORMAT, Fault, Member, Observation, RestoreRequest, Stage, View,
+            version,
+        },
+        plan::{
+            step::{Event, Next, Step},
+            wait::Wait,
+        },
+    },
+};
+use std::time::Duration;
+
+/// How long initial members wait for each other's Pods. Those that take longer join as learners.
+const GATHERING: Duration = Duration::from_secs(10);
+/// How long a cluster with a quorum waits for its last initial members to start before it establishes them.
+const STARTING: Duration = Duration::from_secs(30);
+
+/// Without a cluster state, anything that may hold data is taken to be a member of a cluster that has
+/// formed. Only where there is no trace of one does a new cluster begin.
+pub fn first_state(observation: &Observation) -> Next {
+    let spec = &observation.spec;
+    let seen = || {
+        observation
+            .members
+            .values()
+            .filter(|seen| seen.retained().is_none())
+    };
+    let volumes = || seen().filter_map(|seen| seen.volume.as_ref());
+    let has_data = has_data(observation);
+    let marked = observation.marked_initialized && Check::InitializedByMark.is_on();
+    let recorded = observation.recorded_id.is_some() && Check::InitializedByStatus.is_on();
+    if observation.leftovers {
+        return Next::Wait(Wait::Leftovers);
+    }
+    let initialized = has_data || marked || recorded;
+    // A restore needs a cluster state to work in, be it one without members.
+    if initialized
+        && !has_data
+        && !observation
+            .restores
+            .requests
+            .iter()
+            .any(RestoreRequest::is_open)
+    {
+        return Next::Wait(Wait::DataGone);
+    }
+    // With only volumes left, every member would start on the spec's version at once.
+    let bare = seen().all(|seen| seen.pod.is_none() && seen.object.is_none());
+    if bare && let Some(wait) = existing_data::check_claims(observation) {
+        return wait;
+    }
+    let ran = volumes().filter_map(|volume| volume.ran).min();
+    if bare && let Some(refusal) = version::check(ran, None, spec.template.version()) {
+        return Next::Wait(Wait::VersionRefused(refusal));
+    }
+    let token = seen()
+        .find_map(|seen| seen.object.as_ref())
+        .filter(|_| has_data)
+        .map_or(&spec.token, |o| &o.token);
+    let mut state = ClusterState {
+        format: FORMAT,
+        token: token.clone(),
+        lineage: volumes()
+            .find_map(|volume| volume.lineage.clone())
+            .unwrap_or(spec.lineage.clone()),
+        timeline: (volumes().map(|volume| volume.timeline))
+            .chain(seen().filter_map(|seen| Some(seen.pod.as_ref()?.timeline)))
+            .max()
+            .unwrap_or(0),
+        initialized,
+        cluster_id: None,
+        default_quota: !has_data
+            || volumes().any(|volume| volume.default_quota)
+            || seen().any(|seen| {
+                seen.pod
+                    .as_ref()
+                    .is_some_and(|pod| *pod.template == *spec.template.hash)
+            }),
+        next_ordinal: 0,
+        size: 0,
+        failed_joins: 0,
+        draining: None,
+        maintenance: Default::default(),
+        members: Vec::new(),
+        restores: Default::default(),
+    };
+    state.restores.stale_users = (has_data || spec.restore) && !observation.inherited;
+    if !has_data {
+        return Next::Do(vec![state.into()], None);
+    }
+    state.restores.ancestry =
+        (volumes().find_map(|volume| volume.ancestry.clone())).unwrap_or_default();
+    record::add_unknown_members(observation, &mut state);
+    let message = format!("resuming from {} existing members", state.members.len());
+    Next::Do(
+        vec![state.into()],
+        Some(Event {
+            reason: Reason::Resuming,
+            message,
+        }),
+    )
+}
+
+fn has_data(observation: &Observation) -> bool {
+    let mut members = (observation.members.values()).filter(|seen| seen.retained().is_none());
+    members.any(|seen| seen.volume.is_some() || seen.pod.is_some())
+        && Check::InitializedByData.is_on()
+}
+
+/// A cluster state that has never had a member cannot know of members. It is a first write that landed late,
+/// after its successor was deleted.
+pub fn is_stale(state: &ClusterState, observation: &Observation) -> bool {
+    !state.initialized && state.next_ordinal == 0 && has_data(observation)
+}
+
+/// The mark outlives the cluster state and the status. It comes before the first client does.
+pub fn mark_initialized(view: &View) -> Option<Next> {
+    (view.state.initialized && !view.observation.marked_initialized)
+        .then(|| Next::Do(vec![Step::MarkInitialized], None))
+}
+
+pub fn bootstrap(view: &View) -> Option<Next> {
+    if view.state.initialized || view.state.restores.current.is_some() {
+        return None;
+    }
+    if let Some(plan) = existing_data::check_folder(view) {
+        return Some(plan);
+    }
+    let started = || {
+        view.members
+            .iter()
+            .filter(|m| m.state.stage != Stage::Planned)
+    };
+    let progress = match started().next() {
+        None if view.members.len() < initial_size(view) => plan_initial_members(view),
+        None => start_initial_members(view),
+        Some(member) if member.state.stage == Stage::Restoring => finish_restore(view, member),
+        Some(first) => {
+            let all_up = started().all(|member| member.seen.answer.is_some());
+            (all_up || view.has_passed(STARTING, first.state.since))
+                .then(|| establish_initial_members(view))
+                .flatten()
+        }
+    };
+    progress.or_else(|| {
+        let failing = |m: &Member| {
+            m.seen.refused.is_some() || m.fault().is_some_and(|f| f != Fault::Unschedulable)
+        };
+        let troubles = view.troubles();
+        Some(Next::Wait(match view.members.iter().any(failing) {
+            true => Wait::BootstrapFailed {
+                troubles: troubles.replace(
+                    "RESTORE_TIMELINE (--timeline)",
+                    "bootstrap.restore.timeline",
+                ),
+            },
+            false => Wait::Forming { troubles },
+        }))
+    })
+}
+
+/// A backup is restored once, and the other members copy it from the first.
+fn initial_size(view: &View) -> usize {
+    if view.spec.restore {
+        1
+    } else {
+        view.spec.replicas
+    }
+}
+
+fn plan_initial_members(view: &View) -> Option<Next> {
+    if let Some(refusal) = &view.refusal {
+        return Some(Next::Wait(Wait::VersionRefused(refusal.clone())));
+    }
+    let stage = if view.spec.restore {
+        Stage::Restoring
+    } else {
+        Stage::Planned
+    };
+    let (state, names) =
+        super::join::with_new_members(view, initial_size(view) - view.members.len(), &stage);
+    let (reason, doing) = if view.spec.restore {
+        (Reason::Restoring, "restoring the backup to")
+    } else {
+        (Reason::Forming, "creating")
+    };
+    Next::with_event(vec![state.into()], reason, format!("{doing} {names}"))
+}
+
+/// Cluster DNS remembers a miss for 30 s, so nobody starts before all initial members' names resolve.
+fn start_initial_members(view: &View) -> Option<Next> {
+    let held: Vec<_> = view
+        .members
+        .iter()
+        .filter(|member| member.is_waiting_to_start())
+        .collect();
+    let gathered =
+        held.len() == view.members.len() || view.has_passed(GATHERING, held.first()?.state.since);
+    if !gathered {
+        return None;
+    }
+    let peers = Vec::from_iter(
+        held.iter()
+            .map(|m| format!("{}={}", m.name(), view.spec.peer_url_of(m.state))),
+    )
+    .join(",");
+    let mut state = view.state.clone();
+    for member_state in state
+        .members
+        .iter_mut()
+        .filter(|member_state| held.iter().any(|m| m.name() == member_state.name))
+    {
+        let peers = peers.clone();
+        member_state.enter_as_voter(Stage::Bootstrapping { peers }, view.now);
+    }
+    let names = Vec::from_iter(held.iter().map(|m| m.name())).join(", ");
+    Next::with_event(
+        vec![state.into()],
+        Reason::Forming,
+        format!("starting {names}"),
+    )
+}
+
+/// etcd never runs in the Pod that restored it: that Pod is made again without its init
+/// container, so that no later restart can replay the restore.
+fn finish_restore(view: &View, member: &Member) -> Option<Next> {
+    if !member.is_waiting_to_start() {
+        return None;
+    }
+    let mut state = view.state.with_member(member.name(), |member_state| {
+        member_state.enter_as_voter(Stage::Established, view.now);
+    });
+    state.restores.ancestry.parent = member.pod()?.restored_from;
+    state.lineage = member
+        .pod()?
+        .restored_lineage
+        .clone()
+        .unwrap_or(state.lineage);
+    Next::with_event(
+        vec![state.into()],
+        Reason::Restored,
+        format!("restored the backup to {}", member.name()),
+    )
+}
+
+fn establish_initial_members(view: &View) -> Option<Next> {
+    let cluster_id = view.membership?.cluster_id;
+    // The budget must cover every initial member before the first client comes.
+    let mut pods = view.voters().filter_map(Member::pod);
+    if view.observation.budget.is_none() || pods.any(|pod| !pod.voter_label && !pod.terminating) {
+        return None;
+    }
+    let mut state = ClusterState {
+        initialized: true,
+        cluster_id: Some(cluster_id),
+        ..view.state.clone()
+    };
+    for member_state in state.members.iter_mut().filter(|member_state| {
+        matches!(member_state.stage, Stage::Bootstrapping { .. })
+            && Check::EstablishInitialMembers.is_on()
+    }) {
+        member_state.enter(Stage::Established, view.now);
+    }
+    Next::with_event(
+        vec![state.into()],
+        Reason::Formed,
+        format!("cluster {cluster_id:016x} has formed"),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::controllers::cluster::{model::Template, plan::plan};
+
+    fn recorded(observation: &Observation) -> ClusterState {
+        match &plan(observation) {
+            Next::Do(steps, _) if let [Step::Record(state)] = &steps[..] => (**state).clone(),
+            other => panic!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn a_first_state_that_lands_late_starts_no_second_cluster() {
+        let mut observation = Observation::default();
+        (observation.spec.name, observation.spec.replicas) = ("c".into(), 1);
+        let settings = serde_json::from_value(serde_json::json!({"version": "3.5.30"}));
+        observation.spec.template = Template::new(settings.unwrap());
+        observation.state = Some(recorded(&observation));
+        let seen = observation.members.entry("c-0".into()).or_default();
+        seen.volume = Some(Default::default());
+        let state = recorded(&observation);
+        assert!(state.initialized);
+        assert_eq!(state.members[0].name, "c-0");
+    }
+}

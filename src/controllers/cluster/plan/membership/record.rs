@@ -1,0 +1,120 @@
+//! Brings the cluster state up to date with what was observed.
+
+use crate::{
+    api::names,
+    controllers::cluster::{
+        model::{ClusterState, MemberState, Observation, PodState, Stage, View},
+        plan::{gate, step::Next},
+    },
+};
+
+pub fn record(view: &View) -> Option<Next> {
+    let mut state = view.state.clone();
+    for (member_state, member) in state
+        .members
+        .iter_mut()
+        .filter(|member_state| member_state.stage != Stage::Retired)
+        .zip(&view.members)
+    {
+        member_state.listed |= member.seen.object.is_some();
+        if member_state.stage != Stage::Planned {
+            member_state.id = member_state.id.or(member.id());
+            member_state.voter = member.votes();
+        }
+        if let Some(answer) = member
+            .seen
+            .answer
+            .as_ref()
+            .filter(|answer| Some(answer.member_id) == member_state.id)
+        {
+            member_state.ran = answer.version.parse().ok().or(member_state.ran);
+        }
+        match member.pod().map(|pod| (&pod.state, &pod.node)) {
+            Some((PodState::Running, node)) => member_state.node = Some(node.clone()),
+            Some((PodState::Ended, node)) if member_state.node.as_ref() == Some(node) => {
+                member_state.node = None
+            }
+            _ => {}
+        }
+        member_state.known_good |= member.healthy && member.runs(&member_state.template);
+
+        // A member that its peers hear and its kubelet finds ready is only out of our own reach.
+        // Without a quorum the clock stops, so that after a blackout nobody is replaced at once.
+        let fine = member.healthy
+            || (view.is_heard(member)
+                && member
+                    .pod()
+                    .is_some_and(|pod| pod.ready && !pod.terminating));
+        let is_defragmenting = (view.state.maintenance.current_member.iter())
+            .any(|current_member| current_member.member == member_state.name);
+        let down = !fine
+            && !is_defragmenting
+            && member.votes()
+            && view.membership.is_some()
+            && !view.has_shared_fault(member);
+        member_state.down_since = down.then(|| member_state.down_since.unwrap_or(view.now));
+
+        if !matches!(member_state.stage, Stage::Planned) && gate::may_retire(view, member) {
+            member_state.enter(Stage::Retired, view.now);
+            member_state.voter = false;
+        }
+    }
+    if state.initialized {
+        add_unknown_members(view.observation, &mut state);
+        if let Some(membership) = view.membership {
+            state.cluster_id = Some(membership.cluster_id);
+            state.size = state
+                .size
+                .max(membership.voters().count())
+                .min(view.spec.replicas.max(1));
+            if view.new_members().next().is_none()
+                && membership.voters().count() >= view.spec.replicas
+            {
+                state.failed_joins = 0;
+            }
+        }
+    }
+    (state != *view.state).then(|| Next::Do(vec![state.into()], None))
+}
+
+/// Gives an established member to each Pod, volume or EtcdMember that has none. If etcd then says that it
+/// is no member, it retires like any other.
+pub fn add_unknown_members(observation: &Observation, state: &mut ClusterState) {
+    let spec = &observation.spec;
+    let asked = if state.default_quota {
+        &spec.template
+    } else {
+        &spec.template_without_quota
+    };
+    for (name, seen) in &observation.members {
+        let other_timeline = seen
+            .volume
+            .as_ref()
+            .is_some_and(|volume| volume.timeline != state.timeline);
+        let leaving = seen.volume.as_ref().is_none_or(|volume| volume.terminating)
+            && seen.pod.as_ref().is_none_or(|pod| pod.terminating)
+            && seen.object.as_ref().is_none_or(|object| object.terminating);
+        let apart = seen.retained().is_some() || state.restores.accounts_for(name);
+        if other_timeline || apart || leaving || state.member(name).is_some() {
+            continue;
+        }
+        let template = seen
+            .object
+            .as_ref()
+            .map_or(asked, |object| &object.template);
+        let mut member_state = MemberState::new(
+            name.clone(),
+            Stage::Established,
+            template.clone(),
+            observation.now,
+        );
+        member_state.ran = seen.volume.as_ref().and_then(|volume| volume.ran);
+        // Until etcd can say, assume what keeps clients and the disruption budget as they are.
+        member_state.voter = seen.pod.as_ref().is_none_or(|pod| pod.voter_label);
+        state.members.push(member_state);
+        let ordinal = names::ordinal(&spec.name, name);
+        state.next_ordinal = state
+            .next_ordinal
+            .max(ordinal.map_or(0, |n| n.saturating_add(1)));
+    }
+}

@@ -1,0 +1,133 @@
+//! Brings running members to the spec: their volumes in place, their Pods one at a time.
+
+use crate::{
+    api::Reason,
+    controllers::cluster::{
+        model::{Check, Member, PodState, Purpose, View},
+        plan::{
+            disrupt::approach,
+            gate,
+            step::{Next, Part, Step},
+            wait::Wait,
+        },
+    },
+};
+
+pub fn grow_volumes(view: &View) -> Option<Next> {
+    let bytes = view.spec.template.settings.storage.size.bytes();
+    let member = view
+        .voters()
+        .filter(|member| is_too_small(view, member))
+        .min_by_key(|member| member.seen.volume.as_ref().map(|volume| volume.requested))?;
+    let name = member.name().to_owned();
+    if member.seen.volume.as_ref()?.requested >= bytes || member.seen.refused.is_some() {
+        return Some(Next::Wait(Wait::VolumeGrowing { member: name }));
+    }
+    let message = format!("growing the volume of {name}");
+    Next::with_event(
+        vec![Step::GrowVolume {
+            member: name,
+            bytes,
+        }],
+        Reason::GrowingVolume,
+        message,
+    )
+}
+
+fn is_too_small(view: &View, member: &Member) -> bool {
+    let bytes = view.spec.template.settings.storage.size.bytes();
+    let capacity = member
+        .seen
+        .volume
+        .as_ref()
+        .and_then(|volume| volume.capacity);
+    capacity.is_some_and(|capacity| capacity < bytes) && view.replacement_reason(member).is_none()
+}
+
+/// Followers first, the leader last.
+pub fn restart(view: &View) -> Option<Next> {
+    let joining = view
+        .new_members()
+        .any(|new_member| new_member.entry.is_some() || new_member.is_waiting_to_start());
+    // The budget counts the voters that await replacement, and would refuse for ever.
+    let short = view.voters().count() < view.state.size;
+    let refused = view.refusal.is_some();
+    if (refused && !view.is_known_good(view.wanted))
+        || view.spec.in_memory()
+        || !view.state.initialized
+    {
+        return None;
+    }
+    let needs_remount = |member: &Member| {
+        member
+            .seen
+            .volume
+            .as_ref()
+            .is_some_and(|volume| volume.needs_remount)
+    };
+    let stopping = (view.voters()).any(|member| member.pod().is_some_and(|pod| pod.terminating));
+    let outdated = view.voters().filter(|member| {
+        let running = member
+            .pod()
+            .is_some_and(|pod| pod.state == PodState::Running && !pod.terminating);
+        // A larger default quota waits for the larger volume.
+        let due =
+            needs_remount(member) || (!member.runs(view.wanted) && !is_too_small(view, member));
+        // A member that is merely unreachable keeps its Pod; one that its settings broke does not.
+        let at_hand = if member.healthy {
+            !refused && !joining && !short && view.replacement_reason(member).is_none()
+        } else {
+            !member.state.known_good && !stopping
+        };
+        // A member may have been given the template just before the manager died.
+        let in_turn = member.state.template == *view.wanted || !view.is_untried_beside(member);
+        running && due && at_hand && in_turn && gate::keeps_data(view, member)
+    });
+    let draining = |member: &Member| {
+        view.state
+            .draining
+            .as_ref()
+            .is_some_and(|draining| draining.member == member.name())
+    };
+    let member = outdated.min_by_key(|m| {
+        (
+            m.healthy,
+            m.state.template != *view.wanted,
+            m.leads,
+            !draining(m),
+        )
+    })?;
+    let name = member.name();
+
+    approach(view, member, Purpose::Restart, |permit| {
+        let small = view.voters().count() <= 2;
+        let state = view
+            .state
+            .with_member(name, |member_state| member_state.adopt(view.wanted));
+        let mut steps = Vec::from_iter((state != *view.state).then(|| state.into()));
+        // Through the budget, so that a roll and a node drain cannot each take one.
+        steps.push(
+            match small || !member.pod()?.ready || Check::Eviction.is_off() {
+                true => Step::Delete {
+                    member: name.into(),
+                    part: Part::Pod,
+                    permit,
+                },
+                false => Step::Evict {
+                    member: name.into(),
+                    permit,
+                },
+            },
+        );
+        let outage = if small {
+            "; with fewer than three voters, the cluster is unavailable until it is back"
+        } else {
+            ""
+        };
+        Next::with_event(
+            steps,
+            Reason::Restarting,
+            format!("restarting {name} to apply the spec{outage}"),
+        )
+    })
+}

@@ -1,0 +1,130 @@
+//! The rules of TLS and authentication. Restarts for their sake are the ordinary roll's.
+
+pub mod rotation;
+pub mod tls_migration;
+
+use super::{
+    gate,
+    step::{Next, Part, Step},
+    wait::Wait,
+};
+use crate::{
+    api::Reason,
+    controllers::cluster::model::{AuthChange, Observation, Problem, View, awaits_users},
+};
+
+/// No member is made before what it must mount has been checked.
+pub fn hold(observation: &Observation) -> Option<Next> {
+    let facts = &observation.security;
+    let problem = facts.problem.clone().filter(|_| facts.hold)?;
+    Some(Next::Wait(Wait::Security(problem)))
+}
+
+/// Members whose CA has expired or is lost accept nobody, so no roll can bring them a new one.
+pub fn unlock(view: &View) -> Option<Next> {
+    let mut state = view.state.clone();
+    let (mut deletions, mut names) = (Vec::new(), Vec::new());
+    for member in &view.members {
+        if let Some(permit) = gate::locked_out(view, member) {
+            state = state.with_member(member.name(), |member_state| {
+                member_state.adopt(view.wanted)
+            });
+            names.push(member.name());
+            deletions.push(Step::Delete {
+                member: member.name().into(),
+                part: Part::Pod,
+                permit,
+            });
+        }
+    }
+    if deletions.is_empty() {
+        let unreachable = view.observation.security.unreachable.clone()?;
+        return Some(Next::Wait(Wait::Security(unreachable)));
+    }
+    let steps = [state.into()].into_iter().chain(deletions).collect();
+    let names = names.join(", ");
+    let message = format!("restarting {names}, whose CA has expired or is lost");
+    Next::with_event(steps, Reason::ReplacingCA, message)
+}
+
+/// A member that has restarted with another scheme can dial its peers, but they cannot dial it.
+pub fn update_peer_url(view: &View) -> Option<Next> {
+    view.voters().find_map(|member| {
+        let (entry, url) = (member.entry?, view.spec.peer_url_of(member.state));
+        let scheme = format!("{}://", member.state.template.tls.peer_scheme());
+        let announced = entry.peer_urls.iter().any(|url| url.starts_with(&scheme));
+        if announced || !member.runs(&member.state.template) {
+            return None;
+        }
+        let message = format!("changing the peer URL of {} to {url}", member.name());
+        let step = Step::UpdatePeerUrl { id: entry.id, url };
+        Next::with_event(vec![step], Reason::UpdatingPeerURL, message)
+    })
+}
+
+pub fn authenticate(view: &View) -> Option<Next> {
+    view.membership.filter(|_| view.state.initialized)?;
+    let action = view.observation.security.action?;
+    let (reason, message) = match action {
+        AuthChange::Enable => (Reason::EnablingAuth, "turning authentication on"),
+        AuthChange::Disable => (Reason::DisablingAuth, "turning authentication off"),
+        AuthChange::ChangePassword => (Reason::ChangingPassword, "changing root's password"),
+        AuthChange::KeepPassword => (
+            Reason::ChangingPassword,
+            "giving root its present password again",
+        ),
+    };
+    Next::with_event(vec![Step::Auth(action)], reason, message.into())
+}
+
+pub fn report(view: &View) -> Option<Next> {
+    let revoking = || {
+        let message = "no client is let in until the users in the data match their EtcdUsers; waiting for the leader to answer";
+        awaits_users(view).then(|| Problem::new(Reason::RevokingUsers, message))
+    };
+    let problem = view.observation.security.problem.clone();
+    Some(Next::Wait(Wait::Security(problem.or_else(revoking)?)))
+}
+
+/// No revocation reaches a cluster that is paused.
+pub fn note_pause(view: &View) -> Option<Next> {
+    if view.spec.replicas > 0 || !view.state.initialized || view.state.restores.stale_users {
+        return None;
+    }
+    let mut state = view.state.clone();
+    state.restores.stale_users = true;
+    Next::quietly(vec![state.into()])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::fixture::Fixture;
+    use serde_json::json;
+
+    fn is_sent_clients(cluster: &Fixture) -> bool {
+        let view = cluster.view();
+        view.labels(&view.members[0]).1
+    }
+
+    #[test]
+    fn after_a_pause_or_on_bare_data_users_come_before_clients() {
+        let pause = |cluster: &mut Fixture| {
+            cluster.0.spec.replicas = 0;
+            cluster.record();
+            cluster.0.spec.replicas = 3;
+        };
+        let lose_state = |cluster: &mut Fixture| cluster.0.state = None;
+        for interrupt in [pause, lose_state] {
+            let mut cluster = Fixture::running(json!({"version": "3.5.30"}));
+            cluster.0.security.auth_unsettled = true;
+            interrupt(&mut cluster);
+            cluster.record();
+            assert!(is_sent_clients(&cluster), "clients were turned away");
+            for member in 0..3 {
+                cluster.seen(member).pod.as_mut().unwrap().serving_label = false;
+            }
+            assert!(!is_sent_clients(&cluster));
+            assert_eq!(cluster.reason(), "RevokingUsers");
+        }
+    }
+}

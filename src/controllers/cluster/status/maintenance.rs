@@ -1,0 +1,69 @@
+//! What alarms, space and defragmentation add to a cluster's status.
+
+use crate::{
+    api::{EtcdCluster, MemberEndpoint, Reason},
+    controllers::cluster::model::{DefragStage, Member, Space, View},
+    etcd::AlarmKind,
+    runtime::conditions::Condition,
+};
+
+/// Corrects Available and Degraded, which are otherwise judged by the members' health alone.
+pub fn amend(view: &View, available: &mut Condition, degraded: &mut Condition) {
+    if let Some(current_member) = &view.state.maintenance.current_member {
+        let stalls_all = current_member.stage == DefragStage::Called && view.voters().count() <= 2;
+        let message = format!("{} is being defragmented", current_member.member);
+        if stalls_all && !available.holds {
+            *available = Condition::no(Reason::Defragmenting, &message);
+        }
+        let others_are_well = view
+            .voters()
+            .all(|m| m.healthy || m.name() == current_member.member);
+        if degraded.holds && (stalls_all || others_are_well) {
+            *degraded = Condition::no(Reason::Defragmenting, message);
+        }
+    }
+    if view.membership.is_none() {
+        return;
+    }
+    if let Some(trouble) = view.inconsistency() {
+        *degraded = trouble;
+    } else if let Some(advice) = view.lack_of_space() {
+        *degraded = Condition::yes(Reason::NoSpace, advice);
+    }
+}
+
+/// SpaceHealthy, or `None` to leave it as it is. A warning ends five points below where it began,
+/// and its text holds no size, so that a database at the threshold causes no writes.
+pub fn space(view: &View, cluster: &EtcdCluster) -> Option<Condition> {
+    view.membership?;
+    if !view.alarmed(AlarmKind::NoSpace).is_empty() {
+        return Some(Condition::no(Reason::NoSpace, view.lack_of_space()?));
+    }
+    let warned = cluster.condition("SpaceHealthy");
+    let slack = warned.map_or(0, |c| if c.status == "False" { 5 } else { 0 });
+    let any = |holds: &dyn Fn(Space) -> bool| Space::of_voters(view).any(|(_, space)| holds(space));
+    Some(if any(&|space| space.is_over(80 - slack)) {
+        let advice = view.how_to_make_room();
+        let message = format!("a database is near its quota, at which writes stop: {advice}");
+        Condition::no(Reason::QuotaNearlyFull, message)
+    } else if any(&|space| space.crowds_volume(90 - slack)) {
+        let message = "a volume will soon be too small for its database, the write-ahead log and a defragmentation's copy: raise storage.size";
+        Condition::no(Reason::VolumeNearlyFull, message)
+    } else {
+        Condition::yes(Reason::EnoughSpace, "quota and volumes have room")
+    })
+}
+
+/// Each voter's URL as it gave it to etcd or, without a quorum, as it was last known.
+pub fn endpoints(view: &View, known: &[MemberEndpoint]) -> Vec<MemberEndpoint> {
+    let endpoint = |member: &Member| {
+        let told = member.entry.and_then(|entry| entry.client_urls.first());
+        let earlier = known.iter().find(|known| known.member == member.name());
+        Some(MemberEndpoint {
+            member: member.name().into(),
+            url: told.or(earlier.map(|known| &known.url))?.clone(),
+            serving: member.healthy && view.labels(member).1,
+        })
+    };
+    view.voters().filter_map(endpoint).collect()
+}

@@ -1,0 +1,91 @@
+//! The metrics of each cluster, from what a pass has observed anyway.
+
+use crate::{
+    api::{DefragPhase, EtcdCluster},
+    controllers::cluster::model::{Observation, Space, View},
+    etcd::{AlarmKind, Finding},
+    runtime::{Context, Key, cluster_metrics::*, gauges::Gauges},
+};
+use jiff::Timestamp;
+
+/// What the object says, which is known even when observing fails.
+pub fn of_object(context: &Context, cluster: &EtcdCluster) {
+    let key = Key::of(cluster);
+    let conditions = cluster.status.iter().flat_map(|status| &status.conditions);
+    // Anyone who may write the status could put anything in these.
+    let word = |text: &str| String::from_iter(text.chars().filter(char::is_ascii_alphanumeric));
+    let mut samples = Vec::from_iter(conditions.map(|condition| {
+        (CONDITION.is(condition.status == "True"))
+            .with("type", word(&condition.type_))
+            .with("reason", word(&condition.reason))
+    }));
+    let defrags = context.defrags.of(&key);
+    let finished = defrags.iter().filter_map(|defrag| {
+        let at = defrag.status.as_ref()?.completed_at.as_ref()?.0;
+        Some((at, defrag.phase() == DefragPhase::Failed))
+    });
+    let claims = context.claims.of(&key);
+    let retained = claims.iter().filter(|claim| {
+        let mut labels = claim.metadata.labels.iter().flatten();
+        labels.any(|(key, why)| key == crate::api::names::RETAINED_LABEL && why == "corrupt")
+    });
+    samples.extend([
+        REPLICAS.is(cluster.spec.replicas),
+        DEFRAG_FAILED.is(finished.max().is_some_and(|(_, failed)| failed)),
+        KEPT.is(retained.count() as f64),
+    ]);
+    context.gauges.set(&key, "object", samples);
+}
+
+pub fn of_members(context: &Context, observation: &Observation) {
+    let key = Key::new(&observation.spec.namespace, &observation.spec.name);
+    let mut samples = vec![OBSERVED.is(observation.now.as_second() as f64)];
+    let running = |initialized| initialized && observation.spec.replicas > 0;
+    if let Some(state) = observation
+        .state
+        .as_ref()
+        .filter(|r| running(r.initialized))
+    {
+        let view = View::new(observation, state);
+        let voters = view.voters().count();
+        let healthy = view.voters().filter(|member| member.healthy).count() as f64;
+        let raised = |kind| !view.alarmed(kind).is_empty();
+        let answers = view
+            .voters()
+            .filter_map(|member| member.seen.answer.as_ref());
+        let term = answers.map(|answer| answer.term).max();
+        // Without a quorum the newest term may be out of sight, and a counter must not go back.
+        samples.extend((view.membership.and(term)).map(|term| ELECTIONS.is(term as f64)));
+        samples.extend([
+            VOTERS.is(voters as f64),
+            HEALTHY.is(healthy),
+            MARGIN.is(healthy - (voters / 2 + 1) as f64),
+            ALARM
+                .is(raised(AlarmKind::NoSpace))
+                .with("alarm", "NOSPACE"),
+            ALARM
+                .is(raised(AlarmKind::Corrupt))
+                .with("alarm", "CORRUPT"),
+            INCONSISTENT.is(view.inconsistency().is_some()),
+        ]);
+        for member in &view.members {
+            let sizes = Space::of(member).into_iter().flat_map(|space| {
+                [
+                    (SIZE, space.size),
+                    (IN_USE, space.in_use),
+                    (QUOTA, space.quota),
+                ]
+            });
+            let own = [UP.is(member.healthy), LEADS.is(member.leads)].into_iter();
+            let own = own.chain(sizes.map(|(metric, bytes)| metric.is(bytes as f64)));
+            samples.extend(own.map(|sample| sample.with("member", member.name())));
+        }
+    }
+    context.gauges.set(&key, "members", samples);
+}
+
+pub fn compared(gauges: &Gauges, key: &Key, finding: &Finding) {
+    tracing::debug!(?finding, "compared the members' data");
+    let now = Timestamp::now().as_second() as f64;
+    gauges.set(key, "comparison", vec![COMPARED.is(now)]);
+}

@@ -1,0 +1,353 @@
+//! A cluster's status, as a pure function of the observation and the plan, so that it cannot
+//! disagree with them.
+
+pub mod expiry;
+mod maintenance;
+pub mod metrics;
+mod security;
+
+use super::{
+    model::{Member, Observation, Stage, View},
+    plan::{
+        step::{Event, Next},
+        wait::{BootstrapWait, Wait},
+    },
+    render,
+};
+use crate::{
+    api::{
+        EtcdCluster, EtcdClusterStatus, EtcdMember, EtcdMemberStatus, ObservedSpec, Reason, names,
+    },
+    runtime::conditions::{self, Condition},
+};
+use jiff::{SignedDuration, Timestamp};
+use std::time::Duration;
+
+const FORMING: &str = "the cluster has not formed yet";
+
+pub fn of_cluster(
+    cluster: &EtcdCluster,
+    observation: &Observation,
+    plan: &Next,
+) -> EtcdClusterStatus {
+    let mut status = cluster.status.clone().unwrap_or_default();
+    let view = observation
+        .state
+        .as_ref()
+        .map(|state| View::new(observation, state));
+    let formed = view.as_ref().filter(|view| view.state.initialized);
+    let count = |holds: fn(&Member) -> bool| {
+        view.iter()
+            .flat_map(View::voters)
+            .filter(|m| holds(m))
+            .count() as i32
+    };
+    status.ready_members = count(|member| member.healthy);
+    status.broken_members = count(|member| member.is_lost());
+    status.leader = view
+        .as_ref()
+        .and_then(|view| Some(view.leader()?.name().into()));
+    status.selector = Some(render::selector_text(&observation.spec.name, []));
+    status.cluster_token = view
+        .as_ref()
+        .map(|view| view.state.token.clone())
+        .or(status.cluster_token);
+    status.cluster_id = formed
+        .and_then(|view| view.state.cluster_id)
+        .map(|id| format!("{id:016x}"))
+        .or(status.cluster_id);
+    status.lineage = formed
+        .map(|view| view.state.lineage.clone())
+        .or(status.lineage);
+    if let Some(view) = formed {
+        crate::runtime::backups::ancestry::publish(&view.state.restores.ancestry, &mut status);
+    }
+    status.observed = Some(ObservedSpec {
+        replicas: cluster.spec.replicas,
+        members: view
+            .as_ref()
+            .map_or(&observation.spec.template, |view| view.wanted)
+            .settings
+            .as_ref()
+            .clone(),
+        additional_metadata: cluster.spec.additional_metadata.clone(),
+    });
+
+    let initialized =
+        formed.is_some() || observation.marked_initialized || observation.recorded_id.is_some();
+    let (mut available, mut degraded) = health(formed, initialized, observation, plan);
+    if let Some(view) = formed {
+        maintenance::amend(view, &mut available, &mut degraded);
+        status.endpoints = maintenance::endpoints(view, &status.endpoints);
+        if let Some(oldest) = view.members.iter().filter_map(|m| m.state.ran).min() {
+            let auth = cluster.spec.auth.as_ref().is_some_and(|auth| auth.enabled);
+            let (condition, generation) = (
+                super::model::advisories::judge(oldest, auth),
+                cluster.metadata.generation,
+            );
+            conditions::set(
+                &mut status.conditions,
+                "VersionSafe",
+                condition,
+                generation,
+                view.now,
+            );
+        }
+        if let Some(space) = maintenance::space(view, cluster) {
+            let generation = cluster.metadata.generation;
+            conditions::set(
+                &mut status.conditions,
+                "SpaceHealthy",
+                space,
+                generation,
+                view.now,
+            );
+        }
+        if let Some(placement) = view.placement() {
+            let (all, generation) = (&mut status.conditions, cluster.metadata.generation);
+            conditions::set(all, "PlacementHealthy", placement, generation, view.now);
+        }
+    }
+    let initialized = match initialized {
+        true => Condition::yes(Reason::Formed, "the cluster has formed"),
+        false => Condition::no(Reason::Forming, FORMING),
+    };
+    for (kind, condition) in [
+        ("Available", available),
+        ("Degraded", degraded),
+        ("Initialized", initialized),
+    ] {
+        conditions::set(
+            &mut status.conditions,
+            kind,
+            condition,
+            cluster.metadata.generation,
+            observation.now,
+        );
+    }
+    security::report(&mut status, observation, cluster.metadata.generation);
+    let work = match plan {
+        Next::Settled => None,
+        Next::Wait(wait) => Some(Event {
+            reason: wait.reason(),
+            message: wait.to_string(),
+        }),
+        Next::Do(_, event) => event.clone().or(Some(Event {
+            reason: Reason::Updating,
+            message: "updating the cluster's objects".into(),
+        })),
+    };
+    with_work(status, cluster, work, observation.now)
+}
+
+/// How long the cluster has been on its way to the present spec.
+pub fn age_of_work(cluster: &EtcdCluster, now: Timestamp) -> Duration {
+    let status = cluster.status.as_ref();
+    let current = status.filter(|status| status.observed_generation == cluster.metadata.generation);
+    let allowed = SignedDuration::from_secs(cluster.spec.progress_deadline_seconds.into());
+    let deadline = current.and_then(|status| status.progress_deadline.as_ref());
+    let age = deadline.map(|deadline| now.duration_since(deadline.0) + allowed);
+    age.and_then(|age| age.try_into().ok()).unwrap_or_default()
+}
+
+/// Sets Progressing and Ready from what is being done or awaited.
+pub fn with_work(
+    mut status: EtcdClusterStatus,
+    cluster: &EtcdCluster,
+    work: Option<Event>,
+    now: Timestamp,
+) -> EtcdClusterStatus {
+    let generation = cluster.metadata.generation;
+    let deadline = status
+        .progress_deadline
+        .take()
+        .filter(|_| status.observed_generation == generation);
+    let (progressing, ready) = match work {
+        None => {
+            let message = "the cluster is as its spec asks";
+            (
+                Condition::no(Reason::Reconciled, message),
+                Condition::yes(Reason::Reconciled, message),
+            )
+        }
+        Some(Event {
+            reason: reason @ (Reason::Paused | Reason::Suspended),
+            message,
+        }) => (
+            Condition::no(reason, &message),
+            Condition::no(reason, message),
+        ),
+        Some(Event { reason, message }) => {
+            let allowed = SignedDuration::from_secs(cluster.spec.progress_deadline_seconds.into());
+            let deadline = status
+                .progress_deadline
+                .insert(deadline.unwrap_or(conditions::time(now + allowed)));
+            let progressing = match now > deadline.0 {
+                true => Condition::no(
+                    Reason::DeadlineExceeded,
+                    format!("past progressDeadlineSeconds, and still trying: {message}"),
+                ),
+                false => Condition::yes(reason, &message),
+            };
+            (progressing, Condition::no(reason, message))
+        }
+    };
+    status.observed_generation = generation;
+    conditions::set(
+        &mut status.conditions,
+        "Progressing",
+        progressing,
+        generation,
+        now,
+    );
+    conditions::set(&mut status.conditions, "Ready", ready, generation, now);
+    status
+}
+
+/// Available and Degraded.
+fn health(
+    formed: Option<&View>,
+    initialized: bool,
+    observation: &Observation,
+    plan: &Next,
+) -> (Condition, Condition) {
+    let fine = || Condition::no(Reason::MembersHealthy, "no member is unhealthy");
+    let lost = |wait: &Wait| {
+        (
+            Condition::no(wait.reason(), wait.to_string()),
+            Condition::yes(Reason::QuorumLost, wait.to_string()),
+        )
+    };
+    if observation.spec.replicas == 0 {
+        return (
+            Condition::no(Reason::Paused, Wait::Paused.to_string()),
+            fine(),
+        );
+    }
+    if let Some(problem) = observation.security.obstacle() {
+        let degraded = match initialized {
+            true => Condition::yes(problem.reason, &problem.message),
+            false => fine(),
+        };
+        return (Condition::no(problem.reason, &problem.message), degraded);
+    }
+    let Some(view) = formed else {
+        return match plan {
+            Next::Wait(wait @ Wait::DataGone) => (
+                Condition::no(Reason::QuorumLost, wait.to_string()),
+                lost(wait).1,
+            ),
+            Next::Wait(wait @ (Wait::BootstrapFailed { .. } | Wait::VersionRefused(_))) => (
+                Condition::no(Reason::BootstrapFailed, wait.to_string()),
+                fine(),
+            ),
+            Next::Wait(wait @ Wait::Bootstrap(hold)) if *hold != BootstrapWait::Checking => (
+                Condition::no(Reason::BootstrapFailed, wait.to_string()),
+                fine(),
+            ),
+            _ if initialized => (
+                Condition::no(
+                    Reason::ClusterUnreachable,
+                    "the members have not been looked at yet",
+                ),
+                fine(),
+            ),
+            _ => (Condition::no(Reason::ClusterUnreachable, FORMING), fine()),
+        };
+    };
+    match view.without_quorum() {
+        Some(wait @ Wait::Unreachable) => {
+            return (
+                lost(&wait).0,
+                Condition::yes(Reason::MembersUnhealthy, wait.to_string()),
+            );
+        }
+        Some(wait @ Wait::Restoring { .. }) => return (lost(&wait).0, fine()),
+        Some(wait) => return lost(&wait),
+        None => {}
+    }
+    let voters = view.voters().count();
+    let healthy = view.voters().filter(|member| member.healthy).count();
+    let message = format!("{healthy} of {voters} voters are healthy");
+    let available = if !view.voters().any(|member| {
+        member
+            .pod()
+            .is_some_and(|pod| pod.ready && pod.serving_label)
+    }) {
+        Condition::no(
+            Reason::ClusterUnreachable,
+            "no member is ready for clients yet",
+        )
+    } else if healthy == voters && voters == view.spec.replicas {
+        Condition::yes(Reason::QuorumHealthy, message)
+    } else {
+        Condition::yes(Reason::QuorumAvailable, message)
+    };
+    let degraded = if healthy < voters {
+        Condition::yes(Reason::MembersUnhealthy, view.troubles())
+    } else if voters < view.state.size {
+        Condition::yes(
+            Reason::MembersUnhealthy,
+            format!(
+                "{} of {} members await replacement",
+                view.state.size - voters,
+                view.state.size
+            ),
+        )
+    } else {
+        fine()
+    };
+    (available, degraded)
+}
+
+pub fn of_member(
+    view: &View,
+    member: &Member,
+    object: &EtcdMember,
+    pod_uid: Option<String>,
+) -> EtcdMemberStatus {
+    let name = member.name();
+    let trouble = || format!("{name} {}", member.trouble());
+    let ready = match view.replacement_reason(member) {
+        Some(reason) if member.healthy && member.votes() => Condition::yes(
+            Reason::Leaving,
+            format!("it will be replaced because {reason}"),
+        ),
+        _ if member.healthy && member.votes() => Condition::yes(
+            if member.leads {
+                Reason::Leader
+            } else {
+                Reason::Follower
+            },
+            "a healthy voter",
+        ),
+        _ if view.spec.replicas == 0 => Condition::no(Reason::Paused, "the cluster is paused"),
+        _ if member.is_lost() => Condition::no(Reason::DataLost, trouble()),
+        _ if !member.votes() || member.state.stage != Stage::Established => {
+            Condition::no(Reason::Joining, trouble())
+        }
+        _ => Condition::no(Reason::Unhealthy, trouble()),
+    };
+    let mut conditions = object.status.clone().unwrap_or_default().conditions;
+    conditions::set(
+        &mut conditions,
+        "Ready",
+        ready,
+        object.metadata.generation,
+        view.now,
+    );
+    EtcdMemberStatus {
+        conditions,
+        is_voter: member.votes(),
+        member_id: member.state.id.map(|id| format!("{:016x}", id.0)),
+        pod_name: member.pod().map(|_| name.into()),
+        pod_uid,
+        pvc_name: member.seen.volume.as_ref().map(|_| view.spec.claim(name)),
+        replicas: member.pod().is_some().into(),
+        selector: Some(render::selector_text(
+            &view.spec.name,
+            [(names::MEMBER_LABEL, name)],
+        )),
+        version: member.state.ran.map(|version| version.to_string()),
+    }
+}
