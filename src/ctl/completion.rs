@@ -8,9 +8,9 @@ use clap::{Arg, Command, CommandFactory, FromArgMatches, ValueEnum};
 
 use super::{
     Cli,
+    client::{Kind, Kube},
     json::Object,
     options::Options,
-    reach::{Kind, Kube},
     term,
 };
 use crate::api::names;

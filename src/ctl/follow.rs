@@ -8,8 +8,8 @@ use http::Method;
 use serde_json::{Value, json};
 
 use super::{
+    client::{Cluster, Kind, Manager},
     json::Object,
-    reach::{Cluster, Kind, Manager},
     term::{self, Progress},
 };
 use crate::agent_api::text;
@@ -37,7 +37,7 @@ pub struct Waiting {
 }
 
 /// What one look at the work found.
-pub enum Seen {
+pub enum Poll {
     Done(Value),
     Failed(String),
     Working { done: u64, message: String },
@@ -77,15 +77,15 @@ impl Waiting {
     pub async fn until(
         &self,
         steps: u64,
-        mut look: impl AsyncFnMut() -> Result<Seen>,
+        mut poll: impl AsyncFnMut() -> Result<Poll>,
     ) -> Result<Value> {
         let mut progress = Progress::steps(steps);
         let (started, mut answered) = (Instant::now(), Instant::now());
         loop {
-            let message = match look().await {
-                Ok(Seen::Done(result)) => return Ok(result),
-                Ok(Seen::Failed(cause)) => bail!(cause),
-                Ok(Seen::Working { done, message }) => {
+            let message = match poll().await {
+                Ok(Poll::Done(result)) => return Ok(result),
+                Ok(Poll::Failed(cause)) => bail!(cause),
+                Ok(Poll::Working { done, message }) => {
                     answered = Instant::now();
                     progress.bar.set_position(done);
                     message
@@ -125,9 +125,9 @@ impl Waiting {
         ));
         let timeout = FIRST_ANSWER.min(self.timeout.saturating_sub(POLL));
         let mut unanswered_since = Instant::now();
-        let look = async || {
+        let poll = async || {
             let Some(task) = cluster.kube.find(kind, task.name()).await? else {
-                return Ok(Seen::Failed(format!(
+                return Ok(Poll::Failed(format!(
                     "{title} was deleted before it finished"
                 )));
             };
@@ -140,20 +140,20 @@ impl Waiting {
             let message = task.condition("Ready").filled("/message");
             let message = message.unwrap_or("the operator has not looked at it yet");
             Ok(match task.text("/status/phase") {
-                "Complete" => Seen::Done(task),
-                "Failed" => Seen::Failed(format!("{title} failed: {message}")),
-                _ => Seen::Working {
+                "Complete" => Poll::Done(task),
+                "Failed" => Poll::Failed(format!("{title} failed: {message}")),
+                _ => Poll::Working {
                     done: done(&task),
                     message: message.into(),
                 },
             })
         };
-        self.until(steps, look).await.map(Some)
+        self.until(steps, poll).await.map(Some)
     }
 
     /// Waits until the cluster is ready and none of the `old` objects, of one kind, is left.
     pub async fn settled(&self, cluster: &Cluster, kind: Kind, old: &[Value]) -> Result<Value> {
-        let look = async || {
+        let poll = async || {
             let mut gone = 0;
             for object in old {
                 let now = cluster.kube.find(kind, object.name()).await?;
@@ -161,20 +161,20 @@ impl Waiting {
             }
             // Read last, so that it is no older than what was found gone.
             let Some(object) = cluster.kube.find(Kind::CLUSTER, &cluster.name).await? else {
-                return Ok(Seen::Failed(format!("{} was deleted", cluster.name)));
+                return Ok(Poll::Failed(format!("{} was deleted", cluster.name)));
             };
             let ready = object.condition("Ready");
             let current = ready["observedGeneration"] == object["metadata"]["generation"];
             let settled = current && object.is("Ready");
             if settled && gone == old.len() {
-                return Ok(Seen::Done(object));
+                return Ok(Poll::Done(object));
             }
             let message = if current && !settled {
                 ready.text("/message")
             } else {
                 "waiting for the operator"
             };
-            Ok(Seen::Working {
+            Ok(Poll::Working {
                 done: match old.is_empty() {
                     true => object.count("/status/readyMembers"),
                     false => gone as u64,
@@ -187,19 +187,19 @@ impl Waiting {
         } else {
             old.len() as u64
         };
-        self.until(steps + 1, look).await
+        self.until(steps + 1, poll).await
     }
 }
 
 /// Deletes a request that no manager has seen, lest it strike when one is installed.
-async fn withdraw(cluster: &Cluster, kind: Kind, task: &Value) -> Result<Seen> {
+async fn withdraw(cluster: &Cluster, kind: Kind, task: &Value) -> Result<Poll> {
     let path = cluster.kube.path(kind, Some(task.name()))?;
     let version = task.at("/metadata/resourceVersion");
     let unseen = json!({"preconditions": {"uid": task.uid(), "resourceVersion": version}});
     let title = format!("{} {}", kind.name, task.name());
     let error = match cluster.kube.call(Method::DELETE, &path, Some(unseen)).await {
         Ok(_) => {
-            return Ok(Seen::Failed(format!(
+            return Ok(Poll::Failed(format!(
                 "no manager has looked at {title}, so it was withdrawn; check that etcd-operator runs and watches this namespace"
             )));
         }
@@ -209,7 +209,7 @@ async fn withdraw(cluster: &Cluster, kind: Kind, task: &Value) -> Result<Seen> {
         // A manager has come just now. The next look tells.
         return Err(error);
     }
-    Ok(Seen::Failed(format!(
+    Ok(Poll::Failed(format!(
         "no manager has looked at {title}, and it could not be withdrawn ({error:#}); have it deleted"
     )))
 }

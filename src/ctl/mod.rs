@@ -5,12 +5,12 @@
 //!
 //! A new subcommand is a file in `command/`, a variant of its `Command`, and an arm of `run`.
 
+mod client;
 mod command;
 mod completion;
 mod follow;
 mod json;
 mod options;
-mod reach;
 mod term;
 
 use std::{ffi::OsString, process::ExitCode};

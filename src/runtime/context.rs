@@ -84,7 +84,7 @@ impl Context {
             instance: Some(settings.instance.clone()),
         };
         let clusters = watches.start(clusters, |wakers, c| wakers.backups.wake(Key::of(c)));
-        super::passes::register(registry);
+        super::reconcile_metrics::register(registry);
         Self {
             gauges: Gauges::register(registry, clusters.clone()),
             defragmentations: BackgroundTasks::new(&wakers.clusters),

@@ -132,7 +132,11 @@ impl Queue {
                 let measured = async move {
                     let started = Instant::now();
                     let outcome = pass.await.unwrap_or_else(|late| Err(late.into()));
-                    super::passes::record(controller, started.elapsed(), outcome.as_ref().ok());
+                    super::reconcile_metrics::record(
+                        controller,
+                        started.elapsed(),
+                        outcome.as_ref().ok(),
+                    );
                     outcome
                 };
                 keys.insert(tasks.spawn(measured.instrument(span)).id(), key);

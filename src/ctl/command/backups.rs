@@ -10,9 +10,9 @@ use super::{status::timeline, store};
 use crate::{
     agent_api::Location,
     ctl::{
+        client::{Cluster, Kind, Kube},
         json::Object,
         options::Options,
-        reach::{Cluster, Kind, Kube},
         term::{self, BAD, GOOD, PLAIN, Table, paint, units},
     },
     store::{Folder, History},

@@ -15,8 +15,8 @@ use crate::{
     api::names,
     ctl::{
         Exit,
+        client::{Cluster, Destination, Tunnel},
         options::{Options, Which},
-        reach::{Cluster, Destination, Tunnel},
         term,
     },
 };
@@ -84,7 +84,7 @@ impl Connect {
         let password = security.login.map(|login| login.password);
 
         let mut trouble = tunnel.trouble.clone();
-        let complain = async {
+        let log_errors = async {
             while trouble.changed().await.is_ok() {
                 trouble.borrow().iter().for_each(|cause| term::warn(cause));
             }
@@ -110,7 +110,7 @@ impl Connect {
             term::note(
                 "# Paste these into another shell. Ctrl-C closes the port and deletes the keys.",
             );
-            return complain.await;
+            return log_errors.await;
         };
         let mut command = tokio::process::Command::new(program);
         // Settings for another cluster must not mix with these.
@@ -121,7 +121,7 @@ impl Connect {
         let running = command.envs(password.map(|text| (PASSWORD, text))).status();
         let status = tokio::select! {
             status = running => status.with_context(|| format!("cannot run {program:?}"))?,
-            ended = complain => return ended,
+            ended = log_errors => return ended,
         };
         match status.code().or(status.signal().map(|signal| 128 + signal)) {
             Some(0) => Ok(()),

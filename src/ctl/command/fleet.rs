@@ -10,9 +10,9 @@ use crate::{
     api::{ClusterHealth, ClusterReport, EtcdSite, SiteState},
     controllers::fleet::{self, view},
     ctl::{
+        client::{Kind, Kube},
         json::Object,
         options::Options,
-        reach::{Kind, Kube},
         term::{self, BAD, GOOD, PLAIN, Table, WARN, paint, units},
     },
 };

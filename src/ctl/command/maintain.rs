@@ -9,10 +9,10 @@ use serde_json::{Value, json};
 use super::status::alarms;
 use crate::{
     ctl::{
+        client::{Cluster, Kind, bare_name},
         follow::Waiting,
         json::Object,
         options::{Options, Which},
-        reach::{Cluster, Kind, bare_name},
         term::{self, Progress, Table, units},
     },
     etcd::AlarmKind,
@@ -132,11 +132,10 @@ impl Compact {
         );
         term::confirm_unless_scripted(options, &loss).await?;
         let progress = Progress::steps(1);
-        let patient = link
+        let etcd = link
             .etcd
             .with_timeout(options.request_timeout.unwrap_or(COMPACTION_TIMEOUT));
-        patient
-            .compact(revision)
+        etcd.compact(revision)
             .await
             .map_err(|error| link.explain(error))?;
         drop(progress);
@@ -227,7 +226,7 @@ impl Forfeit {
         let old = leader.pod.as_str();
         let mut followers =
             (answers.iter()).filter(|(_, s)| s.leader.is_some() && !s.is_leader() && !s.is_learner);
-        let heir = followers.find(|(link, _)| to.is_none_or(|name| name == link.pod));
+        let transferee = followers.find(|(link, _)| to.is_none_or(|name| name == link.pod));
         let stays = |why: &str| {
             term::show(
                 options,
@@ -238,8 +237,8 @@ impl Forfeit {
         if let Some(other) = cluster.chosen.as_ref().filter(|pod| *pod != old) {
             return stays(&format!(", so {other} has nothing to hand over"));
         }
-        let (heir, status) = match (heir, to) {
-            (Some(heir), _) => heir,
+        let (transferee, status) = match (transferee, to) {
+            (Some(transferee), _) => transferee,
             (None, Some(name)) if name == old => return stays(" already"),
             (None, Some(name)) => anyhow::bail!(
                 "{name} is no healthy voter; see `kubectl etcd status {}`",
@@ -249,7 +248,7 @@ impl Forfeit {
         };
         let moved = leader.etcd.move_leader(status.member_id).await;
         moved.map_err(|error| leader.explain(error))?;
-        let text = format!("{old} handed over to {}", heir.pod);
-        term::show(options, &json!({"leader": heir.pod}), text)
+        let text = format!("{old} handed over to {}", transferee.pod);
+        term::show(options, &json!({"leader": transferee.pod}), text)
     }
 }

@@ -9,10 +9,10 @@ use serde_json::{Value, json};
 use crate::{
     api::names,
     ctl::{
+        client::{Cluster, Kind, Kube, bare_name},
         follow::Waiting,
         json::Object,
         options::{Options, Which},
-        reach::{Cluster, Kind, Kube, bare_name},
         term::{self, PLAIN, Table, paint},
     },
     etcd::{Consistency, MemberId},
@@ -181,7 +181,7 @@ impl Replace {
             waiting: self.waiting,
         };
         term::confirm(options, &removal.prepare(&cluster, &member).await?).await?;
-        removal.carry_out(&mut cluster, member).await
+        removal.execute(&mut cluster, member).await
     }
 }
 
@@ -225,7 +225,7 @@ impl Removal {
             loss += " --shrink would leave its place empty.";
         }
         term::confirm_unless_scripted(options, &loss).await?;
-        self.carry_out(&mut cluster, member).await
+        self.execute(&mut cluster, member).await
     }
 
     /// Refuses what cannot work, and says what the rest costs.
@@ -253,7 +253,7 @@ impl Removal {
         ))
     }
 
-    async fn carry_out(&self, cluster: &mut Cluster, member: Value) -> Result<()> {
+    async fn execute(&self, cluster: &mut Cluster, member: Value) -> Result<()> {
         // Marked first, or the operator would choose by itself whom to scale away.
         cluster.kube.delete(Kind::MEMBER, &member).await?;
         if self.shrink {

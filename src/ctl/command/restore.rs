@@ -9,10 +9,10 @@ use super::status::{Facts, Health};
 use crate::{
     agent_api::text,
     ctl::{
+        client::{Cluster, Kind, bare_name},
         follow::{BY_PHASE, Waiting},
         json::Object,
         options::{Options, Which},
-        reach::{Cluster, Kind, bare_name},
         term::{self, units},
     },
 };
@@ -59,7 +59,7 @@ struct How {
     waiting: Waiting,
 }
 
-const AFTERMATH: &str = "Clients are cut off meanwhile, and their watches start over. The old volumes stay until the EtcdRestore is deleted.";
+const CONSEQUENCES: &str = "Clients are cut off meanwhile, and their watches start over. The old volumes stay until the EtcdRestore is deleted.";
 const FORCED: &str = "With --force, old members that still run may take writes that are then lost, newer data that cannot be read is left out, and a rollback may get no snapshot to undo it.";
 
 fn moment(typed: &str) -> Result<Timestamp> {
@@ -77,7 +77,7 @@ impl Restore {
         let cluster = Cluster::open(options, self.which.cluster.as_deref()).await?;
         self.how.waiting.check_can_change(&cluster).await?;
         let (spec, state) = self.request(&cluster).await?;
-        if let Some(open) = under_way(&cluster).await? {
+        if let Some(open) = unfinished_restore(&cluster).await? {
             return self.how.join(&cluster, open, &spec).await;
         }
         let now = match cluster.best().await {
@@ -175,7 +175,7 @@ impl Recover {
         let cluster = Cluster::open(options, self.which.cluster.as_deref()).await?;
         self.how.waiting.check_can_change(&cluster).await?;
         let spec = json!({"recover": {}});
-        if let Some(open) = under_way(&cluster).await? {
+        if let Some(open) = unfinished_restore(&cluster).await? {
             return self.how.join(&cluster, open, &spec).await;
         }
         let (facts, name) = (Facts::gather(&cluster).await, &cluster.name);
@@ -214,7 +214,7 @@ impl Recover {
     }
 }
 
-async fn under_way(cluster: &Cluster) -> Result<Option<Value>> {
+async fn unfinished_restore(cluster: &Cluster) -> Result<Option<Value>> {
     let restores = cluster.owned(Kind::RESTORE).await?;
     Ok(restores.into_iter().find(|restore| !restore.is_finished()))
 }
@@ -228,7 +228,7 @@ impl How {
         loss: &str,
     ) -> Result<()> {
         let forced = if self.force { FORCED } else { "" };
-        let loss = format!("{loss}\n{AFTERMATH} {forced}");
+        let loss = format!("{loss}\n{CONSEQUENCES} {forced}");
         term::confirm(&cluster.options, loss.trim_end()).await?;
         spec["clusterRef"] = json!({"name": cluster.name});
         // As it was before the question, so that the answer cannot apply to other data.

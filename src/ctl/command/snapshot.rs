@@ -14,10 +14,10 @@ use tempfile::NamedTempFile;
 
 use crate::{
     ctl::{
+        client::{Cluster, Kind, Link},
         follow::{BY_PHASE, Waiting},
         json::Object,
         options::Options,
-        reach::{Cluster, Kind, Link},
         term::{self, Progress, units},
     },
     etcd::Status,

@@ -9,7 +9,7 @@ use tempfile::NamedTempFile;
 use crate::{
     agent_api::{InspectJob, Invocation, Location, secret, text},
     api,
-    ctl::{json::Object, reach::Cluster},
+    ctl::{client::Cluster, json::Object},
     runtime::agent_pod::{Attachments, StoreUse},
 };
 

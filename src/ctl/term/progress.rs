@@ -7,7 +7,7 @@ use super::{note, one_line, printable};
 /// A bar on a terminal, and elsewhere a line for each new message. Dropping it clears the bar.
 pub struct Progress {
     pub bar: ProgressBar,
-    said: String,
+    last_message: String,
 }
 
 impl Progress {
@@ -32,16 +32,16 @@ impl Progress {
         bar.enable_steady_tick(Duration::from_millis(120));
         Self {
             bar,
-            said: String::new(),
+            last_message: String::new(),
         }
     }
 
     /// Every message stays on the screen, whole: the bar would cut off what a wait asks for.
     pub fn event(&mut self, message: &str) {
         let message = printable(&one_line(message));
-        if message != self.said && !message.is_empty() {
+        if message != self.last_message && !message.is_empty() {
             self.bar.suspend(|| note(format_args!("  {message}")));
-            self.said = message;
+            self.last_message = message;
         }
     }
 }

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use super::Losses;
 use crate::{
     ctl::{
+        client::{Kind, Kube},
         json::Object,
-        reach::{Kind, Kube},
     },
     runtime::schedule::Schedule,
 };

@@ -4,10 +4,10 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Losses, member::Member, unfit};
+use super::{Losses, member::Member, unsupported};
 use crate::{
     api::SecretFile,
-    ctl::reach::Kube,
+    ctl::client::Kube,
     etcd::{Identity, Tls},
     pki::{Bundle, Leaf, Usage},
 };
@@ -28,7 +28,7 @@ impl Files {
     pub fn of(member: &Member, prefix: &str) -> Result<Self> {
         let file = |flag: &str| member.secret_file(&format!("{prefix}{flag}"));
         let (Some(cert), Some(key)) = (file("cert-file")?, file("key-file")?) else {
-            return Err(unfit(format!(
+            return Err(unsupported(format!(
                 "{} serves TLS with no --{prefix}cert-file",
                 member.name()
             )));

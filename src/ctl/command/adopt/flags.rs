@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::{Losses, strings};
 use crate::ctl::{
+    client::{Kind, Kube},
     json::Object,
-    reach::{Kind, Kube},
 };
 
 /// The operator sets these to the same effect.

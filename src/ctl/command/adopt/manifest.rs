@@ -4,17 +4,16 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use super::{
-    Adopt, Losses,
-    consent::PeerChoice,
-    handover::Handover,
-    members_selector,
-    neighbours::carried_labels,
+    Adopt, Losses, members_selector,
+    plan::Plan,
+    related::carried_labels,
+    risks::PeerChoice,
+    source::{Peers, Source, common},
     strings,
-    survey::{Peers, Survey, alike},
 };
 use crate::{
     api::{Size, names},
-    ctl::{json::Object, reach::Kind},
+    ctl::{client::Kind, json::Object},
 };
 
 /// Fields of a Pod that an EtcdCluster has under the same name.
@@ -28,30 +27,30 @@ const CARRIED: [&str; 6] = [
 ];
 
 pub fn translate(
-    survey: &Survey,
-    handover: &Handover,
+    source: &Source,
+    plan: &Plan,
     asked: &Adopt,
     losses: &mut Losses,
 ) -> Result<Value> {
-    let (set, name) = (&survey.set, survey.set.name());
-    let first = &survey.members[0].member;
-    let options = survey
+    let (set, name) = (&source.set, source.set.name());
+    let first = &source.members[0].member;
+    let options = source
         .members
         .iter()
         .map(|r| Ok(r.member.flags.options(&mut Losses::new())));
-    alike("etcd settings", options)?;
+    common("etcd settings", options)?;
 
     let mut spec = json!({
-        "replicas": survey.members.len(),
-        "version": survey.version,
-        "storage": storage(survey, asked.storage_class.as_deref(), losses)?,
+        "replicas": source.members.len(),
+        "version": source.version,
+        "storage": storage(source, asked.storage_class.as_deref(), losses)?,
         "options": first.flags.options(losses),
         "resources": first.container["resources"],
-        "headlessServiceName": (handover.headless != name).then_some(&handover.headless),
+        "headlessServiceName": (plan.headless != name).then_some(&plan.headless),
         "additionalMetadata": {"labels": carried_labels(set), "annotations": carried_annotations(set)},
-        "clientService": client_service(survey),
-        "tls": {"client": survey.client.as_ref().map(|client| client.spec())},
-        "backup": survey.aenix.as_ref().and_then(|aenix| aenix.backup()),
+        "clientService": client_service(source),
+        "tls": {"client": source.client.as_ref().map(|client| client.spec())},
+        "backup": source.aenix.as_ref().and_then(|aenix| aenix.backup()),
         "suspend": asked.suspend.then_some(true),
     });
     for field in CARRIED {
@@ -59,20 +58,20 @@ pub fn translate(
     }
     for path in ["/affinity/podAntiAffinity", "/topologySpreadConstraints"] {
         if let Some(placement) = spec.pointer_mut(path) {
-            reselect(survey, placement, losses);
+            reselect(source, placement, losses);
         }
     }
-    if let Some(secret) = &survey.root_secret {
+    if let Some(secret) = &source.root_secret {
         spec["auth"] = json!({"enabled": true, "rootCredentialsSecretRef": {"name": secret}});
     }
-    let mut annotations = json!({names::ADOPTING_ANNOTATION: serde_json::to_string(handover)?});
-    match &survey.peers {
+    let mut annotations = json!({names::ADOPTING_ANNOTATION: serde_json::to_string(plan)?});
+    match &source.peers {
         Peers::Plain => {}
         Peers::AutoTls => annotations[names::PEER_AUTO_TLS_ANNOTATION] = "true".into(),
         Peers::Certificates(port) => spec["tls"]["peer"] = port.spec("secretRef"),
     }
     let client_name = format!("{}.{}.svc", names::client_service(name), set.namespace());
-    if survey
+    if source
         .client
         .as_ref()
         .is_some_and(|client| !client.port.leaf.covers(&client_name))
@@ -81,9 +80,9 @@ pub fn translate(
             "the server certificate lacks {client_name}, which continuous backup and EtcdUsers need"
         ));
     }
-    list_pod_losses(survey, losses);
+    list_pod_losses(source, losses);
     prune(&mut spec);
-    match asked.consent.peer_tls {
+    match asked.risks.peer_tls {
         Some(PeerChoice::Managed) => spec["tls"]["peer"] = json!({"managed": {}}),
         Some(PeerChoice::Plaintext) => spec["tls"]["peer"] = json!({"plaintext": true}),
         None => {}
@@ -96,19 +95,19 @@ pub fn translate(
     }))
 }
 
-fn storage(survey: &Survey, class: Option<&str>, losses: &mut Losses) -> Result<Value> {
-    let claims = Vec::from_iter(survey.members.iter().filter_map(|r| r.claim.as_ref()));
+fn storage(source: &Source, class: Option<&str>, losses: &mut Losses) -> Result<Value> {
+    let claims = Vec::from_iter(source.members.iter().filter_map(|r| r.claim.as_ref()));
     let sizes = claims
         .iter()
         .map(|claim| Size::new(claim.text("/spec/resources/requests/storage")));
     let Some(size) = sizes.min_by_key(Size::bytes) else {
-        return in_place_of_empty_dir(survey, class, losses);
+        return in_place_of_empty_dir(source, class, losses);
     };
     ensure!(
         class.is_none(),
         "the members keep their claims; leave out --storage-class, and change spec.storage.storageClassName afterwards"
     );
-    for template in survey.set.items("/spec/volumeClaimTemplates") {
+    for template in source.set.items("/spec/volumeClaimTemplates") {
         for field in [
             "/metadata/annotations",
             "/spec/selector",
@@ -127,7 +126,7 @@ fn storage(survey: &Survey, class: Option<&str>, losses: &mut Losses) -> Result<
     let one_class = claims
         .iter()
         .all(|claim| claim.at("/spec/storageClassName") == class);
-    let deleted = survey
+    let deleted = source
         .set
         .at("/spec/persistentVolumeClaimRetentionPolicy/whenDeleted")
         == "Delete";
@@ -141,17 +140,17 @@ fn storage(survey: &Survey, class: Option<&str>, losses: &mut Losses) -> Result<
 /// Data in memory stays there. Data on a node's disk moves to claims, since in memory it would not
 /// outlast a restart of the node.
 fn in_place_of_empty_dir(
-    survey: &Survey,
+    source: &Source,
     class: Option<&str>,
     losses: &mut Losses,
 ) -> Result<Value> {
     const GIB: u64 = 1 << 30;
-    let first = &survey.members[0];
+    let first = &source.members[0];
     let limit = first.data.volume.filled("/emptyDir/sizeLimit");
-    let largest = survey.members.iter().map(|r| r.status.db_size).max();
+    let largest = source.members.iter().map(|r| r.status.db_size).max();
     let largest = largest.unwrap_or(0);
     let replaced = "the emptyDir: the members are replaced one at a time by members with new names";
-    if (survey.members.iter()).all(|r| r.data.volume.at("/emptyDir/medium") == "Memory") {
+    if (source.members.iter()).all(|r| r.data.volume.at("/emptyDir/medium") == "Memory") {
         ensure!(
             class.is_none(),
             "the members keep their data in memory; leave out --storage-class"
@@ -169,10 +168,10 @@ fn in_place_of_empty_dir(
     Ok(json!({"size": limit.unwrap_or(&enough), "storageClassName": class}))
 }
 
-fn client_service(survey: &Survey) -> Option<Value> {
-    let service = survey
-        .neighbours
-        .service(&names::client_service(survey.set.name()))?;
+fn client_service(source: &Source) -> Option<Value> {
+    let service = source
+        .related
+        .service(&names::client_service(source.set.name()))?;
     // Its annotations stay where they are.
     let kind = service
         .filled("/spec/type")
@@ -187,11 +186,11 @@ fn carried_annotations(set: &Value) -> Value {
 }
 
 /// Members spread by the operator's labels: the old ones may change, and the agents get them too.
-fn reselect(survey: &Survey, placement: &mut Value, losses: &mut Losses) {
+fn reselect(source: &Source, placement: &mut Value, losses: &mut Losses) {
     if let Some(selector) = placement.get_mut("labelSelector") {
-        if survey.neighbours.selects_just_members(selector) {
-            *selector = json!({"matchLabels": members_selector(survey.set.name())});
-        } else if survey.neighbours.selects_a_member(selector) {
+        if source.related.selects_just_members(selector) {
+            *selector = json!({"matchLabels": members_selector(source.set.name())});
+        } else if source.related.selects_a_member(selector) {
             losses.push(format!("the placement by {selector} covers other Pods too and is copied as it is: check it against the members' and agents' new labels"));
         }
         return;
@@ -199,24 +198,24 @@ fn reselect(survey: &Survey, placement: &mut Value, losses: &mut Losses) {
     match placement {
         Value::Array(items) => items
             .iter_mut()
-            .for_each(|item| reselect(survey, item, losses)),
+            .for_each(|item| reselect(source, item, losses)),
         Value::Object(fields) => fields
             .values_mut()
-            .for_each(|field| reselect(survey, field, losses)),
+            .for_each(|field| reselect(source, field, losses)),
         _ => {}
     }
 }
 
-fn list_pod_losses(survey: &Survey, losses: &mut Losses) {
+fn list_pod_losses(source: &Source, losses: &mut Losses) {
     let (pod, etcd) = (
-        survey.set.at("/spec/template/spec"),
-        &survey.members[0].member,
+        source.set.at("/spec/template/spec"),
+        &source.members[0].member,
     );
     let image = etcd.container.text("/image");
-    if image != format!("quay.io/coreos/etcd:v{}", survey.version) {
+    if image != format!("quay.io/coreos/etcd:v{}", source.version) {
         losses.push(format!(
             "the image {image}: members run v{} from the manager's --etcd-image-repository",
-            survey.version
+            source.version
         ));
     }
     for container in pod
@@ -228,7 +227,7 @@ fn list_pod_losses(survey: &Survey, losses: &mut Losses) {
             losses.push(format!("the container {}", container.text("/name")));
         }
     }
-    let templates = survey
+    let templates = source
         .set
         .items("/spec/volumeClaimTemplates")
         .iter()
@@ -238,7 +237,7 @@ fn list_pod_losses(survey: &Survey, losses: &mut Losses) {
         .iter()
         .filter(|volume| volume["secret"].is_null());
     for volume in templates.chain(volumes.map(|volume| volume.text("/name"))) {
-        if survey.members[0].data.volume["name"] != volume {
+        if source.members[0].data.volume["name"] != volume {
             losses.push(format!("the volume {volume}"));
         }
     }
@@ -261,14 +260,14 @@ fn list_pod_losses(survey: &Survey, losses: &mut Losses) {
         "terminationGracePeriodSeconds": 30, "automountServiceAccountToken": false,
         "enableServiceLinks": false, "securityContext": {},
     });
-    let told = ["containers", "initContainers", "volumes", "serviceAccount"];
+    let describe = ["containers", "initContainers", "volumes", "serviceAccount"];
     let of_pod = pod
         .as_object()
         .into_iter()
         .flatten()
         .filter(|(field, value)| {
             !CARRIED.contains(&field.as_str())
-                && !told.contains(&field.as_str())
+                && !describe.contains(&field.as_str())
                 && usual[*field] != **value
         });
     let of_etcd = [

@@ -7,11 +7,11 @@ use serde_json::Value;
 
 use super::{
     flags::{self, Environment, Flags},
-    unfit,
+    unsupported,
 };
 use crate::{
     api::{Origin, SecretFile, names},
-    ctl::{json::Object, reach::Kube},
+    ctl::{client::Kube, json::Object},
 };
 
 pub struct Member {
@@ -31,7 +31,7 @@ pub struct Data {
 
 impl Member {
     pub async fn read(kube: &Kube, pod: Value) -> Result<Self> {
-        let likeness = |container: &&Value| {
+        let score = |container: &&Value| {
             let mut ports = container.items("/ports").iter();
             (
                 container["name"] == names::CONTAINER,
@@ -39,11 +39,7 @@ impl Member {
                 container.text("/image").contains("etcd"),
             )
         };
-        let container = pod
-            .items("/spec/containers")
-            .iter()
-            .rev()
-            .max_by_key(likeness);
+        let container = pod.items("/spec/containers").iter().rev().max_by_key(score);
         let container = container.cloned().unwrap_or_default();
         let environment = flags::environment(kube, &pod, &container).await?;
         let (words, direct) = flags::declared(&container, &environment);
@@ -71,7 +67,7 @@ impl Member {
                 let cause = format!(
                     "a script starts {name}, and etcd does not tell its arguments ({error:#})"
                 );
-                return Err(unfit(cause));
+                return Err(unsupported(cause));
             }
         }
         for (flag, cause) in [
@@ -79,7 +75,7 @@ impl Member {
             ("wal-dir", "keeps its write-ahead log apart from its data"),
         ] {
             if self.flags.get(flag).is_some() {
-                return Err(unfit(format!("{name} {cause} (--{flag})")));
+                return Err(unsupported(format!("{name} {cause} (--{flag})")));
             }
         }
         Ok(())
@@ -93,7 +89,7 @@ impl Member {
         })
     }
 
-    pub fn shuns_loopback(&self) -> bool {
+    pub fn excludes_loopback(&self) -> bool {
         let urls = self.flags.urls("listen-client-urls");
         let reachable = |url: &url::Url| {
             let hosts = ["0.0.0.0", "[::]", "localhost", "127.0.0.1", "[::1]"];
@@ -117,7 +113,7 @@ impl Member {
     pub fn data(&self) -> Result<Data> {
         let name = self.name();
         let Some(folder) = self.flags.get("data-dir") else {
-            return Err(unfit(format!(
+            return Err(unsupported(format!(
                 "neither --data-dir nor ETCD_DATA_DIR says where the data of {name} is"
             )));
         };
@@ -125,7 +121,7 @@ impl Member {
             volume["persistentVolumeClaim"].is_object() || volume["emptyDir"].is_object()
         });
         let Some((volume, inner)) = found else {
-            return Err(unfit(format!(
+            return Err(unsupported(format!(
                 "{folder} of {name} is on neither a PersistentVolumeClaim nor an emptyDir"
             )));
         };
@@ -134,7 +130,7 @@ impl Member {
             .as_ref()
             .is_some_and(|path| !Origin::is_sub_path(path))
         {
-            return Err(unfit(format!(
+            return Err(unsupported(format!(
                 "the data directory {folder} has an unusual name"
             )));
         }
@@ -167,7 +163,7 @@ impl Member {
         });
         match found {
             Some([file]) => Ok(Some(file)),
-            None => Err(unfit(format!(
+            None => Err(unsupported(format!(
                 "--{flag} of {} comes from no one Secret",
                 self.name()
             ))),

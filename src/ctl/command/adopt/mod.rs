@@ -1,18 +1,18 @@
 //! `adopt`: hands a running StatefulSet of etcd to the operator.
 //!
-//! A [`Survey`] reads the Pods and asks etcd, and refuses what it cannot work out. From it come a
-//! manifest and a [`Handover`], which travels in the manifest so that a second run can finish it.
+//! A [`Source`] reads the Pods and asks etcd, and refuses what it cannot work out. From it come a
+//! manifest and a [`Plan`], which travels in the manifest so that a second run can finish it.
 
 mod aenix;
 mod certificates;
-mod consent;
 mod flags;
-mod handover;
 mod manifest;
 mod member;
-mod neighbours;
+mod plan;
 mod pre_adoption_backup;
-mod survey;
+mod related;
+mod risks;
+mod source;
 
 use std::{
     path::PathBuf,
@@ -24,14 +24,14 @@ use clap::Args;
 use http::Method;
 use serde_json::{Value, json};
 
-use self::{consent::Consent, handover::Handover, survey::Survey};
+use self::{plan::Plan, risks::AcceptedRisks, source::Source};
 use crate::{
     api::names,
     ctl::{
-        follow::{Seen, Waiting},
+        client::{Cluster, Kind, Kube, Manager, bare_name},
+        follow::{Poll, Waiting},
         json::Object,
         options::Options,
-        reach::{Cluster, Kind, Kube, Manager, bare_name},
         term,
     },
 };
@@ -59,7 +59,7 @@ pub struct Adopt {
     #[arg(long, value_name = "NAME")]
     storage_class: Option<String>,
     #[command(flatten)]
-    consent: Consent,
+    risks: AcceptedRisks,
     /// The folder for the snapshot and the old manifests [default: STATEFULSET-before-adoption]
     #[arg(long, value_name = "FOLDER")]
     save_to: Option<PathBuf>,
@@ -74,7 +74,7 @@ pub struct Adopt {
 type Losses = Vec<String>;
 
 /// For what cannot be worked out, or cannot be run by the operator.
-fn unfit(cause: impl std::fmt::Display) -> anyhow::Error {
+fn unsupported(cause: impl std::fmt::Display) -> anyhow::Error {
     anyhow::anyhow!(
         "{cause}, so this cluster cannot be adopted in place; take a snapshot and restore it into a new EtcdCluster with spec.bootstrap.restore"
     )
@@ -85,11 +85,11 @@ impl Adopt {
         ensure!(!options.all_namespaces, "adopt needs one namespace; use -n");
         let (kube, name) = (Kube::connect(options).await?, bare_name(&self.set)?);
         let existing = kube.find(Kind::CLUSTER, name).await?;
-        let begun = existing.as_ref().map(Handover::of).transpose()?.flatten();
+        let begun = existing.as_ref().map(Plan::of).transpose()?.flatten();
         let set = kube.find(STATEFUL_SET, name).await?;
         let set = set.filter(|set| !set.is_terminating());
 
-        let (manifest, handover, losses, survey) = match (existing.clone(), begun, set) {
+        let (manifest, plan, losses, source) = match (existing.clone(), begun, set) {
             (None, _, None) => bail!("there is no StatefulSet {name} {}", kube.scope()),
             (Some(_), None, Some(_)) => bail!(
                 "an EtcdCluster named {name} exists beside the StatefulSet; if that was adopted and has been made again, delete it with --cascade=orphan"
@@ -107,27 +107,27 @@ impl Adopt {
             (_, begun, Some(set)) => {
                 let mut losses = Losses::new();
                 let client_secret = self.client_secret.as_deref();
-                let survey = Survey::take(&kube, options, set, client_secret, &mut losses).await?;
-                let handover = Handover::plan(&survey);
+                let source = Source::read(&kube, options, set, client_secret, &mut losses).await?;
+                let plan = Plan::new(&source);
                 ensure!(
-                    begun.is_none_or(|begun| begun.agrees_with(&handover)),
+                    begun.is_none_or(|begun| begun.agrees_with(&plan)),
                     "{name} has changed since its adoption began; delete the EtcdCluster {name}, which owns nothing yet, and start again"
                 );
-                let fresh = manifest::translate(&survey, &handover, &self, &mut losses)?;
+                let fresh = manifest::translate(&source, &plan, &self, &mut losses)?;
                 let peers = |cluster: &Value| cluster.at("/spec/tls/peer").clone();
                 ensure!(
-                    self.consent.peer_tls.is_none()
+                    self.risks.peer_tls.is_none()
                         || existing.iter().all(|begun| peers(begun) == peers(&fresh)),
                     "the adoption of {name} began with another --peer-tls; leave it out, or delete the EtcdCluster {name}, which owns nothing yet, and start again"
                 );
                 let manifest = existing.clone().unwrap_or(fresh);
-                (manifest, handover, losses, Some(survey))
+                (manifest, plan, losses, Some(source))
             }
         };
         let folder = self.save_to.clone();
         let folder = folder.unwrap_or_else(|| format!("{name}-before-adoption").into());
-        let missing = match &survey {
-            Some(survey) => self.consent.missing(survey, existing.is_some())?,
+        let missing = match &source {
+            Some(source) => self.risks.missing(source, existing.is_some())?,
             None => Vec::new(),
         };
 
@@ -136,14 +136,14 @@ impl Adopt {
                 "Save a snapshot and the old manifests in {}",
                 folder.display()
             );
-            let mut steps = Vec::from_iter(survey.map(|_| saving));
+            let mut steps = Vec::from_iter(source.map(|_| saving));
             if existing.is_none() {
                 steps.push(creating(name));
                 if let Err(error) = create(&kube, &manifest, "&dryRun=All").await {
                     term::warn(&format!("the manifest could not be created now: {error:#}"));
                 }
             }
-            let rest = handover.remaining(&kube, name).await?;
+            let rest = plan.remaining(&kube, name).await?;
             steps.extend(rest.into_iter().map(|step| step.words));
             return preview(options, manifest, &steps, &losses, &missing);
         }
@@ -156,8 +156,8 @@ impl Adopt {
         for loss in &losses {
             term::warn(loss);
         }
-        if let Some(survey) = survey {
-            pre_adoption_backup::save(&survey, &folder, existing.is_some()).await?;
+        if let Some(source) = source {
+            pre_adoption_backup::save(&source, &folder, existing.is_some()).await?;
         }
         let mut allowed = self.max_steps.unwrap_or(u32::MAX);
         if existing.is_none() {
@@ -167,7 +167,7 @@ impl Adopt {
         }
         await_manager(&kube, name).await?;
         let mut last = None;
-        while let Some(step) = handover.remaining(&kube, name).await?.into_iter().next() {
+        while let Some(step) = plan.remaining(&kube, name).await?.into_iter().next() {
             if allowed == 0 {
                 let words = format!("Stopped before: {}. Run this again to go on", step.words);
                 return term::show(options, &json!({"next": step.words}), words);
@@ -198,15 +198,15 @@ impl Adopt {
             let object = self.waiting.settled(&cluster, Kind::POD, &[]).await?;
             return term::show(options, &object, format!("{name} is adopted and ready"));
         }
-        let look = async || {
+        let poll = async || {
             let object = kube.get(Kind::CLUSTER, name).await?;
             let message = object.condition("Ready").text("/message").to_owned();
             Ok(match object.is("Available") {
-                true => Seen::Done(object),
-                false => Seen::Working { done: 0, message },
+                true => Poll::Done(object),
+                false => Poll::Working { done: 0, message },
             })
         };
-        let object = self.waiting.until(1, look).await?;
+        let object = self.waiting.until(1, poll).await?;
         let words = format!("{name} is adopted; unset spec.suspend to have its members restarted");
         term::show(options, &object, words)
     }

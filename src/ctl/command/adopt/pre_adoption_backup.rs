@@ -6,15 +6,15 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
-use super::{BUDGET, SERVICE, STATEFUL_SET, aenix, survey::Survey};
+use super::{BUDGET, SERVICE, STATEFUL_SET, aenix, source::Source};
 use crate::ctl::{
+    client::Kind,
     command::snapshot,
-    reach::Kind,
     term::{self, units},
 };
 
 /// A run that `resumes` may see objects that are changed already, and keeps the first copies.
-pub async fn save(survey: &Survey, folder: &Path, resumes: bool) -> Result<()> {
+pub async fn save(source: &Source, folder: &Path, resumes: bool) -> Result<()> {
     let unwritable = || {
         format!(
             "cannot write in {}; name another folder with --save-to",
@@ -29,7 +29,7 @@ pub async fn save(survey: &Survey, folder: &Path, resumes: bool) -> Result<()> {
         kept.map(drop).with_context(unwritable)
     };
 
-    let source = survey.members.iter().min_by_key(|r| r.status.is_leader());
+    let source = source.members.iter().min_by_key(|r| r.status.is_leader());
     let mut file = draft()?;
     let streamed = snapshot::stream(
         &source.context("there are no members")?.link,
@@ -42,9 +42,9 @@ pub async fn save(survey: &Survey, folder: &Path, resumes: bool) -> Result<()> {
     keep(file, "snapshot.db")?;
 
     let each = |kind, objects: &[Value]| Vec::from_iter(objects.iter().map(|o| portable(kind, o)));
-    let mut workload = each(BUDGET, &survey.neighbours.budgets);
-    workload.push(portable(STATEFUL_SET, &survey.set));
-    let of_aenix = survey.aenix.iter().flat_map(|old| {
+    let mut workload = each(BUDGET, &source.related.budgets);
+    workload.push(portable(STATEFUL_SET, &source.set));
+    let of_aenix = source.aenix.iter().flat_map(|old| {
         let schedule = each(aenix::SCHEDULE, old.schedule.as_slice());
         [portable(aenix::CLUSTER, &old.cluster)]
             .into_iter()
@@ -52,7 +52,7 @@ pub async fn save(survey: &Survey, folder: &Path, resumes: bool) -> Result<()> {
     });
     for (name, objects) in [
         ("statefulset.yaml", workload),
-        ("services.yaml", each(SERVICE, &survey.neighbours.services)),
+        ("services.yaml", each(SERVICE, &source.related.services)),
         ("aenix.yaml", Vec::from_iter(of_aenix)),
     ] {
         if objects.is_empty() || (resumes && folder.join(name).exists()) {

@@ -37,7 +37,7 @@ const PLAIN_ENDINGS: [&str; 14] = [
 /// Where etcd begins to quote a request in free text.
 const QUOTES_A_KEY: [&str; 5] = ["key:\"", "key:\\", "; key:", "range_begin:", "range_end:"];
 /// How the manager's lines about itself begin, where they name no tenant.
-const OWN_AFFAIRS: [&str; 11] = [
+const OWN_MESSAGES: [&str; 11] = [
     "cannot renew the Lease",
     "cannot take the Lease",
     "elected",
@@ -98,7 +98,7 @@ pub fn of_manager(log: &str, ours: impl Fn(&str) -> bool) -> String {
     let kept = log.split_inclusive('\n').filter(|line| {
         subject(line).is_some_and(|(object, message)| match object {
             Some(object) => ours(&object),
-            None => OWN_AFFAIRS.iter().any(|start| message.starts_with(start)),
+            None => OWN_MESSAGES.iter().any(|start| message.starts_with(start)),
         })
     });
     kept.collect()

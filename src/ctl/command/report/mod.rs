@@ -15,9 +15,9 @@ use super::status::{Facts, screen};
 use crate::{
     api::names,
     ctl::{
+        client::{Cluster, Kind, Kube},
         json::Object,
         options::{Options, Which},
-        reach::{Cluster, Kind, Kube},
         term::{self, Progress, units},
     },
 };

@@ -10,8 +10,8 @@ use serde_json::Value;
 use crate::{
     api::names,
     ctl::{
+        client::{Cluster, Kind, Manager, credentials::Certificate},
         json::Object,
-        reach::{Cluster, Kind, Manager, credentials::Certificate},
     },
     etcd::{self, Consistency, MemberId, member_metrics},
 };
@@ -262,13 +262,13 @@ fn pod_trouble(pod: &Value) -> Option<String> {
     }
     let reason =
         (etcd.filled("/state/waiting/reason")).or(etcd.filled("/state/terminated/reason"))?;
-    let said = [
+    let last_message = [
         "/state/terminated",
         "/lastState/terminated",
         "/state/waiting",
     ];
-    let said = (said.iter()).find_map(|state| etcd.at(state).filled("/message"));
-    let last_line = said.and_then(|text| text.trim().lines().next_back());
+    let last_message = (last_message.iter()).find_map(|state| etcd.at(state).filled("/message"));
+    let last_line = last_message.and_then(|text| text.trim().lines().next_back());
     let Some(line) = last_line else {
         return Some(reason.into());
     };

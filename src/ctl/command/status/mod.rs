@@ -12,9 +12,9 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::ctl::{
+    client::{Cluster, Kube},
     json::Object,
     options::{Format, Options, Which},
-    reach::{Cluster, Kube},
     term::{self, BAD, GOOD, PLAIN, Table, WARN, paint, units},
 };
 pub use facts::{Alarm, Facts, Health, alarms};
@@ -39,7 +39,7 @@ enum Subject {
 impl Status {
     pub async fn run(self, options: &Options) -> Result<()> {
         let mut subject = self.subject(options).await?;
-        let (data, text) = subject.look().await?;
+        let (data, text) = subject.poll().await?;
         if !self.watch {
             return term::show(options, &data, text);
         }
@@ -56,7 +56,7 @@ impl Status {
                 Err(error) => term::warn(&format!("{error:#}")),
             }
             tokio::time::sleep(WATCH_INTERVAL).await;
-            frame = subject.look_again().await;
+            frame = subject.poll_again().await;
         }
     }
 
@@ -78,7 +78,7 @@ impl Status {
 }
 
 impl Subject {
-    async fn look(&self) -> Result<(Value, String)> {
+    async fn poll(&self) -> Result<(Value, String)> {
         match self {
             Self::Many(kube) => Ok(overview(kube, &Cluster::candidates(kube, None).await?)),
             Self::One(cluster) if cluster.chosen.is_some() => one_member(cluster).await,
@@ -89,11 +89,11 @@ impl Subject {
         }
     }
 
-    async fn look_again(&mut self) -> Result<(Value, String)> {
+    async fn poll_again(&mut self) -> Result<(Value, String)> {
         if let Self::One(cluster) = self {
             cluster.refresh().await?;
         }
-        self.look().await
+        self.poll().await
     }
 }
 

@@ -184,15 +184,15 @@ impl Page {
             return self.line(&paint(WARN, "none; spec.backup is not set"));
         }
         let last = backup.time("/lastSnapshotTime");
-        let mut news = vec![last.map_or("no snapshot yet".into(), |time| {
+        let mut parts = vec![last.map_or("no snapshot yet".into(), |time| {
             format!("last snapshot {}", units::ago(time, now))
         })];
         let verified = backup.time("/lastVerifiedTime");
-        news.extend(verified.map(|time| format!("trial restore {}", units::ago(time, now))));
+        parts.extend(verified.map(|time| format!("trial restore {}", units::ago(time, now))));
         let window = backup
             .time("/restorableFrom")
             .zip(backup.time("/restorableTo"));
-        self.prose(PLAIN, &news.join(", "));
+        self.prose(PLAIN, &parts.join(", "));
         if let Some((from, to)) = window {
             let (from, to) = (units::moment(from), units::moment(to));
             self.prose(PLAIN, &format!("restorable from {from} to {to}"));
@@ -203,7 +203,7 @@ impl Page {
         }
         let healthy = facts.condition("BackupHealthy");
         if healthy["status"] == "False" {
-            self.prose(BAD, &told(healthy, now));
+            self.prose(BAD, &describe(healthy, now));
         }
     }
 
@@ -231,11 +231,11 @@ impl Page {
             };
             self.prose(PLAIN, &format!("{state}{}", ready.text("/message")));
         } else if !ready.is_null() {
-            self.prose(WARN, &told(ready, facts.time));
+            self.prose(WARN, &describe(ready, facts.time));
         }
         // Whatever else is amiss, including the conditions of newer operators.
         for condition in &facts.conditions {
-            let amiss = match condition.text("/type") {
+            let is_abnormal = match condition.text("/type") {
                 "Ready" | "Available" | "Initialized" | "BackupHealthy" => false,
                 "Progressing" => condition["reason"] == "DeadlineExceeded",
                 kind if kind.ends_with("Healthy") || kind.ends_with("Ready") => {
@@ -243,8 +243,8 @@ impl Page {
                 }
                 _ => condition["status"] == "True",
             };
-            if amiss && condition["message"] != ready["message"] {
-                self.prose(WARN, &told(condition, facts.time));
+            if is_abnormal && condition["message"] != ready["message"] {
+                self.prose(WARN, &describe(condition, facts.time));
             }
         }
         for task in facts.tasks.iter().take(MOST_TASKS) {
@@ -267,7 +267,7 @@ fn fullest_node(facts: &Facts) -> Option<(usize, &String)> {
     nodes.clone().map(|node| (count(node), node)).max()
 }
 
-fn told(condition: &Value, now: Timestamp) -> String {
+fn describe(condition: &Value, now: Timestamp) -> String {
     let since = condition.time("/lastTransitionTime");
     let since = since.map(|time| format!(" ({})", units::age(time, now)));
     let (reason, message) = (condition.text("/reason"), condition.text("/message"));

@@ -52,7 +52,7 @@ impl Tunnel {
                     let (kube, to, event) = &*shared;
                     event.send_replace(None);
                     // Told before the socket closes, so that its client finds the cause.
-                    if let Err(error) = carry(kube, to, port, &mut socket).await {
+                    if let Err(error) = proxy(kube, to, port, &mut socket).await {
                         event.send_replace(Some(format!("{error:#}")));
                     }
                 });
@@ -72,10 +72,10 @@ impl Drop for Tunnel {
     }
 }
 
-async fn carry(kube: &Kube, to: &Destination, port: u16, socket: &mut TcpStream) -> Result<()> {
+async fn proxy(kube: &Kube, to: &Destination, port: u16, socket: &mut TcpStream) -> Result<()> {
     let pod = match to {
         Destination::Pod(name) => name.clone(),
-        Destination::Cluster(name) => fittest(kube, name).await?,
+        Destination::Cluster(name) => healthiest(kube, name).await?,
     };
     socket.set_nodelay(true)?;
     let mut forwarder = kube.forward(&pod, port).await?;
@@ -98,15 +98,15 @@ async fn carry(kube: &Kube, to: &Destination, port: u16, socket: &mut TcpStream)
     }
 }
 
-async fn fittest(kube: &Kube, cluster: &str) -> Result<String> {
+async fn healthiest(kube: &Kube, cluster: &str) -> Result<String> {
     let pods = member_pods(kube, cluster).await?;
     let running = pods
         .iter()
         .filter(|pod| pod.at("/status/phase") == "Running");
-    let fittest = running.max_by_key(|pod| {
+    let healthiest = running.max_by_key(|pod| {
         let serving = pod.label(names::SERVING_LABEL).is_some();
         (!pod.is_terminating(), pod.is("Ready"), serving)
     });
     let none = || format!("no member of {cluster} is running; see `kubectl etcd status {cluster}`");
-    Ok(fittest.with_context(none)?.name().into())
+    Ok(healthiest.with_context(none)?.name().into())
 }

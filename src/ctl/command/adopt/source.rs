@@ -8,21 +8,21 @@ use super::{
     aenix::Aenix,
     certificates::{Client, Files, Port},
     member::{Data, Member},
-    neighbours::Neighbours,
-    unfit,
+    related::Related,
+    unsupported,
 };
 use crate::{
     agent_api::text,
     api::{Version, names},
     ctl::{
+        client::{Kind, Kube, Link, bare_name},
         json::Object,
         options::Options,
-        reach::{Kind, Kube, Link, bare_name},
     },
     etcd::{Consistency, Login, ROOT, Security, Status},
 };
 
-pub struct Survey {
+pub struct Source {
     pub set: Value,
     pub aenix: Option<Aenix>,
     /// Never empty.
@@ -32,7 +32,7 @@ pub struct Survey {
     pub peers: Peers,
     /// The Secret with root's password, if etcd asks for it.
     pub root_secret: Option<String>,
-    pub neighbours: Neighbours,
+    pub related: Related,
 }
 
 pub struct Running {
@@ -49,8 +49,8 @@ pub enum Peers {
     Certificates(Box<Port>),
 }
 
-impl Survey {
-    pub async fn take(
+impl Source {
+    pub async fn read(
         kube: &Kube,
         options: &Options,
         set: Value,
@@ -58,14 +58,14 @@ impl Survey {
         losses: &mut Losses,
     ) -> Result<Self> {
         let aenix = Aenix::behind(kube, &set, losses).await?;
-        let told = |field| aenix.as_ref().and_then(|aenix| aenix.secret(field));
+        let describe = |field| aenix.as_ref().and_then(|aenix| aenix.secret(field));
         let all_pods = kube.list(Kind::POD, "").await?;
         let mut members = Vec::new();
         for pod in ready_pods(&set, &all_pods)? {
             members.push(Member::read(kube, pod).await?);
         }
         let Some(service) = set.filled("/spec/serviceName") else {
-            return Err(unfit("the StatefulSet names no headless Service"));
+            return Err(unsupported("the StatefulSet names no headless Service"));
         };
         let host = |member: &str| names::member_host(member, service, &kube.namespace);
 
@@ -75,12 +75,12 @@ impl Survey {
                 .then(|| Files::of(member, ""))
                 .transpose()
         };
-        let files = alike("client certificates", members.iter().map(client_files))?;
+        let files = common("client certificates", members.iter().map(client_files))?;
         let mut client = None;
         if let Some(files) = &files {
-            let port = Port::read(kube, files, told("serverTrustedCASecret")).await?;
+            let port = Port::read(kube, files, describe("serverTrustedCASecret")).await?;
             port.check(&host("*"), port.checks_callers(), losses)?;
-            let named = client_secret.or(told("clientSecret"));
+            let named = client_secret.or(describe("clientSecret"));
             client = Some(Client::with(kube, port, named).await?);
         }
         let login = login(kube, options).await?;
@@ -92,39 +92,39 @@ impl Survey {
         let (mut running, mut root_secret) = (Vec::new(), None);
         for mut member in members {
             let name = member.name().to_owned();
-            if member.shuns_loopback() {
+            if member.excludes_loopback() {
                 let cause = format!(
                     "{name} listens only on its Pod's address, where port-forwarding does not reach"
                 );
-                return Err(unfit(cause));
+                return Err(unsupported(cause));
             }
             let link = Link::open(kube, &name, &host(&name), &security, options).await?;
-            let silent = |error| unhealthy(format!("{:#}", link.explain(error)));
+            let unreachable = |error| unhealthy(format!("{:#}", link.explain(error)));
             let command_line = link.etcd.command_line().await;
             member.correct(command_line.map_err(|error| link.explain(error)))?;
             if member
                 .listener("listen-client-urls", names::CLIENT_PORT)
                 .is_none()
             {
-                return Err(unfit(format!(
+                return Err(unsupported(format!(
                     "{name} is not known to take clients on port 2379"
                 )));
             }
             if client_files(&member)? != files {
-                return Err(unfit(format!(
+                return Err(unsupported(format!(
                     "the Pod {name} does not show which certificates it uses"
                 )));
             }
-            if running.is_empty() && link.etcd.auth_enabled().await.map_err(silent)? {
+            if running.is_empty() && link.etcd.auth_enabled().await.map_err(unreachable)? {
                 root_secret =
-                    authorise(&link, &member, client.as_ref(), login.as_ref(), losses).await?;
+                    root_secret_of(&link, &member, client.as_ref(), login.as_ref(), losses).await?;
             }
-            let status = link.etcd.status().await.map_err(silent)?;
+            let status = link.etcd.status().await.map_err(unreachable)?;
             let metrics = member.listener("listen-metrics-urls", names::METRICS_PORT);
             if metrics.is_none_or(|url| url.scheme() != "http")
                 && link.etcd.member_metrics().await.is_err()
             {
-                return Err(unfit(format!(
+                return Err(unsupported(format!(
                     "{name} serves its metrics on neither port 2381 nor 2379"
                 )));
             }
@@ -149,11 +149,11 @@ impl Survey {
                 .status
                 .version
                 .parse::<Version>()
-                .map_err(|cause: String| unfit(cause))
+                .map_err(|cause: String| unsupported(cause))
         };
-        let version: Version = alike("etcd versions", running.iter().map(version))?;
+        let version: Version = common("etcd versions", running.iter().map(version))?;
         if version < Version::new(3, 4, 0) {
-            return Err(unfit(format!("etcd {version} is older than 3.4")));
+            return Err(unsupported(format!("etcd {version} is older than 3.4")));
         }
         let peer_files = |Running { member, .. }: &Running| {
             let automatic =
@@ -162,7 +162,7 @@ impl Survey {
                 .then(|| Files::of(member, "peer-"))
                 .transpose()
         };
-        let peers = match alike("peer certificates", running.iter().map(peer_files))? {
+        let peers = match common("peer certificates", running.iter().map(peer_files))? {
             Some(files) => {
                 let port = Port::read(kube, &files, None).await?;
                 port.check(&host("*"), true, losses)?;
@@ -171,7 +171,7 @@ impl Survey {
             None if encrypted => Peers::AutoTls,
             None => Peers::Plain,
         };
-        let neighbours = Neighbours::find(kube, &set, &running, all_pods, losses).await?;
+        let related = Related::find(kube, &set, &running, all_pods, losses).await?;
         Ok(Self {
             set,
             aenix,
@@ -180,7 +180,7 @@ impl Survey {
             client,
             peers,
             root_secret,
-            neighbours,
+            related,
         })
     }
 }
@@ -190,7 +190,7 @@ fn unhealthy(cause: impl std::fmt::Display) -> anyhow::Error {
 }
 
 /// The one value that every member has.
-pub fn alike<T: PartialEq>(what: &str, mut values: impl Iterator<Item = Result<T>>) -> Result<T> {
+pub fn common<T: PartialEq>(what: &str, mut values: impl Iterator<Item = Result<T>>) -> Result<T> {
     let first = values.next().context("there are no members")??;
     for value in values {
         ensure!(
@@ -252,7 +252,7 @@ async fn login(kube: &Kube, options: &Options) -> Result<Option<(String, Login)>
 }
 
 /// How the operator will be root of a cluster that has authentication on.
-async fn authorise(
+async fn root_secret_of(
     link: &Link,
     member: &Member,
     client: Option<&Client>,
@@ -298,7 +298,9 @@ fn check_volumes(running: &[Running]) -> Result<()> {
     }
     let distinct = std::collections::BTreeSet::from_iter(claims.iter().map(|claim| claim.name()));
     if !claims.is_empty() && distinct.len() != running.len() {
-        return Err(unfit("the members do not each have a claim of their own"));
+        return Err(unsupported(
+            "the members do not each have a claim of their own",
+        ));
     }
     Ok(())
 }
@@ -320,10 +322,10 @@ async fn check_membership(running: &[Running], service: &str, namespace: &str) -
             return Err(unhealthy(format!("{name} reports {error}")));
         }
         let has_pod = |id| running.iter().any(|other| other.status.member_id == id);
-        if let Some(stray) = list.members.iter().find(|entry| !has_pod(entry.id)) {
+        if let Some(unmanaged) = list.members.iter().find(|entry| !has_pod(entry.id)) {
             return Err(unhealthy(format!(
                 "etcd's member {} is none of the Pods",
-                stray.id
+                unmanaged.id
             )));
         }
         let entry = list.get(status.member_id).filter(|entry| !entry.is_learner);
@@ -346,11 +348,11 @@ async fn check_membership(running: &[Running], service: &str, namespace: &str) -
         });
         let Some(url) = url else {
             let urls = entry.peer_urls.join(",");
-            return Err(unfit(format!(
+            return Err(unsupported(format!(
                 "peers know {name} as {urls} and not as {full}:2380"
             )));
         };
         schemes.push(Ok(url.scheme() == "https"));
     }
-    alike("schemes in their peer URLs", schemes.into_iter())
+    common("schemes in their peer URLs", schemes.into_iter())
 }

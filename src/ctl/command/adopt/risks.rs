@@ -3,10 +3,10 @@
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 
-use super::survey::{Peers, Survey};
+use super::source::{Peers, Source};
 
 #[derive(Args)]
-pub struct Consent {
+pub struct AcceptedRisks {
     /// Whether peers that talk in plain text get TLS. Needed where clients use TLS
     #[arg(long, value_name = "CHOICE")]
     pub peer_tls: Option<PeerChoice>,
@@ -29,27 +29,27 @@ pub enum PeerChoice {
     Plaintext,
 }
 
-impl Consent {
+impl AcceptedRisks {
     /// What has not been accepted yet, each with its remedy. Once the EtcdCluster `exists`, its
     /// spec says what becomes of the peers.
-    pub fn missing(&self, survey: &Survey, exists: bool) -> Result<Vec<String>> {
-        let plain = matches!(survey.peers, Peers::Plain);
+    pub fn missing(&self, source: &Source, exists: bool) -> Result<Vec<String>> {
+        let plain = matches!(source.peers, Peers::Plain);
         ensure!(
             plain || self.peer_tls.is_none(),
             "the peers already use TLS, which carries over; leave out --peer-tls"
         );
-        let flags = &survey.members[0].member.flags;
+        let flags = &source.members[0].member.flags;
         let mut missing = Vec::new();
         for flag in ["client-crl-file", "peer-crl-file"] {
-            let mut members = survey.members.iter();
+            let mut members = source.members.iter();
             if !self.allow_dropping_crl && members.any(|r| r.member.flags.get(flag).is_some()) {
                 missing.push(format!(
                     "--{flag} does not carry over, so revoked certificates would work again: move to a new CA first, or add --allow-dropping-crl"
                 ));
             }
         }
-        let client = survey.client.as_ref().map(|client| &client.port);
-        let peer = match &survey.peers {
+        let client = source.client.as_ref().map(|client| &client.port);
+        let peer = match &source.peers {
             Peers::Certificates(port) => Some(&**port),
             Peers::Plain | Peers::AutoTls => None,
         };
@@ -61,7 +61,7 @@ impl Consent {
                 ));
             }
         }
-        if survey.root_secret.is_some()
+        if source.root_secret.is_some()
             && client.is_some_and(|port| port.checks_callers())
             && !flags.is_on("client-cert-auth")
             && !self.allow_certificate_login

@@ -7,19 +7,19 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Selector, SelectorExt};
 use serde_json::{Value, json};
 
-use super::{BUDGET, CLAIM, Losses, SERVICE, strings, survey::Running, unfit};
+use super::{BUDGET, CLAIM, Losses, SERVICE, source::Running, strings, unsupported};
 use crate::{
     api::names,
     ctl::{
+        client::{Kind, Kube},
         json::Object,
-        reach::{Kind, Kube},
     },
     runtime::metadata,
 };
 
 type Labels = BTreeMap<String, String>;
 
-pub struct Neighbours {
+pub struct Related {
     /// Those that lead to the members, the headless one too.
     pub services: Vec<Value>,
     pub budgets: Vec<Value>,
@@ -60,7 +60,7 @@ pub fn target(port: &Value, named: &BTreeMap<String, u64>) -> Option<u64> {
     }
 }
 
-impl Neighbours {
+impl Related {
     pub async fn find(
         kube: &Kube,
         set: &Value,
@@ -108,7 +108,7 @@ impl Neighbours {
         let headless = set.text("/spec/serviceName");
         let is_headless = |service: &Value| service.at("/spec/clusterIP") == "None";
         if !found.service(headless).is_some_and(is_headless) {
-            return Err(unfit(format!(
+            return Err(unsupported(format!(
                 "{headless} is no headless Service of these Pods"
             )));
         }

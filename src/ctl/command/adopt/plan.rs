@@ -11,16 +11,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    BUDGET, CLAIM, SERVICE, STATEFUL_SET, aenix,
-    neighbours::{labels_of_member, target},
-    poll, strings,
-    survey::{Peers, Survey},
+    BUDGET, CLAIM, SERVICE, STATEFUL_SET, aenix, poll,
+    related::{labels_of_member, target},
+    source::{Peers, Source},
+    strings,
 };
 use crate::{
     api::{Origin, names},
     ctl::{
+        client::{Kind, Kube},
         json::Object,
-        reach::{Kind, Kube},
     },
 };
 
@@ -29,15 +29,15 @@ const FORMAT: u32 = 1;
 /// What a later run can no longer find out, once the StatefulSet is gone.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Handover {
+pub struct Plan {
     format: u32,
-    members: Vec<Seat>,
+    members: Vec<PlannedMember>,
     pub headless: String,
     services: Vec<String>,
     ports: BTreeMap<String, u64>,
     budgets: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub aenix: Option<Leftovers>,
+    pub aenix: Option<AenixObjects>,
     /// Of the members' peer URLs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     peer_scheme: Option<String>,
@@ -45,7 +45,7 @@ pub struct Handover {
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Seat {
+struct PlannedMember {
     name: String,
     claim: Option<String>,
     sub_path: Option<String>,
@@ -53,7 +53,7 @@ struct Seat {
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub struct Leftovers {
+pub struct AenixObjects {
     schedule: Option<String>,
 }
 
@@ -71,10 +71,10 @@ enum Action {
     Orphan,
 }
 
-impl Handover {
-    pub fn plan(survey: &Survey) -> Self {
+impl Plan {
+    pub fn new(source: &Source) -> Self {
         let named = |objects: &[Value]| objects.iter().map(|o| o.name().to_owned()).collect();
-        let seats = survey.members.iter().map(|running| Seat {
+        let members = source.members.iter().map(|running| PlannedMember {
             name: running.member.name().into(),
             claim: running.claim.as_ref().map(|claim| claim.name().into()),
             sub_path: running.data.sub_path.clone(),
@@ -82,18 +82,18 @@ impl Handover {
         });
         Self {
             format: FORMAT,
-            members: seats.collect(),
-            headless: survey.set.text("/spec/serviceName").into(),
-            services: named(&survey.neighbours.services),
-            ports: survey.neighbours.ports.clone(),
-            budgets: named(&survey.neighbours.budgets),
-            aenix: survey.aenix.as_ref().map(|aenix| Leftovers {
+            members: members.collect(),
+            headless: source.set.text("/spec/serviceName").into(),
+            services: named(&source.related.services),
+            ports: source.related.ports.clone(),
+            budgets: named(&source.related.budgets),
+            aenix: source.aenix.as_ref().map(|aenix| AenixObjects {
                 schedule: aenix
                     .schedule
                     .as_ref()
                     .map(|schedule| schedule.name().into()),
             }),
-            peer_scheme: Some(match survey.peers {
+            peer_scheme: Some(match source.peers {
                 Peers::Plain => "http".into(),
                 Peers::AutoTls | Peers::Certificates(_) => "https".into(),
             }),
@@ -133,7 +133,7 @@ impl Handover {
 
     /// The Services move to labels that the Pods have already got, before the Pods lose any.
     pub async fn remaining(&self, kube: &Kube, name: &str) -> Result<Vec<Step>> {
-        let mut due = Due {
+        let mut due = PendingSteps {
             kube,
             steps: Vec::new(),
         };
@@ -187,7 +187,7 @@ impl Handover {
             due.add(BUDGET, budget, "Delete {}", |_| Action::Delete)
                 .await?;
         }
-        if let Some(Leftovers { schedule }) = &self.aenix {
+        if let Some(AenixObjects { schedule }) = &self.aenix {
             let (state, words) = (format!("{name}-cluster-state"), "Keep {} for the old Pods");
             due.add(Kind::CONFIG_MAP, &state, words, |_| disown(json!({})))
                 .await?;
@@ -243,12 +243,12 @@ fn disown(mut metadata: Value) -> Action {
     Action::Patch(json!({"metadata": metadata}))
 }
 
-struct Due<'a> {
+struct PendingSteps<'a> {
     kube: &'a Kube,
     steps: Vec<Step>,
 }
 
-impl Due<'_> {
+impl PendingSteps<'_> {
     /// An object that has gone meanwhile is the operator's to make again. `{}` stands for it.
     async fn add(
         &mut self,
@@ -324,14 +324,10 @@ mod tests {
 
     #[test]
     fn the_first_format_opens() {
-        let handover =
-            Handover::parse(include_str!("../../../../testdata/handover-v1.json")).unwrap();
-        assert_eq!(
-            handover.members[0].sub_path.as_deref(),
-            Some("default.etcd")
-        );
-        assert_eq!(handover.aenix.unwrap().schedule.as_deref(), Some("nightly"));
-        let error = |text| Handover::parse(text).unwrap_err().to_string();
+        let plan = Plan::parse(include_str!("../../../../testdata/handover-v1.json")).unwrap();
+        assert_eq!(plan.members[0].sub_path.as_deref(), Some("default.etcd"));
+        assert_eq!(plan.aenix.unwrap().schedule.as_deref(), Some("nightly"));
+        let error = |text| Plan::parse(text).unwrap_err().to_string();
         assert!(error(r#"{"format": 2}"#).contains("upgrade this one"));
         assert!(error("{").contains("damaged"));
     }

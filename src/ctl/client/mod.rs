@@ -2,11 +2,11 @@
 
 mod cluster;
 pub mod credentials;
-mod kube;
+mod kubernetes;
 mod manager;
 mod tunnel;
 
-pub use self::kube::{Kind, Kube, bare_name};
 pub use cluster::{Cluster, Link};
+pub use kubernetes::{Kind, Kube, bare_name};
 pub use manager::Manager;
 pub use tunnel::{Destination, Tunnel};

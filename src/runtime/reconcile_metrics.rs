@@ -9,14 +9,14 @@ use std::{sync::LazyLock, time::Duration};
 
 type Label = (&'static str, &'static str);
 
-struct Passes {
+struct Metrics {
     counts: Family<[Label; 2], Counter>,
     errors: Family<[Label; 1], Counter>,
     seconds: Family<[Label; 1], Histogram, fn() -> Histogram>,
 }
 
 /// One for the process, so that every queue is measured without being told how.
-static PASSES: LazyLock<Passes> = LazyLock::new(|| Passes {
+static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
     counts: Family::default(),
     errors: Family::default(),
     seconds: Family::new_with_constructor(|| {
@@ -28,17 +28,17 @@ pub fn register(registry: &mut Registry) {
     registry.register(
         "controller_runtime_reconcile",
         "Passes over an object, by controller and result",
-        PASSES.counts.clone(),
+        METRICS.counts.clone(),
     );
     registry.register(
         "controller_runtime_reconcile_errors",
         "Passes that failed",
-        PASSES.errors.clone(),
+        METRICS.errors.clone(),
     );
     registry.register(
         "controller_runtime_reconcile_time_seconds",
         "Duration of a pass",
-        PASSES.seconds.clone(),
+        METRICS.seconds.clone(),
     );
 }
 
@@ -50,11 +50,11 @@ pub fn record(controller: &'static str, took: Duration, next: Option<&Next>) {
         Some(Next::After(_)) => "requeue_after",
         None => "error",
     };
-    let Passes {
+    let Metrics {
         counts,
         errors,
         seconds,
-    } = &*PASSES;
+    } = &*METRICS;
     counts
         .get_or_create(&[controller, ("result", result)])
         .inc();
