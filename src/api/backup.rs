@@ -1,4 +1,5 @@
 use super::{EtcdClusterSpec, Location, SecretFile, Span, is_default, limits};
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -186,4 +187,23 @@ pub struct BackupFailure {
     pub time: Time,
     /// The cause.
     pub message: String,
+}
+
+impl BackupStatus {
+    /// The earliest and the latest moment that continuous backup can restore.
+    pub fn window(&self) -> Option<(Timestamp, Timestamp)> {
+        Some((
+            self.restorable_from.as_ref()?.0,
+            self.restorable_to.as_ref()?.0,
+        ))
+    }
+
+    /// The latest moment that any backup can restore.
+    pub fn newest(&self) -> Option<Timestamp> {
+        let newest = self
+            .restorable_to
+            .as_ref()
+            .max(self.last_snapshot_time.as_ref());
+        newest.map(|time| time.0)
+    }
 }

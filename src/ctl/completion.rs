@@ -4,16 +4,17 @@
 use std::{ffi::OsString, process::ExitCode, time::Duration};
 
 use anyhow::Result;
-use clap::{Arg, Command, CommandFactory, FromArgMatches, ValueEnum};
+use clap::{Arg, Command, ValueEnum};
+use k8s_openapi::api::core::v1::{Namespace, Pod};
 
 use super::{
     Cli,
-    client::{Kind, Kube},
-    json::Object,
+    client::Kube,
+    objects::{Meta, kind},
     options::Options,
     term,
 };
-use crate::api::names;
+use crate::api::{EtcdCluster, EtcdMember, EtcdSnapshot, names};
 
 const TRY_FILES: &str = ":0";
 const NO_FILES: &str = ":4";
@@ -94,11 +95,11 @@ async fn look_up(id: &str, words: &[String]) -> Result<Vec<String>> {
     let options = Options::from_arg_matches(&matches.try_get_matches_from(words)?)?;
     let members = format!("{},{}=etcd", names::CLUSTER_LABEL, names::APP_LABEL);
     let (kind, labels) = match id {
-        "cluster" | "cluster_or_file" => (Kind::CLUSTER, ""),
-        "member" | "to" => (Kind::MEMBER, ""),
-        "snapshot" => (Kind::SNAPSHOT, ""),
-        "pod" => (Kind::POD, members.as_str()),
-        "namespace" => (Kind::new("v1", "Namespace"), ""),
+        "cluster" | "cluster_or_file" => (kind::<EtcdCluster>(), ""),
+        "member" | "to" => (kind::<EtcdMember>(), ""),
+        "snapshot" => (kind::<EtcdSnapshot>(), ""),
+        "pod" => (kind::<Pod>(), members.as_str()),
+        "namespace" => (kind::<Namespace>(), ""),
         "context" => {
             let contexts = Kube::kubeconfig(&options)?.contexts.into_iter();
             return Ok(contexts.map(|context| context.name).collect());
@@ -109,7 +110,7 @@ async fn look_up(id: &str, words: &[String]) -> Result<Vec<String>> {
     if id == "namespace" {
         kube = kube.within("");
     }
-    let objects = kube.list(kind, labels).await?;
+    let objects = kube.list_raw(&kind, labels).await?;
     Ok(objects.iter().map(|object| object.name().into()).collect())
 }
 

@@ -2,17 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context as _, Result, bail, ensure};
 use clap::{ArgAction, Args};
-use http::Method;
-use serde_json::{Value, json};
+use kube::api::{ApiResource, DeleteParams, DynamicObject, Preconditions};
 
 use super::{
-    client::{Cluster, Kind, Manager},
-    json::Object,
+    client::{Cluster, Manager},
+    objects::{Meta, Object, Task, kind},
     term::{self, Progress},
 };
-use crate::agent_api::text;
+use crate::{agent_api::text, api::EtcdCluster, runtime::cache::Kind};
 
 const POLL: Duration = Duration::from_millis(500);
 /// The API server may depend on the very cluster that is being restarted.
@@ -36,17 +35,17 @@ pub struct Waiting {
     timeout: Duration,
 }
 
-/// What one look at the work found.
+/// What one poll found.
 pub enum Poll {
-    Done(Value),
+    Done(Box<DynamicObject>),
     Failed(String),
     Working { done: u64, message: String },
 }
 
 impl Waiting {
-    /// Refuses a request that nobody would carry out now, lest it strike later unexpected.
+    /// Refuses a request that no manager would run now, so that it cannot take effect unexpectedly later.
     pub async fn check_manager(&self, cluster: &Cluster) -> Result<()> {
-        cluster.require_object().await?;
+        cluster.object()?;
         if self.wait
             && let Some(manager) = Manager::find(&cluster.kube).await
         {
@@ -64,11 +63,11 @@ impl Waiting {
         self.check_manager(cluster).await?;
         let name = &cluster.name;
         ensure!(
-            !self.wait || cluster.object.at("/spec/suspend") != true,
+            !self.wait || !cluster.object()?.spec.suspend,
             "{name} has spec.suspend set, so the operator changes nothing; unset it first"
         );
         ensure!(
-            cluster.replicas() > 0,
+            cluster.replicas()? > 0,
             "{name} is paused at 0 replicas; raise spec.replicas first"
         );
         Ok(())
@@ -78,12 +77,12 @@ impl Waiting {
         &self,
         steps: u64,
         mut poll: impl AsyncFnMut() -> Result<Poll>,
-    ) -> Result<Value> {
+    ) -> Result<DynamicObject> {
         let mut progress = Progress::steps(steps);
         let (started, mut answered) = (Instant::now(), Instant::now());
         loop {
             let message = match poll().await {
-                Ok(Poll::Done(result)) => return Ok(result),
+                Ok(Poll::Done(result)) => return Ok(*result),
                 Ok(Poll::Failed(cause)) => bail!(cause),
                 Ok(Poll::Working { done, message }) => {
                     answered = Instant::now();
@@ -91,7 +90,11 @@ impl Waiting {
                     message
                 }
                 Err(error) if answered.elapsed() < OUTAGE_LIMIT => format!("{error:#}"),
-                Err(error) => return Err(error.context("the request stands, but is out of sight")),
+                Err(error) => {
+                    return Err(
+                        error.context("the operator goes on, but its progress cannot be read")
+                    );
+                }
             };
             progress.event(&message);
             ensure!(
@@ -103,15 +106,15 @@ impl Waiting {
         }
     }
 
-    /// Follows a one-shot object to its end. `None` with `--wait=false`, which prints the object.
-    pub async fn task(
+    /// Follows a task to its end. `None` with `--wait=false`, which prints the object.
+    pub async fn task<K: Kind>(
         &self,
         cluster: &Cluster,
-        kind: Kind,
-        task: &Value,
-        (steps, done): (u64, fn(&Value) -> u64),
-    ) -> Result<Option<Value>> {
-        let title = format!("{} {}", kind.name, task.name());
+        task: &DynamicObject,
+        (steps, done): Measure,
+    ) -> Result<Option<Object<K>>> {
+        let kind = kind::<K>();
+        let title = format!("{} {}", kind.kind, task.name());
         if !self.wait {
             term::show(
                 &cluster.options,
@@ -126,64 +129,57 @@ impl Waiting {
         let timeout = FIRST_ANSWER.min(self.timeout.saturating_sub(POLL));
         let mut unanswered_since = Instant::now();
         let poll = async || {
-            let Some(task) = cluster.kube.find(kind, task.name()).await? else {
+            let Some(task) = cluster.kube.find_raw(&kind, task.name()).await? else {
                 return Ok(Poll::Failed(format!(
                     "{title} was deleted before it finished"
                 )));
             };
-            if task["status"].is_null() && unanswered_since.elapsed() >= timeout {
+            let task = Object::<Task>::parse(task)?;
+            if !task.has_status() && unanswered_since.elapsed() >= timeout {
                 if !(Manager::find(&cluster.kube).await).is_some_and(|it| it.running) {
-                    return withdraw(cluster, kind, &task).await;
+                    return withdraw(cluster, &kind, &task.raw).await;
                 }
                 unanswered_since = Instant::now();
             }
-            let message = task.condition("Ready").filled("/message");
-            let message = message.unwrap_or("the operator has not looked at it yet");
-            Ok(match task.text("/status/phase") {
-                "Complete" => Poll::Done(task),
-                "Failed" => Poll::Failed(format!("{title} failed: {message}")),
+            Ok(match task.phase() {
+                Some("Complete") => Poll::Done(task.raw.into()),
+                Some("Failed") => Poll::Failed(format!("{title} failed: {}", task.message())),
                 _ => Poll::Working {
                     done: done(&task),
-                    message: message.into(),
+                    message: task.message().into(),
                 },
             })
         };
-        self.until(steps, poll).await.map(Some)
+        Object::parse(self.until(steps, poll).await?).map(Some)
     }
 
-    /// Waits until the cluster is ready and none of the `old` objects, of one kind, is left.
-    pub async fn settled(&self, cluster: &Cluster, kind: Kind, old: &[Value]) -> Result<Value> {
+    /// Waits until the cluster is ready and none of the `old` objects, of kind `K`, is left.
+    pub async fn settled<K: Kind>(&self, cluster: &Cluster, old: &[K]) -> Result<DynamicObject> {
         let poll = async || {
             let mut gone = 0;
             for object in old {
-                let now = cluster.kube.find(kind, object.name()).await?;
+                let now = cluster.kube.find_raw(&kind::<K>(), object.name()).await?;
                 gone += usize::from(now.is_none_or(|now| now.uid() != object.uid()));
             }
             // Read last, so that it is no older than what was found gone.
-            let Some(object) = cluster.kube.find(Kind::CLUSTER, &cluster.name).await? else {
+            let Some(object) = cluster.kube.find::<EtcdCluster>(&cluster.name).await? else {
                 return Ok(Poll::Failed(format!("{} was deleted", cluster.name)));
             };
             let ready = object.condition("Ready");
-            let current = ready["observedGeneration"] == object["metadata"]["generation"];
-            let settled = current && object.is("Ready");
-            if settled && gone == old.len() {
-                return Ok(Poll::Done(object));
-            }
-            let message = if current && !settled {
-                ready.text("/message")
-            } else {
-                "waiting for the operator"
+            let message =
+                match ready.filter(|it| it.observed_generation == object.metadata.generation) {
+                    Some(ready) if ready.status != "True" => ready.message.clone(),
+                    Some(_) if gone == old.len() => return Ok(Poll::Done(object.raw.into())),
+                    _ => "waiting for the operator".into(),
+                };
+            let done = match (old, &object.status) {
+                ([], Some(status)) => status.ready_members.unsigned_abs().into(),
+                _ => gone as u64,
             };
-            Ok(Poll::Working {
-                done: match old.is_empty() {
-                    true => object.count("/status/readyMembers"),
-                    false => gone as u64,
-                },
-                message: message.into(),
-            })
+            Ok(Poll::Working { done, message })
         };
         let steps = if old.is_empty() {
-            cluster.replicas()
+            cluster.replicas()?
         } else {
             old.len() as u64
         };
@@ -191,29 +187,32 @@ impl Waiting {
     }
 }
 
-/// Deletes a request that no manager has seen, lest it strike when one is installed.
-async fn withdraw(cluster: &Cluster, kind: Kind, task: &Value) -> Result<Poll> {
-    let path = cluster.kube.path(kind, Some(task.name()))?;
-    let version = task.at("/metadata/resourceVersion");
-    let unseen = json!({"preconditions": {"uid": task.uid(), "resourceVersion": version}});
-    let title = format!("{} {}", kind.name, task.name());
-    let error = match cluster.kube.call(Method::DELETE, &path, Some(unseen)).await {
-        Ok(_) => {
+/// Deletes a request that no manager has seen, so that it cannot take effect once one is installed.
+async fn withdraw(cluster: &Cluster, kind: &ApiResource, task: &DynamicObject) -> Result<Poll> {
+    let unchanged = DeleteParams::default().preconditions(Preconditions {
+        resource_version: task.metadata.resource_version.clone(),
+        uid: None,
+    });
+    let title = format!("{} {}", kind.kind, task.name());
+    let error = match cluster.kube.delete(kind, task, unchanged).await {
+        Ok(()) => {
             return Ok(Poll::Failed(format!(
-                "no manager has looked at {title}, so it was withdrawn; check that etcd-operator runs and watches this namespace"
+                "no manager has seen {title}, so it was withdrawn; check that etcd-operator runs and watches this namespace"
             )));
         }
         Err(error) => error,
     };
-    if cluster.kube.find(kind, task.name()).await?.as_ref() != Some(task) {
-        // A manager has come just now. The next look tells.
+    if cluster.kube.find_raw(kind, task.name()).await?.as_ref() != Some(task) {
+        // A manager has just picked it up, which the next poll shows.
         return Err(error);
     }
     Ok(Poll::Failed(format!(
-        "no manager has looked at {title}, and it could not be withdrawn ({error:#}); have it deleted"
+        "no manager has seen {title}, and it could not be withdrawn ({error:#}); have it deleted"
     )))
 }
 
+/// The number of steps in a task, and how many of them are done.
+pub type Measure = (u64, fn(&Object<Task>) -> u64);
+
 /// For work that has no finer measure: pending, started, complete.
-pub const BY_PHASE: (u64, fn(&Value) -> u64) =
-    (2, |task| (task.text("/status/phase") == "Started").into());
+pub const BY_PHASE: Measure = (2, |task| (task.phase() == Some("Started")).into());

@@ -1,4 +1,4 @@
-//! `kubectl etcd`: look at clusters and operate them, from outside Kubernetes.
+//! `kubectl etcd`: inspect and operate clusters, from outside Kubernetes.
 //!
 //! What only reads, or is one call to etcd, goes through a port-forward and needs no manager.
 //! What disrupts members is asked of the operator, so that it passes the same gate as the rest.
@@ -9,7 +9,7 @@ mod client;
 mod command;
 mod completion;
 mod follow;
-mod json;
+mod objects;
 mod options;
 mod term;
 
@@ -93,7 +93,7 @@ fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
             _ = terminate.recv() => Err(Exit(143).into()),
         }
     });
-    // A question may still be waiting for its answer on a thread.
+    // A confirmation prompt may still be waiting for its answer on a thread.
     runtime.shutdown_background();
     outcome
 }

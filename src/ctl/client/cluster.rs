@@ -4,13 +4,17 @@ use std::{cell::RefCell, cmp::Reverse, collections::HashMap, rc::Rc};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures::future::join_all;
-use serde_json::Value;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{ApiResource, DynamicObject};
 use tokio::sync::OnceCell;
 
-use super::{Destination, Kind, Kube, Tunnel, bare_name, credentials};
+use super::{Destination, Kube, Tunnel, bare_name, credentials};
 use crate::{
-    api::names,
-    ctl::{json::Object, options::Options},
+    api::{EtcdCluster, EtcdClusterStatus, names},
+    ctl::{
+        objects::{Meta, PodExt, cluster_of, kind, parse},
+        options::Options,
+    },
     etcd::{self, Connection, Endpoint, Pool, Security, Status},
 };
 
@@ -19,9 +23,11 @@ pub struct Cluster {
     pub kube: Kube,
     pub options: Options,
     pub name: String,
-    /// The EtcdCluster. With `-p` it may be null: an etcd Pod is enough for a call to etcd.
-    pub object: Value,
-    pub pods: Vec<Value>,
+    /// The EtcdCluster. With `-p` it may be missing: an etcd Pod is enough for a call to etcd.
+    pub raw: Option<DynamicObject>,
+    /// Or why it is missing or cannot be parsed.
+    object: Result<EtcdCluster, String>,
+    pub pods: Vec<Pod>,
     /// The Pod that `-p` names.
     pub chosen: Option<String>,
     /// By the Pod's UID.
@@ -57,9 +63,9 @@ impl Link {
 
     /// Prefers the port-forward's own failure, and leaves out the loopback address.
     pub fn explain(&self, error: etcd::Error) -> anyhow::Error {
-        let trouble = self.tunnel.trouble.borrow().clone();
-        if let (etcd::Error::Unreachable(_), Some(trouble)) = (&error, trouble) {
-            return anyhow!(trouble);
+        let last_error = self.tunnel.last_error.borrow().clone();
+        if let (etcd::Error::Unreachable(_), Some(last_error)) = (&error, last_error) {
+            return anyhow!(last_error);
         }
         let endpoint = self.etcd.endpoint().to_string();
         let message = error.to_string().replace(&endpoint, &self.pod);
@@ -78,9 +84,9 @@ impl Cluster {
             return Self::of(&kube, options, object).await;
         };
         ensure!(!options.all_namespaces, "-p needs one namespace; use -n");
-        let pod = kube.get(Kind::POD, pod).await?;
+        let pod = kube.get::<Pod>(pod).await?.typed;
         ensure!(
-            !pod.etcd_container("/spec/containers").is_null(),
+            pod.etcd().is_some(),
             "Pod {} has no etcd container; `kubectl etcd members` lists the members",
             pod.name()
         );
@@ -93,8 +99,8 @@ impl Cluster {
             );
         }
         // Rights to the Pod alone are enough.
-        let object = kube.find(Kind::CLUSTER, owner).await.ok().flatten();
-        let mut cluster = Self::new(kube, options, owner, object.unwrap_or_default());
+        let object = kube.get_raw(&kind::<EtcdCluster>(), owner).await;
+        let mut cluster = Self::new(kube, options, owner, object);
         cluster.chosen = Some(pod.name().into());
         cluster.pods = member_pods(&cluster.kube, owner).await.unwrap_or_default();
         if cluster.pod(pod.name()).is_none() {
@@ -104,14 +110,14 @@ impl Cluster {
     }
 
     /// The EtcdClusters that a name, or the lack of one, may mean; never none.
-    pub async fn candidates(kube: &Kube, name: Option<&str>) -> Result<Vec<Value>> {
+    pub async fn candidates(kube: &Kube, name: Option<&str>) -> Result<Vec<DynamicObject>> {
         let name = name.map(bare_name).transpose()?;
         if let Some(name) = name.filter(|_| !kube.namespace.is_empty())
-            && let Some(object) = kube.find(Kind::CLUSTER, name).await?
+            && let Some(object) = kube.find_raw(&kind::<EtcdCluster>(), name).await?
         {
             return Ok(vec![object]);
         }
-        let all = kube.list(Kind::CLUSTER, "").await?;
+        let all = kube.list_raw(&kind::<EtcdCluster>(), "").await?;
         let (found, others): (Vec<_>, Vec<_>) =
             (all.into_iter()).partition(|object| name.is_none_or(|name| name == object.name()));
         let hint = match others.is_empty() {
@@ -127,7 +133,7 @@ impl Cluster {
         Ok(found)
     }
 
-    pub fn only(kube: &Kube, mut clusters: Vec<Value>) -> Result<Value> {
+    pub fn only(kube: &Kube, mut clusters: Vec<DynamicObject>) -> Result<DynamicObject> {
         ensure!(
             clusters.len() == 1,
             "there are {} EtcdClusters {}; name one: {}",
@@ -138,19 +144,23 @@ impl Cluster {
         Ok(clusters.swap_remove(0))
     }
 
-    pub async fn of(kube: &Kube, options: &Options, object: Value) -> Result<Self> {
+    pub async fn of(kube: &Kube, options: &Options, object: DynamicObject) -> Result<Self> {
         let (kube, name) = (kube.within(object.namespace()), object.name().to_owned());
-        let mut cluster = Self::new(kube, options, &name, object);
+        let mut cluster = Self::new(kube, options, &name, Ok(object));
         cluster.pods = member_pods(&cluster.kube, &name).await?;
         Ok(cluster)
     }
 
-    fn new(kube: Kube, options: &Options, name: &str, object: Value) -> Self {
+    fn new(kube: Kube, options: &Options, name: &str, raw: Result<DynamicObject>) -> Self {
         Self {
             kube,
             options: options.clone(),
             name: name.into(),
-            object,
+            object: raw
+                .as_ref()
+                .map_err(|error| format!("{error:#}"))
+                .and_then(typed),
+            raw: raw.ok(),
             pods: Vec::new(),
             chosen: None,
             links: RefCell::default(),
@@ -160,8 +170,12 @@ impl Cluster {
 
     /// Reads the objects again, and keeps the connections to the Pods that remain.
     pub async fn refresh(&mut self) -> Result<()> {
-        if !self.object.is_null() {
-            self.object = self.kube.get(Kind::CLUSTER, &self.name).await?;
+        if self.raw.is_some() {
+            self.update(
+                self.kube
+                    .get_raw(&kind::<EtcdCluster>(), &self.name)
+                    .await?,
+            );
             self.pods = member_pods(&self.kube, &self.name).await?;
         }
         let remains = |uid: &str| self.pods.iter().any(|pod| pod.uid() == uid);
@@ -175,31 +189,30 @@ impl Cluster {
         format!("{} -n {}", self.name, self.kube.namespace)
     }
 
-    pub fn replicas(&self) -> u64 {
-        self.object.count("/spec/replicas")
+    pub fn update(&mut self, raw: DynamicObject) {
+        (self.object, self.raw) = (typed(&raw), Some(raw));
     }
 
-    pub fn pod(&self, name: &str) -> Option<&Value> {
+    pub fn pod(&self, name: &str) -> Option<&Pod> {
         self.pods.iter().find(|pod| pod.name() == name)
     }
 
-    /// Fails with the reason why `-p` found no EtcdCluster.
-    pub async fn require_object(&self) -> Result<()> {
-        if self.object.is_null() {
-            self.kube.get(Kind::CLUSTER, &self.name).await?;
-            bail!("EtcdCluster {} has just appeared; try again", self.name);
-        }
-        Ok(())
+    pub fn object(&self) -> Result<&EtcdCluster> {
+        self.object.as_ref().map_err(|cause| anyhow!("{cause}"))
     }
 
-    /// The EtcdMembers, or the one-shot objects of a kind, that belong to this cluster.
-    pub async fn owned(&self, kind: Kind) -> Result<Vec<Value>> {
-        let owner = match kind {
-            Kind::MEMBER => "/spec/clusterName",
-            _ => "/spec/clusterRef/name",
-        };
-        let mut objects = self.kube.list(kind, "").await?;
-        objects.retain(|object| object.text(owner) == self.name);
+    pub fn status(&self) -> Option<&EtcdClusterStatus> {
+        self.object.as_ref().ok()?.status.as_ref()
+    }
+
+    pub fn replicas(&self) -> Result<u64> {
+        Ok(self.object()?.spec.replicas.unsigned_abs().into())
+    }
+
+    /// The EtcdMembers, or the tasks of one kind, that belong to this cluster.
+    pub async fn owned(&self, kind: &ApiResource) -> Result<Vec<DynamicObject>> {
+        let mut objects = self.kube.list_raw(kind, "").await?;
+        objects.retain(|object| cluster_of(object).as_ref() == Some(&self.name));
         Ok(objects)
     }
 
@@ -208,17 +221,17 @@ impl Cluster {
         self.secrets.get_or_init(read).await
     }
 
-    pub async fn security(&self, pod: &Value) -> Result<Security> {
+    pub async fn security(&self, pod: &Pod) -> Result<Security> {
         self.secrets().await.security(pod)
     }
 
-    pub async fn link(&self, pod: &Value) -> Result<Link> {
+    pub async fn link(&self, pod: &Pod) -> Result<Link> {
         if let Some(link) = self.links.borrow().get(pod.uid()) {
             return Ok(link.clone());
         }
         let security = self.security(pod).await?;
         require_running(pod)?;
-        let host = match pod.filled("/spec/subdomain") {
+        let host = match pod.spec.as_ref().and_then(|spec| spec.subdomain.as_ref()) {
             Some(service) => names::member_host(pod.name(), service, &self.kube.namespace),
             None => "localhost".into(),
         };
@@ -227,12 +240,12 @@ impl Cluster {
         Ok(links.entry(pod.uid().into()).or_insert(link).clone())
     }
 
-    pub async fn tunnel(&self, pod: &Value, port: u16) -> Result<Tunnel> {
+    pub async fn tunnel(&self, pod: &Pod, port: u16) -> Result<Tunnel> {
         require_running(pod)?;
         Tunnel::open(&self.kube, Destination::Pod(pod.name().into()), port, 0).await
     }
 
-    pub async fn ask(&self, pod: &Value) -> Result<(Link, Status)> {
+    pub async fn ask(&self, pod: &Pod) -> Result<(Link, Status)> {
         let link = self.link(pod).await?;
         let quick = link.etcd.with_timeout(self.options.short_timeout());
         match quick.status().await {
@@ -300,26 +313,31 @@ impl Cluster {
     }
 }
 
-fn require_running(pod: &Value) -> Result<()> {
-    let (name, phase) = (pod.name(), pod.text("/status/phase"));
+fn typed(raw: &DynamicObject) -> Result<EtcdCluster, String> {
+    parse(raw).map_err(|error| error.to_string())
+}
+
+fn require_running(pod: &Pod) -> Result<()> {
+    let (name, phase) = (pod.name(), pod.phase());
     ensure!(phase == "Running", "{name} is {phase}, not running");
     Ok(())
 }
 
-pub(super) async fn member_pods(kube: &Kube, cluster: &str) -> Result<Vec<Value>> {
+pub(super) async fn member_pods(kube: &Kube, cluster: &str) -> Result<Vec<Pod>> {
     let labels = format!(
         "{}={cluster},{}=etcd",
         names::CLUSTER_LABEL,
         names::APP_LABEL
     );
-    let mut pods = kube.list(Kind::POD, &labels).await?;
-    pods.retain(|pod| !pod.etcd_container("/spec/containers").is_null());
-    Ok(pods)
+    let pods = kube.list::<Pod>(&labels).await?.into_iter();
+    Ok(Vec::from_iter(
+        pods.map(|pod| pod.typed).filter(|pod| pod.etcd().is_some()),
+    ))
 }
 
-fn listing(kube: &Kube, clusters: &[Value]) -> String {
+fn listing(kube: &Kube, clusters: &[DynamicObject]) -> String {
     const SHOWN: usize = 8;
-    let spell = |cluster: &Value| match kube.namespace.is_empty() {
+    let spell = |cluster: &DynamicObject| match kube.namespace.is_empty() {
         true => format!("{} -n {}", cluster.name(), cluster.namespace()),
         false => cluster.name().to_owned(),
     };

@@ -7,15 +7,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result, anyhow, bail};
 use futures::future::join_all;
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
 use serde::Serialize;
-use serde_json::Value;
 
 use super::{Cluster, bare_name};
 use crate::{
     agent_api::text,
     api::names,
-    ctl::json::Object,
+    ctl::objects::{Meta, PodExt},
     etcd::{Identity, Login, Security, Tls},
+    runtime::active_tls::{CLIENT, OPERATOR, PASSWORD, PEER, ca_key, cert_key, key_key},
 };
 
 type Entries = BTreeMap<String, Vec<u8>>;
@@ -39,38 +40,36 @@ pub struct Certificate {
 }
 
 /// The entries of a Secret that belong together.
-#[derive(Clone, Copy)]
 struct Layout {
-    cert: &'static str,
-    key: &'static str,
-    ca: &'static str,
+    cert: String,
+    key: String,
+    ca: String,
 }
 
 impl Layout {
     /// A user's Secret, or cert-manager's.
-    const USUAL: Self = Self::new("tls.crt", "tls.key", "ca.crt");
-    /// The parts of the Secret in which the operator keeps all that a cluster uses now.
-    const SERVER: Self = Self::new("client.crt", "client.key", "client-ca.crt");
-    const PEER: Self = Self::new("peer.crt", "peer.key", "peer-ca.crt");
-    const OPERATOR: Self = Self::new("operator.crt", "operator.key", "client-ca.crt");
-
-    const fn new(cert: &'static str, key: &'static str, ca: &'static str) -> Self {
-        Self { cert, key, ca }
+    fn standard() -> Self {
+        Self {
+            ca: "ca.crt".into(),
+            ..Self::active("tls", "")
+        }
     }
 
-    fn or_usual(self, entries: &Entries) -> Self {
-        if entries.contains_key(self.cert) {
-            self
-        } else {
-            Self::USUAL
+    /// A part of the active TLS Secret.
+    fn active(holder: &str, port: &str) -> Self {
+        Self {
+            cert: cert_key(holder),
+            key: key_key(holder),
+            ca: ca_key(port),
         }
     }
 }
 
 impl Secrets {
     pub(super) async fn read(cluster: &Cluster) -> Self {
-        let named = (cluster.object).filled("/spec/tls/client/operatorClientSecretRef/name");
-        let client = named.map_or(names::operator_tls(&cluster.name), Into::into);
+        let tls = cluster.object().ok().and_then(|it| it.spec.client_tls());
+        let named = tls.and_then(|tls| tls.operator_client_secret_ref.as_ref());
+        let client = named.map_or(names::operator_tls(&cluster.name), |it| it.name.clone());
         let mut names = BTreeSet::new();
         for pod in &cluster.pods {
             let server = secret_behind(pod, "--cert-file");
@@ -91,15 +90,15 @@ impl Secrets {
             .values()
             .flatten()
             .flatten()
-            .filter(|entries| entries.contains_key(Layout::SERVER.cert));
-        let accepted = active.find_map(|entries| entries.get("password"));
+            .filter(|entries| entries.contains_key(&cert_key(CLIENT)));
+        let accepted = active.find_map(|entries| entries.get(PASSWORD));
         let login = login(cluster, accepted)
             .await
             .map_err(|error| format!("{error:#}"));
         Self { tls, client, login }
     }
 
-    pub(super) fn security(&self, pod: &Value) -> Result<Security> {
+    pub(super) fn security(&self, pod: &Pod) -> Result<Security> {
         let login = self.login.clone().map_err(|cause| anyhow!(cause))?;
         if pod.etcd_flag("--cert-file").is_none() {
             return Ok(Security { tls: None, login });
@@ -110,17 +109,17 @@ impl Secrets {
         // Either Secret may be the only one that this user can read. The server's own pair is the
         // last resort: it often allows client use too.
         let sources = [
-            (&server, Layout::OPERATOR),
-            (&client, Layout::USUAL),
-            (&server, Layout::SERVER),
-            (&server, Layout::USUAL),
+            (&server, Layout::active(OPERATOR, CLIENT)),
+            (&client, Layout::standard()),
+            (&server, Layout::active(CLIENT, CLIENT)),
+            (&server, Layout::standard()),
         ];
         let readable = sources
             .iter()
             .filter_map(|(entries, layout)| Some((entries.as_ref().ok()?, layout)));
         let ca = readable
             .clone()
-            .filter_map(|(entries, layout)| entries.get(layout.ca).cloned());
+            .filter_map(|(entries, layout)| entries.get(&layout.ca).cloned());
         let ca = Vec::from_iter(ca);
         if ca.is_empty() {
             server?;
@@ -128,8 +127,8 @@ impl Secrets {
         }
         let identity = readable.clone().find_map(|(entries, layout)| {
             Some(Identity {
-                cert: entries.get(layout.cert)?.clone(),
-                key: entries.get(layout.key)?.clone(),
+                cert: entries.get(&layout.cert)?.clone(),
+                key: entries.get(&layout.key)?.clone(),
             })
         });
         let asks_for_one = pod.etcd_flag("--trusted-ca-file").is_some();
@@ -152,12 +151,12 @@ impl Secrets {
     }
 
     /// The certificates in use, and the CA that lasts longest in the bundle that ends first.
-    pub fn certificates(&self, pods: &[Value]) -> Vec<Certificate> {
+    pub fn certificates(&self, pods: &[Pod]) -> Vec<Certificate> {
         let behind = |flag| BTreeSet::from_iter(pods.iter().filter_map(|p| secret_behind(p, flag)));
         let servers = behind("--cert-file");
         let has_client = |name: &&str| {
             self.entries(name)
-                .is_ok_and(|all| all.contains_key(Layout::OPERATOR.cert))
+                .is_ok_and(|all| all.contains_key(&cert_key(OPERATOR)))
         };
         let client = servers
             .iter()
@@ -165,9 +164,13 @@ impl Secrets {
             .find(has_client)
             .unwrap_or(&self.client);
         let uses = [
-            ("server", Layout::SERVER, servers),
-            ("peer", Layout::PEER, behind("--peer-cert-file")),
-            ("client", Layout::OPERATOR, [client].into()),
+            ("server", Layout::active(CLIENT, CLIENT), servers),
+            (
+                "peer",
+                Layout::active(PEER, PEER),
+                behind("--peer-cert-file"),
+            ),
+            ("client", Layout::active(OPERATOR, CLIENT), [client].into()),
         ];
         let (mut found, mut authorities) = (Vec::new(), Vec::new());
         for (purpose, layout, secrets) in uses {
@@ -175,13 +178,15 @@ impl Secrets {
                 let Ok(entries) = self.entries(secret) else {
                     continue;
                 };
-                let layout = layout.or_usual(entries);
+                let standard = Layout::standard();
+                let is_active = entries.contains_key(&layout.cert);
+                let layout = if is_active { &layout } else { &standard };
                 found.extend(
-                    parse(purpose, secret, entries.get(layout.cert))
+                    parse(purpose, secret, entries.get(&layout.cert))
                         .into_iter()
                         .next(),
                 );
-                let bundle = parse("CA", secret, entries.get(layout.ca));
+                let bundle = parse("CA", secret, entries.get(&layout.ca));
                 authorities.extend(bundle.into_iter().max_by_key(|ca| ca.not_after));
             }
         }
@@ -208,23 +213,19 @@ fn parse(purpose: &'static str, secret: &str, pem: Option<&Vec<u8>>) -> Vec<Cert
 }
 
 /// The Secret that holds the file which an etcd flag names.
-fn secret_behind<'a>(pod: &'a Value, flag: &str) -> Option<&'a str> {
+fn secret_behind<'a>(pod: &'a Pod, flag: &str) -> Option<&'a str> {
     let path = std::path::Path::new(pod.etcd_flag(flag)?);
-    let mounts = pod
-        .etcd_container("/spec/containers")
-        .items("/volumeMounts");
-    let holding = (mounts.iter()).filter(|mount| path.starts_with(mount.text("/mountPath")));
-    let mount = holding.max_by_key(|mount| mount.text("/mountPath").len())?;
-    let mut volumes = pod.items("/spec/volumes").iter();
-    let volume = volumes.find(|volume| volume["name"] == mount["name"])?;
-    let mut projected = volume.items("/projected/sources").iter();
-    (volume.filled("/secret/secretName"))
-        .or_else(|| projected.find_map(|s| s.filled("/secret/name")))
+    let (_, volume) = pod.volume_at(pod.etcd()?, path)?;
+    let mut projected = volume.projected.iter().flat_map(|it| &it.sources).flatten();
+    let direct = volume
+        .secret
+        .as_ref()
+        .and_then(|it| it.secret_name.as_deref());
+    direct.or_else(|| projected.find_map(|source| Some(&*source.secret.as_ref()?.name)))
 }
 
 async fn login(cluster: &Cluster, accepted: Option<&Vec<u8>>) -> Result<Option<Login>> {
-    let auth = cluster.object.at("/spec/auth");
-    let root = (auth.filled("/rootCredentialsSecretRef/name")).filter(|_| auth["enabled"] == true);
+    let root = cluster.object().ok().and_then(|it| it.spec.root_secret());
     let given = cluster.options.credentials_secret.as_deref();
     if let Some(password) = accepted.filter(|_| given.is_none()) {
         return Ok(Some(Login {
@@ -232,7 +233,7 @@ async fn login(cluster: &Cluster, accepted: Option<&Vec<u8>>) -> Result<Option<L
             password: String::from_utf8_lossy(password).into(),
         }));
     }
-    let Some(reference) = given.or(root) else {
+    let Some(reference) = given.or(root.map(|secret| &*secret.name)) else {
         return Ok(None);
     };
     let (kube, name) = match reference.trim().split_once('/') {

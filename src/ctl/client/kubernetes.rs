@@ -1,59 +1,32 @@
-//! The Kubernetes API, with one code path for every kind.
+//! The Kubernetes API. Requests are untyped, so that kube's client is compiled once and one
+//! object that cannot be parsed fails no list.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use http::{Method, Request, header::CONTENT_TYPE};
-use k8s_openapi::{ByteString, api::core::v1::Pod};
+use http::{Request, header::CONTENT_TYPE};
+use k8s_openapi::{
+    api::core::v1::{Pod, Secret},
+    apimachinery::pkg::version::Info,
+};
 use kube::{
     Api, Client, Config,
-    api::Portforwarder,
+    api::{
+        ApiResource, DeleteParams, DynamicObject, ListParams, LogParams, ObjectList, Patch,
+        PatchParams, Portforwarder,
+    },
     config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::time::timeout;
 
-use crate::ctl::{json::Object, options::Options};
+use crate::ctl::{
+    objects::{Meta, Object, kind},
+    options::Options,
+};
 
-const OURS: &str = "etcd-operator.cozystack.io/v1alpha2";
 const BUSY_RETRIES: usize = 5;
 const BUSY_PAUSE: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Copy, PartialEq)]
-pub struct Kind {
-    pub api_version: &'static str,
-    pub name: &'static str,
-}
-
-impl Kind {
-    pub const CLUSTER: Self = Self::ours("EtcdCluster");
-    pub const MEMBER: Self = Self::ours("EtcdMember");
-    pub const SNAPSHOT: Self = Self::ours("EtcdSnapshot");
-    pub const RESTORE: Self = Self::ours("EtcdRestore");
-    pub const DEFRAG: Self = Self::ours("EtcdDefrag");
-    pub const POD: Self = Self::new("v1", "Pod");
-    pub const SECRET: Self = Self::new("v1", "Secret");
-    pub const CONFIG_MAP: Self = Self::new("v1", "ConfigMap");
-    pub const EVENT: Self = Self::new("v1", "Event");
-    pub const DEPLOYMENT: Self = Self::new("apps/v1", "Deployment");
-
-    pub const fn new(api_version: &'static str, name: &'static str) -> Self {
-        Self { api_version, name }
-    }
-
-    pub const fn ours(name: &'static str) -> Self {
-        Self::new(OURS, name)
-    }
-
-    pub fn plural(self) -> String {
-        let name = self.name.to_lowercase();
-        match name.strip_suffix('y') {
-            Some(stem) => format!("{stem}ies"),
-            None => format!("{name}s"),
-        }
-    }
-}
 
 /// A client, and the namespace that it works in.
 #[derive(Clone)]
@@ -116,76 +89,111 @@ impl Kube {
         }
     }
 
-    pub async fn find(&self, kind: Kind, name: &str) -> Result<Option<Value>> {
-        let path = self.path(kind, Some(name))?;
-        self.call(Method::GET, &path, None).await
+    pub async fn find<K: Kind>(&self, name: &str) -> Result<Option<Object<K>>> {
+        let found = self.find_raw(&kind::<K>(), name).await?;
+        found.map(Object::parse).transpose()
     }
 
-    pub async fn get(&self, kind: Kind, name: &str) -> Result<Value> {
-        let missing = || format!("there is no {} {name} {}", kind.name, self.scope());
-        self.find(kind, name).await?.with_context(missing)
+    pub async fn get<K: Kind>(&self, name: &str) -> Result<Object<K>> {
+        Object::parse(self.get_raw(&kind::<K>(), name).await?)
     }
 
-    /// In order of namespace and name.
-    pub async fn list(&self, kind: Kind, labels: &str) -> Result<Vec<Value>> {
-        let labels = String::from_iter(url::form_urlencoded::byte_serialize(labels.as_bytes()));
-        let path = format!("{}?labelSelector={labels}", self.path(kind, None)?);
-        let list = self.call(Method::GET, &path, None).await?;
-        let Value::Array(mut items) = list.ok_or_else(|| self.unknown(kind))?["items"].take()
-        else {
-            return Ok(Vec::new());
-        };
-        items.sort_by(|a, b| (a.namespace(), a.name()).cmp(&(b.namespace(), b.name())));
-        Ok(items)
+    /// Fails on an object that cannot be parsed, so that none counts as absent.
+    pub async fn list<K: Kind>(&self, labels: &str) -> Result<Vec<Object<K>>> {
+        let all = self.list_raw(&kind::<K>(), labels).await?;
+        all.into_iter().map(Object::parse).collect()
     }
 
-    /// Creates an object whose name starts with `prefix`, unless `name` gives all of it.
+    pub async fn find_raw(&self, kind: &ApiResource, name: &str) -> Result<Option<DynamicObject>> {
+        let (api, name) = (self.api(kind)?, bare_name(name)?);
+        self.call(|| api.get(name)).await
+    }
+
+    pub async fn get_raw(&self, kind: &ApiResource, name: &str) -> Result<DynamicObject> {
+        let missing = || format!("there is no {} {name} {}", kind.kind, self.scope());
+        self.find_raw(kind, name).await?.with_context(missing)
+    }
+
+    pub async fn list_raw(&self, kind: &ApiResource, labels: &str) -> Result<Vec<DynamicObject>> {
+        let found = self
+            .search(kind, &ListParams::default().labels(labels))
+            .await?;
+        found.ok_or_else(|| self.unknown(kind))
+    }
+
+    /// In order of namespace and name. `None` if the kind is not installed.
+    pub async fn search(
+        &self,
+        kind: &ApiResource,
+        params: &ListParams,
+    ) -> Result<Option<Vec<DynamicObject>>> {
+        let api = self.api(kind)?;
+        let list = self.call(|| api.list(params)).await?;
+        Ok(list.map(|ObjectList { mut items, .. }| {
+            // The items of built-in kinds come without their type.
+            let types = DynamicObject::new("", kind).types;
+            items.iter_mut().for_each(|it| it.types = types.clone());
+            items.sort_by(|a, b| (a.namespace(), a.name()).cmp(&(b.namespace(), b.name())));
+            items
+        }))
+    }
+
     pub async fn create(
         &self,
-        kind: Kind,
-        name: Option<&str>,
-        prefix: &str,
-        spec: Value,
-    ) -> Result<Value> {
-        let object = json!({
-            "apiVersion": kind.api_version,
-            "kind": kind.name,
-            "metadata": {"name": name, "generateName": name.is_none().then_some(prefix)},
-            "spec": spec,
-        });
+        kind: &ApiResource,
+        object: Value,
+        dry_run: bool,
+    ) -> Result<DynamicObject> {
         // An operator that would drop a field, such as a restore's target, must refuse instead.
-        let path = format!("{}?fieldValidation=Strict", self.path(kind, None)?);
-        let created = self.call(Method::POST, &path, Some(object)).await?;
+        // `Api::create` cannot ask for that.
+        let (api, dry_run) = (self.api(kind)?, if dry_run { "&dryRun=All" } else { "" });
+        let url = format!("{}?fieldValidation=Strict{dry_run}", api.resource_url());
+        let request = Request::post(url).header(CONTENT_TYPE, "application/json");
+        let request = request.body(object.to_string().into_bytes())?;
+        let created = self.call(|| self.client.request(request.clone())).await?;
         created.ok_or_else(|| self.unknown(kind))
     }
 
     /// A JSON merge patch.
-    pub async fn patch(&self, kind: Kind, name: &str, patch: Value) -> Result<Value> {
-        let path = self.path(kind, Some(name))?;
-        let patched = self.call(Method::PATCH, &path, Some(patch)).await?;
-        patched.with_context(|| format!("{} {name} is gone", kind.name))
+    pub async fn patch(
+        &self,
+        kind: &ApiResource,
+        name: &str,
+        patch: Value,
+    ) -> Result<DynamicObject> {
+        let (api, params, patch) = (self.api(kind)?, PatchParams::default(), Patch::Merge(patch));
+        let patched = self.call(|| api.patch(name, &params, &patch)).await?;
+        patched.with_context(|| format!("{} {name} is gone", kind.kind))
     }
 
-    pub async fn delete(&self, kind: Kind, object: &Value) -> Result<()> {
-        let path = self.path(kind, Some(object.name()))?;
-        let options = json!({"preconditions": {"uid": object.uid()}});
-        self.call(Method::DELETE, &path, Some(options)).await?;
-        Ok(())
+    /// Deletes this very object, and no later one of its name.
+    pub async fn delete(
+        &self,
+        kind: &ApiResource,
+        object: &DynamicObject,
+        mut params: DeleteParams,
+    ) -> Result<()> {
+        params.preconditions.get_or_insert_default().uid = object.metadata.uid.clone();
+        let api = self.api(kind)?;
+        self.call(|| api.delete(object.name(), &params))
+            .await
+            .map(drop)
     }
 
     pub async fn secret(&self, name: &str) -> Result<Option<BTreeMap<String, Vec<u8>>>> {
-        let Some(secret) = self.find(Kind::SECRET, name).await? else {
-            return Ok(None);
-        };
-        let entries = secret["data"].as_object().into_iter().flatten();
-        let decoded = entries
-            .filter_map(|(key, value)| Some((key.clone(), ByteString::deserialize(value).ok()?.0)));
-        Ok(Some(decoded.collect()))
+        Ok(self.find::<Secret>(name).await?.map(|secret| {
+            let entries = secret.typed.data.into_iter().flatten();
+            entries.map(|(key, value)| (key, value.0)).collect()
+        }))
     }
 
-    pub async fn log(&self, pod: &str, query: &str) -> Result<String> {
-        let path = format!("{}/log?{query}", self.path(Kind::POD, Some(pod))?);
-        let log = self.text(Method::GET, &path, None).await?;
+    pub async fn version(&self) -> Result<Option<Info>> {
+        self.call(|| self.client.apiserver_version()).await
+    }
+
+    pub async fn log(&self, pod: &str, params: &LogParams) -> Result<String> {
+        let pods = Api::<Pod>::namespaced(self.client.clone(), &self.namespace);
+        let log = self.call(|| pods.logs(pod, params)).await?;
         log.with_context(|| format!("Pod {pod} is gone"))
     }
 
@@ -204,87 +212,65 @@ impl Kube {
     }
 
     /// `None` for 404.
-    pub async fn call(
-        &self,
-        method: Method,
-        path: &str,
-        body: Option<Value>,
-    ) -> Result<Option<Value>> {
-        let Some(text) = self.text(method, path, body).await? else {
-            return Ok(None);
-        };
-        let server = &self.server;
-        serde_json::from_str(&text)
-            .map_err(|_| anyhow!("{server} does not answer like Kubernetes; check --context"))
-    }
-
-    async fn text(
-        &self,
-        method: Method,
-        path: &str,
-        body: Option<Value>,
-    ) -> Result<Option<String>> {
-        let content_type = match method {
-            Method::PATCH => "application/merge-patch+json",
-            _ => "application/json",
-        };
-        let request = Request::builder().method(method).uri(path);
-        let body = body.map(|body| body.to_string()).unwrap_or_default();
-        let request = request.header(CONTENT_TYPE, content_type);
-        let answer = self.send(request.body(body.into_bytes())?);
-        let cause = match timeout(self.timeout, answer).await {
-            Ok(Ok(text)) => return Ok(Some(text)),
-            Ok(Err(kube::Error::Api(status))) => match status.code {
-                404 => return Ok(None),
-                401 => bail!("Kubernetes does not accept your credentials; log in again"),
-                403 => bail!("{}; ask for that right", status.message),
-                409 if status.reason == "Conflict" => {
-                    bail!("the object changed meanwhile; run the command again")
+    async fn call<T, F>(&self, request: impl Fn() -> F) -> Result<Option<T>>
+    where
+        F: Future<Output = kube::Result<T>>,
+    {
+        let retrying = async {
+            let mut retries = 0..BUSY_RETRIES;
+            loop {
+                match request().await {
+                    // An API server that is starting or busy answers 429, and has then done nothing.
+                    Err(kube::Error::Api(status))
+                        if status.code == 429 && retries.next().is_some() => {}
+                    answer => return answer,
                 }
-                _ => bail!("Kubernetes refused: {}", status.message),
-            },
-            Ok(Err(error)) => anyhow::Error::from(error).root_cause().to_string(),
-            Err(_) => format!("no answer in {:?}", self.timeout),
-        };
-        bail!(
-            "cannot reach Kubernetes at {} ({cause}); check --context and your network",
-            self.server
-        )
-    }
-
-    /// An API server that is starting or busy answers 429, and has then done nothing.
-    async fn send(&self, request: Request<Vec<u8>>) -> kube::Result<String> {
-        for _ in 0..BUSY_RETRIES {
-            match self.client.request_text(request.clone()).await {
-                Err(kube::Error::Api(status)) if status.code == 429 => {
-                    tokio::time::sleep(BUSY_PAUSE).await;
-                }
-                answer => return answer,
+                tokio::time::sleep(BUSY_PAUSE).await;
             }
-        }
-        self.client.request_text(request).await
-    }
-
-    pub fn path(&self, kind: Kind, name: Option<&str>) -> Result<String> {
-        let mut path = match kind.api_version {
-            "v1" => "/api/v1".to_owned(),
-            group => format!("/apis/{group}"),
         };
-        if !self.namespace.is_empty() {
-            path += &format!("/namespaces/{}", bare_name(&self.namespace)?);
+        match timeout(self.timeout, retrying).await {
+            Ok(Ok(answer)) => Ok(Some(answer)),
+            Ok(Err(kube::Error::Api(status))) if status.code == 404 => Ok(None),
+            Ok(Err(error)) => Err(self.explain(error)),
+            Err(_) => Err(self.unreachable(&format!("no answer in {:?}", self.timeout))),
         }
-        path += &format!("/{}", kind.plural());
-        if let Some(name) = name {
-            path += &format!("/{}", bare_name(name)?);
-        }
-        Ok(path)
     }
 
-    fn unknown(&self, kind: Kind) -> anyhow::Error {
+    fn explain(&self, error: kube::Error) -> anyhow::Error {
+        match error {
+            kube::Error::Api(status) => match status.code {
+                401 => anyhow!("Kubernetes does not accept your credentials; log in again"),
+                403 => anyhow!("{}; ask for that right", status.message),
+                409 if status.is_conflict() => {
+                    anyhow!("the object changed meanwhile; run the command again")
+                }
+                _ => anyhow!("Kubernetes refused: {}", status.message),
+            },
+            kube::Error::SerdeError(_) => anyhow!(
+                "{} does not answer like Kubernetes; check --context",
+                self.server
+            ),
+            error => self.unreachable(&anyhow::Error::from(error).root_cause().to_string()),
+        }
+    }
+
+    fn unreachable(&self, cause: &str) -> anyhow::Error {
+        let server = &self.server;
+        anyhow!("cannot reach Kubernetes at {server} ({cause}); check --context and your network")
+    }
+
+    fn api(&self, kind: &ApiResource) -> Result<Api<DynamicObject>> {
+        Ok(match self.namespace.as_str() {
+            "" => Api::all_with(self.client.clone(), kind),
+            name => Api::namespaced_with(self.client.clone(), bare_name(name)?, kind),
+        })
+    }
+
+    fn unknown(&self, kind: &ApiResource) -> anyhow::Error {
         anyhow!(
             "{} knows no {}; install or upgrade etcd-operator there, or check --context",
             self.server,
-            kind.name
+            kind.kind
         )
     }
 }

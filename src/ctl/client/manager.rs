@@ -1,15 +1,17 @@
-//! Whether a manager looks after a namespace.
+//! Whether a manager watches a namespace.
 
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::{apps::v1::Deployment, coordination::v1::Lease};
 use serde::Serialize;
-use serde_json::Value;
 
-use super::{Kind, Kube};
-use crate::{api::names, ctl::json::Object};
+use super::Kube;
+use crate::{
+    api::names,
+    ctl::objects::{Meta, Object},
+};
 
-const LEASE: Kind = Kind::new("coordination.k8s.io/v1", "Lease");
 /// A Lease that is older has no holder, however wrong this machine's clock is likely to be.
 const ABANDONED_AFTER: SignedDuration = SignedDuration::from_hours(1);
 /// A leader renews its Lease twice in this time.
@@ -22,7 +24,7 @@ pub struct Manager {
     pub name: String,
     pub running: bool,
     #[serde(skip)]
-    pub deployment: Value,
+    pub deployment: Option<Object<Deployment>>,
 }
 
 impl Manager {
@@ -30,8 +32,8 @@ impl Manager {
     pub async fn find(kube: &Kube) -> Option<Self> {
         let labels = format!("{}={}", names::APP_LABEL, names::MANAGER);
         let everywhere = kube.within("");
-        let Ok(deployments) = everywhere.list(Kind::DEPLOYMENT, &labels).await else {
-            let near = kube.list(Kind::DEPLOYMENT, &labels).await.ok()?;
+        let Ok(deployments) = everywhere.list(&labels).await else {
+            let near = kube.list(&labels).await.ok()?;
             return Self::among(&near, &kube.namespace);
         };
         match Self::among(&deployments, &kube.namespace) {
@@ -40,26 +42,22 @@ impl Manager {
         }
     }
 
-    fn among(deployments: &[Value], namespace: &str) -> Option<Self> {
+    fn among(deployments: &[Object<Deployment>], namespace: &str) -> Option<Self> {
         let ours = deployments.iter().filter(|deployment| {
-            let watched = watched_namespaces(deployment).trim();
+            let watched = watched_namespaces(deployment).unwrap_or_default().trim();
             watched.is_empty() || watched.split(',').any(|name| name.trim() == namespace)
         });
         let managers = ours.map(|deployment| Self {
             namespace: deployment.namespace().into(),
             name: deployment.name().into(),
-            running: deployment.count("/status/readyReplicas") > 0,
-            deployment: deployment.clone(),
+            running: deployment.status.as_ref().and_then(|s| s.ready_replicas) > Some(0),
+            deployment: Some(deployment.clone()),
         });
         managers.max_by_key(|manager| manager.running)
     }
 
-    pub fn is_installed(&self) -> bool {
-        !self.deployment.is_null()
-    }
-
     pub fn is_down(&self) -> String {
-        if !self.is_installed() {
+        if self.deployment.is_none() {
             return "no manager is installed for this namespace".into();
         }
         format!(
@@ -71,17 +69,18 @@ impl Manager {
 
 /// Whether a manager renews a Lease where none of the `known` Deployments runs. An uninstall takes
 /// the right to release a Lease first, so a holder's name alone proves nothing.
-async fn another_leads(everywhere: &Kube, known: &[Value]) -> Option<bool> {
+async fn another_leads(everywhere: &Kube, known: &[Object<Deployment>]) -> Option<bool> {
     let held = async || {
-        let mut leases = everywhere.list(LEASE, "").await.ok()?;
+        let leases = everywhere.list::<Lease>("").await.ok()?;
         let recently = Timestamp::now() - ABANDONED_AFTER;
-        leases.retain(|lease| {
+        let held = leases.into_iter().map(|lease| lease.typed).filter(|lease| {
+            let spec = lease.spec.clone().unwrap_or_default();
             lease.name().ends_with(".etcd-operator.cozystack.io")
-                && lease.filled("/spec/holderIdentity").is_some()
-                && lease.time("/spec/renewTime") > Some(recently)
+                && spec.holder_identity.is_some_and(|name| !name.is_empty())
+                && spec.renew_time.is_some_and(|time| time.0 > recently)
                 && known.iter().all(|it| it.namespace() != lease.namespace())
         });
-        Some(leases)
+        Some(Vec::from_iter(held))
     };
     let before = held().await?;
     if before.is_empty() {
@@ -91,15 +90,23 @@ async fn another_leads(everywhere: &Kube, known: &[Value]) -> Option<bool> {
     Some(held().await?.iter().any(|lease| !before.contains(lease)))
 }
 
-fn watched_namespaces(deployment: &Value) -> &str {
-    let manager = deployment.at("/spec/template/spec/containers/0");
-    let from_flag = (manager.items("/args").iter().rev()).find_map(|argument| {
-        let flag = argument.as_str()?.trim_start_matches('-');
-        flag.strip_prefix("watch-namespace=")
+fn watched_namespaces(deployment: &Deployment) -> Option<&str> {
+    let manager = deployment
+        .spec
+        .as_ref()?
+        .template
+        .spec
+        .as_ref()?
+        .containers
+        .first()?;
+    let mut flags = manager.args.iter().flatten().rev();
+    let from_flag = flags.find_map(|flag| {
+        flag.trim_start_matches('-')
+            .strip_prefix("watch-namespace=")
     });
-    let mut variables = manager.items("/env").iter();
-    let variable = variables.find(|variable| variable["name"] == "WATCH_NAMESPACE");
-    let watched = from_flag.or(variable.map(|v| v.text("/value")));
+    let mut variables = manager.env.iter().flatten();
+    let variable = variables.find(|variable| variable.name == "WATCH_NAMESPACE");
+    let watched = from_flag.or(variable.and_then(|it| it.value.as_deref()));
     // What the kubelet fills in may be any namespace.
-    watched.filter(|list| !list.contains("$(")).unwrap_or("")
+    watched.filter(|list| !list.contains("$("))
 }

@@ -1,4 +1,4 @@
-//! The way from a kubeconfig to a member.
+//! Clients for the Kubernetes API and, through port-forwards, for the members.
 
 mod cluster;
 pub mod credentials;
@@ -7,6 +7,6 @@ mod manager;
 mod tunnel;
 
 pub use cluster::{Cluster, Link};
-pub use kubernetes::{Kind, Kube, bare_name};
+pub use kubernetes::{Kube, bare_name};
 pub use manager::Manager;
 pub use tunnel::{Destination, Tunnel};

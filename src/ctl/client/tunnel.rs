@@ -14,12 +14,15 @@ use tokio::{
 };
 
 use super::{Kube, cluster::member_pods};
-use crate::{api::names, ctl::json::Object};
+use crate::{
+    api::names,
+    ctl::objects::{Meta, PodExt},
+};
 
 #[derive(Clone)]
 pub enum Destination {
     Pod(String),
-    /// The fittest member of this cluster, chosen anew for each connection.
+    /// The healthiest member of this cluster, chosen anew for each connection.
     Cluster(String),
 }
 
@@ -27,7 +30,7 @@ pub enum Destination {
 pub struct Tunnel {
     pub address: SocketAddr,
     /// Why the latest connection failed, which its client cannot see.
-    pub trouble: watch::Receiver<Option<String>>,
+    pub last_error: watch::Receiver<Option<String>>,
     accepting: JoinHandle<()>,
 }
 
@@ -37,7 +40,7 @@ impl Tunnel {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, local)).await;
         let listener = listener.with_context(|| format!("cannot listen on port {local}"))?;
         let address = listener.local_addr()?;
-        let (event, trouble) = watch::channel(None);
+        let (event, last_error) = watch::channel(None);
         let shared = Arc::new((kube.clone(), to, event));
         let accepting = tokio::spawn(async move {
             let mut connections = JoinSet::new();
@@ -51,7 +54,7 @@ impl Tunnel {
                 connections.spawn(async move {
                     let (kube, to, event) = &*shared;
                     event.send_replace(None);
-                    // Told before the socket closes, so that its client finds the cause.
+                    // Sent before the socket closes, so that its client finds the cause.
                     if let Err(error) = proxy(kube, to, port, &mut socket).await {
                         event.send_replace(Some(format!("{error:#}")));
                     }
@@ -60,7 +63,7 @@ impl Tunnel {
         });
         Ok(Self {
             address,
-            trouble,
+            last_error,
             accepting,
         })
     }
@@ -100,12 +103,10 @@ async fn proxy(kube: &Kube, to: &Destination, port: u16, socket: &mut TcpStream)
 
 async fn healthiest(kube: &Kube, cluster: &str) -> Result<String> {
     let pods = member_pods(kube, cluster).await?;
-    let running = pods
-        .iter()
-        .filter(|pod| pod.at("/status/phase") == "Running");
+    let running = pods.iter().filter(|pod| pod.phase() == "Running");
     let healthiest = running.max_by_key(|pod| {
         let serving = pod.label(names::SERVING_LABEL).is_some();
-        (!pod.is_terminating(), pod.is("Ready"), serving)
+        (!pod.is_terminating(), pod.is_ready(), serving)
     });
     let none = || format!("no member of {cluster} is running; see `kubectl etcd status {cluster}`");
     Ok(healthiest.with_context(none)?.name().into())

@@ -3,15 +3,17 @@
 use anyhow::{Context, Result};
 use clap::Args;
 use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{status::timeline, store};
 use crate::{
     agent_api::Location,
+    api::{BackupStatus, EtcdCluster, EtcdClusterStatus, EtcdSnapshot},
     ctl::{
-        client::{Cluster, Kind, Kube},
-        json::Object,
+        client::{Cluster, Kube},
+        objects::{Meta, kind, readable},
         options::Options,
         term::{self, BAD, GOOD, PLAIN, Table, paint, units},
     },
@@ -65,14 +67,17 @@ impl Backups {
             None if options.all_namespaces => return overview(options).await,
             name => of_cluster(&Cluster::open(options, name).await?).await?,
         };
-        term::show(options, &json!(listing), listing.text())
+        term::show(options, &listing, listing.text())
     }
 }
 
 async fn of_cluster(cluster: &Cluster) -> Result<Listing> {
-    if !cluster.object.at("/spec/backup").is_null() {
+    let object = cluster
+        .object()
+        .inspect_err(|error| term::warn(&error.to_string()));
+    if let Some(backup) = object.ok().and_then(|it| it.spec.backup.as_ref()) {
         let read = async {
-            let (location, _ca) = store::of(cluster).await?;
+            let (location, _ca) = store::of(cluster, &backup.destination).await?;
             let listing = tokio::time::timeout(cluster.options.timeout(), in_folder(&location));
             listing.await.context("the store is slow to answer")?
         };
@@ -83,28 +88,26 @@ async fn of_cluster(cluster: &Cluster) -> Result<Listing> {
             )),
         }
     }
-    let snapshots = cluster.owned(Kind::SNAPSHOT).await?;
-    let mut backups = Vec::from_iter(snapshots.iter().filter_map(|snapshot| {
-        let artifact = snapshot.at("/status/artifact");
+    let snapshots = readable::<EtcdSnapshot>(&cluster.owned(&kind::<EtcdSnapshot>()).await?);
+    let mut backups = Vec::from_iter(snapshots.into_iter().filter_map(|snapshot| {
+        let artifact = snapshot.status?.artifact?;
         Some(Backup {
-            name: snapshot.name().into(),
-            uri: artifact.filled("/uri")?.into(),
-            time: (artifact.time("/time")).or(snapshot.time("/metadata/creationTimestamp"))?,
-            revision: artifact["revision"].as_i64(),
-            size_bytes: artifact.count("/sizeBytes"),
-            timeline: artifact.text("/clusterID").into(),
+            name: snapshot.metadata.name?,
+            uri: artifact.uri,
+            time: artifact.time.or(snapshot.metadata.creation_timestamp)?.0,
+            revision: artifact.revision,
+            size_bytes: artifact.size_bytes.map_or(0, i64::unsigned_abs),
+            timeline: artifact.cluster_id.unwrap_or_default(),
         })
     }));
-    newest_first(&mut backups, cluster.object.at("/status"));
-    let status = cluster.object.at("/status/backup");
-    let window = status
-        .time("/restorableFrom")
-        .zip(status.time("/restorableTo"));
+    let status = cluster.status().cloned().unwrap_or_default();
+    newest_first(&mut backups, &status);
+    let window = status.backup.and_then(|backup| backup.window());
     Ok(Listing {
         folder: None,
         backups,
         windows: Vec::from_iter(window.map(|(from, to)| Window {
-            timeline: cluster.object.text("/status/clusterID").into(),
+            timeline: status.cluster_id.unwrap_or_default(),
             from,
             to,
             revisions: None,
@@ -113,14 +116,10 @@ async fn of_cluster(cluster: &Cluster) -> Result<Listing> {
 }
 
 /// The cluster's own IDs go from the latest back, and under one ID the revision decides.
-fn newest_first(backups: &mut [Backup], status: &Value) {
-    let previous = status["previousClusterIDs"]
-        .as_array()
-        .into_iter()
-        .flatten();
-    let ids = Vec::from_iter([&status["clusterID"]].into_iter().chain(previous));
+fn newest_first(backups: &mut [Backup], status: &EtcdClusterStatus) {
+    let ids = Vec::from_iter(status.cluster_id.iter().chain(&status.previous_cluster_ids));
     backups.sort_by_key(|backup| {
-        let place = ids.iter().position(|id| **id == *backup.timeline);
+        let place = ids.iter().position(|id| **id == backup.timeline);
         let data = (place.and(backup.revision), backup.time);
         (place.unwrap_or(usize::MAX), std::cmp::Reverse(data))
     });
@@ -212,26 +211,23 @@ async fn overview(options: &Options) -> Result<()> {
         "STATUS",
     ]);
     let (now, mut items) = (Timestamp::now(), Vec::<Value>::new());
-    for cluster in &clusters {
-        let (backup, healthy) = (
-            cluster.at("/status/backup"),
-            cluster.condition("BackupHealthy"),
-        );
-        let age = |field| {
-            backup
-                .time(field)
-                .map(|t| units::age(t, now))
-                .unwrap_or_default()
+    for cluster in readable::<EtcdCluster>(&clusters) {
+        let backup = cluster.status.as_ref().and_then(|it| it.backup.as_ref());
+        let age = |field: fn(&BackupStatus) -> &Option<Time>| {
+            let time = backup.and_then(|backup| field(backup).as_ref());
+            time.map(|time| units::age(time.0, now)).unwrap_or_default()
         };
-        let reason = healthy.filled("/reason").unwrap_or("NotConfigured");
+        let reason = cluster
+            .condition("BackupHealthy")
+            .map_or("NotConfigured", |it| &it.reason);
         table.row(vec![
             cluster.namespace().into(),
             cluster.name().into(),
-            age("/lastSnapshotTime"),
-            age("/restorableTo"),
-            age("/lastVerifiedTime"),
+            age(|it| &it.last_snapshot_time),
+            age(|it| &it.restorable_to),
+            age(|it| &it.last_verified_time),
             paint(
-                if healthy["status"] == "True" {
+                if cluster.is("BackupHealthy") {
                     GOOD
                 } else {
                     BAD
@@ -265,7 +261,7 @@ mod tests {
             timeline: timeline.into(),
         });
         let status = json!({"clusterID": "b", "previousClusterIDs": ["a"]});
-        newest_first(&mut backups, &status);
+        newest_first(&mut backups, &serde_json::from_value(status).unwrap());
         assert_eq!(backups.map(|b| b.name), ["b2", "b1", "a50", "x99"]);
     }
 }

@@ -83,10 +83,13 @@ impl Connect {
         );
         let password = security.login.map(|login| login.password);
 
-        let mut trouble = tunnel.trouble.clone();
+        let mut last_error = tunnel.last_error.clone();
         let log_errors = async {
-            while trouble.changed().await.is_ok() {
-                trouble.borrow().iter().for_each(|cause| term::warn(cause));
+            while last_error.changed().await.is_ok() {
+                last_error
+                    .borrow()
+                    .iter()
+                    .for_each(|cause| term::warn(cause));
             }
             Ok(())
         };

@@ -1,17 +1,17 @@
 //! `fleet`: every cluster of every site, as a hub knows them.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::json;
 
 use crate::{
     api::{ClusterHealth, ClusterReport, EtcdSite, SiteState},
     controllers::fleet::{self, view},
     ctl::{
-        client::{Kind, Kube},
-        json::Object,
+        client::Kube,
+        objects::{Meta, kind, readable},
         options::Options,
         term::{self, BAD, GOOD, PLAIN, Table, WARN, paint, units},
     },
@@ -29,7 +29,7 @@ struct Row {
 
 pub async fn list(options: &Options) -> Result<()> {
     let kube = Kube::connect(options).await?;
-    let sites = kube.within("").list(Kind::ours("EtcdSite"), "").await?;
+    let sites = kube.within("").list_raw(&kind::<EtcdSite>(), "").await?;
     if sites.is_empty() {
         term::note("No site has registered here; --context must name the hub.");
         return match options.output {
@@ -37,18 +37,13 @@ pub async fn list(options: &Options) -> Result<()> {
             None => Ok(()),
         };
     }
-    let lease_kind = Kind::new("coordination.k8s.io/v1", "Lease");
-    let leases = kube.within(fleet::NAMESPACE).list(lease_kind, "").await?;
+
+    let leases = kube.within(fleet::NAMESPACE).list::<Lease>("").await?;
     let (now, mut rows) = (Timestamp::now(), Vec::new());
-    for object in &sites {
-        let name = object.name();
-        let site = EtcdSite::deserialize(
-            json!({"metadata": {}, "spec": object["spec"], "status": object["status"]}),
-        )
-        .with_context(|| format!("cannot read EtcdSite {name}; upgrade this plugin"))?;
+    for site in readable::<EtcdSite>(&sites) {
+        let name = site.name();
         let lease = leases.iter().find(|lease| lease.name() == name);
-        let lease = lease.and_then(|lease| Lease::deserialize(lease).ok());
-        let state = view::state(&site, lease.as_ref(), now);
+        let state = view::state(&site, lease.map(|lease| &lease.typed), now);
         let mut clusters = Vec::from_iter(view::clusters(&site, state).into_iter().map(Some));
         if clusters.is_empty() {
             clusters.push(None);
@@ -58,7 +53,7 @@ pub async fn list(options: &Options) -> Result<()> {
             site_state: state,
             cluster,
         }));
-        if let omitted @ 1.. = object.count("/status/omitted") {
+        if let Some(omitted @ 1..) = site.status.as_ref().map(|it| it.omitted) {
             term::warn(&format!(
                 "{name} left its {omitted} healthiest clusters out of its report"
             ));

@@ -4,21 +4,22 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::status::alarms;
 use crate::{
+    api::{DefragOutcome, DefragRule, EtcdDefrag, EtcdDefragSpec, Reference, Size},
     ctl::{
-        client::{Cluster, Kind, bare_name},
+        client::{Cluster, bare_name},
         follow::Waiting,
-        json::Object,
+        objects::{Object, Task, kind, new_metadata, parse},
         options::{Options, Which},
         term::{self, Progress, Table, units},
     },
     etcd::AlarmKind,
 };
 
-const DEFRAG_TTL_SECONDS: u32 = 24 * 3600;
+const DEFRAG_TTL_SECONDS: i32 = 24 * 3600;
 /// etcd answers only once it has freed the pages, which takes long on a large history.
 const COMPACTION_TIMEOUT: Duration = Duration::from_secs(600);
 
@@ -40,43 +41,61 @@ impl Defrag {
             return defragment_now(&cluster).await;
         }
         self.waiting.check_can_change(&cluster).await?;
-        let spec = json!({
-            "clusterRef": {"name": cluster.name},
-            "ttlSecondsAfterFinished": DEFRAG_TTL_SECONDS,
-            "rule": match &self.free_space_above {
-                Some(size) => json!({"freeSpaceAbove": size.trim()}),
-                None => json!({"all": true}),
+        let spec = EtcdDefragSpec {
+            cluster_ref: Reference {
+                name: cluster.name.clone(),
             },
+            rule: Some(DefragRule {
+                all: self.free_space_above.is_none(),
+                free_space_above: self.free_space_above.map(|size| Size::new(size.trim())),
+                ..DefragRule::default()
+            }),
+            ttl_seconds_after_finished: Some(DEFRAG_TTL_SECONDS),
+        };
+        let metadata = new_metadata(None, format!("{}-", cluster.name));
+        let task = json!(EtcdDefrag {
+            metadata,
+            spec,
+            status: None
         });
-        let prefix = format!("{}-", cluster.name);
         let task = cluster
             .kube
-            .create(Kind::DEFRAG, None, &prefix, spec)
+            .create(&kind::<EtcdDefrag>(), task, false)
             .await?;
-        let done = |task: &Value| {
-            let members = task.items("/status/members").iter();
+        let done = |task: &Object<Task>| {
+            let status = parse::<EtcdDefrag>(&task.raw).ok().and_then(|it| it.status);
+            let members = status.into_iter().flat_map(|status| status.members);
             members
-                .filter(|member| member["outcome"] != "Pending")
+                .filter(|it| it.outcome != DefragOutcome::Pending)
                 .count() as u64
         };
         let following =
             self.waiting
-                .task(&cluster, Kind::DEFRAG, &task, (cluster.replicas(), done));
+                .task::<EtcdDefrag>(&cluster, &task, (cluster.replicas()?, done));
         let Some(task) = following.await? else {
             return Ok(());
         };
         let mut table = Table::new(&["MEMBER", "OUTCOME", "BEFORE", "AFTER", "REASON"]);
-        for member in task.items("/status/members") {
-            let size = |field: &str| member[field].as_u64().map(units::size).unwrap_or_default();
+        for member in task
+            .typed
+            .status
+            .into_iter()
+            .flat_map(|status| status.members)
+        {
+            let size = |bytes: Option<i64>| {
+                bytes
+                    .map(|n| units::size(n.unsigned_abs()))
+                    .unwrap_or_default()
+            };
             table.row(vec![
-                member.text("/name").into(),
-                member.text("/outcome").into(),
-                size("dbSizeBefore"),
-                size("dbSizeAfter"),
-                member.text("/reason").into(),
+                member.name,
+                format!("{:?}", member.outcome),
+                size(member.db_size_before),
+                size(member.db_size_after),
+                member.reason.unwrap_or_default(),
             ]);
         }
-        term::show(options, &task, table)
+        term::show(options, &task.raw, table)
     }
 }
 
@@ -84,7 +103,7 @@ async fn defragment_now(cluster: &Cluster) -> Result<()> {
     let (link, before) = cluster.best().await?;
     let mut progress = Progress::steps(1);
     progress.event(&format!(
-        "defragmenting {}, which answers nobody meanwhile",
+        "defragmenting {}, which serves no requests meanwhile",
         link.pod
     ));
     link.etcd
@@ -186,11 +205,11 @@ async fn disarm(cluster: &Cluster) -> Result<Vec<super::status::Alarm>> {
     if let Some(corrupt) = raised.iter().find(|alarm| alarm.kind == AlarmKind::Corrupt) {
         let id = corrupt.member;
         let risk = format!(
-            "Member {id} is marked CORRUPT. Disarmed, it may serve wrong data; `kubectl etcd replace {id}` mends it."
+            "Member {id} is marked CORRUPT. Disarmed, it may serve wrong data; `kubectl etcd replace {id}` repairs it."
         );
         term::confirm_unless_scripted(&cluster.options, &risk).await?;
     }
-    // Before 3.6, NOSPACE cannot go while CORRUPT stands.
+    // Before 3.6, NOSPACE cannot be disarmed while CORRUPT is raised.
     raised.sort_by_key(|alarm| alarm.kind == AlarmKind::NoSpace);
     let mut disarmed = Vec::new();
     for alarm in raised {

@@ -1,17 +1,21 @@
-//! Who is a member. The operator removes members that it did not add and replaces those that it
+//! The commands on membership. The operator removes members that it did not add and replaces those that it
 //! misses, so these commands ask it instead of etcd.
+
+use std::slice::from_ref;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{DeleteParams, DynamicObject};
+use serde_json::json;
 
 use crate::{
-    api::names,
+    api::{EtcdCluster, EtcdMember, Reason, names},
     ctl::{
-        client::{Cluster, Kind, Kube, bare_name},
+        client::{Cluster, Kube, bare_name},
         follow::Waiting,
-        json::Object,
+        objects::{Meta, Object, kind},
         options::{Options, Which},
         term::{self, PLAIN, Table, paint},
     },
@@ -63,7 +67,7 @@ impl Restart {
         let cluster = Cluster::open(options, self.which.cluster.as_deref()).await?;
         self.waiting.check_can_change(&cluster).await?;
         let name = &cluster.name;
-        if cluster.replicas() < 3 && cluster.object.at("/spec/storage/medium") != "Memory" {
+        if cluster.replicas()? < 3 && !cluster.object()?.spec.members.storage.in_memory() {
             let outage = format!(
                 "{name} has fewer than three members, so it is unavailable while each restarts."
             );
@@ -71,7 +75,10 @@ impl Restart {
         }
         let request =
             json!({"metadata": {"annotations": {names::RESTART_ANNOTATION: Timestamp::now()}}});
-        let object = cluster.kube.patch(Kind::CLUSTER, name, request).await?;
+        let object = cluster
+            .kube
+            .patch(&kind::<EtcdCluster>(), name, request)
+            .await?;
         if !self.waiting.wait {
             return term::show(
                 options,
@@ -79,10 +86,7 @@ impl Restart {
                 format!("The operator will restart {name}"),
             );
         }
-        let object = self
-            .waiting
-            .settled(&cluster, Kind::POD, &cluster.pods)
-            .await?;
+        let object = self.waiting.settled(&cluster, &cluster.pods).await?;
         term::show(
             options,
             &object,
@@ -107,12 +111,12 @@ impl Add {
         }
         let mut cluster = Cluster::open(options, self.cluster.as_deref()).await?;
         self.waiting.check_can_change(&cluster).await?;
-        let replicas = cluster.replicas() + 1;
+        let replicas = cluster.replicas()? + 1;
         scale(&mut cluster, replicas).await?;
         if !self.waiting.wait {
-            return term::show(options, &cluster.object, "The operator will add a member");
+            return term::show(options, &cluster.raw, "The operator will add a member");
         }
-        let object = self.waiting.settled(&cluster, Kind::POD, &[]).await?;
+        let object = self.waiting.settled::<Pod>(&cluster, &[]).await?;
         term::show(
             options,
             &object,
@@ -122,15 +126,15 @@ impl Add {
 }
 
 async fn add_by_hand(cluster: &Cluster, url: &str) -> Result<()> {
-    let unmanaged = cluster.object.at("/spec/suspend") == true
+    let unmanaged = cluster.object().is_ok_and(|it| it.spec.suspend)
         || cluster
             .kube
-            .find(Kind::CLUSTER, &cluster.name)
+            .find_raw(&kind::<EtcdCluster>(), &cluster.name)
             .await?
             .is_none();
     ensure!(
         unmanaged,
-        "the operator would remove {url} as a stray, so it was not added; `kubectl etcd add-member {}` grows the cluster, and spec.suspend allows members added by hand",
+        "the operator would remove {url} as an unmanaged member, so it was not added; `kubectl etcd add-member {}` grows the cluster, and spec.suspend allows members added by hand",
         cluster.as_arguments()
     );
     let (link, _) = cluster.with_quorum().await?;
@@ -147,11 +151,14 @@ async fn add_by_hand(cluster: &Cluster, url: &str) -> Result<()> {
 }
 
 async fn scale(cluster: &mut Cluster, replicas: u64) -> Result<()> {
-    let patch = json!({"metadata": {"uid": cluster.object.uid()}, "spec": {"replicas": replicas}});
-    cluster.object = cluster
-        .kube
-        .patch(Kind::CLUSTER, &cluster.name, patch)
-        .await?;
+    let patch =
+        json!({"metadata": {"uid": cluster.object()?.uid()}, "spec": {"replicas": replicas}});
+    cluster.update(
+        cluster
+            .kube
+            .patch(&kind::<EtcdCluster>(), &cluster.name, patch)
+            .await?,
+    );
     term::note(format_args!(
         "spec.replicas is now {replicas}; if a manifest sets it, change that too"
     ));
@@ -229,18 +236,19 @@ impl Removal {
     }
 
     /// Refuses what cannot work, and says what the rest costs.
-    async fn prepare(&self, cluster: &Cluster, member: &Value) -> Result<String> {
+    async fn prepare(&self, cluster: &Cluster, member: &EtcdMember) -> Result<String> {
         self.waiting.check_can_change(cluster).await?;
+        let available = cluster.object()?.condition("Available");
         ensure!(
-            cluster.object.condition("Available")["reason"] != "QuorumLost",
+            available.is_none_or(|it| it.reason != Reason::QuorumLost),
             cluster.no_quorum()
         );
-        let (name, replicas) = (member.name(), cluster.replicas());
+        let (name, replicas) = (member.name(), cluster.replicas()?);
         ensure!(
             !self.shrink || replicas > 1,
             "{name} is the last member; to stop it and keep its data, scale to 0"
         );
-        let volume = member.filled("/status/pvcName");
+        let volume = member.status.as_ref().and_then(|it| it.pvc_name.as_ref());
         let volume = volume.map(|claim| format!(", and its volume {claim} is deleted"));
         let after = match self.shrink {
             true => format!("The cluster shrinks to {}.", replicas - 1),
@@ -253,43 +261,48 @@ impl Removal {
         ))
     }
 
-    async fn execute(&self, cluster: &mut Cluster, member: Value) -> Result<()> {
-        // Marked first, or the operator would choose by itself whom to scale away.
-        cluster.kube.delete(Kind::MEMBER, &member).await?;
+    async fn execute(&self, cluster: &mut Cluster, member: Object<EtcdMember>) -> Result<()> {
+        // Deleted first, or the operator would choose which member to remove.
+        cluster
+            .kube
+            .delete(&kind::<EtcdMember>(), &member.raw, DeleteParams::default())
+            .await?;
         if self.shrink {
-            scale(cluster, cluster.replicas() - 1).await?;
+            scale(cluster, cluster.replicas()? - 1).await?;
         }
         let (name, options) = (member.name(), &cluster.options);
         if !self.waiting.wait {
-            return term::show(options, &member, format!("The operator will remove {name}"));
+            return term::show(
+                options,
+                &member.raw,
+                format!("The operator will remove {name}"),
+            );
         }
         // The Pod outlasts the EtcdMember, unless there is none.
         let object = match cluster.pod(name) {
-            Some(pod) => self
-                .waiting
-                .settled(cluster, Kind::POD, std::slice::from_ref(pod)),
-            None => self
-                .waiting
-                .settled(cluster, Kind::MEMBER, std::slice::from_ref(&member)),
+            Some(pod) => self.waiting.settled(cluster, from_ref(pod)).await?,
+            None => {
+                self.waiting
+                    .settled(cluster, from_ref(&member.typed))
+                    .await?
+            }
         };
-        let object = object.await?;
         cluster.refresh().await?;
         let staying = cluster.pods.iter().filter(|pod| !pod.is_terminating());
-        let staying = Vec::from_iter(staying.map(Value::name)).join(", ");
+        let staying = Vec::from_iter(staying.map(Meta::name)).join(", ");
         let text = format!("{name} has left; the members are {staying}");
         term::show(&cluster.options, &object, text)
     }
 }
 
 /// The cluster of a member that is given by name or ID, and its EtcdMember if it has one.
-async fn locate(options: &Options, word: &str) -> Result<(Cluster, Option<Value>)> {
+async fn locate(options: &Options, word: &str) -> Result<(Cluster, Option<Object<EtcdMember>>)> {
     let kube = Kube::connect(options).await?;
     let (name, id) = (bare_name(word).ok(), word.parse::<MemberId>().ok());
-    let mut members = kube.list(Kind::MEMBER, "").await?;
-    members.retain(|member| {
-        Some(member.name()) == name
-            || (id.is_some() && id == member.text("/status/memberID").parse().ok())
-    });
+    let mut members = kube.list_raw(&kind::<EtcdMember>(), "").await?;
+    // Read by itself, so that a member that cannot be parsed is still found and then named.
+    let id_of = |it: &DynamicObject| it.data["status"]["memberID"].as_str()?.parse().ok();
+    members.retain(|member| Some(member.name()) == name || (id.is_some() && id == id_of(member)));
     ensure!(
         members.len() < 2,
         "several namespaces have a member {word}; choose one with -n"
@@ -297,12 +310,13 @@ async fn locate(options: &Options, word: &str) -> Result<(Cluster, Option<Value>
     let Some(member) = members.pop() else {
         return Ok((Cluster::open(options, None).await?, None));
     };
+    let member = Object::<EtcdMember>::parse(member)?;
     let options = Options {
         namespace: Some(member.namespace().into()),
         all_namespaces: false,
         ..options.clone()
     };
-    let cluster = Cluster::open(&options, Some(member.text("/spec/clusterName"))).await?;
+    let cluster = Cluster::open(&options, Some(&member.spec.cluster_name)).await?;
     Ok((cluster, Some(member)))
 }
 

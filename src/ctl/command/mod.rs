@@ -53,7 +53,7 @@ pub enum Command {
     /// List or disarm etcd's alarms
     #[command(subcommand)]
     Alarm(maintain::Alarm),
-    /// Make the leader hand over to another member
+    /// Make the leader transfer leadership to another member
     ///
     /// With -p, nothing happens unless that member leads.
     ForfeitLeadership(maintain::Forfeit),

@@ -3,15 +3,21 @@
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::DynamicObject;
+use serde_json::json;
 
 use super::status::{Facts, Health};
 use crate::{
     agent_api::text,
+    api::{
+        self, BackupStatus, EtcdRestore, EtcdRestoreSpec, EtcdSnapshot, PointInTime, Reference,
+        SnapshotPhase,
+    },
     ctl::{
-        client::{Cluster, Kind, bare_name},
+        client::{Cluster, bare_name},
         follow::{BY_PHASE, Waiting},
-        json::Object,
+        objects::{Meta, Object, Task, kind, new_metadata, parse},
         options::{Options, Which},
         term::{self, units},
     },
@@ -39,7 +45,7 @@ pub struct Restore {
     #[arg(long, value_name = "ID")]
     timeline: Option<String>,
     #[command(flatten)]
-    how: How,
+    flags: RestoreFlags,
 }
 
 #[derive(Args)]
@@ -47,12 +53,12 @@ pub struct Recover {
     #[command(flatten)]
     which: Which,
     #[command(flatten)]
-    how: How,
+    flags: RestoreFlags,
 }
 
 #[derive(Args)]
-struct How {
-    /// Go on without proof that the old members have stopped, a source that may be the newest, or a last snapshot
+struct RestoreFlags {
+    /// Go on even if the old members may still run, the newest data cannot be read, or no snapshot can be taken first
     #[arg(long)]
     force: bool,
     #[command(flatten)]
@@ -75,10 +81,10 @@ fn moment(typed: &str) -> Result<Timestamp> {
 impl Restore {
     pub async fn run(self, options: &Options) -> Result<()> {
         let cluster = Cluster::open(options, self.which.cluster.as_deref()).await?;
-        self.how.waiting.check_can_change(&cluster).await?;
+        self.flags.waiting.check_can_change(&cluster).await?;
         let (spec, state) = self.request(&cluster).await?;
         if let Some(open) = unfinished_restore(&cluster).await? {
-            return self.how.join(&cluster, open, &spec).await;
+            return self.flags.join(&cluster, open, spec).await;
         }
         let now = match cluster.best().await {
             Ok((_, status)) => format!(" It is now at revision {}.", status.revision),
@@ -87,43 +93,38 @@ impl Restore {
         let (namespace, name) = (&cluster.kube.namespace, &cluster.name);
         let loss =
             format!("{namespace}/{name} goes back to {state}, and every later write is lost.{now}");
-        self.how.start(&cluster, "restore", spec, &loss).await
+        self.flags.start(&cluster, "restore", spec, &loss).await
     }
 
     /// The EtcdRestore's spec, and the state that it names in words.
-    async fn request(&self, cluster: &Cluster) -> Result<(Value, String)> {
+    async fn request(&self, cluster: &Cluster) -> Result<(EtcdRestoreSpec, String)> {
         if let Some(name) = &self.snapshot {
             return from_snapshot(cluster, name.trim()).await;
         }
         ensure!(
-            !cluster.object.at("/spec/backup").is_null(),
+            cluster.object()?.spec.backup.is_some(),
             "{} has no backup folder; name an EtcdSnapshot with --snapshot",
             cluster.name
         );
-        let backup = cluster.object.at("/status/backup");
-        let (mut spec, state) = match (self.time, self.revision) {
-            (Some(time), _) => (json!({"target": {"time": time}}), dated(time)),
-            (_, Some(revision)) => {
-                let state = format!("revision {revision}");
-                (json!({"target": {"revision": revision}}), state)
-            }
+        let (time, revision) = (self.time, self.revision);
+        let mut state = match (time, revision) {
+            (Some(time), _) => dated(time),
+            (_, Some(revision)) => format!("revision {revision}"),
             _ => {
-                let newest = backup
-                    .time("/restorableTo")
-                    .max(backup.time("/lastSnapshotTime"));
+                let newest = cluster.status().and_then(|it| it.backup.as_ref()?.newest());
                 let newest = newest.filter(|_| self.timeline.is_none());
                 let since = newest.map(|time| format!(", of {} or later", dated(time)));
-                (
-                    json!({}),
-                    format!("its newest backup{}", since.unwrap_or_default()),
-                )
+                format!("its newest backup{}", since.unwrap_or_default())
             }
         };
-        let Some(timeline) = self.timeline.as_deref().map(str::trim) else {
-            return Ok((spec, state));
+        let spec = EtcdRestoreSpec {
+            target: (time.is_some() || revision.is_some())
+                .then_some(PointInTime { revision, time }),
+            timeline: self.timeline.as_ref().map(|id| id.trim().into()),
+            ..Default::default()
         };
-        spec["timeline"] = json!(timeline);
-        Ok((spec, format!("{state} in timeline {timeline}")))
+        state.extend(spec.timeline.iter().map(|id| format!(" in timeline {id}")));
+        Ok((spec, state))
     }
 }
 
@@ -135,59 +136,58 @@ fn dated(time: Timestamp) -> String {
     )
 }
 
-async fn from_snapshot(cluster: &Cluster, name: &str) -> Result<(Value, String)> {
+async fn from_snapshot(cluster: &Cluster, name: &str) -> Result<(EtcdRestoreSpec, String)> {
+    let mut spec = EtcdRestoreSpec::default();
     if let Ok(name) = bare_name(name)
-        && let Some(snapshot) = cluster.kube.find(Kind::SNAPSHOT, name).await?
+        && let Some(snapshot) = cluster.kube.find::<EtcdSnapshot>(name).await?
     {
         ensure!(
-            snapshot.text("/status/phase") == "Complete",
+            snapshot.phase() == Some(SnapshotPhase::Complete),
             "EtcdSnapshot {name} is not complete; `kubectl etcd backups` lists those that are"
         );
-        let (artifact, of) = (
-            snapshot.at("/status/artifact"),
-            snapshot.text("/spec/clusterRef/name"),
-        );
-        let time = artifact
-            .time("/time")
-            .map(|time| format!(", taken at {}", dated(time)));
-        let state = format!("the snapshot {name} of {of}{}", time.unwrap_or_default());
-        return Ok((json!({"snapshotRef": {"name": name}}), state));
+        let time = snapshot.typed.status.and_then(|it| it.artifact?.time);
+        let time = time.map(|time| format!(", taken at {}", dated(time.0)));
+        let of = snapshot.typed.spec.cluster_ref.name;
+        spec.snapshot_ref = Some(Reference { name: name.into() });
+        return Ok((
+            spec,
+            format!("the snapshot {name} of {of}{}", time.unwrap_or_default()),
+        ));
     }
-    let mut source = cluster.object.at("/spec/backup/destination").clone();
-    let store = ["s3", "gcs", "azure", "pvc"]
-        .into_iter()
-        .find(|store| source.get(store).is_some());
-    let store = store.filter(|_| name.contains(".db") && !name.contains('/'));
-    let store = store.with_context(|| {
+    let backup = cluster.object()?.spec.backup.as_ref();
+    let backup = backup.filter(|_| name.contains(".db") && !name.contains('/'));
+    let backup = backup.with_context(|| {
         format!(
             "there is no EtcdSnapshot {name}; `kubectl etcd backups {}` lists the names",
             cluster.as_arguments()
         )
     })?;
-    let key = &mut source[store][if store == "pvc" { "subPath" } else { "key" }];
-    let folder = key.as_str().unwrap_or_default().trim_end_matches('/');
-    *key = json!(format!("{folder}/{name}").trim_start_matches('/'));
-    Ok((json!({"source": source}), format!("the backup {name}")))
+    let key = format!("{}/{name}", backup.destination.key().trim_end_matches('/'));
+    spec.source = Some(backup.destination.with_key(key.trim_start_matches('/')));
+    Ok((spec, format!("the backup {name}")))
 }
 
 impl Recover {
     pub async fn run(self, options: &Options) -> Result<()> {
         let cluster = Cluster::open(options, self.which.cluster.as_deref()).await?;
-        self.how.waiting.check_can_change(&cluster).await?;
-        let spec = json!({"recover": {}});
+        self.flags.waiting.check_can_change(&cluster).await?;
+        let spec = EtcdRestoreSpec {
+            recover: Some(api::Recover {}),
+            ..Default::default()
+        };
         if let Some(open) = unfinished_restore(&cluster).await? {
-            return self.how.join(&cluster, open, &spec).await;
+            return self.flags.join(&cluster, open, spec).await;
         }
         let (facts, name) = (Facts::gather(&cluster).await, &cluster.name);
         ensure!(
             !matches!(facts.health, Health::Healthy | Health::Degraded),
             "{name} has a quorum, so there is nothing to recover; `replace` renews a member, and `restore` rolls back"
         );
-        let members = |heard: bool| {
+        let members = |answers: bool| {
             let members = facts
                 .members
                 .iter()
-                .filter(|m| m.db_size.is_some() == heard);
+                .filter(|m| m.db_size.is_some() == answers);
             let names = Vec::from_iter(members.map(|member| member.name.as_str()));
             if names.is_empty() {
                 "none".into()
@@ -198,96 +198,117 @@ impl Recover {
         let revision = facts
             .revision
             .map(|revision| format!(" (revision {revision})"));
-        let backup = facts
-            .backup
-            .time("/restorableTo")
-            .max(facts.backup.time("/lastSnapshotTime"));
+        let backup = facts.backup.as_ref().and_then(BackupStatus::newest);
         let loss = format!(
-            "{}/{name} is rebuilt from the newest data among its members' volumes and its backups. Answering: {}{}. Silent: {}. Newest backup: {}. Writes that only a lost volume holds are lost.",
+            "{}/{name} is rebuilt from the newest data among its members' volumes and its backups. Answering: {}{}. Unreachable: {}. Newest backup: {}. Writes that only a lost volume holds are lost.",
             facts.namespace,
             members(true),
             revision.unwrap_or_default(),
             members(false),
             backup.map_or("none".into(), dated),
         );
-        self.how.start(&cluster, "recover", spec, &loss).await
+        self.flags.start(&cluster, "recover", spec, &loss).await
     }
 }
 
-async fn unfinished_restore(cluster: &Cluster) -> Result<Option<Value>> {
-    let restores = cluster.owned(Kind::RESTORE).await?;
-    Ok(restores.into_iter().find(|restore| !restore.is_finished()))
+async fn unfinished_restore(cluster: &Cluster) -> Result<Option<Object<Task>>> {
+    for restore in cluster.owned(&kind::<EtcdRestore>()).await? {
+        let restore = Object::<Task>::parse(restore)?;
+        if !restore.is_finished() {
+            return Ok(Some(restore));
+        }
+    }
+    Ok(None)
 }
 
-impl How {
+impl RestoreFlags {
     async fn start(
         &self,
         cluster: &Cluster,
         verb: &str,
-        mut spec: Value,
+        mut spec: EtcdRestoreSpec,
         loss: &str,
     ) -> Result<()> {
         let forced = if self.force { FORCED } else { "" };
         let loss = format!("{loss}\n{CONSEQUENCES} {forced}");
         term::confirm(&cluster.options, loss.trim_end()).await?;
-        spec["clusterRef"] = json!({"name": cluster.name});
+        spec.cluster_ref.name.clone_from(&cluster.name);
         // As it was before the question, so that the answer cannot apply to other data.
-        spec["clusterID"] = cluster.object.at("/status/clusterID").clone();
-        spec["force"] = json!(self.force);
-        let prefix = format!("{}-{verb}-", cluster.name);
+        spec.cluster_id = cluster.status().and_then(|it| it.cluster_id.clone());
+        spec.force = self.force;
+        let metadata = new_metadata(None, format!("{}-{verb}-", cluster.name));
+        let task = json!(EtcdRestore {
+            metadata,
+            spec,
+            status: None
+        });
         let task = cluster
             .kube
-            .create(Kind::RESTORE, None, &prefix, spec)
+            .create(&kind::<EtcdRestore>(), task, false)
             .await?;
         self.follow(cluster, &task).await
     }
 
     /// The same command again follows the restore under way, and `--force` lets it go on.
-    async fn join(&self, cluster: &Cluster, mut task: Value, wanted: &Value) -> Result<()> {
-        let fields = ["recover", "target", "timeline", "snapshotRef", "source"];
-        let same = fields
-            .iter()
-            .all(|field| task["spec"][field] == wanted[field]);
-        let says_what = fields.iter().any(|field| !wanted[field].is_null());
-        if !same && (says_what || !self.force) {
+    async fn join(
+        &self,
+        cluster: &Cluster,
+        open: Object<Task>,
+        wanted: EtcdRestoreSpec,
+    ) -> Result<()> {
+        let (spec, mut task) = (parse::<EtcdRestore>(&open.raw)?.spec, open.raw.clone());
+        let forced = spec.force;
+        let state = |it: EtcdRestoreSpec| {
+            (
+                it.recover,
+                it.target,
+                it.timeline,
+                it.snapshot_ref,
+                it.source,
+            )
+        };
+        let wanted = state(wanted);
+        if state(spec) != wanted && (wanted != Default::default() || !self.force) {
             bail!(
                 "EtcdRestore {} is under way ({}); wait for it, or delete it first",
                 task.name(),
-                task.condition("Ready").text("/message")
+                open.message()
             );
         }
-        if self.force && task.at("/spec/force") != true {
+        if self.force && !forced {
             let loss = format!("EtcdRestore {} is under way. {FORCED}", task.name());
             term::confirm(&cluster.options, &loss).await?;
             let patch = json!({"metadata": {"uid": task.uid()}, "spec": {"force": true}});
             task = cluster
                 .kube
-                .patch(Kind::RESTORE, task.name(), patch)
+                .patch(&kind::<EtcdRestore>(), task.name(), patch)
                 .await?;
         }
         self.follow(cluster, &task).await
     }
 
-    async fn follow(&self, cluster: &Cluster, task: &Value) -> Result<()> {
+    async fn follow(&self, cluster: &Cluster, task: &DynamicObject) -> Result<()> {
         let Some(task) = self
             .waiting
-            .task(cluster, Kind::RESTORE, task, BY_PHASE)
+            .task::<EtcdRestore>(cluster, task, BY_PHASE)
             .await?
         else {
             return Ok(());
         };
-        for warning in task.items("/status/warnings") {
-            term::warn(warning.as_str().unwrap_or_default());
-        }
+        let (status, task) = (task.typed.status.unwrap_or_default(), task.raw);
+        status
+            .warnings
+            .iter()
+            .for_each(|warning| term::warn(warning));
         term::note("The data is being served; waiting for the other members to join");
-        self.waiting.settled(cluster, Kind::POD, &[]).await?;
-        let status = task.at("/status");
+        self.waiting.settled::<Pod>(cluster, &[]).await?;
+
         let text = format!(
             "Restored {} to revision {} of {}; it goes on from revision {}.\nTo free the old volumes: kubectl delete etcdrestore {} -n {}",
             cluster.name,
-            status["restoredRevision"],
-            status.text("/source"),
-            status["revision"],
+            json!(status.restored_revision),
+            status.source.unwrap_or_default(),
+            json!(status.revision),
             task.name(),
             task.namespace(),
         );

@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{IsTerminal, Write},
+    io::Write,
     path::{Path, PathBuf},
 };
 
@@ -13,10 +13,11 @@ use serde_json::json;
 use tempfile::NamedTempFile;
 
 use crate::{
+    api::{Artifact, EtcdSnapshot, EtcdSnapshotSpec, Reference},
     ctl::{
-        client::{Cluster, Kind, Link},
+        client::{Cluster, Link},
         follow::{BY_PHASE, Waiting},
-        json::Object,
+        objects::{Meta, kind, new_metadata},
         options::Options,
         term::{self, Progress, units},
     },
@@ -63,26 +64,42 @@ impl Snapshot {
     async fn to_folder(&self, cluster: &Cluster) -> Result<()> {
         let name = &cluster.name;
         ensure!(
-            !cluster.object.at("/spec/backup").is_null(),
+            cluster.object()?.spec.backup.is_some(),
             "{name} has no backup folder; set spec.backup, or give a file: `kubectl etcd snapshot {} {name}.db`",
             cluster.as_arguments()
         );
         self.waiting.check_manager(cluster).await?;
-        let (kind, spec) = (Kind::SNAPSHOT, json!({"clusterRef": {"name": name}}));
-        let prefix = format!("{name}-");
+        let spec = EtcdSnapshotSpec {
+            cluster_ref: Reference { name: name.clone() },
+            ..Default::default()
+        };
+        let metadata = new_metadata(self.name.clone(), format!("{name}-"));
+        let task = json!(EtcdSnapshot {
+            metadata,
+            spec,
+            status: None
+        });
         let task = cluster
             .kube
-            .create(kind, self.name.as_deref(), &prefix, spec)
+            .create(&kind::<EtcdSnapshot>(), task, false)
             .await?;
-        let Some(task) = self.waiting.task(cluster, kind, &task, BY_PHASE).await? else {
+        let Some(task) = self
+            .waiting
+            .task::<EtcdSnapshot>(cluster, &task, BY_PHASE)
+            .await?
+        else {
             return Ok(());
         };
-        let artifact = task.at("/status/artifact");
-        let (uri, size) = (
-            artifact.text("/uri"),
-            units::size(artifact.count("/sizeBytes")),
-        );
-        term::show(&cluster.options, &task, format!("Saved {uri} ({size})"))
+        let text = match task.typed.status.and_then(|status| status.artifact) {
+            Some(Artifact {
+                uri, size_bytes, ..
+            }) => {
+                let size = units::size(size_bytes.map_or(0, i64::unsigned_abs));
+                format!("Saved {uri} ({size})")
+            }
+            None => format!("EtcdSnapshot {} is complete", task.raw.name()),
+        };
+        term::show(&cluster.options, &task.raw, text)
     }
 }
 
@@ -118,7 +135,7 @@ async fn to_file(cluster: &Cluster, path: &Path) -> Result<()> {
     term::show(&cluster.options, &data, text)
 }
 
-/// A file is drafted beside its place, so that a failure leaves what was there.
+/// Writes to a temporary file in the same folder, so that a failure leaves what was there.
 fn create(path: &Path) -> Result<(File, Option<(NamedTempFile, PathBuf)>)> {
     if path == "-" || path == "/dev/stdout" {
         let stdout = std::io::stdout();

@@ -3,13 +3,12 @@
 use std::{io::Write, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use serde::Deserialize;
 use tempfile::NamedTempFile;
 
 use crate::{
     agent_api::{InspectJob, Invocation, Location, secret, text},
     api,
-    ctl::{client::Cluster, json::Object},
+    ctl::client::Cluster,
     runtime::agent_pod::{Attachments, StoreUse},
 };
 
@@ -25,8 +24,10 @@ pub fn at(url: &str) -> Result<Location> {
 }
 
 /// A cluster's backup folder with the keys in its Secrets, and the file that holds the store's CA.
-pub async fn of(cluster: &Cluster) -> Result<(Location, NamedTempFile)> {
-    let destination = api::Location::deserialize(cluster.object.at("/spec/backup/destination"))?;
+pub async fn of(
+    cluster: &Cluster,
+    destination: &api::Location,
+) -> Result<(Location, NamedTempFile)> {
     ensure!(destination.pvc.is_none(), "it is on a volume");
     ensure!(
         destination.service_account_name.is_none(),
@@ -56,7 +57,11 @@ pub async fn of(cluster: &Cluster) -> Result<(Location, NamedTempFile)> {
     credentials.azure_sas_token = entry(secret::AZURE_STORAGE_SAS_TOKEN);
 
     let mut file = NamedTempFile::new()?;
-    if let Some(ca) = destination.s3.and_then(|s3| s3.ca_secret_ref) {
+    if let Some(ca) = destination
+        .s3
+        .as_ref()
+        .and_then(|s3| s3.ca_secret_ref.as_ref())
+    {
         let (entries, key) = (read(&ca.name).await?, ca.key.as_deref().unwrap_or("ca.crt"));
         let missing = || format!("Secret {} has no entry {key}", ca.name);
         file.write_all(entries.get(key).with_context(missing)?)?;

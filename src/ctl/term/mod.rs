@@ -6,17 +6,19 @@ pub mod units;
 
 use std::{
     fmt::Display,
-    io::{BufRead, IsTerminal, Read, Write},
+    io::{Read, Write},
 };
 
 use anstyle::{AnsiColor, Style};
 use anyhow::{Result, bail, ensure};
+use serde::Serialize;
 use serde_json::Value;
 
 use super::{
     Exit,
     options::{Format, Options},
 };
+
 pub use progress::Progress;
 pub use table::Table;
 
@@ -70,8 +72,8 @@ pub fn failure(text: &str) {
 }
 
 /// Prints a result as `-o` asks.
-pub fn show(options: &Options, data: &Value, text: impl Display) -> Result<()> {
-    let mut data = data.clone();
+pub fn show(options: &Options, data: &impl Serialize, text: impl Display) -> Result<()> {
+    let mut data = serde_json::to_value(data)?;
     if let Some(metadata) = data.get_mut("metadata").and_then(Value::as_object_mut) {
         metadata.remove("managedFields");
     }
@@ -87,7 +89,7 @@ pub fn width() -> usize {
     size.map_or(100, |(columns, _)| usize::from(columns.0).clamp(60, 120))
 }
 
-/// Shows what will be lost, and goes on only with consent.
+/// Shows what will be lost, and goes on only if the user agrees.
 pub async fn confirm(options: &Options, loss: &str) -> Result<()> {
     if options.yes {
         note(loss);

@@ -1,92 +1,147 @@
 //! What the aenix operator knows of a cluster beyond what its Pods show.
 
 use anyhow::{Result, bail};
-use http::Method;
 use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::{
+    apps::v1::{Deployment, StatefulSet},
+    coordination::v1::Lease,
+};
+use kube::api::{ApiResource, GroupVersionKind, ListParams};
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
 use super::Losses;
 use crate::{
+    api::{Location, Reference},
     ctl::{
-        client::{Kind, Kube},
-        json::Object,
+        client::Kube,
+        objects::{Meta, Object, kind, parse},
     },
     runtime::schedule::Schedule,
 };
 
-pub const CLUSTER: Kind = Kind::new("etcd.aenix.io/v1alpha1", "EtcdCluster");
-pub const SCHEDULE: Kind = Kind::new("etcd.aenix.io/v1alpha1", "EtcdBackupSchedule");
+const GROUP: &str = "etcd.aenix.io";
 const LEASE: &str = "1b04a718.etcd.aenix.io";
 
+pub fn cluster_kind() -> ApiResource {
+    ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, "v1alpha1", "EtcdCluster"))
+}
+
+pub fn schedule_kind() -> ApiResource {
+    ApiResource::from_gvk(&GroupVersionKind::gvk(
+        GROUP,
+        "v1alpha1",
+        "EtcdBackupSchedule",
+    ))
+}
+
 pub struct Aenix {
-    pub cluster: Value,
+    pub cluster: Object<WithSpec<ClusterSpec>>,
     /// The one that becomes `spec.backup`.
-    pub schedule: Option<Value>,
+    pub schedule: Option<Object<WithSpec<ScheduleSpec>>>,
+}
+
+#[derive(Deserialize)]
+pub struct WithSpec<S> {
+    #[serde(default)]
+    spec: S,
+}
+
+#[derive(Default, Deserialize)]
+pub struct ClusterSpec {
+    bootstrap: Option<IgnoredAny>,
+    security: Option<Security>,
+}
+
+#[derive(Deserialize)]
+struct Security {
+    tls: Option<TlsSecrets>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+pub struct TlsSecrets {
+    #[serde(rename = "serverTrustedCASecret")]
+    pub server_ca: Option<String>,
+    #[serde(rename = "clientSecret")]
+    pub client: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ScheduleSpec {
+    cluster_ref: Reference,
+    schedule: String,
+    destination: Location,
 }
 
 impl Aenix {
     /// `None` for a StatefulSet that no operator controls.
-    pub async fn behind(kube: &Kube, set: &Value, losses: &mut Losses) -> Result<Option<Self>> {
-        let mut owners = set.items("/metadata/ownerReferences").iter();
-        let Some(owner) = owners.find(|owner| owner["controller"] == true) else {
+    pub async fn behind(
+        kube: &Kube,
+        set: &StatefulSet,
+        losses: &mut Losses,
+    ) -> Result<Option<Self>> {
+        let mut owners = set.metadata.owner_references.iter().flatten();
+        let Some(owner) = owners.find(|owner| owner.controller == Some(true)) else {
             return Ok(None);
         };
-        if owner["apiVersion"] != CLUSTER.api_version || owner["name"] != set.name() {
+        if owner.api_version != cluster_kind().api_version || owner.name != set.name() {
             bail!(
                 "{} {} controls StatefulSet {}; stop its operator, and delete it with --cascade=orphan",
-                owner.text("/kind"),
-                owner.text("/name"),
+                owner.kind,
+                owner.name,
                 set.name()
             );
         }
         require_stopped(kube).await?;
-        let cluster = kube.get(CLUSTER, set.name()).await?;
-        if cluster.at("/spec/bootstrap").is_object() {
+        let cluster = kube.get_raw(&cluster_kind(), set.name()).await?;
+        let cluster = Object::<WithSpec<ClusterSpec>>::parse(cluster)?;
+        if cluster.spec.bootstrap.is_some() {
             losses.push("spec.bootstrap, whose restore is done".into());
         }
 
         // Its earlier releases have no such kind.
         let schedules = kube
-            .call(Method::GET, &kube.path(SCHEDULE, None)?, None)
+            .search(&schedule_kind(), &ListParams::default())
             .await?;
-        let schedules = schedules.unwrap_or_default();
         let mut schedule = None;
-        for found in schedules.items("/items") {
-            if found.text("/spec/clusterRef/name") != set.name() {
+        for found in schedules.into_iter().flatten() {
+            let found = Object::<WithSpec<ScheduleSpec>>::parse(found)?;
+            if found.spec.cluster_ref.name != set.name() {
                 continue;
             }
-            let (pattern, zone) = timing(found);
+            let (pattern, zone) = timing(&found.spec);
             let cause = match Schedule::parse(pattern, zone) {
                 Err(error) => format!("{error:#}"),
                 Ok(_) if schedule.is_some() => "a cluster has one schedule".into(),
                 Ok(_) => {
-                    schedule = Some(found.clone());
+                    schedule = Some(found);
                     continue;
                 }
             };
             losses.push(format!(
                 "EtcdBackupSchedule {}, whose CronJob runs on until you delete it: {cause}",
-                found.name()
+                found.raw.name()
             ));
         }
         Ok(Some(Self { cluster, schedule }))
     }
 
-    pub fn secret(&self, field: &str) -> Option<&str> {
-        self.cluster.filled(&format!("/spec/security/tls/{field}"))
+    pub fn secrets(&self) -> Option<TlsSecrets> {
+        let mut tls = self.cluster.spec.security.as_ref()?.tls.clone()?;
+        tls.server_ca.take_if(|name| name.is_empty());
+        tls.client.take_if(|name| name.is_empty());
+        Some(tls)
     }
 
     /// As `spec.backup`. A backup folder is one cluster's alone, and the old one need not be.
     pub fn backup(&self) -> Option<Value> {
-        let schedule = self.schedule.as_ref()?;
-        let mut destination = schedule.at("/spec/destination").clone();
-        for (store, field) in [("s3", "key"), ("pvc", "subPath")] {
-            if let Some(store) = destination.get_mut(store).filter(|store| store.is_object()) {
-                let old = store[field].text("").trim_matches('/');
-                let folder = format!("{old}/{}", self.cluster.name());
-                store[field] = folder.trim_start_matches('/').into();
-            }
-        }
+        let schedule = &self.schedule.as_ref()?.spec;
+        let old = schedule.destination.key().trim_matches('/');
+        let folder = format!("{old}/{}", self.cluster.raw.name());
+        let destination = schedule
+            .destination
+            .with_key(folder.trim_start_matches('/'));
         let (pattern, zone) = timing(schedule);
         let mut backup = json!({"destination": destination, "schedule": pattern});
         if !zone.is_empty() {
@@ -97,8 +152,8 @@ impl Aenix {
 }
 
 /// A schedule's pattern and zone.
-fn timing(schedule: &Value) -> (&str, &str) {
-    let text = schedule.text("/spec/schedule").trim();
+fn timing(spec: &ScheduleSpec) -> (&str, &str) {
+    let text = spec.schedule.trim();
     let zoned = text.strip_prefix("CRON_TZ=").or(text.strip_prefix("TZ="));
     let parts = zoned.and_then(|rest| rest.split_once(' '));
     parts.map_or((text, ""), |(zone, pattern)| (pattern.trim(), zone))
@@ -107,10 +162,14 @@ fn timing(schedule: &Value) -> (&str, &str) {
 /// It watches every namespace, and would make the StatefulSet again.
 pub async fn require_stopped(kube: &Kube) -> Result<()> {
     let everywhere = kube.within("");
-    for deployment in everywhere.list(Kind::DEPLOYMENT, "").await? {
-        let mut containers = deployment.items("/spec/template/spec/containers").iter();
-        let running = deployment.count("/spec/replicas") + deployment.count("/status/replicas") > 0;
-        if running && containers.any(|container| is_its_image(container.text("/image"))) {
+    for deployment in everywhere.list::<Deployment>("").await? {
+        let Some(spec) = &deployment.spec else {
+            continue;
+        };
+        let present = deployment.status.as_ref().and_then(|it| it.replicas);
+        let containers = spec.template.spec.iter().flat_map(|pod| &pod.containers);
+        let mut images = containers.filter_map(|container| container.image.as_deref());
+        if spec.replicas.max(present) > Some(0) && images.any(is_its_image) {
             bail!(
                 "the aenix operator is still running; stop it with `kubectl scale deployment {} -n {} --replicas=0`",
                 deployment.name(),
@@ -118,19 +177,20 @@ pub async fn require_stopped(kube: &Kube) -> Result<()> {
             );
         }
     }
-    let path = everywhere.path(Kind::new("coordination.k8s.io/v1", "Lease"), None)?;
-    let path = format!("{path}?fieldSelector=metadata.name%3D{LEASE}");
-    let leases = kube
-        .call(Method::GET, &path, None)
+    let named = ListParams::default().fields(&format!("metadata.name={LEASE}"));
+    for lease in everywhere
+        .search(&kind::<Lease>(), &named)
         .await?
-        .unwrap_or_default();
-    for lease in leases.items("/items") {
+        .iter()
+        .flatten()
+    {
+        let spec = parse::<Lease>(lease)?.spec.unwrap_or_default();
         // Twice the term, for clocks that differ.
-        let term = lease.count("/spec/leaseDurationSeconds").min(3600) as i64;
-        let age = lease
-            .time("/spec/renewTime")
-            .map(|at| Timestamp::now().duration_since(at));
-        if let Some(holder) = lease.filled("/spec/holderIdentity")
+        let term = i64::from(spec.lease_duration_seconds.unwrap_or(0).min(3600));
+        let age = spec
+            .renew_time
+            .map(|at| Timestamp::now().duration_since(at.0));
+        if let Some(holder) = spec.holder_identity.filter(|name| !name.is_empty())
             && age.is_some_and(|age| age < SignedDuration::from_secs(2 * term))
         {
             bail!(

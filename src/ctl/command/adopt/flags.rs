@@ -3,13 +3,11 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use k8s_openapi::api::core::v1::{ConfigMap, Container, Pod};
 use serde_json::{Value, json};
 
-use super::{Losses, strings};
-use crate::ctl::{
-    client::{Kind, Kube},
-    json::Object,
-};
+use super::Losses;
+use crate::ctl::client::Kube;
 
 /// The operator sets these to the same effect.
 const REPLACED: &[&str] = &[
@@ -92,7 +90,7 @@ pub struct Flags {
 }
 
 impl Flags {
-    /// Words that are no flag or value are passed over, so that a script can be read too.
+    /// Words that are no flag or value are skipped, so that a script can be read too.
     pub fn read(words: &[String], environment: &Environment) -> Self {
         let mut flags = Self::default();
         for (name, value) in environment.iter().filter(|(_, value)| !value.is_empty()) {
@@ -180,12 +178,12 @@ impl Flags {
 }
 
 /// A container's variables, as the kubelet would set them now.
-pub async fn environment(kube: &Kube, pod: &Value, container: &Value) -> Result<Environment> {
+pub async fn environment(kube: &Kube, pod: &Pod, container: &Container) -> Result<Environment> {
     let entries = async |map: Option<&str>, secret: Option<&str>| {
         anyhow::Ok(match (map, secret) {
             (Some(map), _) => {
-                let map = kube.find(Kind::CONFIG_MAP, map).await?;
-                strings(&map.unwrap_or_default(), "/data")
+                let map = kube.find::<ConfigMap>(map).await?;
+                map.and_then(|map| map.typed.data).unwrap_or_default()
             }
             (_, Some(secret)) => {
                 let entries = kube.secret(secret).await?.unwrap_or_default().into_iter();
@@ -196,43 +194,40 @@ pub async fn environment(kube: &Kube, pod: &Value, container: &Value) -> Result<
         })
     };
     let mut all = Environment::new();
-    for source in container.items("/envFrom") {
+    for source in container.env_from.iter().flatten() {
         let found = entries(
-            source.filled("/configMapRef/name"),
-            source.filled("/secretRef/name"),
+            source.config_map_ref.as_ref().map(|it| &*it.name),
+            source.secret_ref.as_ref().map(|it| &*it.name),
         );
-        let prefix = source.text("/prefix");
+        let prefix = source.prefix.as_deref().unwrap_or_default();
         all.extend(
             (found.await?.into_iter()).map(|(key, value)| (format!("{prefix}{key}"), value)),
         );
     }
-    for variable in container.items("/env") {
-        let from = variable.at("/valueFrom");
-        let value = if from.is_null() {
-            expand(variable.text("/value"), &all)
-        } else if let Some(field) = from.filled("/fieldRef/fieldPath") {
-            pod.text(&format!("/{}", field.replace('.', "/"))).into()
-        } else {
-            let found = entries(
-                from.filled("/configMapKeyRef/name"),
-                from.filled("/secretKeyRef/name"),
+    for variable in container.env.iter().flatten() {
+        let from = variable.value_from.clone().unwrap_or_default();
+        let value = if let Some(field) = from.field_ref {
+            let (pod, path) = (
+                json!(pod),
+                format!("/{}", field.field_path.replace('.', "/")),
             );
-            let key = from.filled("/configMapKeyRef/key");
-            let key = key.unwrap_or(from.text("/secretKeyRef/key"));
-            found.await?.remove(key).unwrap_or_default()
+            pod.pointer(&path).and_then(Value::as_str).map(Into::into)
+        } else if let Some(it) = from.config_map_key_ref {
+            entries(Some(&it.name), None).await?.remove(&it.key)
+        } else if let Some(it) = from.secret_key_ref {
+            entries(None, Some(&it.name)).await?.remove(&it.key)
+        } else {
+            variable.value.as_ref().map(|value| expand(value, &all))
         };
-        all.insert(variable.text("/name").into(), value);
+        all.insert(variable.name.clone(), value.unwrap_or_default());
     }
     Ok(all)
 }
 
 /// A container's command, and whether that is etcd itself. A script is cut into words.
-pub fn declared(container: &Value, environment: &Environment) -> (Vec<String>, bool) {
-    let words = container
-        .items("/command")
-        .iter()
-        .chain(container.items("/args"));
-    let words = Vec::from_iter(words.map(|word| expand(word.text(""), environment)));
+pub fn declared(container: &Container, environment: &Environment) -> (Vec<String>, bool) {
+    let words = container.command.iter().chain(&container.args).flatten();
+    let words = Vec::from_iter(words.map(|word| expand(word, environment)));
     if words
         .first()
         .is_some_and(|program| program.rsplit('/').next() == Some("etcd"))
@@ -276,7 +271,8 @@ mod tests {
             .map(|(k, v)| (k.to_owned(), v.to_owned()))
             .into();
         let script = "exec etcd --name \"$(POD)\" \\\r\n -data-dir=/d/$$(POD)$(NONE) --pre-vote --log-outputs stdout --max-wals -1";
-        let (words, direct) = declared(&json!({"args": [script]}), &environment);
+        let container = serde_json::from_value(json!({"args": [script]})).unwrap();
+        let (words, direct) = declared(&container, &environment);
         let flags = Flags::read(&words, &environment);
         assert!(!direct && flags.is_on("pre-vote"));
         assert_eq!(flags.get("name"), Some("c-0"));

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use serde_json::Value;
+use k8s_openapi::api::core::v1::{Container, Pod, Volume};
 
 use super::{
     flags::{self, Environment, Flags},
@@ -11,12 +11,15 @@ use super::{
 };
 use crate::{
     api::{Origin, SecretFile, names},
-    ctl::{client::Kube, json::Object},
+    ctl::{
+        client::Kube,
+        objects::{Meta, PodExt},
+    },
 };
 
 pub struct Member {
-    pub pod: Value,
-    pub container: Value,
+    pub pod: Pod,
+    pub container: Container,
     pub flags: Flags,
     environment: Environment,
     /// No script stands between the Pod's spec and etcd.
@@ -25,21 +28,21 @@ pub struct Member {
 
 /// Where a member's data is.
 pub struct Data {
-    pub volume: Value,
+    pub volume: Volume,
     pub sub_path: Option<String>,
 }
 
 impl Member {
-    pub async fn read(kube: &Kube, pod: Value) -> Result<Self> {
-        let score = |container: &&Value| {
-            let mut ports = container.items("/ports").iter();
+    pub async fn read(kube: &Kube, pod: Pod) -> Result<Self> {
+        let score = |container: &&Container| {
+            let mut ports = container.ports.iter().flatten();
             (
-                container["name"] == names::CONTAINER,
-                ports.any(|port| port["containerPort"] == names::PEER_PORT),
-                container.text("/image").contains("etcd"),
+                container.name == names::CONTAINER,
+                ports.any(|port| port.container_port == i32::from(names::PEER_PORT)),
+                container.image.iter().any(|image| image.contains("etcd")),
             )
         };
-        let container = pod.items("/spec/containers").iter().rev().max_by_key(score);
+        let container = pod.containers().iter().rev().max_by_key(score);
         let container = container.cloned().unwrap_or_default();
         let environment = flags::environment(kube, &pod, &container).await?;
         let (words, direct) = flags::declared(&container, &environment);
@@ -65,7 +68,7 @@ impl Member {
             Err(_) if self.direct => {}
             Err(error) => {
                 let cause = format!(
-                    "a script starts {name}, and etcd does not tell its arguments ({error:#})"
+                    "a script starts {name}, and etcd does not report its arguments ({error:#})"
                 );
                 return Err(unsupported(cause));
             }
@@ -106,8 +109,7 @@ impl Member {
     }
 
     pub fn user(&self) -> Option<i64> {
-        let pod = serde_json::from_value(self.pod.clone()).ok()?;
-        Origin::user_of(&pod, self.container.text("/name"))
+        Origin::user_of(&self.pod, &self.container.name)
     }
 
     pub fn data(&self) -> Result<Data> {
@@ -118,7 +120,7 @@ impl Member {
             )));
         };
         let found = self.locate(folder).filter(|(volume, _)| {
-            volume["persistentVolumeClaim"].is_object() || volume["emptyDir"].is_object()
+            volume.persistent_volume_claim.is_some() || volume.empty_dir.is_some()
         });
         let Some((volume, inner)) = found else {
             return Err(unsupported(format!(
@@ -146,13 +148,18 @@ impl Member {
             return Ok(None);
         };
         let found = self.locate(path).and_then(|(volume, file)| {
-            let projected = volume.items("/projected/sources").iter();
-            let sources = projected.chain([volume]).map(|source| source.at("/secret"));
-            let candidates = sources.filter_map(|source| {
-                let name = source.filled("/secretName").or(source.filled("/name"))?;
-                let key = match source.items("/items") {
-                    [] => file.as_str(),
-                    items => items.iter().find(|item| item["path"] == file)?.text("/key"),
+            let sources = volume.projected.iter().flat_map(|it| &it.sources).flatten();
+            let projected = sources
+                .flat_map(|it| &it.secret)
+                .map(|it| (&it.name, &it.items));
+            let direct = volume
+                .secret
+                .iter()
+                .filter_map(|it| Some((it.secret_name.as_ref()?, &it.items)));
+            let candidates = projected.chain(direct).filter_map(|(name, items)| {
+                let key = match items.as_deref().unwrap_or_default() {
+                    [] => &file,
+                    items => &items.iter().find(|item| item.path == file)?.key,
                 };
                 Some(SecretFile {
                     name: name.into(),
@@ -164,35 +171,32 @@ impl Member {
         match found {
             Some([file]) => Ok(Some(file)),
             None => Err(unsupported(format!(
-                "--{flag} of {} comes from no one Secret",
+                "--{flag} of {} comes from no single Secret",
                 self.name()
             ))),
         }
     }
 
     /// The volume that holds a path, and the path within it.
-    fn locate(&self, path: &str) -> Option<(&Value, String)> {
-        let path = Path::new(self.container.text("/workingDir")).join(path);
-        let mounts = self.container.items("/volumeMounts").iter();
-        let holding = mounts.filter(|mount| path.starts_with(mount.text("/mountPath")));
-        let mount = holding.max_by_key(|mount| mount.text("/mountPath").len())?;
-        let base = match mount.filled("/subPathExpr") {
+    fn locate(&self, path: &str) -> Option<(&Volume, String)> {
+        let path = Path::new(self.container.working_dir.as_deref().unwrap_or_default()).join(path);
+        let (mount, volume) = self.pod.volume_at(&self.container, &path)?;
+        let base = match &mount.sub_path_expr {
             Some(expression) => flags::expand(expression, &self.environment),
-            None => mount.text("/subPath").into(),
+            None => mount.sub_path.clone().unwrap_or_default(),
         };
-        let inner = Path::new(&base).join(path.strip_prefix(mount.text("/mountPath")).ok()?);
-        let inner = PathBuf::from_iter(inner.components());
-        let mut volumes = self.pod.items("/spec/volumes").iter();
-        let volume = volumes.find(|volume| volume["name"] == mount["name"])?;
-        Some((volume, inner.to_str()?.into()))
+        let inner = Path::new(&base).join(path.strip_prefix(&mount.mount_path).ok()?);
+        Some((
+            volume,
+            PathBuf::from_iter(inner.components()).to_str()?.into(),
+        ))
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
+    use serde_json::{from_value, json};
 
     fn member(arguments: &str) -> Member {
         let volumes = json!([
@@ -209,8 +213,9 @@ mod tests {
             {"name": "host", "mountPath": "/host"},
         ]);
         let mut member = Member {
-            pod: json!({"metadata": {"name": "c-0"}, "spec": {"volumes": volumes}}),
-            container: json!({"volumeMounts": mounts}),
+            pod: from_value(json!({"metadata": {"name": "c-0"}, "spec": {"volumes": volumes}}))
+                .unwrap(),
+            container: from_value(json!({"volumeMounts": mounts})).unwrap(),
             flags: Flags::default(),
             environment: Environment::new(),
             direct: false,

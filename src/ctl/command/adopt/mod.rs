@@ -1,7 +1,7 @@
 //! `adopt`: hands a running StatefulSet of etcd to the operator.
 //!
 //! A [`Source`] reads the Pods and asks etcd, and refuses what it cannot work out. From it come a
-//! manifest and a [`Plan`], which travels in the manifest so that a second run can finish it.
+//! manifest and a [`Plan`], which is stored in the manifest so that a second run can finish it.
 
 mod aenix;
 mod certificates;
@@ -21,25 +21,22 @@ use std::{
 
 use anyhow::{Result, bail, ensure};
 use clap::Args;
-use http::Method;
+use k8s_openapi::api::{apps::v1::StatefulSet, core::v1::Pod};
 use serde_json::{Value, json};
 
-use self::{plan::Plan, risks::AcceptedRisks, source::Source};
 use crate::{
-    api::names,
+    api::EtcdCluster,
     ctl::{
-        client::{Cluster, Kind, Kube, Manager, bare_name},
+        client::{Cluster, Kube, Manager, bare_name},
         follow::{Poll, Waiting},
-        json::Object,
+        objects::{Meta, kind},
         options::Options,
         term,
     },
 };
-
-const STATEFUL_SET: Kind = Kind::new("apps/v1", "StatefulSet");
-const CLAIM: Kind = Kind::new("v1", "PersistentVolumeClaim");
-const SERVICE: Kind = Kind::new("v1", "Service");
-const BUDGET: Kind = Kind::new("policy/v1", "PodDisruptionBudget");
+use plan::Plan;
+use risks::AcceptedRisks;
+use source::Source;
 
 #[derive(Args)]
 pub struct Adopt {
@@ -84,10 +81,11 @@ impl Adopt {
     pub async fn run(self, options: &Options) -> Result<()> {
         ensure!(!options.all_namespaces, "adopt needs one namespace; use -n");
         let (kube, name) = (Kube::connect(options).await?, bare_name(&self.set)?);
-        let existing = kube.find(Kind::CLUSTER, name).await?;
-        let begun = existing.as_ref().map(Plan::of).transpose()?.flatten();
-        let set = kube.find(STATEFUL_SET, name).await?;
+        let existing = kube.find::<EtcdCluster>(name).await?;
+        let begun = existing.as_deref().map(Plan::of).transpose()?.flatten();
+        let set = kube.find::<StatefulSet>(name).await?;
         let set = set.filter(|set| !set.is_terminating());
+        let existing = existing.map(|cluster| json!(cluster.raw));
 
         let (manifest, plan, losses, source) = match (existing.clone(), begun, set) {
             (None, _, None) => bail!("there is no StatefulSet {name} {}", kube.scope()),
@@ -95,7 +93,7 @@ impl Adopt {
                 "an EtcdCluster named {name} exists beside the StatefulSet; if that was adopted and has been made again, delete it with --cascade=orphan"
             ),
             (Some(_), None, None) => {
-                term::note(format_args!("Nothing is left to hand over of {name}"));
+                term::note(format_args!("Nothing is left to adopt of {name}"));
                 return self.follow(&kube, options, name).await;
             }
             (Some(cluster), Some(begun), None) => {
@@ -114,7 +112,7 @@ impl Adopt {
                     "{name} has changed since its adoption began; delete the EtcdCluster {name}, which owns nothing yet, and start again"
                 );
                 let fresh = manifest::translate(&source, &plan, &self, &mut losses)?;
-                let peers = |cluster: &Value| cluster.at("/spec/tls/peer").clone();
+                let peers = |cluster: &Value| cluster["spec"]["tls"]["peer"].clone();
                 ensure!(
                     self.risks.peer_tls.is_none()
                         || existing.iter().all(|begun| peers(begun) == peers(&fresh)),
@@ -139,7 +137,10 @@ impl Adopt {
             let mut steps = Vec::from_iter(source.map(|_| saving));
             if existing.is_none() {
                 steps.push(creating(name));
-                if let Err(error) = create(&kube, &manifest, "&dryRun=All").await {
+                if let Err(error) = kube
+                    .create(&kind::<EtcdCluster>(), manifest.clone(), true)
+                    .await
+                {
                     term::warn(&format!("the manifest could not be created now: {error:#}"));
                 }
             }
@@ -162,7 +163,7 @@ impl Adopt {
         let mut allowed = self.max_steps.unwrap_or(u32::MAX);
         if existing.is_none() {
             term::note(creating(name));
-            create(&kube, &manifest, "").await?;
+            kube.create(&kind::<EtcdCluster>(), manifest, false).await?;
             allowed -= 1;
         }
         await_manager(&kube, name).await?;
@@ -189,20 +190,24 @@ impl Adopt {
     }
 
     async fn follow(&self, kube: &Kube, options: &Options, name: &str) -> Result<()> {
-        let cluster = Cluster::of(kube, options, kube.get(Kind::CLUSTER, name).await?).await?;
+        let cluster = kube.get_raw(&kind::<EtcdCluster>(), name).await?;
+        let cluster = Cluster::of(kube, options, cluster).await?;
         if !(self.apply && self.waiting.wait) {
             let words = format!("{name} is left to the operator");
-            return term::show(options, &cluster.object, words);
+            return term::show(options, &cluster.raw, words);
         }
-        if cluster.object.at("/spec/suspend") != true {
-            let object = self.waiting.settled(&cluster, Kind::POD, &[]).await?;
+        if !cluster.object()?.spec.suspend {
+            let object = self.waiting.settled::<Pod>(&cluster, &[]).await?;
             return term::show(options, &object, format!("{name} is adopted and ready"));
         }
         let poll = async || {
-            let object = kube.get(Kind::CLUSTER, name).await?;
-            let message = object.condition("Ready").text("/message").to_owned();
+            let object = kube.get::<EtcdCluster>(name).await?;
+            let message = object
+                .condition("Ready")
+                .map(|it| it.message.clone())
+                .unwrap_or_default();
             Ok(match object.is("Available") {
-                true => Poll::Done(object),
+                true => Poll::Done(object.raw.into()),
                 false => Poll::Working { done: 0, message },
             })
         };
@@ -216,28 +221,15 @@ fn creating(name: &str) -> String {
     format!("Create EtcdCluster {name}, on hold")
 }
 
-async fn create(kube: &Kube, manifest: &Value, query: &str) -> Result<()> {
-    let path = kube.path(Kind::CLUSTER, None)?;
-    let path = format!("{path}?fieldValidation=Strict{query}");
-    let created = kube
-        .call(Method::POST, &path, Some(manifest.clone()))
-        .await?;
-    ensure!(
-        created.is_some(),
-        "there is no kind EtcdCluster; install etcd-operator first"
-    );
-    Ok(())
-}
-
 /// The Pods lose their StatefulSet only once a manager has shown that it will take them.
 async fn await_manager(kube: &Kube, name: &str) -> Result<()> {
     let cause = format!(
-        "no manager has looked at EtcdCluster {name}; check that etcd-operator runs and watches this namespace, and run this again"
+        "no manager has seen EtcdCluster {name}; check that etcd-operator runs and watches this namespace, and run this again"
     );
     let seen = async || {
-        let cluster = kube.get(Kind::CLUSTER, name).await?;
+        let cluster = kube.get::<EtcdCluster>(name).await?;
         let running = Manager::find(kube).await.is_none_or(|m| m.running);
-        Ok(running && !cluster.condition("Ready").is_null())
+        Ok(running && cluster.condition("Ready").is_some())
     };
     poll(seen, &cause).await
 }
@@ -259,7 +251,7 @@ fn preview(
     losses: &Losses,
     missing: &[String],
 ) -> Result<()> {
-    let manifest = pre_adoption_backup::portable(Kind::CLUSTER, &manifest);
+    let manifest = pre_adoption_backup::portable(&manifest);
     let mut lines = vec![crate::api::to_yaml(&manifest)?, "# Steps:".into()];
     let plain = |text: &String| term::paint(term::PLAIN, term::one_line(text));
     lines.extend(
@@ -279,13 +271,4 @@ fn preview(
     lines.push("#\n# Nothing was changed. Add --apply to take these steps.".into());
     let data = json!({"manifest": manifest, "steps": steps, "notCarriedOver": losses, "toDecide": missing});
     term::show(options, &data, lines.join("\n"))
-}
-
-/// The labels or annotations at a path.
-fn strings(object: &Value, path: &str) -> std::collections::BTreeMap<String, String> {
-    serde_json::from_value(object.at(path).clone()).unwrap_or_default()
-}
-
-fn members_selector(cluster: &str) -> Value {
-    json!({names::CLUSTER_LABEL: cluster, names::APP_LABEL: "etcd"})
 }

@@ -1,26 +1,30 @@
 //! The steps that turn a StatefulSet's objects into an EtcdCluster's.
 //!
 //! No step is recorded as done: each is due for as long as its object shows that it is. Until the
-//! last one the operator keeps its hands off, and no object has an owner that could take it along.
+//! last one the operator changes nothing, and no object has an owner whose deletion would delete it.
 
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
-use http::Method;
+use k8s_openapi::api::{
+    apps::v1::StatefulSet,
+    core::v1::{ConfigMap, PersistentVolumeClaim, Pod, Service},
+    policy::v1::PodDisruptionBudget,
+};
+use kube::api::{ApiResource, DeleteParams, DynamicObject};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    BUDGET, CLAIM, SERVICE, STATEFUL_SET, aenix, poll,
-    related::{labels_of_member, target},
+    aenix, poll,
+    related::labels_of_member,
     source::{Peers, Source},
-    strings,
 };
 use crate::{
-    api::{Origin, names},
+    api::{EtcdCluster, Origin, names},
     ctl::{
-        client::{Kind, Kube},
-        json::Object,
+        client::Kube,
+        objects::{Meta, kind},
     },
 };
 
@@ -34,7 +38,7 @@ pub struct Plan {
     members: Vec<PlannedMember>,
     pub headless: String,
     services: Vec<String>,
-    ports: BTreeMap<String, u64>,
+    ports: BTreeMap<String, i32>,
     budgets: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub aenix: Option<AenixObjects>,
@@ -59,8 +63,8 @@ pub struct AenixObjects {
 
 pub struct Step {
     pub words: String,
-    kind: Kind,
-    object: Value,
+    kind: ApiResource,
+    object: DynamicObject,
     action: Action,
 }
 
@@ -73,7 +77,7 @@ enum Action {
 
 impl Plan {
     pub fn new(source: &Source) -> Self {
-        let named = |objects: &[Value]| objects.iter().map(|o| o.name().to_owned()).collect();
+        let related = &source.related;
         let members = source.members.iter().map(|running| PlannedMember {
             name: running.member.name().into(),
             claim: running.claim.as_ref().map(|claim| claim.name().into()),
@@ -83,15 +87,15 @@ impl Plan {
         Self {
             format: FORMAT,
             members: members.collect(),
-            headless: source.set.text("/spec/serviceName").into(),
-            services: named(&source.related.services),
-            ports: source.related.ports.clone(),
-            budgets: named(&source.related.budgets),
+            headless: source.headless.clone(),
+            services: related.services.iter().map(|it| it.name().into()).collect(),
+            ports: related.ports.clone(),
+            budgets: related.budgets.iter().map(|it| it.name().into()).collect(),
             aenix: source.aenix.as_ref().map(|aenix| AenixObjects {
                 schedule: aenix
                     .schedule
                     .as_ref()
-                    .map(|schedule| schedule.name().into()),
+                    .map(|schedule| schedule.raw.name().into()),
             }),
             peer_scheme: Some(match source.peers {
                 Peers::Plain => "http".into(),
@@ -107,12 +111,10 @@ impl Plan {
     }
 
     /// The one that an EtcdCluster is waiting for.
-    pub fn of(cluster: &Value) -> Result<Option<Self>> {
-        let notes = cluster.at("/metadata/annotations");
-        let taken = notes[names::INITIALIZED_ANNOTATION] == cluster.uid();
-        let text = notes[names::ADOPTING_ANNOTATION]
-            .as_str()
-            .filter(|_| !taken);
+    pub fn of(cluster: &EtcdCluster) -> Result<Option<Self>> {
+        let annotation = |key| Some(cluster.metadata.annotations.as_ref()?.get(key)?.as_str());
+        let adopted = annotation(names::INITIALIZED_ANNOTATION) == Some(cluster.uid());
+        let text = annotation(names::ADOPTING_ANNOTATION).filter(|_| !adopted);
         text.map(Self::parse).transpose()
     }
 
@@ -125,7 +127,7 @@ impl Plan {
         };
         let value: Value = serde_json::from_str(text).with_context(damaged)?;
         ensure!(
-            value.count("/format") <= FORMAT.into(),
+            value["format"].as_u64() <= Some(FORMAT.into()),
             "a newer plugin began this adoption; upgrade this one"
         );
         serde_json::from_value(value).with_context(damaged)
@@ -138,7 +140,7 @@ impl Plan {
             steps: Vec::new(),
         };
         due.add(
-            STATEFUL_SET,
+            kind::<StatefulSet>(),
             name,
             "Delete {}, keeping its Pods and volumes",
             |_| Action::Orphan,
@@ -150,9 +152,14 @@ impl Plan {
         for member in &self.members {
             let mut labels = serving.clone();
             labels[names::ROLE_LABEL] = names::VOTER.into();
-            let patch = |_: &Value| disown(json!({"labels": labels}));
-            due.add(Kind::POD, &member.name, "Label {} for the Services", patch)
-                .await?;
+            let patch = |_: &DynamicObject| disown(json!({"labels": labels}));
+            due.add(
+                kind::<Pod>(),
+                &member.name,
+                "Label {} for the Services",
+                patch,
+            )
+            .await?;
         }
         for member in &self.members {
             let Some(claim) = &member.claim else { continue };
@@ -165,45 +172,58 @@ impl Plan {
             let labels = labels_of_member(name, &member.name);
             let mut annotations = origin.annotations();
             annotations.extend(scheme.clone());
-            let patch = |_: &Value| disown(json!({"labels": labels, "annotations": annotations}));
-            due.add(CLAIM, claim, "Label {} as a member's volume", patch)
-                .await?;
+            let patch =
+                |_: &DynamicObject| disown(json!({"labels": labels, "annotations": annotations}));
+            due.add(
+                kind::<PersistentVolumeClaim>(),
+                claim,
+                "Label {} as a member's volume",
+                patch,
+            )
+            .await?;
         }
         for service in &self.services {
-            let patch = |service: &Value| self.repoint(service, name, &serving);
-            due.add(SERVICE, service, "Point {} at the new labels", patch)
-                .await?;
+            let patch = |service: &DynamicObject| self.repoint(service, name, &serving);
+            due.add(
+                kind::<Service>(),
+                service,
+                "Point {} at the new labels",
+                patch,
+            )
+            .await?;
         }
         for member in &self.members {
             let mut metadata = json!({"labels": labels_of_member(name, &member.name)});
             if let Some((key, scheme)) = scheme.as_ref().filter(|_| member.claim.is_none()) {
                 metadata["annotations"] = json!({key: scheme});
             }
-            let patch = |_: &Value| disown(metadata);
-            due.add(Kind::POD, &member.name, "Label {} as a member", patch)
+            let patch = |_: &DynamicObject| disown(metadata);
+            due.add(kind::<Pod>(), &member.name, "Label {} as a member", patch)
                 .await?;
         }
         for budget in &self.budgets {
-            due.add(BUDGET, budget, "Delete {}", |_| Action::Delete)
-                .await?;
+            due.add(kind::<PodDisruptionBudget>(), budget, "Delete {}", |_| {
+                Action::Delete
+            })
+            .await?;
         }
         if let Some(AenixObjects { schedule }) = &self.aenix {
             let (state, words) = (format!("{name}-cluster-state"), "Keep {} for the old Pods");
-            due.add(Kind::CONFIG_MAP, &state, words, |_| disown(json!({})))
+            due.add(kind::<ConfigMap>(), &state, words, |_| disown(json!({})))
                 .await?;
             if let Some(schedule) = schedule {
                 let words = "Delete {}, which spec.backup replaces";
-                due.add(aenix::SCHEDULE, schedule, words, |_| Action::Delete)
+                due.add(aenix::schedule_kind(), schedule, words, |_| Action::Delete)
                     .await?;
             }
             let words = "Delete the aenix operator's {}, keeping what it owns";
-            due.add(aenix::CLUSTER, name, words, |_| Action::Orphan)
+            due.add(aenix::cluster_kind(), name, words, |_| Action::Orphan)
                 .await?;
         }
         due.steps.push(Step {
             words: format!("Release EtcdCluster {name} to the operator"),
-            kind: Kind::CLUSTER,
-            object: json!({"metadata": {"name": name}}),
+            kind: kind::<EtcdCluster>(),
+            object: DynamicObject::new(name, &kind::<EtcdCluster>()),
             action: Action::Patch(
                 json!({"metadata": {"annotations": {names::ADOPTING_ANNOTATION: null}}}),
             ),
@@ -211,20 +231,31 @@ impl Plan {
         Ok(due.steps)
     }
 
-    fn repoint(&self, service: &Value, cluster: &str, serving: &Value) -> Action {
+    /// Untyped, since a merge patch replaces the whole list of ports, with fields unknown here.
+    fn repoint(&self, service: &DynamicObject, cluster: &str, serving: &Value) -> Action {
         let headless = service.name() == self.headless;
-        let labels = json!({names::CLUSTER_LABEL: cluster});
+        let (labels, spec) = (
+            json!({names::CLUSTER_LABEL: cluster}),
+            &service.data["spec"],
+        );
         let mut selector = if headless { &labels } else { serving }.clone();
         if let Some(wanted) = selector.as_object_mut() {
-            for old in strings(service, "/spec/selector").into_keys() {
+            for old in spec["selector"]
+                .as_object()
+                .into_iter()
+                .flat_map(|it| it.keys())
+            {
                 wanted.entry(old).or_insert(Value::Null);
             }
         }
         // The operator's Pods have their own names for ports.
-        let mut ports = service.items("/spec/ports").to_vec();
+        let mut ports = spec["ports"].as_array().cloned().unwrap_or_default();
         for port in &mut ports {
-            if let Some(number) = target(port, &self.ports) {
-                port["targetPort"] = number.into();
+            if let Some(number) = port["targetPort"]
+                .as_str()
+                .and_then(|name| self.ports.get(name))
+            {
+                port["targetPort"] = json!(number);
             }
         }
         let mut patch = json!({
@@ -252,21 +283,21 @@ impl PendingSteps<'_> {
     /// An object that has gone meanwhile is the operator's to make again. `{}` stands for it.
     async fn add(
         &mut self,
-        kind: Kind,
+        kind: ApiResource,
         name: &str,
         words: &str,
-        action: impl FnOnce(&Value) -> Action,
+        action: impl FnOnce(&DynamicObject) -> Action,
     ) -> Result<()> {
-        let Some(object) = self.kube.find(kind, name).await? else {
+        let Some(object) = self.kube.find_raw(&kind, name).await? else {
             return Ok(());
         };
         let action = action(&object);
         let due = match &action {
-            Action::Patch(patch) => changes(&object, patch),
+            Action::Patch(patch) => changes(&json!(object), patch),
             // For as long as it exists, it may act on its Pods.
-            _ => kind == STATEFUL_SET || !object.is_terminating(),
+            _ => kind.kind == "StatefulSet" || !object.is_terminating(),
         };
-        let words = words.replace("{}", &format!("{} {name}", kind.name));
+        let words = words.replace("{}", &format!("{} {name}", kind.kind));
         self.steps.extend(due.then_some(Step {
             words,
             kind,
@@ -288,24 +319,26 @@ fn changes(object: &Value, merge_patch: &Value) -> bool {
 
 impl Step {
     pub fn is_last(&self) -> bool {
-        self.kind == Kind::CLUSTER
+        self.kind == kind::<EtcdCluster>()
     }
 
     pub async fn take(&self, kube: &Kube) -> Result<()> {
-        let (kind, name) = (self.kind, self.object.name());
+        let (kind, name) = (&self.kind, self.object.name());
         match &self.action {
             Action::Patch(patch) => drop(kube.patch(kind, name, patch.clone()).await?),
-            Action::Delete => kube.delete(kind, &self.object).await?,
+            Action::Delete => {
+                kube.delete(kind, &self.object, DeleteParams::default())
+                    .await?
+            }
             Action::Orphan => {
-                let how = json!({"propagationPolicy": "Orphan", "preconditions": {"uid": self.object.uid()}});
-                kube.call(Method::DELETE, &kube.path(kind, Some(name))?, Some(how))
-                    .await?;
+                kube.delete(kind, &self.object, DeleteParams::orphan())
+                    .await?
             }
         }
-        if kind == STATEFUL_SET {
+        if kind.kind == "StatefulSet" {
             let gone = async || {
                 Ok(kube
-                    .find(kind, name)
+                    .find_raw(kind, name)
                     .await?
                     .is_none_or(|set| set.uid() != self.object.uid()))
             };

@@ -1,14 +1,13 @@
-//! What the way back needs: a snapshot, and the objects as they were.
+//! What undoing an adoption needs: a snapshot, and the objects as they were.
 
 use std::{io::Write, path::Path};
 
 use anyhow::{Context, Result};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
-use super::{BUDGET, SERVICE, STATEFUL_SET, aenix, source::Source};
+use super::source::Source;
 use crate::ctl::{
-    client::Kind,
     command::snapshot,
     term::{self, units},
 };
@@ -29,10 +28,10 @@ pub async fn save(source: &Source, folder: &Path, resumes: bool) -> Result<()> {
         kept.map(drop).with_context(unwritable)
     };
 
-    let source = source.members.iter().min_by_key(|r| r.status.is_leader());
+    let member = source.members.iter().min_by_key(|r| r.status.is_leader());
     let mut file = draft()?;
     let streamed = snapshot::stream(
-        &source.context("there are no members")?.link,
+        &member.context("there are no members")?.link,
         file.as_file_mut(),
     )
     .await;
@@ -41,18 +40,19 @@ pub async fn save(source: &Source, folder: &Path, resumes: bool) -> Result<()> {
         .size;
     keep(file, "snapshot.db")?;
 
-    let each = |kind, objects: &[Value]| Vec::from_iter(objects.iter().map(|o| portable(kind, o)));
-    let mut workload = each(BUDGET, &source.related.budgets);
-    workload.push(portable(STATEFUL_SET, &source.set));
+    let related = &source.related;
+    let workload = related.budgets.iter().chain([&source.set.raw]);
     let of_aenix = source.aenix.iter().flat_map(|old| {
-        let schedule = each(aenix::SCHEDULE, old.schedule.as_slice());
-        [portable(aenix::CLUSTER, &old.cluster)]
+        [&old.cluster.raw]
             .into_iter()
-            .chain(schedule)
+            .chain(old.schedule.iter().map(|it| &it.raw))
     });
     for (name, objects) in [
-        ("statefulset.yaml", workload),
-        ("services.yaml", each(SERVICE, &source.related.services)),
+        ("statefulset.yaml", Vec::from_iter(workload)),
+        (
+            "services.yaml",
+            Vec::from_iter(related.services.iter().map(|it| &it.raw)),
+        ),
         ("aenix.yaml", Vec::from_iter(of_aenix)),
     ] {
         if objects.is_empty() || (resumes && folder.join(name).exists()) {
@@ -60,7 +60,8 @@ pub async fn save(source: &Source, folder: &Path, resumes: bool) -> Result<()> {
         }
         let mut file = draft()?;
         for object in objects {
-            write!(file, "---\n{}", crate::api::to_yaml(&object)?).with_context(unwritable)?;
+            let yaml = crate::api::to_yaml(&portable(&json!(object)))?;
+            write!(file, "---\n{yaml}").with_context(unwritable)?;
         }
         keep(file, name)?;
     }
@@ -72,12 +73,12 @@ pub async fn save(source: &Source, folder: &Path, resumes: bool) -> Result<()> {
 }
 
 /// An object as it can be created again.
-pub fn portable(kind: Kind, object: &Value) -> Value {
+pub fn portable(object: &Value) -> Value {
     let mut metadata = object["metadata"].as_object().cloned().unwrap_or_default();
     metadata.retain(|key, _| matches!(&**key, "name" | "namespace" | "labels" | "annotations"));
-    serde_json::json!({
-        "apiVersion": kind.api_version,
-        "kind": kind.name,
+    json!({
+        "apiVersion": object["apiVersion"],
+        "kind": object["kind"],
         "metadata": metadata,
         "spec": object["spec"],
     })

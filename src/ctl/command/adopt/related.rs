@@ -3,16 +3,27 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use kube::core::{Selector, SelectorExt};
-use serde_json::{Value, json};
+use k8s_openapi::{
+    api::{
+        apps::v1::StatefulSet,
+        core::v1::{ContainerPort, PersistentVolumeClaim, Pod, Service},
+        networking::v1::NetworkPolicy,
+        policy::v1::PodDisruptionBudget,
+    },
+    apimachinery::pkg::{apis::meta::v1::LabelSelector, util::intstr::IntOrString},
+};
+use kube::{
+    api::DynamicObject,
+    core::{Selector, SelectorExt},
+};
+use serde_json::json;
 
-use super::{BUDGET, CLAIM, Losses, SERVICE, source::Running, strings, unsupported};
+use super::{Losses, source::Running, unsupported};
 use crate::{
     api::names,
     ctl::{
-        client::{Kind, Kube},
-        json::Object,
+        client::Kube,
+        objects::{Meta, Object, PodExt, kind},
     },
     runtime::metadata,
 };
@@ -21,10 +32,10 @@ type Labels = BTreeMap<String, String>;
 
 pub struct Related {
     /// Those that lead to the members, the headless one too.
-    pub services: Vec<Value>,
-    pub budgets: Vec<Value>,
+    pub services: Vec<Object<Service>>,
+    pub budgets: Vec<DynamicObject>,
     /// The numbers of the Pods' named ports.
-    pub ports: BTreeMap<String, u64>,
+    pub ports: BTreeMap<String, i32>,
     members: Vec<Labels>,
     other_pods: Vec<Labels>,
 }
@@ -36,53 +47,49 @@ pub fn labels_of_member(cluster: &str, member: &str) -> Labels {
 }
 
 /// The labels of the StatefulSet's Pods that members will go on having.
-pub fn carried_labels(set: &Value) -> Labels {
-    let (mut labels, ours) = (
-        strings(set, "/spec/template/metadata/labels"),
-        labels_of_member("", ""),
-    );
+pub fn carried_labels(set: &StatefulSet) -> Labels {
+    let template = set
+        .spec
+        .as_ref()
+        .and_then(|it| it.template.metadata.as_ref());
+    let mut labels = template
+        .and_then(|it| it.labels.clone())
+        .unwrap_or_default();
+    let ours = labels_of_member("", "");
     let stale = |key: &str| matches!(key, "helm.sh/chart" | "app.kubernetes.io/version");
     labels.retain(|key, _| !ours.contains_key(key) && !stale(key));
     labels
 }
 
-fn selects(selector: &Value, labels: &Labels) -> bool {
-    let parsed = serde_json::from_value::<LabelSelector>(selector.clone()).ok();
-    let parsed = parsed.and_then(|selector| Selector::try_from(selector).ok());
-    parsed.is_some_and(|selector| selector.matches(labels))
+fn selects(selector: &LabelSelector, labels: &Labels) -> bool {
+    Selector::try_from(selector.clone()).is_ok_and(|selector| selector.matches(labels))
 }
 
-/// The port of a Pod that a Service's port leads to.
-pub fn target(port: &Value, named: &BTreeMap<String, u64>) -> Option<u64> {
-    match &port["targetPort"] {
-        Value::String(name) => named.get(name).copied(),
-        number => number.as_u64(),
-    }
+fn is_headless(service: &Service) -> bool {
+    service
+        .spec
+        .as_ref()
+        .and_then(|it| it.cluster_ip.as_deref())
+        == Some("None")
 }
 
 impl Related {
     pub async fn find(
         kube: &Kube,
-        set: &Value,
+        set: &StatefulSet,
+        headless: &str,
         running: &[Running],
-        mut pods: Vec<Value>,
+        mut pods: Vec<Pod>,
         losses: &mut Losses,
     ) -> Result<Self> {
-        let labels = |pod: &Value| strings(pod, "/metadata/labels");
+        let labels = |pod: &Pod| pod.metadata.labels.clone().unwrap_or_default();
         pods.retain(|pod| {
-            let ended = matches!(pod.text("/status/phase"), "Succeeded" | "Failed");
+            let ended = matches!(pod.phase(), "Succeeded" | "Failed");
             !ended && running.iter().all(|r| r.member.name() != pod.name())
         });
-        let containers = running
-            .iter()
-            .flat_map(|r| r.member.pod.items("/spec/containers"));
-        let ports = containers.flat_map(|container| container.items("/ports"));
-        let named = |port: &Value| {
-            Some((
-                port.filled("/name")?.to_owned(),
-                port.count("/containerPort"),
-            ))
-        };
+        let containers = running.iter().flat_map(|r| r.member.pod.containers());
+        let ports = containers.flat_map(|container| &container.ports).flatten();
+        let named = |port: &ContainerPort| Some((port.name.clone()?, port.container_port));
         let mut found = Self {
             services: Vec::new(),
             budgets: Vec::new(),
@@ -92,11 +99,15 @@ impl Related {
         };
 
         let (name, client) = (set.name(), names::client_service(set.name()));
-        for service in kube.list(SERVICE, "").await? {
-            let selector = json!({"matchLabels": service.at("/spec/selector")});
-            let selective = !strings(&service, "/spec/selector").is_empty();
-            if selective && found.concerns("Service", &service, &selector)? {
-                let rewritten = [&*client, set.text("/spec/serviceName")].contains(&service.name());
+        for service in kube.list::<Service>("").await? {
+            let labels = service.spec.as_ref().and_then(|it| it.selector.clone());
+            let selective = labels.as_ref().is_some_and(|labels| !labels.is_empty());
+            let selector = LabelSelector {
+                match_labels: labels,
+                match_expressions: None,
+            };
+            if selective && found.concerns("Service", service.name(), &selector)? {
+                let rewritten = [&*client, headless].contains(&service.name());
                 found.check_ports(&service, rewritten, losses)?;
                 found.services.push(service);
             } else if service.name() == client {
@@ -105,20 +116,21 @@ impl Related {
                 );
             }
         }
-        let headless = set.text("/spec/serviceName");
-        let is_headless = |service: &Value| service.at("/spec/clusterIP") == "None";
+
         if !found.service(headless).is_some_and(is_headless) {
             return Err(unsupported(format!(
                 "{headless} is no headless Service of these Pods"
             )));
         }
-        for budget in kube.list(BUDGET, "").await? {
-            if found.concerns(BUDGET.name, &budget, budget.at("/spec/selector"))? {
+        for budget in kube.list::<PodDisruptionBudget>("").await? {
+            if let Some(selector) = budget.spec.as_ref().and_then(|it| it.selector.as_ref())
+                && found.concerns("PodDisruptionBudget", budget.name(), selector)?
+            {
                 losses.push(format!(
                     "PodDisruptionBudget {}: the operator keeps one that holds a quorum",
                     budget.name()
                 ));
-                found.budgets.push(budget);
+                found.budgets.push(budget.raw);
             } else if budget.name() == name {
                 bail!(
                     "the operator needs the name of PodDisruptionBudget {name}, which is for other Pods; rename it"
@@ -130,11 +142,14 @@ impl Related {
         Ok(found)
     }
 
-    pub fn service(&self, name: &str) -> Option<&Value> {
-        self.services.iter().find(|service| service.name() == name)
+    pub fn service(&self, name: &str) -> Option<&Service> {
+        self.services
+            .iter()
+            .map(|it| &it.typed)
+            .find(|service| service.name() == name)
     }
 
-    pub fn selects_just_members(&self, selector: &Value) -> bool {
+    pub fn selects_just_members(&self, selector: &LabelSelector) -> bool {
         self.members.iter().all(|labels| selects(selector, labels))
             && !self
                 .other_pods
@@ -142,29 +157,31 @@ impl Related {
                 .any(|labels| selects(selector, labels))
     }
 
-    pub fn selects_a_member(&self, selector: &Value) -> bool {
+    pub fn selects_a_member(&self, selector: &LabelSelector) -> bool {
         self.members.iter().any(|labels| selects(selector, labels))
     }
 
-    fn concerns(&self, kind: &str, object: &Value, selector: &Value) -> Result<bool> {
+    fn concerns(&self, kind: &str, name: &str, selector: &LabelSelector) -> Result<bool> {
         let concerned = self.selects_a_member(selector);
         ensure!(
             !concerned || self.selects_just_members(selector),
-            "{kind} {} selects only some members, or other Pods too, so it cannot be handed over; change or delete it first",
-            object.name()
+            "{kind} {name} selects only some members, or other Pods too, so it cannot be adopted; change or delete it first"
         );
         Ok(concerned)
     }
 
     /// The operator gives two of the Services its own ports.
-    fn check_ports(&self, service: &Value, rewritten: bool, losses: &mut Losses) -> Result<()> {
-        for port in service.items("/spec/ports") {
-            let (name, number) = (service.name(), port.count("/port"));
-            let target = target(port, &self.ports).and_then(|port| u16::try_from(port).ok());
-            let headless = service.at("/spec/clusterIP") == "None";
-            match target {
+    fn check_ports(&self, service: &Service, rewritten: bool, losses: &mut Losses) -> Result<()> {
+        for port in service.spec.iter().flat_map(|it| &it.ports).flatten() {
+            let (name, number, headless) = (service.name(), port.port, is_headless(service));
+            let target = match &port.target_port {
+                Some(IntOrString::String(name)) => self.ports.get(name).copied(),
+                Some(IntOrString::Int(number)) => Some(*number),
+                None => None,
+            };
+            match target.and_then(|port| u16::try_from(port).ok()) {
                 Some(names::CLIENT_PORT) => ensure!(
-                    !rewritten || number == u64::from(names::CLIENT_PORT),
+                    !rewritten || number == i32::from(names::CLIENT_PORT),
                     "Service {name} takes clients on port {number}, and the operator would make that 2379; move them to 2379 first"
                 ),
                 Some(names::PEER_PORT) if headless || !rewritten => {}
@@ -175,25 +192,34 @@ impl Related {
         Ok(())
     }
 
-    /// A policy that stopped matching would cut the members off, or lay them open.
-    async fn check_policies(&self, kube: &Kube, set: &Value, losses: &mut Losses) -> Result<()> {
+    /// A policy that stopped matching would cut the members off, or expose them.
+    async fn check_policies(
+        &self,
+        kube: &Kube,
+        set: &StatefulSet,
+        losses: &mut Losses,
+    ) -> Result<()> {
         let mut after = carried_labels(set);
         after.extend(labels_of_member(set.name(), &names::member(set.name(), 0)));
-        for policy in kube
-            .list(Kind::new("networking.k8s.io/v1", "NetworkPolicy"), "")
-            .await?
-        {
-            let rules = policy
-                .items("/spec/ingress")
-                .iter()
-                .chain(policy.items("/spec/egress"));
-            let peers = rules.flat_map(|rule| rule.items("/from").iter().chain(rule.items("/to")));
-            let own = policy.at("/spec/podSelector");
-            for selector in peers.map(|peer| peer.at("/podSelector")).chain([own]) {
+        for policy in kube.list::<NetworkPolicy>("").await? {
+            let spec = policy.spec.clone().unwrap_or_default();
+            let from = spec
+                .ingress
+                .into_iter()
+                .flatten()
+                .flat_map(|rule| rule.from);
+            let to = spec.egress.into_iter().flatten().flat_map(|rule| rule.to);
+            let peers = from
+                .chain(to)
+                .flatten()
+                .filter_map(|peer| peer.pod_selector);
+            let own = &spec.pod_selector.unwrap_or_default();
+            for selector in &Vec::from_iter(peers.chain([own.clone()])) {
                 ensure!(
                     !self.selects_a_member(selector) || selects(selector, &after),
-                    "NetworkPolicy {} finds the members by a label that the operator changes, in {selector}; leave that label out first: they will have {}",
+                    "NetworkPolicy {} finds the members by a label that the operator changes, in {}; leave that label out first: they will have {}",
                     policy.name(),
+                    json!(selector),
                     json!(after)
                 );
             }
@@ -217,7 +243,7 @@ async fn check_claims(kube: &Kube, cluster: &str, running: &[Running]) -> Result
         .max()
         .flatten()
         .context("the Pods are not numbered")?;
-    for claim in kube.list(CLAIM, "").await? {
+    for claim in kube.list_raw(&kind::<PersistentVolumeClaim>(), "").await? {
         ensure!(
             names::ordinal(&names::claim(cluster), claim.name()).is_none_or(|n| n <= last),
             "the claim {} is no member's, and a new member will need its name; delete it first",

@@ -23,7 +23,7 @@ pub struct AcceptedRisks {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum PeerChoice {
-    /// Certificates from the operator's CA. There is then no way back in place
+    /// Certificates from the operator's CA. The adoption can then not be undone in place
     Managed,
     /// As it is: whoever reaches port 2380 can bypass client TLS and authentication
     Plaintext,
@@ -69,7 +69,7 @@ impl AcceptedRisks {
             missing.push("the operator sets --client-cert-auth, so a certificate would log in as the user in its common name: check who has one, and add --allow-certificate-login".into());
         }
         if plain && client.is_some() && self.peer_tls.is_none() && !exists {
-            missing.push("the peer port is in plain text, which bypasses client TLS: add --peer-tls=managed to close it, or --peer-tls=plaintext to keep the way back to the StatefulSet".into());
+            missing.push("the peer port is in plain text, which bypasses client TLS: add --peer-tls=managed to close it, or --peer-tls=plaintext to be able to return to the StatefulSet".into());
         }
         Ok(missing)
     }

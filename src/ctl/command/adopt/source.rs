@@ -1,10 +1,13 @@
-//! What runs now, from the Pods and from etcd itself. It changes nothing.
+//! Reads the cluster to adopt, from its Pods and from etcd itself. It changes nothing.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use serde_json::Value;
+use k8s_openapi::api::{
+    apps::v1::StatefulSet,
+    core::v1::{PersistentVolumeClaim, Pod},
+};
 
 use super::{
-    CLAIM, Losses,
+    Losses,
     aenix::Aenix,
     certificates::{Client, Files, Port},
     member::{Data, Member},
@@ -15,15 +18,18 @@ use crate::{
     agent_api::text,
     api::{Version, names},
     ctl::{
-        client::{Kind, Kube, Link, bare_name},
-        json::Object,
+        client::{Kube, Link, bare_name},
+        objects::{Meta, Object, PodExt},
         options::Options,
     },
     etcd::{Consistency, Login, ROOT, Security, Status},
+    runtime::object::belongs_to,
 };
 
 pub struct Source {
-    pub set: Value,
+    pub set: Object<StatefulSet>,
+    /// The Service in the members' URLs.
+    pub headless: String,
     pub aenix: Option<Aenix>,
     /// Never empty.
     pub members: Vec<Running>,
@@ -38,7 +44,7 @@ pub struct Source {
 pub struct Running {
     pub member: Member,
     pub data: Data,
-    pub claim: Option<Value>,
+    pub claim: Option<PersistentVolumeClaim>,
     pub link: Link,
     pub status: Status,
 }
@@ -53,18 +59,19 @@ impl Source {
     pub async fn read(
         kube: &Kube,
         options: &Options,
-        set: Value,
+        set: Object<StatefulSet>,
         client_secret: Option<&str>,
         losses: &mut Losses,
     ) -> Result<Self> {
         let aenix = Aenix::behind(kube, &set, losses).await?;
-        let describe = |field| aenix.as_ref().and_then(|aenix| aenix.secret(field));
-        let all_pods = kube.list(Kind::POD, "").await?;
+        let secrets = aenix.as_ref().and_then(Aenix::secrets).unwrap_or_default();
+        let all_pods = Vec::from_iter(kube.list::<Pod>("").await?.into_iter().map(|pod| pod.typed));
         let mut members = Vec::new();
         for pod in ready_pods(&set, &all_pods)? {
             members.push(Member::read(kube, pod).await?);
         }
-        let Some(service) = set.filled("/spec/serviceName") else {
+        let service = set.spec.as_ref().and_then(|it| it.service_name.as_deref());
+        let Some(service) = service.filter(|name| !name.is_empty()) else {
             return Err(unsupported("the StatefulSet names no headless Service"));
         };
         let host = |member: &str| names::member_host(member, service, &kube.namespace);
@@ -78,9 +85,9 @@ impl Source {
         let files = common("client certificates", members.iter().map(client_files))?;
         let mut client = None;
         if let Some(files) = &files {
-            let port = Port::read(kube, files, describe("serverTrustedCASecret")).await?;
+            let port = Port::read(kube, files, secrets.server_ca.as_deref()).await?;
             port.check(&host("*"), port.checks_callers(), losses)?;
-            let named = client_secret.or(describe("clientSecret"));
+            let named = client_secret.or(secrets.client.as_deref());
             client = Some(Client::with(kube, port, named).await?);
         }
         let login = login(kube, options).await?;
@@ -129,8 +136,8 @@ impl Source {
                 )));
             }
             let data = member.data()?;
-            let claim = match data.volume.filled("/persistentVolumeClaim/claimName") {
-                Some(claim) => Some(kube.get(CLAIM, claim).await?),
+            let claim = match &data.volume.persistent_volume_claim {
+                Some(claim) => Some(kube.get(&claim.claim_name).await?.typed),
                 None => None,
             };
             running.push(Running {
@@ -171,8 +178,9 @@ impl Source {
             None if encrypted => Peers::AutoTls,
             None => Peers::Plain,
         };
-        let related = Related::find(kube, &set, &running, all_pods, losses).await?;
+        let related = Related::find(kube, &set, service, &running, all_pods, losses).await?;
         Ok(Self {
+            headless: service.into(),
             set,
             aenix,
             members: running,
@@ -186,7 +194,7 @@ impl Source {
 }
 
 fn unhealthy(cause: impl std::fmt::Display) -> anyhow::Error {
-    anyhow!("the cluster is not healthy: {cause}; mend that first")
+    anyhow!("the cluster is not healthy: {cause}; fix that first")
 }
 
 /// The one value that every member has.
@@ -201,18 +209,15 @@ pub fn common<T: PartialEq>(what: &str, mut values: impl Iterator<Item = Result<
     Ok(first)
 }
 
-fn ready_pods(set: &Value, all: &[Value]) -> Result<Vec<Value>> {
-    let owned = all.iter().filter(|pod| {
-        let mut owners = pod.items("/metadata/ownerReferences").iter();
-        owners.any(|owner| owner["uid"] == set.uid())
-    });
-    let (pods, replicas) = (Vec::from_iter(owned.cloned()), set.count("/spec/replicas"));
+fn ready_pods(set: &StatefulSet, all: &[Pod]) -> Result<Vec<Pod>> {
+    let pods = Vec::from_iter(all.iter().filter(|pod| belongs_to(*pod, set)).cloned());
+    let replicas = set.spec.as_ref().and_then(|it| it.replicas).unwrap_or(1);
     ensure!(
         replicas > 0,
         "{} is scaled to 0; start it first",
         set.name()
     );
-    if pods.len() as u64 != replicas {
+    if pods.len() != replicas as usize {
         return Err(unhealthy(format!(
             "it has {} Pods for {replicas} replicas",
             pods.len()
@@ -220,7 +225,7 @@ fn ready_pods(set: &Value, all: &[Value]) -> Result<Vec<Value>> {
     }
     match pods
         .iter()
-        .find(|pod| pod.is_terminating() || !pod.is("Ready"))
+        .find(|pod| pod.is_terminating() || !pod.is_ready())
     {
         Some(pod) => Err(unhealthy(format!("{} is not ready", pod.name()))),
         None => Ok(pods),

@@ -8,38 +8,35 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use flate2::{Compression, write::GzEncoder};
 use jiff::Timestamp;
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    batch::v1::Job,
+    core::v1::{ConfigMap, Event, Node, PersistentVolumeClaim, Pod, Service},
+    networking::v1::NetworkPolicy,
+    policy::v1::PodDisruptionBudget,
+};
+use kube::api::LogParams;
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
 use super::status::{Facts, screen};
 use crate::{
-    api::names,
+    api::{EtcdDefrag, EtcdMember, EtcdRestore, EtcdSnapshot, names},
     ctl::{
-        client::{Cluster, Kind, Kube},
-        json::Object,
+        client::{Cluster, Kube},
+        objects::{Meta, Object, kind, readable},
         options::{Options, Which},
         term::{self, Progress, units},
     },
 };
 
-const LOG_LIMITS: &str = "tailLines=5000&limitBytes=8388608&timestamps=true";
+const LOG_LINES: i64 = 5000;
+const LOG_BYTES: i64 = 8 << 20;
 const REDACTED: &str = "REDACTED";
 /// The variables whose values the operator chooses. Others may be users' tokens.
 const PLAIN_VARIABLES: [&str; 3] = ["ETCD_INITIAL_", "ETCD_ENDPOINTS", "OPERATOR_IMAGE"];
 /// The manager's flags whose values name other tenants.
 const TENANT_FLAGS: [&str; 2] = ["watch-namespace", "cluster-selector"];
-/// Found by the cluster's label.
-const LABELLED: [Kind; 8] = [
-    Kind::POD,
-    Kind::CONFIG_MAP,
-    Kind::DEPLOYMENT,
-    Kind::new("v1", "Service"),
-    Kind::new("v1", "PersistentVolumeClaim"),
-    Kind::new("batch/v1", "Job"),
-    Kind::new("policy/v1", "PodDisruptionBudget"),
-    Kind::new("networking.k8s.io/v1", "NetworkPolicy"),
-];
-const OWNED: [Kind; 4] = [Kind::MEMBER, Kind::SNAPSHOT, Kind::RESTORE, Kind::DEFRAG];
 
 #[derive(Args)]
 pub struct Report {
@@ -100,62 +97,82 @@ impl Report {
         let page = anstream::adapter::strip_str(&screen(&facts, 100)).to_string();
         archive.add("status.txt", Ok(logs::without_keys(&page) + "\n"))?;
         archive.add_objects("status", Ok(json!(facts)))?;
-        let kubernetes = kube.call(http::Method::GET, "/version", None).await;
+        let kubernetes = kube.version().await;
         let versions = |k| json!({"plugin": env!("CARGO_PKG_VERSION"), "kubernetes": k});
         archive.add_objects("versions", kubernetes.map(versions))?;
-        archive.add_objects("etcdcluster", Ok(cluster.object.clone()))?;
+        archive.add_objects("etcdcluster", Ok(json!(cluster.raw)))?;
         progress.bar.inc(1);
 
         let labels = format!("{}={}", names::CLUSTER_LABEL, cluster.name);
         let (mut names, mut pods) = (BTreeSet::from([cluster.name.clone()]), Vec::new());
-        for kind in OWNED.into_iter().chain(LABELLED) {
-            let objects = match OWNED.contains(&kind) {
+        let owned = [
+            kind::<EtcdMember>(),
+            kind::<EtcdSnapshot>(),
+            kind::<EtcdRestore>(),
+            kind::<EtcdDefrag>(),
+        ];
+        let labelled = [
+            kind::<Pod>(),
+            kind::<ConfigMap>(),
+            kind::<Deployment>(),
+            kind::<Service>(),
+            kind::<PersistentVolumeClaim>(),
+            kind::<Job>(),
+            kind::<PodDisruptionBudget>(),
+            kind::<NetworkPolicy>(),
+        ];
+        for kind in owned.iter().chain(&labelled) {
+            let objects = match owned.contains(kind) {
                 true => cluster.owned(kind).await,
-                false => kube.list(kind, &labels).await,
+                false => kube.list_raw(kind, &labels).await,
             };
             names.extend(objects.iter().flatten().map(|object| object.name().into()));
-            pods.extend(
-                objects
-                    .iter()
-                    .flatten()
-                    .filter(|_| kind == Kind::POD)
-                    .cloned(),
-            );
-            archive.add_objects(&kind.plural(), objects.map(Value::Array))?;
+            if let (Ok(objects), "Pod") = (&objects, &*kind.kind) {
+                pods = readable::<Pod>(objects);
+            }
+            archive.add_objects(&kind.plural, objects.map(|all| json!(all)))?;
         }
-        let events = kube.list(Kind::EVENT, "").await;
+        let events = kube.list("").await;
         archive.add(
             "events.txt",
             events.map(|all| event_lines(&all, &cluster.name, &names)),
         )?;
         progress.bar.inc(1);
 
-        for node in BTreeSet::from_iter(pods.iter().filter_map(|pod| pod.filled("/spec/nodeName")))
-        {
-            let found = kube.within("").get(Kind::new("v1", "Node"), node).await;
+        for node in BTreeSet::from_iter(
+            pods.iter()
+                .filter_map(|pod| pod.spec.as_ref()?.node_name.as_ref()),
+        ) {
+            let found = kube.within("").get::<Node>(node).await;
             let brief = found.map(|node| {
+                let Node {
+                    metadata,
+                    spec,
+                    status,
+                } = node.typed;
+                let status = status.unwrap_or_default();
                 json!({
-                    "labels": node.at("/metadata/labels"),
-                    "spec": node["spec"],
-                    "conditions": node.at("/status/conditions"),
-                    "allocatable": node.at("/status/allocatable"),
-                    "nodeInfo": node.at("/status/nodeInfo"),
+                    "labels": metadata.labels,
+                    "spec": spec,
+                    "conditions": status.conditions,
+                    "allocatable": status.allocatable,
+                    "nodeInfo": status.node_info,
                 })
             });
             archive.add_objects(&format!("nodes/{node}"), brief)?;
         }
         let mut managers = Vec::new();
-        if let Some(manager) = facts.manager.as_ref().filter(|it| it.is_installed()) {
-            archive.add_objects("manager", Ok(without_tenants(manager.deployment.clone())))?;
+        if let Some(manager) = facts.manager.and_then(|it| it.deployment) {
+            archive.add_objects("manager", Ok(without_tenants(json!(manager.raw))))?;
             let selector = manager
-                .deployment
-                .at("/spec/selector/matchLabels")
-                .as_object();
-            let pairs = (selector.into_iter().flatten())
-                .map(|(key, value)| format!("{key}={}", value.text("")));
-            let theirs = kube.within(&manager.namespace);
-            match theirs
-                .list(Kind::POD, &Vec::from_iter(pairs).join(","))
+                .spec
+                .iter()
+                .flat_map(|it| &it.selector.match_labels)
+                .flatten();
+            let selector = Vec::from_iter(selector.map(|(key, value)| format!("{key}={value}")));
+            match kube
+                .within(manager.namespace())
+                .list::<Pod>(&selector.join(","))
                 .await
             {
                 Ok(found) => managers = found,
@@ -217,23 +234,28 @@ impl Archive {
     async fn add_logs(
         &mut self,
         kube: &Kube,
-        pod: &Value,
+        pod: &Pod,
         clean: impl Fn(&str) -> String,
     ) -> Result<()> {
-        let containers = ["/status/initContainerStatuses", "/status/containerStatuses"];
-        for container in containers.iter().flat_map(|list| pod.items(list)) {
-            let (pod, name) = (pod.name(), container.text("/name"));
-            let query = format!("container={name}&{LOG_LIMITS}");
-            self.add(
-                &format!("logs/{pod}/{name}.log"),
-                kube.log(pod, &query).await.map(|log| clean(&log)),
-            )?;
-            if container.count("/restartCount") > 0 {
-                let previous = kube.log(pod, &format!("{query}&previous=true")).await;
-                self.add(
-                    &format!("logs/{pod}/{name}.previous.log"),
-                    previous.map(|log| clean(&log)),
-                )?;
+        let lists = pod
+            .status
+            .iter()
+            .flat_map(|it| [&it.init_container_statuses, &it.container_statuses]);
+        for container in lists.flatten().flatten() {
+            let (pod, name) = (pod.name(), &container.name);
+            let mut params = LogParams {
+                container: Some(name.clone()),
+                tail_lines: Some(LOG_LINES),
+                limit_bytes: Some(LOG_BYTES),
+                timestamps: true,
+                ..LogParams::default()
+            };
+            let log = kube.log(pod, &params).await.map(|log| clean(&log));
+            self.add(&format!("logs/{pod}/{name}.log"), log)?;
+            if container.restart_count > 0 {
+                params.previous = true;
+                let log = kube.log(pod, &params).await.map(|log| clean(&log));
+                self.add(&format!("logs/{pod}/{name}.previous.log"), log)?;
             }
         }
         Ok(())
@@ -241,20 +263,25 @@ impl Archive {
 }
 
 /// Oldest first, with those of members that are gone.
-fn event_lines(events: &[Value], cluster: &str, names: &BTreeSet<String>) -> String {
+fn event_lines(events: &[Object<Event>], cluster: &str, names: &BTreeSet<String>) -> String {
     let lines = events.iter().filter_map(|event| {
-        let (kind, name) = (
-            event.text("/involvedObject/kind"),
-            event.text("/involvedObject/name"),
-        );
+        let about = &event.involved_object;
+        let [kind, name, level, reason, message] = [
+            &about.kind,
+            &about.name,
+            &event.type_,
+            &event.reason,
+            &event.message,
+        ]
+        .map(|text| text.as_deref().unwrap_or_default());
         let member = names::ordinal(cluster, name.trim_start_matches("data-"));
-        let times = [
-            "/lastTimestamp",
-            "/eventTime",
-            "/metadata/creationTimestamp",
-        ];
-        let time = times.iter().find_map(|field| event.time(field))?;
-        let [level, reason, message] = ["/type", "/reason", "/message"].map(|f| event.text(f));
+        let time = (event.last_timestamp.as_ref().map(|time| time.0))
+            .or(event.event_time.as_ref().map(|time| time.0))
+            .or(event
+                .metadata
+                .creation_timestamp
+                .as_ref()
+                .map(|time| time.0))?;
         let message = logs::without_keys(message);
         (names.contains(name) || member.is_some())
             .then(|| format!("{time:.3} {level} {kind}/{name} {reason}: {message}\n"))
@@ -273,7 +300,7 @@ fn without_tenants(mut deployment: Value) -> Value {
             let words = container.get_mut(list).and_then(Value::as_array_mut);
             let mut is_value = false;
             for word in words.into_iter().flatten() {
-                let text = word.text("").to_owned();
+                let text = word.as_str().unwrap_or_default().to_owned();
                 let flag = text.split('=').next().unwrap_or_default();
                 let names_tenants = TENANT_FLAGS.contains(&flag.trim_start_matches('-'));
                 if is_value {
@@ -302,7 +329,7 @@ fn redact(value: &mut Value) {
             }
             let variables = fields.get_mut("env").and_then(Value::as_array_mut);
             for variable in variables.into_iter().flatten() {
-                let name = variable.text("/name");
+                let name = variable["name"].as_str().unwrap_or_default();
                 let plain = PLAIN_VARIABLES.iter().any(|start| name.starts_with(start));
                 if let Some(value) = variable.get_mut("value").filter(|_| !plain) {
                     *value = REDACTED.into();

@@ -1,17 +1,19 @@
-//! Gathers what `status` shows. Whatever cannot be learned becomes a remark, never a failure.
+//! Gathers what `status` shows. Whatever cannot be learned is shown as unknown, and fails nothing.
 
 use std::{collections::BTreeSet, time::Duration};
 
 use futures::future::join_all;
 use jiff::Timestamp;
+use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::Condition};
+use kube::api::{ApiResource, DynamicObject};
 use serde::Serialize;
 use serde_json::Value;
 
 use crate::{
-    api::names,
+    api::{BackupStatus, EtcdCluster, EtcdDefrag, EtcdMember, EtcdRestore, EtcdSnapshot, names},
     ctl::{
-        client::{Cluster, Kind, Manager, credentials::Certificate},
-        json::Object,
+        client::{Cluster, Manager, credentials::Certificate},
+        objects::{Meta, PodExt, Task, kind, parse},
     },
     etcd::{self, Consistency, MemberId, member_metrics},
 };
@@ -29,7 +31,7 @@ pub struct Facts {
     pub name: String,
     pub time: Timestamp,
     pub health: Health,
-    pub replicas: u64,
+    pub replicas: Option<u64>,
     pub voters: usize,
     pub healthy_voters: usize,
     pub leader: Option<String>,
@@ -42,12 +44,15 @@ pub struct Facts {
     pub auth: bool,
     pub certificates: Vec<Certificate>,
     /// The cluster's status.backup; null without spec.backup.
-    pub backup: Value,
+    pub backup: Option<BackupStatus>,
     pub manager: Option<Manager>,
     /// Whether the operator has seen the present spec.
     pub observed: bool,
-    pub conditions: Vec<Value>,
-    pub tasks: Vec<Task>,
+    pub conditions: Vec<Condition>,
+    /// Why the EtcdCluster could not be read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unreadable: Option<String>,
+    pub tasks: Vec<OpenTask>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -72,7 +77,7 @@ pub struct Member {
     /// It answers, and follows a leader.
     pub healthy: bool,
     pub pod_ready: bool,
-    pub restarts: u64,
+    pub restarts: i32,
     pub version: Option<String>,
     pub applied_index: Option<u64>,
     /// Raft entries behind the member that has applied the most.
@@ -92,17 +97,18 @@ pub struct Alarm {
 }
 
 #[derive(Serialize)]
-pub struct Task {
-    pub kind: &'static str,
+pub struct OpenTask {
+    pub kind: String,
     pub name: String,
     pub message: String,
 }
 
 impl Facts {
     pub async fn gather(cluster: &Cluster) -> Self {
+        let member_kind = kind::<EtcdMember>();
         let (asked, objects, manager, tasks) = tokio::join!(
             join_all(cluster.pods.iter().map(|pod| ask(cluster, pod))),
-            cluster.owned(Kind::MEMBER),
+            cluster.owned(&member_kind),
             Manager::find(&cluster.kube),
             tasks(cluster),
         );
@@ -123,7 +129,10 @@ impl Facts {
             member.lag = furthest.zip(member.applied_index).map(|(a, b)| a - b);
         }
 
-        let object = &cluster.object;
+        let (object, published) = (
+            cluster.object().ok(),
+            cluster.status().cloned().unwrap_or_default(),
+        );
         let status = newest.map(|(_, status)| status);
         let mut alarms = status.as_ref().map(alarms).unwrap_or_default();
         for alarm in &mut alarms {
@@ -136,69 +145,70 @@ impl Facts {
             name: cluster.name.clone(),
             time: Timestamp::now(),
             health: health(object, &members, !alarms.is_empty()),
-            replicas: cluster.replicas(),
+            replicas: cluster.replicas().ok(),
             voters: voters().count(),
             healthy_voters: voters().filter(|member| member.healthy).count(),
             leader: members.iter().find(|m| m.leader).map(|m| m.name.clone()),
             revision: status.as_ref().map(|status| status.revision),
             cluster_id: (status.map(|status| format!("{:016x}", status.cluster_id)))
-                .or(object.filled("/status/clusterID").map(Into::into)),
+                .or(published.cluster_id),
             members,
             alarms,
-            tls: !object.at("/spec/tls").is_null(),
-            auth: object.at("/status/authEnabled") == true,
+            tls: object.is_none_or(|it| it.spec.tls.is_some()),
+            auth: published.auth_enabled,
             certificates: cluster.secrets().await.certificates(&cluster.pods),
-            backup: match (object.at("/spec/backup"), object.at("/status/backup")) {
-                (Value::Null, _) => Value::Null,
-                (_, Value::Null) => Value::Object(Default::default()),
-                (_, status) => status.clone(),
-            },
+            backup: object
+                .and_then(|it| it.spec.backup.as_ref())
+                .map(|_| published.backup.unwrap_or_default()),
             manager,
-            observed: object.at("/status/observedGeneration") == object.at("/metadata/generation"),
-            conditions: object.items("/status/conditions").to_vec(),
+            observed: object
+                .is_some_and(|it| it.metadata.generation == published.observed_generation),
+            conditions: published.conditions,
+            unreadable: cluster.object().err().map(|error| error.to_string()),
             tasks,
         }
     }
 
-    pub fn condition(&self, kind: &str) -> &Value {
-        let found = self.conditions.iter().find(|c| c["type"] == kind);
-        found.unwrap_or(&Value::Null)
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|it| it.type_ == kind)
     }
 }
 
-fn health(cluster: &Value, members: &[Member], alarmed: bool) -> Health {
+fn health(cluster: Option<&EtcdCluster>, members: &[Member], alarmed: bool) -> Health {
     let voters = || members.iter().filter(|member| member.voter);
     let healthy = voters().filter(|member| member.healthy).count();
-    let heard = members.iter().any(|member| member.db_size.is_some());
+    let answered = members.iter().any(|member| member.db_size.is_some());
     let ready = voters().filter(|member| member.pod_ready).count();
-    if cluster.at("/spec/replicas") == 0 {
+    let is_degraded = cluster.is_some_and(|it| it.is("Degraded"));
+    let is_new = |it: &EtcdCluster| it.status.as_ref().is_none_or(|s| s.cluster_id.is_none());
+    if cluster.is_some_and(|it| it.spec.replicas == 0) {
         Health::Paused
-    } else if healthy == voters().count() && healthy > 0 && !alarmed && !cluster.is("Degraded") {
+    } else if healthy == voters().count() && healthy > 0 && !alarmed && !is_degraded {
         Health::Healthy
     } else if healthy > voters().count() / 2 || voters().any(|m| m.healthy && m.leader) {
         Health::Degraded
-    } else if cluster.filled("/status/clusterID").is_none() {
+    } else if cluster.is_some_and(is_new) {
         Health::Forming
-    } else if healthy > 0 || (!heard && ready > voters().count() / 2) {
+    } else if healthy > 0 || (!answered && ready > voters().count() / 2) {
         Health::Unknown
     } else {
         Health::QuorumLost
     }
 }
 
-/// The metrics port stands in where the client port is silent or wants a login, as it is after
+/// Falls back on the metrics port if the client port does not answer or wants a login, as after
 /// a restart without quorum.
-async fn ask(cluster: &Cluster, pod: &Value) -> (Member, Option<etcd::Status>) {
+async fn ask(cluster: &Cluster, pod: &Pod) -> (Member, Option<etcd::Status>) {
     let quota = pod.etcd_flag("--quota-backend-bytes");
     let quota = quota.and_then(|bytes| bytes.parse().ok());
     let mut member = Member {
         name: pod.name().into(),
-        node: pod.filled("/spec/nodeName").map(Into::into),
+        node: pod.spec.as_ref().and_then(|spec| spec.node_name.clone()),
         voter: pod.label(names::ROLE_LABEL) == Some(names::VOTER),
-        pod_ready: pod.is("Ready"),
-        restarts: (pod.etcd_container("/status/containerStatuses")).count("/restartCount"),
+        pod_ready: pod.is_ready(),
+        restarts: pod.etcd_status().map_or(0, |etcd| etcd.restart_count),
         quota: quota.filter(|&bytes| bytes > 0).unwrap_or(ETCD_QUOTA),
-        trouble: pod_trouble(pod),
+        trouble: pod_problem(pod),
         ..Member::default()
     };
     let scrape = futures::FutureExt::shared(async {
@@ -251,32 +261,38 @@ fn as_member_metrics(status: &etcd::Status) -> member_metrics::MemberMetrics {
 }
 
 /// Why Kubernetes is not running etcd in this Pod, if it says.
-fn pod_trouble(pod: &Value) -> Option<String> {
-    let etcd = pod.etcd_container("/status/containerStatuses");
-    let scheduled = pod.condition("PodScheduled");
+fn pod_problem(pod: &Pod) -> Option<String> {
     if pod.is_terminating() {
         return Some("its Pod is being deleted".into());
     }
-    if scheduled["status"] == "False" {
-        return Some(format!("fits no node: {}", scheduled.text("/message")));
+    let mut conditions = pod.status.iter().flat_map(|s| &s.conditions).flatten();
+    if let Some(unplaced) = conditions.find(|it| it.type_ == "PodScheduled" && it.status == "False")
+    {
+        return Some(format!(
+            "fits no node: {}",
+            unplaced.message.as_deref().unwrap_or_default()
+        ));
     }
-    let reason =
-        (etcd.filled("/state/waiting/reason")).or(etcd.filled("/state/terminated/reason"))?;
-    let last_message = [
-        "/state/terminated",
-        "/lastState/terminated",
-        "/state/waiting",
-    ];
-    let last_message = (last_message.iter()).find_map(|state| etcd.at(state).filled("/message"));
-    let last_line = last_message.and_then(|text| text.trim().lines().next_back());
+    let etcd = pod.etcd_status()?.clone();
+    let (state, before) = (etcd.state?, etcd.last_state.unwrap_or_default());
+    let (waiting, ended) = (
+        state.waiting.unwrap_or_default(),
+        state.terminated.unwrap_or_default(),
+    );
+    let reason = waiting.reason.or(ended.reason)?;
+    let message = ended
+        .message
+        .or(before.terminated.and_then(|it| it.message))
+        .or(waiting.message);
+    let last_line = message
+        .as_ref()
+        .and_then(|text| text.trim().lines().next_back());
     let Some(line) = last_line else {
-        return Some(reason.into());
+        return Some(reason);
     };
     let logged = serde_json::from_str::<Value>(line).unwrap_or_default();
-    let cause = logged
-        .filled("/error")
-        .or(logged.filled("/msg"))
-        .unwrap_or(line);
+    let field = |name: &str| logged[name].as_str().filter(|text| !text.is_empty());
+    let cause = field("error").or(field("msg")).unwrap_or(line);
     Some(format!(
         "{reason}: {}",
         &cause[..cause.floor_char_boundary(200)]
@@ -284,7 +300,7 @@ fn pod_trouble(pod: &Value) -> Option<String> {
 }
 
 /// Members that have no Pod, and what is known of those that do not answer.
-fn add_objects(members: &mut Vec<Member>, objects: &[Value]) {
+fn add_objects(members: &mut Vec<Member>, objects: &[DynamicObject]) {
     for object in objects {
         let index = members.iter().position(|m| m.name == object.name());
         let index = index.unwrap_or_else(|| {
@@ -296,10 +312,14 @@ fn add_objects(members: &mut Vec<Member>, objects: &[Value]) {
             members.len() - 1
         });
         let member = &mut members[index];
-        if member.id.is_none() {
-            let id = object.text("/status/memberID").parse::<MemberId>();
-            member.id = id.ok().map(|id| id.to_string());
-            member.voter |= object.at("/status/isVoter") == true;
+        match parse::<EtcdMember>(object).map(|it| it.status) {
+            Ok(Some(status)) if member.id.is_none() => {
+                let id = status.member_id.and_then(|id| id.parse::<MemberId>().ok());
+                member.id = id.map(|id| id.to_string());
+                member.voter |= status.is_voter;
+            }
+            Ok(_) => {}
+            Err(error) => drop(member.trouble.get_or_insert(error.to_string())),
         }
         if object.is_terminating() {
             member.trouble.get_or_insert("is being replaced".into());
@@ -307,7 +327,7 @@ fn add_objects(members: &mut Vec<Member>, objects: &[Value]) {
     }
 }
 
-async fn membership(cluster: &Cluster, pod: &Value) -> Option<etcd::Membership> {
+async fn membership(cluster: &Cluster, pod: &Pod) -> Option<etcd::Membership> {
     let etcd = cluster.link(pod).await.ok()?.etcd;
     let quick = etcd.with_timeout(cluster.options.short_timeout());
     quick.members(Consistency::Local).await.ok()
@@ -335,7 +355,7 @@ fn add_membership(members: &mut Vec<Member>, membership: &etcd::Membership) {
     }
 }
 
-/// Reads the likes of `memberID:123 alarm:NOSPACE`, which a member tells without quorum too.
+/// Reads the likes of `memberID:123 alarm:NOSPACE`, which a member reports without quorum too.
 pub fn alarms(status: &etcd::Status) -> Vec<Alarm> {
     let parse = |error: &String| {
         let field = |name| error.split_whitespace().find_map(|w| w.strip_prefix(name));
@@ -351,31 +371,42 @@ pub fn alarms(status: &etcd::Status) -> Vec<Alarm> {
     alarms.collect()
 }
 
-async fn tasks(cluster: &Cluster) -> Vec<Task> {
-    let unfinished = async |kind: Kind| {
-        let mut objects = cluster.owned(kind).await.unwrap_or_default();
-        objects.retain(|object| !object.is_finished());
-        Vec::from_iter(objects.iter().map(|object| Task {
-            kind: kind.name,
-            name: object.name().into(),
-            message: object.condition("Ready").text("/message").into(),
+async fn tasks(cluster: &Cluster) -> Vec<OpenTask> {
+    let unfinished = async |kind: ApiResource| {
+        let objects = cluster.owned(&kind).await.unwrap_or_default();
+        Vec::from_iter(objects.iter().filter_map(|object| {
+            let message = match parse::<Task>(object) {
+                Ok(task) if task.is_finished() => return None,
+                Ok(task) => task.message().into(),
+                Err(error) => error.to_string(),
+            };
+            Some(OpenTask {
+                kind: kind.kind.clone(),
+                name: object.name().into(),
+                message,
+            })
         }))
     };
-    let kinds = [Kind::RESTORE, Kind::DEFRAG, Kind::SNAPSHOT];
+    let kinds = [
+        kind::<EtcdRestore>(),
+        kind::<EtcdDefrag>(),
+        kind::<EtcdSnapshot>(),
+    ];
     let found = join_all(kinds.map(unfinished)).await;
     found.into_iter().flatten().collect()
 }
 
 #[cfg(test)]
 mod tests {
+    use super::*;
     use serde_json::json;
 
-    use super::*;
-
-    /// A letter a voter: Leader, Follower, No leader, silent but Ready, Down.
+    /// A letter a voter: Leader, Follower, No leader, unreachable but Ready, Down.
     #[test]
     fn quorum_is_called_lost_only_on_evidence() {
-        let formed = json!({"spec": {"replicas": 3}, "status": {"clusterID": "a"}});
+        let formed =
+            json!({"metadata": {}, "spec": {"version": "3.6.6"}, "status": {"clusterID": "a"}});
+        let formed = serde_json::from_value(formed).unwrap();
         for (voters, expected) in [
             ("LFF", Health::Healthy),
             ("LFD", Health::Degraded),
@@ -394,7 +425,7 @@ mod tests {
                 db_size: "LFN".contains(state).then_some(1),
                 ..Member::default()
             }));
-            assert_eq!(health(&formed, &members, false), expected, "{voters}");
+            assert_eq!(health(Some(&formed), &members, false), expected, "{voters}");
         }
     }
 }

@@ -4,19 +4,24 @@ mod facts;
 mod screen;
 pub mod timeline;
 
-use std::{io::IsTerminal, time::Duration};
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
 use jiff::Timestamp;
+use kube::api::DynamicObject;
 use serde_json::{Value, json};
 
-use crate::ctl::{
-    client::{Cluster, Kube},
-    json::Object,
-    options::{Format, Options, Which},
-    term::{self, BAD, GOOD, PLAIN, Table, WARN, paint, units},
+use crate::{
+    api::{EtcdCluster, Reason},
+    ctl::{
+        client::{Cluster, Kube},
+        objects::{Meta, parse},
+        options::{Format, Options, Which},
+        term::{self, BAD, GOOD, PLAIN, Table, WARN, paint, units},
+    },
 };
+
 pub use facts::{Alarm, Facts, Health, alarms};
 pub use screen::screen;
 
@@ -26,7 +31,7 @@ const WATCH_INTERVAL: Duration = Duration::from_secs(2);
 pub struct Status {
     #[command(flatten)]
     which: Which,
-    /// Look again every two seconds
+    /// Refresh every two seconds
     #[arg(short, long)]
     watch: bool,
 }
@@ -98,7 +103,7 @@ impl Subject {
 }
 
 /// From the operator's status alone, so that it takes one request however many there are.
-fn overview(kube: &Kube, clusters: &[Value]) -> (Value, String) {
+fn overview(kube: &Kube, clusters: &[DynamicObject]) -> (Value, String) {
     let skip = usize::from(!kube.namespace.is_empty());
     let headings = [
         "NAMESPACE",
@@ -111,47 +116,61 @@ fn overview(kube: &Kube, clusters: &[Value]) -> (Value, String) {
     ];
     let mut table = Table::new(&headings[skip..]);
     let (now, mut items) = (Timestamp::now(), Vec::new());
-    for cluster in clusters {
-        let ready = cluster.condition("Ready");
-        let failing = cluster.condition("BackupHealthy")["status"] == "False";
-        let degraded = cluster.condition("Degraded");
-        let (style, reason) = match (cluster.is("Available"), cluster.is("Ready")) {
-            (true, _) if cluster.is("Degraded") => (WARN, degraded.text("/reason")),
-            (true, true) => (GOOD, "Ready"),
-            (true, false) => (WARN, ready.text("/reason")),
-            (false, _) => (BAD, cluster.condition("Available").text("/reason")),
+    for raw in clusters {
+        let (namespace, name) = (raw.namespace(), raw.name());
+        let (mut item, cells) = match parse::<EtcdCluster>(raw) {
+            Ok(cluster) => summary(&cluster, now),
+            Err(error) => {
+                term::warn(&error.to_string());
+                let mut cells = <[String; 5]>::default();
+                cells[4] = paint(WARN, Reason::Unreadable);
+                (
+                    json!({"status": Reason::Unreadable, "message": error.to_string()}),
+                    cells,
+                )
+            }
         };
-        let backup = cluster.time("/status/backup/lastSnapshotTime");
-        let (up, wanted) = (
-            cluster.count("/status/readyMembers"),
-            cluster.count("/spec/replicas"),
-        );
-        let row = [
-            cluster.namespace().into(),
-            cluster.name().into(),
-            format!("{up}/{wanted}"),
-            cluster.text("/status/leader").into(),
-            cluster.text("/spec/version").into(),
-            paint(
-                if failing { BAD } else { PLAIN },
-                backup.map(|time| units::age(time, now)).unwrap_or_default(),
-            ),
-            paint(style, reason),
-        ];
-        table.row(row[skip..].to_vec());
-        items.push(json!({
-            "namespace": cluster.namespace(),
-            "name": cluster.name(),
-            "replicas": wanted,
-            "readyMembers": up,
-            "leader": cluster.at("/status/leader"),
-            "version": cluster.at("/spec/version"),
-            "lastSnapshotTime": backup,
-            "status": reason,
-            "message": ready["message"],
-        }));
+        (item["namespace"], item["name"]) = (namespace.into(), name.into());
+        items.push(item);
+        let row = [namespace.into(), name.into()].into_iter().chain(cells);
+        table.row(row.skip(skip).collect());
     }
     (json!({"items": items}), table.to_string())
+}
+
+fn summary(cluster: &EtcdCluster, now: Timestamp) -> (Value, [String; 5]) {
+    let reason = |kind| cluster.condition(kind).map_or("", |it| &it.reason);
+    let (style, reason) = match (cluster.is("Available"), cluster.is("Ready")) {
+        (true, _) if cluster.is("Degraded") => (WARN, reason("Degraded")),
+        (true, true) => (GOOD, "Ready"),
+        (true, false) => (WARN, reason("Ready")),
+        (false, _) => (BAD, reason("Available")),
+    };
+    let (spec, status) = (&cluster.spec, cluster.status.clone().unwrap_or_default());
+    let backup = status.backup.and_then(|it| it.last_snapshot_time);
+    let failing = cluster
+        .condition("BackupHealthy")
+        .is_some_and(|it| it.status == "False");
+    let item = json!({
+        "replicas": spec.replicas,
+        "readyMembers": status.ready_members,
+        "leader": status.leader,
+        "version": spec.members.version,
+        "lastSnapshotTime": backup,
+        "status": reason,
+        "message": cluster.condition("Ready").map(|it| &it.message),
+    });
+    let age = backup
+        .map(|time| units::age(time.0, now))
+        .unwrap_or_default();
+    let cells = [
+        format!("{}/{}", status.ready_members, spec.replicas),
+        status.leader.unwrap_or_default(),
+        spec.members.version.to_string(),
+        paint(if failing { BAD } else { PLAIN }, age),
+        paint(style, reason),
+    ];
+    (item, cells)
 }
 
 /// The columns of cozystack's plugin, which scripts read.

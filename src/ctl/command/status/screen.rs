@@ -1,16 +1,16 @@
-//! Lays the facts out on one screen, the worst news first.
+//! Lays the facts out on one screen, the worst first.
 
 use anstyle::Style;
 use jiff::Timestamp;
-use serde_json::Value;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 use super::{
     facts::{Facts, Health, Member},
     timeline,
 };
-use crate::ctl::{
-    json::Object,
-    term::{BAD, GOOD, PLAIN, STRONG, Table, WARN, paint, units},
+use crate::{
+    api::Reason,
+    ctl::term::{BAD, GOOD, PLAIN, STRONG, Table, WARN, paint, units},
 };
 
 const LABEL_WIDTH: usize = 14;
@@ -179,19 +179,21 @@ impl Page {
 
     fn backups(&mut self, facts: &Facts) {
         self.label = "Backups";
-        let (backup, now) = (&facts.backup, facts.time);
-        if backup.is_null() {
-            return self.line(&paint(WARN, "none; spec.backup is not set"));
-        }
-        let last = backup.time("/lastSnapshotTime");
+        let now = facts.time;
+        let Some(backup) = &facts.backup else {
+            let none = facts
+                .unreadable
+                .as_ref()
+                .map_or("none; spec.backup is not set", |_| "unknown");
+            return self.line(&paint(WARN, none));
+        };
+        let last = backup.last_snapshot_time.as_ref().map(|time| time.0);
         let mut parts = vec![last.map_or("no snapshot yet".into(), |time| {
             format!("last snapshot {}", units::ago(time, now))
         })];
-        let verified = backup.time("/lastVerifiedTime");
-        parts.extend(verified.map(|time| format!("trial restore {}", units::ago(time, now))));
-        let window = backup
-            .time("/restorableFrom")
-            .zip(backup.time("/restorableTo"));
+        let verified = backup.last_verified_time.as_ref().map(|time| time.0);
+        parts.extend(verified.map(|time| format!("restore test {}", units::ago(time, now))));
+        let window = backup.window();
         self.prose(PLAIN, &parts.join(", "));
         if let Some((from, to)) = window {
             let (from, to) = (units::moment(from), units::moment(to));
@@ -202,13 +204,16 @@ impl Page {
             self.line(&line);
         }
         let healthy = facts.condition("BackupHealthy");
-        if healthy["status"] == "False" {
+        if let Some(healthy) = healthy.filter(|it| it.status == "False") {
             self.prose(BAD, &describe(healthy, now));
         }
     }
 
     fn operator(&mut self, facts: &Facts) {
         self.label = "Operator";
+        if let Some(cause) = &facts.unreadable {
+            self.prose(WARN, cause);
+        }
         let down = facts.manager.as_ref().filter(|manager| !manager.running);
         if let Some(manager) = down {
             let text = format!(
@@ -216,34 +221,34 @@ impl Page {
                 manager.is_down()
             );
             self.prose(BAD, &text);
-        } else if !facts.observed {
+        } else if !facts.observed && facts.unreadable.is_none() {
             self.prose(
                 WARN,
                 "has not seen the present spec yet; if this lasts, check that the manager runs",
             );
         }
         let ready = facts.condition("Ready");
-        if ready["status"] == "True" {
+        if let Some(ready) = ready.filter(|it| it.status == "True") {
             let state = match &facts.manager {
                 Some(manager) if manager.running => "idle: ",
                 Some(_) => "",
                 None => "cannot be seen from here, and last said: ",
             };
-            self.prose(PLAIN, &format!("{state}{}", ready.text("/message")));
-        } else if !ready.is_null() {
+            self.prose(PLAIN, &format!("{state}{}", ready.message));
+        } else if let Some(ready) = ready {
             self.prose(WARN, &describe(ready, facts.time));
         }
-        // Whatever else is amiss, including the conditions of newer operators.
+        // Every other abnormal condition, including those of newer operators.
         for condition in &facts.conditions {
-            let is_abnormal = match condition.text("/type") {
+            let is_abnormal = match condition.type_.as_str() {
                 "Ready" | "Available" | "Initialized" | "BackupHealthy" => false,
-                "Progressing" => condition["reason"] == "DeadlineExceeded",
+                "Progressing" => condition.reason == Reason::DeadlineExceeded,
                 kind if kind.ends_with("Healthy") || kind.ends_with("Ready") => {
-                    condition["status"] == "False"
+                    condition.status == "False"
                 }
-                _ => condition["status"] == "True",
+                _ => condition.status == "True",
             };
-            if is_abnormal && condition["message"] != ready["message"] {
+            if is_abnormal && ready.is_none_or(|ready| ready.message != condition.message) {
                 self.prose(WARN, &describe(condition, facts.time));
             }
         }
@@ -267,11 +272,9 @@ fn fullest_node(facts: &Facts) -> Option<(usize, &String)> {
     nodes.clone().map(|node| (count(node), node)).max()
 }
 
-fn describe(condition: &Value, now: Timestamp) -> String {
-    let since = condition.time("/lastTransitionTime");
-    let since = since.map(|time| format!(" ({})", units::age(time, now)));
-    let (reason, message) = (condition.text("/reason"), condition.text("/message"));
-    format!("{reason}{}: {message}", since.unwrap_or_default())
+fn describe(condition: &Condition, now: Timestamp) -> String {
+    let since = units::age(condition.last_transition_time.0, now);
+    format!("{} ({since}): {}", condition.reason, condition.message)
 }
 
 fn role(member: &Member) -> String {
