@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
     {"rule": "!has(self.verifySchedule) || !has(self.encryption) || has(self.encryption.identitySecretRef)",
-     "message": "a trial restore of encrypted backups needs encryption.identitySecretRef"},
+     "message": "a restore test of encrypted backups needs encryption.identitySecretRef"},
     limits::folder_key("destination"),
 ]))]
 pub struct Backup {
@@ -167,10 +167,10 @@ pub struct BackupStatus {
     /// The last of those.
     #[serde(default, skip_serializing_if = "is_default")]
     pub last_failure: Option<BackupFailure>,
-    /// When a trial restore last succeeded.
+    /// When a restore test last succeeded.
     #[serde(default, skip_serializing_if = "is_default")]
     pub last_verified_time: Option<Time>,
-    /// The last trial restore, if it failed.
+    /// The last restore test, if it failed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub verify_failure: Option<BackupFailure>,
     /// With continuous backup, the earliest moment that can be restored.

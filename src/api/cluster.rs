@@ -136,10 +136,10 @@ pub struct Bootstrap {
 #[serde(rename_all = "camelCase")]
 pub struct Healing {
     /// How long a member may stay unreachable before it is replaced. A member whose data is
-    /// proven lost does not wait.
+    /// known to be lost does not wait.
     #[serde(default = "Healing::default_replace_after")]
     pub replace_after: Span,
-    /// Wait for a person, or Recover after quorumLossAfter once the lost members are proven
+    /// Wait for a person, or Recover after quorumLossAfter once the lost members are confirmed
     /// stopped. Unset is Wait, except that a cluster in memory with continuous backup recovers
     /// when all its members are lost.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -219,7 +219,7 @@ pub struct EtcdClusterStatus {
     /// The token from which etcd derived the cluster ID.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cluster_token: Option<String>,
-    /// Names the data's descent. A cluster that starts empty begins a lineage, and one that is
+    /// Identifies the data's history. A cluster that starts empty begins a lineage, and one that is
     /// restored continues its backup's. A backup folder belongs to one lineage.
     #[serde(default, skip_serializing_if = "is_default")]
     pub lineage: Option<String>,

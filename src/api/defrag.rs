@@ -129,7 +129,7 @@ pub struct MemberDefrag {
     /// Why it was skipped or failed, in one word.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reason: Option<String>,
-    /// The database's size in bytes before its turn.
+    /// The database's size in bytes before it was defragmented.
     #[serde(default, skip_serializing_if = "is_default")]
     pub db_size_before: Option<i64>,
     /// Its size afterwards.
@@ -138,7 +138,7 @@ pub struct MemberDefrag {
     /// The difference.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reclaimed_bytes: Option<i64>,
-    /// When its turn ended.
+    /// When it was finished.
     #[serde(default, skip_serializing_if = "is_default")]
     pub finished_at: Option<Time>,
 }
@@ -198,8 +198,8 @@ mod tests {
             (eager, 999, 967, true),
         ] {
             let parsed: DefragRule = serde_json::from_value(rule.clone()).unwrap();
-            let verdict = parsed.selects(size << 20, in_use << 20, 1000 << 20);
-            assert_eq!(verdict, selected, "{rule} at {size} and {in_use}");
+            let selects = parsed.selects(size << 20, in_use << 20, 1000 << 20);
+            assert_eq!(selects, selected, "{rule} at {size} and {in_use}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The parts of an EtcdCluster that concern routine upkeep.
+//! The parts of an EtcdCluster that concern routine maintenance.
 
 use super::{DefragRule, Size, Span, is_default};
 use schemars::JsonSchema;
@@ -48,6 +48,6 @@ pub struct MemberEndpoint {
     pub member: String,
     /// Its client URL, which lasts as long as the member does.
     pub url: String,
-    /// False while it is unhealthy, or stands aside for a restart or a defragmentation.
+    /// False while it is unhealthy, or is drained for a restart or a defragmentation.
     pub serving: bool,
 }

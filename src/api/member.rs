@@ -35,7 +35,7 @@ pub struct EtcdMemberSpec {
     pub cluster_token: String,
     /// The peers that etcd is told of when it starts.
     pub initial_cluster: String,
-    /// Whether this member is founding the cluster.
+    /// Whether this member is bootstrapping the cluster.
     #[serde(default, skip_serializing_if = "is_default")]
     pub bootstrap: bool,
     /// Whether this member is stopped because its cluster is paused.

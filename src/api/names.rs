@@ -26,7 +26,7 @@ pub const RESTART_ANNOTATION: &str = "etcd-operator.cozystack.io/restart";
 pub const NETWORK_POLICY_ANNOTATION: &str = "etcd-operator.cozystack.io/network-policy";
 /// On a Pod: the hash of the settings that it was made from.
 pub const TEMPLATE_ANNOTATION: &str = "etcd-operator.cozystack.io/template";
-/// Changed to make the kubelet look again at a Pod's held container, or Kubernetes at a Service's Pods.
+/// Changed to make the kubelet retry a Pod's waiting container, or Kubernetes resync a Service's Pods.
 pub const TOUCH_ANNOTATION: &str = "etcd-operator.cozystack.io/released-at";
 /// On a Pod: how its member uses TLS, as an EtcdMember's `spec.tls`.
 pub const TLS_ANNOTATION: &str = "etcd-operator.cozystack.io/tls";
@@ -65,7 +65,7 @@ pub const FROZEN_ANNOTATION: &str = "etcd-operator.cozystack.io/frozen-by";
 /// On an EtcdCluster, by a person: the version to move to without a snapshot first.
 pub const SKIP_BACKUP_ANNOTATION: &str = "etcd-operator.cozystack.io/skip-backup-for-version";
 
-/// On an EtcdCluster while `kubectl etcd adopt` hands its objects over. The operator waits.
+/// On an EtcdCluster while `kubectl etcd adopt` transfers its objects. The operator waits.
 pub const ADOPTING_ANNOTATION: &str = "etcd-operator.cozystack.io/adopting";
 /// On a Service that clients used before an adoption. Only its selector is the operator's.
 pub const ADOPTED_ANNOTATION: &str = "etcd-operator.cozystack.io/adopted";

@@ -41,7 +41,7 @@ pub struct EtcdRestoreSpec {
     #[serde(default, rename = "clusterID", skip_serializing_if = "is_default")]
     #[schemars(length(max = 18), pattern(r"^(0x)?[0-9a-fA-F]{1,16}$"))]
     pub cluster_id: Option<String>,
-    /// Go on although the old members are not proven stopped, a source that may be the newest
+    /// Go on although the old members are not confirmed stopped, a source that may be the newest
     /// cannot be read, or a rollback's last snapshot cannot be taken. If a quorum of old members
     /// still runs, its clients keep writing to a cluster that is given up.
     #[serde(default, skip_serializing_if = "is_default")]

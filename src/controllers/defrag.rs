@@ -1,11 +1,12 @@
-//! An EtcdDefrag's life outside its run: the wait in line, giving up, and the TTL. The run itself
-//! is the cluster controller's, because each member's turn must pass its gate.
+//! The EtcdDefrag controller: queueing, timeouts and the TTL. The cluster controller runs the
+//! defragmentation, because its gate must permit each member.
 
 use crate::{
     api::{DefragOutcome, DefragPhase, EtcdCluster, EtcdDefrag, EtcdDefragStatus, Reason},
     runtime::{
         Context, Key, Next,
         conditions::{self, Condition},
+        object::{self, NoCluster},
     },
 };
 use anyhow::Result;
@@ -35,18 +36,11 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Result<Next> {
         return expire(&context, &defrag).await;
     }
     let cluster_key = Key::new(&key.namespace, &defrag.spec.cluster_ref.name);
-    let cluster = context.clusters.get(&cluster_key);
-    if cluster.is_none() {
-        // A list, since the name is the user's text and may not fit in a URL's path.
-        let clusters = context.api::<EtcdCluster>(&key.namespace);
-        let all = clusters.list_metadata(&Default::default()).await?;
-        if all.iter().any(|other| other.name_any() == cluster_key.name) {
-            // It belongs to another manager's selector, or the cache is about to show it.
-            return Ok(Next::After(POLL * 10));
-        }
-    }
-    let line = context.defrags.of(&cluster_key);
-    let first = (line.iter().filter(|other| other.is_open())).min_by_key(|o| o.place_in_line());
+    let Some(cluster) = object::cluster(&context, &cluster_key).await? else {
+        return Ok(Next::After(POLL * 10));
+    };
+    let queue = context.defrags.of(&cluster_key);
+    let first = (queue.iter().filter(|other| other.is_open())).min_by_key(|o| o.place_in_line());
     let ahead = first
         .map(|first| first.name_any())
         .filter(|name| *name != key.name);
@@ -80,7 +74,7 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Result<Next> {
 /// `None` leaves the status to the cluster controller.
 fn next_status(
     defrag: &EtcdDefrag,
-    cluster: Option<&EtcdCluster>,
+    cluster: Result<&EtcdCluster, &NoCluster>,
     ahead: Option<String>,
     now: Timestamp,
 ) -> Option<EtcdDefragStatus> {
@@ -89,12 +83,9 @@ fn next_status(
         &defrag.spec.cluster_ref.name,
         defrag.phase() == DefragPhase::Running,
     );
-    let ready = cluster.and_then(|cluster| cluster.condition("Ready"));
+    let ready = cluster.ok().and_then(|cluster| cluster.condition("Ready"));
     let (reason, cause) = match (cluster, ahead, ready) {
-        (None, ..) => (
-            Reason::ClusterNotFound,
-            format!("there is no EtcdCluster {name:?} in this namespace"),
-        ),
+        (Err(missing), ..) => missing.explain(name),
         (_, Some(ahead), _) => (
             Reason::Queued,
             format!("the EtcdDefrag {ahead} comes first"),
@@ -111,16 +102,17 @@ fn next_status(
             format!("EtcdCluster {name} has not formed yet"),
         ),
     };
-    let turns = status
+    let finished = status
         .members
         .iter()
         .filter_map(|row| row.finished_at.as_ref());
-    let moments = turns
+    let moments = finished
         .chain(&status.started_at)
         .chain(&defrag.metadata.creation_timestamp);
     let waited = now.duration_since(moments.map(|time| time.0).max()?);
     let limit = match (cluster, running) {
-        (None, _) => CLUSTER_GRACE,
+        (Err(NoCluster::Absent), _) => CLUSTER_GRACE,
+        (Err(NoCluster::Unreadable(_)), _) => SignedDuration::MAX,
         (_, true) => STALL_LIMIT,
         (_, false) => START_LIMIT,
     };
@@ -138,8 +130,8 @@ fn next_status(
         status.phase = Some(DefragPhase::Pending);
         cause
     };
-    let (verdict, generation) = (Condition::no(reason, message), defrag.metadata.generation);
-    conditions::set(&mut status.conditions, "Ready", verdict, generation, now);
+    let (ready, generation) = (Condition::no(reason, message), defrag.metadata.generation);
+    conditions::set(&mut status.conditions, "Ready", ready, generation, now);
     Some(status)
 }
 
@@ -170,5 +162,32 @@ fn took_effect<T>(outcome: kube::Result<T>) -> kube::Result<bool> {
     match outcome {
         Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(false),
         outcome => outcome.map(|_| true),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_absent_cluster_fails_a_defragmentation() {
+        let phase_after_a_day = |phase: &str, missing| {
+            let metadata = json!({"creationTimestamp": Timestamp::UNIX_EPOCH});
+            let spec = json!({"clusterRef": {"name": "c"}});
+            let defrag = json!({"metadata": metadata, "spec": spec, "status": {"phase": phase}});
+            let defrag = serde_json::from_value(defrag).unwrap();
+            let now = Timestamp::UNIX_EPOCH + SignedDuration::from_hours(24);
+            next_status(&defrag, Err(missing), None, now)?.phase
+        };
+        let unreadable = NoCluster::Unreadable("unknown variant".into());
+        assert_eq!(
+            phase_after_a_day("Pending", &unreadable),
+            Some(DefragPhase::Pending)
+        );
+        assert_eq!(phase_after_a_day("Running", &unreadable), None);
+        assert_eq!(
+            phase_after_a_day("Running", &NoCluster::Absent),
+            Some(DefragPhase::Failed)
+        );
     }
 }

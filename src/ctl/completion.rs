@@ -4,7 +4,7 @@
 use std::{ffi::OsString, process::ExitCode, time::Duration};
 
 use anyhow::Result;
-use clap::{Arg, Command, ValueEnum};
+use clap::{Arg, Command, CommandFactory, FromArgMatches, ValueEnum};
 use k8s_openapi::api::core::v1::{Namespace, Pod};
 
 use super::{

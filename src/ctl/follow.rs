@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::{ArgAction, Args};
 use kube::api::{ApiResource, DeleteParams, DynamicObject, Preconditions};
 

@@ -1,4 +1,4 @@
-//! The Kubernetes client: credentials, deadlines, pace and the fence.
+//! The Kubernetes client: credentials, deadlines, throttling and the fence.
 
 use std::{future::poll_fn, path::Path, pin::pin, sync::Arc, task::Poll, time::Duration};
 
@@ -21,9 +21,9 @@ use super::{fence::Fence, metrics::Metrics};
 /// Covers a whole call, or the start of a watch.
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 /// Reads under way at once. Each takes a connection of its own.
-const SEATS: usize = 32;
-/// A read gives up its seat by then, so that a few slow ones do not stop all others.
-const SEATED_FOR: Duration = Duration::from_secs(2);
+const MAX_READS: usize = 32;
+/// A read gives up its permit by then, so that a few slow ones do not stop all others.
+const PERMIT_HELD_FOR: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
 const CERTIFICATE_MARGIN: SignedDuration = SignedDuration::from_secs(10);
 
@@ -34,7 +34,7 @@ pub struct ApiServer(Arc<Shared>);
 struct Shared {
     config: Config,
     client: Mutex<Client>,
-    seats: Semaphore,
+    permits: Semaphore,
     metrics: Metrics,
 }
 
@@ -55,7 +55,7 @@ impl ApiServer {
         Ok(Self(Arc::new(Shared {
             config,
             client,
-            seats: Semaphore::new(SEATS),
+            permits: Semaphore::new(MAX_READS),
             metrics,
         })))
     }
@@ -76,7 +76,7 @@ impl ApiServer {
 
     async fn call(self, fence: Fence, request: Request<Body>) -> Result<Response<Body>, BoxError> {
         let method = request.method().clone();
-        let mut sending = pin!(timeout(CALL_TIMEOUT, self.pace(request)));
+        let mut sending = pin!(timeout(CALL_TIMEOUT, self.throttle(request)));
         // Checked at every step, as a request may wait for a connection or for credentials.
         let outcome = poll_fn(|cx| {
             if !fence.admits(&method) {
@@ -92,11 +92,11 @@ impl ApiServer {
         outcome
     }
 
-    /// A read waits for a seat. One that the API server sheds is sent again when it says, and keeps
-    /// its seat meanwhile, which slows the whole manager down. A write never waits: the reads
-    /// before it have paced it, and what it rests on would grow old.
-    async fn pace(&self, request: Request<Body>) -> Result<Response<Body>, BoxError> {
-        // The Lease must be renewed however long the line is.
+    /// A read waits for a permit. One that the API server sheds is sent again when it says, and keeps
+    /// its permit meanwhile, which slows the whole manager down. A write never waits: the reads
+    /// before it were throttled, and what it is based on would go stale.
+    async fn throttle(&self, request: Request<Body>) -> Result<Response<Body>, BoxError> {
+        // The Lease must be renewed however many reads wait.
         let is_lease = request
             .uri()
             .path()
@@ -104,15 +104,15 @@ impl ApiServer {
         if is_lease || is_watch(&request) || request.method() != Method::GET {
             return self.send(request).await;
         }
-        let mut seat = Some(self.0.seats.acquire().await?);
+        let mut permit = Some(self.0.permits.acquire().await?);
         let (head, _) = request.into_parts();
         loop {
             let request = Request::from_parts(head.clone(), Body::empty());
             let mut sending = pin!(self.send(request));
-            let response = match timeout(SEATED_FOR, &mut sending).await {
+            let response = match timeout(PERMIT_HELD_FOR, &mut sending).await {
                 Ok(response) => response?,
                 Err(_) => {
-                    drop(seat.take());
+                    drop(permit.take());
                     sending.await?
                 }
             };
@@ -237,7 +237,7 @@ mod tests {
     async fn with_every_seat_taken_writes_watches_and_the_lease_pass() -> Result<()> {
         let server = serving(axum::Router::new().fallback(async || "")).await?;
         let client = server.client(Fence::open());
-        let seats = server.0.seats.acquire_many(SEATS as u32).await?;
+        let permits = server.0.permits.acquire_many(MAX_READS as u32).await?;
         let mut waiting = pin!(status_of(&client, "GET", "/api"));
         for (method, path) in [
             ("GET", "/apis/coordination.k8s.io/v1/leases"),
@@ -246,11 +246,11 @@ mod tests {
         ] {
             tokio::select! {
                 biased;
-                _ = &mut waiting => panic!("a call went without a seat"),
+                _ = &mut waiting => panic!("a call went without a permit"),
                 status = status_of(&client, method, path) => assert_eq!(status?, 200),
             }
         }
-        drop(seats);
+        drop(permits);
         assert_eq!(waiting.await?, 200);
         Ok(())
     }

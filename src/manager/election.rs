@@ -144,7 +144,7 @@ impl Elector {
     /// Renews the Lease, and returns why it no longer can. The fence is closed by then.
     pub async fn hold(&mut self) -> anyhow::Error {
         let mut pause = RENEW_INTERVAL;
-        let mut trouble = "the process was frozen, or the API server slow".to_owned();
+        let mut last_error = "the process was frozen, or the API server slow".to_owned();
         while let Some(deadline) = self.fence.deadline() {
             let renewal = async {
                 sleep(pause).await;
@@ -161,14 +161,14 @@ impl Elector {
                 }
                 Ok(Some(Err(error))) => {
                     warn!(lease = self.name, "cannot renew the Lease: {error}");
-                    (pause, trouble) = (POLL_INTERVAL / 2, error.to_string());
+                    (pause, last_error) = (POLL_INTERVAL / 2, error.to_string());
                 }
                 Ok(None) | Err(_) => break,
             }
         }
         self.fence.close();
         let name = &self.name;
-        anyhow!("lost the Lease {name}: not renewed within {TERM:?} ({trouble})")
+        anyhow!("lost the Lease {name}: not renewed within {TERM:?} ({last_error})")
     }
 
     /// Stops this manager's requests, then frees the Lease if it holds it.

@@ -38,7 +38,7 @@ pub struct FleetFlags {
         value_delimiter = ',', value_parser = driver)]
     hub_drivers: Vec<Driver>,
 
-    /// How long a site may be silent before it is Unknown
+    /// How long a site may go without reporting before it is Unknown
     #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = text::duration)]
     hub_lease_duration: Duration,
 }

@@ -23,7 +23,7 @@ const NOT_HTTPS: &[u8] =
 pub struct HttpsListener {
     tcp: TcpListener,
     acceptor: TlsAcceptor,
-    /// Side by side, so that a silent client holds up no other.
+    /// Side by side, so that a stalled client holds up no other.
     handshakes: JoinSet<Option<(TlsStream<TcpStream>, SocketAddr)>>,
 }
 

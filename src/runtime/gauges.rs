@@ -83,7 +83,7 @@ impl Gauges {
         gauges
     }
 
-    /// Replaces all that `group` last said of this cluster, so a series that is left out ends.
+    /// Replaces all that `group` last set for this cluster, so a series that is left out ends.
     pub fn set(&self, cluster: &Key, group: &'static str, mut samples: Vec<Sample>) {
         samples.shrink_to_fit();
         let mut all = self.lock();

@@ -245,7 +245,7 @@ fn progress(job: &Job, pods: &[Pod]) -> Progress {
 }
 
 /// Why an agent that is restarted whenever it ends does not run.
-pub fn trouble(pod: &Pod) -> Option<String> {
+pub fn why_not_running(pod: &Pod) -> Option<String> {
     let is_running = state(pod).is_some_and(|state| state.running.is_some());
     let last_end = container(pod).and_then(|c| c.last_state.as_ref()?.terminated.as_ref());
     let cause = failure(pod).or(last_end.map(exit_cause)).or(blocker(pod));

@@ -1,7 +1,7 @@
-//! Questions and calls that apply to an object of any kind.
+//! Predicates and API calls that apply to an object of any kind.
 
 use super::{Context, Key, cache::Kind};
-use crate::api::Reason;
+use crate::api::{EtcdCluster, Reason};
 use anyhow::Result;
 use k8s_openapi::NamespaceResourceScope;
 use kube::{
@@ -10,6 +10,7 @@ use kube::{
 };
 use serde::Serialize;
 use serde_json::{Value, json};
+use std::sync::Arc;
 
 /// A create that will go on failing until something else changes, so the user must be told.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -83,6 +84,42 @@ where
     api.patch(&key.name, &PatchParams::default(), &patch)
         .await
         .map(drop)
+}
+
+/// Why an object's EtcdCluster cannot be used.
+#[derive(Clone, Debug, PartialEq)]
+pub enum NoCluster {
+    Absent,
+    /// It exists, so nothing may be failed, revoked or deleted on its account.
+    Unreadable(String),
+}
+
+impl NoCluster {
+    pub fn explain(&self, name: &str) -> (Reason, String) {
+        match self {
+            Self::Absent => (
+                Reason::ClusterNotFound,
+                format!("there is no EtcdCluster {name:?} in this namespace"),
+            ),
+            Self::Unreadable(cause) => (Reason::Unreadable, cause.clone()),
+        }
+    }
+}
+
+/// `None` if the cluster belongs to another manager's selector, or the cache is about to show it.
+pub async fn cluster(
+    context: &Context,
+    key: &Key,
+) -> kube::Result<Option<Result<Arc<EtcdCluster>, NoCluster>>> {
+    if let Some(cluster) = context.clusters.get(key) {
+        return Ok(Some(Ok(cluster)));
+    }
+    if let Some(cause) = context.clusters.is_unreadable(key) {
+        return Ok(Some(Err(NoCluster::Unreadable(cause))));
+    }
+    let clusters = context.api::<EtcdCluster>(&key.namespace);
+    let exists = is_name(&key.name) && clusters.get_metadata_opt(&key.name).await?.is_some();
+    Ok((!exists).then_some(Err(NoCluster::Absent)))
 }
 
 /// Deletes this very object, and no later one of its name.

@@ -1,7 +1,7 @@
-//! Which of the keys that are due may start a pass now.
+//! Which of the keys that are due may start a reconcile now.
 //!
-//! A thousand passes at once would each hold their objects and connections, and finish no sooner.
-//! So few start at a time, but one that hangs soon stops counting, and events have a lane of their
+//! A thousand reconciles at once would each hold their objects and connections, and finish no sooner.
+//! So few start at a time, but one that hangs soon stops counting, and events have a queue of their
 //! own beside the routine checks.
 
 use super::Key;
@@ -11,16 +11,16 @@ use std::{
 };
 use tokio::time::Instant;
 
-/// In each lane, this many passes may be young at once.
-const YOUNG: usize = 8;
-/// An older pass is taken to be waiting for somebody else.
-const YOUTH: Duration = Duration::from_millis(250);
-/// One dead node brings events for hundreds of clusters, whose passes all wait for it.
-const YOUTH_OF_EVENTS: Duration = Duration::from_millis(40);
-/// The most passes of any age in each lane, which bounds memory when everything hangs.
+/// In each queue, this many reconciles may have started recently.
+const BURST: usize = 8;
+/// An older reconcile is taken to be waiting for somebody else.
+const RECENT_FOR: Duration = Duration::from_millis(250);
+/// One dead node brings events for hundreds of clusters, whose reconciles all wait for it.
+const EVENT_RECENT_FOR: Duration = Duration::from_millis(40);
+/// The most reconciles of any age in each queue, which bounds memory when everything hangs.
 const RUNNING: usize = 256;
-/// How soon to look again for spare processor time.
-const RESPITE: Duration = Duration::from_millis(10);
+/// How soon to check again for spare processor time.
+const RECHECK: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Urgency {
@@ -29,78 +29,72 @@ pub enum Urgency {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Place {
+enum State {
     Waiting(Urgency),
-    Running {
-        priority_queue: Urgency,
-        due_again: bool,
-    },
+    Running { queue: Urgency, due_again: bool },
 }
 
 #[derive(Default)]
 struct PriorityQueue {
-    /// With keys that have since moved to the other lane.
+    /// With keys that have since moved to the other queue.
     waiting: VecDeque<Key>,
-    /// Oldest first, with the end of each one's youth.
-    young: VecDeque<(Key, Instant)>,
+    /// Oldest first, with the time until which each counts as recent.
+    recent: VecDeque<(Key, Instant)>,
     running: usize,
 }
 
 #[derive(Default)]
 pub struct PriorityQueues {
-    priority_queues: [PriorityQueue; 2],
-    places: HashMap<Key, Place>,
-    hurried: HashSet<Key>,
+    queues: [PriorityQueue; 2],
+    states: HashMap<Key, State>,
+    urgent: HashSet<Key>,
 }
 
 impl PriorityQueues {
-    /// The key's next pass will answer an event.
+    /// The key's next reconcile will answer an event.
     pub fn hurry(&mut self, key: Key) {
-        self.hurried.insert(key);
+        self.urgent.insert(key);
     }
 
     pub fn push(&mut self, key: Key) {
-        let priority_queue = match self.hurried.contains(&key) {
+        let queue = match self.urgent.contains(&key) {
             true => Urgency::Event,
             false => Urgency::Routine,
         };
-        match self.places.get_mut(&key) {
-            Some(Place::Running { due_again, .. }) => *due_again = true,
-            Some(Place::Waiting(present)) if *present == priority_queue => {}
+        match self.states.get_mut(&key) {
+            Some(State::Running { due_again, .. }) => *due_again = true,
+            Some(State::Waiting(present)) if *present == queue => {}
             _ => {
-                self.places
-                    .insert(key.clone(), Place::Waiting(priority_queue));
-                self.priority_queues[priority_queue as usize]
-                    .waiting
-                    .push_back(key);
+                self.states.insert(key.clone(), State::Waiting(queue));
+                self.queues[queue as usize].waiting.push_back(key);
             }
         }
     }
 
-    /// A key whose pass is to start now. With no processor time to `spare`, old passes are only
-    /// slow: more would make their calls time out, and healthy members would seem silent.
+    /// A key whose reconcile is to start now. With no processor time to `spare`, old reconciles are only
+    /// slow: more would make their calls time out, and healthy members would seem unreachable.
     pub fn start(&mut self, now: Instant, spare: bool) -> Option<Key> {
-        let most = if spare { RUNNING } else { YOUNG };
+        let most = if spare { RUNNING } else { BURST };
         for urgency in [Urgency::Event, Urgency::Routine] {
-            let priority_queue = &mut self.priority_queues[urgency as usize];
-            priority_queue.young.retain(|(_, until)| now < *until);
-            while priority_queue.young.len() < YOUNG
-                && priority_queue.running < most
-                && let Some(key) = priority_queue.waiting.pop_front()
+            let queue = &mut self.queues[urgency as usize];
+            queue.recent.retain(|(_, until)| now < *until);
+            while queue.recent.len() < BURST
+                && queue.running < most
+                && let Some(key) = queue.waiting.pop_front()
             {
-                let place = self.places.get_mut(&key);
-                if let Some(place) = place.filter(|place| **place == Place::Waiting(urgency)) {
-                    *place = Place::Running {
-                        priority_queue: urgency,
+                let state = self.states.get_mut(&key);
+                if let Some(state) = state.filter(|state| **state == State::Waiting(urgency)) {
+                    *state = State::Running {
+                        queue: urgency,
                         due_again: false,
                     };
-                    self.hurried.remove(&key);
-                    let youth = match urgency {
-                        Urgency::Event => YOUTH_OF_EVENTS,
-                        Urgency::Routine => YOUTH,
+                    self.urgent.remove(&key);
+                    let recent_for = match urgency {
+                        Urgency::Event => EVENT_RECENT_FOR,
+                        Urgency::Routine => RECENT_FOR,
                     };
-                    priority_queue.young.push_back((key.clone(), now + youth));
-                    priority_queue.running += 1;
+                    queue.recent.push_back((key.clone(), now + recent_for));
+                    queue.running += 1;
                     return Some(key);
                 }
             }
@@ -108,30 +102,24 @@ impl PriorityQueues {
         None
     }
 
-    /// Returns whether the key fell due again during its pass.
+    /// Returns whether the key fell due again during its reconcile.
     pub fn finish(&mut self, key: &Key) -> bool {
-        let Some(Place::Running {
-            priority_queue,
-            due_again,
-        }) = self.places.remove(key)
-        else {
+        let Some(State::Running { queue, due_again }) = self.states.remove(key) else {
             return false;
         };
-        let priority_queue = &mut self.priority_queues[priority_queue as usize];
-        priority_queue.young.retain(|(other, _)| other != key);
-        priority_queue.running -= 1;
+        let queue = &mut self.queues[queue as usize];
+        queue.recent.retain(|(other, _)| other != key);
+        queue.running -= 1;
         due_again
     }
 
-    /// When a waiting key may start even if no pass has finished.
+    /// When a waiting key may start even if no reconcile has finished.
     pub fn next_opening(&self, now: Instant) -> Option<Instant> {
-        let priority_queues = self.priority_queues.iter();
-        let open = priority_queues.filter(|priority_queue| {
-            !priority_queue.waiting.is_empty() && priority_queue.running < RUNNING
-        });
-        let opening = |priority_queue: &PriorityQueue| match priority_queue.young.front() {
-            Some((_, until)) if priority_queue.young.len() == YOUNG => *until,
-            _ => now + RESPITE,
+        let queues = self.queues.iter();
+        let open = queues.filter(|queue| !queue.waiting.is_empty() && queue.running < RUNNING);
+        let opening = |queue: &PriorityQueue| match queue.recent.front() {
+            Some((_, until)) if queue.recent.len() == BURST => *until,
+            _ => now + RECHECK,
         };
         open.map(opening).min()
     }
@@ -145,71 +133,68 @@ mod tests {
         Key::new("n", &number.to_string())
     }
 
-    fn started(priority_queues: &mut PriorityQueues, now: Instant) -> Vec<Key> {
-        std::iter::from_fn(|| priority_queues.start(now, true)).collect()
+    fn started(queues: &mut PriorityQueues, now: Instant) -> Vec<Key> {
+        std::iter::from_fn(|| queues.start(now, true)).collect()
     }
 
     #[test]
     fn an_event_overtakes_a_thousand_checks_that_hang() {
-        let (mut priority_queues, mut now) = (PriorityQueues::default(), Instant::now());
-        (0..1000).for_each(|number| priority_queues.push(key(number)));
-        assert_eq!(started(&mut priority_queues, now).len(), YOUNG);
-        assert!(!priority_queues.finish(&key(0)));
-        assert_eq!(started(&mut priority_queues, now), [key(YOUNG)]);
-        let mut running = YOUNG;
-        while let Some(opening) = priority_queues.next_opening(now) {
+        let (mut queues, mut now) = (PriorityQueues::default(), Instant::now());
+        (0..1000).for_each(|number| queues.push(key(number)));
+        assert_eq!(started(&mut queues, now).len(), BURST);
+        assert!(!queues.finish(&key(0)));
+        assert_eq!(started(&mut queues, now), [key(BURST)]);
+        let mut running = BURST;
+        while let Some(opening) = queues.next_opening(now) {
             now = opening;
-            running += started(&mut priority_queues, now).len();
+            running += started(&mut queues, now).len();
         }
         assert_eq!(running, RUNNING);
 
         let next = key(RUNNING + 1);
-        priority_queues.hurry(next.clone());
-        priority_queues.push(next.clone());
-        assert_eq!(started(&mut priority_queues, now), [next]);
-        // Its old place in the routine lane does not start it a second time.
-        priority_queues.finish(&key(1));
-        assert_eq!(
-            started(&mut priority_queues, now + YOUTH),
-            [key(RUNNING + 2)]
-        );
+        queues.hurry(next.clone());
+        queues.push(next.clone());
+        assert_eq!(started(&mut queues, now), [next]);
+        // Its old place in the routine queue does not start it a second time.
+        queues.finish(&key(1));
+        assert_eq!(started(&mut queues, now + RECENT_FOR), [key(RUNNING + 2)]);
     }
 
     #[test]
     fn an_event_starts_within_a_second_behind_a_hundred_that_hang() {
-        let (mut priority_queues, start) = (PriorityQueues::default(), Instant::now());
+        let (mut queues, start) = (PriorityQueues::default(), Instant::now());
         for number in 0..=100 {
-            priority_queues.hurry(key(number));
-            priority_queues.push(key(number));
+            queues.hurry(key(number));
+            queues.push(key(number));
         }
         let mut now = start;
-        while !started(&mut priority_queues, now).contains(&key(100)) {
-            now = priority_queues.next_opening(now).unwrap();
+        while !started(&mut queues, now).contains(&key(100)) {
+            now = queues.next_opening(now).unwrap();
         }
         assert!(now - start < Duration::from_secs(1));
     }
 
     #[test]
-    fn a_busy_process_starts_a_pass_only_for_one_that_ends() {
-        let (mut priority_queues, now) = (PriorityQueues::default(), Instant::now());
-        (0..1000).for_each(|number| priority_queues.push(key(number)));
-        started(&mut priority_queues, now);
-        let later = now + 4 * YOUTH;
-        assert_eq!(priority_queues.start(later, false), None);
-        assert_eq!(priority_queues.next_opening(later), Some(later + RESPITE));
-        priority_queues.finish(&key(0));
-        assert_eq!(priority_queues.start(later, false), Some(key(YOUNG)));
+    fn a_busy_process_starts_a_reconcile_only_for_one_that_ends() {
+        let (mut queues, now) = (PriorityQueues::default(), Instant::now());
+        (0..1000).for_each(|number| queues.push(key(number)));
+        started(&mut queues, now);
+        let later = now + 4 * RECENT_FOR;
+        assert_eq!(queues.start(later, false), None);
+        assert_eq!(queues.next_opening(later), Some(later + RECHECK));
+        queues.finish(&key(0));
+        assert_eq!(queues.start(later, false), Some(key(BURST)));
     }
 
     #[test]
-    fn a_key_that_falls_due_during_its_pass_runs_afterwards() {
-        let (mut priority_queues, now) = (PriorityQueues::default(), Instant::now());
-        priority_queues.push(key(0));
-        priority_queues.push(key(0));
-        assert_eq!(started(&mut priority_queues, now), [key(0)]);
-        priority_queues.hurry(key(0));
-        priority_queues.push(key(0));
-        assert_eq!(started(&mut priority_queues, now), []);
-        assert!(priority_queues.finish(&key(0)));
+    fn a_key_that_falls_due_during_its_reconcile_runs_afterwards() {
+        let (mut queues, now) = (PriorityQueues::default(), Instant::now());
+        queues.push(key(0));
+        queues.push(key(0));
+        assert_eq!(started(&mut queues, now), [key(0)]);
+        queues.hurry(key(0));
+        queues.push(key(0));
+        assert_eq!(started(&mut queues, now), []);
+        assert!(queues.finish(&key(0)));
     }
 }

@@ -43,7 +43,7 @@ impl fmt::Display for Key {
     }
 }
 
-/// When to look at an object again, unless it is woken first.
+/// When to reconcile an object again, unless it is woken first.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Next {
     After(Duration),
@@ -73,7 +73,7 @@ impl Queue {
         self.signal.notify_one();
     }
 
-    /// Asks for a pass that may wait its turn among the routine ones.
+    /// Asks for a reconcile that may wait its turn among the routine ones.
     pub fn remind(&self, key: Key) {
         self.end_quiet(&key);
         self.woken().entry(key).or_insert(Urgency::Routine);
@@ -211,7 +211,7 @@ mod tests {
                 seen.send(key.name.clone())?;
                 match key.name.as_str() {
                     "hung" => std::future::pending().await,
-                    _ => panic!("a bug in one pass"),
+                    _ => panic!("a bug in one reconcile"),
                 }
             }
         };

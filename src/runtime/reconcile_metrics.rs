@@ -1,4 +1,4 @@
-//! Counts and times the controllers' passes, under the names that Go controllers' dashboards expect.
+//! Counts and times the controllers' reconciles, under the names that Go controllers' dashboards expect.
 
 use super::Next;
 use prometheus_client::{
@@ -27,22 +27,22 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
 pub fn register(registry: &mut Registry) {
     registry.register(
         "controller_runtime_reconcile",
-        "Passes over an object, by controller and result",
+        "Reconciles, by controller and result",
         METRICS.counts.clone(),
     );
     registry.register(
         "controller_runtime_reconcile_errors",
-        "Passes that failed",
+        "Reconciles that failed",
         METRICS.errors.clone(),
     );
     registry.register(
         "controller_runtime_reconcile_time_seconds",
-        "Duration of a pass",
+        "Duration of a reconcile",
         METRICS.seconds.clone(),
     );
 }
 
-/// `next` is `None` for a pass that failed.
+/// `next` is `None` for a reconcile that failed.
 pub fn record(controller: &'static str, took: Duration, next: Option<&Next>) {
     let controller = ("controller", controller);
     let result = match next {

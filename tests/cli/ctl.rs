@@ -154,26 +154,80 @@ async fn inspects_and_lists_snapshots_offline() {
     refuses(1, &["inspect", &at("plain.db")], "does not match the hash");
 }
 
-/// A real API server answers so only for a moment after its start, so this one is a script.
-#[test]
-fn waits_for_an_api_server_that_is_starting() {
+/// A scripted API server. `answer` gets each request's first line.
+fn serve(port: &Port, mut answer: impl FnMut(&str) -> (u16, Value) + Send + 'static) {
     use std::io::{BufRead, BufReader, Write};
 
-    let (folder, port) = (tempfile::tempdir().unwrap(), Port::reserve().unwrap());
     let listener = std::net::TcpListener::bind(port.address()).unwrap();
-    let refusals = [
-        (429, "storage is (re)initializing"),
-        (403, "the second answer"),
-    ];
     std::thread::spawn(move || {
-        for ((code, message), stream) in refusals.into_iter().zip(listener.incoming()) {
-            let mut stream = stream.unwrap();
-            let lines = BufReader::new(&stream).lines().map(Result::unwrap);
-            lines.take_while(|line| !line.is_empty()).for_each(drop);
-            let status = json!({"status": "Failure", "code": code, "message": message});
-            write!(stream, "HTTP/1.0 {code} No\r\n\r\n{status}").unwrap();
+        for mut stream in listener.incoming().map(Result::unwrap) {
+            let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+            let head = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
+            let Some(request) = head.first() else {
+                continue;
+            };
+            let (code, body) = answer(request);
+            write!(stream, "HTTP/1.0 {code} -\r\n\r\n{body}").unwrap();
         }
+    });
+}
+
+fn failure(code: u16, message: &str) -> (u16, Value) {
+    (
+        code,
+        json!({"status": "Failure", "code": code, "message": message}),
+    )
+}
+
+/// A real API server answers so only for a moment after its start.
+#[test]
+fn waits_for_an_api_server_that_is_starting() {
+    let (folder, port) = (tempfile::tempdir().unwrap(), Port::reserve().unwrap());
+    let mut first = Some(failure(429, "storage is (re)initializing"));
+    serve(&port, move |_| {
+        first.take().unwrap_or(failure(403, "the second answer"))
     });
     let config = &kubeconfig(folder.path(), &port);
     refuses(1, &["-k", config, "members", "c"], "the second answer");
+}
+
+#[test]
+fn an_object_of_a_newer_operator_is_named_and_never_counts_as_absent() {
+    let (folder, port) = (tempfile::tempdir().unwrap(), Port::reserve().unwrap());
+    let object = |name, medium| {
+        let spec = json!({"version": "3.6.6", "clusterName": "new", "storage": {"medium": medium}});
+        json!({"metadata": {"name": name, "namespace": "default"}, "spec": spec})
+    };
+    serve(&port, move |request| {
+        let items = match request.split(['?', ' ']).nth(1).unwrap().rsplit('/').next() {
+            Some("new") => return (200, object("new", "Tape")),
+            Some("etcdclusters") => vec![object("new", "Tape"), object("old", "")],
+            Some("etcdmembers") => vec![object("new-0", "Tape")],
+            _ => Vec::new(),
+        };
+        (200, json!({"items": items}))
+    });
+    let config = &kubeconfig(folder.path(), &port);
+    let json = |args: &[&str]| -> Value {
+        let output = ctl(args).args(["-k", config, "-ojson"]).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        serde_json::from_slice(&output.stdout).unwrap()
+    };
+    let items = json(&["status", "-A"])["items"].take();
+    assert_eq!(
+        [&items[0]["name"], &items[0]["status"], &items[1]["version"]],
+        ["new", "Unreadable", "3.6.6"]
+    );
+    assert_eq!(json(&["backups", "-A"])["items"][0]["name"], "old");
+    let status = json(&["status", "new"]);
+    assert!(status["unreadable"].as_str().unwrap().contains("Tape"));
+    assert_eq!(status["members"][0]["name"], "new-0");
+
+    refuses(1, &["-k", config, "compact"], "name one: new, old");
+    refuses(1, &["-k", config, "restart", "new"], "upgrade this plugin");
+    refuses(
+        1,
+        &["-k", config, "remove-member", "new-0"],
+        "cannot read EtcdMember new-0",
+    );
 }

@@ -328,8 +328,11 @@ fn it_maintains_a_member_as_the_older_plugin_did() {
             &["RAFT APPLIED INDEX", &id],
         )
         .await?;
-        k.refuses("add-member -p c-0 http://127.0.0.1:1", "as a stray")
-            .await?;
+        k.refuses(
+            "add-member -p c-0 http://127.0.0.1:1",
+            "as an unmanaged member",
+        )
+        .await?;
         k.refuses("snapshot", "no backup folder").await?;
         k.refuses("snapshot c nowhere/c.db", "does not exist")
             .await?;

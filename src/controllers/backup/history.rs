@@ -71,7 +71,7 @@ impl<'a> History<'a> {
     }
 
     /// Adds the results that are newer than `status`, so a repeat or a deletion changes nothing.
-    pub fn absorb(&self, status: &mut BackupStatus) {
+    pub fn merge_into(&self, status: &mut BackupStatus) {
         for snapshot in &self.snapshots {
             let time = conditions::time(moment(snapshot));
             let failed = status.last_failure.as_ref().map(|failure| &failure.time);
@@ -129,8 +129,8 @@ impl<'a> History<'a> {
     /// The operator's own EtcdSnapshots that can go: old ones, and any that is stuck on settings
     /// which the user has corrected since.
     pub fn surplus(&self) -> Vec<&'a EtcdSnapshot> {
-        let kept = self.backup.retention.max_count;
-        let kept = kept.map_or(KEEP_COMPLETE, |count| count.unsigned_abs() as usize);
+        let retained = self.backup.retention.max_count;
+        let retained = retained.map_or(KEEP_COMPLETE, |count| count.unsigned_abs() as usize);
         let newest_first = || self.automatic.iter().copied().rev();
         let beyond = |wanted, count| {
             let of_phase = newest_first().filter(move |snapshot| snapshot.phase() == Some(wanted));
@@ -138,17 +138,17 @@ impl<'a> History<'a> {
         };
         let stuck = newest_first().filter(|snapshot| {
             snapshot.finished_at().is_none()
-                && is_held_up(snapshot)
+                && is_blocked(snapshot)
                 && snapshot.spec != plan::spec(self.cluster, self.backup)
         });
-        beyond(SnapshotPhase::Complete, kept.clamp(1, KEEP_COMPLETE))
+        beyond(SnapshotPhase::Complete, retained.clamp(1, KEEP_COMPLETE))
             .chain(beyond(SnapshotPhase::Failed, KEEP_FAILED))
             .chain(stuck)
             .collect()
     }
 }
 
-pub fn is_held_up(snapshot: &EtcdSnapshot) -> bool {
+pub fn is_blocked(snapshot: &EtcdSnapshot) -> bool {
     snapshot.ready().is_some_and(|ready| {
         !matches!(
             Reason::of(&ready.reason),

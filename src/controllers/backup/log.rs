@@ -21,11 +21,11 @@ const ASK_TIMEOUT: Duration = Duration::from_secs(3);
 #[derive(Default)]
 pub struct Log {
     pub needs_snapshot: bool,
-    pub trouble: Option<Trouble>,
+    pub problem: Option<Problem>,
     pub lag: Option<SignedDuration>,
 }
 
-pub enum Trouble {
+pub enum Problem {
     /// It cannot run as the spec stands.
     Refused(String),
     /// This may pass by itself.
@@ -46,40 +46,50 @@ pub async fn sync(
     }
     let id = cluster.status.as_ref().and_then(|s| s.cluster_id.as_ref());
     let (Some(continuous), Some(id), 1..) = (continuous, id, cluster.spec.replicas) else {
-        let trouble = remove(context, cluster).await.err();
+        let problem = remove(context, cluster).await.err();
         return Log {
-            trouble: trouble.map(|error| Trouble::Failing(format!("{error:#}"))),
+            problem: problem.map(|error| Problem::Failing(format!("{error:#}"))),
             ..Log::default()
         };
     };
     let mut log = Log::default();
     let mut end = status.restorable_to.as_ref().map(|time| time.0);
     match ask(context, cluster, status).await {
-        Ok(said) if said.timeline.as_ref().map(|t| format!("{t:0>16}")).as_ref() == Some(id) => {
-            show(said.window, status);
-            end = said.window.map(|window| window.to.time);
-            log.needs_snapshot = said.state == LogState::NeedsSnapshot && said.last_error.is_none();
-            log.trouble = complaint(said);
+        Ok(reported)
+            if reported
+                .timeline
+                .as_ref()
+                .map(|t| format!("{t:0>16}"))
+                .as_ref()
+                == Some(id) =>
+        {
+            show(reported.window, status);
+            end = reported.window.map(|window| window.to.time);
+            log.needs_snapshot =
+                reported.state == LogState::NeedsSnapshot && reported.last_error.is_none();
+            log.problem = problem_in(reported);
         }
-        Ok(said) => {
-            let cause = said.last_error.unwrap_or("it has not reached etcd".into());
-            log.trouble = Some(Trouble::Failing(format!("the log agent: {cause}")));
+        Ok(reported) => {
+            let cause = reported
+                .last_error
+                .unwrap_or("it has not reached etcd".into());
+            log.problem = Some(Problem::Failing(format!("the log agent: {cause}")));
         }
-        Err(error) => log.trouble = Some(Trouble::Failing(format!("{error:#}"))),
+        Err(error) => log.problem = Some(Problem::Failing(format!("{error:#}"))),
     }
     log.lag = end.map(|end| Timestamp::now().duration_since(end));
-    if let Err(error) = deploy(context, cluster, backup, continuous, log.trouble.is_some()).await {
-        log.trouble = Some(Trouble::Refused(format!("{error:#}")));
+    if let Err(error) = deploy(context, cluster, backup, continuous, log.problem.is_some()).await {
+        log.problem = Some(Problem::Refused(format!("{error:#}")));
     }
     log
 }
 
-pub(super) fn complaint(said: LogStatus) -> Option<Trouble> {
-    let gap = said.gap.map(|gap| {
+pub(super) fn problem_in(reported: LogStatus) -> Option<Problem> {
+    let gap = reported.gap.map(|gap| {
         let (revision, cause) = (gap.after_revision, gap.cause);
         format!(", after a gap that follows revision {revision}: {cause}")
     });
-    let cause = match (said.last_error, said.state) {
+    let cause = match (reported.last_error, reported.state) {
         (Some(cause), _) => format!("the log agent: {cause}"),
         (None, LogState::Archiving) => return None,
         (None, LogState::Starting) => "the log agent is starting".into(),
@@ -90,9 +100,9 @@ pub(super) fn complaint(said: LogStatus) -> Option<Trouble> {
             format!("the log waits for a snapshot{}", gap.unwrap_or_default())
         }
     };
-    Some(match said.state {
-        LogState::Behind => Trouble::Behind(cause),
-        _ => Trouble::Failing(cause),
+    Some(match reported.state {
+        LogState::Behind => Problem::Behind(cause),
+        _ => Problem::Failing(cause),
     })
 }
 
@@ -132,7 +142,7 @@ async fn ask(context: &Context, cluster: &EtcdCluster, status: &BackupStatus) ->
         }
     };
     let name = pod.name_any();
-    if let Some(cause) = job::trouble(pod) {
+    if let Some(cause) = job::why_not_running(pod) {
         bail!("the log agent {name} does not run: {cause}");
     }
     let ip = access::pod_ip(pod).with_context(|| format!("the log agent {name} is starting"))?;
@@ -145,11 +155,11 @@ async fn fetch(address: SocketAddr) -> Result<LogStatus> {
     let mut page = Vec::new();
     let feed = http::gather(&mut page, 64 << 10);
     http::get(&address.to_string(), LogStatus::PATH, feed).await?;
-    let said: LogStatus = serde_json::from_slice(&page)?;
+    let reported: LogStatus = serde_json::from_slice(&page)?;
     ensure!(
-        said.format == LogStatus::FORMAT,
+        reported.format == LogStatus::FORMAT,
         "its status has the unknown format {}",
-        said.format
+        reported.format
     );
-    Ok(said)
+    Ok(reported)
 }

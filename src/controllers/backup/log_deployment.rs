@@ -89,7 +89,7 @@ pub async fn deploy(
     }
 }
 
-/// Changes with the Secrets of the store and of etcd, and tells nothing of what they hold.
+/// Changes with the Secrets of the store and of etcd, and reveals nothing of what they hold.
 async fn keys_version(context: &Context, cluster: &Key, backup: &Backup) -> Result<Option<String>> {
     let mut versions = Vec::new();
     let active_tls = names::active_tls(&cluster.name);

@@ -43,12 +43,12 @@ pub fn samples(
         ),
         (
             "etcd_operator_backup_last_verified_timestamp_seconds",
-            "When a trial restore last succeeded",
+            "When a restore test last succeeded",
             seconds(&status.last_verified_time),
         ),
         (
             "etcd_operator_backup_verify_failed",
-            "1 while the last trial restore is a failed one",
+            "1 while the last restore test has failed",
             Some(status.verify_failure.is_some().into()),
         ),
         (

@@ -1,4 +1,4 @@
-//! The controller of `spec.backup`: schedules, trial restores, the log agent, and the stop of
+//! The controller of `spec.backup`: schedules, restore tests, the log agent, and the stop of
 //! writes for a final snapshot. Its key is the cluster's.
 
 mod freeze;
@@ -29,7 +29,7 @@ use kube::{ResourceExt, api::ListParams, runtime::events::EventType};
 use plan::Need;
 use std::{sync::Arc, time::Duration};
 
-/// The longest between two looks. They ask nothing of the API unless something is due.
+/// The longest between two reconciles. They make no API call unless something is due.
 const POLL: Duration = Duration::from_secs(5);
 
 pub async fn reconcile(context: Arc<Context>, key: Key) -> Result<Next> {
@@ -61,7 +61,7 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Result<Next> {
             // A manager that has just started has a first report for every cluster.
             None => context.wakers.clusters.remind(key),
         }
-        announce(&context, &cluster, before, report).await;
+        emit_events(&context, &cluster, before, report).await;
     }
     tidied?;
     Ok(match cluster.spec.backup.is_none() && freeze_settled {
@@ -82,7 +82,7 @@ async fn run(
     let snapshots = context.snapshots.of(&key);
     let history = History::new(cluster, backup, &status, &snapshots);
     let last_snapshot = status.last_snapshot_time.clone();
-    history.absorb(&mut status);
+    history.merge_into(&mut status);
     // Its retention may have cut the window short. If the log agent answers, it says by how much.
     if status.last_snapshot_time != last_snapshot {
         (status.restorable_from, status.restorable_to) = (None, None);
@@ -90,8 +90,8 @@ async fn run(
 
     let log = log::sync(context, cluster, backup, &mut status).await;
     let since = report.log_trouble_since.unwrap_or(now);
-    report.log_trouble_since = log.trouble.is_some().then_some(since);
-    let trial = restore_test::sync(context, cluster, backup, &mut status).await;
+    report.log_trouble_since = log.problem.is_some().then_some(since);
+    let restore_test = restore_test::sync(context, cluster, backup, &mut status).await;
 
     let schedule = Schedule::parse(&backup.schedule, &backup.time_zone);
     let need = plan::need(
@@ -110,11 +110,14 @@ async fn run(
         status: &status,
         need: need.as_ref(),
         invalid: (schedule.context("spec.backup").err()).map(|error| format!("{error:#}")),
-        refused: requested.and(trial).err().map(|error| format!("{error:#}")),
-        log: log.trouble.map(|trouble| (trouble, since)),
+        refused: requested
+            .and(restore_test)
+            .err()
+            .map(|error| format!("{error:#}")),
+        log: log.problem.map(|problem| (problem, since)),
         now,
     };
-    let healthy = health::verdict(&facts);
+    let healthy = health::condition(&facts);
     let samples = metrics::samples(&status, &healthy, log.lag);
     context.gauges.set(&key, metrics::GROUP, samples);
 
@@ -137,15 +140,24 @@ async fn request(context: &Context, history: &History<'_>, need: &Need) -> Resul
     let live = snapshots
         .list_metadata(&ListParams::default().labels(&selector))
         .await?;
-    let is_cached = |name: &str| context.snapshots.get(&Key::new(&key.namespace, name));
-    if (live.iter()).any(|snapshot| is_cached(&snapshot.name_any()).is_none()) {
+    let is_known = |name: String| {
+        let (cache, key) = (&context.snapshots, Key::new(&key.namespace, &name));
+        // One that cannot be parsed must not stop backups for good. The next queues behind its Job.
+        cache.get(&key).is_some() || cache.is_unreadable(&key).is_some()
+    };
+    if !live.iter().map(ResourceExt::name_any).all(is_known) {
         return Ok(());
     }
     Ok(object::create(context, &plan::snapshot(history, need)).await??)
 }
 
-/// An Event for each turn of the two conditions.
-async fn announce(context: &Context, cluster: &EtcdCluster, before: Option<Report>, now: Report) {
+/// An Event for each change of the two conditions.
+async fn emit_events(
+    context: &Context,
+    cluster: &EtcdCluster,
+    before: Option<Report>,
+    now: Report,
+) {
     let before = before.unwrap_or_default();
     for (kind, old, new) in [
         (backups::HEALTHY, before.healthy, now.healthy),
@@ -154,7 +166,7 @@ async fn announce(context: &Context, cluster: &EtcdCluster, before: Option<Repor
         let published = cluster
             .condition(kind)
             .map(|condition| Reason::of(&condition.reason));
-        let old = old.map(|verdict| verdict.reason).or(published);
+        let old = old.map(|condition| condition.reason).or(published);
         let new = match new {
             None if kind == backups::FROZEN && old.is_some() => Some(Condition::yes(
                 Reason::WritesResumed,

@@ -1,6 +1,6 @@
 //! Which snapshot is due, as a pure function of the status and the time.
 //!
-//! Nothing records that a slot has had its turn. A slot is served by any attempt made after it, so
+//! Nothing records that a slot was served. A slot is served by any attempt made after it, so
 //! any number of missed ones cause one snapshot. Names derive from the cause, so that two managers
 //! would ask for the same one.
 
@@ -27,8 +27,8 @@ pub enum Cause {
     /// The log cannot go on without a snapshot.
     Gap,
     Retry,
-    /// Writes go on after a final snapshot, which must not pass for the folder's last word.
-    Thaw,
+    /// Writes go on after a final snapshot, which must not stay the folder's newest.
+    Unfreeze,
     /// A corrupt member has left, and the newest snapshot may have come from it.
     Repair,
 }
@@ -41,14 +41,14 @@ pub struct Need {
 }
 
 impl Cause {
-    fn word(self) -> &'static str {
+    fn as_str(self) -> &'static str {
         match self {
             Self::Schedule => "schedule",
             Self::First => "first",
             Self::Upgrade => "upgrade",
             Self::Gap => "gap",
             Self::Retry => "retry",
-            Self::Thaw => "thaw",
+            Self::Unfreeze => "thaw",
             Self::Repair => "repair",
         }
     }
@@ -75,7 +75,7 @@ pub fn need(
         let generation = cluster.metadata.generation.unwrap_or_default();
         let attempted = attempted.unwrap_or_default();
         let state = format!("{uid} {id} {generation} {attempted}");
-        let name = format!("{name}-{}-{}", cause.word(), job::fingerprint(&state));
+        let name = format!("{name}-{}-{}", cause.as_str(), job::fingerprint(&state));
         Need { cause, name, due }
     };
 
@@ -100,7 +100,7 @@ pub fn need(
     } else if holds_an_upgrade(history) {
         Some(unscheduled(Cause::Upgrade, now))
     } else if status.last_snapshot_final {
-        Some(unscheduled(Cause::Thaw, now))
+        Some(unscheduled(Cause::Unfreeze, now))
     } else if status.last_snapshot_in_doubt && !history.is_inconsistent() {
         Some(unscheduled(Cause::Repair, now))
     } else {
@@ -133,7 +133,7 @@ fn holds_an_upgrade(history: &History) -> bool {
 fn gap_pause(history: &History, now: Timestamp) -> SignedDuration {
     let recent = history.snapshots.iter().filter(|snapshot| {
         let cause = snapshot.annotations().get(names::CAUSE_ANNOTATION);
-        cause.is_some_and(|cause| cause == Cause::Gap.word())
+        cause.is_some_and(|cause| cause == Cause::Gap.as_str())
             && now.duration_since(moment(snapshot)) < SLOWEST_RETRY
     });
     LOG_CATCHES_UP * (1 << (2 * recent.count().min(3)))
@@ -157,13 +157,13 @@ pub fn snapshot(history: &History, need: &Need) -> EtcdSnapshot {
     let cluster = history.cluster;
     let generation = cluster.metadata.generation.unwrap_or_default();
     let mut metadata = metadata::for_object(cluster, &need.name, None, &[]);
-    let notes = [
-        (names::CAUSE_ANNOTATION, need.cause.word().to_owned()),
+    let added = [
+        (names::CAUSE_ANNOTATION, need.cause.as_str().to_owned()),
         (names::DUE_ANNOTATION, format!("{:.0}", need.due)),
         (names::GENERATION_ANNOTATION, generation.to_string()),
     ];
     let annotations = metadata.annotations.get_or_insert_default();
-    annotations.extend(notes.map(|(key, value)| (key.to_owned(), value)));
+    annotations.extend(added.map(|(key, value)| (key.to_owned(), value)));
     EtcdSnapshot {
         metadata,
         spec: spec(cluster, history.backup),

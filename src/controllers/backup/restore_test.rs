@@ -1,4 +1,4 @@
-//! Trial restores: a Job restores the folder's newest state to scratch space, and checks it.
+//! Restore tests: a Job restores the folder's newest state to scratch space, and checks it.
 
 use crate::{
     agent_api::{Report, RestoreJob},
@@ -20,7 +20,7 @@ use k8s_openapi::api::{
 };
 use kube::{ResourceExt, runtime::events::EventType};
 
-/// On the Job: the folder that it tries.
+/// On the Job: the folder that it tests.
 const FOLDER_ANNOTATION: &str = "etcd-operator.cozystack.io/trial-of";
 const RETRY: SignedDuration = SignedDuration::from_hours(1);
 const SCRATCH: &str = "scratch";
@@ -47,7 +47,9 @@ pub async fn sync(
         job.annotations().get(FOLDER_ANNOTATION) == Some(&status.folder)
             && job.metadata.deletion_timestamp.is_none()
     });
-    if let Some(job) = current.filter(|job| job.creation_timestamp().map(|t| t.0) > tried(status)) {
+    if let Some(job) =
+        current.filter(|job| job.creation_timestamp().map(|t| t.0) > last_attempt(status))
+    {
         return follow(context, cluster, job, status).await;
     }
     if cluster.spec.suspend {
@@ -62,17 +64,17 @@ pub async fn sync(
         return Ok(());
     }
     let image = context.settings.operator_image.as_deref();
-    let image = image.context("a trial restore needs the manager's --operator-image")?;
+    let image = image.context("a restore test needs the manager's --operator-image")?;
     Ok(job::create(context, render(cluster, backup, status, image)).await??)
 }
 
-/// When the last trial with a result began.
-fn tried(status: &BackupStatus) -> Option<Timestamp> {
+/// When the last test with a result began.
+fn last_attempt(status: &BackupStatus) -> Option<Timestamp> {
     let failed = status.verify_failure.as_ref().map(|failure| &failure.time);
     Some(status.last_verified_time.as_ref().max(failed)?.0)
 }
 
-/// A failed trial is repeated within the hour, or at once when a person deletes its Job.
+/// A failed test is repeated within the hour, or at once when a person deletes its Job.
 pub(super) fn due(
     status: &BackupStatus,
     schedule: &Schedule,
@@ -80,7 +82,7 @@ pub(super) fn due(
     has_job: bool,
 ) -> Option<Timestamp> {
     status.last_snapshot_time.as_ref()?;
-    let slot = schedule.next_after(tried(status).or(status.since.as_ref().map(|t| t.0))?)?;
+    let slot = schedule.next_after(last_attempt(status).or(status.since.as_ref().map(|t| t.0))?)?;
     let slot = slot + schedule.jitter(slot, seed);
     Some(match &status.verify_failure {
         Some(failure) if has_job => slot.min(failure.time.0 + RETRY),
@@ -102,12 +104,12 @@ async fn follow(
     let cause = match job::observe(context, job).await? {
         Progress::Succeeded(report) => {
             (status.last_verified_time, status.verify_failure) = (Some(time), None);
-            if let Some(Report::RestoreTest(trial)) = report {
-                let note = format!(
+            if let Some(Report::RestoreTest(report)) = report {
+                let message = format!(
                     "{} restores to revision {} with {} keys",
-                    trial.uri, trial.revision, trial.keys
+                    report.uri, report.revision, report.keys
                 );
-                (context.event(cluster, EventType::Normal, Reason::BackupVerified, note)).await;
+                (context.event(cluster, EventType::Normal, Reason::BackupVerified, message)).await;
             }
             return Ok(());
         }
@@ -116,7 +118,7 @@ async fn follow(
         _ => return Ok(()),
     };
     let message = format!(
-        "the trial restore failed: {cause}; delete the Job {} to try again now",
+        "the restore test failed: {cause}; delete the Job {} to try again now",
         job.name_any()
     );
     let message = conditions::clipped(message, 2048);
@@ -141,8 +143,8 @@ fn render(cluster: &EtcdCluster, backup: &Backup, status: &BackupStatus, image: 
         identity_path: attached.identity(cluster.spec.backup_identity()),
         ..RestoreJob::new(attached.store(&backup.destination.as_folder(), StoreUse::Read))
     };
-    let (uid, tried) = (cluster.uid(), tried(status));
-    let state = format!("{uid:?} {} {tried:?}", status.folder);
+    let (uid, last_attempt) = (cluster.uid(), last_attempt(status));
+    let state = format!("{uid:?} {} {last_attempt:?}", status.folder);
     let suffix = format!("trial-{}", job::fingerprint(&state));
     let name = job::name(&cluster.name_any(), &suffix);
     let mut job = agent_pod::job(&name, cluster, cluster, &work, attached, image);

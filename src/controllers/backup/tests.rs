@@ -89,12 +89,12 @@ impl World {
         }
     }
 
-    fn pass(&mut self) {
+    fn reconcile(&mut self) {
         let (now, backup) = (self.now, self.cluster.spec.backup.as_ref().unwrap());
         let schedule = Schedule::parse(&backup.schedule, &backup.time_zone).unwrap();
         let mut status = carried_over(self.status.take(), backup, now);
         let history = History::new(&self.cluster, backup, &status, &self.snapshots);
-        history.absorb(&mut status);
+        history.merge_into(&mut status);
         let need = |now| plan::need(&history, &status, Some(&schedule), self.log_needs_one, now);
         let due = need(now);
         let name = |need: Option<Need>| Some(need?.name);
@@ -106,10 +106,10 @@ impl World {
             need: due.as_ref(),
             invalid: None,
             refused: None,
-            log: (self.log.clone().and_then(log::complaint)).map(|trouble| (trouble, now)),
+            log: (self.log.clone().and_then(log::problem_in)).map(|problem| (problem, now)),
             now,
         };
-        self.reason = health::verdict(&facts).reason.as_str();
+        self.reason = health::condition(&facts).reason.as_str();
         let due = due.filter(|_| plan::may_start(&history));
         let created = due.map(|need| plan::snapshot(&history, &need));
         let surplus = Vec::from_iter(history.surplus().iter().map(|s| s.name_any()));
@@ -130,7 +130,7 @@ impl World {
     fn until(&mut self, time: &str) -> String {
         while self.now < at(time) {
             self.finish_snapshots();
-            self.pass();
+            self.reconcile();
             self.now += SignedDuration::from_secs(1);
         }
         std::mem::take(&mut self.asked).join(", ")
@@ -186,7 +186,7 @@ fn the_status_outlives_a_bounded_history() {
     assert_eq!((world.snapshots.len(), status.failures), (8, 10));
     world.snapshots.clear();
     world.now -= SignedDuration::from_secs(1);
-    world.pass();
+    world.reconcile();
     assert_eq!((world.status(), world.reason), (status, "SnapshotFailed"));
 }
 
@@ -226,7 +226,7 @@ fn a_new_id_folder_or_version_gets_a_snapshot_and_gaps_cannot_flood() {
 }
 
 #[test]
-fn a_frozen_cluster_rests_and_a_suspended_one_says_that_it_is_late() {
+fn a_frozen_cluster_takes_none_and_a_suspended_one_says_that_it_is_late() {
     let mut world = World::new("*/10 * * * *");
     world.until("00:21:00");
     let mark = backups::freeze_mark("last", &world.cluster);
@@ -301,7 +301,7 @@ fn a_snapshot_that_never_begins_is_a_failure() {
 }
 
 #[test]
-fn a_trial_needs_a_snapshot_and_a_failed_one_is_repeated() {
+fn a_restore_test_needs_a_snapshot_and_a_failed_one_is_repeated() {
     let time = |text| Some(conditions::time(at(text)));
     let schedule = Schedule::parse("0 4 * * *", "").unwrap();
     let minute = |status: &BackupStatus, has_job| {

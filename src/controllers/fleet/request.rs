@@ -92,13 +92,13 @@ pub fn key_fingerprint(key: &KeyPair) -> String {
     fingerprint(&key.subject_public_key_info())
 }
 
-pub enum Wish {
+pub enum Requested {
     Certificate,
     Token(pq::Recipient),
 }
 
 /// What a request asks for, if it is exactly one that this site would make.
-pub fn check(request: &Request, site: &EtcdSite) -> Result<Wish> {
+pub fn check(request: &Request, site: &EtcdSite) -> Result<Requested> {
     let (spec, driver) = (&request.spec, site.spec.driver);
     ensure!(
         spec.signer_name == signer(driver),
@@ -127,16 +127,16 @@ pub fn check(request: &Request, site: &EtcdSite) -> Result<Wish> {
     let parts = Vec::from_iter(parts.map(|part| (part.attr_type(), part.as_str().ok())));
     let user = user(site);
     let own = (&OID_X509_COMMON_NAME, Some(user.as_str()));
-    let wish = match (driver, parts.as_slice()) {
-        (Driver::Certificate, [name]) if *name == own => Some(Wish::Certificate),
+    let requested = match (driver, parts.as_slice()) {
+        (Driver::Certificate, [name]) if *name == own => Some(Requested::Certificate),
         (Driver::Token, [name, (unit, Some(reader))])
             if *name == own && **unit == OID_X509_ORGANIZATIONAL_UNIT =>
         {
-            reader.parse().ok().map(Wish::Token)
+            reader.parse().ok().map(Requested::Token)
         }
         _ => None,
     };
-    wish.with_context(|| format!("its subject must be exactly that of {user}"))
+    requested.with_context(|| format!("its subject must be exactly that of {user}"))
 }
 
 pub fn condition<'a>(

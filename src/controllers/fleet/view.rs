@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 
-use crate::api::{ClusterHealth, ClusterReport, EtcdSite, SiteState};
+use crate::api::{ClusterHealth, ClusterReport, EtcdSite, Reason, SiteState};
 
 /// How long the Lease still holds. One that is renewed far into the future does not.
 pub fn time_left(lease: &Lease, now: Timestamp) -> Option<Duration> {
@@ -15,7 +15,7 @@ pub fn time_left(lease: &Lease, now: Timestamp) -> Option<Duration> {
     (age.abs() < term).then(|| Duration::from_secs((term - age).unsigned_abs()))
 }
 
-/// The hub's verdict, checked again: its manager may be down, and a site can write its own status.
+/// The state that the hub wrote, checked again: its manager may be down, and a site can write its own status.
 pub fn state(site: &EtcdSite, lease: Option<&Lease>, now: Timestamp) -> SiteState {
     let is_live = lease.is_some_and(|lease| time_left(lease, now).is_some());
     match site.status.as_ref().and_then(|status| status.state) {
@@ -41,12 +41,12 @@ pub fn clusters(site: &EtcdSite, state: SiteState) -> Vec<ClusterReport> {
 }
 
 /// Why nothing is known of a site's clusters.
-pub fn reason(state: SiteState) -> &'static str {
+pub fn reason(state: SiteState) -> Reason {
     match state {
-        SiteState::Pending => "SiteNotAccepted",
-        SiteState::Refused => "SiteRefused",
-        SiteState::Unknown => "SiteSilent",
-        SiteState::Connected => "NoClusters",
+        SiteState::Pending => Reason::SiteNotAccepted,
+        SiteState::Refused => Reason::SiteRefused,
+        SiteState::Unknown => Reason::SiteSilent,
+        SiteState::Connected => Reason::NoClusters,
     }
 }
 

@@ -11,7 +11,8 @@ use crate::{
         agent_pod::{self, Attachments, StoreUse},
         backups,
         job::{self, Found, Outcome, Progress},
-        object::{self, Refusal},
+        object::{self, NoCluster, Refusal},
+        untyped,
     },
 };
 use anyhow::Result;
@@ -24,7 +25,7 @@ use kube::{
 use plan::Step;
 use std::{sync::Arc, time::Duration};
 
-/// How often an unfinished snapshot is looked at, since clusters and Events do not wake it.
+/// How often an unfinished snapshot is reconciled, since clusters and Events do not wake it.
 const POLL: Duration = Duration::from_secs(3);
 /// How long a finished Job stays, for its log. The controller deletes it: a TTL on the Job could
 /// take the result away while no manager runs.
@@ -35,22 +36,12 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Result<Next> {
         return Ok(Next::OnChange);
     };
     if let Some(finished) = cached.finished_at() {
-        return tidy_up(&context, &cached, finished).await;
+        return clean_up(&context, &cached, finished).await;
     }
     let cluster_key = Key::new(&key.namespace, &cached.spec.cluster_ref.name);
-    let cluster = context.clusters.get(&cluster_key);
-    if cluster.is_none() {
-        let clusters = context.api::<EtcdCluster>(&key.namespace);
-        if object::is_name(&cluster_key.name)
-            && clusters
-                .get_metadata_opt(&cluster_key.name)
-                .await?
-                .is_some()
-        {
-            // It belongs to another manager's selector, or the cache is about to show it.
-            return Ok(Next::After(POLL));
-        }
-    }
+    let Some(cluster) = object::cluster(&context, &cluster_key).await? else {
+        return Ok(Next::After(POLL));
+    };
     // Live, so that a stale phase can neither start a second Job nor overwrite a result.
     let live = context
         .api::<EtcdSnapshot>(&key.namespace)
@@ -61,7 +52,7 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Result<Next> {
     else {
         return Ok(Next::OnChange);
     };
-    let (name, cluster) = (job_key(&snapshot).name, cluster.as_deref());
+    let (name, cluster) = (job_key(&key).name, cluster.as_deref());
     let result = match job::find(&context, &snapshot, &name).await? {
         Found::Ours(job) => plan::follow(&snapshot, &name, job::observe(&context, &job).await?),
         Found::Foreign(taken) => (
@@ -86,7 +77,7 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Result<Next> {
 async fn start(
     context: &Context,
     snapshot: &EtcdSnapshot,
-    cluster: Option<&EtcdCluster>,
+    cluster: Result<&EtcdCluster, &NoCluster>,
     name_taken: Option<Refusal>,
 ) -> Result<Outcome> {
     let access = cluster
@@ -98,8 +89,10 @@ async fn start(
         operator_image: context.settings.operator_image.as_deref(),
         has_endpoints: !access.endpoints.is_empty(),
         name_taken,
-        ahead: cluster.and_then(|cluster| {
-            plan::ahead(snapshot, cluster, &context.snapshots.of(&Key::of(cluster)))
+        ahead: cluster.ok().and_then(|cluster| {
+            let key = Key::of(cluster);
+            plan::ahead(snapshot, cluster, &context.snapshots.of(&key))
+                .or_else(|| unreadable_ahead(context, &key))
         }),
         defragmenting: defragmenting(context, snapshot).await?,
         now: Timestamp::now(),
@@ -123,18 +116,34 @@ async fn start(
     })
 }
 
-/// Live: a defragmentation that has just begun would freeze the member under the stream.
+/// A snapshot that cannot be parsed may write to any folder, but only while its Job runs.
+fn unreadable_ahead(context: &Context, cluster: &Key) -> Option<String> {
+    let mut all = context.snapshots.unreadable().into_iter();
+    let running = all.find(|(key, snapshot)| {
+        let job = context.jobs.get(&job_key(key));
+        key.namespace == cluster.namespace
+            && snapshot.cluster.as_ref() == Some(&cluster.name)
+            && job.and_then(|job| job.status.as_ref()?.active) > Some(0)
+    });
+    running.map(|(key, _)| key.name)
+}
+
+/// Live: a defragmentation that has just begun would block the member during the stream.
 async fn defragmenting(context: &Context, snapshot: &EtcdSnapshot) -> Result<Option<String>> {
     let defrags = context.api::<EtcdDefrag>(&Key::of(snapshot).namespace);
-    let defrags = defrags.list(&ListParams::default()).await?;
-    let running = defrags.iter().find(|defrag| {
+    let defrags = untyped::erase(defrags).list(&ListParams::default()).await?;
+    // One that cannot be parsed is not run.
+    let mut defrags = defrags
+        .iter()
+        .filter_map(|it| untyped::parse::<EtcdDefrag>(it).ok());
+    let running = defrags.find(|defrag| {
         defrag.spec.cluster_ref == snapshot.spec.cluster_ref
             && defrag.phase() == DefragPhase::Running
     });
-    Ok(running.map(ResourceExt::name_any))
+    Ok(running.map(|defrag| defrag.name_any()))
 }
 
-/// The backup controller acts on the annotation, and answers with the condition Frozen.
+/// The condition Frozen shows when the annotation has taken effect.
 async fn freeze(context: &Context, cluster: &EtcdCluster, snapshot: &EtcdSnapshot) -> Result<()> {
     let mark = backups::freeze_mark(&snapshot.name_any(), cluster);
     let metadata = serde_json::json!({"annotations": {names::FROZEN_ANNOTATION: mark}});
@@ -155,7 +164,7 @@ fn render(
     image: &str,
 ) -> Job {
     let spec = &snapshot.spec;
-    // Only in the cluster's own folder does it prune, refuse strangers and inherit compression.
+    // Only in the cluster's own folder does it prune, refuse other clusters' backups and inherit compression.
     let backup = cluster.spec.backup.as_ref();
     let own = backup.filter(|backup| backup.destination.folder_id() == folder.folder_id());
     let compression = spec.compression.or(own.map(|backup| backup.compression));
@@ -182,7 +191,7 @@ fn render(
         ..SnapshotJob::new(etcd, folder, snapshot.name_any())
     };
     agent_pod::job(
-        &job_key(snapshot).name,
+        &job_key(&Key::of(snapshot)).name,
         snapshot,
         cluster,
         &work,
@@ -192,7 +201,7 @@ fn render(
 }
 
 /// Deletes the Job, and with a TTL the EtcdSnapshot, each in its time. The backup stays.
-async fn tidy_up(context: &Context, snapshot: &EtcdSnapshot, finished: Timestamp) -> Result<Next> {
+async fn clean_up(context: &Context, snapshot: &EtcdSnapshot, finished: Timestamp) -> Result<Next> {
     let age = Timestamp::now()
         .duration_since(finished)
         .try_into()
@@ -206,7 +215,7 @@ async fn tidy_up(context: &Context, snapshot: &EtcdSnapshot, finished: Timestamp
     }
     if let Some(job) = context
         .jobs
-        .get(&job_key(snapshot))
+        .get(&job_key(&Key::of(snapshot)))
         .filter(|job| object::belongs_to(&**job, snapshot))
     {
         match KEEP_JOB.checked_sub(age) {
@@ -222,12 +231,8 @@ async fn tidy_up(context: &Context, snapshot: &EtcdSnapshot, finished: Timestamp
     Ok(wait.map_or(Next::OnChange, Next::After))
 }
 
-fn job_key(snapshot: &EtcdSnapshot) -> Key {
-    let key = Key::of(snapshot);
-    Key {
-        name: job::name(&key.name, "snapshot"),
-        ..key
-    }
+fn job_key(snapshot: &Key) -> Key {
+    Key::new(&snapshot.namespace, &job::name(&snapshot.name, "snapshot"))
 }
 
 #[cfg(test)]

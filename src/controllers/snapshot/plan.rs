@@ -9,7 +9,7 @@ use crate::{
         backups,
         conditions::{self, Condition},
         job::{Outcome, Progress},
-        object::Refusal,
+        object::{NoCluster, Refusal},
     },
 };
 use jiff::{SignedDuration, Timestamp};
@@ -19,7 +19,7 @@ use std::sync::Arc;
 const READY: &str = "Ready";
 /// A snapshot that began much later than asked would not hold the state that its owner expects.
 const START_LIMIT: SignedDuration = SignedDuration::from_mins(15);
-/// Other work on the cluster may take long and still be well.
+/// Other work on the cluster may take long without being stuck.
 const QUEUE_LIMIT: SignedDuration = SignedDuration::from_hours(2);
 /// One `kubectl apply` may create the snapshot just before its cluster.
 const CLUSTER_GRACE: SignedDuration = SignedDuration::from_secs(10);
@@ -27,7 +27,7 @@ const CLUSTER_GRACE: SignedDuration = SignedDuration::from_secs(10);
 /// What is known of a snapshot that has no Job.
 pub struct Facts<'a> {
     pub snapshot: &'a EtcdSnapshot,
-    pub cluster: Option<&'a EtcdCluster>,
+    pub cluster: Result<&'a EtcdCluster, &'a NoCluster>,
     pub operator_image: Option<&'a str>,
     pub has_endpoints: bool,
     pub name_taken: Option<Refusal>,
@@ -83,16 +83,22 @@ pub fn start<'a>(facts: &Facts<'a>) -> Step<'a> {
     let Some(image) = facts.operator_image else {
         return Step::Report(Outcome::no_image());
     };
-    let Some(cluster) = facts.cluster else {
-        let cause = format!("there is no EtcdCluster {name:?} in this namespace");
-        return Step::Report(facts.wait_up_to(CLUSTER_GRACE, Reason::ClusterNotFound, cause));
+    let cluster = match facts.cluster {
+        Ok(cluster) => cluster,
+        Err(missing) => {
+            let (reason, cause) = missing.explain(name);
+            return Step::Report(match missing {
+                NoCluster::Absent => facts.wait_up_to(CLUSTER_GRACE, reason, cause),
+                NoCluster::Unreadable(_) => Outcome::new(SnapshotPhase::Pending, reason, cause),
+            });
+        }
     };
     let own_folder = cluster.spec.backup.as_ref().map(|b| &b.destination);
     let Some(folder) = facts.snapshot.spec.destination.as_ref().or(own_folder) else {
         let cause = format!("set spec.destination, or spec.backup of EtcdCluster {name}");
         return Step::Report(facts.wait_up_to(CLUSTER_GRACE, Reason::NoDestination, cause));
     };
-    // If the move is called off, no other folder gets the snapshot that says so.
+    // If the move is cancelled, only the cluster's own folder gets a newer snapshot.
     if facts.snapshot.spec.is_final
         && own_folder.is_none_or(|own| own.folder_id() != folder.folder_id())
     {
@@ -258,6 +264,7 @@ mod tests {
 
     #[test]
     fn a_job_is_created_once_and_only_for_a_serving_cluster() {
+        let unreadable = NoCluster::Unreadable("unknown variant".into());
         let step = |snapshot, cluster, operator_image, second| {
             let facts = Facts {
                 snapshot,
@@ -279,35 +286,39 @@ mod tests {
         let (new, mut started, image) = (snapshot(), snapshot(), Some("operator"));
         started.status = Some(status(&new, follow(&new, "j", Progress::Starting), at(1)));
         let (up, down, paused) = (cluster(3, "True"), cluster(3, "False"), cluster(0, "False"));
-        assert_eq!(step(&new, Some(&up), image, 0), None);
+        assert_eq!(step(&new, Ok(&up), image, 0), None);
         assert_eq!(
-            step(&started, Some(&up), image, 2),
+            step(&new, Err(&unreadable), image, 86_400),
+            Some((Pending, "Unreadable"))
+        );
+        assert_eq!(
+            step(&started, Ok(&up), image, 2),
             Some((Failed, "SnapshotJobLost"))
         );
         assert_eq!(
-            step(&new, Some(&up), None, 0),
+            step(&new, Ok(&up), None, 0),
             Some((Failed, "OperatorImageNotConfigured"))
         );
         assert_eq!(
-            step(&new, None, image, 1),
+            step(&new, Err(&NoCluster::Absent), image, 1),
             Some((Pending, "ClusterNotFound"))
         );
         assert_eq!(
-            step(&new, None, image, 11),
+            step(&new, Err(&NoCluster::Absent), image, 11),
             Some((Failed, "ClusterNotFound"))
         );
         assert_eq!(
-            step(&new, Some(&down), image, 900),
+            step(&new, Ok(&down), image, 900),
             Some((Pending, "ClusterNotAvailable"))
         );
         assert_eq!(
-            step(&new, Some(&paused), image, 901),
+            step(&new, Ok(&paused), image, 901),
             Some((Failed, "ClusterPaused"))
         );
     }
 
     #[test]
-    fn a_final_snapshot_waits_its_turn_and_then_for_writes_to_stop() {
+    fn a_final_snapshot_queues_and_then_for_writes_to_stop() {
         let (mut last, mut cluster) = (snapshot(), cluster(3, "True"));
         last.spec.is_final = true;
         cluster.metadata.uid = Some("1".into());
@@ -315,7 +326,7 @@ mod tests {
         let step = |cluster: &EtcdCluster, all: &[_], defrag: Option<&str>| {
             let facts = Facts {
                 snapshot: &last,
-                cluster: Some(cluster),
+                cluster: Ok(cluster),
                 operator_image: Some("operator"),
                 has_endpoints: true,
                 name_taken: None,

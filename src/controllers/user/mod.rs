@@ -9,7 +9,7 @@ use crate::{
     runtime::{
         Context, Key, Next, access,
         conditions::{self, Condition},
-        object::{self, is_name},
+        object::{self, NoCluster},
         users::{FINALIZER, Obstacle, account, credentials, is_provided, named},
     },
 };
@@ -17,8 +17,8 @@ use jiff::Timestamp;
 use kube::{ResourceExt, runtime::events::EventType};
 use std::{sync::Arc, time::Duration};
 
-/// How soon a change made directly in etcd is put right.
-const AT_REST: Duration = Duration::from_secs(60);
+/// How soon a change made directly in etcd is reverted.
+const RESYNC: Duration = Duration::from_secs(60);
 const WAITING: Duration = Duration::from_secs(2);
 
 pub async fn reconcile(context: Arc<Context>, key: Key) -> anyhow::Result<Next> {
@@ -26,26 +26,13 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> anyhow::Result<Next> 
         return Ok(Next::OnChange);
     };
     let name = &user.spec.cluster_ref.name;
-    let cluster = context.clusters.get(&Key::new(&key.namespace, name));
-    if cluster.is_none() && is_name(name) {
-        let clusters = context.api::<EtcdCluster>(&key.namespace);
-        if clusters.get_metadata_opt(name).await?.is_some() {
-            // It belongs to another manager's selector, or the cache is about to show it.
-            return Ok(Next::After(5 * WAITING));
-        }
-    }
-    let cluster = cluster.filter(|cluster| cluster.metadata.deletion_timestamp.is_none());
-    let outcome = match (&cluster, &user.metadata.deletion_timestamp) {
-        (Some(cluster), _) if cluster.spec.suspend => Err(Obstacle::new(
-            Reason::Suspended,
-            format!("spec.suspend is set on the EtcdCluster {name}"),
-        )),
-        (Some(cluster), None) => provide(&context, &user, cluster).await,
-        (None, None) => Err(Obstacle::new(
-            Reason::ClusterNotFound,
-            format!("there is no EtcdCluster {name:?} in this namespace"),
-        )),
-        (_, Some(_)) => match revoke(&context, &user, cluster.as_deref()).await {
+    let Some(found) = object::cluster(&context, &Key::new(&key.namespace, name)).await? else {
+        return Ok(Next::After(5 * WAITING));
+    };
+    let outcome = match action(&user, found.as_deref()) {
+        Action::Wait(why) => Err(why),
+        Action::Provide(cluster) => provide(&context, &user, cluster).await,
+        Action::Revoke(cluster) => match revoke(&context, &user, cluster).await {
             Ok(()) => return Ok(Next::OnChange),
             Err(Obstacle(why)) => Err(Obstacle::new(
                 why.reason,
@@ -60,8 +47,11 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> anyhow::Result<Next> 
     };
     let wait = match &outcome {
         Ok(_) => {
-            let renewal = cluster.as_deref().and_then(credentials::renewal_interval);
-            renewal.map_or(AT_REST, |interval| interval.min(AT_REST))
+            let renewal = found
+                .as_deref()
+                .ok()
+                .and_then(credentials::renewal_interval);
+            renewal.map_or(RESYNC, |interval| interval.min(RESYNC))
         }
         // Only a person can change these.
         Err(Obstacle(why)) if matches!(why.reason, Reason::UserExists | Reason::SecretExists) => {
@@ -69,13 +59,40 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> anyhow::Result<Next> 
         }
         Err(_) => WAITING,
     };
-    let ready = outcome.unwrap_or_else(|Obstacle(verdict)| verdict);
+    let ready = outcome.unwrap_or_else(|Obstacle(condition)| condition);
     let (generation, now) = (user.metadata.generation, Timestamp::now());
     conditions::set(&mut status.conditions, "Ready", ready, generation, now);
     if user.status.as_ref() != Some(&status) {
         context.write_status(&*user, &status).await?;
     }
     Ok(Next::After(wait.mul_f64(0.8 + 0.4 * fastrand::f64())))
+}
+
+enum Action<'a> {
+    Provide(&'a EtcdCluster),
+    /// With no cluster, only the finalizer is left to remove.
+    Revoke(Option<&'a EtcdCluster>),
+    Wait(Obstacle),
+}
+
+fn action<'a>(user: &EtcdUser, cluster: Result<&'a EtcdCluster, &NoCluster>) -> Action<'a> {
+    let name = &user.spec.cluster_ref.name;
+    let cluster = match cluster {
+        Ok(cluster) if cluster.metadata.deletion_timestamp.is_some() => Err(&NoCluster::Absent),
+        cluster => cluster,
+    };
+    match (cluster, &user.metadata.deletion_timestamp) {
+        (Ok(cluster), _) if cluster.spec.suspend => {
+            let message = format!("spec.suspend is set on EtcdCluster {name}");
+            Action::Wait(Obstacle::new(Reason::Suspended, message))
+        }
+        (Ok(cluster), None) => Action::Provide(cluster),
+        (Ok(_) | Err(NoCluster::Absent), Some(_)) => Action::Revoke(cluster.ok()),
+        (Err(missing), _) => {
+            let (reason, message) = missing.explain(name);
+            Action::Wait(Obstacle::new(reason, message))
+        }
+    }
 }
 
 async fn provide(
@@ -128,9 +145,9 @@ async fn provide(
         context.checked.pass(&key, "password", inputs);
     }
     if changed {
-        let note = format!("brought the user {name} in etcd to the spec");
+        let message = format!("updated the etcd user {name} to match the spec");
         context
-            .event(user, EventType::Normal, Reason::Applied, note)
+            .event(user, EventType::Normal, Reason::Applied, message)
             .await;
     }
     Ok(Condition::yes(
@@ -181,4 +198,24 @@ async fn connect(
         }
     }
     Err(last)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_deleted_user_keeps_its_finalizer_while_its_cluster_is_unreadable() {
+        let metadata = json!({"deletionTimestamp": Timestamp::UNIX_EPOCH});
+        let user = json!({"metadata": metadata, "spec": {"clusterRef": {"name": "c"}}});
+        let user = from_value(user).unwrap();
+        let waits = action(&user, Err(&NoCluster::Unreadable("unknown variant".into())));
+        assert!(matches!(waits, Action::Wait(Obstacle(why)) if why.reason == "Unreadable"));
+        assert!(matches!(
+            action(&user, Err(&NoCluster::Absent)),
+            Action::Revoke(None)
+        ));
+    }
 }

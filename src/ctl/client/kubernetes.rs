@@ -20,9 +20,12 @@ use kube::{
 use serde_json::Value;
 use tokio::time::timeout;
 
-use crate::ctl::{
-    objects::{Meta, Object, kind},
-    options::Options,
+use crate::{
+    ctl::{
+        objects::{Meta, Object, kind},
+        options::Options,
+    },
+    runtime::cache::Kind,
 };
 
 const BUSY_RETRIES: usize = 5;

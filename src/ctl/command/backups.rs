@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::{status::timeline, store};
 use crate::{
     agent_api::Location,
-    api::{BackupStatus, EtcdCluster, EtcdClusterStatus, EtcdSnapshot},
+    api::{BackupStatus, EtcdCluster, EtcdClusterStatus, EtcdSnapshot, Reason},
     ctl::{
         client::{Cluster, Kube},
         objects::{Meta, kind, readable},
@@ -219,7 +219,7 @@ async fn overview(options: &Options) -> Result<()> {
         };
         let reason = cluster
             .condition("BackupHealthy")
-            .map_or("NotConfigured", |it| &it.reason);
+            .map_or(Reason::NotConfigured.as_str(), |it| &it.reason);
         table.row(vec![
             cluster.namespace().into(),
             cluster.name().into(),

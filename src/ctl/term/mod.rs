@@ -6,7 +6,7 @@ pub mod units;
 
 use std::{
     fmt::Display,
-    io::{Read, Write},
+    io::{BufRead, IsTerminal, Read, Write},
 };
 
 use anstyle::{AnsiColor, Style};

@@ -1,4 +1,4 @@
-//! Brings the users in restored or retained data to their EtcdUsers, before clients are let in.
+//! Makes the users in restored or retained data match their EtcdUsers, before clients are let in.
 
 use super::{
     account::{self, ROLE_PREFIX},
@@ -7,7 +7,7 @@ use super::{
 use crate::{
     api::{EtcdCluster, EtcdUser},
     etcd::{self, Connection, ROOT},
-    runtime::{Context, Key},
+    runtime::{Context, Key, untyped},
 };
 use kube::{ResourceExt, api::ListParams};
 use std::collections::BTreeMap;
@@ -30,7 +30,17 @@ pub async fn align(
     let key = Key::of(cluster);
     // Read live: a cache may still hold a deleted one, or lack a new one.
     let api = context.api::<EtcdUser>(&key.namespace);
-    let mut users = api.list(&ListParams::default()).await?.items;
+    let mut users = Vec::new();
+    for object in untyped::erase(api).list(&ListParams::default()).await? {
+        match untyped::parse::<EtcdUser>(&object) {
+            Ok(user) => users.push(user),
+            // Leaving it out would revoke it.
+            Err(error) if error.cluster.as_ref() == Some(&key.name) => {
+                return Err(kube::Error::Service(error.into()).into());
+            }
+            Err(_) => {}
+        }
+    }
     users.retain(|user| {
         user.spec.cluster_ref.name == key.name && user.metadata.deletion_timestamp.is_none()
     });

@@ -45,7 +45,7 @@ pub fn describe(user: &EtcdUser, cluster: &EtcdCluster) -> String {
     )
 }
 
-/// How often to look, so that a certificate is renewed well inside the last third of its life.
+/// How often to reconcile, so that a certificate is renewed well inside the last third of its life.
 pub fn renewal_interval(cluster: &EtcdCluster) -> Option<Duration> {
     let managed = cluster.spec.client_tls()?.managed.as_ref()?;
     Some(active_tls::validity(&managed.lifetimes) / 12)

@@ -13,13 +13,13 @@ use serde_json::json;
 
 use super::owned::{Owned, Wanted};
 use crate::{
-    api::{Driver, EtcdSite},
-    controllers::fleet::request::{self, Token, Wish},
+    api::{Driver, EtcdSite, Reason},
+    controllers::fleet::request::{self, Requested, Token},
     runtime::Queue,
 };
 
 /// A flood of requests must not hold up a site's revocation. Each answer wakes the site again.
-const ANSWERS_PER_PASS: usize = 10;
+const ANSWERS_PER_RECONCILE: usize = 10;
 
 pub struct Drivers {
     pub configured: Vec<Driver>,
@@ -47,7 +47,7 @@ impl Drivers {
 
     /// A driver agrees to an accepted site once it is ready to serve it or, if the site is
     /// another driver's or not accepted, has withdrawn all that it gave under that name.
-    pub async fn settle(
+    pub async fn sync(
         &self,
         driver: Driver,
         name: &str,
@@ -60,7 +60,7 @@ impl Drivers {
                 name: request::account(site),
                 body: json!({"automountServiceAccountToken": false}),
             });
-            accounts.settle(name, wanted).await?;
+            accounts.sync(name, wanted).await?;
         }
         let is_withdrawn = |request: &Request| {
             served.is_none()
@@ -81,22 +81,24 @@ impl Drivers {
         });
         let (mut answers, mut outcome) = (0, Ok(()));
         for request in open {
-            let (verdict, reason, message) = match request::check(&request, site) {
-                Err(flaw) => ("Denied", "NotTheSite", flaw.to_string()),
+            let (decision, reason, message) = match request::check(&request, site) {
+                Err(flaw) => ("Denied", Reason::NotTheSite, flaw.to_string()),
                 Ok(_) if !admitted => continue,
-                Ok(Wish::Certificate) => {
-                    ("Approved", "SiteAdmitted", "the site is accepted".into())
-                }
-                Ok(Wish::Token(reader)) => {
-                    let sealed = self.mint(site).await?.seal(&reader)?;
-                    ("Approved", "SiteAdmitted", sealed)
+                Ok(Requested::Certificate) => (
+                    "Approved",
+                    Reason::SiteAdmitted,
+                    "the site is accepted".into(),
+                ),
+                Ok(Requested::Token(reader)) => {
+                    let sealed = self.issue_token(site).await?.seal(&reader)?;
+                    ("Approved", Reason::SiteAdmitted, sealed)
                 }
             };
             let name = request.name_any();
-            // The version ties the verdict to the request that was checked, and not to its name.
+            // The version ties the decision to the request that was checked, and not to its name.
             let patch = Patch::Merge(json!({
                 "metadata": {"resourceVersion": request.resource_version()},
-                "status": {"conditions": [{"type": verdict, "status": "True", "reason": reason, "message": message}]},
+                "status": {"conditions": [{"type": decision, "status": "True", "reason": reason, "message": message}]},
             }));
             let params = PatchParams::default();
             match self
@@ -105,7 +107,7 @@ impl Drivers {
                 .patch_approval(&name, &params, &patch)
                 .await
             {
-                Ok(_) => tracing::info!(request = name, verdict, "answered a request"),
+                Ok(_) => tracing::info!(request = name, decision, "answered a request"),
                 Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => {}
                 Err(error) => {
                     outcome = Err(error).context(format!("answer the request {name}"));
@@ -113,25 +115,25 @@ impl Drivers {
                 }
             }
             answers += 1;
-            if answers == ANSWERS_PER_PASS {
+            if answers == ANSWERS_PER_RECONCILE {
                 break;
             }
         }
         outcome
     }
 
-    async fn mint(&self, site: &EtcdSite) -> Result<Token> {
+    async fn issue_token(&self, site: &EtcdSite) -> Result<Token> {
         let accounts = self.accounts.as_ref().context("the token driver is off")?;
         let (name, params) = (request::account(site), PostParams::default());
-        let wish =
+        let requested =
             json!({"spec": {"audiences": [], "expirationSeconds": request::LIFETIME_SECONDS}});
-        let wish: TokenRequest = serde_json::from_value(wish)?;
-        let minted = accounts
+        let requested: TokenRequest = serde_json::from_value(requested)?;
+        let issued = accounts
             .api
-            .create_token_request(&name, &params, &wish)
+            .create_token_request(&name, &params, &requested)
             .await;
-        let minted = minted.with_context(|| format!("get a token for {name}"))?;
-        let status = minted.status.context("the API server gave no token")?;
+        let issued = issued.with_context(|| format!("get a token for {name}"))?;
+        let status = issued.status.context("the API server gave no token")?;
         Ok(Token {
             token: status.token,
             expires_at: status.expiration_timestamp.0,

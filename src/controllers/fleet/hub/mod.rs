@@ -1,11 +1,11 @@
-//! The hub: admits sites, revokes them, and notices when one falls silent.
+//! The hub: admits sites, revokes them, and notices when one stops reporting.
 
 mod drivers;
 mod metrics;
 mod owned;
 mod rights;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
@@ -23,11 +23,14 @@ use crate::{
         Key, Next, Queue,
         cache::{Cache, Change, Watch},
         conditions::clipped,
+        untyped,
     },
 };
 use drivers::Drivers;
 use metrics::Metrics;
 use rights::Rights;
+
+const UNREADABLE_POLL: Duration = Duration::from_secs(10);
 
 pub struct Settings {
     pub drivers: Vec<Driver>,
@@ -51,9 +54,10 @@ impl Hub {
         let queue = Queue::default();
         let waker = queue.clone();
         let wake = move |change: Change<EtcdSite>| {
-            if let Change::Object(site) = change {
-                waker.wake(Key::of(site));
-            }
+            waker.wake(match change {
+                Change::Object(site) => Key::of(site),
+                Change::Unreadable(key, _) => key.clone(),
+            });
         };
         let hub = Arc::new(Controller {
             sites: Cache::start(vec![Api::all(client.clone())], Watch::all(|_| None), wake),
@@ -80,17 +84,21 @@ impl Controller {
     /// A site that is gone or not accepted takes the same path, and is left with nothing.
     async fn reconcile(self: Arc<Self>, key: Key) -> Result<Next> {
         let (name, site) = (key.name.as_str(), self.sites.get(&key));
+        if site.is_none() && self.is_unreadable_but_accepted(&key).await? {
+            // Further changes to it may wake nothing.
+            return Ok(Next::After(UNREADABLE_POLL));
+        }
         let accepted = (site.as_deref())
             .filter(|site| site.spec.accepted && site.metadata.deletion_timestamp.is_none());
         let mut failures = Vec::new();
         for &driver in &self.drivers.configured {
-            let settled = self.drivers.settle(driver, name, accepted).await;
-            failures.extend(settled.context(format!("the {driver:?} driver")).err());
+            let synced = self.drivers.sync(driver, name, accepted).await;
+            failures.extend(synced.context(format!("the {driver:?} driver")).err());
         }
         let admitted = accepted.filter(|site| {
             failures.is_empty() && self.drivers.configured.contains(&site.spec.driver)
         });
-        failures.extend(self.rights.settle(name, admitted).await);
+        failures.extend(self.rights.sync(name, admitted).await);
         let failures = Vec::from_iter(failures.iter().map(|error| format!("{error:#}"))).join("; ");
 
         let lease = self.rights.leases.get(name);
@@ -116,6 +124,17 @@ impl Controller {
         }
         ensure!(failures.is_empty(), "{failures}");
         Ok(left.map_or(Next::OnChange, Next::After))
+    }
+
+    /// A site that cannot be parsed keeps what it has, until it is deleted or no longer accepted.
+    async fn is_unreadable_but_accepted(&self, key: &Key) -> Result<bool> {
+        if self.sites.is_unreadable(key).is_none() && self.sites.get(key).is_none() {
+            return Ok(false);
+        }
+        let live = untyped::erase(self.api.clone()).get_opt(&key.name).await?;
+        Ok(live.is_some_and(|site| {
+            site.metadata.deletion_timestamp.is_none() && site.data["spec"]["accepted"] == true
+        }))
     }
 
     async fn publish(&self, site: &EtcdSite, state: SiteState, message: &str) -> Result<()> {

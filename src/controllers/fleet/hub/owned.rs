@@ -75,7 +75,7 @@ impl<K: Kind + Serialize> Owned<K> {
     }
 
     /// Leaves the site with this one object, or with none.
-    pub async fn settle(&self, site: &str, wanted: Option<Wanted<'_>>) -> Result<()> {
+    pub async fn sync(&self, site: &str, wanted: Option<Wanted<'_>>) -> Result<()> {
         let name = wanted.as_ref().map(|wanted| wanted.name.clone());
         self.remove(site, |object| object.meta().name != name)
             .await?;

@@ -43,7 +43,7 @@ impl Rights {
     }
 
     /// Grants the rights to `admitted`, or takes them away. No failure stops the other steps.
-    pub async fn settle(&self, name: &str, admitted: Option<&EtcdSite>) -> Vec<Error> {
+    pub async fn sync(&self, name: &str, admitted: Option<&EtcdSite>) -> Vec<Error> {
         let role = format!("etcd-site:{name}");
         let wanted = |name: &str, body: Value| {
             let name = name.to_owned();
@@ -68,14 +68,14 @@ impl Rights {
         let lease = json!({"spec": {"leaseDurationSeconds": self.lease_seconds}});
         let outcomes = [
             self.cluster_roles
-                .settle(name, wanted(&role, everywhere))
+                .sync(name, wanted(&role, everywhere))
                 .await,
             self.cluster_bindings
-                .settle(name, binding("ClusterRole"))
+                .sync(name, binding("ClusterRole"))
                 .await,
-            self.roles.settle(name, wanted(&role, here)).await,
-            self.bindings.settle(name, binding("Role")).await,
-            self.leases.settle(name, wanted(name, lease)).await,
+            self.roles.sync(name, wanted(&role, here)).await,
+            self.bindings.sync(name, binding("Role")).await,
+            self.leases.sync(name, wanted(name, lease)).await,
         ];
         outcomes.into_iter().filter_map(Result::err).collect()
     }

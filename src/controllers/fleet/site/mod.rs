@@ -25,7 +25,7 @@ use crate::{
 use enrol::Enrolment;
 use kubeconfig::{Access, Credential};
 pub use report::status_patch;
-use secret::Kept;
+use secret::SiteSecret;
 
 const LONGEST_ROUND: Duration = Duration::from_secs(30);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
@@ -47,14 +47,14 @@ pub async fn run(context: Arc<Context>, settings: Settings) {
         started: Timestamp::now(),
         enrolment: Enrolment::default(),
         sent: None,
-        said: None,
+        last_warning: None,
     };
     let mut retry = FIRST_RETRY;
     loop {
         let round = tokio::time::timeout(LONGEST_ROUND, site.round()).await;
         let round = round.unwrap_or_else(|_| Err(anyhow!("no answer in {LONGEST_ROUND:?}")));
         let pause = round.unwrap_or_else(|error| {
-            site.complain(format!("will try the hub again: {error:#}"));
+            site.warn(format!("will try the hub again: {error:#}"));
             None
         });
         let wait = pause.unwrap_or(retry);
@@ -70,8 +70,8 @@ struct Site {
     enrolment: Enrolment,
     /// The last report, and the version of the EtcdSite that held it.
     sent: Option<(Value, Option<String>)>,
-    /// The last complaint, and when it was logged.
-    said: Option<(String, tokio::time::Instant)>,
+    /// The last warning, and when it was logged.
+    last_warning: Option<(String, tokio::time::Instant)>,
 }
 
 impl Site {
@@ -79,10 +79,10 @@ impl Site {
     async fn round(&mut self) -> Result<Option<Duration>> {
         // Read live: a manager that is cut off from its own API server must not vouch for its caches.
         let secrets = self.context.api(&self.settings.namespace);
-        let kept = Kept::open(secrets, &self.settings.name).await?;
+        let secret = SiteSecret::open(secrets, &self.settings.name).await?;
         let spec = EtcdSiteSpec {
             accepted: false,
-            key: request::key_fingerprint(&kept.key),
+            key: request::key_fingerprint(&secret.key),
             driver: self.settings.driver,
         };
         let me = EtcdSite::new(&self.settings.name, spec);
@@ -90,7 +90,7 @@ impl Site {
         let bootstrap = Access::read(&self.settings.bootstrap);
         let hub = bootstrap.as_ref().ok().map(|access| &access.endpoint);
 
-        let why = match kept.credential() {
+        let why = match secret.credential() {
             None => "it has no credential".to_owned(),
             Some(own) => match own.flaw(&request::user(&me), hub, Timestamp::now()) {
                 Some(flaw) => flaw.to_owned(),
@@ -98,12 +98,12 @@ impl Site {
                     let client = own.access.connect().await?;
                     match self.report(&client).await {
                         Ok(pause) => {
-                            if let Err(error) = self.renew(client, &own, &me, &kept).await {
-                                self.complain(format!("cannot renew the credential: {error:#}"));
+                            if let Err(error) = self.renew(client, &own, &me, &secret).await {
+                                self.warn(format!("cannot renew the credential: {error:#}"));
                             } else if let Err(error) = &bootstrap {
-                                self.complain(format!("could not register again: {error:#}"));
+                                self.warn(format!("could not register again: {error:#}"));
                             } else {
-                                self.said = None;
+                                self.last_warning = None;
                             }
                             return Ok(Some(pause));
                         }
@@ -116,7 +116,7 @@ impl Site {
             },
         };
         self.sent = None;
-        let registered = async { self.register(&bootstrap?, &me, &kept).await }.await;
+        let registered = async { self.register(&bootstrap?, &me, &secret).await }.await;
         registered.with_context(|| format!("the site must register, as {why}"))
     }
 
@@ -124,7 +124,7 @@ impl Site {
         &mut self,
         bootstrap: &Access,
         me: &EtcdSite,
-        kept: &Kept,
+        secret: &SiteSecret,
     ) -> Result<Option<Duration>> {
         let client = bootstrap.connect().await?;
         let sites = Api::<EtcdSite>::all(client.clone());
@@ -136,11 +136,11 @@ impl Site {
             Err(kube::Error::Api(status)) if status.is_already_exists() => {}
             Err(error) => return Err(error).context("create the EtcdSite"),
         }
-        let answer = (self.enrolment).advance(client, &bootstrap.endpoint, me, &kept.key);
+        let answer = (self.enrolment).advance(client, &bootstrap.endpoint, me, &secret.key);
         let Some(credential) = answer.await? else {
             return Ok(None);
         };
-        kept.store(&credential).await?;
+        secret.store(&credential).await?;
         info!(until = %credential.term.expires_at, "registered with the hub");
         Ok(Some(Duration::ZERO))
     }
@@ -151,15 +151,15 @@ impl Site {
         hub: Client,
         own: &Credential,
         me: &EtcdSite,
-        kept: &Kept,
+        secret: &SiteSecret,
     ) -> Result<()> {
         if Timestamp::now() < own.term.renew_at {
             self.enrolment = Enrolment::default();
             return Ok(());
         }
-        let answer = (self.enrolment).advance(hub, &own.access.endpoint, me, &kept.key);
+        let answer = (self.enrolment).advance(hub, &own.access.endpoint, me, &secret.key);
         if let Some(credential) = answer.await? {
-            kept.store(&credential).await?;
+            secret.store(&credential).await?;
             info!(until = %credential.term.expires_at, "renewed the credential for the hub");
         }
         Ok(())
@@ -191,14 +191,14 @@ impl Site {
         Ok(Duration::from_secs(term.unwrap_or(0).clamp(4, 3600).unsigned_abs().into()) / 4)
     }
 
-    /// A lasting trouble is logged every five minutes.
-    fn complain(&mut self, text: String) {
+    /// A lasting problem is logged every five minutes.
+    fn warn(&mut self, text: String) {
         let is_recent = |(last, at): &(String, tokio::time::Instant)| {
             *last == text && at.elapsed().as_secs() < 300
         };
-        if !self.said.as_ref().is_some_and(is_recent) {
+        if !self.last_warning.as_ref().is_some_and(is_recent) {
             warn!("{text}");
-            self.said = Some((text, tokio::time::Instant::now()));
+            self.last_warning = Some((text, tokio::time::Instant::now()));
         }
     }
 }

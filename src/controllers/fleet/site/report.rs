@@ -5,7 +5,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use crate::{
-    api::{ClusterHealth, ClusterReport, EtcdCluster, Version},
+    api::{ClusterHealth, ClusterReport, EtcdCluster, Reason, Version},
     runtime::{Context, Key, backups, cluster_metrics as metrics},
 };
 
@@ -28,7 +28,7 @@ pub fn gather(context: &Context, started: Timestamp) -> Vec<ClusterReport> {
         let created = cluster.creation_timestamp().map_or(started, |time| time.0);
         let observed = gauge(metrics::OBSERVED).unwrap_or(started.max(created).as_second());
         let (health, reason) = match now - observed > STALE_SECONDS {
-            true => (ClusterHealth::Unknown, "NotObserved"),
+            true => (ClusterHealth::Unknown, Reason::NotObserved.as_str()),
             false => health(cluster),
         };
         let members = context.members.of(&key);
@@ -61,7 +61,23 @@ pub fn gather(context: &Context, started: Timestamp) -> Vec<ClusterReport> {
             name: key.name,
         }
     };
-    context.clusters.all().iter().map(|c| report(c)).collect()
+    let unreadable = context
+        .clusters
+        .unreadable()
+        .into_iter()
+        .map(|(key, _)| ClusterReport {
+            namespace: key.namespace,
+            name: key.name,
+            health: ClusterHealth::Unknown,
+            reason: Reason::Unreadable.into(),
+            version: String::new(),
+            replicas: 0,
+            ready: 0,
+            size_bytes: None,
+            last_backup: None,
+        });
+    let readable = context.clusters.each().map(|cluster| report(&cluster));
+    readable.chain(unreadable).collect()
 }
 
 /// The site's part of its EtcdSite, as a merge patch.
@@ -78,9 +94,13 @@ fn health(cluster: &EtcdCluster) -> (ClusterHealth, &str) {
         condition.map(|condition| condition.reason.as_str())
     };
     let (down, unready) = (reason("Available", "False"), reason("Ready", "False"));
-    let not_begun = reason("Initialized", "False").filter(|_| down != Some("BootstrapFailed"));
+    let not_begun =
+        reason("Initialized", "False").filter(|_| down != Some(Reason::BootstrapFailed.as_str()));
     let rules = [
-        (ClusterHealth::Paused, down.filter(|why| *why == "Paused")),
+        (
+            ClusterHealth::Paused,
+            down.filter(|why| *why == Reason::Paused.as_str()),
+        ),
         (
             ClusterHealth::Progressing,
             not_begun.filter(|_| cluster.is("Progressing")),
@@ -88,13 +108,13 @@ fn health(cluster: &EtcdCluster) -> (ClusterHealth, &str) {
         (ClusterHealth::Unavailable, down),
         (
             ClusterHealth::Unknown,
-            (!cluster.is("Available")).then_some("NotObserved"),
+            (!cluster.is("Available")).then_some(Reason::NotObserved.as_str()),
         ),
         (ClusterHealth::Degraded, reason("Degraded", "True")),
         (ClusterHealth::Degraded, reason("SpaceHealthy", "False")),
         (
             ClusterHealth::Degraded,
-            reason("Progressing", "False").filter(|why| *why == "DeadlineExceeded"),
+            reason("Progressing", "False").filter(|why| *why == Reason::DeadlineExceeded.as_str()),
         ),
         (
             ClusterHealth::BackupFailing,
@@ -102,7 +122,7 @@ fn health(cluster: &EtcdCluster) -> (ClusterHealth, &str) {
         ),
         (
             ClusterHealth::Paused,
-            unready.filter(|why| *why == "Suspended"),
+            unready.filter(|why| *why == Reason::Suspended.as_str()),
         ),
         (ClusterHealth::Progressing, unready),
     ];
@@ -112,7 +132,7 @@ fn health(cluster: &EtcdCluster) -> (ClusterHealth, &str) {
     first.unwrap_or((ClusterHealth::Healthy, ""))
 }
 
-/// A database that grows by a page is no news.
+/// A database that grows by a page should not cause a new report.
 fn two_digits(bytes: i64) -> i64 {
     let step = 10_i64.pow(bytes.max(10).ilog10() - 1);
     bytes / step * step

@@ -11,13 +11,13 @@ use crate::pki;
 const KEY: &str = "site.key";
 const KUBECONFIG: &str = "kubeconfig";
 
-pub struct Kept {
+pub struct SiteSecret {
     api: Api<Secret>,
     secret: Secret,
     pub key: KeyPair,
 }
 
-impl Kept {
+impl SiteSecret {
     /// The key is stored before the hub hears of it, so that no restart changes who the site is.
     pub async fn open(api: Api<Secret>, site: &str) -> Result<Self> {
         let name = format!("etcd-site-{site}");
@@ -29,7 +29,13 @@ impl Kept {
                 let mut secret = Secret::default();
                 (secret.metadata.name, secret.data) =
                     (Some(name.clone()), Some([(KEY.into(), key)].into()));
-                let created = api.create(&PostParams::default(), &secret).await;
+                let created = match api.create(&PostParams::default(), &secret).await {
+                    // An earlier attempt has stored its key after all.
+                    Err(kube::Error::Api(status)) if status.is_already_exists() => {
+                        api.get(&name).await
+                    }
+                    created => created,
+                };
                 created.with_context(|| format!("create the Secret {name}"))?
             }
         };

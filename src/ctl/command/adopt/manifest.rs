@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 use k8s_openapi::{api::apps::v1::StatefulSet, apimachinery::pkg::apis::meta::v1::LabelSelector};
 use kube::Resource;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{

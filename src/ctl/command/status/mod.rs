@@ -4,7 +4,7 @@ mod facts;
 mod screen;
 pub mod timeline;
 
-use std::time::Duration;
+use std::{io::IsTerminal, time::Duration};
 
 use anyhow::Result;
 use clap::Args;
