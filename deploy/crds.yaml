@@ -1792,7 +1792,7 @@ spec:
                 - destination
                 type: object
                 x-kubernetes-validations:
-                - message: a trial restore of encrypted backups needs encryption.identitySecretRef
+                - message: a restore test of encrypted backups needs encryption.identitySecretRef
                   rule: '!has(self.verifySchedule) || !has(self.encryption) || has(self.encryption.identitySecretRef)'
                 - message: 'the key of destination must leave room for the backups'' names: use at most 768 bytes'
                   rule: (!has(self.destination.s3) || !has(self.destination.s3.key) || size(bytes(self.destination.s3.key)) <= 768) && (!has(self.destination.gcs) || !has(self.destination.gcs.key) || size(bytes(self.destination.gcs.key)) <= 768) && (!has(self.destination.azure) || !has(self.destination.azure.key) || size(bytes(self.destination.azure.key)) <= 768)
@@ -2103,7 +2103,7 @@ spec:
                 properties:
                   onQuorumLoss:
                     description: |-
-                      Wait for a person, or Recover after quorumLossAfter once the lost members are proven
+                      Wait for a person, or Recover after quorumLossAfter once the lost members are confirmed
                       stopped. Unset is Wait, except that a cluster in memory with continuous backup recovers
                       when all its members are lost.
                     enum:
@@ -2122,7 +2122,7 @@ spec:
                     default: 5m
                     description: |-
                       How long a member may stay unreachable before it is replaced. A member whose data is
-                      proven lost does not wait.
+                      known to be lost does not wait.
                     maxLength: 32
                     pattern: ^([0-9]{1,9}(\.[0-9]+)?(ms|s|m|h|d|w))+$
                     type: string
@@ -2900,7 +2900,7 @@ spec:
                     nullable: true
                     type: string
                   lastVerifiedTime:
-                    description: When a trial restore last succeeded.
+                    description: When a restore test last succeeded.
                     format: date-time
                     nullable: true
                     type: string
@@ -2920,7 +2920,7 @@ spec:
                     nullable: true
                     type: string
                   verifyFailure:
-                    description: The last trial restore, if it failed.
+                    description: The last restore test, if it failed.
                     nullable: true
                     properties:
                       message:
@@ -2991,7 +2991,7 @@ spec:
                       description: The member's name.
                       type: string
                     serving:
-                      description: False while it is unhealthy, or stands aside for a restart or a defragmentation.
+                      description: False while it is unhealthy, or is drained for a restart or a defragmentation.
                       type: boolean
                     url:
                       description: Its client URL, which lasts as long as the member does.
@@ -3008,7 +3008,7 @@ spec:
                 type: string
               lineage:
                 description: |-
-                  Names the data's descent. A cluster that starts empty begins a lineage, and one that is
+                  Identifies the data's history. A cluster that starts empty begins a lineage, and one that is
                   restored continues its backup's. A backup folder belongs to one lineage.
                 nullable: true
                 type: string
@@ -4022,12 +4022,12 @@ spec:
                       nullable: true
                       type: integer
                     dbSizeBefore:
-                      description: The database's size in bytes before its turn.
+                      description: The database's size in bytes before it was defragmented.
                       format: int64
                       nullable: true
                       type: integer
                     finishedAt:
-                      description: When its turn ended.
+                      description: When it was finished.
                       format: date-time
                       nullable: true
                       type: string
@@ -4667,7 +4667,7 @@ spec:
                     type: object
                 type: object
               bootstrap:
-                description: Whether this member is founding the cluster.
+                description: Whether this member is bootstrapping the cluster.
                 type: boolean
               clusterName:
                 description: The EtcdCluster that this member belongs to.
@@ -5403,7 +5403,7 @@ spec:
                 x-kubernetes-map-type: atomic
               force:
                 description: |-
-                  Go on although the old members are not proven stopped, a source that may be the newest
+                  Go on although the old members are not confirmed stopped, a source that may be the newest
                   cannot be read, or a rollback's last snapshot cannot be taken. If a quorum of old members
                   still runs, its clients keep writing to a cluster that is given up.
                 type: boolean

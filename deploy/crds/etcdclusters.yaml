@@ -1069,7 +1069,7 @@ spec:
                 - destination
                 type: object
                 x-kubernetes-validations:
-                - message: a trial restore of encrypted backups needs encryption.identitySecretRef
+                - message: a restore test of encrypted backups needs encryption.identitySecretRef
                   rule: '!has(self.verifySchedule) || !has(self.encryption) || has(self.encryption.identitySecretRef)'
                 - message: 'the key of destination must leave room for the backups'' names: use at most 768 bytes'
                   rule: (!has(self.destination.s3) || !has(self.destination.s3.key) || size(bytes(self.destination.s3.key)) <= 768) && (!has(self.destination.gcs) || !has(self.destination.gcs.key) || size(bytes(self.destination.gcs.key)) <= 768) && (!has(self.destination.azure) || !has(self.destination.azure.key) || size(bytes(self.destination.azure.key)) <= 768)
@@ -1380,7 +1380,7 @@ spec:
                 properties:
                   onQuorumLoss:
                     description: |-
-                      Wait for a person, or Recover after quorumLossAfter once the lost members are proven
+                      Wait for a person, or Recover after quorumLossAfter once the lost members are confirmed
                       stopped. Unset is Wait, except that a cluster in memory with continuous backup recovers
                       when all its members are lost.
                     enum:
@@ -1399,7 +1399,7 @@ spec:
                     default: 5m
                     description: |-
                       How long a member may stay unreachable before it is replaced. A member whose data is
-                      proven lost does not wait.
+                      known to be lost does not wait.
                     maxLength: 32
                     pattern: ^([0-9]{1,9}(\.[0-9]+)?(ms|s|m|h|d|w))+$
                     type: string
@@ -2177,7 +2177,7 @@ spec:
                     nullable: true
                     type: string
                   lastVerifiedTime:
-                    description: When a trial restore last succeeded.
+                    description: When a restore test last succeeded.
                     format: date-time
                     nullable: true
                     type: string
@@ -2197,7 +2197,7 @@ spec:
                     nullable: true
                     type: string
                   verifyFailure:
-                    description: The last trial restore, if it failed.
+                    description: The last restore test, if it failed.
                     nullable: true
                     properties:
                       message:
@@ -2268,7 +2268,7 @@ spec:
                       description: The member's name.
                       type: string
                     serving:
-                      description: False while it is unhealthy, or stands aside for a restart or a defragmentation.
+                      description: False while it is unhealthy, or is drained for a restart or a defragmentation.
                       type: boolean
                     url:
                       description: Its client URL, which lasts as long as the member does.
@@ -2285,7 +2285,7 @@ spec:
                 type: string
               lineage:
                 description: |-
-                  Names the data's descent. A cluster that starts empty begins a lineage, and one that is
+                  Identifies the data's history. A cluster that starts empty begins a lineage, and one that is
                   restored continues its backup's. A backup folder belongs to one lineage.
                 nullable: true
                 type: string

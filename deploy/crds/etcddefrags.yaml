@@ -157,12 +157,12 @@ spec:
                       nullable: true
                       type: integer
                     dbSizeBefore:
-                      description: The database's size in bytes before its turn.
+                      description: The database's size in bytes before it was defragmented.
                       format: int64
                       nullable: true
                       type: integer
                     finishedAt:
-                      description: When its turn ended.
+                      description: When it was finished.
                       format: date-time
                       nullable: true
                       type: string

@@ -575,7 +575,7 @@ spec:
                     type: object
                 type: object
               bootstrap:
-                description: Whether this member is founding the cluster.
+                description: Whether this member is bootstrapping the cluster.
                 type: boolean
               clusterName:
                 description: The EtcdCluster that this member belongs to.

@@ -60,7 +60,7 @@ spec:
                 x-kubernetes-map-type: atomic
               force:
                 description: |-
-                  Go on although the old members are not proven stopped, a source that may be the newest
+                  Go on although the old members are not confirmed stopped, a source that may be the newest
                   cannot be read, or a rollback's last snapshot cannot be taken. If a quorum of old members
                   still runs, its clients keep writing to a cluster that is given up.
                 type: boolean

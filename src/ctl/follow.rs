@@ -123,7 +123,7 @@ impl Waiting {
             )?;
             return Ok(None);
         }
-        term::note(format_args!(
+        term::info(format_args!(
             "Waiting for {title}, which goes on if you interrupt"
         ));
         let timeout = FIRST_ANSWER.min(self.timeout.saturating_sub(POLL));

@@ -63,7 +63,7 @@ const SLOWEST_RETRY: Duration = Duration::from_secs(10);
 /// A shorter wait is a step of work under way, which must not queue behind routine checks.
 const UNDER_WAY: Duration = Duration::from_millis(500);
 /// Every call has its own deadline; this one catches what those miss.
-const LONGEST_PASS: Duration = Duration::from_secs(300);
+const RECONCILE_TIMEOUT: Duration = Duration::from_secs(300);
 
 impl Queue {
     /// Something has happened to the object.
@@ -128,10 +128,11 @@ impl Queue {
         loop {
             while let Some(key) = priority_queues.start(Instant::now(), has_idle_worker()) {
                 let span = tracing::info_span!("reconcile", controller, object = %key);
-                let pass = tokio::time::timeout(LONGEST_PASS, Box::pin(reconcile(key.clone())));
+                let running =
+                    tokio::time::timeout(RECONCILE_TIMEOUT, Box::pin(reconcile(key.clone())));
                 let measured = async move {
                     let started = Instant::now();
-                    let outcome = pass.await.unwrap_or_else(|late| Err(late.into()));
+                    let outcome = running.await.unwrap_or_else(|late| Err(late.into()));
                     super::reconcile_metrics::record(
                         controller,
                         started.elapsed(),
@@ -192,7 +193,7 @@ mod tests {
     fn a_wake_or_the_clock_ends_the_quiet() {
         let (queue, key) = (Queue::default(), Key::new("n", "c"));
         for disturb in [Queue::wake, Queue::remind] {
-            queue.begin_quiet(&key, LONGEST_PASS);
+            queue.begin_quiet(&key, RECONCILE_TIMEOUT);
             assert!(queue.is_quiet(&key));
             disturb(&queue, key.clone());
             assert!(!queue.is_quiet(&key));

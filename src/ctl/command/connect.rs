@@ -110,7 +110,7 @@ impl Connect {
                 &json!({"variables": variables, "passwordFile": file}),
                 script,
             )?;
-            term::note(
+            term::info(
                 "# Paste these into another shell. Ctrl-C closes the port and deletes the keys.",
             );
             return log_errors.await;

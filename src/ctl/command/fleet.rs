@@ -31,7 +31,7 @@ pub async fn list(options: &Options) -> Result<()> {
     let kube = Kube::connect(options).await?;
     let sites = kube.within("").list_raw(&kind::<EtcdSite>(), "").await?;
     if sites.is_empty() {
-        term::note("No site has registered here; --context must name the hub.");
+        term::info("No site has registered here; --context must name the hub.");
         return match options.output {
             Some(_) => term::show(options, &json!({"items": []}), ""),
             None => Ok(()),

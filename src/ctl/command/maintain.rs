@@ -181,7 +181,7 @@ impl Alarm {
             Self::Disarm(_) => ("Disarmed", disarm(&cluster).await?),
         };
         if alarms.is_empty() && options.output.is_none() {
-            term::note(format_args!("{} has no alarms", cluster.name));
+            term::info(format_args!("{} has no alarms", cluster.name));
             return Ok(());
         }
         let lines = alarms

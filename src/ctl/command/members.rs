@@ -143,7 +143,7 @@ async fn add_by_hand(cluster: &Cluster, url: &str) -> Result<()> {
         .add_learner(url)
         .await
         .map_err(|e| link.explain(e))?;
-    term::note(format_args!(
+    term::info(format_args!(
         "{id} is a learner, so that it costs no quorum; once it runs: etcdctl member promote {id}"
     ));
     let data = json!({"id": id.to_string(), "peerURLs": [url], "learner": true});
@@ -159,7 +159,7 @@ async fn scale(cluster: &mut Cluster, replicas: u64) -> Result<()> {
             .patch(&kind::<EtcdCluster>(), &cluster.name, patch)
             .await?,
     );
-    term::note(format_args!(
+    term::info(format_args!(
         "spec.replicas is now {replicas}; if a manifest sets it, change that too"
     ));
     if replicas.is_multiple_of(2) {

@@ -300,7 +300,7 @@ impl RestoreFlags {
             .warnings
             .iter()
             .for_each(|warning| term::warn(warning));
-        term::note("The data is being served; waiting for the other members to join");
+        term::info("The data is being served; waiting for the other members to join");
         self.waiting.settled::<Pod>(cluster, &[]).await?;
 
         let text = format!(

@@ -122,7 +122,7 @@ async fn to_file(cluster: &Cluster, path: &Path) -> Result<()> {
     let text =
         format!("Saved {shown} ({size}) from {member}, with every write up to revision {revision}");
     if path == "-" || path == "/dev/stdout" {
-        term::note(text);
+        term::info(text);
         return Ok(());
     }
     let data = json!({

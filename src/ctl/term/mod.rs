@@ -1,4 +1,4 @@
-//! What the user sees. Results go to stdout; progress, notes and questions go to stderr.
+//! What the user sees. Results go to stdout; progress, messages and questions go to stderr.
 
 mod progress;
 mod table;
@@ -57,18 +57,18 @@ pub fn say(text: impl Display) -> Result<()> {
     }
 }
 
-pub fn note(text: impl Display) {
+pub fn info(text: impl Display) {
     let _ = writeln!(anstream::stderr(), "{text}");
 }
 
 pub fn warn(text: &str) {
     let text = printable(&one_line(text));
-    note(format_args!("{} {text}", paint(WARN, "warning:")));
+    info(format_args!("{} {text}", paint(WARN, "warning:")));
 }
 
 pub fn failure(text: &str) {
     let text = printable(&one_line(text));
-    note(format_args!("{} {text}", paint(BAD, "error:")));
+    info(format_args!("{} {text}", paint(BAD, "error:")));
 }
 
 /// Prints a result as `-o` asks.
@@ -92,7 +92,7 @@ pub fn width() -> usize {
 /// Shows what will be lost, and goes on only if the user agrees.
 pub async fn confirm(options: &Options, loss: &str) -> Result<()> {
     if options.yes {
-        note(loss);
+        info(loss);
         return Ok(());
     }
     if !std::io::stdin().is_terminal() {
@@ -115,7 +115,7 @@ pub async fn confirm(options: &Options, loss: &str) -> Result<()> {
 /// and has no terminal keeps working.
 pub async fn confirm_unless_scripted(options: &Options, loss: &str) -> Result<()> {
     if options.pod.is_some() && !std::io::stdin().is_terminal() {
-        note(loss);
+        info(loss);
         return Ok(());
     }
     confirm(options, loss).await

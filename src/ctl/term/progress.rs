@@ -2,7 +2,7 @@ use std::{io::IsTerminal, time::Duration};
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
-use super::{note, one_line, printable};
+use super::{info, one_line, printable};
 
 /// A bar on a terminal, and elsewhere a line for each new message. Dropping it clears the bar.
 pub struct Progress {
@@ -40,7 +40,7 @@ impl Progress {
     pub fn event(&mut self, message: &str) {
         let message = printable(&one_line(message));
         if message != self.last_message && !message.is_empty() {
-            self.bar.suspend(|| note(format_args!("  {message}")));
+            self.bar.suspend(|| info(format_args!("  {message}")));
             self.last_message = message;
         }
     }

@@ -1,4 +1,4 @@
-//! A cluster's ancestry in its status, which carries it from the roster to the agents.
+//! A cluster's ancestry in its status, which carries it from the cluster state to the agents.
 
 use crate::{
     agent_api::{Ancestry, ClusterId, Parent, Rollback},
@@ -35,7 +35,7 @@ fn read(status: &EtcdClusterStatus) -> Ancestry {
     }
 }
 
-/// A roster that was rebuilt may know less than the status, which then keeps the rest.
+/// A cluster state that was rebuilt may know less than the status, which then keeps the rest.
 pub fn publish(known: &Ancestry, status: &mut EtcdClusterStatus) {
     let shown = read(status);
     let padded = |id: &ClusterId| format!("{:016x}", id.0);
@@ -54,7 +54,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_status_keeps_what_a_rebuilt_roster_has_forgotten() {
+    fn the_status_keeps_what_a_rebuilt_state_has_forgotten() {
         let mut whole = Ancestry {
             parent: Some(Parent {
                 timeline: ClusterId(0xa),

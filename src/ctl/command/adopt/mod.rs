@@ -93,7 +93,7 @@ impl Adopt {
                 "an EtcdCluster named {name} exists beside the StatefulSet; if that was adopted and has been made again, delete it with --cascade=orphan"
             ),
             (Some(_), None, None) => {
-                term::note(format_args!("Nothing is left to adopt of {name}"));
+                term::info(format_args!("Nothing is left to adopt of {name}"));
                 return self.follow(&kube, options, name).await;
             }
             (Some(cluster), Some(begun), None) => {
@@ -162,7 +162,7 @@ impl Adopt {
         }
         let mut allowed = self.max_steps.unwrap_or(u32::MAX);
         if existing.is_none() {
-            term::note(creating(name));
+            term::info(creating(name));
             kube.create(&kind::<EtcdCluster>(), manifest, false).await?;
             allowed -= 1;
         }
@@ -178,7 +178,7 @@ impl Adopt {
                 "something undoes the step {:?}; stop whatever else manages these objects, such as Argo CD or Flux, and run this again",
                 step.words
             );
-            term::note(&step.words);
+            term::info(&step.words);
             step.take(&kube).await?;
             allowed -= 1;
             if step.is_last() {

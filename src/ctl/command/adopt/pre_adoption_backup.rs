@@ -66,7 +66,7 @@ pub async fn save(source: &Source, folder: &Path, resumes: bool) -> Result<()> {
         keep(file, name)?;
     }
     let (size, folder) = (units::size(size), folder.display());
-    term::note(format_args!(
+    term::info(format_args!(
         "Saved a snapshot ({size}) and the old manifests in {folder}"
     ));
     Ok(())
