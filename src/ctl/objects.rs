@@ -1,11 +1,11 @@
 //! Typed Kubernetes objects, from an operator or an API server that may be newer than the plugin.
 
-use std::ops::Deref;
+use std::{ops::Deref, path::Path};
 
 use anyhow::{Result, anyhow};
 use k8s_openapi::{
     api::core::v1::{Container, ContainerStatus, Pod, Volume, VolumeMount},
-    apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta},
+    apimachinery::pkg::apis::meta::v1::Condition,
 };
 use kube::{
     Resource,
@@ -95,7 +95,7 @@ pub trait PodExt {
     fn volume_at<'a>(
         &'a self,
         container: &'a Container,
-        path: &std::path::Path,
+        path: &Path,
     ) -> Option<(&'a VolumeMount, &'a Volume)>;
 
     fn etcd(&self) -> Option<&Container> {
@@ -135,7 +135,7 @@ impl PodExt for Pod {
     fn volume_at<'a>(
         &'a self,
         container: &'a Container,
-        path: &std::path::Path,
+        path: &Path,
     ) -> Option<(&'a VolumeMount, &'a Volume)> {
         let mounts = container.volume_mounts.iter().flatten();
         let holding = mounts.filter(|mount| path.starts_with(&mount.mount_path));
@@ -188,13 +188,4 @@ pub fn cluster_of(object: &DynamicObject) -> Option<String> {
     }
     let spec = Spec::deserialize(object.data.get("spec")?).ok()?;
     spec.cluster_name.or(spec.cluster_ref.map(|it| it.name))
-}
-
-/// For a new object whose name is given, or else starts with `prefix`.
-pub fn new_metadata(name: Option<String>, prefix: String) -> ObjectMeta {
-    ObjectMeta {
-        generate_name: name.is_none().then_some(prefix),
-        name,
-        ..ObjectMeta::default()
-    }
 }

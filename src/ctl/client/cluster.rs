@@ -61,6 +61,10 @@ impl Link {
         })
     }
 
+    pub async fn call<T>(&self, request: impl Future<Output = etcd::Result<T>>) -> Result<T> {
+        request.await.map_err(|error| self.explain(error))
+    }
+
     /// Prefers the port-forward's own failure, and leaves out the loopback address.
     pub fn explain(&self, error: etcd::Error) -> anyhow::Error {
         let last_error = self.tunnel.last_error.borrow().clone();

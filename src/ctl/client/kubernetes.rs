@@ -17,7 +17,8 @@ use kube::{
     },
     config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
-use serde_json::Value;
+use serde::Serialize;
+use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use crate::{
@@ -155,6 +156,23 @@ impl Kube {
         let request = request.body(object.to_string().into_bytes())?;
         let created = self.call(|| self.client.request(request.clone())).await?;
         created.ok_or_else(|| self.unknown(kind))
+    }
+
+    /// Creates a task. Without a name, it gets `prefix` and a random suffix.
+    pub async fn submit<K: Kind + Serialize>(
+        &self,
+        mut task: K,
+        prefix: &str,
+    ) -> Result<DynamicObject> {
+        if task
+            .meta_mut()
+            .name
+            .take_if(|name| name.is_empty())
+            .is_some()
+        {
+            task.meta_mut().generate_name = Some(format!("{prefix}-"));
+        }
+        self.create(&kind::<K>(), json!(task), false).await
     }
 
     /// A JSON merge patch.

@@ -166,7 +166,7 @@ impl Listing {
             };
         }
         let now = Timestamp::now();
-        let mut table = Table::new(&["NAME", "TIME", "AGE", "REVISION", "SIZE", "TIMELINE"]);
+        let mut table = Table::new("NAME, TIME, AGE, REVISION, SIZE, TIMELINE");
         for backup in &self.backups {
             table.row(vec![
                 paint(PLAIN, &backup.name),
@@ -202,14 +202,7 @@ impl Listing {
 
 async fn overview(options: &Options) -> Result<()> {
     let clusters = Cluster::candidates(&Kube::connect(options).await?, None).await?;
-    let mut table = Table::new(&[
-        "NAMESPACE",
-        "NAME",
-        "SNAPSHOT",
-        "ARCHIVED",
-        "VERIFIED",
-        "STATUS",
-    ]);
+    let mut table = Table::new("NAMESPACE, NAME, SNAPSHOT, ARCHIVED, VERIFIED, STATUS");
     let (now, mut items) = (Timestamp::now(), Vec::<Value>::new());
     for cluster in readable::<EtcdCluster>(&clusters) {
         let backup = cluster.status.as_ref().and_then(|it| it.backup.as_ref());

@@ -60,17 +60,8 @@ pub async fn list(options: &Options) -> Result<()> {
         }
     }
     rows.sort_by_cached_key(Row::rank);
-    let mut table = Table::new(&[
-        "SITE",
-        "NAMESPACE",
-        "NAME",
-        "HEALTH",
-        "READY",
-        "VERSION",
-        "SIZE",
-        "BACKUP",
-        "REASON",
-    ]);
+    let mut table =
+        Table::new("SITE, NAMESPACE, NAME, HEALTH, READY, VERSION, SIZE, BACKUP, REASON");
     rows.iter().for_each(|row| table.row(row.cells(now)));
     term::show(options, &json!({"items": rows}), table)
 }

@@ -110,7 +110,7 @@ impl Inspect {
                 .iter()
                 .map(|(name, text)| format!("{name:<11}{text}\n")),
         );
-        let mut table = Table::new(&["PREFIX", "KEYS", "SIZE WITH HISTORY"]);
+        let mut table = Table::new("PREFIX, KEYS, SIZE WITH HISTORY");
         for usage in &summary.largest_prefixes {
             let prefix = paint(PLAIN, &usage.prefix);
             table.row(vec![

@@ -12,7 +12,7 @@ use crate::{
     ctl::{
         client::{Cluster, bare_name},
         follow::Waiting,
-        objects::{Object, Task, kind, new_metadata, parse},
+        objects::{Object, Task, parse},
         options::{Options, Which},
         term::{self, Progress, Table, units},
     },
@@ -52,16 +52,8 @@ impl Defrag {
             }),
             ttl_seconds_after_finished: Some(DEFRAG_TTL_SECONDS),
         };
-        let metadata = new_metadata(None, format!("{}-", cluster.name));
-        let task = json!(EtcdDefrag {
-            metadata,
-            spec,
-            status: None
-        });
-        let task = cluster
-            .kube
-            .create(&kind::<EtcdDefrag>(), task, false)
-            .await?;
+        let task = EtcdDefrag::new("", spec);
+        let task = cluster.kube.submit(task, &cluster.name).await?;
         let done = |task: &Object<Task>| {
             let status = parse::<EtcdDefrag>(&task.raw).ok().and_then(|it| it.status);
             let members = status.into_iter().flat_map(|status| status.members);
@@ -75,7 +67,7 @@ impl Defrag {
         let Some(task) = following.await? else {
             return Ok(());
         };
-        let mut table = Table::new(&["MEMBER", "OUTCOME", "BEFORE", "AFTER", "REASON"]);
+        let mut table = Table::new("MEMBER, OUTCOME, BEFORE, AFTER, REASON");
         for member in task
             .typed
             .status
@@ -106,15 +98,8 @@ async fn defragment_now(cluster: &Cluster) -> Result<()> {
         "defragmenting {}, which serves no requests meanwhile",
         link.pod
     ));
-    link.etcd
-        .defragment(before.db_size)
-        .await
-        .map_err(|error| link.explain(error))?;
-    let after = link
-        .etcd
-        .status()
-        .await
-        .map_err(|error| link.explain(error))?;
+    link.call(link.etcd.defragment(before.db_size)).await?;
+    let after = link.call(link.etcd.status()).await?;
     drop(progress);
     let (name, before, after) = (&link.pod, before.db_size, after.db_size);
     let data = json!({"name": name, "dbSizeBefore": before, "dbSizeAfter": after});
@@ -154,9 +139,7 @@ impl Compact {
         let etcd = link
             .etcd
             .with_timeout(options.request_timeout.unwrap_or(COMPACTION_TIMEOUT));
-        etcd.compact(revision)
-            .await
-            .map_err(|error| link.explain(error))?;
+        link.call(etcd.compact(revision)).await?;
         drop(progress);
         let text =
             format!("Compacted {name} at revision {revision}; `defrag` gives the space back");
@@ -197,11 +180,7 @@ impl Alarm {
 
 async fn disarm(cluster: &Cluster) -> Result<Vec<super::status::Alarm>> {
     let (link, _) = cluster.with_quorum().await?;
-    let mut raised = link
-        .etcd
-        .alarms()
-        .await
-        .map_err(|error| link.explain(error))?;
+    let mut raised = link.call(link.etcd.alarms()).await?;
     if let Some(corrupt) = raised.iter().find(|alarm| alarm.kind == AlarmKind::Corrupt) {
         let id = corrupt.member;
         let risk = format!(
@@ -213,10 +192,7 @@ async fn disarm(cluster: &Cluster) -> Result<Vec<super::status::Alarm>> {
     raised.sort_by_key(|alarm| alarm.kind == AlarmKind::NoSpace);
     let mut disarmed = Vec::new();
     for alarm in raised {
-        link.etcd
-            .disarm(alarm)
-            .await
-            .map_err(|error| link.explain(error))?;
+        link.call(link.etcd.disarm(alarm)).await?;
         disarmed.push(super::status::Alarm {
             alarm: format!("{:?}", alarm.kind).to_uppercase(),
             member_id: alarm.member.to_string(),
@@ -265,8 +241,9 @@ impl Forfeit {
             ),
             (None, None) => return stays(", and no other voter can take over"),
         };
-        let moved = leader.etcd.move_leader(status.member_id).await;
-        moved.map_err(|error| leader.explain(error))?;
+        leader
+            .call(leader.etcd.move_leader(status.member_id))
+            .await?;
         let text = format!("{old} handed over to {}", transferee.pod);
         term::show(options, &json!({"leader": transferee.pod}), text)
     }

@@ -25,11 +25,13 @@ use crate::{
 pub async fn list(which: Which, options: &Options) -> Result<()> {
     let cluster = Cluster::open(options, which.cluster.as_deref()).await?;
     let (link, _) = cluster.best().await?;
-    let membership = link.etcd.members(Consistency::Local).await;
-    let mut members = membership.map_err(|error| link.explain(error))?.members;
+    let mut members = link
+        .call(link.etcd.members(Consistency::Local))
+        .await?
+        .members;
     members.sort_by_key(|member| (member.name.len(), member.name.clone()));
     // The columns of cozystack's plugin, which scripts read.
-    let mut table = Table::new(&["ID", "HOSTNAME", "PEER URLS", "CLIENT URLS", "LEARNER"]);
+    let mut table = Table::new("ID, HOSTNAME, PEER URLS, CLIENT URLS, LEARNER");
     let mut items = Vec::new();
     for member in &members {
         table.row(vec![
@@ -138,11 +140,7 @@ async fn add_by_hand(cluster: &Cluster, url: &str) -> Result<()> {
         cluster.as_arguments()
     );
     let (link, _) = cluster.with_quorum().await?;
-    let id = link
-        .etcd
-        .add_learner(url)
-        .await
-        .map_err(|e| link.explain(e))?;
+    let id = link.call(link.etcd.add_learner(url)).await?;
     term::info(format_args!(
         "{id} is a learner, so that it costs no quorum; once it runs: etcdctl member promote {id}"
     ));
@@ -328,8 +326,10 @@ fn no_such_member(cluster: &Cluster, word: &str) -> String {
 /// For a member that has no EtcdMember. etcd itself refuses a removal that would cost its quorum.
 async fn remove_by_hand(cluster: &Cluster, word: &str) -> Result<()> {
     let (link, _) = cluster.with_quorum().await?;
-    let membership = link.etcd.members(Consistency::Linearizable).await;
-    let members = membership.map_err(|error| link.explain(error))?.members;
+    let members = link
+        .call(link.etcd.members(Consistency::Linearizable))
+        .await?
+        .members;
     let found = members
         .iter()
         .find(|m| m.name == word || word.parse() == Ok(m.id));
@@ -346,10 +346,7 @@ async fn remove_by_hand(cluster: &Cluster, word: &str) -> Result<()> {
     let others = cluster.answering_among(None).await?;
     let other = others.iter().find(|(_, status)| status.member_id != id);
     let link = other.map_or(&link, |(link, _)| link);
-    link.etcd
-        .remove(id)
-        .await
-        .map_err(|error| link.explain(error))?;
+    link.call(link.etcd.remove(id)).await?;
     term::show(
         &cluster.options,
         &json!({"id": id.to_string()}),

@@ -17,7 +17,7 @@ use crate::{
     ctl::{
         client::{Cluster, bare_name},
         follow::{BY_PHASE, Waiting},
-        objects::{Meta, Object, Task, kind, new_metadata, parse},
+        objects::{Meta, Object, Task, kind, parse},
         options::{Options, Which},
         term::{self, units},
     },
@@ -236,16 +236,11 @@ impl RestoreFlags {
         // As it was before the question, so that the answer cannot apply to other data.
         spec.cluster_id = cluster.status().and_then(|it| it.cluster_id.clone());
         spec.force = self.force;
-        let metadata = new_metadata(None, format!("{}-{verb}-", cluster.name));
-        let task = json!(EtcdRestore {
-            metadata,
-            spec,
-            status: None
-        });
-        let task = cluster
-            .kube
-            .create(&kind::<EtcdRestore>(), task, false)
-            .await?;
+        let (task, prefix) = (
+            EtcdRestore::new("", spec),
+            format!("{}-{verb}", cluster.name),
+        );
+        let task = cluster.kube.submit(task, &prefix).await?;
         self.follow(cluster, &task).await
     }
 

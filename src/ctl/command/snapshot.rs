@@ -17,7 +17,7 @@ use crate::{
     ctl::{
         client::{Cluster, Link},
         follow::{BY_PHASE, Waiting},
-        objects::{Meta, kind, new_metadata},
+        objects::Meta,
         options::Options,
         term::{self, Progress, units},
     },
@@ -73,16 +73,8 @@ impl Snapshot {
             cluster_ref: Reference { name: name.clone() },
             ..Default::default()
         };
-        let metadata = new_metadata(self.name.clone(), format!("{name}-"));
-        let task = json!(EtcdSnapshot {
-            metadata,
-            spec,
-            status: None
-        });
-        let task = cluster
-            .kube
-            .create(&kind::<EtcdSnapshot>(), task, false)
-            .await?;
+        let task = EtcdSnapshot::new(self.name.as_deref().unwrap_or_default(), spec);
+        let task = cluster.kube.submit(task, name).await?;
         let Some(task) = self
             .waiting
             .task::<EtcdSnapshot>(cluster, &task, BY_PHASE)
@@ -189,7 +181,7 @@ async fn source(cluster: &Cluster) -> Result<(Link, Status)> {
 
 pub(super) async fn stream(link: &Link, file: &mut File) -> Result<Digest> {
     let etcd = link.etcd.for_streaming();
-    let mut chunks = etcd.snapshot().await.map_err(|e| link.explain(e))?;
+    let mut chunks = link.call(etcd.snapshot()).await?;
     let progress = Progress::bytes(chunks.size());
     let mut hasher = SnapshotHasher::new();
     while let Some(chunk) = chunks.next().await {

@@ -8,8 +8,11 @@ use super::{PLAIN, STRONG, paint};
 pub struct Table(Vec<Vec<String>>);
 
 impl Table {
-    pub fn new(headings: &[&str]) -> Self {
-        Self(vec![headings.iter().map(|h| paint(STRONG, h)).collect()])
+    /// `headings` have commas between them.
+    pub fn new(headings: &str) -> Self {
+        Self(vec![
+            headings.split(", ").map(|h| paint(STRONG, h)).collect(),
+        ])
     }
 
     /// An empty cell shows a dash, so that `awk` finds every column.

@@ -133,33 +133,52 @@ impl Plan {
         serde_json::from_value(value).with_context(damaged)
     }
 
+    /// The steps whose objects show that they are still due. An object that has gone meanwhile is the
+    /// operator's to make again.
+    pub async fn remaining(&self, kube: &Kube, cluster: &str) -> Result<Vec<Step>> {
+        let mut steps = Vec::new();
+        for (kind, name, words, action) in self.all_steps(cluster) {
+            let Some(object) = kube.find_raw(&kind, &name).await? else {
+                continue;
+            };
+            let action = action.unwrap_or_else(|| self.repoint(&object, cluster));
+            let is_due = match &action {
+                Action::Patch(patch) => changes(&json!(object), patch),
+                // For as long as it exists, it may act on its Pods.
+                _ => kind.kind == "StatefulSet" || !object.is_terminating(),
+            };
+            let words = words.replace("{}", &format!("{} {name}", kind.kind));
+            steps.extend(is_due.then_some(Step {
+                words,
+                kind,
+                object,
+                action,
+            }));
+        }
+        let release = json!({"metadata": {"annotations": {names::ADOPTING_ANNOTATION: null}}});
+        steps.push(Step {
+            words: format!("Release EtcdCluster {cluster} to the operator"),
+            kind: kind::<EtcdCluster>(),
+            object: DynamicObject::new(cluster, &kind::<EtcdCluster>()),
+            action: Action::Patch(release),
+        });
+        Ok(steps)
+    }
+
     /// The Services move to labels that the Pods have already got, before the Pods lose any.
-    pub async fn remaining(&self, kube: &Kube, name: &str) -> Result<Vec<Step>> {
-        let mut due = PendingSteps {
-            kube,
-            steps: Vec::new(),
-        };
-        due.add(
-            kind::<StatefulSet>(),
-            name,
-            "Delete {}, keeping its Pods and volumes",
-            |_| Action::Orphan,
-        )
-        .await?;
+    /// `{}` stands for the object. A Service has no action yet, since its patch depends on it.
+    fn all_steps(&self, name: &str) -> Vec<(ApiResource, String, &str, Option<Action>)> {
+        let mut all = Vec::new();
+        let mut add =
+            |kind, name: &str, words, action| all.push((kind, name.into(), words, action));
+        let words = "Delete {}, keeping its Pods and volumes";
+        add(kind::<StatefulSet>(), name, words, Some(Action::Orphan));
         let scheme = self.peer_scheme.clone();
         let scheme = scheme.map(|scheme| (names::PEER_SCHEME_ANNOTATION.to_owned(), scheme));
-        let serving = json!({names::CLUSTER_LABEL: name, names::SERVING_LABEL: "0"});
         for member in &self.members {
-            let mut labels = serving.clone();
-            labels[names::ROLE_LABEL] = names::VOTER.into();
-            let patch = |_: &DynamicObject| disown(json!({"labels": labels}));
-            due.add(
-                kind::<Pod>(),
-                &member.name,
-                "Label {} for the Services",
-                patch,
-            )
-            .await?;
+            let labels = json!({names::CLUSTER_LABEL: name, names::SERVING_LABEL: "0", names::ROLE_LABEL: names::VOTER});
+            let (words, patch) = ("Label {} for the Services", json!({"labels": labels}));
+            add(kind::<Pod>(), &member.name, words, disown(patch));
         }
         for member in &self.members {
             let Some(claim) = &member.claim else { continue };
@@ -172,89 +191,56 @@ impl Plan {
             let labels = labels_of_member(name, &member.name);
             let mut annotations = origin.annotations();
             annotations.extend(scheme.clone());
-            let patch =
-                |_: &DynamicObject| disown(json!({"labels": labels, "annotations": annotations}));
-            due.add(
-                kind::<PersistentVolumeClaim>(),
-                claim,
-                "Label {} as a member's volume",
-                patch,
-            )
-            .await?;
+            let patch = json!({"labels": labels, "annotations": annotations});
+            let words = "Label {} as a member's volume";
+            add(kind::<PersistentVolumeClaim>(), claim, words, disown(patch));
         }
-        for service in &self.services {
-            let patch = |service: &DynamicObject| self.repoint(service, name, &serving);
-            due.add(
-                kind::<Service>(),
-                service,
-                "Point {} at the new labels",
-                patch,
-            )
-            .await?;
+        for name in &self.services {
+            add(kind::<Service>(), name, "Point {} at the new labels", None);
         }
         for member in &self.members {
             let mut metadata = json!({"labels": labels_of_member(name, &member.name)});
             if let Some((key, scheme)) = scheme.as_ref().filter(|_| member.claim.is_none()) {
                 metadata["annotations"] = json!({key: scheme});
             }
-            let patch = |_: &DynamicObject| disown(metadata);
-            due.add(kind::<Pod>(), &member.name, "Label {} as a member", patch)
-                .await?;
+            let words = "Label {} as a member";
+            add(kind::<Pod>(), &member.name, words, disown(metadata));
         }
-        for budget in &self.budgets {
-            due.add(kind::<PodDisruptionBudget>(), budget, "Delete {}", |_| {
-                Action::Delete
-            })
-            .await?;
+        for name in &self.budgets {
+            let budget = kind::<PodDisruptionBudget>();
+            add(budget, name, "Delete {}", Some(Action::Delete));
         }
         if let Some(AenixObjects { schedule }) = &self.aenix {
             let (state, words) = (format!("{name}-cluster-state"), "Keep {} for the old Pods");
-            due.add(kind::<ConfigMap>(), &state, words, |_| disown(json!({})))
-                .await?;
-            if let Some(schedule) = schedule {
+            add(kind::<ConfigMap>(), &state, words, disown(json!({})));
+            if let Some(name) = schedule {
                 let words = "Delete {}, which spec.backup replaces";
-                due.add(aenix::schedule_kind(), schedule, words, |_| Action::Delete)
-                    .await?;
+                add(aenix::schedule_kind(), name, words, Some(Action::Delete));
             }
             let words = "Delete the aenix operator's {}, keeping what it owns";
-            due.add(aenix::cluster_kind(), name, words, |_| Action::Orphan)
-                .await?;
+            add(aenix::cluster_kind(), name, words, Some(Action::Orphan));
         }
-        due.steps.push(Step {
-            words: format!("Release EtcdCluster {name} to the operator"),
-            kind: kind::<EtcdCluster>(),
-            object: DynamicObject::new(name, &kind::<EtcdCluster>()),
-            action: Action::Patch(
-                json!({"metadata": {"annotations": {names::ADOPTING_ANNOTATION: null}}}),
-            ),
-        });
-        Ok(due.steps)
+        all
     }
 
     /// Untyped, since a merge patch replaces the whole list of ports, with fields unknown here.
-    fn repoint(&self, service: &DynamicObject, cluster: &str, serving: &Value) -> Action {
+    fn repoint(&self, service: &DynamicObject, cluster: &str) -> Action {
         let headless = service.name() == self.headless;
-        let (labels, spec) = (
-            json!({names::CLUSTER_LABEL: cluster}),
-            &service.data["spec"],
-        );
-        let mut selector = if headless { &labels } else { serving }.clone();
-        if let Some(wanted) = selector.as_object_mut() {
-            for old in spec["selector"]
-                .as_object()
-                .into_iter()
-                .flat_map(|it| it.keys())
-            {
-                wanted.entry(old).or_insert(Value::Null);
-            }
+        let labels = json!({names::CLUSTER_LABEL: cluster});
+        let spec = &service.data["spec"];
+        let mut selector = json!({});
+        for (old, _) in spec["selector"].as_object().into_iter().flatten() {
+            selector[old] = Value::Null;
+        }
+        selector[names::CLUSTER_LABEL] = cluster.into();
+        if !headless {
+            selector[names::SERVING_LABEL] = "0".into();
         }
         // The operator's Pods have their own names for ports.
         let mut ports = spec["ports"].as_array().cloned().unwrap_or_default();
         for port in &mut ports {
-            if let Some(number) = port["targetPort"]
-                .as_str()
-                .and_then(|name| self.ports.get(name))
-            {
+            let name = port["targetPort"].as_str();
+            if let Some(number) = name.and_then(|name| self.ports.get(name)) {
                 port["targetPort"] = json!(number);
             }
         }
@@ -269,43 +255,9 @@ impl Plan {
     }
 }
 
-fn disown(mut metadata: Value) -> Action {
+fn disown(mut metadata: Value) -> Option<Action> {
     metadata["ownerReferences"] = Value::Null;
-    Action::Patch(json!({"metadata": metadata}))
-}
-
-struct PendingSteps<'a> {
-    kube: &'a Kube,
-    steps: Vec<Step>,
-}
-
-impl PendingSteps<'_> {
-    /// An object that has gone meanwhile is the operator's to make again. `{}` stands for it.
-    async fn add(
-        &mut self,
-        kind: ApiResource,
-        name: &str,
-        words: &str,
-        action: impl FnOnce(&DynamicObject) -> Action,
-    ) -> Result<()> {
-        let Some(object) = self.kube.find_raw(&kind, name).await? else {
-            return Ok(());
-        };
-        let action = action(&object);
-        let due = match &action {
-            Action::Patch(patch) => changes(&json!(object), patch),
-            // For as long as it exists, it may act on its Pods.
-            _ => kind.kind == "StatefulSet" || !object.is_terminating(),
-        };
-        let words = words.replace("{}", &format!("{} {name}", kind.kind));
-        self.steps.extend(due.then_some(Step {
-            words,
-            kind,
-            object,
-            action,
-        }));
-        Ok(())
-    }
+    Some(Action::Patch(json!({"metadata": metadata})))
 }
 
 fn changes(object: &Value, merge_patch: &Value) -> bool {

@@ -107,8 +107,7 @@ impl Source {
             }
             let link = Link::open(kube, &name, &host(&name), &security, options).await?;
             let unreachable = |error| unhealthy(format!("{:#}", link.explain(error)));
-            let command_line = link.etcd.command_line().await;
-            member.correct(command_line.map_err(|error| link.explain(error)))?;
+            member.correct(link.call(link.etcd.command_line()).await)?;
             if member
                 .listener("listen-client-urls", names::CLIENT_PORT)
                 .is_none()
@@ -270,11 +269,7 @@ async fn root_secret_of(
         );
     };
     if let Some((secret, login)) = login {
-        let accepted = link
-            .etcd
-            .accepts(login)
-            .await
-            .map_err(|e| link.explain(e))?;
+        let accepted = link.call(link.etcd.accepts(login)).await?;
         ensure!(
             accepted,
             "etcd rejects the password in Secret {secret} for root"
@@ -313,14 +308,8 @@ fn check_volumes(running: &[Running]) -> Result<()> {
 /// The Pods must be etcd's voters, one to one, each caught up. Returns whether peers use TLS.
 async fn check_membership(running: &[Running], service: &str, namespace: &str) -> Result<bool> {
     let mut schemes = Vec::new();
-    for Running {
-        member,
-        link,
-        status,
-        ..
-    } in running
-    {
-        let name = member.name();
+    for it in running {
+        let (name, link, status) = (it.member.name(), &it.link, &it.status);
         let list = link.etcd.members(Consistency::Linearizable).await;
         let list = list.map_err(|error| unhealthy(format!("{:#}", link.explain(error))))?;
         if let Some(error) = status.errors.first() {

@@ -105,16 +105,10 @@ impl Subject {
 /// From the operator's status alone, so that it takes one request however many there are.
 fn overview(kube: &Kube, clusters: &[DynamicObject]) -> (Value, String) {
     let skip = usize::from(!kube.namespace.is_empty());
-    let headings = [
-        "NAMESPACE",
-        "NAME",
-        "READY",
-        "LEADER",
-        "VERSION",
-        "BACKUP",
-        "STATUS",
-    ];
-    let mut table = Table::new(&headings[skip..]);
+    let first = ["NAMESPACE, ", ""][skip];
+    let mut table = Table::new(&format!(
+        "{first}NAME, READY, LEADER, VERSION, BACKUP, STATUS"
+    ));
     let (now, mut items) = (Timestamp::now(), Vec::new());
     for raw in clusters {
         let (namespace, name) = (raw.namespace(), raw.name());
@@ -178,16 +172,9 @@ async fn one_member(cluster: &Cluster) -> Result<(Value, String)> {
     let (link, status) = cluster.best().await?;
     let leader = status.leader.map_or("0".into(), |id| id.to_string());
     let share = 100.0 * status.db_size_in_use as f64 / status.db_size.max(1) as f64;
-    let mut table = Table::new(&[
-        "MEMBER",
-        "DB SIZE",
-        "IN USE",
-        "LEADER",
-        "RAFT INDEX",
-        "RAFT APPLIED INDEX",
-        "LEARNER",
-        "ERRORS",
-    ]);
+    let mut table = Table::new(
+        "MEMBER, DB SIZE, IN USE, LEADER, RAFT INDEX, RAFT APPLIED INDEX, LEARNER, ERRORS",
+    );
     let mut row = vec![
         status.member_id.to_string(),
         units::decimal_size(status.db_size),

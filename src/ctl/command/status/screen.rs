@@ -100,9 +100,8 @@ impl Page {
     }
 
     fn members(&mut self, facts: &Facts) {
-        let mut table = Table::new(&[
-            "MEMBER", "ROLE", "NODE", "VERSION", "RESTARTS", "LAG", "SIZE", "IN USE", "QUOTA",
-        ]);
+        let mut table =
+            Table::new("MEMBER, ROLE, NODE, VERSION, RESTARTS, LAG, SIZE, IN USE, QUOTA");
         for member in &facts.members {
             let size = |bytes: Option<u64>| bytes.map(units::size).unwrap_or_default();
             table.row(vec![
