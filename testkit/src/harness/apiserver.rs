@@ -4,20 +4,19 @@ use std::fs;
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Secret;
-use serde_json::json;
 use tempfile::TempDir;
 
 use super::{EtcdAccess, Namespace, etcd::Tls};
+use crate::apiserver::{self, STANDALONE};
 use crate::local::{Pki, Port};
-use crate::process::{Server, last_lines};
-use crate::{TIMEOUT, testbed, wait_for};
+use crate::process::Server;
 
 /// Listens on loopback until it is dropped. It has no controllers and no nodes.
 pub struct ApiServer {
     /// Its namespace `default`.
     pub default: Namespace,
     _server: Server,
-    _held: (Port, Pki, TempDir),
+    _held: (Port, TempDir),
     certificates: Option<TempDir>,
 }
 
@@ -45,60 +44,24 @@ impl EtcdAccess {
 
     /// `flags` are further ones for kube-apiserver, such as `--etcd-cafile=PATH`.
     pub async fn apiserver_with(&self, scheme: &str, flags: &[String]) -> Result<ApiServer> {
-        let (port, pki, folder) = (Port::reserve()?, Pki::new()?, tempfile::tempdir()?);
-        let (serving, path) = (pki.loopback("apiserver")?, |name| folder.path().join(name));
-        let accounts = rcgen::KeyPair::generate()?;
-        fs::write(path("accounts.key"), accounts.serialize_pem())?;
-        fs::write(path("accounts.pub"), accounts.public_key_pem())?;
-        let token = format!("{:032x}", fastrand::u128(..));
-        fs::write(
-            path("tokens.csv"),
-            format!("{token},admin,admin,system:masters\n"),
-        )?;
-        let config = json!({
-            "current-context": "test",
-            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "admin"}}],
-            "users": [{"name": "admin", "user": {"token": token}}],
-            "clusters": [{"name": "test", "cluster": {
-                "server": format!("https://{}", port.address()),
-                "certificate-authority": pki.ca(),
-            }}],
-        });
-        fs::write(path("kubeconfig"), config.to_string())?;
+        let (port, folder) = (Port::reserve()?, tempfile::tempdir()?);
+        apiserver::configure(folder.path(), &Pki::new()?, &port.address(), &["127.0.0.1"])?;
 
-        // A name that is looked up too early stays unknown for as long as DNS remembers a miss.
+        // DNS caches a miss, so the name must exist before its first lookup.
         let service = format!("{}-client", self.cluster);
         self.namespace.wait("Service", &service, |_| true).await?;
+        let etcd = format!("{scheme}://{service}.{}.svc:2379", self.namespace.name);
         let own = format!(
-            "--etcd-servers={scheme}://{service}.{}.svc:2379 --bind-address=127.0.0.1 --secure-port={}
-             --advertise-address=127.0.0.1 --endpoint-reconciler-type=none
-             --service-cluster-ip-range=10.80.0.0/24 --token-auth-file=tokens.csv
-             --service-account-issuer=https://kubernetes.default.svc
-             --service-account-key-file=accounts.pub --service-account-signing-key-file=accounts.key
-             --enable-priority-and-fairness=false --profiling=false",
-            self.namespace.name,
+            "{STANDALONE} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={}",
             port.number(),
         );
-        let mut command = testbed::tool("kube-apiserver")?;
-        command
-            .current_dir(folder.path())
-            .args(own.split_whitespace())
-            .args(flags);
-        command.arg("--tls-cert-file").arg(&serving.cert);
-        command.arg("--tls-private-key-file").arg(&serving.key);
-        let server = Server::spawn(command, &path("log"))?;
-
-        let default = Namespace::open(&path("kubeconfig"), "default").await?;
-        let ready = || default.get("Namespace", "default");
-        wait_for("kube-apiserver", TIMEOUT, ready)
-            .await
-            .with_context(|| {
-                last_lines(&fs::read_to_string(path("log")).unwrap_or_default(), 15)
-            })?;
+        let mut command = apiserver::command(&etcd, &own)?;
+        command.args(flags);
+        let server = apiserver::start(folder.path(), command, "api/v1/namespaces/default").await?;
         Ok(ApiServer {
-            default,
+            default: Namespace::open(&folder.path().join("kubeconfig"), "default").await?,
             _server: server,
-            _held: (port, pki, folder),
+            _held: (port, folder),
             certificates: None,
         })
     }

@@ -5,10 +5,10 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
-use serde_json::json;
 
 use super::network::{self, API_SERVICE_ADDRESS, HUB_ADDRESS, SERVICE_RANGE};
-use super::{daemon, kubeconfig, kubectl, retry, s3, state_dir};
+use super::{daemon, kubectl, retry, s3, state_dir};
+use crate::apiserver::{self, RBAC};
 use crate::local::Pki;
 use crate::tools::{self, Release};
 
@@ -17,7 +17,7 @@ const COREFILE: &str = "\
 .:53 {
     errors
     kubernetes cluster.local in-addr.arpa ip6.arpa {
-        kubeconfig kubeconfig testbed
+        kubeconfig kubeconfig test
         pods insecure
         ttl 30
     }
@@ -27,32 +27,8 @@ const COREFILE: &str = "\
 
 pub fn configure() -> Result<()> {
     let state = state_dir();
-    let pki = Pki::new()?;
     let names = [HUB_ADDRESS, API_SERVICE_ADDRESS, "kubernetes.default.svc"];
-    let server = pki.issue("apiserver", &names)?;
-    fs::copy(pki.ca(), state.join("ca.crt"))?;
-    fs::copy(pki.ca_key(), state.join("ca.key"))?;
-    fs::copy(server.cert, state.join("apiserver.crt"))?;
-    fs::copy(server.key, state.join("apiserver.key"))?;
-    let accounts = rcgen::KeyPair::generate()?;
-    fs::write(state.join("accounts.key"), accounts.serialize_pem())?;
-    fs::write(state.join("accounts.pub"), accounts.public_key_pem())?;
-
-    let token = format!("{:032x}", fastrand::u128(..));
-    let tokens = format!("{token},admin,admin,system:masters\n");
-    fs::write(state.join("tokens.csv"), tokens)?;
-    let config = json!({
-        "apiVersion": "v1",
-        "kind": "Config",
-        "current-context": "testbed",
-        "contexts": [{"name": "testbed", "context": {"cluster": "testbed", "user": "admin"}}],
-        "users": [{"name": "admin", "user": {"token": token}}],
-        "clusters": [{"name": "testbed", "cluster": {
-            "server": format!("https://{HUB_ADDRESS}:6443"),
-            "certificate-authority": state.join("ca.crt"),
-        }}],
-    });
-    fs::write(kubeconfig(), serde_yaml::to_string(&config)?)?;
+    apiserver::configure(&state, &Pki::new()?, &format!("{HUB_ADDRESS}:6443"), &names)?;
     fs::write(state.join("Corefile"), COREFILE)?;
     // A copy, since the original may be rebuilt or removed while the testbed runs.
     fs::copy(std::env::current_exe()?, state.join("xtask"))?;
@@ -99,17 +75,12 @@ fn run(name: &str, program: &Path, flags: &str) -> Result<bool> {
 }
 
 pub fn start_api_server() -> Result<()> {
-    let apiserver = format!(
-        "--etcd-servers=http://127.0.0.1:2379 --advertise-address={HUB_ADDRESS}
-         --service-cluster-ip-range={SERVICE_RANGE} --kubelet-preferred-address-types=InternalIP
-         --tls-cert-file=apiserver.crt --tls-private-key-file=apiserver.key
-         --client-ca-file=ca.crt --token-auth-file=tokens.csv --authorization-mode=RBAC
-         --service-account-issuer=https://kubernetes.default.svc
-         --service-account-key-file=accounts.pub --service-account-signing-key-file=accounts.key
-         --enable-admission-plugins=OwnerReferencesPermissionEnforcement
-         --enable-priority-and-fairness=false --profiling=false"
+    let flags = format!(
+        "{RBAC} --advertise-address={HUB_ADDRESS} --service-cluster-ip-range={SERVICE_RANGE}
+         --kubelet-preferred-address-types=InternalIP"
     );
-    if run("apiserver", "kube-apiserver".as_ref(), &apiserver)? {
+    let command = apiserver::command("http://127.0.0.1:2379", &flags)?;
+    if daemon::start("apiserver", &network::hub(), &command)? {
         retry("the API server", || kubectl(&["get", "--raw=/readyz"]))?;
     }
     Ok(())
