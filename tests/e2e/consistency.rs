@@ -73,7 +73,7 @@ async fn replaced_and_kept(t: &Harness, member: &str) -> Result<()> {
 
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
-fn long_a_member_that_differs_is_replaced_but_not_without_a_majority() {
+fn a_member_that_differs_is_replaced_but_not_without_a_majority() {
     harness::test(async |t| {
         let every = |interval| json!({"maintenance": {"consistencyCheckInterval": interval}});
         t.create_cluster("c", every("0s")).await?;

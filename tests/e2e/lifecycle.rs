@@ -56,8 +56,13 @@ fn long_a_cluster_with_backups_never_comes_back_empty_or_with_other_data_than_as
         t.etcd("c").client().await?.put("later", "", None).await?;
         let first_ca: Value = ca().await?;
 
-        // The claims stay, and do not pass for the backup.
+        // With no `whenDeleted`, the claim and the CA stay. The claim does not pass for the backup.
         delete_cluster(t).await?;
+        for (kind, name) in [("PersistentVolumeClaim", "data-c-0"), ("Secret", "c-ca")] {
+            let found = t.find(kind, name).await?;
+            let retained = found.is_some_and(|it| it["metadata"]["deletionTimestamp"].is_null());
+            ensure!(retained, "{kind} {name} was deleted with the cluster");
+        }
         t.create_cluster("c", restoring.clone()).await?;
         let ways = ["kubectl delete pvc", "without spec.bootstrap"];
         starts_nobody(t, "RetainedClaimsExist", &ways).await?;

@@ -1,5 +1,6 @@
 //! Tests on a real Kubernetes. `cargo xtask e2e [FILTER]` runs those that are marked as ignored.
 
+mod admission;
 mod backup;
 mod consistency;
 mod ctl;
@@ -25,4 +26,5 @@ mod snapshot;
 mod support;
 mod takeover;
 mod testbed;
+mod unreadable;
 mod versions;

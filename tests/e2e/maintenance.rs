@@ -167,7 +167,7 @@ fn long_a_scheduled_defrag_restarts_large_members_and_outlives_the_manager() {
 
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
-fn long_a_full_quota_warns_first_restarts_nothing_and_clears_once_there_is_room() {
+fn a_full_quota_warns_first_restarts_nothing_and_clears_once_there_is_room() {
     harness::test(async |t| {
         t.create_cluster(
             "c",

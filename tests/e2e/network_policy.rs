@@ -1,10 +1,11 @@
-//! Which clusters get a NetworkPolicy. The testbed enforces none, so these tests read the objects.
+//! Which clusters get a NetworkPolicy, and what a blocked port does.
+//! The testbed enforces no policy, so these tests read the objects, and block ports by routing.
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use testkit::harness::{self, Harness, MANAGER_PODS, name_of};
 
-use crate::support::{CLUSTER, change, edit};
+use crate::support::{CLUSTER, change, edit, never_ready_as, not_ready};
 
 const POLICY: &str = "NetworkPolicy";
 
@@ -27,7 +28,7 @@ fn selects(selector: &Value, pod: &Value) -> bool {
 
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
-fn long_a_new_cluster_without_tls_admits_only_its_namespace_and_the_manager() {
+fn a_new_cluster_without_tls_admits_only_its_namespace_and_the_manager() {
     harness::test(async |t| {
         plain(t, "c", json!({"storage": {"whenDeleted": "Retain"}})).await?;
         let made = t.get(POLICY, "c-ingress").await?;
@@ -77,5 +78,21 @@ fn long_a_new_cluster_without_tls_admits_only_its_namespace_and_the_manager() {
         change(t, json!({"networkPolicy": {"enabled": true}})).await?;
         ensure!(policies(t).await? == ["c-ingress", "theirs"]);
         Ok(())
+    });
+}
+
+#[test]
+#[ignore = "needs the testbed: cargo xtask e2e"]
+fn long_a_blocked_metrics_port_is_named_before_the_cluster_is_ever_ready() {
+    harness::test(async |t| {
+        let manager = t.list("Pod", MANAGER_PODS).await?.remove(0);
+        let firewall = t.block_port(name_of(&manager), 2381).await?;
+        never_ready_as(t, "True", async {
+            t.create_cluster("c", json!({})).await?;
+            not_ready(t, "MetricsUnreachable", &["2381"]).await
+        })
+        .await?;
+        drop(firewall);
+        t.wait_ready(CLUSTER, "c").await.map(drop)
     });
 }

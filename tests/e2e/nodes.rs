@@ -67,26 +67,28 @@ fn long_each_node_drains_in_turn_even_while_a_replacement_is_stuck() {
 
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
-fn long_a_lone_member_moves_off_a_drained_node_and_to_where_it_is_placed() {
+fn a_lone_member_moves_off_a_drained_node() {
     harness::exclusive_test(async |t| {
-        let writer = running(
+        let spec = json!({"replicas": 1, "additionalMetadata": {"labels": {"test": t.name}}});
+        let writer = running(t, spec).await?;
+        drain(t, &t.node_of("c-0").await?.to_string()).await?;
+        replaced(t, &["c-0"]).await?;
+        writer.finish().await.map(drop)
+    });
+}
+
+#[test]
+#[ignore = "needs the testbed: cargo xtask e2e"]
+fn long_members_move_to_the_node_that_the_spec_selects() {
+    harness::test(async |t| {
+        let writer = running(t, json!({})).await?;
+        change(
             t,
-            json!({"replicas": 1, "additionalMetadata": {"labels": {"test": t.name}}}),
+            json!({"nodeSelector": {"kubernetes.io/hostname": "node2"}}),
         )
         .await?;
-        let node = t.node_of("c-0").await?.to_string();
-        drain(t, &node).await?;
-        replaced(t, &["c-0"]).await?;
-        t.kubectl(&["uncordon", &node]).await?;
-
-        change(t, json!({"replicas": 3})).await?;
-        change(t, json!({"nodeSelector": {"kubernetes.io/hostname": node}})).await?;
-        ensure!(
-            of_pods(t, "/spec/nodeName")
-                .await?
-                .values()
-                .all(|on| *on == node)
-        );
+        let nodes = of_pods(t, "/spec/nodeName").await?;
+        ensure!(nodes.values().all(|node| node == "node2"), "{nodes:?}");
         writer.finish().await.map(drop)
     });
 }

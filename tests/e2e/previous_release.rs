@@ -135,10 +135,8 @@ fn the_first_releases_resources_are_still_accepted() {
                 .remove("status");
             t.apply_json(object.clone()).await?;
             if let Some(status) = status {
-                let api = t.api(object["kind"].as_str().context("no kind")?)?;
-                let strict = kube::api::PatchParams::default().validation_strict();
-                let patch = kube::api::Patch::Merge(json!({"status": status}));
-                api.patch_status(name_of(&object), &strict, &patch).await?;
+                let kind = object["kind"].as_str().context("no kind")?;
+                t.patch_status(kind, name_of(&object), status).await?;
             }
         }
         Ok(())

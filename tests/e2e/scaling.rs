@@ -2,7 +2,7 @@
 
 use crate::support::*;
 use anyhow::{Context, ensure};
-use serde_json::json;
+use serde_json::{Value, json};
 use std::collections::BTreeSet;
 use testkit::harness;
 
@@ -39,7 +39,7 @@ fn scaling_follows_a_moving_target_and_keeps_leader_and_spread() {
 
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
-fn long_the_unhealthy_leave_first_and_zero_keeps_the_data() {
+fn the_unhealthy_leave_first_and_zero_keeps_the_data() {
     harness::test(async |t| {
         let writer = running(t, json!({})).await?;
         // The newest would go, were all healthy.
@@ -139,5 +139,70 @@ fn long_retained_volumes_resume_and_deletion_never_hangs() {
         }
         t.delete("Namespace", &t.name).await?;
         t.wait_gone("Namespace", &t.name).await
+    });
+}
+
+/// Asks for a larger volume, and waits until the member's claim has accepted the request.
+async fn request_growth(t: &harness::Harness, member: &str, size: &str) -> anyhow::Result<()> {
+    edit(t, json!({"storage": {"size": size}})).await?;
+    let requests = |claim: &Value| claim["spec"]["resources"]["requests"]["storage"] == size;
+    let claim = format!("data-{member}");
+    t.wait("PersistentVolumeClaim", &claim, requests)
+        .await
+        .map(drop)
+}
+
+fn never_grows() -> Value {
+    json!({"replicas": 1, "storage": {"size": "1Gi", "storageClassName": "never-grows"}})
+}
+
+#[test]
+#[ignore = "needs the testbed: cargo xtask e2e"]
+fn long_a_volume_that_never_grows_holds_up_only_the_larger_quota() {
+    harness::test(async |t| {
+        let writer = running(t, never_grows()).await?;
+        let quota = async || {
+            let container = t.get("Pod", "c-0").await?["spec"]["containers"][0].to_string();
+            let value = container.split("--quota-backend-bytes=").nth(1);
+            let value = value.and_then(|rest| rest.split('"').next().map(str::to_owned));
+            value.ok_or_else(|| anyhow::anyhow!("no quota in {container}"))
+        };
+        let before = quota().await?;
+        request_growth(t, "c-0", "2Gi").await?;
+        edit(t, json!({"options": {"snapshotCount": 777}})).await?;
+        rolled(t, &["c-0"], "--snapshot-count=777").await?;
+        ensure!(quota().await? == before, "the quota outgrew the volume");
+        let cluster = t
+            .wait_condition(CLUSTER, "c", ("Available", "True"))
+            .await?;
+        ensure!(harness::condition(&cluster, "Ready")["status"] == "False");
+        writer.finish().await.map(drop)
+    });
+}
+
+#[test]
+#[ignore = "needs the testbed: cargo xtask e2e"]
+fn long_a_member_whose_volume_reports_a_resize_error_is_replaced() {
+    harness::test(async |t| {
+        let writer = running(t, never_grows()).await?;
+        let since = jiff::Timestamp::now() - jiff::SignedDuration::from_mins(11);
+        let error = json!({"type": "NodeResizeError", "status": "True", "lastTransitionTime": format!("{since:.0}")});
+        // What a CSI resizer and a kubelet write.
+        for (member, size, status) in [
+            (
+                "c-0",
+                "2Gi",
+                json!({"allocatedResourceStatuses": {"storage": "ControllerResizeInfeasible"}}),
+            ),
+            ("c-1", "3Gi", json!({"conditions": [error]})),
+        ] {
+            request_growth(t, member, size).await?;
+            t.patch_status("PersistentVolumeClaim", &format!("data-{member}"), status)
+                .await?;
+            replaced(t, &[member]).await?;
+        }
+        let claim = t.get("PersistentVolumeClaim", "data-c-2").await?;
+        ensure!(claim["status"]["capacity"]["storage"] == "3Gi");
+        writer.finish().await.map(drop)
     });
 }

@@ -2,6 +2,8 @@
 
 use anyhow::{Context, Result, ensure};
 use etcd_operator::agent_api::{LogJob, LogStatus};
+use futures::StreamExt;
+use kube::runtime::{WatchStreamExt, watcher};
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
 use testkit::harness::{Harness, Writer, Writes, condition, name_of};
@@ -203,4 +205,83 @@ pub async fn archived(t: &Harness, revision: i64) -> Result<()> {
         Ok(())
     })
     .await
+}
+
+/// Waits until `Ready` is false for this reason, with a message that has all of these words.
+pub async fn not_ready(t: &Harness, reason: &str, words: &[&str]) -> Result<Value> {
+    let waited = t.wait(CLUSTER, "c", |cluster| is_not_ready(cluster, reason, words));
+    (waited.await).with_context(|| format!("wanted Ready to be {reason}, naming {words:?}"))
+}
+
+pub fn is_not_ready(cluster: &Value, reason: &str, words: &[&str]) -> bool {
+    let ready = condition(cluster, "Ready");
+    let message = ready["message"].as_str().unwrap_or_default();
+    ready["observedGeneration"] == cluster["metadata"]["generation"]
+        && (ready["status"] == "False" && ready["reason"] == reason)
+        && words.iter().all(|word| message.contains(word))
+}
+
+/// Runs `body`, and fails as soon as the cluster's `Ready` condition has this status or reason.
+pub async fn never_ready_as<T>(
+    t: &Harness,
+    status_or_reason: &str,
+    body: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let changes = watcher(t.api(CLUSTER)?, Default::default()).default_backoff();
+    let mut changes = std::pin::pin!(changes.applied_objects());
+    let watch = async {
+        while let Some(change) = changes.next().await {
+            let Ok(cluster) = change else { continue };
+            let ready = condition(&cluster.data, "Ready");
+            ensure!(
+                ready["status"] != status_or_reason && ready["reason"] != status_or_reason,
+                "Ready must never be {status_or_reason}: {ready}"
+            );
+        }
+        anyhow::bail!("the watch of the cluster has ended")
+    };
+    tokio::select! {
+        outcome = body => outcome,
+        outcome = watch => outcome,
+    }
+}
+
+/// Whether a member's Pod passes this flag to etcd.
+pub fn has_flag(pod: &Value, flag: &str) -> bool {
+    let container = &pod["spec"]["containers"][0];
+    let words = ["command", "args"].map(|list| container[list].as_array());
+    words
+        .into_iter()
+        .flatten()
+        .flatten()
+        .any(|word| word == flag)
+}
+
+/// Waits until etcd lists three voters without `old`, whatever `Ready` says.
+pub async fn left_etcd(t: &Harness, old: &str) -> Result<()> {
+    wait_for(
+        &format!("{old} to be replaced in etcd"),
+        TIMEOUT,
+        || async {
+            let list = t.etcd("c").dial_service().await?.member_list().await?;
+            let voters = list.members().iter().filter(|member| !member.is_learner());
+            let names = Vec::from_iter(voters.map(|member| member.name()));
+            ensure!(
+                names.len() == 3 && !names.contains(&old),
+                "the voters are {names:?}"
+            );
+            Ok(())
+        },
+    )
+    .await
+}
+
+/// Waits until each of these members has a ready Pod with this flag, whatever `Ready` says.
+pub async fn rolled(t: &Harness, members: &[&str], flag: &str) -> Result<()> {
+    for member in members {
+        let runs = |pod: &Value| has_flag(pod, flag) && condition(pod, "Ready")["status"] == "True";
+        let waited = t.wait("Pod", member, runs).await;
+        waited.with_context(|| format!("wanted {member} to run with {flag}"))?;
+    }
+    Ok(())
 }

@@ -13,6 +13,7 @@
 //! }
 //! ```
 
+mod admission;
 mod apiserver;
 mod control_plane;
 mod dump;
@@ -32,12 +33,11 @@ use kube::ResourceExt;
 use kube::api::{DeleteParams, ListParams};
 use serde_json::{Value, json};
 
+pub use admission::{DENIED, Webhook};
 pub use apiserver::ApiServer;
 pub use control_plane::ControlPlane;
-pub use etcd::EtcdAccess;
-pub use etcd::client_tls;
-pub use namespace::{API_VERSION, Namespace, condition, connect, name_of};
-pub use namespace::{merge, our_kinds};
+pub use etcd::{EtcdAccess, client_tls};
+pub use namespace::{API_VERSION, Namespace, condition, connect, merge, name_of, our_kinds};
 pub use partition::Partition;
 pub use volume::Damage;
 pub use writer::{Writer, Writes};

@@ -17,7 +17,10 @@ use crate::process::output_async;
 use crate::{TIMEOUT, deploy, tools, wait_for, wait_until};
 
 pub const API_VERSION: &str = "etcd-operator.cozystack.io/v1alpha2";
-const CLUSTER_SCOPED: [&str; 8] = [
+const CLUSTER_SCOPED: [&str; 11] = [
+    "MutatingWebhookConfiguration",
+    "ValidatingAdmissionPolicy",
+    "ValidatingAdmissionPolicyBinding",
     "ClusterRole",
     "ClusterRoleBinding",
     "CustomResourceDefinition",
@@ -57,6 +60,9 @@ fn api_version(kind: &str) -> &'static str {
         "Lease" => "coordination.k8s.io/v1",
         "StorageClass" => "storage.k8s.io/v1",
         "CustomResourceDefinition" => "apiextensions.k8s.io/v1",
+        _ if kind.contains("Admission") || kind.contains("Webhook") => {
+            "admissionregistration.k8s.io/v1"
+        }
         _ if kind.contains("Role") => "rbac.authorization.k8s.io/v1",
         _ => "v1",
     }
@@ -210,6 +216,16 @@ impl Namespace {
         patched
             .map(drop)
             .with_context(|| format!("patching {kind} {name}"))
+    }
+
+    /// Sends a JSON merge patch to the status.
+    pub async fn patch_status(&self, kind: &str, name: &str, status: Value) -> Result<()> {
+        let (api, params) = (self.api(kind)?, PatchParams::default().validation_strict());
+        let patch = Patch::Merge(json!({"status": status}));
+        let patched = api.patch_status(name, &params, &patch).await;
+        patched
+            .map(drop)
+            .with_context(|| format!("patching the status of {kind} {name}"))
     }
 
     pub async fn get(&self, kind: &str, name: &str) -> Result<Value> {

@@ -178,7 +178,7 @@ pub fn up() -> Result<bool> {
         NODES.into_iter().try_for_each(Node::wait_until_ready)?;
         let account = || kubectl(&["get", "serviceaccount", "default"]);
         retry("the default service account", account)?;
-        let class = || kubectl(&["get", "storageclass", "local", "expandable", "fillable"]);
+        let class = || kubectl(&[&["get", "storageclass"][..], &volumes::CLASSES].concat());
         retry("the volume provisioner", class)?;
         fs::write(state_dir().join("up"), "")?;
     }

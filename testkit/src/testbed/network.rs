@@ -95,12 +95,10 @@ pub fn throttle(node: Node, kilobits: Option<u32>) -> Result<()> {
     output(super::tool("tc")?.args(words.split(' '))).map(drop)
 }
 
-pub fn pass_packets(node: Node, from: &str, to: &str, pass: bool) -> Result<()> {
+/// `selector` is in the syntax of `ip rule`.
+pub fn pass_packets(node: Node, selector: &str, pass: bool) -> Result<()> {
     let (own, verb) = (namespace(node), if pass { "del" } else { "add" });
-    ip(&format!(
-        "-n {own} rule {verb} from {from} to {to} blackhole"
-    ))
-    .map(drop)
+    ip(&format!("-n {own} rule {verb} {selector} blackhole")).map(drop)
 }
 
 pub fn is_plugged(node: Node) -> bool {

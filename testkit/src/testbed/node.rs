@@ -98,9 +98,9 @@ impl Node {
         Ok(ctr)
     }
 
-    /// Lets the packets from one of its Pods to one address pass, or vanish.
-    pub fn pass_packets(self, from: &str, to: &str, pass: bool) -> Result<()> {
-        network::pass_packets(self, from, to, pass)
+    /// Passes or drops its Pods' packets that match an `ip rule` selector, such as `from A to B`.
+    pub fn pass_packets(self, selector: &str, pass: bool) -> Result<()> {
+        network::pass_packets(self, selector, pass)
     }
 
     pub(crate) fn signal_container(self, id: &str, signal: &str) -> Result<()> {

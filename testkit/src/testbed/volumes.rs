@@ -1,6 +1,7 @@
 //! The volume provisioner. A volume is a folder, tied to one node unless it is ReadWriteMany.
 //!
 //! The class `local` is the default, and `expandable` also lets claims grow. Sizes are only noted.
+//! `never-grows` accepts a larger request and ignores it, as a driver that fails to resize does.
 //! Those of `fillable` lie on their node's own disk, which a test can fill.
 
 use std::fs;
@@ -19,7 +20,7 @@ use super::state_dir;
 use crate::{TIMEOUT, wait_for};
 
 const PROVISIONER: &str = "testbed.invalid/folder";
-const CLASSES: [&str; 3] = ["local", "expandable", "fillable"];
+pub(super) const CLASSES: [&str; 4] = ["local", "expandable", "never-grows", "fillable"];
 
 /// The files of a PersistentVolume.
 pub fn folder(volume: &str) -> PathBuf {
@@ -41,7 +42,7 @@ pub async fn serve() -> Result<()> {
             },
             "provisioner": PROVISIONER,
             "volumeBindingMode": "WaitForFirstConsumer",
-            "allowVolumeExpansion": name == "expandable",
+            "allowVolumeExpansion": matches!(name, "expandable" | "never-grows"),
         });
         let classes = Api::<StorageClass>::all(client.clone());
         (classes.patch(name, &PatchParams::apply("testbed"), &Patch::Apply(class))).await?;
@@ -80,7 +81,8 @@ async fn provision(client: &Client, claim: &PersistentVolumeClaim) -> Result<()>
     let volumes = Api::<PersistentVolume>::all(client.clone());
     let namespace = claim.namespace().context("no namespace")?;
 
-    if whole["status"]["phase"] == "Bound" && whole["status"]["capacity"] != *size {
+    let grows = spec["storageClassName"] != "never-grows";
+    if grows && whole["status"]["phase"] == "Bound" && whole["status"]["capacity"] != *size {
         let params = PatchParams::default();
         let grown = Patch::Merge(json!({"spec": {"capacity": size}}));
         volumes.patch(&name, &params, &grown).await?;

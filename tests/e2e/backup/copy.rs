@@ -105,7 +105,7 @@ fn long_a_cluster_moves_under_a_writer_and_loses_nothing() {
 
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
-fn long_a_copy_can_be_repeated_stopped_and_time_out() {
+fn a_copy_can_be_repeated_stopped_and_time_out() {
     harness::test(async |t| {
         let backup = json!({"destination": t.s3_location("c"), "schedule": SELDOM});
         t.create_cluster("c", json!({"replicas": 1, "backup": backup}))

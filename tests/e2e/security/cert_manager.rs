@@ -52,7 +52,7 @@ async fn issue_all(t: &Harness, signer: &Signer) -> Result<[Issued; 2]> {
 
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
-fn long_cert_manager_is_noticed_when_it_comes_and_its_ca_can_change() {
+fn cert_manager_is_noticed_when_it_comes_and_its_ca_can_change() {
     harness::test(async |t| {
         uninstall(t).await?;
         let (issuer, mut spec) = (json!({"name": "ca"}), t.secure_spec().await?);

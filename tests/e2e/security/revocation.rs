@@ -84,7 +84,7 @@ async fn issue_for_the_name(t: &Harness) -> Result<Copied> {
 
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
-fn long_a_revocation_ends_the_password_and_the_certificate_for_good() {
+fn a_revocation_ends_the_password_and_the_certificate_for_good() {
     harness::test(async |t| {
         t.create_cluster("c", json!({"replicas": 1})).await?;
         t.wait_ready(CLUSTER, "c").await?;

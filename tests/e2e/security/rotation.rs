@@ -75,6 +75,27 @@ async fn rotate_ours(t: &Harness) -> Result<()> {
 
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
+fn the_operators_cas_rotate_on_request() {
+    harness::test(async |t| {
+        let writer = running(t, json!({"replicas": 1})).await?;
+        let both = async || tokio::try_join!(issued(t, "c-server-tls"), issued(t, "c-peer-tls"));
+        let (server, peer) = both().await?;
+        let request = json!({"etcd-operator.cozystack.io/rotate-ca": "1"});
+        t.patch(CLUSTER, "c", json!({"metadata": {"annotations": request}}))
+            .await?;
+        arrives(t, (CERTIFICATES, "RetiringOldCA")).await?;
+        let next = both().await?;
+        retire(
+            t,
+            &[(CLIENT_PORT, &server, &next.0), (PEER_PORT, &peer, &next.1)],
+        )
+        .await?;
+        writer.finish().await.map(drop)
+    });
+}
+
+#[test]
+#[ignore = "needs the testbed: cargo xtask e2e"]
 fn long_kube_apiserver_serves_through_a_ca_rotation_and_an_upgrade() {
     harness::test(async |t| {
         let Some([from, to]) = tools::upgrade()? else {

@@ -193,7 +193,7 @@ fn long_an_adopted_cluster_heals_upgrades_and_backs_up() {
 
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
-fn long_a_charts_cluster_is_adopted_given_back_and_adopted_again() {
+fn a_charts_cluster_is_adopted_given_back_and_adopted_again() {
     harness::test(async |t| {
         let pods = form_charted(t).await?;
         let mut writer = t.etcd("app").writer().await?;

@@ -129,7 +129,8 @@ impl Campaign<'_> {
                 );
                 let pass = move |pass| {
                     (peers.iter()).try_for_each(|peer| {
-                        pod.node.pass_packets(&pod.address, &peer.address, pass)
+                        let selector = format!("from {} to {}", pod.address, peer.address);
+                        pod.node.pass_packets(&selector, pass)
                     })
                 };
                 pass(false)?;
