@@ -209,7 +209,7 @@ fn the_rendered_files_run_the_first_example() {
             )
             .replace(deploy::INSTALL_NAMESPACE, &t.name);
         let file = tempfile::NamedTempFile::new()?;
-        std::fs::write(&file, install)?;
+        std::fs::write(&file, &install)?;
         t.kubectl(&["apply", "--filename", file.path().to_str().unwrap()])
             .await?;
         t.wait_rolled_out(MANAGER).await?;
@@ -230,13 +230,18 @@ fn the_rendered_files_run_the_first_example() {
         );
 
         // All but the Namespace, which here is also the cluster's.
-        let file = file.path().to_str().unwrap();
-        t.kubectl(&["delete", "--filename", file, "--selector", MANAGER_PODS])
+        let mut objects = deploy::parse(&install)?;
+        objects.retain(|object| object["kind"] != "Namespace");
+        let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
+        std::fs::write(&file, list.to_string())?;
+        t.kubectl(&["delete", "--filename", file.path().to_str().unwrap()])
             .await?;
+        let cluster = t.find(CLUSTER, "example").await?;
+        let stays = cluster.is_some_and(|it| it["metadata"]["deletionTimestamp"].is_null());
+        ensure!(stays, "the uninstall deleted the cluster");
         let gone = || async { Ok(t.list("Pod", MANAGER_PODS).await?.is_empty()) };
         wait_until("the manager to go", TIMEOUT, gone).await?;
         writer.wait_for_writes(20).await?;
-        ensure!(t.get(CLUSTER, "example").await?["metadata"]["deletionTimestamp"].is_null());
         writer.finish().await.map(drop)
     });
 }
