@@ -23,7 +23,7 @@ unit *args:
 e2e *args:
     cargo xtask e2e {{args}}
 
-# Strike clusters on the testbed with seeded faults
+# Inject seeded faults into clusters on the testbed
 chaos seed="1" minutes="10":
     cargo xtask chaos --seed {{seed}} --minutes {{minutes}}
 
