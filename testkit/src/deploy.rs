@@ -88,7 +88,7 @@ pub fn image_values(image: &str) -> Result<Value> {
     Ok(serde_json::json!({"repository": repository, "tag": tag}))
 }
 
-/// What `deploy/crds` must hold, by the word of the `operator` executable.
+/// What `deploy/crds` must hold, according to the `operator` executable.
 pub fn expected_crds(operator: &Path) -> Result<BTreeMap<PathBuf, String>> {
     let stream = format!("\n{}", output(Command::new(operator).arg("crds"))?);
     let mut files = BTreeMap::new();

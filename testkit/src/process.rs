@@ -13,7 +13,7 @@ pub fn output(command: &mut Command) -> Result<String> {
     stdout_of(command, result)
 }
 
-/// The standard output of a command that succeeded, or an error with its complaint.
+/// The standard output of a command that succeeded, or an error with its stderr.
 fn stdout_of(command: &Command, result: std::io::Result<Output>) -> Result<String> {
     let output = result.with_context(|| format!("cannot run {}", describe(command)))?;
     ensure!(

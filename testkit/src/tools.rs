@@ -138,16 +138,16 @@ fn debian_mirror() -> Result<String> {
 
 /// The `usr/bin` of `packages` from a Debian suite, unpacked without touching the system.
 pub fn debian(suite: &str, packages: &[&str]) -> Result<PathBuf> {
-    const ACTIVE_TLS: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
+    const DEBIAN_KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
     let root = installed(&format!("{suite}+{}", packages.join("+")), |root| {
         let mirror = debian_mirror()?;
         ensure!(
-            Path::new(ACTIVE_TLS).exists(),
+            Path::new(DEBIAN_KEYRING).exists(),
             "Debian's keys are missing: run `apt-get install debian-archive-keyring`"
         );
         let state = root.join("apt");
         fs::create_dir_all(state.join("lists/partial"))?;
-        let source = format!("deb [signed-by={ACTIVE_TLS}] {mirror} {suite} main\n");
+        let source = format!("deb [signed-by={DEBIAN_KEYRING}] {mirror} {suite} main\n");
         fs::write(state.join("sources.list"), source)?;
         let private_apt = || -> Result<Command> {
             let (mut apt, at) = (apt()?, state.display());

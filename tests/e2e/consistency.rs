@@ -40,7 +40,7 @@ async fn alter(t: &Harness, member: &str, byte: u8) -> Result<()> {
     .await
 }
 
-async fn replaced_and_kept(t: &Harness, member: &str) -> Result<()> {
+async fn replaced_and_retained(t: &Harness, member: &str) -> Result<()> {
     t.wait_gone("EtcdMember", member).await?;
     t.wait_ready(CLUSTER, "c").await?;
     let claim = t
@@ -83,11 +83,11 @@ fn a_member_that_differs_is_replaced_but_not_without_a_majority() {
             .await?
             .put("/canary", CANARY, None)
             .await?;
-        // The leader is the hard case: a newcomer would copy its data.
+        // The leader is the hard case: a new member would copy its data.
         let leader = t.etcd("c").leader().await?;
         alter(t, &leader, b'1').await?;
         edit(t, every("2s")).await?;
-        replaced_and_kept(t, &leader).await?;
+        replaced_and_retained(t, &leader).await?;
 
         change(t, every("0s")).await?;
         let members = ids(t).await?;
@@ -105,7 +105,7 @@ fn a_member_that_differs_is_replaced_but_not_without_a_majority() {
 
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
-fn long_a_corrupt_alarm_is_lifted_once_its_member_is_replaced() {
+fn long_a_corrupt_alarm_is_disarmed_once_its_member_is_replaced() {
     harness::test(async |t| {
         let backup = json!({"destination": t.s3_location("c"), "schedule": "@every 5000w"});
         let writer = running(t, json!({"backup": backup})).await?;
@@ -113,12 +113,12 @@ fn long_a_corrupt_alarm_is_lifted_once_its_member_is_replaced() {
             .await?;
         let mut client = t.etcd("c").client().await?;
         client.put("/canary", CANARY, None).await?;
-        let mut accused = AlarmOptions::new();
-        accused.with_member(ids(t).await?["c-1"]);
+        let mut alarmed = AlarmOptions::new();
+        alarmed.with_member(ids(t).await?["c-1"]);
         client
-            .alarm(AlarmAction::Activate, AlarmType::Corrupt, Some(accused))
+            .alarm(AlarmAction::Activate, AlarmType::Corrupt, Some(alarmed))
             .await?;
-        replaced_and_kept(t, "c-1").await?;
+        replaced_and_retained(t, "c-1").await?;
         t.wait(CLUSTER, "c", |cluster| {
             let newest = cluster["status"]["backup"]["lastSnapshotURI"].as_str();
             newest.is_some_and(|uri| uri.contains("-repair-"))
@@ -130,7 +130,7 @@ fn long_a_corrupt_alarm_is_lifted_once_its_member_is_replaced() {
 
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
-fn long_the_sound_member_that_fails_the_initial_check_keeps_its_volume() {
+fn long_the_intact_member_that_fails_the_initial_check_keeps_its_volume() {
     harness::test(async |t| {
         // Before its first raft snapshot, a member asks no peer.
         let options = json!({"snapshotCount": 2, "extraArgs": {"experimental-initial-corrupt-check": "true"}});
@@ -145,7 +145,7 @@ fn long_the_sound_member_that_fails_the_initial_check_keeps_its_volume() {
         alter(t, "c-2", b'1').await?;
         t.kill_container("c-1", "etcd").await?;
 
-        replaced_and_kept(t, "c-2").await?;
+        replaced_and_retained(t, "c-2").await?;
         let restarts = events(t, "RecreatingPod").await?;
         let restart = restarts.first().context("c-1 passed the check")?;
         ensure!(

@@ -201,8 +201,10 @@ fn it_sees_a_cluster_with_the_manager_down_and_quorum_lost() {
         k.comes_to_say("status", &["Healthy", "the manager is down"])
             .await?;
         k.refuses("restart", "the manager is down").await?;
-        let heir = k.json(&format!("forfeit-leadership -p {leader}")).await?;
-        ensure!(heir["leader"] != leader && heir["leader"] == t.etcd("c").leader().await?);
+        let transferee = k.json(&format!("forfeit-leadership -p {leader}")).await?;
+        ensure!(
+            transferee["leader"] != leader && transferee["leader"] == t.etcd("c").leader().await?
+        );
         k.says(
             &format!("forfeit-leadership -p {leader}"),
             &["nothing to hand over"],

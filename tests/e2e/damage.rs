@@ -93,7 +93,7 @@ async fn survives(t: &Harness, damage: Damage) -> Result<()> {
     damage.inflict(&folder)?;
     t.kill_container(member, "etcd").await?;
 
-    wait_until("the member to be replaced or mended", TIMEOUT, || async {
+    wait_until("the member to be replaced or repaired", TIMEOUT, || async {
         let Some(now) = t.find("Pod", member).await? else {
             return Ok(true);
         };
@@ -111,7 +111,7 @@ async fn survives(t: &Harness, damage: Damage) -> Result<()> {
     .await?;
     replaced(t, &[]).await?;
     let outcome = if t.find("Pod", member).await?.is_some() {
-        "mended"
+        "repaired"
     } else {
         "replaced"
     };
@@ -120,7 +120,7 @@ async fn survives(t: &Harness, damage: Damage) -> Result<()> {
 }
 
 async fn survives_all(t: &Harness, version: &str, damages: &[Damage]) -> Result<()> {
-    // Far longer than the test may take, so that only proof of damage can replace a member.
+    // Far longer than the test may take, so that only detected damage can replace a member.
     let spec = json!({"version": version, "healing": {"replaceAfter": "1d"}, "options": {"snapshotCount": 40}});
     let writer = running(t, spec).await?;
     for damage in damages {

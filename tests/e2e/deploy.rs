@@ -316,7 +316,7 @@ fn long_the_manager_and_the_log_agent_leave_a_dead_node() {
         t.node_of(name_of(&pods[0])).await?.power_off()?;
         let died = jiff::Timestamp::now();
         for pod in &pods {
-            // Kubernetes' own 300 s are beyond the test's patience.
+            // Kubernetes' own 300 s are longer than the test's timeout.
             let evicted = |pod: &Value| pod["metadata"]["deletionTimestamp"].is_string();
             t.wait("Pod", name_of(pod), evicted).await?;
             eprintln!(

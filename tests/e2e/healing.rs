@@ -1,4 +1,4 @@
-//! Members that stop, lose their data or are deleted, on sound nodes.
+//! Members that stop, lose their data or are deleted, on healthy nodes.
 
 use crate::support::*;
 use anyhow::{Context, ensure};
@@ -49,7 +49,7 @@ fn deleted_pods_and_objects_return_as_the_same_cluster() {
 #[ignore = "needs the testbed: cargo xtask e2e"]
 fn a_blank_a_corrupt_and_a_deleted_volume_are_replaced_at_once() {
     harness::test(async |t| {
-        // Far longer than the test may take, so that only proof of loss can replace a member.
+        // Far longer than the test may take, so that only lost data can replace a member.
         let writer = running(t, json!({"healing": {"replaceAfter": "1d"}})).await?;
         t.wipe_member("c-0").await?;
         replaced(t, &["c-0"]).await?;
@@ -64,7 +64,7 @@ fn a_blank_a_corrupt_and_a_deleted_volume_are_replaced_at_once() {
 
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
-fn long_deleting_every_etcdmember_replaces_them_in_turn_and_strays_are_cleared() {
+fn long_deleting_every_etcdmember_replaces_them_in_turn_and_unmanaged_members_are_removed() {
     harness::test(async |t| {
         let writer = running(t, json!({})).await?;
         let mut orphan = t.get("EtcdMember", "c-0").await?;
@@ -202,7 +202,7 @@ fn long_the_budget_does_not_refill_while_replacements_cannot_start() {
         }
         writer.wait_for_writes(5).await?;
 
-        // The joiners were planned beside other peers than those that they now find.
+        // The new members were planned beside other peers than those that they now find.
         t.delete("ResourceQuota", "no-volumes").await?;
         replaced(t, &["c-0", "c-1"]).await?;
         writer.finish().await.map(drop)
@@ -219,7 +219,7 @@ fn long_a_replacement_that_keeps_failing_costs_the_others_nothing() {
         t.wipe_member("c-0").await?;
         for ordinal in 3..8 {
             // A claim that goes before the manager has seen it is simply made again.
-            wait_until("the next joiner", TIMEOUT, || async {
+            wait_until("the next new member", TIMEOUT, || async {
                 t.delete("PersistentVolumeClaim", &format!("data-c-{ordinal}"))
                     .await?;
                 Ok(t.find("EtcdMember", &format!("c-{}", ordinal + 1))
@@ -242,7 +242,7 @@ fn long_a_replacement_that_keeps_failing_costs_the_others_nothing() {
 
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
-fn long_kubernetes_is_woken_when_it_has_not_listed_the_members() {
+fn long_the_service_is_touched_when_kubernetes_has_not_listed_the_members() {
     harness::test(async |t| {
         // Each refusal doubles the EndpointSlice controller's pause.
         let none = json!({"hard": {"count/endpointslices.discovery.k8s.io": "0"}});
@@ -250,10 +250,10 @@ fn long_kubernetes_is_woken_when_it_has_not_listed_the_members() {
         let counted = |quota: &Value| quota["status"]["used"].is_object();
         t.wait("ResourceQuota", "no-slices", counted).await?;
         t.create_cluster("c", json!({})).await?;
-        let woken = |service: &Value| {
+        let touched = |service: &Value| {
             service["metadata"]["annotations"]["etcd-operator.cozystack.io/released-at"].is_string()
         };
-        t.wait("Service", "c", woken).await?;
+        t.wait("Service", "c", touched).await?;
         t.delete("ResourceQuota", "no-slices").await?;
         t.wait_ready("EtcdCluster", "c").await.map(drop)
     });

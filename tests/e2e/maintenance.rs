@@ -38,7 +38,7 @@ fn rows(defrag: &Value) -> &[Value] {
         .map_or(&[], |rows| rows)
 }
 
-/// Fails if the Events show a member's turn beginning before the last one's has ended.
+/// Fails if the Events show one member's defragmentation starting before the last has ended.
 async fn turns_in_order(t: &Harness) -> Result<Vec<String>> {
     let mut events = t.list("Event", "").await?;
     events.sort_by_key(|event| event["eventTime"].as_str().map(str::to_owned));
@@ -241,7 +241,7 @@ fn a_full_quota_warns_first_restarts_nothing_and_clears_once_there_is_room() {
 
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
-fn long_churn_of_several_quotas_stays_bounded_and_convicts_nobody() {
+fn long_churn_of_several_quotas_stays_bounded_and_marks_no_member_corrupt() {
     harness::test(async |t| {
         const QUOTA: i64 = 24 * MIB;
         let options = json!({"quotaBackendBytes": QUOTA, "autoCompactionMode": "periodic", "autoCompactionRetention": "3s"});

@@ -43,7 +43,7 @@ fn a_new_cluster_without_tls_admits_only_its_namespace_and_the_manager() {
         ensure!(selects(&manager["podSelector"], &managers[0]));
         ensure!(!selects(&manager["podSelector"], &member));
 
-        // It is mended, also once another policy adds to it.
+        // It is recreated, also once another policy adds to it.
         let extra = json!({"podSelector": {"matchLabels": {"app.kubernetes.io/instance": "c"}}});
         t.apply_spec(POLICY, "extra", extra).await?;
         t.delete(POLICY, "c-ingress").await?;

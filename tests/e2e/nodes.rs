@@ -110,7 +110,7 @@ async fn lose_a_node(t: &Harness, cut_off: bool) -> Result<()> {
     }
     replaced(t, &[member]).await?;
     if cut_off {
-        node.mend()?
+        node.reconnect()?
     } else {
         node.power_on()?
     }
@@ -131,12 +131,12 @@ fn long_a_member_on_a_cut_off_node_is_replaced() {
 
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
-fn long_a_joiner_behind_a_slow_link_gets_all_the_time_that_it_needs() {
+fn long_a_learner_behind_a_slow_link_gets_all_the_time_that_it_needs() {
     harness::exclusive_test(async |t| {
         let options = json!({"snapshotCount": 100});
         let spec = json!({"replicas": 1, "healing": {"replaceAfter": "1s"}, "options": options});
         let writer = running(t, spec).await?;
-        // More entries than etcd keeps for followers, so that the joiner needs the database.
+        // More entries than etcd keeps for followers, so that the learner needs the database.
         let client = t.etcd("c").client().await?;
         for batch in 0..110 {
             let puts = (0..50).map(|n| {
@@ -145,7 +145,7 @@ fn long_a_joiner_behind_a_slow_link_gets_all_the_time_that_it_needs() {
             });
             futures::future::try_join_all(puts).await?;
         }
-        // The copy takes 80 s, and a joiner that did not copy would be given up after 60.
+        // The copy takes 80 s, and a learner that did not copy would be given up after 60.
         let size = client.clone().status().await?.db_size();
         let home = t.node_of("c-0").await?;
         let others = NODES.into_iter().filter(|node| *node != home);
@@ -153,11 +153,11 @@ fn long_a_joiner_behind_a_slow_link_gets_all_the_time_that_it_needs() {
             node.throttle((size * 8 / 1000 / 80).try_into()?)?;
         }
         change(t, json!({"replicas": 2})).await?;
-        others.into_iter().try_for_each(Node::mend)?;
+        others.into_iter().try_for_each(Node::reconnect)?;
 
-        let joiner = t.get("Pod", "c-1").await?;
-        ensure!(joiner["spec"]["nodeName"] != home.to_string());
-        ensure!(joiner["status"]["containerStatuses"][0]["restartCount"] == 0);
+        let learner = t.get("Pod", "c-1").await?;
+        ensure!(learner["spec"]["nodeName"] != home.to_string());
+        ensure!(learner["status"]["containerStatuses"][0]["restartCount"] == 0);
         ensure!(events(t, "AbandoningJoiner").await?.is_empty());
         for file in std::fs::read_dir(t.claim_folder("data-c-1").await?.join("member/snap"))? {
             let name = file?.file_name();

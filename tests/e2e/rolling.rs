@@ -84,16 +84,16 @@ async fn breaks_one(t: &Harness, bad: Value, symptom: &str, good: Value) -> Resu
     Ok(())
 }
 
-/// Healing is so eager that it would have eaten the broken member before the deadline.
-fn impatient() -> Value {
+/// Healing is so eager that it would have replaced the broken member before the deadline.
+fn eager_healing() -> Value {
     json!({"healing": {"replaceAfter": "10s"}, "progressDeadlineSeconds": 25})
 }
 
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
-fn long_a_bad_flag_stops_at_one_member_and_reverting_mends_it() {
+fn long_a_bad_flag_stops_at_one_member_and_reverting_repairs_it() {
     harness::test(async |t| {
-        let writer = running(t, impatient()).await?;
+        let writer = running(t, eager_healing()).await?;
         let (bad, good) = (
             json!({"options": {"extraArgs": {"nonsense": "1"}}}),
             json!({"options": null}),
@@ -107,7 +107,7 @@ fn long_a_bad_flag_stops_at_one_member_and_reverting_mends_it() {
 #[ignore = "needs the testbed: cargo xtask e2e"]
 fn long_a_missing_image_or_too_little_memory_stops_at_one_member() {
     harness::test(async |t| {
-        let writer = running(t, impatient()).await?;
+        let writer = running(t, eager_healing()).await?;
         let newest = tools::etcd(tools::Release::Newest)?;
         let (missing, version) = (format!("{}.999", newest.series()), newest.version);
         breaks_one(

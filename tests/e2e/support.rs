@@ -1,4 +1,4 @@
-//! Questions that the tests of members ask again and again.
+//! Helpers that many tests share.
 
 use anyhow::{Context, Result, ensure};
 use etcd_operator::agent_api::{LogJob, LogStatus};

@@ -51,7 +51,7 @@ fn nodes_fail_and_return_and_volumes_are_reclaimed() {
 
         node.cut()?;
         ensure!(!answers(t).await?, "a node that is cut off answers");
-        node.mend()?;
+        node.reconnect()?;
         wait_until("an answer after the cut", TIMEOUT, || answers(t)).await?;
         assert_eq!(boots()?, "boot\n");
 

@@ -127,7 +127,7 @@ fn long_an_unreadable_cluster_says_so() {
 
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
-fn long_an_unreadable_restore_is_not_called_off() {
+fn long_an_unreadable_restore_is_not_cancelled() {
     harness::test(async |t| {
         // The new member waits for this Secret.
         let mut rollback = with_snapshot(t).await?;
@@ -137,7 +137,7 @@ fn long_an_unreadable_restore_is_not_called_off() {
         let claim = live_uid(t, CLAIM, "data-c-1").await?;
         let intact = async || {
             let now = live_uid(t, CLAIM, "data-c-1").await.ok();
-            ensure!(now.as_ref() == Some(&claim), "the restore was called off");
+            ensure!(now.as_ref() == Some(&claim), "the restore was cancelled");
             Ok(())
         };
 

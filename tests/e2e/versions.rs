@@ -97,7 +97,7 @@ fn long_a_cluster_in_memory_goes_from_3_4_to_3_7() {
     });
 }
 
-async fn is_mended(t: &Harness, series: [&str; 3]) -> Result<()> {
+async fn is_repaired(t: &Harness, series: [&str; 3]) -> Result<()> {
     let Some([first, second, third]) = releases(series)? else {
         return Ok(());
     };
@@ -105,13 +105,16 @@ async fn is_mended(t: &Harness, series: [&str; 3]) -> Result<()> {
     upgrade(t, &second).await?;
     // As the previous release did, the manager then sees no need for a raft snapshot.
     let map = t.get("ConfigMap", "c-roster").await?;
-    let mut roster: Value =
-        serde_json::from_str(map["data"]["roster.json"].as_str().context("no roster")?)?;
-    roster["care"]["v2Requests"] = json!({"Gone": {"series": series[1]}});
+    let mut state: Value = serde_json::from_str(
+        map["data"]["roster.json"]
+            .as_str()
+            .context("no cluster state")?,
+    )?;
+    state["care"]["v2Requests"] = json!({"Gone": {"series": series[1]}});
     t.patch(
         "ConfigMap",
         "c-roster",
-        json!({"data": {"roster.json": roster.to_string()}}),
+        json!({"data": {"roster.json": state.to_string()}}),
     )
     .await?;
 
@@ -123,9 +126,9 @@ async fn is_mended(t: &Harness, series: [&str; 3]) -> Result<()> {
 
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
-fn long_a_member_that_was_upgraded_too_early_is_mended() {
+fn long_a_member_that_was_upgraded_too_early_is_repaired() {
     for series in [["3.4", "3.5", "3.6"], ["3.5", "3.6", "3.7"]] {
-        harness::test(async |t| is_mended(t, series).await);
+        harness::test(async |t| is_repaired(t, series).await);
     }
 }
 

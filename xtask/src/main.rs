@@ -39,7 +39,7 @@ enum Task {
         #[arg(long, default_value_t = 0)]
         seed: u64,
     },
-    /// Inject seeded faults into clusters on the testbed, and check the promises
+    /// Inject seeded faults into clusters on the testbed, and check the guarantees
     Chaos(chaos::Options),
     /// Measure against the stock tools, in the same run
     Bench(bench::Options),
@@ -134,7 +134,7 @@ fn manage_testbed(task: Testbed) -> Result<()> {
             NodeAction::PowerOff => node.power_off()?,
             NodeAction::PowerOn => node.power_on()?,
             NodeAction::Cut => node.cut()?,
-            NodeAction::Mend => node.mend()?,
+            NodeAction::Mend => node.reconnect()?,
         },
         Testbed::Provision => block_on(testbed::volumes::serve())?,
     }

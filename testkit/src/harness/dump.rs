@@ -1,4 +1,4 @@
-//! What a person needs to see when a test fails.
+//! What a failed test prints.
 
 use std::fmt::Write;
 

@@ -202,7 +202,7 @@ impl Harness {
         self.signal_container(pod, container, "KILL").await
     }
 
-    /// `STOP` freezes a container, and `CONT` thaws it.
+    /// `STOP` freezes a container, and `CONT` resumes it.
     pub async fn signal_container(&self, pod: &str, container: &str, signal: &str) -> Result<()> {
         let pod = self.get("Pod", pod).await?;
         let statuses = ["containerStatuses", "initContainerStatuses"].into_iter();
@@ -253,7 +253,7 @@ impl Harness {
         self.lease.access() == Access::Exclusive
     }
 
-    /// Leaves the namespace for a person to look at and delete.
+    /// Leaves the namespace for inspection.
     pub async fn keep(self) -> Result<()> {
         let unmark = json!({"metadata": {"labels": {THROWAWAY: null}}});
         self.patch("Namespace", &self.name, unmark).await
@@ -292,14 +292,14 @@ async fn remove(namespace: &Namespace) -> Result<()> {
     );
     namespace.api("Pod")?.delete_collection(&now, &all).await?;
 
-    // The manager is going too, so nobody else would lift the finalizers.
+    // The manager is going too, so nobody else would remove the finalizers.
     for kind in namespace::our_kinds()? {
         let api = namespace.api(&kind)?;
         api.delete_collection(&Default::default(), &all).await?;
-        namespace.lift_finalizers(&kind).await?;
+        namespace.remove_finalizers(&kind).await?;
     }
-    namespace.lift_finalizers("Pod").await?;
-    namespace.lift_finalizers("PersistentVolumeClaim").await?;
+    namespace.remove_finalizers("Pod").await?;
+    namespace.remove_finalizers("PersistentVolumeClaim").await?;
 
     let bindings = namespace.api("ClusterRoleBinding")?;
     for binding in bindings.list(&all.labels(MANAGER_PODS)).await? {

@@ -280,20 +280,20 @@ impl Namespace {
         }
     }
 
-    pub(super) async fn lift_finalizers(&self, kind: &str) -> Result<()> {
+    pub(super) async fn remove_finalizers(&self, kind: &str) -> Result<()> {
         for object in self.list(kind, "").await? {
             let finalizers = object["metadata"]["finalizers"].as_array();
             let is_kubernetes = |name: &&Value| name.to_string().contains("kubernetes.io/");
-            let kept: Vec<_> = finalizers
+            let remaining: Vec<_> = finalizers
                 .into_iter()
                 .flatten()
                 .filter(is_kubernetes)
                 .collect();
-            if finalizers.is_some_and(|all| all.len() > kept.len()) {
-                let lift = json!({"metadata": {"finalizers": kept}});
-                let lifted = self.patch(kind, name_of(&object), lift).await;
+            if finalizers.is_some_and(|all| all.len() > remaining.len()) {
+                let patch = json!({"metadata": {"finalizers": remaining}});
+                let patched = self.patch(kind, name_of(&object), patch).await;
                 if self.find(kind, name_of(&object)).await?.is_some() {
-                    lifted?;
+                    patched?;
                 }
             }
         }
@@ -321,7 +321,7 @@ impl Namespace {
                 return Ok(Ok(object));
             }
             let complaint = format!("its status is {}", object["status"]);
-            // No wait brings a right that the chart does not grant.
+            // Waiting cannot fix a permission that the chart lacks.
             ensure!(complaint.contains("is forbidden: User"), complaint);
             Ok(Err(anyhow::anyhow!("{kind} {name}: {complaint}")))
         })

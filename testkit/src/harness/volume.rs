@@ -16,7 +16,7 @@ use super::Harness;
 use crate::testbed::{Node, volumes};
 
 impl Harness {
-    /// Sets a ReadWriteOnce volume aside for a claim of the default class that is yet to be made.
+    /// Reserves a ReadWriteOnce volume for a claim of the default class that is yet to be made.
     /// With several nodes it is like a cloud disk.
     pub async fn provide_volume(&self, claim: &str, nodes: &[Node]) -> Result<()> {
         let name = format!("{}-{claim}", self.name);
@@ -127,7 +127,7 @@ impl Damage {
                 }
             }
             Self::Database => {
-                // A copy takes its place, since a running etcd would write sound meta pages again.
+                // A copy takes its place, since a running etcd would write valid meta pages again.
                 let database = database()?;
                 let damaged = database.with_file_name("damaged");
                 fs::copy(&database, &damaged)?;

@@ -179,7 +179,7 @@ impl Etcd {
             let status = async { anyhow::Ok(self.client().await?.status().await?) };
             match tokio::time::timeout(Duration::from_secs(5), status).await {
                 Ok(Ok(status)) if status.leader() != 0 => return Ok(()),
-                // With auth on, some releases keep their status from strangers.
+                // With auth on, some releases need a login for their status.
                 Ok(Err(error)) if error.to_string().contains("etcdserver: ") => return Ok(()),
                 _ if tokio::time::Instant::now() > deadline => break,
                 _ => tokio::time::sleep(Duration::from_millis(25)).await,
@@ -206,7 +206,7 @@ impl Etcd {
         crate::wait_until("etcd to stop", TIMEOUT, ended).await
     }
 
-    /// Freezes or thaws the process. Frozen, it accepts connections and never answers.
+    /// Freezes or resumes the process. Frozen, it accepts connections and never answers.
     pub fn freeze(&self, frozen: bool) -> Result<()> {
         let server = self.server.as_ref().context("etcd is not running")?;
         server.signal(if frozen { Signal::STOP } else { Signal::CONT })

@@ -16,7 +16,7 @@ pub enum Access {
     Exclusive,
 }
 
-/// The right to use the testbed, with sound nodes and this checkout's CRDs.
+/// The right to use the testbed, with healthy nodes and this checkout's CRDs.
 /// A thread that holds one must not wait for another.
 pub struct Lease {
     access: Access,
@@ -40,13 +40,13 @@ impl Lease {
         Ok(lease)
     }
 
-    /// A shared lease for one who needs sound nodes, and does not care which CRDs are installed.
+    /// A shared lease for one who needs healthy nodes, and does not care which CRDs are installed.
     pub(super) fn on_nodes() -> Result<Self> {
         Self::acquire_nodes(Access::Shared)
     }
 
     fn acquire_nodes(access: Access) -> Result<Self> {
-        // Whoever waits to be alone holds the turnstile, so that newcomers cannot starve it.
+        // Whoever waits to be alone holds the turnstile, so that later ones cannot starve it.
         let _turnstile = tools::lock("turnstile")?;
         let users = tools::lock_file("users")?;
         users.lock_shared()?;

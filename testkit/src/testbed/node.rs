@@ -54,12 +54,12 @@ impl Node {
         reroute_services()
     }
 
-    /// Slows all traffic to it, until [`Node::mend`].
+    /// Slows all traffic to it, until [`Node::reconnect`].
     pub fn throttle(self, kilobits_a_second: u32) -> Result<()> {
         network::throttle(self, Some(kilobits_a_second))
     }
 
-    pub fn mend(self) -> Result<()> {
+    pub fn reconnect(self) -> Result<()> {
         // A kernel that cannot queue has no limit to lift.
         let _ = network::throttle(self, None);
         network::plug(self, true)?;
@@ -108,7 +108,7 @@ impl Node {
         output(self.ctr()?.args(["tasks", "kill", &signal, id])).map(drop)
     }
 
-    /// Signals the running containers of a Pod, with no word to the API server. Fails if none runs.
+    /// Signals the running containers of a Pod, without the API server. Fails if none runs.
     pub fn signal_pod(self, uid: &str, signal: &str) -> Result<()> {
         ensure!(daemon::is_running(&self.to_string()), "{self} is off");
         let filter = format!(
@@ -154,7 +154,7 @@ impl Node {
 
     /// Undoes every fault, cordon and taint.
     pub(super) fn repair(self) -> Result<()> {
-        self.mend()?;
+        self.reconnect()?;
         self.free_disk()?;
         let name = self.to_string();
         let clear = r#"--patch={"spec":{"unschedulable":null,"taints":null}}"#;

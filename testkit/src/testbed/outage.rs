@@ -16,7 +16,7 @@ pub enum Part {
 /// Needs [`super::Access::Exclusive`].
 pub struct Outage {
     part: Part,
-    /// Without its API server the testbed looks dead, and a newcomer would tear it down.
+    /// Without its API server the testbed looks dead, and another process would tear it down.
     _keep_out: Option<File>,
 }
 

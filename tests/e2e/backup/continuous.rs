@@ -81,8 +81,9 @@ fn a_new_cluster_starts_from_a_time_or_a_revision() {
 
         edit(t, json!({"backup": null})).await?;
         t.wait_gone("Deployment", "c-log-agent").await?;
-        let silent = |c: &Value| c["status"]["backup"].is_null() && condition(c, HEALTHY).is_null();
-        t.wait(CLUSTER, "c", silent).await.map(drop)
+        let has_no_backup_status =
+            |c: &Value| c["status"]["backup"].is_null() && condition(c, HEALTHY).is_null();
+        t.wait(CLUSTER, "c", has_no_backup_status).await.map(drop)
     });
 }
 

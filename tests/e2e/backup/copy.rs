@@ -73,13 +73,13 @@ fn long_a_cluster_moves_under_a_writer_and_loses_nothing() {
         let frozen_at = read.header().context("no header")?.revision();
         assert_eq!(last["revision"], frozen_at);
 
-        let lift = [
+        let unfreeze = [
             "annotate",
             "etcdcluster",
             "c",
             "etcd-operator.cozystack.io/frozen-by-",
         ];
-        t.kubectl(&lift).await?;
+        t.kubectl(&unfreeze).await?;
         let writes = writer.finish().await?;
         let all = GetOptions::new().with_prefix();
         let found = moved.get(writes.prefix, Some(all)).await?;

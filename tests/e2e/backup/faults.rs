@@ -18,7 +18,7 @@ async fn restore(t: &Harness, name: &str, restore: Value, options: Value) -> Res
 
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
-fn long_a_bad_backup_fails_its_trial_and_every_restore_says_why() {
+fn long_a_bad_backup_fails_its_restore_test_and_every_restore_says_why() {
     harness::test(async |t| {
         let backup = json!({
             "destination": t.s3_location("c"),

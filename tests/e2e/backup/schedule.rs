@@ -54,9 +54,12 @@ fn backups_run_themselves_and_the_bucket_is_enough() {
         let artifact = t.wait_ready(SNAPSHOT, "by-hand").await?["status"]["artifact"].take();
         let counted = |c: &Value| c["status"]["backup"]["lastSnapshotURI"] == artifact["uri"];
         let status = t.wait(CLUSTER, "c", counted).await?["status"]["backup"].take();
-        let kept = stored(t, "c").await?;
-        assert!(kept.len() == 2 && !kept.contains(&first), "{kept:?}");
-        assert!(kept[1].as_ref().ends_with("/by-hand.db.zst.age"));
+        let retained = stored(t, "c").await?;
+        assert!(
+            retained.len() == 2 && !retained.contains(&first),
+            "{retained:?}"
+        );
+        assert!(retained[1].as_ref().ends_with("/by-hand.db.zst.age"));
         t.stop_manager().await?;
         for snapshot in t.list(SNAPSHOT, "").await? {
             t.delete(SNAPSHOT, name_of(&snapshot)).await?;
@@ -79,7 +82,7 @@ fn backups_run_themselves_and_the_bucket_is_enough() {
         t.create_cluster("c", one(&backup)).await?;
         says(t, "holds backups").await?;
         delete_cluster(t).await?;
-        assert_eq!(stored(t, "c").await?, kept);
+        assert_eq!(stored(t, "c").await?, retained);
 
         // One request restores three members, and they carry the folder on.
         let restore = json!({"restore": {"source": t.s3_location("c/")}});
@@ -120,13 +123,13 @@ fn long_an_upgrade_waits_for_its_snapshot_through_revoked_keys() {
         t.wait_ready(CLUSTER, "c").await?;
         t.wait_condition(CLUSTER, "c", (HEALTHY, "True")).await?;
         assert_ne!(of_pods(t, "/spec/containers/0/image").await?, images);
-        let kept = stored(t, "c").await?;
+        let retained = stored(t, "c").await?;
         assert!(
-            kept.len() == 2 && kept[1].as_ref().contains("-upgrade-"),
-            "{kept:?}"
+            retained.len() == 2 && retained[1].as_ref().contains("-upgrade-"),
+            "{retained:?}"
         );
 
-        // A person can waive the snapshot.
+        // A user can waive the snapshot.
         set_store_key(t, "revoked").await?;
         let next = format!("{}.999", new.series());
         edit(t, json!({"version": next})).await?;

@@ -97,7 +97,7 @@ fn sites_join_report_and_touch_nothing_but_their_own() {
                 .requests("east")
                 .await?
                 .iter()
-                .all(|r| verdict(r).is_none())
+                .all(|r| decision(r).is_none())
         );
         fleet.accept("east", true).await?;
         let first = |site: &Value| site["status"]["clusters"][0].clone();
@@ -161,7 +161,7 @@ fn sites_join_report_and_touch_nothing_but_their_own() {
     });
 }
 
-fn verdict(request: &Request) -> Option<(String, String)> {
+fn decision(request: &Request) -> Option<(String, String)> {
     let condition = request.status.as_ref()?.conditions.as_ref()?.first()?;
     Some((condition.type_.clone(), condition.message.clone()?))
 }
@@ -213,7 +213,7 @@ async fn a_bootstrap_credential_only_asks(fleet: &Fleet<'_>, guest: &Namespace) 
             .create(&Default::default(), &other)
             .await?
             .name_any();
-        let answer = || async { verdict(&requests.get(&name).await?).context("no answer") };
+        let answer = || async { decision(&requests.get(&name).await?).context("no answer") };
         let (kind, why) = wait_for("the hub's answer", TIMEOUT, answer).await?;
         assert!(
             kind == "Denied" && why.contains("spec.key"),

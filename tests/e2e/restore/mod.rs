@@ -13,7 +13,7 @@ use testkit::{TIMEOUT, deploy, wait_for};
 
 const PAGE: &str = include_str!("../../../docs/disaster-recovery.md");
 const RESTORE: &str = "EtcdRestore";
-const KEPT: &str = "etcd-operator.cozystack.io/kept";
+const RETAINED: &str = "etcd-operator.cozystack.io/kept";
 
 /// The spec of the page's manifest of this name.
 fn documented(name: &str) -> Result<Value> {

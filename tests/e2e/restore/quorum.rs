@@ -61,7 +61,7 @@ fn lost_quorum_is_recovered_from_a_running_survivor() {
 
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
-fn long_the_operator_recovers_from_a_mute_survivor_that_is_newer_than_the_backup() {
+fn long_the_operator_recovers_from_an_unresponsive_survivor_that_is_newer_than_the_backup() {
     harness::test(async |t| {
         let backup = json!({"destination": t.s3_location("own"), "schedule": "0 0 1 1 *"});
         t.create_cluster("c", json!({"backup": backup})).await?;
@@ -145,7 +145,7 @@ fn long_a_manager_on_the_minority_side_leaves_the_majority_alone() {
         let partition = t.partition(&[&manager, "c-0"], &["c-1", "c-2"]).await?;
         t.wait_condition(CLUSTER, "c", ("Available", "QuorumLost"))
             .await?;
-        // Two rounds of waiting for the mute members are longer than quorumLossAfter.
+        // Two rounds of waiting for the unresponsive members are longer than quorumLossAfter.
         for _ in 0..2 {
             request(t, "recover", json!({})).await?;
             t.wait_condition(RESTORE, "recover", ("Ready", "MayHaveQuorum"))
@@ -209,7 +209,7 @@ async fn lose_two_nodes(t: &Harness, forced: bool) -> Result<()> {
     let (new, writer) = (ids(t).await?, t.etcd("c").writer().await?);
     for node in nodes {
         if forced {
-            node.mend()?
+            node.reconnect()?
         } else {
             node.power_on()?
         }

@@ -67,8 +67,8 @@ fn a_rollback_happens_once_and_a_bad_one_costs_nothing() {
             <= seen
         {}
 
-        let kept = t.list("PersistentVolumeClaim", KEPT).await?;
-        ensure!(kept.iter().map(name_of).eq(&old_volumes));
+        let retained = t.list("PersistentVolumeClaim", RETAINED).await?;
+        ensure!(retained.iter().map(name_of).eq(&old_volumes));
         put(t, "later").await?;
         request(t, "rollback", from_snapshot("good", &old_id)).await?;
         let changed = request(t, "rollback", from_snapshot("other", &old_id)).await;

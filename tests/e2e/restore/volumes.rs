@@ -83,7 +83,7 @@ fn long_a_rollback_shares_its_backup_claim_on_one_node_and_ends_when_suspended()
         put(t, "bad").await?;
         let rollback = json!({"clusterRef": {"name": "c"}, "snapshotRef": {"name": "good"}});
 
-        // With a key that is missing, the new member stands still.
+        // With a key that is missing, the new member cannot start.
         let mut stuck = rollback.clone();
         stuck["identitySecretRef"] = json!({"name": "missing"});
         t.apply_spec(RESTORE, "suspended", stuck).await?;

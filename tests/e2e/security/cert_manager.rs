@@ -98,7 +98,7 @@ fn cert_manager_is_noticed_when_it_comes_and_its_ca_can_change() {
         t.wait_gone("Certificate", "c-peer").await?;
 
         uninstall(t).await?;
-        // Spares the test the wait for the next look.
+        // Spares the test the wait for the next reconcile.
         edit(t, json!({"additionalMetadata": {"labels": {"a": "b"}}})).await?;
         let cluster = says(t, "install cert-manager").await?;
         ensure!(condition(&cluster, "Available")["status"] == "True");

@@ -151,14 +151,14 @@ async fn all_fail(t: &Harness, cluster: &str, port: u16, caller: &Issued, why: &
 /// The last two phases of a CA's rotation, for the old and the new certificate of each port.
 async fn retire(t: &Harness, ports: &[(u16, &Issued, &Issued)]) -> Result<()> {
     let pods = pod_uids(t).await?;
-    let laggard = |old: &Issued, new: &Issued| Issued {
+    let stale_client = |old: &Issued, new: &Issued| Issued {
         ca: new.ca.clone(),
         ..old.clone()
     };
     for (port, old, new) in ports {
         all_present(t, "c", *port, new).await?;
         for member in pods.keys() {
-            greet(t, member, *port, &laggard(old, new)).await?;
+            greet(t, member, *port, &stale_client(old, new)).await?;
         }
     }
     ensure!(pod_uids(t).await? == pods, "new leaves cost a restart");
@@ -167,7 +167,7 @@ async fn retire(t: &Harness, ports: &[(u16, &Issued, &Issued)]) -> Result<()> {
     arrives(t, (CERTIFICATES, "Valid")).await?;
     for (port, old, new) in ports {
         all_present(t, "c", *port, new).await?;
-        all_fail(t, "c", *port, &laggard(old, new), "fatal alert").await?;
+        all_fail(t, "c", *port, &stale_client(old, new), "fatal alert").await?;
     }
     Ok(())
 }
@@ -181,7 +181,7 @@ async fn finish_with_quorum_throughout(t: &Harness, writer: Writer) -> Result<()
     Ok(())
 }
 
-/// Whether etcd takes a write. An error other than a want of rights is passed on.
+/// Whether etcd takes a write. An error other than a lack of permission is passed on.
 async fn may_write(client: &mut Client, key: &str) -> Result<bool> {
     let refusals = ["permission denied", "user name is empty", "not found"];
     match client.put(key, "value", None).await {

@@ -257,9 +257,10 @@ fn long_certificates_renew_by_age_and_heal_after_expiring() {
         let over = || async { Ok(Timestamp::now() > end) };
         wait_until("our CA to expire", TIMEOUT, over).await?;
         all_fail(t, "peers", PEER_PORT, &peer, "fatal alert").await?;
-        let calm = lasting(json!({"validity": null, "caValidity": null}));
+        let default_lifetimes = lasting(json!({"validity": null, "caValidity": null}));
         for name in ["c", "aging"] {
-            t.patch(CLUSTER, name, json!({"spec": calm})).await?;
+            t.patch(CLUSTER, name, json!({"spec": default_lifetimes}))
+                .await?;
         }
         t.start_manager().await?;
 

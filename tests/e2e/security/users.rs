@@ -10,7 +10,7 @@ const USER: &str = "EtcdUser";
 fn a_user_has_its_keys_alone_until_it_is_deleted() {
     harness::test(async |t| {
         t.create_cluster("c", json!({"replicas": 1})).await?;
-        // The members' certificate passes TLS and is no user's. It knocks from the very start.
+        // The members' certificate passes TLS and is no user's. It is tried from the very start.
         let nobody = t.etcd("c").with_tls_secret("c-server-tls");
         let let_in = wait_for("the first answer", TIMEOUT, || async {
             may_write(&mut nobody.dial_service().await?, "/first").await
@@ -42,7 +42,7 @@ fn a_user_has_its_keys_alone_until_it_is_deleted() {
         root.role_grant_permission("etcduser:app", extra).await?;
         root.user_grant_role("app", "root").await?;
         root.user_change_password("app", "drifted").await?;
-        // Spares the test the wait for the next look.
+        // Spares the test the wait for the next reconcile.
         let touch = json!({"metadata": {"annotations": {"touched": "1"}}});
         t.patch(USER, "app", touch).await?;
         wait_until("the drift to be put right", TIMEOUT, || async {

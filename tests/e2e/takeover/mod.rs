@@ -100,7 +100,7 @@ async fn listed(t: &Harness, service: &str, pods: &[&str]) -> Result<()> {
     .await
 }
 
-/// Creates the ConfigMap for want of which these Pods have not started.
+/// Creates the ConfigMap that these Pods wait for.
 ///
 /// Every fixture waits like this until its names resolve, since DNS remembers a miss for 30 s.
 async fn start(t: &Harness, metadata: Value, data: Value, pods: &[&str]) -> Result<()> {
@@ -113,8 +113,8 @@ async fn start(t: &Harness, metadata: Value, data: Value, pods: &[&str]) -> Resu
             if !status["containerStatuses"][0]["state"]["running"].is_object() {
                 // A change makes the kubelet look again.
                 let second = jiff::Timestamp::now().as_second().to_string();
-                let nudge = json!({"metadata": {"annotations": {"testbed.invalid/nudge": second}}});
-                t.patch("Pod", pod, nudge).await?;
+                let touch = json!({"metadata": {"annotations": {"testbed.invalid/touch": second}}});
+                t.patch("Pod", pod, touch).await?;
                 waiting.push(status["containerStatuses"].clone());
             }
         }

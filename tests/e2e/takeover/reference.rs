@@ -13,7 +13,7 @@ const FINALIZER: &str = "etcd-operator.cozystack.io/member-cleanup";
 const CLUSTER_LABEL: &str = "etcd-operator.cozystack.io/cluster";
 const ROLE_LABEL: &str = "etcd-operator.cozystack.io/role";
 
-/// One of its clusters. The first member founds it, and the others join one by one.
+/// One of its clusters. The first member bootstraps it, and the others join one by one.
 #[derive(Default)]
 struct Left<'a> {
     name: &'a str,

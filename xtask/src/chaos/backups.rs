@@ -11,9 +11,9 @@ use object_store::{ObjectStoreExt, path::Path};
 use serde_json::Value;
 
 use super::Campaign;
+use super::cluster::{TestCluster, missing};
 use super::history::Reply;
-use super::person::CLUSTER;
-use super::subject::{Subject, missing};
+use super::owner::CLUSTER;
 use testkit::harness::{ROOT_PASSWORD, name_of};
 use testkit::local::Etcd;
 use testkit::process::output_async;
@@ -36,12 +36,12 @@ impl Key {
 }
 
 impl Campaign<'_> {
-    fn folder(&self, subject: &Subject) -> String {
+    fn folder(&self, subject: &TestCluster) -> String {
         format!("{}/{}", self.t.name, subject.name)
     }
 
     /// Restores the snapshots that are new since the last call, and the folder's newest state.
-    pub(super) async fn audit_backups(&self, subject: &Subject) -> Result<()> {
+    pub(super) async fn check_backups(&self, subject: &TestCluster) -> Result<()> {
         // Listed first: whatever is complete now has its manifest by the next listing.
         let mut complete = self.t.list("EtcdSnapshot", "").await?;
         complete.retain(|snapshot| {
@@ -62,7 +62,7 @@ impl Campaign<'_> {
         for snapshot in &complete {
             let uri = snapshot["status"]["artifact"]["uri"].as_str();
             ensure!(
-                (self.tally.borrow().restored).contains(uri.unwrap_or_default()),
+                (self.totals.borrow().restored).contains(uri.unwrap_or_default()),
                 "the EtcdSnapshot {} is complete, and {uri:?} is no backup",
                 name_of(snapshot)
             );
@@ -73,31 +73,31 @@ impl Campaign<'_> {
         Ok(())
     }
 
-    async fn audit_snapshot(&self, subject: &Subject, manifest: &Path) -> Result<()> {
+    async fn audit_snapshot(&self, subject: &TestCluster, manifest: &Path) -> Result<()> {
         let manifest = testbed::s3().client()?.get(manifest).await?.bytes().await?;
         let manifest: Value = serde_json::from_slice(&manifest)?;
         let object = manifest["object"].as_str().context("it names no object")?;
         let key = format!("{}/{object}", self.folder(subject));
         let uri = format!("s3://{}/{key}", testbed::s3().bucket);
-        if !self.tally.borrow().restored.contains(&uri) {
+        if !self.totals.borrow().restored.contains(&uri) {
             let revision = self.restore_and_compare(subject, &key).await?;
             let promised = manifest["revision"]["atLeast"].as_i64();
             ensure!(Some(revision) >= promised, "it ends at {revision}");
-            self.tally.borrow_mut().restored.insert(uri);
+            self.totals.borrow_mut().restored.insert(uri);
         }
         Ok(())
     }
 
-    async fn audit_folder(&self, subject: &Subject) -> Result<i64> {
+    async fn audit_folder(&self, subject: &TestCluster) -> Result<i64> {
         let folder = format!("{}/", self.folder(subject));
         let revision = self.restore_and_compare(subject, &folder).await;
-        self.tally.borrow_mut().replays += 1;
+        self.totals.borrow_mut().replays += 1;
         revision.with_context(|| format!("the newest state of {folder}"))
     }
 
-    /// The backups get well again by themselves, and come to hold every write.
-    pub(super) async fn audit_last_backup(&self, subject: &Subject) -> Result<()> {
-        let last = subject.record().owed().pop().context("no write")?;
+    /// The backups recover by themselves, and come to hold every write.
+    pub(super) async fn check_last_backup(&self, subject: &TestCluster) -> Result<()> {
+        let last = subject.record().must_hold().pop().context("no write")?;
         let healthy = ("BackupHealthy", "True");
         wait_for("healthy backups", 2 * TIMEOUT, || {
             self.t.wait_condition(CLUSTER, &subject.name, healthy)
@@ -112,7 +112,7 @@ impl Campaign<'_> {
     }
 
     /// Gives the revision that the backup restores to.
-    async fn restore_and_compare(&self, subject: &Subject, key: &str) -> Result<i64> {
+    async fn restore_and_compare(&self, subject: &TestCluster, key: &str) -> Result<i64> {
         let (etcd, scratch) = (
             Etcd::new(&tools::etcd(Release::Newest)?)?,
             tempfile::tempdir()?,
@@ -137,9 +137,9 @@ impl Campaign<'_> {
         let quick = etcd.with_arg("--heartbeat-interval=20");
         let etcd = quick.with_arg("--election-timeout=200").started().await?;
         let root = ConnectOptions::new().with_user("root", ROOT_PASSWORD);
-        let mut owed = subject.record().owed();
-        owed.retain(|write: &Reply| write.revision <= revision);
-        let lacks = missing(&etcd.client_with(root).await?, &owed).await?;
+        let mut must_hold = subject.record().must_hold();
+        must_hold.retain(|write: &Reply| write.revision <= revision);
+        let lacks = missing(&etcd.client_with(root).await?, &must_hold).await?;
         ensure!(
             lacks.is_empty(),
             "it is at {revision}, and lacks {} acknowledged writes, such as {:?}",

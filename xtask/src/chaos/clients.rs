@@ -1,4 +1,4 @@
-//! The load on a cluster: a writer and a reader on its Service, and a roll call of its members.
+//! The load on a cluster: a writer and a reader on its Service, and a health probe of its members.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -10,11 +10,11 @@ use futures::future::join_all;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::Stage;
-use super::blame::{Census, Presence};
+use super::Shared;
+use super::cache::Placed;
+use super::cluster::{REGISTER, TestCluster, WRITES};
 use super::history::{Operation, Reply};
-use super::sight::Placed;
-use super::subject::{LEDGER, REGISTER, Subject};
+use super::quorum::{PodProbe, Probe};
 
 const ATTEMPT: Duration = Duration::from_millis(1500);
 const WRITE_PAUSE: Duration = Duration::from_millis(200);
@@ -23,9 +23,9 @@ const READ_PAUSE: Duration = Duration::from_millis(700);
 const PADDING: usize = 500;
 
 /// They run until the result is dropped.
-pub fn start(stage: &Arc<Stage>, subject: &Arc<Subject>) -> JoinSet<()> {
+pub fn start(shared: &Arc<Shared>, subject: &Arc<TestCluster>) -> JoinSet<()> {
     let clients = || Clients {
-        stage: stage.clone(),
+        shared: shared.clone(),
         subject: subject.clone(),
     };
     let mut tasks = JoinSet::new();
@@ -36,8 +36,8 @@ pub fn start(stage: &Arc<Stage>, subject: &Arc<Subject>) -> JoinSet<()> {
 }
 
 struct Clients {
-    stage: Arc<Stage>,
-    subject: Arc<Subject>,
+    shared: Arc<Shared>,
+    subject: Arc<TestCluster>,
 }
 
 impl Clients {
@@ -46,7 +46,7 @@ impl Clients {
         for number in 1_u64.. {
             // A new connection may go to any member that the Service lists.
             let kept = connection.take().filter(|_| number % 16 != 0);
-            let dial = self.stage.sight.dial_service(&self.subject.name);
+            let dial = self.shared.cache.dial_service(&self.subject.name);
             let value = writes.then_some(number);
             connection = self.attempt("service", kept, dial, value).await;
             sleep(if writes { WRITE_PAUSE } else { READ_PAUSE }).await;
@@ -61,7 +61,7 @@ impl Clients {
         dial: impl Future<Output = Result<Client>>,
         wrote: Option<u64>,
     ) -> Option<Client> {
-        let journal = &self.stage.journal;
+        let journal = &self.shared.journal;
         let start = journal.now();
         let call = async {
             let mut client = match kept {
@@ -89,16 +89,16 @@ impl Clients {
     }
 
     async fn call_the_roll(self) {
-        let (stage, cluster) = (&self.stage, &self.subject.name);
+        let (shared, cluster) = (&self.shared, &self.subject.name);
         let mut connections = HashMap::<String, Client>::new();
         let mut listed_at = (0, 0);
-        let mut since = stage.journal.now();
+        let mut since = shared.journal.now();
         loop {
-            let start = stage.journal.now();
-            let was_in_ruins = self.subject.record().is_in_ruins();
-            let pods = stage.sight.members(cluster);
+            let start = shared.journal.now();
+            let was_lost = self.subject.record().awaits_recovery();
+            let pods = shared.cache.members(cluster);
             let reads = pods.iter().map(|pod| {
-                let dial = stage.sight.dial_member(cluster, pod);
+                let dial = shared.cache.dial_member(cluster, pod);
                 self.attempt(&pod.name, connections.remove(&pod.uid), dial, None)
             });
             let answered = join_all(reads).await.into_iter().zip(&pods);
@@ -106,40 +106,40 @@ impl Clients {
                 (answered.filter_map(|(client, pod)| Some((pod.uid.clone(), client?)))).collect();
             let voters = self.voters(&pods, &connections, &mut listed_at).await;
 
-            let presence = |pod: &Placed| Presence {
+            let presence = |pod: &Placed| PodProbe {
                 address: pod.address.clone(),
                 stopping: pod.stopping,
                 serves: connections.contains_key(&pod.uid),
             };
-            let census = Census {
-                voters: voters.unwrap_or_else(|| self.subject.record().census.voters.clone()),
+            let probe = Probe {
+                voters: voters.unwrap_or_else(|| self.subject.record().probe.voters.clone()),
                 pods: (pods.iter().map(|pod| (pod.name.clone(), presence(pod)))).collect(),
-                struck: stage.blows.struck_since(since, &pods),
-                recovering: was_in_ruins || self.subject.record().is_in_ruins(),
+                faulted: shared.active_faults.faulted_since(since, &pods),
+                recovering: was_lost || self.subject.record().awaits_recovery(),
             };
-            self.note(start, census);
+            self.note(start, probe);
             since = start;
             sleep(READ_PAUSE).await;
         }
     }
 
-    fn note(&self, start: f64, census: Census) {
-        let (journal, cluster) = (&self.stage.journal, &self.subject.name);
+    fn note(&self, start: f64, probe: Probe) {
+        let (journal, cluster) = (&self.shared.journal, &self.subject.name);
         let mut record = self.subject.record();
-        if census.voters != record.census.voters {
-            journal.say(cluster, format!("  voters: {:?}", census.voters));
+        if probe.voters != record.probe.voters {
+            journal.say(cluster, format!("  voters: {:?}", probe.voters));
         }
-        if census != record.census {
-            journal.record(cluster, "census", &census);
+        if probe != record.probe {
+            journal.record(cluster, "census", &probe);
         }
         (record.destroyed).retain(|member, at| {
-            *at >= start || census.struck.contains(member) || !census.serves(member)
+            *at >= start || probe.faulted.contains(member) || !probe.serves(member)
         });
-        record.judge.hear(journal.now(), census.clone());
-        record.census = census;
+        record.checker.check(journal.now(), probe.clone());
+        record.probe = probe;
     }
 
-    /// The voters by the word of the member that has applied most, unless an earlier word, of the
+    /// The voters according to the member that has applied most, unless an earlier list, of the
     /// cluster ID and index in `listed_at`, was newer.
     async fn voters(
         &self,
@@ -152,7 +152,7 @@ impl Clients {
             timeout(ATTEMPT, async {
                 let mut client = match serving.get(&pod.uid) {
                     Some(client) => client.clone(),
-                    None => (self.stage.sight.dial_member(&self.subject.name, pod)).await?,
+                    None => (self.shared.cache.dial_member(&self.subject.name, pod)).await?,
                 };
                 let status = client.status().await?;
                 let id = status.header().context("no header")?.cluster_id();
@@ -175,7 +175,7 @@ impl Clients {
 
 async fn write(client: &mut Client, value: u64) -> Result<Reply> {
     let both = [
-        TxnOp::put(format!("{LEDGER}{value}"), vec![b'.'; PADDING], None),
+        TxnOp::put(format!("{WRITES}{value}"), vec![b'.'; PADDING], None),
         TxnOp::put(REGISTER, value.to_string(), None),
     ];
     let reply = client.txn(Txn::new().and_then(both)).await?;

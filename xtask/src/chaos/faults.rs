@@ -5,26 +5,26 @@ use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
 use super::Campaign;
-use super::blows::{Hold, Target};
-use super::schedule::{Act, Fault};
-use super::sight::{CLUSTER_LABEL, Placed};
-use super::subject::Subject;
+use super::active::{Hold, Target};
+use super::cache::{CLUSTER_LABEL, Placed};
+use super::cluster::TestCluster;
+use super::schedule::{Action, Fault};
 use testkit::harness::{Damage, name_of};
 use testkit::testbed::{self, NODES, Node, Part};
 
 const MANAGER_LEASE: &str = "aa20b3a9.etcd-operator.cozystack.io";
 
-/// A fault that has struck.
-struct Struck<'a> {
-    victim: String,
+/// A fault that is in effect.
+struct Injected<'a> {
+    target: String,
     undo: Box<dyn FnOnce() -> Result<()> + Send>,
     _holds: Vec<Hold<'a>>,
 }
 
-impl<'a> Struck<'a> {
-    fn new(victim: impl ToString, holds: impl IntoIterator<Item = Hold<'a>>) -> Self {
+impl<'a> Injected<'a> {
+    fn new(target: impl ToString, holds: impl IntoIterator<Item = Hold<'a>>) -> Self {
         Self {
-            victim: victim.to_string(),
+            target: target.to_string(),
             undo: Box::new(|| Ok(())),
             _holds: holds.into_iter().collect(),
         }
@@ -37,55 +37,60 @@ impl<'a> Struck<'a> {
 }
 
 impl Campaign<'_> {
-    /// Says whether the fault struck. One that finds no victim, or no API server, does not.
-    pub(super) async fn inject(&self, fault: Fault, act: &Act) -> Result<bool> {
-        let (journal, subject) = (&self.stage.journal, self.subject(act));
-        let struck = match self.strike(fault, subject, act.pick).await {
-            Ok(struck) => struck,
+    /// Says whether the fault was injected. One that finds no target, or no API server, is not.
+    pub(super) async fn inject(&self, fault: Fault, action: &Action) -> Result<bool> {
+        let (journal, subject) = (&self.shared.journal, self.subject(action));
+        let injected = match self.begin(fault, subject, action.pick).await {
+            Ok(injected) => injected,
             Err(why) => {
                 journal.record(&subject.name, "missed", format!("{fault:?}: {why:#}"));
                 return Ok(false);
             }
         };
-        let (victim, lasts) = (&struck.victim, act.lasts);
-        journal.say("", format!("{fault:?} {victim}, for {lasts:?}"));
+        let (target, lasts) = (&injected.target, action.lasts);
+        journal.say("", format!("{fault:?} {target}, for {lasts:?}"));
         sleep(lasts).await;
-        let undone = spawn_blocking(struck.undo).await?;
-        undone.with_context(|| format!("cannot undo {fault:?} of {victim}"))?;
-        journal.record("", "undone", format!("{fault:?} {victim}"));
+        let undone = spawn_blocking(injected.undo).await?;
+        undone.with_context(|| format!("cannot undo {fault:?} of {target}"))?;
+        journal.record("", "undone", format!("{fault:?} {target}"));
         Ok(true)
     }
 
-    async fn strike(&self, fault: Fault, subject: &Subject, pick: usize) -> Result<Struck<'_>> {
+    async fn begin(
+        &self,
+        fault: Fault,
+        subject: &TestCluster,
+        pick: usize,
+    ) -> Result<Injected<'_>> {
         use Fault::*;
         match fault {
             Crash | DeletePod | EvictPod | FreezeMember | Isolate => {
-                let pod = self.victim(subject, pick)?;
-                self.strike_pod(fault, subject, pod).await
+                let pod = self.target(subject, pick)?;
+                self.fault_pod(fault, subject, pod).await
             }
             DeleteMember => {
-                let pod = self.victim(subject, pick)?;
+                let pod = self.target(subject, pick)?;
                 self.delete("EtcdMember", &pod.name).await?;
-                Ok(Struck::new(pod.name, None))
+                Ok(Injected::new(pod.name, None))
             }
-            DeleteRoster => {
-                let roster = format!("{}-roster", subject.name);
-                self.delete("ConfigMap", &roster).await?;
-                Ok(Struck::new(roster, None))
+            DeleteClusterState => {
+                let state = format!("{}-roster", subject.name);
+                self.delete("ConfigMap", &state).await?;
+                Ok(Injected::new(state, None))
             }
             DeleteClaim | Wipe | CorruptDatabase | CorruptLog | WipeQuorum => {
-                self.strike_disks(fault, subject, pick).await
+                self.fault_disks(fault, subject, pick).await
             }
             KillAgent => self.kill_agent(subject, pick).await,
-            PowerOff | CutNode | FillDisk => self.strike_node(fault, NODES[pick % 3]).await,
-            KillManager | FreezeManager => self.strike_manager(fault, pick).await,
-            ApiServerAway => self.take_away(Target::ApiServer, Part::ApiServer).await,
-            StoreAway => self.take_away(Target::Store, Part::Store).await,
+            PowerOff | CutNode | FillDisk => self.fault_node(fault, NODES[pick % 3]).await,
+            KillManager | FreezeManager => self.fault_manager(fault, pick).await,
+            ApiServerAway => self.start_outage(Target::ApiServer, Part::ApiServer).await,
+            StoreAway => self.start_outage(Target::Store, Part::Store).await,
         }
     }
 
     fn hold(&self, target: Target) -> Result<Hold<'_>> {
-        let held = self.stage.blows.hold(target, &self.stage.journal);
+        let held = self.shared.active_faults.hold(target, &self.shared.journal);
         held.context("another fault holds it")
     }
 
@@ -96,9 +101,13 @@ impl Campaign<'_> {
     }
 
     /// The leader one time in four, and else any member.
-    fn victim(&self, subject: &Subject, pick: usize) -> Result<Placed> {
-        let mut pods = self.stage.sight.members(&subject.name);
-        let is_held = |pod: &Placed| self.stage.blows.holds(Target::Member(pod.name.clone()));
+    fn target(&self, subject: &TestCluster, pick: usize) -> Result<Placed> {
+        let mut pods = self.shared.cache.members(&subject.name);
+        let is_held = |pod: &Placed| {
+            self.shared
+                .active_faults
+                .holds(Target::Member(pod.name.clone()))
+        };
         pods.retain(|pod| !pod.stopping && !is_held(pod));
         let leader = (subject.record().leader.clone()).filter(|_| pick.is_multiple_of(4));
         let leader = pods.iter().find(|pod| Some(&pod.name) == leader.as_ref());
@@ -106,9 +115,14 @@ impl Campaign<'_> {
         leader.or(any).cloned().context("it has no Pod")
     }
 
-    async fn strike_pod(&self, fault: Fault, subject: &Subject, pod: Placed) -> Result<Struck<'_>> {
+    async fn fault_pod(
+        &self,
+        fault: Fault,
+        subject: &TestCluster,
+        pod: Placed,
+    ) -> Result<Injected<'_>> {
         let hold = self.hold(Target::Member(pod.name.clone()))?;
-        let struck = Struck::new(&pod.name, [hold]);
+        let injected = Injected::new(&pod.name, [hold]);
         match fault {
             Fault::Crash => signal(&pod, "KILL").await?,
             Fault::DeletePod => self.delete("Pod", &pod.name).await?,
@@ -118,10 +132,10 @@ impl Campaign<'_> {
             ),
             Fault::FreezeMember => {
                 signal(&pod, "STOP").await?;
-                return Ok(struck.undone_by(move || thaw(&pod)));
+                return Ok(injected.undone_by(move || unfreeze(&pod)));
             }
             _ => {
-                let mut peers = self.stage.sight.members(&subject.name);
+                let mut peers = self.shared.cache.members(&subject.name);
                 peers.retain(|peer| peer.name != pod.name && !peer.address.is_empty());
                 ensure!(
                     !pod.address.is_empty() && !peers.is_empty(),
@@ -134,43 +148,43 @@ impl Campaign<'_> {
                     })
                 };
                 pass(false)?;
-                return Ok(struck.undone_by(move || pass(true)));
+                return Ok(injected.undone_by(move || pass(true)));
             }
         }
-        Ok(struck)
+        Ok(injected)
     }
 
     /// Leaves a quorum of disks whole, but for the one fault that is meant not to.
-    async fn strike_disks(
+    async fn fault_disks(
         &self,
         fault: Fault,
-        subject: &Subject,
+        subject: &TestCluster,
         pick: usize,
-    ) -> Result<Struck<'_>> {
-        let first = self.victim(subject, pick)?;
-        let mut victims = self.stage.sight.members(&subject.name);
-        victims.sort_by_key(|pod| pod.name != first.name);
+    ) -> Result<Injected<'_>> {
+        let first = self.target(subject, pick)?;
+        let mut targets = self.shared.cache.members(&subject.name);
+        targets.sort_by_key(|pod| pod.name != first.name);
         let mut holds = Vec::new();
         {
             let mut record = subject.record();
-            let (voters, quorum) = (record.census.voters.clone(), record.census.quorum());
+            let (voters, quorum) = (record.probe.voters.clone(), record.probe.quorum());
             let whole = record.whole_disks() == voters.len() && record.recovering.is_none();
             ensure!(whole && voters.len() >= 3, "it has no disk to spare");
             let spared = match fault {
                 Fault::WipeQuorum => quorum - 1,
                 _ => voters.len() - 1,
             };
-            victims.retain(|pod| voters.contains(&pod.name));
-            victims.truncate(voters.len() - spared);
-            ensure!(victims.len() + spared == voters.len(), "Pods are missing");
-            for pod in &victims {
+            targets.retain(|pod| voters.contains(&pod.name));
+            targets.truncate(voters.len() - spared);
+            ensure!(targets.len() + spared == voters.len(), "Pods are missing");
+            for pod in &targets {
                 holds.push(self.hold(Target::Member(pod.name.clone()))?);
             }
-            for pod in &victims {
-                (record.destroyed).insert(pod.name.clone(), self.stage.journal.now());
+            for pod in &targets {
+                (record.destroyed).insert(pod.name.clone(), self.shared.journal.now());
             }
         }
-        for pod in &victims {
+        for pod in &targets {
             let claim = format!("data-{}", pod.name);
             let damage = match fault {
                 Fault::CorruptDatabase => Damage::Database,
@@ -186,11 +200,11 @@ impl Campaign<'_> {
             // A member that does not run meets the damage at its next start.
             let _ = signal(pod, "KILL").await;
         }
-        let names = Vec::from_iter(victims.into_iter().map(|pod| pod.name));
-        Ok(Struck::new(names.join(" and "), holds))
+        let names = Vec::from_iter(targets.into_iter().map(|pod| pod.name));
+        Ok(Injected::new(names.join(" and "), holds))
     }
 
-    async fn kill_agent(&self, subject: &Subject, pick: usize) -> Result<Struck<'_>> {
+    async fn kill_agent(&self, subject: &TestCluster, pick: usize) -> Result<Injected<'_>> {
         let ours = format!("{CLUSTER_LABEL}={}", subject.name);
         let mut pods = self.t.list("Pod", &ours).await?;
         pods.extend(self.t.list("Pod", &format!("!{CLUSTER_LABEL}")).await?);
@@ -206,45 +220,48 @@ impl Campaign<'_> {
         (self.t)
             .kill_container(name_of(pod), container.unwrap_or_default())
             .await?;
-        Ok(Struck::new(name_of(pod), None))
+        Ok(Injected::new(name_of(pod), None))
     }
 
-    async fn strike_node(&self, fault: Fault, node: Node) -> Result<Struck<'_>> {
-        ensure!(self.stage.blows.nodes_held() < 2, "one node must stay");
-        let struck = Struck::new(node, [self.hold(Target::Node(node))?]);
+    async fn fault_node(&self, fault: Fault, node: Node) -> Result<Injected<'_>> {
+        ensure!(
+            self.shared.active_faults.nodes_held() < 2,
+            "one node must stay"
+        );
+        let injected = Injected::new(node, [self.hold(Target::Node(node))?]);
         type Switch = fn(Node) -> Result<()>;
-        let (strike, undo): (Switch, Switch) = match fault {
+        let (begin, undo): (Switch, Switch) = match fault {
             Fault::PowerOff => (Node::power_off, Node::power_on),
-            Fault::CutNode => (Node::cut, Node::mend),
+            Fault::CutNode => (Node::cut, Node::reconnect),
             _ => (Node::fill_disk, Node::free_disk),
         };
-        spawn_blocking(move || strike(node)).await??;
-        Ok(struck.undone_by(move || undo(node)))
+        spawn_blocking(move || begin(node)).await??;
+        Ok(injected.undone_by(move || undo(node)))
     }
 
-    async fn strike_manager(&self, fault: Fault, pick: usize) -> Result<Struck<'_>> {
+    async fn fault_manager(&self, fault: Fault, pick: usize) -> Result<Injected<'_>> {
         let hold = self.hold(Target::Manager)?;
         let lease = self.t.get("Lease", MANAGER_LEASE).await?;
         let holder = lease["spec"]["holderIdentity"].as_str().unwrap_or_default();
-        let mut managers = self.stage.sight.managers().into_iter();
+        let mut managers = self.shared.cache.managers().into_iter();
         let pod = (managers.find(|pod| holder.starts_with(&pod.name))).context("none leads")?;
-        let struck = Struck::new(&pod.name, [hold]);
+        let injected = Injected::new(&pod.name, [hold]);
         if fault == Fault::FreezeManager {
             signal(&pod, "STOP").await?;
-            return Ok(struck.undone_by(move || thaw(&pod)));
+            return Ok(injected.undone_by(move || unfreeze(&pod)));
         }
         if pick.is_multiple_of(2) {
             signal(&pod, "KILL").await?;
         }
         // A new Pod also spares the campaign the kubelet's growing back-off.
         self.delete("Pod", &pod.name).await?;
-        Ok(struck)
+        Ok(injected)
     }
 
-    async fn take_away(&self, target: Target, part: Part) -> Result<Struck<'_>> {
+    async fn start_outage(&self, target: Target, part: Part) -> Result<Injected<'_>> {
         let hold = self.hold(target)?;
         let outage = spawn_blocking(move || testbed::Outage::begin(part)).await??;
-        Ok(Struck::new("", [hold]).undone_by(|| outage.end()))
+        Ok(Injected::new("", [hold]).undone_by(|| outage.end()))
     }
 }
 
@@ -253,7 +270,7 @@ async fn signal(pod: &Placed, signal: &'static str) -> Result<()> {
     spawn_blocking(move || node.signal_pod(&uid, signal)).await?
 }
 
-fn thaw(pod: &Placed) -> Result<()> {
+fn unfreeze(pod: &Placed) -> Result<()> {
     // The Pod or its node may have gone meanwhile.
     let _ = pod.node.signal_pod(&pod.uid, "CONT");
     Ok(())

@@ -6,8 +6,8 @@ use anyhow::{Context, Result, ensure};
 use kube::api::ListParams;
 
 use super::Campaign;
-use super::person::{BY_HAND, CLUSTER};
-use super::sight::Placed;
+use super::cache::Placed;
+use super::owner::{BY_HAND, CLUSTER};
 use testkit::harness::{MANAGER, name_of, our_kinds};
 use testkit::testbed::NODES;
 use testkit::{TIMEOUT, wait_for};
@@ -47,7 +47,7 @@ impl Campaign<'_> {
         Ok(all)
     }
 
-    pub(super) async fn audit_deletion(&self, before: &BTreeSet<String>) -> Result<()> {
+    pub(super) async fn check_deletion(&self, before: &BTreeSet<String>) -> Result<()> {
         for subject in &self.subjects {
             self.t.delete(CLUSTER, &subject.name).await?;
         }
@@ -58,7 +58,7 @@ impl Campaign<'_> {
         wait_for("all that the clusters had to go", TIMEOUT, || async {
             let left = &self.inventory().await? - before;
             ensure!(left.is_empty(), "left behind: {left:?}");
-            for manager in self.stage.sight.managers() {
+            for manager in self.shared.cache.managers() {
                 let page = metrics(&manager).await?;
                 let series = page.lines().find(|line| line.contains("cluster=\""));
                 ensure!(series.is_none(), "left behind: {series:?}");
@@ -68,10 +68,10 @@ impl Campaign<'_> {
         .await
     }
 
-    /// Each manager's resident memory, for people. Fails if one has grown since its first calm.
-    pub(super) async fn weigh_managers(&self) -> Result<String> {
-        let mut weights = Vec::new();
-        for manager in self.stage.sight.managers() {
+    /// Each manager's resident memory, for people. Fails if one has grown since the first check phase.
+    pub(super) async fn measure_managers(&self) -> Result<String> {
+        let mut memory = Vec::new();
+        for manager in self.shared.cache.managers() {
             // It may be starting.
             let Ok(page) = metrics(&manager).await else {
                 continue;
@@ -86,15 +86,15 @@ impl Campaign<'_> {
             let leads = value("leader_election_master_status")? == 1.0;
             let role = if leads { "leader" } else { "standby" };
             let who = format!("the {role} {}, started at {start:.0},", manager.name);
-            let first = *(self.tally.borrow_mut().weights.entry(who.clone())).or_insert(mebibytes);
+            let first = *(self.totals.borrow_mut().memory.entry(who.clone())).or_insert(mebibytes);
             ensure!(
                 mebibytes <= first * MOST_GROWTH,
                 "{who} has grown from {first:.1} to {mebibytes:.1} MiB"
             );
             let age = jiff::Timestamp::now().as_second() as f64 - start;
-            weights.push(format!("{role} {mebibytes:.1} MiB after {age:.0} s"));
+            memory.push(format!("{role} {mebibytes:.1} MiB after {age:.0} s"));
         }
-        Ok(weights.join(", "))
+        Ok(memory.join(", "))
     }
 }
 

@@ -1,19 +1,19 @@
-//! `cargo xtask chaos`: storms of seeded faults on the testbed, each followed by a calm in which
-//! the promises are checked. docs/chaos.md describes it.
+//! `cargo xtask chaos`: phases of seeded faults on the testbed, each followed by a phase in which
+//! the guarantees are checked. docs/chaos.md describes it.
 
+mod active;
 mod backups;
-mod blame;
-mod blows;
-mod calm;
+mod cache;
+mod checks;
 mod clients;
+mod cluster;
 mod faults;
 mod history;
 mod journal;
 mod leaks;
-mod person;
+mod owner;
+mod quorum;
 mod schedule;
-mod sight;
-mod subject;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -27,22 +27,22 @@ use futures::future::{join_all, try_join_all};
 use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use self::cluster::TestCluster;
 use self::journal::Journal;
-use self::schedule::{Act, Fault, Happening};
-use self::subject::Subject;
+use self::schedule::{Action, ActionKind, Fault};
 use testkit::harness::Harness;
 use testkit::testbed::{self, Access};
 
 /// Names the executable to the process inside the testbed.
 const EXECUTABLE: &str = "CHAOS_EXECUTABLE";
-const LONGEST_STORM: Duration = Duration::from_secs(150);
+const FAULT_PHASE: Duration = Duration::from_secs(150);
 
 #[derive(clap::Args)]
 pub struct Options {
     /// Decides which faults and changes come, and when
     #[arg(long)]
     seed: u64,
-    /// No storm goes on after this long. The last checks take some minutes more
+    /// No fault is injected after this long. The last checks take some minutes more
     #[arg(long, value_parser = clap::value_parser!(u64).range(1..=10_000))]
     minutes: u64,
     #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u8).range(1..=8))]
@@ -59,42 +59,42 @@ pub struct Options {
 }
 
 /// What the clients' tasks share with the campaign.
-struct Stage {
+struct Shared {
     journal: Arc<Journal>,
-    sight: sight::Sight,
-    blows: blows::Blows,
+    cache: cache::Cache,
+    active_faults: active::ActiveFaults,
 }
 
 struct Campaign<'a> {
     t: &'a Harness,
     executable: PathBuf,
-    stage: Arc<Stage>,
-    subjects: Vec<Arc<Subject>>,
+    shared: Arc<Shared>,
+    subjects: Vec<Arc<TestCluster>>,
     key: backups::Key,
-    tally: RefCell<Tally>,
+    totals: RefCell<Totals>,
 }
 
 #[derive(Default)]
-struct Tally {
+struct Totals {
     faults: BTreeMap<Fault, usize>,
     misses: BTreeMap<Fault, usize>,
     changes: usize,
     /// The URIs of the snapshots that were restored.
     restored: BTreeSet<String>,
     replays: usize,
-    slowest_calm: Duration,
-    /// The memory of each manager's process at its first calm in a role.
-    weights: BTreeMap<String, f64>,
+    slowest_convergence: Duration,
+    /// The memory of each manager's process at its first check phase in a role.
+    memory: BTreeMap<String, f64>,
 }
 
-impl Tally {
-    /// A fault may find no victim, but one that never strikes is broken.
-    fn blunt_fault(&self) -> Option<String> {
-        let is_blunt = |(fault, misses): &(&Fault, &usize)| {
+impl Totals {
+    /// A fault may find no target, but one that is never injected is broken.
+    fn never_injected(&self) -> Option<String> {
+        let always_missed = |(fault, misses): &(&Fault, &usize)| {
             !self.faults.contains_key(fault) && (**misses >= 10 || self.faults.is_empty())
         };
-        let (fault, misses) = self.misses.iter().find(is_blunt)?;
-        Some(format!("{fault:?} never struck in {misses} tries"))
+        let (fault, misses) = self.misses.iter().find(always_missed)?;
+        Some(format!("{fault:?} was never injected in {misses} tries"))
     }
 }
 
@@ -131,16 +131,16 @@ async fn run_inside(options: &Options, executable: PathBuf) -> Result<()> {
     let campaign = Campaign {
         t: &t,
         executable,
-        stage: Arc::new(Stage {
-            sight: sight::Sight::start(&t, &journal),
+        shared: Arc::new(Shared {
+            cache: cache::Cache::start(&t, &journal),
             journal,
-            blows: blows::Blows::default(),
+            active_faults: active::ActiveFaults::default(),
         }),
-        subjects: Vec::from_iter(names.map(|name| Arc::new(Subject::new(name.into())))),
+        subjects: Vec::from_iter(names.map(|name| Arc::new(TestCluster::new(name.into())))),
         key: backups::Key::generate(),
-        tally: RefCell::default(),
+        totals: RefCell::default(),
     };
-    let outcome = campaign.wage(options).await;
+    let outcome = campaign.run(options).await;
     if outcome.is_err() {
         eprintln!("{}", t.dump().await);
     }
@@ -153,108 +153,108 @@ async fn run_inside(options: &Options, executable: PathBuf) -> Result<()> {
 }
 
 impl Campaign<'_> {
-    fn subject(&self, act: &Act) -> &Subject {
-        &self.subjects[act.cluster % self.subjects.len()]
+    fn subject(&self, action: &Action) -> &TestCluster {
+        &self.subjects[action.cluster % self.subjects.len()]
     }
 
-    async fn wage(&self, options: &Options) -> Result<()> {
+    async fn run(&self, options: &Options) -> Result<()> {
         self.create_secrets().await?;
         let before = self.inventory().await?;
         self.create_clusters().await?;
         for subject in &self.subjects {
-            self.t.wait_ready(person::CLUSTER, &subject.name).await?;
+            self.t.wait_ready(owner::CLUSTER, &subject.name).await?;
         }
         let first_cas = try_join_all(self.subjects.iter().map(|it| self.trusted(it))).await?;
-        let clients = (self.subjects.iter()).map(|subject| clients::start(&self.stage, subject));
+        let clients = (self.subjects.iter()).map(|subject| clients::start(&self.shared, subject));
         let clients = Vec::from_iter(clients);
-        let weathered = tokio::select! {
-            outcome = self.weather(options) => outcome,
-            never = self.tend_all() => match never {},
+        let outcome = tokio::select! {
+            outcome = self.run_phases(options) => outcome,
+            never = self.recover_lost_clusters() => match never {},
         };
         drop(clients);
 
-        let mut findings = Vec::from_iter(weathered.err().map(|error| format!("{error:#}")));
+        let mut findings = Vec::from_iter(outcome.err().map(|error| format!("{error:#}")));
         for subject in &self.subjects {
-            let found = self.judge(subject).into_iter();
+            let found = self.findings(subject).into_iter();
             findings.extend(found.map(|finding| format!("{}: {finding}", subject.name)));
         }
-        findings.extend(self.tally.borrow().blunt_fault());
+        findings.extend(self.totals.borrow().never_injected());
         ensure!(findings.is_empty(), "{}", findings.join("\n"));
         for subject in &self.subjects {
-            self.audit_writes(subject).await?;
-            self.audit_last_backup(subject).await?;
+            self.check_writes(subject).await?;
+            self.check_last_backup(subject).await?;
         }
         let subjects = self.subjects.iter().zip(&first_cas);
-        try_join_all(subjects.map(|(subject, ca)| self.audit_requests(subject, ca))).await?;
-        self.audit_deletion(&before).await
+        try_join_all(subjects.map(|(subject, ca)| self.check_requests(subject, ca))).await?;
+        self.check_deletion(&before).await
     }
 
-    async fn weather(&self, options: &Options) -> Result<()> {
+    async fn run_phases(&self, options: &Options) -> Result<()> {
         try_join_all(self.subjects.iter().map(|subject| self.converge(subject))).await?;
         let mut rng = fastrand::Rng::with_seed(options.seed);
-        // Each cluster meets something every 8 s, which leaves the operator time to react.
+        // Each cluster gets a fault or a change every 8 s, which leaves the operator time to react.
         let pace = Duration::from_secs(8) / u32::from(options.clusters);
         let mut left = Duration::from_secs(60 * options.minutes);
         while !left.is_zero() {
             let start = Instant::now();
             // Drawn whole, so that the time left does not change what a seed brings.
-            let mut acts = schedule::storm(&mut rng, LONGEST_STORM, pace, &options.without);
-            acts.retain(|act| act.at < left);
-            let outcomes = join_all(acts.iter().map(|act| self.perform(act, start))).await;
+            let mut actions = schedule::fault_phase(&mut rng, FAULT_PHASE, pace, &options.without);
+            actions.retain(|action| action.at < left);
+            let outcomes = join_all(actions.iter().map(|action| self.perform(action, start))).await;
             outcomes.into_iter().collect::<Result<()>>()?;
-            self.calm().await?;
+            self.check_phase().await?;
             left = left.saturating_sub(start.elapsed());
         }
         Ok(())
     }
 
-    async fn perform(&self, act: &Act, start: Instant) -> Result<()> {
-        sleep_until(start + act.at).await;
-        match act.what {
-            Happening::Fault(fault) => {
-                let struck = self.inject(fault, act).await?;
-                let Tally { faults, misses, .. } = &mut *self.tally.borrow_mut();
-                *if struck { faults } else { misses }
+    async fn perform(&self, action: &Action, start: Instant) -> Result<()> {
+        sleep_until(start + action.at).await;
+        match action.what {
+            ActionKind::Fault(fault) => {
+                let injected = self.inject(fault, action).await?;
+                let Totals { faults, misses, .. } = &mut *self.totals.borrow_mut();
+                *if injected { faults } else { misses }
                     .entry(fault)
                     .or_default() += 1;
             }
-            Happening::Change(change) => {
-                let taken = self.change(change, act).await;
-                self.tally.borrow_mut().changes += usize::from(taken);
+            ActionKind::Change(change) => {
+                let taken = self.change(change, action).await;
+                self.totals.borrow_mut().changes += usize::from(taken);
             }
         }
         Ok(())
     }
 
-    async fn calm(&self) -> Result<()> {
-        let (journal, start) = (&self.stage.journal, Instant::now());
+    async fn check_phase(&self) -> Result<()> {
+        let (journal, start) = (&self.shared.journal, Instant::now());
         journal.say("", "--- the faults have ended");
         try_join_all(self.subjects.iter().map(async |subject| {
             self.converge(subject).await?;
             journal.say(&subject.name, "--- converged");
             {
-                let slowest = &mut self.tally.borrow_mut().slowest_calm;
+                let slowest = &mut self.totals.borrow_mut().slowest_convergence;
                 *slowest = start.elapsed().max(*slowest);
             }
-            self.audit_writes(subject).await?;
-            self.audit_backups(subject).await?;
-            for finding in self.judge(subject) {
+            self.check_writes(subject).await?;
+            self.check_backups(subject).await?;
+            for finding in self.findings(subject) {
                 journal.say(&subject.name, format!("FINDING: {finding}"));
             }
             anyhow::Ok(())
         }))
         .await?;
-        let weights = self.weigh_managers().await?;
-        let faults: usize = self.tally.borrow().faults.values().sum();
-        journal.say("", format!("--- {faults} faults so far; {weights}"));
+        let memory = self.measure_managers().await?;
+        let faults: usize = self.totals.borrow().faults.values().sum();
+        journal.say("", format!("--- {faults} faults so far; {memory}"));
         Ok(())
     }
 
-    async fn tend_all(&self) -> Infallible {
+    async fn recover_lost_clusters(&self) -> Infallible {
         loop {
             for subject in &self.subjects {
-                if let Err(error) = self.tend(subject).await {
-                    (self.stage.journal).record(&subject.name, "missed", format!("{error:#}"));
+                if let Err(error) = self.recover_if_lost(subject).await {
+                    (self.shared.journal).record(&subject.name, "missed", format!("{error:#}"));
                 }
             }
             sleep(Duration::from_secs(2)).await;
@@ -262,31 +262,31 @@ impl Campaign<'_> {
     }
 
     fn summary(&self) -> String {
-        let tally = self.tally.borrow();
+        let totals = self.totals.borrow();
         let records = Vec::from_iter(self.subjects.iter().map(|subject| subject.record()));
-        let sum = |count: fn(&subject::Record) -> usize| -> usize {
+        let sum = |count: fn(&cluster::Record) -> usize| -> usize {
             records.iter().map(|record| count(record)).sum()
         };
-        let unexplained = records.iter().map(|it| it.judge.longest_unexplained);
+        let unexplained = records.iter().map(|it| it.checker.longest_unexplained);
         format!(
             "{} faults: {:?}\n\
              {} changes, and {} stops and changes of voters by the operator\n\
              {} operations; {} acknowledged writes kept, and {} lost with a quorum of disks, in {} recoveries\n\
              {} losses of quorum; the longest time without a fault to explain one: {:.1} s\n\
              {} snapshots and {} folders restored; the slowest convergence: {:.0?}\n",
-            tally.faults.values().sum::<usize>(),
-            tally.faults,
-            tally.changes,
-            sum(|record| record.judge.steps),
+            totals.faults.values().sum::<usize>(),
+            totals.faults,
+            totals.changes,
+            sum(|record| record.checker.steps),
             sum(|record| record.operations.len()),
-            sum(|record| record.owed().len()),
-            sum(|record| record.forfeited.len()),
+            sum(|record| record.must_hold().len()),
+            sum(|record| record.lost_with_quorum.len()),
             sum(|record| record.recoveries),
-            sum(|record| record.judge.outages),
+            sum(|record| record.checker.outages),
             unexplained.fold(0.0, f64::max),
-            tally.restored.len(),
-            tally.replays,
-            tally.slowest_calm,
+            totals.restored.len(),
+            totals.replays,
+            totals.slowest_convergence,
         )
     }
 }

@@ -12,7 +12,8 @@ pub enum Fault {
     FreezeMember,
     Isolate,
     DeleteMember,
-    DeleteRoster,
+    #[value(name = "delete-roster")]
+    DeleteClusterState,
     DeleteClaim,
     Wipe,
     CorruptDatabase,
@@ -41,7 +42,7 @@ pub enum Change {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Happening {
+pub enum ActionKind {
     Fault(Fault),
     Change(Change),
 }
@@ -55,7 +56,7 @@ const FAULTS: &[(Fault, u32, u64, u64)] = &[
     (Fault::FreezeMember, 16, 2, 30),
     (Fault::Isolate, 16, 2, 40),
     (Fault::DeleteMember, 12, 0, 0),
-    (Fault::DeleteRoster, 6, 0, 0),
+    (Fault::DeleteClusterState, 6, 0, 0),
     (Fault::DeleteClaim, 6, 2, 2),
     (Fault::Wipe, 10, 2, 2),
     (Fault::CorruptDatabase, 6, 2, 2),
@@ -83,30 +84,35 @@ const CHANGES: &[(Change, u32)] = &[
 ];
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Act {
-    /// From the start of its storm.
+pub struct Action {
+    /// From the start of its phase.
     pub at: Duration,
-    pub what: Happening,
+    pub what: ActionKind,
     pub lasts: Duration,
-    /// Modulo their number, these choose the cluster, and the victim or the new value.
+    /// Modulo their number, these choose the cluster, and the target or the new value.
     pub cluster: usize,
     pub pick: usize,
 }
 
-/// The acts of one storm, on average `pace` apart.
-pub fn storm(rng: &mut Rng, length: Duration, pace: Duration, without: &[Fault]) -> Vec<Act> {
+/// The actions of one fault phase, on average `pace` apart.
+pub fn fault_phase(
+    rng: &mut Rng,
+    length: Duration,
+    pace: Duration,
+    without: &[Fault],
+) -> Vec<Action> {
     let faults = FAULTS.iter().filter(|fault| !without.contains(&fault.0));
-    let faults = faults.map(|&(fault, weight, a, b)| (Happening::Fault(fault), weight, a..=b));
+    let faults = faults.map(|&(fault, weight, a, b)| (ActionKind::Fault(fault), weight, a..=b));
     let changes =
-        (CHANGES.iter()).map(|&(change, weight)| (Happening::Change(change), weight, 0..=0));
-    let lots = (faults.chain(changes))
+        (CHANGES.iter()).map(|&(change, weight)| (ActionKind::Change(change), weight, 0..=0));
+    let weighted = (faults.chain(changes))
         .flat_map(|(what, weight, lasts)| (0..weight).map(move |_| (what, lasts.clone())));
-    let lots = Vec::from_iter(lots);
+    let weighted = Vec::from_iter(weighted);
 
-    let (mut acts, mut at) = (Vec::new(), Duration::ZERO);
+    let (mut actions, mut at) = (Vec::new(), Duration::ZERO);
     while at < length {
-        let (what, lasts) = lots[rng.u32(..lots.len() as u32) as usize].clone();
-        acts.push(Act {
+        let (what, lasts) = weighted[rng.u32(..weighted.len() as u32) as usize].clone();
+        actions.push(Action {
             at,
             what,
             lasts: Duration::from_secs(rng.u64(lasts)),
@@ -115,7 +121,7 @@ pub fn storm(rng: &mut Rng, length: Duration, pace: Duration, without: &[Fault])
         });
         at += pace.mul_f64(2.0 * rng.f64());
     }
-    acts
+    actions
 }
 
 #[cfg(test)]
@@ -127,12 +133,12 @@ mod tests {
     #[test]
     fn a_seed_repeats_and_brings_every_fault_that_is_not_left_out() {
         let (length, pace) = (Duration::from_secs(2000), Duration::from_secs(1));
-        let acts = |seed| storm(&mut Rng::with_seed(seed), length, pace, &[Fault::Wipe]);
-        let seventh = acts(7);
-        assert_eq!(seventh, acts(7));
-        assert_ne!(seventh, acts(8));
+        let actions = |seed| fault_phase(&mut Rng::with_seed(seed), length, pace, &[Fault::Wipe]);
+        let seventh = actions(7);
+        assert_eq!(seventh, actions(7));
+        assert_ne!(seventh, actions(8));
         for &fault in Fault::value_variants() {
-            let comes = (seventh.iter()).any(|act| act.what == Happening::Fault(fault));
+            let comes = (seventh.iter()).any(|action| action.what == ActionKind::Fault(fault));
             assert_eq!(comes, fault != Fault::Wipe, "{fault:?}");
         }
     }

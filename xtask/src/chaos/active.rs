@@ -1,10 +1,10 @@
-//! Which members and nodes the faults hold, and when they let go.
+//! Which members and nodes have a fault, and when it ended.
 
 use std::collections::BTreeSet;
 use std::sync::{Mutex, MutexGuard};
 
+use super::cache::Placed;
 use super::journal::{Journal, Time};
-use super::sight::Placed;
 use testkit::testbed::Node;
 
 #[derive(Clone, PartialEq)]
@@ -18,16 +18,16 @@ pub enum Target {
 }
 
 #[derive(Default)]
-pub struct Blows(Mutex<Vec<(Target, Option<Time>)>>);
+pub struct ActiveFaults(Mutex<Vec<(Target, Option<Time>)>>);
 
-/// Lets go when it is dropped.
+/// Releases its target when dropped.
 pub struct Hold<'a> {
-    blows: &'a Blows,
+    active_faults: &'a ActiveFaults,
     journal: &'a Journal,
     index: usize,
 }
 
-impl Blows {
+impl ActiveFaults {
     fn all(&self) -> MutexGuard<'_, Vec<(Target, Option<Time>)>> {
         self.0.lock().expect("no panic under this lock")
     }
@@ -40,7 +40,7 @@ impl Blows {
         }
         all.push((target, None));
         Some(Hold {
-            blows: self,
+            active_faults: self,
             journal,
             index: all.len() - 1,
         })
@@ -52,13 +52,13 @@ impl Blows {
 
     pub fn nodes_held(&self) -> usize {
         let all = self.all();
-        let held = |blow: &&(Target, _)| matches!(blow, (Target::Node(_), None));
+        let held = |fault: &&(Target, _)| matches!(fault, (Target::Node(_), None));
         all.iter().filter(held).count()
     }
 
     /// The members that were held at any moment from `since` on.
-    pub fn struck_since(&self, since: Time, pods: &[Placed]) -> BTreeSet<String> {
-        let mut struck = BTreeSet::new();
+    pub fn faulted_since(&self, since: Time, pods: &[Placed]) -> BTreeSet<String> {
+        let mut faulted = BTreeSet::new();
         for (target, until) in self.all().iter() {
             let hits = |pod: &&Placed| match target {
                 Target::Member(name) => *name == pod.name,
@@ -66,15 +66,15 @@ impl Blows {
                 _ => false,
             };
             if until.is_none_or(|until| until >= since) {
-                struck.extend(pods.iter().filter(hits).map(|pod| pod.name.clone()));
+                faulted.extend(pods.iter().filter(hits).map(|pod| pod.name.clone()));
             }
         }
-        struck
+        faulted
     }
 }
 
 impl Drop for Hold<'_> {
     fn drop(&mut self) {
-        self.blows.all()[self.index].1 = Some(self.journal.now());
+        self.active_faults.all()[self.index].1 = Some(self.journal.now());
     }
 }

@@ -6,10 +6,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::person::{BY_HAND, CLUSTER, ROTATE_CA};
+use super::cache::CLUSTER_LABEL;
+use super::cluster::{TestCluster, missing};
+use super::owner::{BY_HAND, CLUSTER, ROTATE_CA};
 use super::schedule::Change;
-use super::sight::CLUSTER_LABEL;
-use super::subject::{Subject, missing};
 use super::{Campaign, history};
 use testkit::harness::{condition, name_of};
 use testkit::{TIMEOUT, wait_for, wait_until};
@@ -18,28 +18,28 @@ use testkit::{TIMEOUT, wait_for, wait_until};
 const CONVERGENCE: Duration = Duration::from_secs(600);
 
 impl Campaign<'_> {
-    pub(super) async fn converge(&self, subject: &Subject) -> Result<()> {
+    pub(super) async fn converge(&self, subject: &TestCluster) -> Result<()> {
         let what = format!("{} to converge", subject.name);
         wait_for(&what, CONVERGENCE, || self.has_converged(subject)).await
     }
 
-    async fn has_converged(&self, subject: &Subject) -> Result<()> {
-        let (census, whole, recovering) = {
+    async fn has_converged(&self, subject: &TestCluster) -> Result<()> {
+        let (probe, whole, recovering) = {
             let record = subject.record();
             (
-                record.census.clone(),
+                record.probe.clone(),
                 record.whole_disks(),
                 record.recovering,
             )
         };
-        let voters = &census.voters;
+        let voters = &probe.voters;
         ensure!(
-            recovering.is_none() && whole == voters.len() && census.struck.is_empty(),
-            "it has not got over its faults: {census:?}"
+            recovering.is_none() && whole == voters.len() && probe.faulted.is_empty(),
+            "it has not recovered from its faults: {probe:?}"
         );
         ensure!(
-            census.pods.keys().eq(voters) && voters.iter().all(|voter| census.serves(voter)),
-            "not all its Pods vote and serve: {census:?}"
+            probe.pods.keys().eq(voters) && voters.iter().all(|voter| probe.serves(voter)),
+            "not all its Pods vote and serve: {probe:?}"
         );
         let cluster = self.t.get(CLUSTER, &subject.name).await?;
         let ready = condition(&cluster, "Ready");
@@ -93,15 +93,19 @@ impl Campaign<'_> {
     }
 
     /// The CAs that the cluster's clients are to trust.
-    pub(super) async fn trusted(&self, subject: &Subject) -> Result<Value> {
+    pub(super) async fn trusted(&self, subject: &TestCluster) -> Result<Value> {
         let active_tls = format!("{}-active-tls", subject.name);
         let trusted = self.t.get("Secret", &active_tls).await?["data"]["client-ca.crt"].take();
         ensure!(trusted.is_string(), "{active_tls} has no CA");
         Ok(trusted)
     }
 
-    /// In a storm a request may fail. Afterwards each kind must work, and a new CA be in place.
-    pub(super) async fn audit_requests(&self, subject: &Subject, first_ca: &Value) -> Result<()> {
+    /// During faults a request may fail. Afterwards each kind must work, and a new CA be in place.
+    pub(super) async fn check_requests(
+        &self,
+        subject: &TestCluster,
+        first_ca: &Value,
+    ) -> Result<()> {
         let cluster = self.t.get(CLUSTER, &subject.name).await?;
         let rotated = cluster["metadata"]["annotations"][ROTATE_CA].is_string();
         let what = format!("{} to have a new CA if and only if it asked", subject.name);
@@ -119,22 +123,22 @@ impl Campaign<'_> {
         Ok(())
     }
 
-    /// What the clients and the roll calls have shown to be wrong so far.
-    pub(super) fn judge(&self, subject: &Subject) -> Vec<String> {
+    /// What the clients and the probes have shown to be wrong so far.
+    pub(super) fn findings(&self, subject: &TestCluster) -> Vec<String> {
         let record = subject.record();
         let violation = history::violation(&record.operations, record.recoveries);
-        Vec::from_iter(record.judge.findings.iter().cloned().chain(violation))
+        Vec::from_iter(record.checker.findings.iter().cloned().chain(violation))
     }
 
     /// A write may be missing only if it came after the last revision that a recovery saved.
-    pub(super) async fn audit_writes(&self, subject: &Subject) -> Result<()> {
-        let owed = subject.record().owed();
-        let (sight, cluster) = (&self.stage.sight, &subject.name);
+    pub(super) async fn check_writes(&self, subject: &TestCluster) -> Result<()> {
+        let must_hold = subject.record().must_hold();
+        let (cache, cluster) = (&self.shared.cache, &subject.name);
         let lacking = wait_for("every member to list its keys", TIMEOUT, || async {
             let mut lacking = Vec::new();
-            for pod in sight.members(cluster) {
-                let client = sight.dial_member(cluster, &pod).await?;
-                lacking.push((pod.name, missing(&client, &owed).await?));
+            for pod in cache.members(cluster) {
+                let client = cache.dial_member(cluster, &pod).await?;
+                lacking.push((pod.name, missing(&client, &must_hold).await?));
             }
             Ok(lacking)
         })
@@ -143,7 +147,7 @@ impl Campaign<'_> {
         let (_, first) = lacking.first().context("it has no member")?;
         for (member, lacks) in &lacking {
             let lost = lacks.iter().find(|write| {
-                (record.ruined.get(&write.cluster_id)).is_none_or(|saved| write.revision <= *saved)
+                (record.lost.get(&write.cluster_id)).is_none_or(|saved| write.revision <= *saved)
             });
             ensure!(
                 lost.is_none() && lacks.len() == first.len(),
@@ -152,7 +156,7 @@ impl Campaign<'_> {
             );
         }
         record
-            .forfeited
+            .lost_with_quorum
             .extend(first.iter().map(|write| write.value));
         Ok(())
     }

@@ -33,7 +33,7 @@ pub struct Placed {
     pub stopping: bool,
 }
 
-pub struct Sight {
+pub struct Cache {
     namespace: String,
     pods: Store<Pod>,
     secrets: Store<Secret>,
@@ -41,7 +41,7 @@ pub struct Sight {
     _watches: JoinSet<()>,
 }
 
-impl Sight {
+impl Cache {
     pub fn start(namespace: &Namespace, journal: &Arc<Journal>) -> Self {
         let mut watches = JoinSet::new();
         let (for_pods, for_events) = (journal.clone(), journal.clone());

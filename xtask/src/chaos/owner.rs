@@ -1,4 +1,4 @@
-//! What the clusters' owner does: asks for them, changes their specs, and recovers the ruined.
+//! What the clusters' owner does: asks for them, changes their specs, and recovers lost quorums.
 
 use std::collections::BTreeMap;
 
@@ -6,13 +6,13 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::Campaign;
-use super::schedule::{Act, Change};
-use super::subject::Subject;
+use super::cluster::TestCluster;
+use super::schedule::{Action, Change};
 use testkit::harness::condition;
 use testkit::tools::{self, Release};
 
 pub const CLUSTER: &str = "EtcdCluster";
-/// The label of what the person creates beside the clusters.
+/// The label of what the owner creates beside the clusters.
 pub const BY_HAND: &str = "testbed.invalid/by-hand";
 pub const ROTATE_CA: &str = "etcd-operator.cozystack.io/rotate-ca";
 const IDENTITY_SECRET: &str = "age";
@@ -31,7 +31,7 @@ impl Campaign<'_> {
                 "tls": {"caOverlap": "10s"},
                 "storage": {"storageClassName": "fillable", "whenDeleted": "Delete"},
                 "resources": {"requests": {"cpu": "10m"}},
-                // Often enough for joiners to be sent a snapshot, and for compaction to outrun the log.
+                // Often enough for new members to be sent a snapshot, and for compaction to outrun the log.
                 "options": {"snapshotCount": 200, "autoCompactionRetention": "30s"},
                 "healing": {"replaceAfter": "30s"},
                 "maintenance": {"consistencyCheckInterval": "1m"},
@@ -54,9 +54,9 @@ impl Campaign<'_> {
     }
 
     /// Says whether the API server took the change.
-    pub(super) async fn change(&self, change: Change, act: &Act) -> bool {
-        let (journal, cluster) = (&self.stage.journal, &self.subject(act).name);
-        let outcome = self.ask_for(change, cluster, act.pick).await;
+    pub(super) async fn change(&self, change: Change, action: &Action) -> bool {
+        let (journal, cluster) = (&self.shared.journal, &self.subject(action).name);
+        let outcome = self.ask_for(change, cluster, action.pick).await;
         match &outcome {
             Ok(asked) => journal.say(cluster, format!("{change:?}: {asked}")),
             Err(why) => journal.record(cluster, "missed", format!("{change:?}: {why:#}")),
@@ -86,7 +86,7 @@ impl Campaign<'_> {
                 spec(json!({"additionalMetadata": {"labels": {"pick": pick.to_string()}}}))
             }
             Change::Storage => {
-                let megabytes = 1024 + self.stage.journal.now() as u64;
+                let megabytes = 1024 + self.shared.journal.now() as u64;
                 spec(json!({"storage": {"size": format!("{megabytes}Mi")}}))
             }
             Change::RotateCa => json!({"metadata": {"annotations": {ROTATE_CA: pick.to_string()}}}),
@@ -121,19 +121,19 @@ impl Campaign<'_> {
         Ok(name.into())
     }
 
-    /// One look at a cluster. Once a quorum of its disks is gone it gets an EtcdRestore, which is
+    /// Checks one cluster. Once a quorum of its disks is gone it gets an EtcdRestore, which is
     /// deleted when it has done its work, and made again if it fails.
-    pub(super) async fn tend(&self, subject: &Subject) -> Result<()> {
-        let (journal, cluster) = (&self.stage.journal, &subject.name);
-        let (ruined, old, number) = {
+    pub(super) async fn recover_if_lost(&self, subject: &TestCluster) -> Result<()> {
+        let (journal, cluster) = (&self.shared.journal, &subject.name);
+        let (lost, old, number) = {
             let record = subject.record();
-            let serves = record.census.pods.values().any(|pod| pod.serves);
+            let serves = record.probe.pods.values().any(|pod| pod.serves);
             let damaged = !record.destroyed.is_empty();
-            let ruined = damaged && record.whole_disks() < record.census.quorum() && !serves;
-            (ruined, record.recovering, record.recoveries)
+            let lost = damaged && record.whole_disks() < record.probe.quorum() && !serves;
+            (lost, record.recovering, record.recoveries)
         };
         let Some(old) = old else {
-            if ruined {
+            if lost {
                 journal.say(cluster, "  a quorum of disks is gone: recovering");
                 let mut record = subject.record();
                 let id = record.cluster_id().context("it never answered")?;
@@ -152,7 +152,7 @@ impl Campaign<'_> {
         let phase = &restore["status"]["phase"];
         let regrown = {
             let record = subject.record();
-            record.cluster_id() != Some(old) && record.census.voters.len() >= 3 && !ruined
+            record.cluster_id() != Some(old) && record.probe.voters.len() >= 3 && !lost
         };
         if phase == "Failed" || (phase == "Complete" && regrown) {
             let message = &condition(&restore, "Ready")["message"];
@@ -162,8 +162,8 @@ impl Campaign<'_> {
             if record.cluster_id() != Some(old) {
                 record.recovering = None;
                 match saved(&restore, &record.survivors) {
-                    Ok(revision) => drop(record.ruined.insert(old, revision)),
-                    Err(finding) => record.judge.findings.push(finding.to_string()),
+                    Ok(revision) => drop(record.lost.insert(old, revision)),
+                    Err(finding) => record.checker.findings.push(finding.to_string()),
                 }
             }
         }
@@ -172,7 +172,7 @@ impl Campaign<'_> {
 }
 
 /// The last revision that a recovery must have kept. That is all that a survivor had, unless it says
-/// that it passed that survivor over.
+/// that it skipped that survivor.
 fn saved(restore: &Value, survivors: &BTreeMap<String, i64>) -> Result<i64> {
     let reported = restore["status"]["restoredRevision"].as_i64();
     let saved = reported.or(survivors.values().copied().max());
@@ -192,18 +192,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_recovery_is_excused_only_what_it_owns_up_to() {
+    fn a_recovery_may_lose_only_what_it_reports() {
         let survivors = BTreeMap::from([("a-1".to_owned(), 9)]);
-        let judged = |status: Value, survivors| saved(&json!({"status": status}), survivors).ok();
+        let checked = |status: Value, survivors| saved(&json!({"status": status}), survivors).ok();
         assert_eq!(
-            judged(json!({"restoredRevision": 12}), &survivors),
+            checked(json!({"restoredRevision": 12}), &survivors),
             Some(12)
         );
-        assert_eq!(judged(json!({"restoredRevision": 5}), &survivors), None);
+        assert_eq!(checked(json!({"restoredRevision": 5}), &survivors), None);
         let warned = json!({"restoredRevision": 5, "warnings": ["a-1 was not read"]});
-        assert_eq!(judged(warned, &survivors), Some(5));
-        assert_eq!(judged(json!({}), &survivors), Some(9));
+        assert_eq!(checked(warned, &survivors), Some(5));
+        assert_eq!(checked(json!({}), &survivors), Some(9));
         let nobody = BTreeMap::new();
-        assert_eq!(judged(json!({}), &nobody), None);
+        assert_eq!(checked(json!({}), &nobody), None);
     }
 }
