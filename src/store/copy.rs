@@ -10,7 +10,13 @@ impl Catalog {
     /// Clears `final` in each backup of `target` whose cluster has gone on in this folder.
     pub async fn withdraw_finals(&self, target: &mut Catalog) -> Result<()> {
         for manifest in &mut target.manifests {
-            if self.refutes_final(manifest).await? {
+            // A long wait may have outlasted the backup, and its manifest must not come back.
+            if self.refutes_final(manifest).await?
+                && Manifest::load(&target.folder, manifest.name())
+                    .await?
+                    .as_ref()
+                    == Some(manifest)
+            {
                 manifest.is_final = false;
                 let file = Manifest::file_name(manifest.name());
                 // A store that forbids overwriting must still get the later data.
