@@ -169,6 +169,17 @@ impl<K: Kind> Cache<K> {
         self.read(|objects| Vec::from_iter(objects.unreadable.clone()))
     }
 
+    pub fn unreadable_of(&self, cluster: &Key) -> Vec<Unreadable> {
+        let is_of = |(key, it): &(Key, Unreadable)| {
+            key.namespace == cluster.namespace && it.cluster.as_ref() == Some(&cluster.name)
+        };
+        self.unreadable()
+            .into_iter()
+            .filter(is_of)
+            .map(|(_, it)| it)
+            .collect()
+    }
+
     /// A cluster's objects, by name.
     pub fn of(&self, cluster: &Key) -> Vec<Arc<K>> {
         let stored = self.read(|objects| {

@@ -32,18 +32,29 @@ impl Condition {
 pub fn set(
     conditions: &mut Vec<meta::Condition>,
     kind: &str,
-    verdict: Condition,
+    new: Condition,
     generation: Option<i64>,
     now: Timestamp,
 ) {
-    let status = if verdict.holds { "True" } else { "False" };
+    let status = if new.holds { "True" } else { "False" };
+    write(conditions, kind, status, new, generation, now);
+}
+
+fn write(
+    conditions: &mut Vec<meta::Condition>,
+    kind: &str,
+    status: &str,
+    new: Condition,
+    generation: Option<i64>,
+    now: Timestamp,
+) {
     let at = conditions.iter().position(|c| c.type_ == kind);
     let unchanged = at.map(|at| &conditions[at]).filter(|c| c.status == status);
     let condition = meta::Condition {
         type_: kind.into(),
         status: status.into(),
-        reason: verdict.reason.into(),
-        message: clipped(verdict.message, 2048),
+        reason: new.reason.into(),
+        message: clipped(new.message, 2048),
         observed_generation: generation,
         last_transition_time: unchanged.map_or(time(now), |c| c.last_transition_time.clone()),
     };
@@ -61,4 +72,23 @@ pub fn time(at: Timestamp) -> Time {
 pub fn clipped(mut text: String, bytes: usize) -> String {
     text.truncate(text.floor_char_boundary(bytes));
     text
+}
+
+/// Sets a condition that cannot be judged now.
+pub fn set_unknown(
+    conditions: &mut Vec<meta::Condition>,
+    kind: &str,
+    reason: Reason,
+    message: &str,
+    generation: Option<i64>,
+    now: Timestamp,
+) {
+    write(
+        conditions,
+        kind,
+        "Unknown",
+        Condition::no(reason, message),
+        generation,
+        now,
+    );
 }

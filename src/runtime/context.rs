@@ -42,6 +42,7 @@ pub struct Context {
     /// A finding of `None` only marks the period in which this manager first saw the cluster.
     pub comparisons: BackgroundTasks<etcd::Result<Option<etcd::Finding>>>,
     pub revisions: super::revisions::Revisions,
+    pub refusals: super::refusals::RefusalsByCluster,
     pub defrags: Cache<EtcdDefrag>,
     pub wakers: Wakers,
     pub clusters: Cache<EtcdCluster>,
@@ -90,6 +91,7 @@ impl Context {
             defragmentations: BackgroundTasks::new(&wakers.clusters),
             comparisons: BackgroundTasks::new(&wakers.clusters),
             revisions: Default::default(),
+            refusals: Default::default(),
             defrags: watches.start(
                 Watch::<EtcdDefrag>::all(|defrag| Some(defrag.spec.cluster_ref.name.clone())),
                 |wakers, defrag| wakers.defrags.wake(Key::of(defrag)),
@@ -163,6 +165,15 @@ impl Context {
             settings,
             wakers,
         }
+    }
+
+    /// Drops what this process holds of a cluster that is gone.
+    pub fn forget(&self, cluster: &Key) {
+        self.gauges.forget(cluster);
+        self.defragmentations.forget(cluster);
+        self.comparisons.forget(cluster);
+        self.revisions.forget(cluster);
+        self.refusals.forget(cluster);
     }
 
     pub async fn synced(&self) {

@@ -18,6 +18,7 @@ pub mod object;
 mod priority_queues;
 mod queue;
 mod reconcile_metrics;
+pub mod refusals;
 pub mod revisions;
 pub mod schedule;
 pub mod secrets;

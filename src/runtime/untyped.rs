@@ -54,11 +54,27 @@ fn unreadable(kind: &str, object: &DynamicObject, error: &serde_json::Error) -> 
     }
 }
 
-/// The objects that can be parsed. The watch has logged the others.
-pub async fn list<K: Kind>(api: Api<K>, params: &ListParams) -> kube::Result<Vec<Arc<K>>> {
-    let objects = erase(api).list(params).await?;
-    let parsed = objects.iter().filter_map(|object| parse(object).ok());
-    Ok(parsed.map(Arc::new).collect())
+/// The objects that cannot be parsed are added to `unreadable`, so that no caller overlooks them.
+pub async fn list<K: Kind>(
+    api: Api<K>,
+    params: &ListParams,
+    unreadable: &mut Vec<Unreadable>,
+) -> kube::Result<Vec<Arc<K>>> {
+    let mut objects = Vec::new();
+    for object in erase(api).list(params).await? {
+        match parse(&object) {
+            Ok(object) => objects.push(Arc::new(object)),
+            Err(why) => unreadable.push(why),
+        }
+    }
+    Ok(objects)
+}
+
+/// Fails if any object cannot be parsed.
+pub async fn list_all<K: Kind>(api: Api<K>, params: &ListParams) -> anyhow::Result<Vec<Arc<K>>> {
+    let mut unreadable = Vec::new();
+    let objects = list(api, params, &mut unreadable).await?;
+    unreadable.pop().map_or(Ok(objects), |why| Err(why.into()))
 }
 
 pub fn watch(
@@ -72,4 +88,8 @@ pub fn watch(
     // Small pages keep the first list from setting the process's peak memory.
     let events = watcher(api, config.page_size(100)).default_backoff();
     (events.modify(|object| object.metadata.managed_fields = None)).boxed()
+}
+
+pub async fn get<K: Kind>(api: Api<K>, name: &str) -> kube::Result<Option<Result<K, Unreadable>>> {
+    Ok(erase(api).get_opt(name).await?.as_ref().map(parse))
 }

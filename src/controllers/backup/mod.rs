@@ -1,7 +1,6 @@
-//! The controller of `spec.backup`: schedules, restore tests, the log agent, and the stop of
-//! writes for a final snapshot. Its key is the cluster's.
+//! The controller of `spec.backup`: schedules, restore tests and the log agent. Its key is the
+//! cluster's.
 
-mod freeze;
 mod health;
 mod history;
 mod log;
@@ -17,7 +16,6 @@ use crate::{
     runtime::{
         Context, Key, Next,
         backups::{self, Report},
-        conditions::Condition,
         object,
         schedule::Schedule,
     },
@@ -45,7 +43,7 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Result<Next> {
         ..Report::default()
     });
     report.generation = cluster.metadata.generation;
-    let freeze_settled = freeze::sync(&context, &cluster, &mut report).await;
+
     let tidied = match &cluster.spec.backup {
         Some(backup) => run(&context, &cluster, backup, &mut report).await,
         None => {
@@ -64,7 +62,7 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Result<Next> {
         emit_events(&context, &cluster, before, report).await;
     }
     tidied?;
-    Ok(match cluster.spec.backup.is_none() && freeze_settled {
+    Ok(match cluster.spec.backup.is_none() {
         true => Next::OnChange,
         false => Next::After(POLL.mul_f64(0.8 + 0.2 * fastrand::f64())),
     })
@@ -151,35 +149,20 @@ async fn request(context: &Context, history: &History<'_>, need: &Need) -> Resul
     Ok(object::create(context, &plan::snapshot(history, need)).await??)
 }
 
-/// An Event for each change of the two conditions.
+/// An Event for each change of BackupHealthy's reason.
 async fn emit_events(
     context: &Context,
     cluster: &EtcdCluster,
     before: Option<Report>,
     now: Report,
 ) {
-    let before = before.unwrap_or_default();
-    for (kind, old, new) in [
-        (backups::HEALTHY, before.healthy, now.healthy),
-        (backups::FROZEN, before.frozen, now.frozen),
-    ] {
-        let published = cluster
-            .condition(kind)
-            .map(|condition| Reason::of(&condition.reason));
-        let old = old.map(|condition| condition.reason).or(published);
-        let new = match new {
-            None if kind == backups::FROZEN && old.is_some() => Some(Condition::yes(
-                Reason::WritesResumed,
-                "the cluster takes writes again",
-            )),
-            new => new,
+    let published = (cluster.condition(backups::HEALTHY)).map(|it| Reason::of(&it.reason));
+    let old = before.and_then(|it| Some(it.healthy?.reason)).or(published);
+    if let Some(new) = now.healthy.filter(|new| Some(new.reason) != old) {
+        let kind = match new.holds || new.reason == Reason::AwaitingFirstSnapshot {
+            true => EventType::Normal,
+            false => EventType::Warning,
         };
-        if let Some(new) = new.filter(|new| Some(new.reason) != old) {
-            let kind = match new.holds || new.reason == health::AWAITING_FIRST {
-                true => EventType::Normal,
-                false => EventType::Warning,
-            };
-            context.event(cluster, kind, new.reason, new.message).await;
-        }
+        context.event(cluster, kind, new.reason, new.message).await;
     }
 }

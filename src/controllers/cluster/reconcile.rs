@@ -1,34 +1,37 @@
+//! Observes, plans and acts until there is nothing to do, and writes the status on every way out.
+
 use super::{
     act::{
-        Actor, StepError, dns, restore,
-        status::{completed, publish, publish_event},
-        sync, takeover,
+        Actor,
+        error::{StepError, remember},
+        status::{completed, publish, publish_unobserved, publish_unreadable},
+        take_for_orphans,
     },
     model::Objects,
-    observe::{Depth, health_check, observe},
+    observe::{self, Depth, Observed, health_check},
     plan::{
-        plan,
-        step::{Event, Next},
+        self,
+        step::{Event, Next, Plan, Step},
         wait::Wait,
     },
     status,
 };
 use crate::{
-    api::{EtcdCluster, EtcdClusterStatus, Reason},
-    runtime::{Context, Key, Next as Requeue},
+    api::{EtcdCluster, EtcdClusterStatus, Reason, names},
+    runtime::{Context, Key, Next as Requeue, refusals::Refusals},
 };
-
 use futures::future::join_all;
-use kube::runtime::events::EventType;
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use jiff::Timestamp;
+use kube::{ResourceExt, runtime::events::EventType};
+use std::{sync::Arc, time::Duration};
 
-/// How often a cluster at rest is asked whether it is still well.
+/// How often a cluster at rest is asked whether it is still healthy.
 const AT_REST: Duration = Duration::from_secs(8);
-const HEED_CHANGES: Duration = Duration::from_millis(200);
-const AFTER_NOT_YET: Duration = Duration::from_millis(300);
-/// Passes in a row before the cluster goes to the back of the queue.
-const BURST: usize = 40;
-/// A live pass has found nothing to do but wait, and for so long the caches may confirm that.
+const POLL_CACHES: Duration = Duration::from_millis(200);
+const SOON: Duration = Duration::from_millis(300);
+/// Plans in a row before the cluster goes to the back of the queue.
+const ROUNDS: usize = 40;
+/// Live reads have found nothing to do but wait, and for so long the caches may confirm that.
 const WAITING: &str = "waiting";
 const TRUST_CACHES: Duration = Duration::from_secs(30);
 
@@ -40,27 +43,37 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> anyhow::Result<Requeu
     {
         return Ok(jittered(AT_REST));
     }
-    // Begun before anything is read, so that a change which this look misses ends it.
+    // Begun before anything is read, so that a change which this reconcile misses ends it.
     queue.begin_quiet(&key, health_check::suffices_for(&context));
-    let Some(cluster) = context.clusters.get(&key) else {
+    let Some(mut cluster) = context.clusters.get(&key) else {
         queue.end_quiet(&key);
-        forget(&context, &key);
-        takeover::release_orphans(&context, &key).await?;
-        restore::refuse_without_cluster(&context, &key).await?;
-        return Ok(Requeue::OnChange);
+        return without_cluster(&context, &key).await;
     };
-    super::status::metrics::of_object(&context, &cluster);
-    // From the cache, so that every list below is younger than the last step of the handover.
-    if takeover::is_on_hold(&cluster) {
+    let samples = status::metrics::of_object(
+        &cluster,
+        &context.defrags.of(&key),
+        &context.claims.of(&key),
+    );
+    context.gauges.set(&key, "object", samples);
+    // From the cache, so that every list below is younger than the last step of the adoption.
+    if is_being_adopted(&cluster) {
         queue.end_quiet(&key);
         let message = format!(
             "waiting for `kubectl etcd adopt {} -n {} --apply`; if it was interrupted, run it again",
             key.name, key.namespace
         );
-        publish_event(&context, &cluster, Reason::Adopting, message).await?;
+        publish_unobserved(
+            &context,
+            &cluster,
+            Event {
+                reason: Reason::Adopting,
+                message,
+            },
+        )
+        .await?;
         return Ok(Requeue::OnChange);
     }
-    let rested = idle_for(&context, &key, cluster).await;
+    let rested = idle_for(&context, &key, cluster.clone()).await;
     if rested != Some(AT_REST) {
         queue.end_quiet(&key);
     }
@@ -68,24 +81,165 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> anyhow::Result<Requeu
         return Ok(jittered(wait));
     }
     context.checked.forget(&key, WAITING);
-    // Caches lag, so every write rests on a live read.
-    let mut refused = BTreeMap::new();
-    for _ in 0..BURST {
-        let Some(objects) = Objects::live(&context, &key).await? else {
-            takeover::release_orphans(&context, &key).await?;
-            return Ok(Requeue::OnChange);
+    let outcome = converge(&context, &key, &mut cluster).await;
+    if let Err(error) = &outcome {
+        let event = Event {
+            reason: Reason::Error,
+            message: format!("{error:#}"),
         };
-        let cluster = objects.cluster.clone();
-        match pass(&context, objects, &mut refused).await {
-            Ok(Some(wait)) => return Ok(jittered(wait)),
-            Ok(None) => {}
-            Err(error) => {
-                publish_event(&context, &cluster, Reason::Error, format!("{error:#}")).await?;
-                return Err(error);
-            }
+        publish_unobserved(&context, &cluster, event).await?;
+    }
+    outcome
+}
+
+async fn without_cluster(context: &Context, key: &Key) -> anyhow::Result<Requeue> {
+    context.forget(key);
+    if let Some(message) = context.clusters.is_unreadable(key) {
+        publish_unreadable(context, key, message).await?;
+        return Ok(Requeue::OnChange);
+    }
+    let orphans = observe::orphans::observe(context, key).await?;
+    for step in plan::orphans::steps(&key.name, &orphans) {
+        let write = step.write();
+        if let Err(error) = take_for_orphans(context, &key.namespace, &orphans, step).await {
+            anyhow::bail!("cannot {write}: {error:?}");
         }
     }
-    Ok(Requeue::After(AFTER_NOT_YET))
+    Ok(Requeue::OnChange)
+}
+
+/// Caches lag, so every write rests on live reads. `cluster` follows them.
+async fn converge(
+    context: &Context,
+    key: &Key,
+    cluster: &mut Arc<EtcdCluster>,
+) -> anyhow::Result<Requeue> {
+    for round in 1..=ROUNDS {
+        let Some(objects) = Objects::live(context, key).await? else {
+            return without_cluster(context, key).await;
+        };
+        *cluster = objects.cluster.clone();
+        let (observed, Plan { mut next, sync }) = planned(context, objects, Depth::Full).await?;
+        let (actor, last) = (
+            Actor {
+                context,
+                observed: &observed,
+            },
+            round == ROUNDS,
+        );
+        let (wait, write_status) = match &mut next {
+            // However long other steps go on, certificates are renewed and the status is written.
+            Next::Do(steps, event) if !last => {
+                let (wait, done) = take_in_order(&actor, std::mem::take(steps), event).await;
+                (wait, wait.is_some() || (done && event.is_some()))
+            }
+            next => {
+                let is_quiet = sync.is_empty();
+                if is_quiet && matches!(next, Next::Wait(wait) if may_last(wait)) {
+                    (context.checked).pass_for(
+                        TRUST_CACHES,
+                        key,
+                        WAITING,
+                        observed.objects.versions(),
+                    );
+                }
+                let refused = take_together(&actor, sync).await;
+                let wait = match next {
+                    _ if last => Some(SOON),
+                    Next::Settled if is_quiet => Some(AT_REST),
+                    Next::Wait(wait) if !refused => {
+                        Some(wait.poll(status::age_of_work(cluster, observed.observation.now)))
+                    }
+                    _ => None,
+                };
+                (wait, wait.is_some())
+            }
+        };
+        let status = status::of_cluster(cluster, &observed.observation, &next);
+        // The next round would first wait again for the member that has just failed.
+        if write_status || (cluster.is("Ready") && is_degraded(&status)) {
+            *cluster = publish(context, cluster, status).await?;
+        }
+        if let Some(wait) = wait {
+            let refusals = context.refusals.get(key, cluster.metadata.generation);
+            let retry = refusals.next_retry(Timestamp::now());
+            return Ok(match retry.filter(|retry| *retry < wait) {
+                Some(retry) => Requeue::After(retry),
+                None => jittered(wait),
+            });
+        }
+    }
+    Ok(Requeue::After(SOON))
+}
+
+async fn planned(
+    context: &Context,
+    objects: Objects,
+    depth: Depth,
+) -> anyhow::Result<(Observed, Plan)> {
+    let mut observed = observe::observe(context, objects, depth).await?;
+    let Observed {
+        observation,
+        objects,
+        secrets,
+        ..
+    } = &mut observed;
+    let plan = plan::plan(observation, objects, secrets, &context.settings)?;
+    let key = Key::of(&*objects.cluster);
+    (context.gauges).set(&key, "members", status::metrics::of_members(observation));
+    (context.gauges).set(&key, "tls", status::expiry::samples(&secrets.stored));
+    Ok((observed, plan))
+}
+
+/// Stops at the first step that fails. Returns how long to wait for it, and whether none did.
+async fn take_in_order(
+    actor: &Actor<'_>,
+    steps: Vec<Step>,
+    event: &mut Option<Event>,
+) -> (Option<Duration>, bool) {
+    for step in steps {
+        let (write, fingerprint) = (step.write(), step.fingerprint());
+        let outcome = actor.take(step).await;
+        let brief = with_refusals(actor, |refusals, now| {
+            remember(refusals, write, fingerprint, event.as_ref(), &outcome, now)
+        });
+        if let (Err(StepError::NotYet(why)), Some(event)) = (&outcome, &mut *event) {
+            event.message = format!("{}; waiting: {why}", event.message);
+        }
+        if outcome.is_err() {
+            return (brief.then_some(SOON), false);
+        }
+    }
+    if let Some(Event { reason, message }) = event.clone() {
+        let cluster = &*actor.observed.objects.cluster;
+        actor
+            .context
+            .event(cluster, EventType::Normal, reason, message)
+            .await;
+    }
+    (None, true)
+}
+
+/// Returns whether a step was refused, which the next plan will name.
+async fn take_together(actor: &Actor<'_>, steps: Vec<Step>) -> bool {
+    let take = async |step: Step| {
+        let (write, fingerprint) = (step.write(), step.fingerprint());
+        let outcome = Box::pin(actor.take(step)).await;
+        with_refusals(actor, |refusals, now| {
+            remember(refusals, write, fingerprint, None, &outcome, now)
+        });
+        matches!(outcome, Err(StepError::Refused(..)))
+    };
+    join_all(steps.into_iter().map(take)).await.contains(&true)
+}
+
+fn with_refusals<T>(actor: &Actor, change: impl FnOnce(&mut Refusals, Timestamp) -> T) -> T {
+    let (all, cluster) = (&actor.context.refusals, &*actor.observed.objects.cluster);
+    let (key, generation) = (Key::of(cluster), cluster.metadata.generation);
+    let mut refusals = all.get(&key, generation);
+    let result = change(&mut refusals, Timestamp::now());
+    all.set(&key, generation, refusals);
+    result
 }
 
 /// How long to wait, if the caches and the members show nothing to do or to say. This spares the
@@ -102,7 +256,13 @@ async fn idle_for(context: &Context, key: &Key, cluster: Arc<EtcdCluster>) -> Op
     });
     // A member whose Pod has failed may hang, and asking it twice would delay the response.
     let intact = cluster.status.as_ref()?.ready_members <= objects.ready_pods() as i32;
-    let depth = if resting && intact {
+    let depth = if !context
+        .refusals
+        .get(key, cluster.metadata.generation)
+        .is_empty()
+    {
+        return None;
+    } else if resting && intact {
         Depth::Quick
     } else if context.checked.lately(key, WAITING, &versions) {
         Depth::Full
@@ -111,32 +271,35 @@ async fn idle_for(context: &Context, key: &Key, cluster: Arc<EtcdCluster>) -> Op
     };
     let changed = async {
         loop {
-            tokio::time::sleep(HEED_CHANGES).await;
+            tokio::time::sleep(POLL_CACHES).await;
             if Objects::cached(context, cluster.clone()).versions() != versions {
                 break;
             }
         }
     };
     // A member that has just failed would hold up the answer to its own Pod's event.
-    let observed = tokio::select! {
-        observed = observe(context, objects, depth) => observed.ok()?,
+    let (observed, plan) = tokio::select! {
+        planned = planned(context, objects, depth) => planned.ok()?,
         () = changed, if depth == Depth::Quick => return None,
     };
-    let plan = plan(&observed.observation);
-    let wait = match &plan {
+    let wait = match &plan.next {
         Next::Settled | Next::Wait(Wait::Paused) => AT_REST,
         Next::Wait(wait) if depth == Depth::Full => {
             wait.poll(status::age_of_work(&cluster, observed.observation.now))
         }
         _ => return None,
     };
-    let actor = Actor {
-        context,
-        observed: &observed,
-    };
-    let status = status::of_cluster(&cluster, &observed.observation, &plan);
-    let told = cluster.status == Some(completed(context, &cluster, status));
-    (told && sync::sync(&actor).is_empty()).then_some(wait)
+    let status = status::of_cluster(&cluster, &observed.observation, &plan.next);
+    let published = cluster.status == Some(completed(context, &cluster, status));
+    (published && plan.sync.is_empty()).then_some(wait)
+}
+
+/// Whether `adopt` has yet to finish. A manifest that is applied again later holds nothing up.
+fn is_being_adopted(cluster: &EtcdCluster) -> bool {
+    let annotations = cluster.annotations();
+    let initialized =
+        annotations.get(names::INITIALIZED_ANNOTATION) == cluster.metadata.uid.as_ref();
+    annotations.contains_key(names::ADOPTING_ANNOTATION) && !initialized
 }
 
 /// The other waits are steps of work under way, which go on from live reads alone.
@@ -151,133 +314,6 @@ fn may_last(wait: &Wait) -> bool {
     )
 }
 
-/// Observes, plans and acts once. Returns how long to wait, or nothing to go straight on.
-async fn pass(
-    context: &Context,
-    objects: Objects,
-    refused: &mut BTreeMap<String, String>,
-) -> anyhow::Result<Option<Duration>> {
-    if takeover::take_objects(context, &objects).await? {
-        return Ok(None);
-    }
-    let mut observed = observe(context, objects, Depth::Full).await?;
-    for (member, cause) in refused.iter() {
-        observed
-            .observation
-            .members
-            .entry(member.clone())
-            .or_default()
-            .refused = Some(cause.clone());
-    }
-    let (cluster, actor) = (
-        &*observed.objects.cluster,
-        Actor {
-            context,
-            observed: &observed,
-        },
-    );
-    let mut plan = plan(&observed.observation);
-
-    let wait = match &mut plan {
-        Next::Settled => Some(AT_REST),
-        Next::Wait(wait) => Some(wait.poll(status::age_of_work(cluster, observed.observation.now))),
-        Next::Do(steps, event) => {
-            let outcome = async {
-                for step in steps.iter() {
-                    tracing::debug!(?step, "acting");
-                    actor.take(step).await?;
-                }
-                Ok(())
-            };
-            match (outcome.await, event) {
-                (Ok(()), Some(Event { reason, message })) => {
-                    context
-                        .event(cluster, EventType::Normal, *reason, message.clone())
-                        .await;
-                    None
-                }
-                (Ok(()), None) if cluster.is("Ready") => {
-                    // The next pass would first wait again for the member that has just failed.
-                    let status = status::of_cluster(cluster, &observed.observation, &plan);
-                    if is_degraded(&status) {
-                        publish(context, cluster, status).await?;
-                    }
-                    return Ok(None);
-                }
-                (Ok(()) | Err(StepError::Stale), _) => return Ok(None),
-                (Err(StepError::Refused { member, cause }), _) => {
-                    refused.insert(member, cause);
-                    return Ok(None);
-                }
-                (Err(StepError::NotYet(why)), event) => {
-                    event.iter_mut().for_each(|event| {
-                        event.message = format!("{}; waiting: {why}", event.message)
-                    });
-                    Some(AFTER_NOT_YET)
-                }
-                (Err(StepError::Failed(error)), event) => {
-                    // Certificates must be renewed however long a step keeps failing.
-                    join_all(super::act::secrets::sync(&actor)).await;
-                    return Err(error.context(
-                        event
-                            .take()
-                            .map_or("updating the cluster's objects".into(), |event| {
-                                event.message
-                            }),
-                    ));
-                }
-            }
-        }
-    };
-    if wait.is_some()
-        && dns::may_hold_up(&observed.observation, &plan)
-        && let Err(error) = dns::wake_controller(&actor).await
-    {
-        tracing::debug!(?error, "the EndpointSlices were not checked");
-    }
-    // Sync steps rest on the observation, so they wait for a pass that has changed nothing.
-    if wait.is_some() {
-        let sync = sync::sync(&actor);
-        if sync.is_empty() && matches!(&plan, Next::Wait(wait) if may_last(wait)) {
-            let (key, versions) = (Key::of(cluster), observed.objects.versions());
-            (context.checked).pass_for(TRUST_CACHES, &key, WAITING, versions);
-        }
-        let settling = !sync.is_empty() && matches!(plan, Next::Settled);
-        let failure = join_all(sync)
-            .await
-            .into_iter()
-            .find_map(|outcome| match outcome {
-                Err(StepError::Failed(error)) => Some(format!("{error:#}")),
-                _ => None,
-            });
-        match failure {
-            Some(message) => {
-                let status = status::of_cluster(cluster, &observed.observation, &plan);
-                let event = Event {
-                    reason: Reason::ObjectRefused,
-                    message,
-                };
-                publish(
-                    context,
-                    cluster,
-                    status::with_work(status, cluster, Some(event), observed.observation.now),
-                )
-                .await?;
-                return Ok(wait);
-            }
-            None if settling => return Ok(None),
-            None => {}
-        }
-    }
-    publish(
-        context,
-        cluster,
-        status::of_cluster(cluster, &observed.observation, &plan),
-    )
-    .await?;
-    Ok(wait)
-}
-
 fn is_degraded(status: &EtcdClusterStatus) -> bool {
     (status.conditions.iter()).any(|c| c.type_ == "Degraded" && c.status == "True")
 }
@@ -285,12 +321,4 @@ fn is_degraded(status: &EtcdClusterStatus) -> bool {
 /// Keeps clusters that started together from polling together.
 fn jittered(wait: Duration) -> Requeue {
     Requeue::After(wait.mul_f64(0.8 + 0.4 * fastrand::f64()))
-}
-
-/// Drops what this process holds of a cluster that is gone.
-fn forget(context: &Context, key: &Key) {
-    context.gauges.forget(key);
-    context.defragmentations.forget(key);
-    context.comparisons.forget(key);
-    context.revisions.forget(key);
 }

@@ -30,9 +30,7 @@ pub struct Report {
     pub generation: Option<i64>,
     pub status: Option<BackupStatus>,
     pub healthy: Option<Condition>,
-    pub frozen: Option<Condition>,
-    /// The cluster ID under which etcd was last seen to take writes.
-    pub seen_unfrozen: Option<String>,
+
     /// Since when the log agent has been in trouble.
     pub log_trouble_since: Option<Timestamp>,
 }
@@ -65,11 +63,9 @@ impl Reports {
         };
         status.backup = report.status;
         let (all, now) = (&mut status.conditions, Timestamp::now());
-        for (kind, verdict) in [(HEALTHY, report.healthy), (FROZEN, report.frozen)] {
-            match verdict {
-                Some(verdict) => conditions::set(all, kind, verdict, report.generation, now),
-                None => all.retain(|condition| condition.type_ != kind),
-            }
+        match report.healthy {
+            Some(healthy) => conditions::set(all, HEALTHY, healthy, report.generation, now),
+            None => all.retain(|condition| condition.type_ != HEALTHY),
         }
         status
     }

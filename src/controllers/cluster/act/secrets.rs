@@ -1,77 +1,107 @@
-//! The writes that keep certificates current. None disturbs a member, and none needs a quorum.
+//! The steps that make keys, write Secrets and change etcd's authentication.
 
-use super::{Actor, StepError, sync::SyncWrite};
+use super::{
+    Actor,
+    error::{Outcome, StepError},
+};
 use crate::{
-    api::{MemberTls, names},
-    controllers::cluster::{model::SecretWrite, observe::security::cert_manager},
-    runtime::active_tls::ActiveTls,
+    api::names,
+    controllers::cluster::{
+        model::{AuthChange, managed_ports},
+        plan::security::certificates::next_active_tls,
+        render::secrets::{authorities_data, is_up_to_date, published_secrets, secret_metadata},
+    },
+    etcd::Login,
+    pki::Authority,
+    runtime::{
+        Key,
+        active_tls::{self, ActiveTls},
+        secrets::{self, SecretData},
+    },
 };
-use futures::FutureExt;
-use kube::{
-    ResourceExt,
-    api::{DeleteParams, Patch, PatchParams},
-};
-use serde_json::json;
+use k8s_openapi::api::core::v1::Secret;
+use std::collections::BTreeMap;
 
-pub fn sync<'a>(actor: &'a Actor<'a>) -> Vec<SyncWrite<'a>> {
-    let (context, observed) = (actor.context, actor.observed);
-    let material = &observed.security;
-    let mut sync = Vec::new();
-    if observed.observation.forbids_sync() {
-        return sync;
-    }
-    let writes = material.writes.iter();
-    sync.extend(writes.map(|write| write.store(actor).boxed()));
-
-    let certificates = || cert_manager::api(context, &observed.observation.spec.namespace);
-    for certificate in &material.requests.apply {
-        let (api, params) = (certificates(), PatchParams::apply(names::MANAGER).force());
-        let apply = async move {
-            let name = certificate["metadata"]["name"].as_str().unwrap_or_default();
-            api.patch(name, &params, &Patch::Apply(certificate)).await?;
-            Ok(())
-        };
-        sync.push(apply.boxed());
-    }
-    for name in &material.requests.delete {
-        let (api, params) = (certificates(), DeleteParams::default());
-        sync.push(async move { Ok(api.delete(name, &params).await.map(drop)?) }.boxed());
-    }
-
-    // The kubelet refreshes a Pod's files about once a minute, and at once when the Pod changes.
-    let mark = fingerprint(&material.active_tls);
-    for (name, pod) in &observed.objects.pods {
-        let seen = observed.observation.members.get(name);
-        let facts = seen.and_then(|seen| seen.pod.as_ref());
-        let tls = facts
-            .filter(|pod| !pod.terminating)
-            .and_then(|pod| pod.tls.as_ref());
-        if tls.is_some_and(|tls| *tls != MemberTls::default())
-            && pod.annotations().get(names::CERTIFICATES_ANNOTATION) != Some(&mark)
-        {
-            let patch =
-                json!({"metadata": {"annotations": {names::CERTIFICATES_ANNOTATION: mark}}});
-            sync.push(actor.patch(Some(pod), patch).boxed());
+impl Actor<'_> {
+    async fn store(&self, name: &str, current: Option<&Secret>, data: SecretData) -> Outcome {
+        if !is_up_to_date(self.cluster(), current, &data) {
+            let metadata = secret_metadata(self.cluster(), name);
+            self.context.secrets.put(current, metadata, data).await?;
+            tracing::info!(secret = name, "stored");
         }
-    }
-    sync
-}
-
-impl SecretWrite {
-    pub async fn store(&self, actor: &Actor<'_>) -> Result<(), StepError> {
-        let metadata = crate::controllers::cluster::observe::security::secret_metadata(
-            &actor.observed.objects.cluster,
-            &self.name,
-        );
-        let (current, data) = (self.current.as_deref(), self.data.clone());
-        actor.context.secrets.put(current, metadata, data).await?;
-        tracing::info!(secret = self.name, "stored");
         Ok(())
     }
-}
 
-fn fingerprint(active_tls: &ActiveTls) -> String {
-    let ports = active_tls.client.iter().chain(&active_tls.peer);
-    let certificates = String::from_iter(ports.map(|port| port.leaf.cert_pem()));
-    crate::hash::short(certificates, 8)
+    pub(super) async fn store_authorities(&self, renew: &[&str]) -> Outcome {
+        let (inputs, now) = (&self.observed.secrets, self.observed.observation.now);
+        let (name, secret) = inputs.authorities.as_ref().ok_or(StepError::Stale)?;
+        let (cluster, secret) = (&*inputs.cluster, secret.as_deref());
+        let mut data = authorities_data(cluster, secret);
+        for (port, lifetimes) in managed_ports(cluster) {
+            if let Some(lifetimes) = lifetimes.filter(|_| renew.contains(&port)) {
+                let current = secret.and_then(|secret| active_tls::authority(secret, port).ok());
+                let name = format!("etcd {port} CA of {}", Key::of(cluster));
+                let next = Authority::generate(
+                    &name,
+                    active_tls::ca_validity(lifetimes),
+                    current.as_ref(),
+                    now,
+                )?;
+                data.extend(secrets::data(active_tls::pair(port, next.stored())));
+            }
+        }
+        self.store(name, secret, data).await
+    }
+
+    pub(super) async fn store_active_tls(&self) -> Outcome {
+        let observation = &self.observed.observation;
+        let (next, ..) =
+            next_active_tls(&self.observed.secrets, observation, &mut |ca, request| {
+                ca.issue(request, observation.now).map(Some)
+            })?;
+        self.replace_active_tls(&next).await
+    }
+
+    async fn replace_active_tls(&self, next: &ActiveTls) -> Outcome {
+        let current = self
+            .observed
+            .secrets
+            .active
+            .as_ref()
+            .map_err(|_| StepError::Stale)?;
+        let name = names::active_tls(&self.observed.observation.spec.name);
+        self.store(&name, current.as_deref(), next.data()).await
+    }
+
+    pub(super) async fn publish_certificates(&self, name: &str) -> Outcome {
+        let inputs = &self.observed.secrets;
+        let wanted =
+            BTreeMap::from_iter(published_secrets(&inputs.cluster, &inputs.stored)).remove(name);
+        match (wanted, inputs.published.get(name)) {
+            (Some(data), Some(Ok(current))) => self.store(name, current.as_deref(), data).await,
+            _ => Err(StepError::Stale),
+        }
+    }
+
+    pub(super) async fn change_auth(&self, change: AuthChange) -> Outcome {
+        let stored = &self.observed.secrets.stored;
+        let password = || stored.password.as_ref().ok_or(StepError::Stale);
+        let mut admin = self.leader()?.admin().await?;
+        match change {
+            AuthChange::Enable => Ok(admin.enable_auth(password()?).await?),
+            AuthChange::Disable => Ok(admin.disable_auth().await?),
+            AuthChange::KeepPassword => Ok(admin.set_password(&Login::root(password()?)).await?),
+            AuthChange::ChangePassword => {
+                let next = stored.next_password.clone().ok_or(StepError::Stale)?;
+                admin.set_password(&Login::root(&next)).await?;
+                // The next observation would find this out too, but only after a failed login.
+                self.replace_active_tls(&ActiveTls {
+                    password: Some(next),
+                    next_password: None,
+                    ..stored.clone()
+                })
+                .await
+            }
+        }
+    }
 }

@@ -3,10 +3,12 @@
 use crate::{
     api::{EtcdCluster, EtcdClusterStatus, Reason},
     controllers::cluster::{plan::step::Event, status},
-    runtime::Context,
+    runtime::{Context, Key, untyped},
 };
 use jiff::Timestamp;
-use kube::runtime::events::EventType;
+use kube::{ResourceExt, api::Patch, runtime::events::EventType};
+use serde_json::json;
+use std::sync::Arc;
 
 /// The status as it would be written.
 pub fn completed(
@@ -30,14 +32,27 @@ pub fn completed(
 /// Writes the status if it has changed, with an Event for each turn for the worse or the better.
 pub async fn publish(
     context: &Context,
-    cluster: &EtcdCluster,
+    cluster: &Arc<EtcdCluster>,
     status: EtcdClusterStatus,
-) -> anyhow::Result<()> {
+) -> anyhow::Result<Arc<EtcdCluster>> {
     let status = completed(context, cluster, status);
     if cluster.status.as_ref() == Some(&status) {
-        return Ok(());
+        return Ok(cluster.clone());
     }
-    context.write_status(cluster, &status).await?;
+    let cluster = &**cluster;
+    let written = context.write_status(cluster, &status).await?;
+    if cluster.condition("Frozen").is_some()
+        && status.conditions.iter().all(|it| it.type_ != "Frozen")
+    {
+        context
+            .event(
+                cluster,
+                EventType::Normal,
+                Reason::WritesResumed,
+                "the cluster takes writes again".into(),
+            )
+            .await;
+    }
     let changed = status.conditions.iter().filter(|new| {
         cluster
             .condition(&new.type_)
@@ -49,9 +64,9 @@ pub async fn publish(
             &*condition.status,
             Reason::of(&condition.reason),
         ) {
-            ("Ready", "True", _) => EventType::Normal,
+            ("Ready" | "Frozen", "True", _) => EventType::Normal,
             ("Degraded", "True", _)
-            | ("PlacementHealthy", "False", _)
+            | ("PlacementHealthy" | "Frozen", "False", _)
             | (
                 "Progressing",
                 _,
@@ -66,6 +81,8 @@ pub async fn publish(
                 | Reason::BootstrapFailed
                 | Reason::VersionRefused
                 | Reason::ObjectRefused
+                | Reason::ObjectUnreadable
+                | Reason::MetricsUnreachable
                 | Reason::Error,
             ) => EventType::Warning,
             _ => continue,
@@ -79,22 +96,62 @@ pub async fn publish(
             )
             .await;
     }
-    Ok(())
+    Ok(Arc::new(written))
 }
 
 /// Says what holds the cluster up, where there is no observation to go by.
-pub async fn publish_event(
+pub async fn publish_unobserved(
     context: &Context,
-    cluster: &EtcdCluster,
-    reason: Reason,
+    cluster: &Arc<EtcdCluster>,
+    event: Event,
+) -> anyhow::Result<()> {
+    let (mut status, now) = (cluster.status.clone().unwrap_or_default(), Timestamp::now());
+    if event.reason != Reason::Adopting {
+        status::unobserved(
+            &mut status.conditions,
+            &event,
+            cluster.metadata.generation,
+            now,
+        );
+    }
+    publish(
+        context,
+        cluster,
+        status::with_work(status, cluster, Some(event), now),
+    )
+    .await
+    .map(drop)
+}
+
+/// The same for an EtcdCluster that cannot be parsed, and whose status may not be either.
+pub async fn publish_unreadable(
+    context: &Context,
+    key: &Key,
     message: String,
 ) -> anyhow::Result<()> {
-    let (status, event) = (cluster.status.clone(), Event { reason, message });
-    let status = status::with_work(
-        status.unwrap_or_default(),
-        cluster,
-        Some(event),
+    let api = untyped::erase(context.api::<EtcdCluster>(&key.namespace));
+    let Some(cluster) = api.get_opt(&key.name).await? else {
+        return Ok(());
+    };
+    let before: Vec<_> =
+        serde_json::from_value(cluster.data["status"]["conditions"].clone()).unwrap_or_default();
+    let (mut conditions, event) = (
+        before.clone(),
+        Event {
+            reason: Reason::ObjectUnreadable,
+            message,
+        },
+    );
+    status::unobserved(
+        &mut conditions,
+        &event,
+        cluster.metadata.generation,
         Timestamp::now(),
     );
-    publish(context, cluster, status).await
+    if conditions != before {
+        let patch = json!({"metadata": {"resourceVersion": cluster.resource_version()}, "status": {"conditions": conditions}});
+        api.patch_status(&key.name, &Default::default(), &Patch::Merge(&patch))
+            .await?;
+    }
+    Ok(())
 }

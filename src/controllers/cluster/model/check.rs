@@ -57,6 +57,18 @@ pub enum Check {
     Relocation,
     /// Its replacement joins only on a better node.
     BetterPlace,
+    /// NOSPACE is disarmed only when every voter has answered that it has room.
+    EveryVoterHasRoom,
+    /// The leadership does not return to a member that is draining.
+    OneLeaderChoice,
+    /// Other work goes on without a write that is refused.
+    WorksAround,
+    /// A volume that has yet to grow holds back only the larger quota.
+    OnlyQuotaWaits,
+    /// The cluster is settled only when every member is as the spec asks.
+    ComparesWithSpec,
+    /// An object that cannot be parsed is not absent.
+    UnreadableExists,
     /// A restart goes through the disruption budget.
     Eviction,
     /// The budget does not refill as voters are lost.

@@ -47,7 +47,7 @@ pub fn is_managed(view: &View) -> bool {
 
 /// The fullest voter, if its size in use is near the quota.
 pub fn near_quota(view: &View) -> Option<Space> {
-    let near = Space::of_voters(view).map(|(_, space)| space);
+    let near = Space::of_answering(view).map(|(_, space)| space);
     near.filter(|space| space.uses_over(NEAR_PERCENT))
         .max_by_key(|space| space.in_use)
 }

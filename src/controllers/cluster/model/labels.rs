@@ -36,7 +36,12 @@ impl View<'_> {
         let established = self.state.initialized
             && (member.state.stage == Stage::Established
                 || Check::EstablishInitialMembers.is_off());
-        let open = !awaits_users(self)
+        // Without a record that the cluster has formed, it could start again empty.
+        let recorded = self.observation.marked_initialized
+            || self.observation.recorded_id.is_some()
+            || member.pod().is_some_and(|pod| pod.serving_label);
+        let open = recorded
+            && !awaits_users(self)
             && !self.observation.security.keep_out
             && !member.corrupt
             && !self.awaits_comparison(member);

@@ -1,14 +1,13 @@
-//! Routine care of a running cluster: defragmentation, space and consistency. The rules are in
-//! `plan/`; here are the values that they read and write, and the calls behind those.
+//! What the rules of defragmentation, space and consistency read and record.
 
 use super::{Relocation, Template, history};
 use crate::{
     api::{DefragRule, EtcdDefragStatus, Version},
-    etcd::{Finding, MemberId},
+    etcd::{Finding, Freeze, MemberId},
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use std::{collections::BTreeMap, fmt::Debug};
+use std::{collections::BTreeMap, fmt::Debug, time::Duration};
 
 /// This feature's part of the observation.
 #[derive(Clone, Debug, Default)]
@@ -26,11 +25,17 @@ pub struct MaintenanceFacts {
     pub call: DefragCall,
     /// The members are being hashed, which a defragmentation would have to wait for, frozen.
     pub comparing: bool,
-    pub compares: bool,
+    /// Between two comparisons, and zero for none.
+    pub check_interval: Duration,
+    pub last_check: Option<LastCheck>,
     /// From a comparison of the present voters, made under the present alarms.
     pub finding: Option<Finding>,
     /// Writes are stopped on purpose, and compaction with them.
     pub frozen: bool,
+    /// The final EtcdSnapshot for which they are to be stopped.
+    pub frozen_by: Option<String>,
+    /// What etcd says of that. `None` is not known.
+    pub freeze: Option<Freeze>,
     /// The manager knows the operator's image.
     pub has_agents: bool,
     /// The members whose files a Pod reads or has read.
@@ -168,4 +173,12 @@ impl DefragMember {
     pub fn tag(&self) -> String {
         format!("{} {}", self.member, self.since)
     }
+}
+
+/// The latest comparison that this process has begun.
+#[derive(Clone, Debug)]
+pub struct LastCheck {
+    pub tag: String,
+    pub started: Timestamp,
+    pub failed: bool,
 }

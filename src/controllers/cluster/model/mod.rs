@@ -2,7 +2,9 @@
 
 pub mod advisories;
 mod bootstrap;
+mod certificates;
 mod check;
+mod hash_check;
 pub mod history;
 mod labels;
 mod maintenance;
@@ -21,7 +23,9 @@ pub mod version;
 mod view;
 
 pub use bootstrap::*;
+pub use certificates::*;
 pub use check::*;
+pub use hash_check::*;
 pub use history::{Compaction, History, Log};
 pub use labels::*;
 pub use maintenance::*;

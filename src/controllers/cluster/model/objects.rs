@@ -1,10 +1,16 @@
 //! One cluster's Kubernetes objects.
 
-use crate::api::{EtcdCluster, EtcdMember};
+use crate::{
+    api::{EtcdCluster, EtcdMember, EtcdRestore},
+    runtime::untyped::Unreadable,
+};
 use k8s_openapi::api::{
+    batch::v1::Job,
     core::v1::{ConfigMap, PersistentVolumeClaim, Pod, Service},
+    networking::v1::NetworkPolicy,
     policy::v1::PodDisruptionBudget,
 };
+use kube::{Resource, ResourceExt};
 use std::{collections::BTreeMap, sync::Arc};
 
 pub struct Objects {
@@ -18,6 +24,36 @@ pub struct Objects {
     pub checks: BTreeMap<String, Arc<Pod>>,
     pub claims: BTreeMap<String, Arc<PersistentVolumeClaim>>,
     pub members: BTreeMap<String, Arc<EtcdMember>>,
+    pub network_policy: Option<Arc<NetworkPolicy>>,
+    /// Every NetworkPolicy of the namespace, read only where they decide on the default one.
+    pub namespace_policies: Vec<Arc<NetworkPolicy>>,
+    /// The Services that another operator's EtcdMembers name, read only during a takeover.
+    pub inherited_services: Vec<Arc<Service>>,
+    pub jobs: Vec<Arc<Job>>,
+    pub unreadable: Vec<Unreadable>,
     /// Some object belongs to an earlier EtcdCluster of this name.
     pub leftovers: bool,
+}
+
+/// What still names a cluster that does not exist.
+#[derive(Default)]
+pub struct Orphans {
+    pub members: Vec<Arc<EtcdMember>>,
+    /// Only those that have not ended.
+    pub restores: Vec<Arc<EtcdRestore>>,
+}
+
+/// cozystack's operator puts this on its EtcdMembers.
+pub const MEMBER_FINALIZER: &str = "etcd-operator.cozystack.io/member-cleanup";
+
+pub fn has_member_finalizer(member: &EtcdMember) -> bool {
+    member
+        .finalizers()
+        .iter()
+        .any(|name| name == MEMBER_FINALIZER)
+}
+
+pub fn is_owned_by_a_member(object: &impl Resource) -> bool {
+    let mut owners = object.owner_references().iter();
+    owners.any(|owner| owner.kind == "EtcdMember")
 }

@@ -7,8 +7,13 @@ use super::{
 use crate::{
     api::{Origin, Version, names},
     etcd::{MemberId, Membership, Status},
+    runtime::{
+        refusals::{Refusal, Refusals, Write},
+        untyped::Unreadable,
+    },
 };
 use jiff::Timestamp;
+use kube::{Resource, ResourceExt};
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt::Debug,
@@ -40,6 +45,13 @@ pub struct Observation {
     pub bootstrap: BootstrapFacts,
     /// Where a member may run. Filled only while two share a node or a zone.
     pub eligible_nodes: Vec<Place>,
+    pub refusals: Refusals,
+    /// The cluster's EtcdMembers and EtcdRestores that exist and cannot be parsed.
+    pub unreadable: Vec<Unreadable>,
+    /// A member that cluster DNS should know by now, and does not.
+    pub not_in_dns: Option<String>,
+    /// When the Services were last touched for that.
+    pub services_touched: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -54,6 +66,8 @@ pub struct Spec {
     pub template: Template,
     /// The same, with an unset quota left to etcd.
     pub template_without_quota: Template,
+    /// The value of the annotation that asks for a restart.
+    pub restart: Option<String>,
     pub replace_after: Duration,
     pub restore: bool,
     /// A change of version must wait for a snapshot.
@@ -66,6 +80,37 @@ pub struct Spec {
 }
 
 impl Observation {
+    pub fn refusal(&self, write: &Write) -> Option<&Refusal> {
+        self.refusals.get(write, self.now)
+    }
+
+    /// Why this write is refused, if that has lasted.
+    pub fn refused(&self, write: &Write) -> Option<&str> {
+        self.refusal(write)
+            .filter(|it| !it.brief)
+            .map(|it| &*it.message)
+    }
+
+    /// Why a member's Pod or volume cannot be created.
+    pub fn cannot_create(&self, member: &str) -> Option<&str> {
+        if self.refusals.is_empty() {
+            return None;
+        }
+        [Part::Volume, Part::Pod]
+            .into_iter()
+            .find_map(|part| self.refused(&Write::new("create", part.of(member))))
+    }
+
+    pub fn unreadable_member(&self, member: &str) -> bool {
+        self.unreadable
+            .iter()
+            .any(|it| it.kind == "EtcdMember" && it.name == member)
+    }
+
+    pub fn unreadable_restore(&self) -> Option<&Unreadable> {
+        self.unreadable.iter().find(|it| it.kind == "EtcdRestore")
+    }
+
     /// `suspend` postpones a takeover's roll, but not its bookkeeping.
     pub fn forbids_sync(&self) -> bool {
         self.spec.suspend && !self.inherited
@@ -138,8 +183,8 @@ pub struct Seen {
     pub error: Option<crate::etcd::Error>,
     /// `None` is not measured.
     pub metrics: Option<PeerMetrics>,
-    /// Why the API server has just refused to create or grow one of its objects.
-    pub refused: Option<String>,
+    /// Its metrics port was asked, and did not answer.
+    pub metrics_failed: bool,
 }
 
 impl Seen {
@@ -162,6 +207,7 @@ pub struct PeerMetrics {
 
 #[derive(Clone, Debug, Default)]
 pub struct PodFacts {
+    pub reference: ObjectRef,
     pub state: PodState,
     /// Kubernetes' own word that the etcd container does not run, from which nothing is derived.
     pub stopped: bool,
@@ -230,6 +276,7 @@ impl PodFacts {
 
 #[derive(Clone, Debug, Default)]
 pub struct VolumeFacts {
+    pub reference: ObjectRef,
     pub terminating: bool,
     pub timeline: u32,
     pub retained: Option<String>,
@@ -237,7 +284,7 @@ pub struct VolumeFacts {
     pub requested: u64,
     /// `None` until it is bound.
     pub capacity: Option<u64>,
-    /// Its class has refused to grow it to the size in the spec.
+    /// Its class or its driver has refused to grow it to the size in the spec.
     pub cannot_grow: bool,
     /// Its file system grows only when it is mounted again.
     pub needs_remount: bool,
@@ -249,7 +296,54 @@ pub struct VolumeFacts {
 
 #[derive(Clone, Debug, Default)]
 pub struct ObjectFacts {
+    pub reference: ObjectRef,
     pub terminating: bool,
     pub template: Template,
     pub token: String,
+}
+
+/// The Kubernetes objects of one member.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    Volume,
+    Pod,
+    Object,
+}
+
+impl Part {
+    /// This object of a member, as a message names it.
+    pub fn of(self, member: &str) -> String {
+        match self {
+            Self::Volume => format!("the PersistentVolumeClaim of {member}"),
+            Self::Pod => format!("Pod {member}"),
+            Self::Object => format!("EtcdMember {member}"),
+        }
+    }
+}
+
+/// One object as it was observed.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ObjectRef {
+    pub name: String,
+    pub uid: Option<String>,
+    pub resource_version: Option<String>,
+}
+
+impl ObjectRef {
+    pub fn of(object: &impl Resource) -> Self {
+        Self {
+            name: object.name_any(),
+            uid: object.uid(),
+            resource_version: object.resource_version(),
+        }
+    }
+
+    /// The same object, however it has changed since.
+    #[must_use]
+    pub fn any_version(self) -> Self {
+        Self {
+            resource_version: None,
+            ..self
+        }
+    }
 }

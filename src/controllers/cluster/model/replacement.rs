@@ -46,6 +46,8 @@ impl View<'_> {
             Some(ReplacementReason::Corrupt)
         } else if member_state.listed
             && seen.object.as_ref().is_none_or(|object| object.terminating)
+            && (!self.observation.unreadable_member(member.name())
+                || Check::UnreadableExists.is_off())
         {
             Some(ReplacementReason::Requested)
         } else if self.is_down_for_good(member) {

@@ -1,12 +1,7 @@
 //! What the plan and the status need to know of TLS and authentication.
 
-use crate::{
-    api::Reason,
-    pki::{Authority, Request},
-    runtime::{active_tls::Port, conditions::Condition, secrets::SecretData},
-};
-use k8s_openapi::api::core::v1::Secret;
-use std::{collections::BTreeSet, fmt::Debug, sync::Arc};
+use crate::{api::Reason, runtime::conditions::Condition};
+use std::{collections::BTreeSet, fmt::Debug};
 
 pub const ISSUING: Reason = Reason::IssuingCertificates;
 
@@ -70,43 +65,4 @@ pub enum AuthChange {
     ChangePassword,
     /// Gives restored data the password that the cluster had before the restore.
     KeepPassword,
-}
-
-pub enum CertificateSource {
-    /// The spec asks for no TLS on this port.
-    Off,
-    Unusable(Problem),
-    /// Checked certificates that somebody else has issued.
-    Given(Port),
-    Managed {
-        authority: Authority,
-        leaf: Request,
-        operator: Option<Request>,
-    },
-}
-
-pub struct CertificateSources {
-    pub client: CertificateSource,
-    pub peer: CertificateSource,
-    /// A flaw that the cluster can live with.
-    pub advice: Option<String>,
-    /// A new CA, which is used once it is stored.
-    pub authorities: Option<SecretWrite>,
-}
-
-impl CertificateSources {
-    pub fn problem(&self) -> Option<&Problem> {
-        [&self.client, &self.peer]
-            .into_iter()
-            .find_map(|s| match s {
-                CertificateSource::Unusable(problem) => Some(problem),
-                _ => None,
-            })
-    }
-}
-/// A Secret that is not as it should be.
-pub struct SecretWrite {
-    pub name: String,
-    pub current: Option<Arc<Secret>>,
-    pub data: SecretData,
 }

@@ -1,9 +1,7 @@
 //! How full a member is.
 
-use super::{Member, View, log_allowance};
+use super::{Check, Member, View, log_allowance};
 use std::fmt::Debug;
-
-const ETCD_DEFAULT_QUOTA: u64 = 2 << 30;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Space {
@@ -22,17 +20,30 @@ impl Space {
             &member.state.template.settings,
         );
         let capacity = member.seen.volume.as_ref().and_then(|v| v.capacity);
-        let quota = settings.options.quota_backend_bytes.filter(|q| *q > 0);
+
         Some(Self {
             size: answer.db_size,
             in_use: answer.db_size_in_use,
-            quota: quota.map_or(ETCD_DEFAULT_QUOTA, i64::unsigned_abs),
+            quota: member.state.template.quota(),
             volume: capacity.unwrap_or(settings.storage.size.bytes()),
         })
     }
 
-    pub fn of_voters<'a>(view: &'a View) -> impl Iterator<Item = (&'a Member<'a>, Self)> {
+    /// For a question about any voter. One about all of them needs [`Self::of_all`].
+    pub fn of_answering<'a>(view: &'a View) -> impl Iterator<Item = (&'a Member<'a>, Self)> {
         view.voters().filter_map(|m| Some((m, Self::of(m)?)))
+    }
+
+    /// `None` unless every voter in etcd's member list answers.
+    pub fn of_all<'a>(view: &'a View) -> Option<Vec<(&'a Member<'a>, Self)>> {
+        let all = Vec::from_iter(Self::of_answering(view).filter(|(m, _)| m.entry.is_some()));
+        (all.len() == view.membership?.voters().count() || Check::EveryVoterHasRoom.is_off())
+            .then_some(all)
+    }
+
+    /// With less, a NOSPACE alarm would be back with the next few writes.
+    pub fn has_room(&self) -> bool {
+        !self.is_over(90)
     }
 
     pub fn is_over(&self, percent: u64) -> bool {

@@ -128,6 +128,14 @@ impl ClusterState {
         serde_json::from_str(json).context(DAMAGED)
     }
 
+    /// Whether the change from `self` to `next` is one that needs a permit.
+    pub fn is_disrupted_by(&self, next: &Self) -> bool {
+        let is_retired = |member: &MemberState| member.stage == Stage::Retired;
+        let mut retired = next.members.iter().filter(|member| is_retired(member));
+        retired.any(|member| !self.member(&member.name).is_some_and(is_retired))
+            || (self.initialized && self.timeline != next.timeline)
+    }
+
     pub fn member(&self, name: &str) -> Option<&MemberState> {
         self.members
             .iter()

@@ -73,6 +73,26 @@ impl Template {
         self
     }
 
+    /// The same with another quota.
+    #[must_use]
+    pub fn with_quota(&self, quota: Option<i64>, restart: Option<&String>) -> Self {
+        let mut settings = (*self.settings).clone();
+        settings.options.quota_backend_bytes = quota;
+        Self::new(settings)
+            .restarted(restart)
+            .with_tls((*self.tls).clone())
+    }
+
+    pub fn quota(&self) -> u64 {
+        const ETCD_DEFAULT: u64 = 2 << 30;
+        let set = self
+            .settings
+            .options
+            .quota_backend_bytes
+            .filter(|quota| *quota > 0);
+        set.map_or(ETCD_DEFAULT, i64::unsigned_abs)
+    }
+
     pub fn version(&self) -> Version {
         self.settings.version
     }

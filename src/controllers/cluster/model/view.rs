@@ -6,7 +6,7 @@ use super::{
 };
 use crate::etcd::{self, AlarmKind, MemberId, Membership};
 use jiff::Timestamp;
-use std::{sync::LazyLock, time::Duration};
+use std::{borrow::Cow, sync::LazyLock, time::Duration};
 
 /// How many raft entries a member may trail the leader by and count as caught up. The members
 /// are asked a moment apart, so under load none is ever level.
@@ -38,6 +38,8 @@ pub struct Member<'a> {
     pub leads: bool,
     /// Its data is not to be trusted.
     pub corrupt: bool,
+    /// Why its Pod or its volume cannot be created.
+    pub refused: Option<&'a str>,
     /// What a check of its files has found.
     damage: Option<&'a str>,
     in_memory: bool,
@@ -111,6 +113,7 @@ impl<'a> View<'a> {
                     healthy,
                     leads,
                     corrupt,
+                    refused: observation.cannot_create(&member_state.name),
                     damage: match observation.maintenance.checks.get(&member_state.name) {
                         Some(FileCheck::Damage(damage)) => Some(damage),
                         _ => None,
@@ -200,9 +203,29 @@ impl<'a> View<'a> {
 
     /// Whether another voter has been given the wanted template, which has yet to work anywhere.
     pub fn is_untried_beside(&self, member: &Member) -> bool {
-        let tries =
-            |other: &Member| other.name() != member.name() && other.state.template == *self.wanted;
+        let tries = |other: &Member| {
+            let given = &other.state.template;
+            other.name() != member.name()
+                && *given == *self.wanted_for(other)
+                && !self.is_known_good(given)
+        };
         !self.is_known_good(self.wanted) && self.voters().any(tries) && Check::OneUntried.is_on()
+    }
+
+    pub fn is_too_small(&self, member: &Member) -> bool {
+        let bytes = self.spec.template.settings.storage.size.bytes();
+        let capacity = member.seen.volume.as_ref().and_then(|it| it.capacity);
+        capacity.is_some_and(|capacity| capacity < bytes)
+    }
+
+    /// A larger quota waits for the larger volume, and no other change does.
+    pub fn wanted_for(&self, member: &Member) -> Cow<'a, Template> {
+        let own = &member.state.template;
+        if !self.is_too_small(member) || self.wanted.quota() <= own.quota() {
+            return Cow::Borrowed(self.wanted);
+        }
+        let quota = own.settings.options.quota_backend_bytes;
+        Cow::Owned(self.wanted.with_quota(quota, self.spec.restart.as_ref()))
     }
 
     /// What is wrong with each member, in one line.
@@ -327,9 +350,9 @@ impl<'a> Member<'a> {
     /// What is wrong with it, to follow its name in a sentence.
     pub fn trouble(&self) -> String {
         let Some(pod) = self.pod() else {
-            return match &self.seen.refused {
+            return match self.refused {
                 _ if self.is_lost() => "has lost its data".into(),
-                Some(cause) => format!("cannot be created: {cause}"),
+                Some(cause) => format!("has no Pod. {cause}"),
                 None => "has no Pod".into(),
             };
         };

@@ -80,6 +80,7 @@ pub async fn ask(
             if member_metrics.is_none() && again {
                 member_metrics = scrape(IF_ALIVE).await;
             }
+            seen.metrics_failed = with_metrics && member_metrics.is_none() && !foreign;
             seen.error = status.as_ref().err().cloned();
             seen.answer = status
                 .inspect_err(|error| tracing::debug!(member = name, "no status: {error}"))

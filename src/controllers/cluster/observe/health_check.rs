@@ -24,7 +24,8 @@ pub fn suffices_for(context: &Context) -> Duration {
 /// Whether a quorum confirms the cluster and the number of members that the status has.
 pub async fn is_steady(context: &Context, key: &Key, cluster: &EtcdCluster) -> bool {
     let confirmed = async {
-        let status = cluster.status.as_ref()?;
+        // A freeze can lapse, which the member list does not show.
+        let status = cluster.status.as_ref().filter(|_| !cluster.is("Frozen"))?;
         let leader = Key::new(&key.namespace, status.leader.as_ref()?);
         let leader = context.pods.get(&leader)?;
         // Nodes wake nobody, and the leadership must leave one before its drain does.

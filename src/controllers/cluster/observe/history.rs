@@ -1,10 +1,9 @@
 //! Measures how much history a cluster has.
 
-use super::Observed;
 use crate::{
     api::names,
     controllers::cluster::model::{
-        History, Log, View,
+        History, Log, Objects, View,
         history::{self, is_managed, near_quota},
     },
     etcd::member_metrics,
@@ -15,11 +14,11 @@ use std::{net::SocketAddr, time::Duration};
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 
-pub async fn observe(context: &Context, observed: &Observed, view: &View<'_>) -> History {
+pub async fn observe(context: &Context, objects: &Objects, view: &View<'_>) -> History {
     if !is_managed(view) {
         return History::default();
     }
-    let cluster = &*observed.objects.cluster;
+    let cluster = &*objects.cluster;
     let status = cluster.status.as_ref().and_then(|s| s.backup.as_ref());
     let log = match (cluster.spec.backup.as_ref()).and_then(|backup| backup.continuous.as_ref()) {
         Some(_) => Log::Until(status.and_then(|status| Some(status.restorable_to.as_ref()?.0))),
@@ -30,7 +29,7 @@ pub async fn observe(context: &Context, observed: &Observed, view: &View<'_>) ->
     });
     let oldest = async {
         near_quota(view)?;
-        let ip = access::pod_ip(observed.objects.pods.get(view.leader()?.name())?)?;
+        let ip = access::pod_ip(objects.pods.get(view.leader()?.name())?)?;
         let member_metrics =
             member_metrics::scrape(SocketAddr::new(ip, names::METRICS_PORT), TIMEOUT).await;
         let member_metrics =

@@ -1,6 +1,6 @@
-//! Gathers [`MaintenanceFacts`], and keeps the consistency check going. The check only reads, so it needs no plan.
+//! Reads what the rules of defragmentation, space and consistency need.
 
-use super::{Depth, Observed};
+use super::Depth;
 use crate::{
     agent_api::Report,
     api::{
@@ -8,42 +8,48 @@ use crate::{
         SnapshotPhase, Span,
     },
     controllers::cluster::model::{
-        DefragCall, DefragRun, DefragSchedule, FileCheck, FinishedRun, MaintenanceFacts, Objects,
-        View, Window,
+        DefragCall, DefragRun, DefragSchedule, FileCheck, FinishedRun, LastCheck, MaintenanceFacts,
+        Member, Objects, Observation, View, Window,
     },
-    etcd::{self, AlarmKind, Finding},
-    runtime::{Context, Key, cache::Kind, schedule::Schedule, untyped},
+    etcd::{Connection, Freeze},
+    runtime::{
+        Context, Key, background_tasks::BackgroundTask, backups, schedule::Schedule, untyped,
+    },
 };
+use futures::future::join_all;
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::{NamespaceResourceScope, api::core::v1::Pod};
-use kube::{Resource, ResourceExt};
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
 use std::{collections::BTreeMap, iter::successors, sync::Arc, time::Duration};
 
 /// A run that has missed its time by more than this waits for the next, and not for peak hours.
 const WINDOW: SignedDuration = SignedDuration::from_hours(1);
+const FREEZE_TIMEOUT: Duration = Duration::from_secs(2);
 const DISCONNECT_ABOVE: u64 = 128 << 20;
 const COMPARE_EVERY: Duration = Duration::from_hours(1);
-/// How soon a comparison that failed or found no majority is repeated.
-const COMPARE_AGAIN: Duration = Duration::from_secs(60);
 
-pub async fn gather(
+pub async fn observe(
     context: &Context,
-    observed: &Observed,
+    objects: &Objects,
+    connections: &BTreeMap<String, Connection>,
     depth: Depth,
-) -> kube::Result<MaintenanceFacts> {
-    let (cluster, observation) = (&*observed.objects.cluster, &observed.observation);
+    observation: &mut Observation,
+) -> kube::Result<()> {
+    let cluster = &*objects.cluster;
     let (key, settings) = (Key::of(cluster), &cluster.spec.maintenance);
     let (mut defrags, mut snapshots) = (context.defrags.of(&key), context.snapshots.of(&key));
     if depth == Depth::Full && defrags.iter().any(|defrag| !defrag.is_finished()) {
         // In this order: a snapshot records its start before it looks for a running defrag run.
-        defrags = live(context, &key).await?;
+        // One that cannot be read is not run.
+        let (all, mut unreadable) = (Default::default(), Vec::new());
+        defrags = untyped::list(context.api(&key.namespace), &all, &mut unreadable).await?;
         defrags.retain(|defrag| defrag.spec.cluster_ref.name == key.name);
-        snapshots = live(context, &key).await?;
+        snapshots = untyped::list(context.api(&key.namespace), &all, &mut unreadable).await?;
         snapshots.retain(|snapshot| snapshot.spec.cluster_ref.name == key.name);
     }
     let interval =
         (settings.consistency_check_interval.as_ref()).map_or(COMPARE_EVERY, Span::duration);
-    let mut maintenance = MaintenanceFacts {
+    observation.maintenance = MaintenanceFacts {
         defrag_run: first_in_line(&defrags),
         last_run: last_run(cluster, &defrags),
         policy: settings.defrag.as_ref().map(|policy| DefragSchedule {
@@ -54,14 +60,15 @@ pub async fn gather(
             (settings.disconnect_clients_above.as_ref()).map_or(DISCONNECT_ABOVE, Size::bytes),
         ),
         snapshot: (snapshots.iter().find(|s| may_stream(s))).map(|s| s.name_any()),
-        compares: !interval.is_zero(),
+        check_interval: interval,
+        frozen_by: backups::frozen_by(cluster).map(String::from),
         frozen: cluster.is("Frozen"),
         has_agents: context.settings.operator_image.is_some(),
-        checks: checks(&observed.objects),
+        checks: checks(objects),
         ..MaintenanceFacts::default()
     };
     let Some(state) = &observation.state else {
-        return Ok(maintenance);
+        return Ok(());
     };
     let task = context.defragmentations.get(&key);
     let task = task.filter(|e| {
@@ -71,26 +78,85 @@ pub async fn gather(
             .as_ref()
             .is_some_and(|t| t.tag() == e.tag)
     });
-    maintenance.call = match task.map(|task| task.outcome) {
+    let call = match task.map(|task| task.outcome) {
         None => DefragCall::Unknown,
         Some(None) => DefragCall::Running,
         Some(Some(Ok(size))) => DefragCall::Done(size),
         Some(Some(Err(error))) => DefragCall::Failed(error.to_string()),
     };
     let view = View::new(observation, state);
-    maintenance.history = super::history::observe(context, observed, &view).await;
-    let defragmenting =
-        (maintenance.defrag_run.iter()).any(|s| s.status.phase == Some(DefragPhase::Running));
-    maintenance.finding = compare(context, observed, &view, interval, defragmenting);
-    maintenance.comparing = (context.comparisons.get(&key)).is_some_and(|e| e.outcome.is_none());
-    Ok(maintenance)
+    let history = super::history::observe(context, objects, &view).await;
+    let freeze = freeze(context, &view, connections).await;
+    let tag = view.hash_check().map(|check| check.tag);
+    let checks = &context.comparisons;
+    // A cluster that is above suspicion is first compared in the period after this one.
+    if let (Some(tag), None, false) = (&tag, checks.get(&key), view.suspects_corruption()) {
+        checks.put(&key, tag.clone(), Some(Ok(None)));
+    }
+    let facts = &mut observation.maintenance;
+    (facts.call, facts.history, facts.freeze) = (call, history, freeze);
+    facts.frozen = freeze.map_or(facts.frozen, |freeze| freeze != Freeze::Off);
+    if let Some(BackgroundTask {
+        tag: checked,
+        started,
+        outcome,
+    }) = checks.get(&key)
+    {
+        facts.comparing = outcome.is_none();
+        let failed = matches!(outcome, Some(Err(_)));
+        facts.finding = outcome
+            .and_then(Result::ok)
+            .flatten()
+            .filter(|_| tag.as_ref() == Some(&checked));
+        facts.last_check = Some(LastCheck {
+            tag: checked,
+            started,
+            failed,
+        });
+    }
+    Ok(())
 }
 
-async fn live<K>(context: &Context, key: &Key) -> kube::Result<Vec<Arc<K>>>
-where
-    K: Kind + Resource<Scope = NamespaceResourceScope>,
-{
-    untyped::list(context.api(&key.namespace), &Default::default()).await
+/// A cluster that should take writes is asked only now and then.
+async fn freeze(
+    context: &Context,
+    view: &View<'_>,
+    connections: &BTreeMap<String, Connection>,
+) -> Option<Freeze> {
+    const CHECK: &str = "freeze";
+    let (key, facts) = (
+        Key::new(&view.spec.namespace, &view.spec.name),
+        &view.observation.maintenance,
+    );
+    let cluster_id = view
+        .membership
+        .filter(|_| view.state.initialized)?
+        .cluster_id;
+    if facts.frozen_by.is_none() && !facts.frozen && context.checked.lately(&key, CHECK, cluster_id)
+    {
+        return Some(Freeze::Off);
+    }
+    context.checked.forget(&key, CHECK);
+    let ask = async |member: &Member<'_>| {
+        connections
+            .get(member.name())?
+            .with_timeout(FREEZE_TIMEOUT)
+            .freeze()
+            .await
+            .ok()
+    };
+    let answering = view.voters().filter(|member| member.seen.answer.is_some());
+    let answers = Vec::from_iter(join_all(answering.map(ask)).await.into_iter().flatten());
+    // Members can differ, and it is enforced only if none says otherwise.
+    let freeze = if answers.windows(2).all(|pair| pair[0] == pair[1]) {
+        *answers.first()?
+    } else {
+        Freeze::Lapsed
+    };
+    if freeze == Freeze::Off && facts.frozen_by.is_none() {
+        context.checked.pass(&key, CHECK, cluster_id);
+    }
+    Some(freeze)
 }
 
 fn checks(objects: &Objects) -> BTreeMap<String, FileCheck> {
@@ -176,82 +242,4 @@ fn window(cluster: &EtcdCluster, policy: &DefragPolicy, now: Timestamp) -> Windo
     let seed = cluster.uid().unwrap_or_default();
     let begun = slots.take_while(|slot| *slot + schedule.jitter(*slot, &seed) <= now);
     begun.last().map_or(Window::Closed, Window::OpenSince)
-}
-
-/// Starts a comparison if one is due, and returns the last one's finding if it still applies.
-fn compare(
-    context: &Context,
-    observed: &Observed,
-    view: &View,
-    interval: Duration,
-    defragmenting: bool,
-) -> Option<Finding> {
-    let (key, maintenance_state) = (Key::of(&*observed.objects.cluster), &view.state.maintenance);
-    let alarmed = view.alarmed(AlarmKind::Corrupt);
-    let fit = Vec::from_iter(view.voters().filter(|member| member.healthy));
-    // Releases differ in what they hash.
-    let one_release = fit
-        .iter()
-        .all(|member| member.state.ran == fit[0].state.ran);
-    let busy = defragmenting
-        || maintenance_state.current_member.is_some()
-        || !maintenance_state.corrupt.is_empty();
-    let suspected = !alarmed.is_empty() || !maintenance_state.unchecked.is_empty();
-    if fit.len() < 2 || !one_release || busy || (interval.is_zero() && !suspected) {
-        return None;
-    }
-    let members = fit.iter().filter_map(|member| {
-        Some((
-            member.id()?,
-            observed.connections.get(member.name())?.clone(),
-        ))
-    });
-    let (members, voters) = (Vec::from_iter(members), view.membership?.voters().count());
-    let ids = Vec::from_iter(members.iter().map(|(id, _)| id));
-    let tag = format!(
-        "{ids:?} of {voters}, accused {alarmed:?}, unchecked {:?}",
-        maintenance_state.unchecked
-    );
-
-    // Periods are counted from the epoch, so that restarts of the manager neither put the check
-    // off nor bring every cluster's on at once.
-    let offset = i128::from(crc32c::crc32c(view.state.token.as_bytes()));
-    let period = |at: Timestamp| {
-        (i128::from(at.as_second()) + offset) / i128::from(interval.as_secs().max(1))
-    };
-    let troubled = suspected || maintenance_state.split.is_some();
-    let last = context.comparisons.get(&key);
-    let (due, finding) = match last.map(|last| (last.tag == tag, last.started, last.outcome)) {
-        None if !troubled => {
-            context.comparisons.put(&key, tag, Some(Ok(None)));
-            return None;
-        }
-        Some((_, _, None)) => return None,
-        None | Some((false, ..)) => (true, None),
-        Some((true, started, Some(outcome))) => {
-            let again = (troubled || outcome.is_err()) && view.has_passed(COMPARE_AGAIN, started);
-            let next_period = !interval.is_zero() && period(started) != period(view.now);
-            (again || next_period, outcome.ok().flatten())
-        }
-    };
-    // A difference is not forgotten before the plan has recorded it.
-    let unrecorded = match finding {
-        Some(Finding::Differ(_)) => !view.spec.suspend,
-        Some(Finding::Split(_)) => !view.spec.suspend && maintenance_state.split.is_none(),
-        _ => false,
-    };
-    if due && !unrecorded {
-        let gauges = context.gauges.clone();
-        context.comparisons.start(&key.clone(), tag, async move {
-            let outcome = etcd::compare(&members, voters).await;
-            match &outcome {
-                Ok(finding) => {
-                    crate::controllers::cluster::status::metrics::compared(&gauges, &key, finding)
-                }
-                Err(error) => tracing::warn!("the consistency check will be repeated: {error}"),
-            }
-            outcome.map(Some)
-        });
-    }
-    finding
 }

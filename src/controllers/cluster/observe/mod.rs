@@ -3,46 +3,46 @@
 mod ask;
 mod bootstrap;
 mod crash;
-pub mod dns;
+mod dns;
 pub mod health_check;
 mod history;
 mod maintenance;
 mod nodes;
 mod objects;
+pub mod orphans;
 mod placement;
 mod pod;
 pub mod restore;
-pub mod security;
+mod security;
+mod unlabelled;
+mod volume;
 
 use super::{
-    model::{ClusterState, ObjectFacts, Objects, Observation, Seen, Spec, Template, VolumeFacts},
+    model::{
+        ClusterState, ObjectFacts, ObjectRef, Objects, Observation, SecurityInputs, Seen, Spec,
+        Template,
+    },
     render,
 };
 use crate::{
-    api::{EtcdCluster, Origin, Size, names, parse_cluster_id},
+    api::{EtcdCluster, Origin, names, parse_cluster_id},
     etcd::Connection,
     runtime::{Context, Key, access},
 };
-use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::{
-    api::core::v1::{PersistentVolumeClaim, Pod},
-    apimachinery::pkg::util::intstr::IntOrString,
-};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
 use restore::RestoreObjects;
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Instant,
-};
+use std::collections::{BTreeMap, BTreeSet};
+
+const METRICS_CHECK: &str = "metrics";
 
 /// An observation, with the objects and connections that it was made from.
 pub struct Observed {
     pub observation: Observation,
     pub objects: Objects,
     pub connections: BTreeMap<String, Connection>,
-    /// No member's answer is older.
-    pub asked: Instant,
-    pub security: security::Material,
+    pub secrets: SecurityInputs,
     pub restores: RestoreObjects,
 }
 
@@ -92,10 +92,12 @@ pub async fn observe(
     }
     for (name, claim) in &objects.claims {
         let pod = objects.pods.get(name).map(|pod| &**pod);
-        members.entry(name.clone()).or_default().volume = Some(volume(claim, pod, &spec, now));
+        members.entry(name.clone()).or_default().volume =
+            Some(volume::facts(claim, pod, &spec, now));
     }
     for (name, member) in &objects.members {
         members.entry(name.clone()).or_default().object = Some(ObjectFacts {
+            reference: ObjectRef::of(&**member),
             terminating: member.metadata.deletion_timestamp.is_some(),
             template: Template::new(member.spec.settings.clone()).with_tls(member.spec.tls.clone()),
             token: member.spec.cluster_token.clone(),
@@ -131,33 +133,52 @@ pub async fn observe(
         restores: Default::default(),
         bootstrap: Default::default(),
         eligible_nodes: Vec::new(),
+        refusals: context
+            .refusals
+            .get(&Key::of(cluster), cluster.metadata.generation),
+        unreadable: objects.unreadable.clone(),
+        not_in_dns: None,
+        services_touched: (objects.services.values())
+            .filter_map(|it| it.annotations().get(names::TOUCH_ANNOTATION)?.parse().ok())
+            .max(),
         spec,
     };
     let restores = restore::observe(context, &objects, depth, &mut observation).await?;
     observation.bootstrap = bootstrap::observe(context, &objects, &observation).await?;
     observation.eligible_nodes = placement::eligible_nodes(context, &observation);
     let security = access::security(context, cluster).await?;
-    let asked = Instant::now();
-    let connections = ask::ask(
-        context,
-        &objects,
-        &security,
-        depth == Depth::Full,
-        &mut observation,
-    )
-    .await?;
-    let security = security::observe(context, &objects, &connections, &mut observation).await?;
-    let mut observed = Observed {
-        security,
+    if depth == Depth::Full {
+        // Members that are in DNS need none of this, so its failure holds nothing up.
+        let overdue = dns::overdue(context, &objects, now).await;
+        observation.not_in_dns = overdue
+            .inspect_err(|error| tracing::debug!("no EndpointSlices: {error}"))
+            .ok()
+            .flatten();
+    }
+    // A port that is closed while the cluster rests must show before it is needed.
+    let key = Key::of(cluster);
+    let with_metrics = depth == Depth::Full || !context.checked.lately(&key, METRICS_CHECK, ());
+    // Permits age from here.
+    observation.now = Timestamp::now();
+    let connections =
+        ask::ask(context, &objects, &security, with_metrics, &mut observation).await?;
+    if with_metrics
+        && observation
+            .members
+            .values()
+            .all(|seen| !seen.metrics_failed)
+    {
+        context.checked.pass(&key, METRICS_CHECK, ());
+    }
+    let secrets = security::observe(context, &objects, &connections, &observation).await?;
+    maintenance::observe(context, &objects, &connections, depth, &mut observation).await?;
+    Ok(Observed {
         observation,
         objects,
+        secrets,
         connections,
-        asked,
         restores,
-    };
-    observed.observation.maintenance = maintenance::gather(context, &observed, depth).await?;
-    super::status::metrics::of_members(context, &observed.observation);
-    Ok(observed)
+    })
 }
 
 fn spec(cluster: &EtcdCluster) -> Spec {
@@ -176,60 +197,12 @@ fn spec(cluster: &EtcdCluster) -> Spec {
         replicas: cluster.spec.replicas.try_into().unwrap_or(0),
         template: Template::with_default_quota(cluster.spec.members.clone()).restarted(restart),
         template_without_quota: Template::new(cluster.spec.members.clone()).restarted(restart),
+        restart: restart.cloned(),
         replace_after: cluster.spec.healing.replace_after.duration(),
         backup_first: false,
         restore: cluster.spec.restore().is_some(),
         suspend: cluster.spec.suspend,
         service: cluster.spec.headless_service_name.clone(),
         origins: BTreeMap::new(),
-    }
-}
-
-fn volume(
-    claim: &PersistentVolumeClaim,
-    pod: Option<&Pod>,
-    spec: &Spec,
-    now: Timestamp,
-) -> VolumeFacts {
-    /// A file system that can grow while mounted has done so by then.
-    const ONLINE_RESIZE: SignedDuration = SignedDuration::from_mins(5);
-    let (asked, status) = (
-        claim.spec.clone().unwrap_or_default(),
-        claim.status.clone().unwrap_or_default(),
-    );
-    let bytes =
-        |sizes: Option<BTreeMap<_, _>>| sizes?.remove("storage").map(|size| Size(size).bytes());
-    let annotation = |key| claim.annotations().get(key);
-    let resize_pending = status
-        .conditions
-        .iter()
-        .flatten()
-        .find(|c| c.type_ == "FileSystemResizePending" && c.status == "True");
-    let pending_since =
-        resize_pending.and_then(|condition| condition.last_transition_time.as_ref());
-    let pod_created = pod.and_then(|pod| pod.metadata.creation_timestamp.as_ref());
-    VolumeFacts {
-        terminating: claim.metadata.deletion_timestamp.is_some(),
-        timeline: claim
-            .labels()
-            .get(names::TIMELINE_LABEL)
-            .and_then(|n| n.parse().ok())
-            .unwrap_or(0),
-        retained: claim.labels().get(names::RETAINED_LABEL).cloned(),
-        class: asked.storage_class_name,
-        requested: bytes(asked.resources.and_then(|resources| resources.requests)).unwrap_or(0),
-        capacity: bytes(status.capacity),
-        cannot_grow: annotation(names::CANNOT_GROW_ANNOTATION).and_then(|n| n.parse().ok())
-            == Some(spec.template.settings.storage.size.bytes()),
-        needs_remount: pending_since
-            .zip(pod_created)
-            .is_some_and(|(since, created)| {
-                created < since && now.duration_since(since.0) > ONLINE_RESIZE
-            }),
-        default_quota: annotation(names::DEFAULT_QUOTA_ANNOTATION).is_some(),
-        ran: annotation(names::VERSION_ANNOTATION).and_then(|version| version.parse().ok()),
-        lineage: annotation(names::LINEAGE_ANNOTATION).cloned(),
-        ancestry: annotation(names::ANCESTRY_ANNOTATION)
-            .and_then(|json| serde_json::from_str(json).ok()),
     }
 }

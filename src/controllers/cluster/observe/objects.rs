@@ -3,14 +3,11 @@
 use crate::{
     api::{EtcdCluster, EtcdMember, names},
     controllers::cluster::{model::Objects, render},
-    runtime::{Context, Key, access, cache::Kind, untyped},
+    runtime::{Context, Key, access, untyped},
 };
-use k8s_openapi::{
-    NamespaceResourceScope,
-    api::{
-        core::v1::{ConfigMap, PersistentVolumeClaim, Pod, Service},
-        policy::v1::PodDisruptionBudget,
-    },
+use k8s_openapi::api::{
+    core::v1::{ConfigMap, PersistentVolumeClaim, Pod, Service},
+    policy::v1::PodDisruptionBudget,
 };
 use kube::{Resource, ResourceExt, api::ListParams};
 use std::{collections::BTreeMap, sync::Arc};
@@ -27,39 +24,46 @@ type Lists = (
 
 impl Objects {
     pub fn cached(context: &Context, cluster: Arc<EtcdCluster>) -> Self {
-        let key = &Key::of(&*cluster);
-        let c = context;
-        Self::sort(
-            cluster,
-            (
-                c.config_maps.of(key),
-                c.budgets.of(key),
-                c.services.of(key),
-                c.pods.of(key),
-                c.claims.of(key),
-                c.members.of(key),
-            ),
-        )
+        let (c, key) = (context, &Key::of(&*cluster));
+        let lists = (
+            c.config_maps.of(key),
+            c.budgets.of(key),
+            c.services.of(key),
+            c.pods.of(key),
+            c.claims.of(key),
+            c.members.of(key),
+        );
+        Self {
+            unreadable: c.members.unreadable_of(key),
+            ..Self::sort(context, cluster, lists)
+        }
     }
 
     /// `None` if the cluster is gone or going.
-    pub async fn live(context: &Context, key: &Key) -> kube::Result<Option<Self>> {
-        let c = context;
+    pub async fn live(context: &Context, key: &Key) -> anyhow::Result<Option<Self>> {
+        let (c, namespace, mut unreadable) = (context, &key.namespace, Vec::new());
+        let ours = ListParams::default().labels(&format!("{}={}", names::CLUSTER_LABEL, key.name));
         let lists = tokio::try_join!(
-            list(c, key),
-            list(c, key),
-            list(c, key),
-            list(c, key),
-            list(c, key),
-            list(c, key)
+            untyped::list_all(c.api(namespace), &ours),
+            untyped::list_all(c.api(namespace), &ours),
+            untyped::list_all(c.api(namespace), &ours),
+            untyped::list_all(c.api(namespace), &ours),
+            untyped::list_all(c.api(namespace), &ours),
+            async { Ok(untyped::list(c.api(namespace), &ours, &mut unreadable).await?) },
         )?;
         // Read last: the garbage collector may already have thinned the lists of a deleted cluster.
-        let cluster = context
-            .api::<EtcdCluster>(&key.namespace)
-            .get_opt(&key.name)
-            .await?;
-        let cluster = cluster.filter(|cluster| cluster.metadata.deletion_timestamp.is_none());
-        Ok(cluster.map(|cluster| Self::sort(Arc::new(cluster), lists)))
+        let cluster = untyped::get::<EtcdCluster>(c.api(namespace), &key.name)
+            .await?
+            .transpose()?;
+        let Some(cluster) = cluster.filter(|it| it.metadata.deletion_timestamp.is_none()) else {
+            return Ok(None);
+        };
+        let mut objects = Self {
+            unreadable,
+            ..Self::sort(context, Arc::new(cluster), lists)
+        };
+        super::unlabelled::add(context, &mut objects).await?;
+        Ok(Some(objects))
     }
 
     /// Changes whenever one of the objects does.
@@ -83,10 +87,12 @@ impl Objects {
     }
 
     fn sort(
+        context: &Context,
         cluster: Arc<EtcdCluster>,
         (config_maps, budgets, services, pods, claims, members): Lists,
     ) -> Self {
-        let name = cluster.name_any();
+        let key = Key::of(&*cluster);
+        let name = key.name.clone();
         let mut ours = Ours {
             uid: cluster.uid().unwrap_or_default(),
             leftovers: false,
@@ -117,6 +123,12 @@ impl Objects {
             pods: ours.by(pods, |pod| access::is_member(pod).then(|| pod.name_any())),
             claims: ours.by(claims, member_of_claim),
             members: ours.by(members, |member| member.metadata.name.clone()),
+            network_policy: (context.network_policies)
+                .get(&Key::new(&key.namespace, &names::network_policy(&name))),
+            namespace_policies: Vec::new(),
+            inherited_services: Vec::new(),
+            jobs: context.jobs.of(&key),
+            unreadable: Vec::new(),
             leftovers: ours.leftovers,
             cluster,
         }
@@ -146,12 +158,4 @@ impl Ours {
         self.leftovers |= !earlier.is_empty();
         ours
     }
-}
-
-async fn list<K: Kind + Resource<Scope = NamespaceResourceScope>>(
-    context: &Context,
-    key: &Key,
-) -> kube::Result<Many<K>> {
-    let selector = ListParams::default().labels(&format!("{}={}", names::CLUSTER_LABEL, key.name));
-    untyped::list(context.api(&key.namespace), &selector).await
 }

@@ -3,25 +3,29 @@
 use crate::{
     agent_api::Report,
     api::names,
-    controllers::cluster::model::{Fault, PodFacts, PodState, RESTORE_KEY_SUFFIX},
+    controllers::cluster::model::{Fault, ObjectRef, PodFacts, PodState, RESTORE_KEY_SUFFIX},
     runtime::conditions::clipped,
 };
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Node, Pod, PodStatus};
 use kube::ResourceExt;
 
+pub const RESTORE_CONTAINER: &str = "restore";
+const TOOLS_CONTAINER: &str = "install-tools";
+
 pub fn facts(pod: &Pod, node: Option<&Node>, resolves: bool) -> PodFacts {
     let status = pod.status.clone().unwrap_or_default();
     let annotation = |key| pod.annotations().get(key);
-    let restored =
-        (status.init_container_statuses.iter().flatten()).find_map(
-            |init| match Report::from_message(
-                init.state.as_ref()?.terminated.as_ref()?.message.as_ref()?,
-            ) {
+    let restored = (status.init_container_statuses.iter().flatten())
+        .filter(|init| init.name == RESTORE_CONTAINER)
+        .find_map(|init| {
+            match Report::from_message(init.state.as_ref()?.terminated.as_ref()?.message.as_ref()?)
+            {
                 Ok(Report::Restore(report)) => Some(report),
                 _ => None,
-            },
-        );
+            }
+        });
     PodFacts {
+        reference: ObjectRef::of(pod),
         state: state(&status, resolves),
         stopped: is_stopped(pod),
         ready: is_ready(pod),
@@ -121,6 +125,17 @@ fn state(status: &PodStatus, resolves: bool) -> PodState {
             }
             return PodState::Failing(Fault::CannotStart, why);
         }
+        // A sidecar that has restarted says nothing of the member.
+        if ![RESTORE_CONTAINER, TOOLS_CONTAINER].contains(&&*init.name) {
+            let waiting = init.state.as_ref().and_then(|state| state.waiting.as_ref());
+            let crashes =
+                waiting.is_some_and(|it| it.reason.as_deref() == Some("CrashLoopBackOff"));
+            if crashes && etcd_container(status).is_none_or(|etcd| last_end(etcd).is_none()) {
+                let why = format!("its init container {} crashes", init.name);
+                return PodState::Failing(Fault::CannotStart, why);
+            }
+            continue;
+        }
         let done = init
             .state
             .as_ref()
@@ -188,7 +203,7 @@ fn crash(end: &ContainerStateTerminated) -> PodState {
 }
 
 #[cfg(test)]
-mod stopped {
+mod tests {
     use super::*;
     use serde_json::{Value, from_value, json};
 
@@ -205,6 +220,9 @@ mod stopped {
         assert_eq!((running.state, running.stopped), (PodState::Running, false));
         assert!(with(json!([{"name": "etcd", "state": {"waiting": {}}}])).stopped);
         assert!(!with(json!([])).stopped);
+        let held = json!({"reason": "CreateContainerConfigError", "message": "couldn't find key c-0.state in ConfigMap"});
+        let waiting = with(json!([{"name": "etcd", "state": {"waiting": held}}]));
+        assert_eq!(waiting.state, PodState::WaitingToStart);
         assert!(facts(&Pod::default(), None, true).stopped);
     }
 }

@@ -15,7 +15,8 @@ use crate::{
     runtime::{
         Context, Key, access,
         job::{self, Progress},
-        object, untyped,
+        object,
+        untyped::{self, Unreadable},
     },
 };
 use anyhow::Result;
@@ -45,12 +46,16 @@ pub async fn observe(
     let state = observation.state.as_ref();
     let current = state.and_then(|state| state.restores.current.as_ref());
     let mut found = context.restores.of(&key);
+    let mut unreadable = context.restores.unreadable_of(&key);
     let keeps = observation
         .members
         .values()
         .any(|seen| seen.retained().is_some());
-    if depth == Depth::Full && (current.is_some() || keeps || !found.is_empty()) {
-        found = live(context, &key).await?;
+    if depth == Depth::Full
+        && (current.is_some() || keeps || !found.is_empty() || !unreadable.is_empty())
+    {
+        unreadable.clear();
+        found = live(context, &key, &mut unreadable).await?;
     }
     found.retain(|restore| restore.metadata.deletion_timestamp.is_none());
     found.sort_by_key(|restore| restore.creation_timestamp());
@@ -83,13 +88,19 @@ pub async fn observe(
         facts.last_snapshot = context.snapshots.get(&snapshot).map(|s| last_snapshot(&s));
     }
     observation.restores = facts;
+    observation.unreadable.extend(unreadable);
     Ok(restores)
 }
 
-pub async fn live(context: &Context, cluster: &Key) -> kube::Result<Vec<Arc<EtcdRestore>>> {
+pub async fn live(
+    context: &Context,
+    cluster: &Key,
+    unreadable: &mut Vec<Unreadable>,
+) -> kube::Result<Vec<Arc<EtcdRestore>>> {
     let api = context.api::<EtcdRestore>(&cluster.namespace);
-    let mut all = untyped::list(api, &ListParams::default()).await?;
+    let mut all = untyped::list(api, &ListParams::default(), unreadable).await?;
     all.retain(|restore| restore.spec.cluster_ref.name == cluster.name);
+    unreadable.retain(|restore| restore.cluster.as_ref() == Some(&cluster.name));
     Ok(all)
 }
 
@@ -243,7 +254,10 @@ fn of_snapshot(context: &Context, snapshot: &EtcdSnapshot) -> Result<Location, B
 fn build(pod: &Pod) -> BuildState {
     let waiting = BuildState::Waiting(moment(pod.creation_timestamp()));
     let statuses = pod.status.iter().flat_map(|s| &s.init_container_statuses);
-    let Some(init) = statuses.flatten().find(|init| init.name == "restore") else {
+    let Some(init) = statuses
+        .flatten()
+        .find(|init| init.name == super::pod::RESTORE_CONTAINER)
+    else {
         return waiting;
     };
     let state = init.state.clone().unwrap_or_default();

@@ -1,86 +1,79 @@
-//! Chooses the one disruption that is under way, and walks its member up to it: through the gate,
-//! out of the leadership, out of the client Service.
+//! Chooses the one disruption that is under way, and takes its member through the gate and out of
+//! the client Service.
 
 use super::{
-    gate::{self, Permit},
+    gate::permit::{Disruption, Permit},
+    leader,
+    maintenance::defrag,
     membership::{remove, roll},
-    step::{Next, Step},
+    rule::{Rule, first_of, rules},
+    step::Next,
     wait::Wait,
 };
 use crate::{
     api::Reason,
-    controllers::cluster::model::{ClusterState, Draining, Member, Purpose, View},
+    controllers::cluster::model::{Check, ClusterState, Draining, Member, Purpose, View},
 };
 use std::time::Duration;
 
 /// Time for every node's proxy to learn that a member has left the client Service.
 const DRAIN: Duration = Duration::from_millis(1500);
 
+pub const RULES: &[Rule] = rules![
+    remove::remove_unmanaged,
+    leader::transfer,
+    remove::remove_voter,
+    roll::restart,
+    defrag::defrag_run
+];
+
 pub fn next(view: &View) -> Option<Next> {
     view.membership?;
-    let mut first_wait = None;
-    for rule in [
-        remove::remove_unmanaged,
-        leave_cordoned_node,
-        remove::remove_voter,
-        roll::restart,
-        super::maintenance::defrag::defrag_run,
-    ] {
-        match rule(view) {
-            Some(Next::Wait(wait)) if !wait.is_exclusive() => drop(first_wait.get_or_insert(wait)),
-            Some(plan) => return Some(plan),
-            None => {}
-        }
+    let next = first_of(view, RULES);
+    let is_under_way = match &next {
+        Some(Next::Wait(wait)) => wait.is_exclusive(),
+        next => next.is_some(),
+    };
+    if is_under_way || view.state.draining.is_none() {
+        return next;
     }
-    // Nothing wants the member that is draining any more, so it serves again.
-    if view.state.draining.is_some() {
-        return Next::quietly(vec![
-            ClusterState {
-                draining: None,
-                ..view.state.clone()
-            }
-            .into(),
-        ]);
-    }
-    first_wait.map(Next::Wait)
+    // Nothing needs the draining member any more, so it serves again.
+    let state = ClusterState {
+        draining: None,
+        ..view.state.clone()
+    };
+    Next::quietly(vec![state.into()])
 }
 
-/// The next move towards disrupting `member`; `strike` makes the last one.
-pub fn approach(
+/// Drains `member` if it may have clients, and then gives the permit to `run`.
+pub fn after_drain<A: Disruption>(
     view: &View,
     member: &Member,
     purpose: Purpose,
-    run: impl FnOnce(Permit) -> Option<Next>,
+    permit: Result<Permit<A>, Wait>,
+    run: impl FnOnce(Permit<A>) -> Option<Next>,
 ) -> Option<Next> {
-    let name = member.name();
-    let permit = match gate::disrupt(view, member.entry?, name, purpose) {
-        Ok(permit) => permit,
+    let (name, permit) = match permit {
+        Ok(permit) => (member.name().to_owned(), permit),
         Err(wait) => return Some(Next::Wait(wait)),
     };
+    // It serves again while the disruption is refused.
+    if view.observation.refused(&permit.action().write()).is_some() && Check::WorksAround.is_on() {
+        return None;
+    }
     let may_have_clients = member
         .pod()
         .is_some_and(|pod| pod.ready && !pod.terminating);
     if view.voters().count() == 1 || !(may_have_clients || member.leads) {
         return run(permit);
     }
-    if member.leads
-        && member.seen.answer.is_some()
-        && let Some(transferee) = transferee(view)
-    {
-        return hand_over(member, transferee);
-    }
-    match &view.state.draining {
-        Some(draining) if draining.member == name && draining.purpose == purpose => {
-            match view.has_passed(DRAIN, draining.since) {
-                true => run(permit),
-                false => Some(Next::Wait(Wait::Draining {
-                    member: name.into(),
-                })),
-            }
-        }
-        _ => {
+    match (view.state.draining.as_ref()).filter(|it| it.member == name && it.purpose == purpose) {
+        Some(draining) if view.has_passed(DRAIN, draining.since) => run(permit),
+        Some(_) => Some(Next::Wait(Wait::Draining { member: name })),
+        None => {
+            let message = format!("Taking {name} out of the client Service");
             let draining = Some(Draining {
-                member: name.into(),
+                member: name,
                 purpose,
                 since: view.now,
             });
@@ -88,55 +81,7 @@ pub fn approach(
                 draining,
                 ..view.state.clone()
             };
-            Next::with_event(
-                vec![state.into()],
-                Reason::Draining,
-                format!("taking {name} out of the client Service"),
-            )
+            Next::with_event(vec![state.into()], Reason::Draining, message)
         }
     }
-}
-
-/// A drain is about to evict the leader, and etcd hands over only after its clients have gone.
-fn leave_cordoned_node(view: &View) -> Option<Next> {
-    let leader = view
-        .leader()
-        .filter(|leader| leader.healthy && is_cordoned(leader))?;
-    hand_over(
-        leader,
-        transferee(view).filter(|transferee| !is_cordoned(transferee))?,
-    )
-}
-
-fn is_cordoned(member: &Member) -> bool {
-    member.pod().is_some_and(|pod| pod.cordoned)
-}
-
-/// The follower that will have to hand over again latest.
-fn transferee<'a>(view: &'a View) -> Option<&'a Member<'a>> {
-    let followers = view
-        .voters()
-        .filter(|member| member.healthy && !member.leads);
-    followers.min_by_key(|m| {
-        (
-            is_cordoned(m),
-            view.replacement_reason(m).is_some(),
-            !m.runs(view.wanted),
-        )
-    })
-}
-
-fn hand_over(leader: &Member, transferee: &Member) -> Option<Next> {
-    let message = format!(
-        "moving the leadership from {} to {}",
-        leader.name(),
-        transferee.name()
-    );
-    Next::with_event(
-        vec![Step::MoveLeader {
-            to: transferee.id()?,
-        }],
-        Reason::MovingLeader,
-        message,
-    )
 }

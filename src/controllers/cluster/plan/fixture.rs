@@ -1,14 +1,14 @@
 //! An observation of three members, for tests of single rules to change by hand.
 
-use super::{
-    plan,
-    step::{Next, Step},
-};
+use super::step::Next;
 use crate::{
     api::Reason,
-    controllers::cluster::model::{
-        ClusterState, Fault, MemberState, ObjectFacts, Observation, PeerMetrics, PodFacts,
-        PodState, Seen, Stage, Template, View, VolumeFacts,
+    controllers::cluster::{
+        model::{
+            ClusterState, Fault, MemberState, ObjectFacts, ObjectRef, Observation, PeerMetrics,
+            PodFacts, PodState, Seen, Stage, Template, View, VolumeFacts,
+        },
+        plan,
     },
     etcd::{self, MemberId, Membership, Status},
 };
@@ -79,12 +79,13 @@ impl Fixture {
 
     /// Takes the planner's steps for as long as they only write the cluster state.
     pub fn record(&mut self) {
-        while let Next::Do(steps, event) = plan(&self.0)
-            && let [Step::Record(state)] = &steps[..]
+        while let Next::Do(steps, event) = plan::next(&self.0)
+            && let [step] = &steps[..]
+            && let Some(state) = step.state()
             && event
                 .is_none_or(|event| ![Reason::Forming, Reason::Draining].contains(&event.reason))
         {
-            self.0.state = Some((**state).clone());
+            self.0.state = Some(state.clone());
         }
     }
 
@@ -107,6 +108,10 @@ impl Fixture {
         let index = answers.map(|answer| answer.raft_index).max().unwrap_or(20);
         let seen = Seen {
             pod: Some(PodFacts {
+                reference: ObjectRef {
+                    name: name(member),
+                    ..Default::default()
+                },
                 state: PodState::Running,
                 ready: true,
                 template: template.hash.to_string(),
@@ -193,7 +198,7 @@ impl Fixture {
 
     /// The reason of the next plan, as the Progressing condition would give it.
     pub fn reason(&self) -> Reason {
-        match plan(&self.0) {
+        match plan::next(&self.0) {
             Next::Do(_, event) => event.map_or(Reason::Updating, |event| event.reason),
             Next::Wait(wait) => wait.reason(),
             Next::Settled => Reason::Reconciled,

@@ -3,52 +3,64 @@
 //! The rules are asked in order. The first that has something to do wins; if none has, the first
 //! reason for waiting does.
 
+mod adopt;
 mod disrupt;
 #[cfg(test)]
 pub mod fixture;
 pub mod gate;
+mod leader;
 mod maintenance;
 mod membership;
+mod network_policy;
+pub mod orphans;
+mod refusals;
+mod report;
 mod restore;
+pub mod rule;
 pub mod security;
 pub mod step;
+pub mod sync;
+#[cfg(test)]
+mod tests;
 pub mod wait;
 
-use super::model::{Observation, View};
-use maintenance::{compaction, consistency, defrag, space};
+use super::model::{Objects, Observation, SecurityInputs, View};
+use crate::runtime::Settings;
+use maintenance::{compaction, consistency, defrag, freeze, space};
 use membership::{bootstrap, damage, join, labels, placement, pods, raft_log, record, roll};
-use step::Next;
+use rule::{Rule, first_of, rules};
+use step::{Next, Plan, Step};
 use wait::Wait;
 
-/// `None` passes the question on.
-type Rule = fn(&View) -> Option<Next>;
-
-const RULES: &[Rule] = &[
+pub const RULES: &[Rule] = rules![
     // Catch up with what has happened, and finish what is half done.
+    record::retire,
     record::record,
     raft_log::record,
     bootstrap::mark_initialized,
     pods::dispose_of_retired,
     restore::refuse,
-    security::note_pause,
+    security::record_pause,
     pods::pause,
     // Bring every member to a running Pod.
     placement::follow,
     join::give_up,
     consistency::skip_initial_check,
-    pods::mend,
+    pods::recreate,
     pods::provide,
-    security::unlock,
+    security::replace_dead_ca,
     bootstrap::bootstrap,
-    consistency::judge,
+    consistency::record,
     labels::sync,
+    freeze::sync,
     restore::next,
     damage::check,
     defrag::follow,
     // From here on, nothing happens without a quorum.
-    report_lost_quorum,
+    report::lost_quorum,
+    report::unreadable,
     security::update_peer_url,
-    consistency::settle,
+    consistency::disarm,
     space::relieve,
     disrupt::next,
     join::advance,
@@ -60,79 +72,101 @@ const RULES: &[Rule] = &[
     compaction::next,
     defrag::schedule,
     placement::begin,
-    report_unhealthy,
+    report::unhealthy,
+    report::metrics_unreachable,
     security::report,
+    report::outdated,
 ];
 
-pub fn plan(observation: &Observation) -> Next {
-    if let Some(held) = security::hold(observation) {
-        return held;
+/// The rules that `disrupt::next` asks.
+#[cfg(test)]
+pub const DISRUPTIONS: &[Rule] = disrupt::RULES;
+
+/// Completes `observation` with what follows from the Secrets.
+pub fn plan(
+    observation: &mut Observation,
+    objects: &Objects,
+    secrets: &SecurityInputs,
+    settings: &Settings,
+) -> anyhow::Result<Plan> {
+    let certificates = security::certificates::resolve(secrets, observation)?;
+    // Until this is done, the objects do not say where the members' data is.
+    if let Some(takeover) = Next::quietly(adopt::steps(objects)) {
+        return Ok(Plan {
+            next: observation.or_blocked(takeover),
+            sync: Vec::new(),
+        });
     }
-    let plan = match observation
-        .state
-        .as_ref()
-        .filter(|it| !bootstrap::is_stale(it, observation))
+    let mut next = next(observation);
+    if let Next::Do(steps, _) = &mut next
+        && objects.state.is_none()
+        && steps
+            .first()
+            .and_then(Step::state)
+            .is_some_and(|state| !state.initialized)
     {
-        Some(state) => {
-            let view = View::new(observation, state);
-            // A refusal changes nothing, and must not wait: the restore would strike when let go.
-            if observation.spec.suspend
-                && let Some(refusal) = restore::refuse(&view)
-            {
-                return refusal;
-            }
-            apply_rules(&view)
+        steps.splice(..0, network_policy::before_first_member(objects, settings));
+        next = observation.or_blocked(next);
+    }
+    let mut sync = sync::background(observation);
+    if !observation.forbids_sync() {
+        sync.extend(certificates);
+        sync.extend(sync::objects(
+            observation,
+            objects,
+            &secrets.stored,
+            settings,
+        ));
+    }
+    sync.retain(|step| observation.refusal(&step.write()).is_none());
+    Ok(Plan { next, sync })
+}
+
+pub fn next(observation: &Observation) -> Next {
+    let next = security::hold(observation).unwrap_or_else(|| match observation.spec.suspend {
+        true => suspended(observation),
+        false => unsuspended(observation),
+    });
+    if let (Next::Do(steps, _), Some(state)) = (&next, &observation.state) {
+        let unpermitted =
+            |step: &Step| matches!(step, Step::Record(new) if state.is_disrupted_by(new));
+        debug_assert!(!steps.iter().any(unpermitted), "no permit for {steps:?}");
+    }
+    refusals::report(observation, next)
+}
+
+fn view(observation: &Observation) -> Option<View<'_>> {
+    let state = observation.state.as_ref();
+    let state = state.filter(|state| !bootstrap::is_stale(state, observation))?;
+    Some(View::new(observation, state))
+}
+
+fn unsuspended(observation: &Observation) -> Next {
+    match view(observation) {
+        Some(view) => first_of(&view, RULES).unwrap_or(Next::Settled),
+        None => observation.or_blocked(bootstrap::first_state(observation)),
+    }
+}
+
+fn suspended(observation: &Observation) -> Next {
+    let view = view(observation);
+    // Failing a restore changes no member, and must not wait, or it would replace data later.
+    if let Some(failure) = (view.as_ref()).and_then(|view| first_of(view, rules![restore::refuse]))
+    {
+        return failure;
+    }
+    match (unsuspended(observation), view) {
+        (Next::Do(..), _) if observation.forbids_sync() => Next::Wait(Wait::Suspended),
+        // A takeover keeps its records meanwhile, so that the status is true before the roll.
+        (Next::Do(..), Some(view)) => {
+            let records = rules![
+                record::retire,
+                record::record,
+                bootstrap::mark_initialized,
+                labels::sync
+            ];
+            first_of(&view, records).unwrap_or(Next::Wait(Wait::Suspended))
         }
-        None => bootstrap::first_state(observation),
-    };
-    match plan {
-        Next::Do(..) if observation.spec.suspend => {
-            take_stock(observation).unwrap_or(Next::Wait(Wait::Suspended))
-        }
-        plan => plan,
+        (next, _) => next,
     }
-}
-
-/// What a takeover does even while suspended, so that the status tells the truth before the roll.
-fn take_stock(observation: &Observation) -> Option<Next> {
-    if observation.forbids_sync() {
-        return None;
-    }
-    let Some(state) = &observation.state else {
-        return Some(bootstrap::first_state(observation));
-    };
-    let view = View::new(observation, state);
-    let rules: [Rule; 3] = [record::record, bootstrap::mark_initialized, labels::sync];
-    rules.iter().find_map(|rule| rule(&view))
-}
-
-fn apply_rules(view: &View) -> Next {
-    let mut first_wait = None;
-    for rule in RULES {
-        match rule(view) {
-            Some(Next::Wait(wait)) if !wait.is_exclusive() => drop(first_wait.get_or_insert(wait)),
-            Some(plan) => return plan,
-            None => {}
-        }
-    }
-    first_wait.map_or(Next::Settled, Next::Wait)
-}
-
-fn report_lost_quorum(view: &View) -> Option<Next> {
-    view.without_quorum().map(Next::Wait)
-}
-
-/// A refusal comes first: it holds back the rest of the spec, which may be what would mend a member.
-fn report_unhealthy(view: &View) -> Option<Next> {
-    if let Some(refusal) = view.refusal.clone() {
-        return Some(Next::Wait(match view.awaits_backup {
-            true => Wait::Backup(refusal),
-            false => Wait::VersionRefused(refusal),
-        }));
-    }
-    let member = view.members.iter().find(|member| !member.healthy)?;
-    Some(Next::Wait(Wait::Member {
-        member: member.name().into(),
-        trouble: member.trouble(),
-    }))
 }

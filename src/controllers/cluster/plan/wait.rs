@@ -2,7 +2,11 @@ use super::step::Next;
 use crate::{
     api::{Reason, names},
     controllers::cluster::model::{Member, Problem, View, quorum},
-    runtime::conditions::clipped,
+    runtime::{
+        conditions::clipped,
+        refusals::{Refusal, Write},
+        untyped::Unreadable,
+    },
 };
 use std::{fmt::Debug, time::Duration};
 
@@ -62,19 +66,33 @@ pub enum Wait {
     NewMember { member: String, trouble: String },
     #[error("waiting for clients to leave {member}")]
     Draining { member: String },
-    #[error(
-        "{member} must stay as it is until {needed} other voters are healthy and connected to each other, and {fit} are{}{troubles}",
-        if troubles.is_empty() { "" } else { ": " }
-    )]
+    #[error("Cannot {write}: {needed} voting members must be healthy and connected, and only {fit} are{}{troubles}", if troubles.is_empty() { "" } else { ": " })]
     Gate {
-        member: String,
+        write: Write,
         fit: usize,
         needed: usize,
         troubles: String,
     },
-    #[error("Kubernetes refused an object of {member}: {cause}")]
-    Refused { member: String, cause: String },
-    #[error("waiting for the volume of {member} to grow")]
+    /// All other work has been done.
+    #[error("{}", .0.message)]
+    Refused(Refusal),
+    /// No other work may be done.
+    #[error("{}", .0.message)]
+    Blocked(Refusal),
+    #[error("{0}")]
+    Unreadable(Unreadable),
+    /// It may be the restore that is under way.
+    #[error("{0}")]
+    RestoreUnreadable(Unreadable),
+    #[error(
+        "The operator cannot reach port 2381 of Pod {member}, so it cannot restart or replace members; allow that port in NetworkPolicies and firewalls"
+    )]
+    MetricsUnreachable { member: String },
+    #[error("{member} is not yet as the spec asks: {difference}")]
+    Outdated { member: String, difference: String },
+    #[error(
+        "Waiting for the volume of {member} to grow; if its driver cannot grow it, delete EtcdMember {member} to replace it"
+    )]
     VolumeGrowing { member: String },
 }
 
@@ -101,7 +119,10 @@ impl Wait {
             Self::NewMember { .. } => Reason::WaitingForJoiner,
             Self::Draining { .. } => Reason::Draining,
             Self::Gate { .. } => Reason::WaitingForQuorumMargin,
-            Self::Refused { .. } => Reason::ObjectRefused,
+            Self::Refused(refusal) | Self::Blocked(refusal) => refusal.reason,
+            Self::Unreadable(_) | Self::RestoreUnreadable(_) => Reason::ObjectUnreadable,
+            Self::MetricsUnreachable { .. } => Reason::MetricsUnreachable,
+            Self::Outdated { .. } => Reason::WaitingForMember,
             Self::VolumeGrowing { .. } => Reason::GrowingVolume,
         }
     }
@@ -114,6 +135,8 @@ impl Wait {
         matches!(
             self,
             Self::Paused
+                | Self::RestoreUnreadable(_)
+                | Self::Blocked(_)
                 | Self::CannotPause { .. }
                 | Self::Draining { .. }
                 | Self::Restoring { .. }
@@ -129,9 +152,11 @@ impl Wait {
                 Duration::from_millis(250)
             }
             Self::Restoring { .. } | Self::RestorePending { .. } => Duration::from_secs(1),
-            Self::NoQuorum { .. } | Self::Member { .. } | Self::Gate { .. } => {
-                Duration::from_secs(1)
-            }
+            Self::NoQuorum { .. }
+            | Self::Member { .. }
+            | Self::Gate { .. }
+            | Self::Refused(_)
+            | Self::Blocked(_) => Duration::from_secs(1),
             _ => SLOWEST_POLL,
         };
         match self.is_exclusive() {
@@ -247,6 +272,13 @@ impl View<'_> {
                 cluster: self.spec.name.clone(),
                 namespace: self.spec.namespace.clone(),
             },
+        })
+    }
+
+    pub fn metrics_unreachable(&self) -> Option<Wait> {
+        let member = self.voters().find(|m| m.healthy && m.seen.metrics_failed)?;
+        Some(Wait::MetricsUnreachable {
+            member: member.name().into(),
         })
     }
 

@@ -1,9 +1,12 @@
 //! An EtcdMember shows one member to people. The operator reads it back only to rebuild a cluster state.
 
 use crate::{
-    api::{EtcdCluster, EtcdMember, EtcdMemberSpec},
-    controllers::cluster::model::{MemberState, Stage, View},
-    runtime::metadata,
+    api::{EtcdCluster, EtcdMember, EtcdMemberSpec, EtcdMemberStatus, Reason, names},
+    controllers::cluster::model::{Member, MemberState, Stage, View},
+    runtime::{
+        conditions::{self, Condition},
+        metadata,
+    },
 };
 
 pub fn member(cluster: &EtcdCluster, view: &View, member_state: &MemberState) -> EtcdMember {
@@ -35,5 +38,57 @@ pub fn member(cluster: &EtcdCluster, view: &View, member_state: &MemberState) ->
             additional_metadata: cluster.spec.additional_metadata.clone(),
         },
         status: None,
+    }
+}
+
+pub fn member_status(
+    view: &View,
+    member: &Member,
+    object: &EtcdMember,
+    pod_uid: Option<String>,
+) -> EtcdMemberStatus {
+    let name = member.name();
+    let trouble = || format!("{name} {}", member.trouble());
+    let ready = match view.replacement_reason(member) {
+        Some(reason) if member.healthy && member.votes() => Condition::yes(
+            Reason::Leaving,
+            format!("it will be replaced because {reason}"),
+        ),
+        _ if member.healthy && member.votes() => Condition::yes(
+            if member.leads {
+                Reason::Leader
+            } else {
+                Reason::Follower
+            },
+            "a healthy voter",
+        ),
+        _ if view.spec.replicas == 0 => Condition::no(Reason::Paused, "the cluster is paused"),
+        _ if member.is_lost() => Condition::no(Reason::DataLost, trouble()),
+        _ if !member.votes() || member.state.stage != Stage::Established => {
+            Condition::no(Reason::Joining, trouble())
+        }
+        _ => Condition::no(Reason::Unhealthy, trouble()),
+    };
+    let mut conditions = object.status.clone().unwrap_or_default().conditions;
+    conditions::set(
+        &mut conditions,
+        "Ready",
+        ready,
+        object.metadata.generation,
+        view.now,
+    );
+    EtcdMemberStatus {
+        conditions,
+        is_voter: member.votes(),
+        member_id: member.state.id.map(|id| format!("{:016x}", id.0)),
+        pod_name: member.pod().map(|_| name.into()),
+        pod_uid,
+        pvc_name: member.seen.volume.as_ref().map(|_| view.spec.claim(name)),
+        replicas: member.pod().is_some().into(),
+        selector: Some(super::selector_text(
+            &view.spec.name,
+            [(names::MEMBER_LABEL, name)],
+        )),
+        version: member.state.ran.map(|version| version.to_string()),
     }
 }

@@ -1,6 +1,7 @@
 //! Pure builders of a cluster's Kubernetes objects.
 
 pub mod budget;
+pub mod change;
 pub mod check;
 pub mod config_map;
 mod flags;
@@ -8,7 +9,9 @@ pub mod inspect;
 pub mod member;
 pub mod network_policy;
 pub mod pod;
+pub mod requests;
 pub mod restore;
+pub mod secrets;
 pub mod service;
 mod tls;
 pub mod volume;

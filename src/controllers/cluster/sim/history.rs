@@ -9,7 +9,7 @@ use super::{
 use crate::controllers::cluster::{
     model::{Fault::Crowded, PodState, Stage, View},
     plan::{
-        plan,
+        self,
         step::Next,
         wait::{BootstrapWait, Wait},
     },
@@ -256,7 +256,10 @@ impl World {
                     .min(),
             ),
             None => (
-                matches!(plan(&observation), Next::Wait(Wait::VersionRefused(_))),
+                matches!(
+                    plan::next(&observation),
+                    Next::Wait(Wait::VersionRefused(_))
+                ),
                 (self.slots.iter())
                     .filter_map(|slot| slot.claim.as_ref()?.ran)
                     .min(),

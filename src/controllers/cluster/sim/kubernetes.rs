@@ -17,7 +17,7 @@ const NODE_EVICTS: Time = 340 * SECOND;
 const PROBE_FAILS: Time = 3 * SECOND;
 const DNS_CACHE: Time = 30 * SECOND;
 /// When a name resolves that no EndpointSlice lists.
-const UNLISTED: Time = Time::MAX;
+pub const UNLISTED: Time = Time::MAX;
 /// How often the kubelet looks at a held container if nobody touches it.
 const KUBELET_SYNC: Time = 60 * SECOND;
 

@@ -4,14 +4,17 @@
 use super::{
     faults::{Evidence, Fault},
     kubernetes::NODE_UNREADY,
-    manager::{Basis, StepError},
+    manager::{Basis, not_yet},
     observe::letter,
     world::{SECOND, Time, World, trace},
 };
 use crate::{
-    controllers::cluster::model::{
-        BackupFolder, Backups, BootstrapFacts, History, Log, Observation, Place, PodState, View,
-        history, would_start_empty,
+    controllers::cluster::{
+        act::error::StepError,
+        model::{
+            BackupFolder, Backups, BootstrapFacts, History, Log, Observation, Place, PodState,
+            View, history, would_start_empty,
+        },
     },
     runtime::revisions::Ages,
 };
@@ -240,7 +243,7 @@ impl World {
         let raft = self.the_raft().ok_or(StepError::Stale)?;
         let state = &self.rafts[raft];
         if id != Some(state.membership.cluster_id) || self.working_leader(raft).is_none() {
-            return Err(StepError::NotYet("no leader"));
+            return Err(not_yet("no leader"));
         }
         if revision <= self.oldest(raft) {
             return Ok(());

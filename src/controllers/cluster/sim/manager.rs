@@ -8,14 +8,14 @@ use super::{
     world::{Claim, Pod, SECOND, World, trace},
 };
 use crate::controllers::cluster::{
-    act::dns,
-    model::{ClusterState, ObjectFacts, Observation, Phase, PodState, Stage, View},
+    act::error::{StepError, remember},
+    model::{ClusterState, ObjectFacts, Observation, Part, Phase, PodState, Stage, View},
     plan::{
-        plan,
-        step::{MaintenanceAction, Next, Part, RestoreAction, Step},
+        self,
+        step::{Next, Step},
     },
 };
-use std::{fmt::Debug, rc::Rc};
+use std::rc::Rc;
 
 /// What a pass rests on.
 pub struct Basis {
@@ -39,13 +39,6 @@ pub enum Outcome {
     Idle(Next),
 }
 
-#[derive(Debug)]
-pub enum StepError {
-    Stale,
-    NotYet(#[allow(dead_code, reason = "shown in the trace")] &'static str),
-    Refused(String),
-}
-
 impl Basis {
     pub fn view(&self) -> Result<View<'_>, StepError> {
         let state = self.observation.state.as_ref().ok_or(StepError::Stale)?;
@@ -58,8 +51,8 @@ impl World {
         self.await_manager();
         let (moment, truth) = (self.audit.moment, self.truth());
         let (observation, versions) = self.observe();
-        let plan = plan(&observation);
-        let wakes_slices = dns::may_hold_up(&observation, &plan);
+        let plan = plan::next(&observation);
+        let sync = plan::sync::background(&observation);
         let basis = Rc::new(Basis {
             observation,
             versions,
@@ -67,11 +60,13 @@ impl World {
             truth,
         });
         let Next::Do(steps, event) = plan else {
-            self.refused.clear();
             self.keep_up(&basis.observation);
             self.note_halt(&basis.observation);
-            if wakes_slices {
-                self.list_pods();
+            for step in sync {
+                let _ = self.land(&Call {
+                    step,
+                    basis: basis.clone(),
+                });
             }
             if !basis.observation.spec.suspend {
                 self.audit.rested = moment;
@@ -85,7 +80,7 @@ impl World {
         let refuses = |step: &Step| match step {
             Step::Record(state) => (state.restores.current.as_ref())
                 .is_some_and(|restore| matches!(restore.phase, Phase::Abandoned { .. })),
-            step => matches!(step, Step::Restore(RestoreAction::Report { .. })),
+            step => matches!(step, Step::ReportRestore { .. }),
         };
         if basis.observation.spec.suspend && !steps.iter().all(refuses) {
             self.violate(5, "it acts while suspended".into());
@@ -94,10 +89,10 @@ impl World {
             // A promotion or a disruption is near, and a fault then does the most harm.
             let critical = matches!(
                 step,
-                Step::Budget { .. } | Step::Label { .. } | Step::MoveLeader { .. }
+                Step::Budget { .. } | Step::Label { .. } | Step::MoveLeader(_)
             );
             let switching = |state: &ClusterState| state.restores.switching().is_some();
-            let critical = critical || matches!(&step, Step::Record(state) if switching(state));
+            let critical = critical || step.state().is_some_and(switching);
             if critical && self.one_in(3) {
                 self.storm.countdown = self.storm.countdown.min(self.rng.u32(..10));
             }
@@ -122,20 +117,19 @@ impl World {
                 }
                 _ => {}
             }
-            match self.land(&call) {
-                Ok(()) => {}
-                Err(StepError::Stale) => return Outcome::Acted,
-                Err(StepError::Refused(member)) => {
-                    self.refused.insert(member, "exceeded quota".into());
-                    return Outcome::Acted;
-                }
-                Err(StepError::NotYet(_)) => {
-                    self.refused.clear();
-                    if wakes_slices {
-                        self.list_pods();
-                    }
-                    return Outcome::Hindered;
-                }
+            let (outcome, now) = (self.land(&call), self.timestamp());
+            let (write, fingerprint) = (call.step.write(), call.step.fingerprint());
+            if remember(
+                &mut self.refusals,
+                write,
+                fingerprint,
+                event.as_ref(),
+                &outcome,
+                now,
+            ) {
+                return Outcome::Hindered;
+            } else if outcome.is_err() {
+                return Outcome::Acted;
             }
         }
         Outcome::Acted
@@ -144,7 +138,7 @@ impl World {
     fn crash(&mut self, when: &str) -> Outcome {
         trace!(self, "the manager dies {when}");
         self.lifecycle.ages = Default::default();
-        self.refused.clear();
+        self.refusals = Default::default();
         if self.one_in(3) {
             let away = self.rng.u64(..30 * SECOND);
             self.elapse(away);
@@ -203,29 +197,49 @@ impl World {
 
     /// The model of `act`. A new kind of step gets an arm here.
     fn take(&mut self, Call { step, basis }: &Call) -> Result<(), StepError> {
+        let record = || {
+            (basis.observation.state.as_ref())
+                .and_then(|state| state.restores.current.as_ref())
+                .ok_or(StepError::Stale)
+        };
         match step {
-            Step::Record(state) => {
+            Step::Record(_) | Step::Retire(_) | Step::SwitchTimeline(_) => {
                 if self.state.as_ref().map(|(_, version)| *version) != basis.versions.state {
                     return Err(StepError::Stale);
                 }
-                self.state = Some((Rc::new((**state).clone()), self.next_serial()));
+                self.state = Some((Rc::new(step.state().unwrap().clone()), self.next_serial()));
             }
             Step::MarkInitialized => self.marked_initialized = true,
             Step::InspectFolder => self.inspect_folder(),
-            Step::Maintenance(MaintenanceAction::Compact { revision }) => {
-                self.compact(basis, *revision)?
-            }
-            Step::Maintenance(MaintenanceAction::AppendEntries { count }) => {
+            Step::Compact(permit) => self.compact(basis, permit.action().0)?,
+            Step::AppendEntries { count } => {
                 self.call(basis, |w, via| w.append_entries(via, *count))?
             }
             Step::Create { member, part } => self.create(&basis.view()?, member, *part)?,
-            Step::Delete { member, part, .. } => self.delete(basis, member, *part)?,
-            Step::Evict { member, .. } => {
-                let slot = self.observed_pod(basis, member, true)?;
-                if !self.may_evict(slot) {
-                    return Err(StepError::NotYet("the disruption budget"));
+            Step::DeletePod(permit) | Step::KillPod(permit) | Step::EvictPod(permit) => {
+                let slot = self.observed_pod(
+                    basis,
+                    &permit.action().pod.name,
+                    !matches!(step, Step::KillPod(_)),
+                )?;
+                if matches!(step, Step::EvictPod(_)) && !self.may_evict(slot) {
+                    return Err(not_yet("the disruption budget"));
                 }
                 self.delete_pod(slot);
+            }
+            Step::Destroy(permit) => {
+                let member = &permit.action().member;
+                match permit.action().part {
+                    Part::Pod => {
+                        let slot = self.observed_pod(basis, member, true)?;
+                        self.remove_pod(slot);
+                    }
+                    Part::Volume => self.observed_claim(basis, member)?.terminating = true,
+                    Part::Object => {
+                        let slot = self.slot_of(member);
+                        self.slots[slot].object.take().ok_or(StepError::Stale)?;
+                    }
+                }
             }
             Step::Touch { member } => {
                 let (slot, due) = (self.observed_pod(basis, member, false)?, self.now);
@@ -265,17 +279,96 @@ impl World {
             Step::AddLearner { peer_url } => {
                 self.change_members(basis, None, |w, via| w.add_learner(via, peer_url))?
             }
-            Step::Promote { id, .. } => self.call(basis, |w, via| w.promote(via, *id))?,
-            Step::Remove { id, .. } => {
-                self.change_members(basis, Some(*id), |w, via| w.remove(via, *id))?
+            Step::Promote(permit) => {
+                self.call(basis, |w, via| w.promote(via, permit.action().0))?
             }
-            Step::MoveLeader { to } => self.call(basis, |w, via| w.move_leader(via, *to))?,
-            Step::Restore(action) => self.take_restore(basis, action)?,
-            #[allow(
-                unreachable_patterns,
-                reason = "a step that no history brings about needs no model"
-            )]
-            other => panic!("the simulator has no model of {other:?}"),
+            Step::RemoveMember(permit) => {
+                let id = permit.action().0;
+                self.change_members(basis, Some(id), |w, via| w.remove(via, id))?
+            }
+            Step::MoveLeader(permit) => {
+                self.call(basis, |w, via| w.move_leader(via, permit.action().0))?
+            }
+            Step::TouchServices { .. } => self.list_pods(),
+            Step::ReportRestore { uid, progress, .. } => {
+                let mut seen = basis.observation.restores.requests.iter();
+                let seen = seen.find(|seen| seen.uid == *uid).ok_or(StepError::Stale)?;
+                let request = &mut self.request_mut(uid)?.facts;
+                if (&request.progress, request.force) != (&seen.progress, seen.force) {
+                    return Err(StepError::Stale);
+                }
+                request.progress = Some(progress.clone());
+            }
+            Step::CreateRecovery { name, cluster_id } => {
+                let mut request = self.new_request(true, Some(*cluster_id));
+                request.facts.name = name.clone();
+                self.apply(request).ok_or(StepError::Stale)?;
+                self.restores.automatic += u32::from(!self.storm.is_on());
+            }
+            Step::DeleteRecovery { uid } => self.delete_request(uid),
+            Step::ReadSurvivor { member } => {
+                if self.now < self.storm.no_quota_until {
+                    return Err(StepError::refused("exceeded quota"));
+                }
+                let (slot, end) = (self.slot_of(member), self.within(20 * SECOND));
+                let key = (record()?.uid.clone(), slot);
+                self.restores.readers.entry(key).or_insert(end);
+            }
+            Step::EndRead { member } => {
+                let key = (record()?.uid.clone(), self.slot_of(member));
+                self.restores.readers.remove(&key).ok_or(StepError::Stale)?;
+            }
+            Step::ServeSurvivor { member } => {
+                if self.now < self.storm.no_quota_until {
+                    return Err(StepError::refused("exceeded quota"));
+                }
+                let server = (self.slot_of(member), self.within(20 * SECOND));
+                (self.restores.servers.entry(record()?.uid.clone())).or_insert(server);
+            }
+            Step::EndServing => {
+                (self.restores.servers.remove(&record()?.uid)).ok_or(StepError::Stale)?;
+            }
+            Step::CreateFirst { part, .. } => {
+                self.create_first(&basis.view()?, record()?, *part)?
+            }
+            Step::TakeLastSnapshot => {
+                let (uid, end) = (record()?.uid.clone(), self.within(20 * SECOND));
+                self.restores.snapshots.entry(uid).or_insert(end);
+            }
+            Step::AlignUsers => {
+                let asked = basis.observation.membership.as_ref().map(|m| m.cluster_id);
+                for raft in &mut self.rafts {
+                    raft.revoked_users &= Some(raft.membership.cluster_id) != asked;
+                }
+            }
+            Step::Retain {
+                member,
+                part: Part::Volume,
+                label,
+            } => {
+                self.observed_claim(basis, member)?.retained = label.clone();
+            }
+            Step::Retain { member, label, .. } => {
+                let slot = self.observed_pod(basis, member, false)?;
+                self.change_pod(slot, |pod| pod.retained = label.clone());
+            }
+
+            Step::CheckFiles { .. }
+            | Step::EndCheck { .. }
+            | Step::UpdatePeerUrl { .. }
+            | Step::CreateDefrag { .. }
+            | Step::ReportDefrag(_)
+            | Step::Defragment(_)
+            | Step::Disarm(_)
+            | Step::Freeze(_)
+            | Step::Unfreeze
+            | Step::StartHashCheck(_)
+            | Step::ChangeAuth(_)
+            | Step::StoreAuthorities { .. }
+            | Step::IssueCertificates
+            | Step::StoreActiveTls
+            | Step::PublishCertificates { .. }
+            | Step::Apply(_) => panic!("the simulator has no model of {step:?}"),
         }
         Ok(())
     }
@@ -291,7 +384,7 @@ impl World {
         let best = answering.max_by_key(|member| (member.leads, member.healthy));
         let via = best.and_then(|member| self.observed_pod(basis, member.name(), false).ok());
         let via = via.filter(|&via| self.answers_manager(via));
-        request(self, via.ok_or(StepError::NotYet("no voter answers"))?).map_err(StepError::NotYet)
+        request(self, via.ok_or(not_yet("no voter answers"))?).map_err(not_yet)
     }
 
     fn change_members(
@@ -302,11 +395,11 @@ impl World {
     ) -> Result<(), StepError> {
         let mut outcome = self.call(basis, &request);
         for fallback in basis.view()?.fallback_endpoints(leaving) {
-            if matches!(outcome, Err(StepError::NotYet("unhealthy cluster")))
+            if matches!(&outcome, Err(StepError::NotYet(why)) if why == "unhealthy cluster")
                 && let Ok(via) = self.observed_pod(basis, fallback.name(), false)
                 && self.answers_manager(via)
             {
-                outcome = request(self, via).map_err(StepError::NotYet);
+                outcome = request(self, via).map_err(not_yet);
             }
         }
         outcome
@@ -339,7 +432,7 @@ impl World {
 
     pub fn create(&mut self, view: &View, name: &str, part: Part) -> Result<(), StepError> {
         if part != Part::Object && self.now < self.storm.no_quota_until {
-            return Err(StepError::Refused(name.into()));
+            return Err(StepError::refused("exceeded quota"));
         }
         let member = view.members.iter().find(|member| member.name() == name);
         let member = member.expect("a step creates objects only for a member");
@@ -381,30 +474,12 @@ impl World {
         }
         Ok(())
     }
-
-    fn delete(&mut self, basis: &Basis, member: &str, part: Part) -> Result<(), StepError> {
-        match part {
-            Part::Pod => {
-                let slot = self.observed_pod(basis, member, true)?;
-                match basis.view()?.members.iter().any(|m| m.name() == member) {
-                    true => self.delete_pod(slot),
-                    false => self.remove_pod(slot),
-                }
-            }
-            Part::Volume => self.observed_claim(basis, member)?.terminating = true,
-            Part::Object => {
-                let slot = self.slot_of(member);
-                self.slots[slot].object.take().ok_or(StepError::Stale)?;
-            }
-        }
-        Ok(())
-    }
 }
 
 /// A step in one line. Of a cluster state, only the members that have changed.
 fn show(step: &Step, old: Option<&ClusterState>) -> String {
-    let Step::Record(state) = step else {
-        return format!("{step:?}").replace(", permit: Permit(())", "");
+    let Some(state) = step.state() else {
+        return format!("{step:?}");
     };
     let changed = state.members.iter().filter(|member_state| {
         old.and_then(|old| old.member(&member_state.name)) != Some(member_state)
@@ -432,4 +507,8 @@ fn show(step: &Step, old: Option<&ClusterState>) -> String {
         format!(", {} {:?} without {:?}", r.name, r.phase, r.stopped)
     });
     format!("Record [{}]{draining}{restore}", members.join("; "))
+}
+
+pub fn not_yet(why: &str) -> StepError {
+    StepError::NotYet(why.into())
 }

@@ -3,7 +3,9 @@
 
 use super::world::{Claim, Pod, SECOND, World};
 use crate::{
-    controllers::cluster::model::{Observation, PeerMetrics, PodFacts, Seen, VolumeFacts},
+    controllers::cluster::model::{
+        ObjectRef, Observation, PeerMetrics, PodFacts, Seen, VolumeFacts,
+    },
     etcd::{Membership, Status},
 };
 
@@ -22,6 +24,7 @@ pub fn letter(node: usize) -> String {
 
 impl World {
     pub fn observe(&mut self) -> (Observation, Versions) {
+        self.refusals.prune(self.timestamp());
         let (mut observation, versions) = self.read_objects();
         self.interleave();
         for (slot, seen) in versions.pods.iter().enumerate() {
@@ -44,14 +47,12 @@ impl World {
 
     fn read_objects(&self) -> (Observation, Versions) {
         let members = self.slots.iter().filter_map(|slot| {
-            let refused = self.refused.get(&slot.name).cloned();
             let exists = slot.pod.is_some() || slot.claim.is_some() || slot.object.is_some();
-            (exists || refused.is_some()).then(|| {
+            exists.then(|| {
                 let seen = Seen {
-                    pod: slot.pod.as_ref().map(|pod| self.pod_facts(pod)),
+                    pod: slot.pod.as_ref().map(|pod| self.pod_facts(&slot.name, pod)),
                     volume: slot.claim.as_ref().map(|claim| self.volume_facts(claim)),
                     object: slot.object.clone(),
-                    refused,
                     ..Default::default()
                 };
                 (slot.name.clone(), seen)
@@ -65,6 +66,14 @@ impl World {
             recorded_id: self.recorded_id,
             budget: self.budget,
             restores: self.restore_facts(),
+            refusals: self.refusals.clone(),
+            not_in_dns: (self.slots.iter())
+                .find(|slot| {
+                    slot.pod
+                        .as_ref()
+                        .is_some_and(|pod| pod.resolves == super::kubernetes::UNLISTED)
+                })
+                .map(|slot| slot.name.clone()),
             ..Default::default()
         };
         observation.members.extend(members);
@@ -81,8 +90,13 @@ impl World {
         (observation, versions)
     }
 
-    fn pod_facts(&self, pod: &Pod) -> PodFacts {
+    fn pod_facts(&self, name: &str, pod: &Pod) -> PodFacts {
         PodFacts {
+            reference: ObjectRef {
+                name: name.into(),
+                uid: Some(pod.uid.to_string()),
+                resource_version: None,
+            },
             state: pod.state.clone(),
             ready: pod.ready,
             terminating: pod.terminating,

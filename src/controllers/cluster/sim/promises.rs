@@ -16,9 +16,9 @@ use crate::{
     controllers::cluster::{
         model::{
             Fault::{CannotStart, Crashed, OutOfMemory},
-            Observation, Stage,
+            Observation, Part, Stage,
         },
-        plan::step::{Part, RestoreAction, Step},
+        plan::step::Step,
     },
 };
 
@@ -102,12 +102,14 @@ impl World {
     }
 
     pub fn before(&mut self, call: &Call) -> Before {
-        let (slot, part) = match &call.step {
-            Step::Delete { member, part, .. } => (Some(self.slot_of(member)), Some(*part)),
-            Step::Evict { member, .. } | Step::Restore(RestoreAction::Stop { member, .. }) => {
-                (Some(self.slot_of(member)), Some(Part::Pod))
-            }
-            Step::Remove { id, .. } | Step::Promote { id, .. } => (self.slot_with(*id), None),
+        let (slot, part) = match (&call.step, stopped_pod(&call.step)) {
+            (Step::Destroy(permit), _) => (
+                Some(self.slot_of(&permit.action().member)),
+                Some(permit.action().part),
+            ),
+            (_, Some(member)) => (Some(self.slot_of(member)), Some(Part::Pod)),
+            (Step::RemoveMember(permit), _) => (self.slot_with(permit.action().0), None),
+            (Step::Promote(permit), _) => (self.slot_with(permit.action().0), None),
             _ => return Before::default(),
         };
         let Some(raft) = self.the_raft() else {
@@ -149,7 +151,7 @@ impl World {
             return;
         };
         let (step, spec) = (&call.step, &call.basis.observation.spec);
-        if matches!(step, Step::Restore(_)) {
+        if matches!(step, Step::KillPod(_)) {
             return;
         }
         if before.destroys {
@@ -159,14 +161,7 @@ impl World {
         if then.faults != now.faults {
             return;
         }
-        let stops = matches!(
-            step,
-            Step::Evict { .. }
-                | Step::Delete {
-                    part: Part::Pod,
-                    ..
-                }
-        );
+        let stops = stopped_pod(step).is_some();
         let asked_for = stops && (spec.replicas == 0 || (before.voters <= 2 && spec.replicas <= 2));
         // The budget keeps a drain and a restart apart, but it knows no learner and no unready Pod.
         let unready = |member: &String| {
@@ -175,11 +170,12 @@ impl World {
                 .is_none_or(|pod| !pod.ready)
         };
         let unbudgeted = match step {
-            Step::Delete { member, .. } => unready(member),
-            Step::Remove { .. } => before
+            Step::DeletePod(permit) => unready(&permit.action().pod.name),
+            Step::Destroy(permit) => unready(&permit.action().member),
+            Step::RemoveMember(_) => before
                 .slot
                 .is_some_and(|slot| unready(&self.slots[slot].name)),
-            Step::Promote { .. } => true,
+            Step::Promote(_) => true,
             _ => false,
         };
         let raced = unbudgeted && then.evictions != now.evictions;
@@ -193,7 +189,7 @@ impl World {
             {
                 self.judge_turn(slot);
             }
-            (Step::Remove { .. }, Some(slot)) if before.voted => {
+            (Step::RemoveMember(_), Some(slot)) if before.voted => {
                 self.judge_removal(call, slot, &before)
             }
             (Step::Record(_), _) => self.judge_templates(call, raft),
@@ -387,5 +383,16 @@ impl World {
         {
             self.violate(2, "acknowledged writes are lost".into());
         }
+    }
+}
+
+/// The member whose Pod a step stops.
+fn stopped_pod(step: &Step) -> Option<&str> {
+    match step {
+        Step::EvictPod(permit) | Step::DeletePod(permit) | Step::KillPod(permit) => {
+            Some(&permit.action().pod.name)
+        }
+        Step::Destroy(permit) if permit.action().part == Part::Pod => Some(&permit.action().member),
+        _ => None,
     }
 }

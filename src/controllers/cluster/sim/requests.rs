@@ -4,13 +4,15 @@ use super::{
     faults,
     history::Setup,
     kubernetes::NODE_UNREADY,
-    manager::StepError,
     observe::letter,
     world::{Node, SECOND, Time, World, trace},
 };
 use crate::{
     api::OnQuorumLoss,
-    controllers::cluster::model::{BackupSource, Backups, RestoreRequest, Stage},
+    controllers::cluster::{
+        act::error::StepError,
+        model::{BackupSource, Backups, RestoreRequest, Stage},
+    },
 };
 use fastrand::Rng;
 use std::fmt::Debug;

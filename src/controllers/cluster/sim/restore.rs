@@ -3,7 +3,6 @@
 
 use super::{
     kubernetes::NODE_UNREADY,
-    manager::{Basis, StepError},
     observe::letter,
     requests::Object,
     world::{Data, SECOND, Slot, Time, World, trace},
@@ -11,11 +10,12 @@ use super::{
 use crate::{
     agent_api::RestoreReport,
     controllers::cluster::{
+        act::error::StepError,
         model::{
-            BUILDING, BackupSource, Backups, BuildState, Fault, LastSnapshot, NodeState, PodState,
-            RESTORE_KEY_SUFFIX, Restoration, RestoreFacts, SurvivorRead, SurvivorServer, View,
+            BUILDING, BackupSource, Backups, BuildState, Fault, LastSnapshot, NodeState, Part,
+            PodState, RESTORE_KEY_SUFFIX, Restoration, RestoreFacts, SurvivorRead, SurvivorServer,
+            View,
         },
-        plan::step::{Part, RestoreAction},
     },
 };
 use jiff::Timestamp;
@@ -185,80 +185,7 @@ impl World {
         }
     }
 
-    /// The model of `restore::act`.
-    pub fn take_restore(&mut self, basis: &Basis, action: &RestoreAction) -> Result<(), StepError> {
-        let view = basis.view()?;
-        let record = || view.state.restores.current.as_ref().ok_or(StepError::Stale);
-        match action {
-            RestoreAction::Report { uid, progress } => {
-                let mut seen = basis.observation.restores.requests.iter();
-                let seen = seen.find(|seen| seen.uid == *uid).ok_or(StepError::Stale)?;
-                let request = &mut self.request_mut(uid)?.facts;
-                if (&request.progress, request.force) != (&seen.progress, seen.force) {
-                    return Err(StepError::Stale);
-                }
-                request.progress = Some(progress.clone());
-            }
-            RestoreAction::Request { name, cluster_id } => {
-                let mut request = self.new_request(true, Some(*cluster_id));
-                request.facts.name = name.clone();
-                self.apply(request).ok_or(StepError::Stale)?;
-                self.restores.automatic += u32::from(!self.storm.is_on());
-            }
-            RestoreAction::Withdraw { uid } => self.delete_request(uid),
-            RestoreAction::Read { member } => {
-                if self.now < self.storm.no_quota_until {
-                    return Err(StepError::Refused(member.clone()));
-                }
-                let (slot, end) = (self.slot_of(member), self.within(20 * SECOND));
-                let key = (record()?.uid.clone(), slot);
-                self.restores.readers.entry(key).or_insert(end);
-            }
-            RestoreAction::EndRead { member } => {
-                let key = (record()?.uid.clone(), self.slot_of(member));
-                self.restores.readers.remove(&key).ok_or(StepError::Stale)?;
-            }
-            RestoreAction::Serve { member } => {
-                if self.now < self.storm.no_quota_until {
-                    return Err(StepError::Refused(member.clone()));
-                }
-                let server = (self.slot_of(member), self.within(20 * SECOND));
-                (self.restores.servers.entry(record()?.uid.clone())).or_insert(server);
-            }
-            RestoreAction::EndServing => {
-                (self.restores.servers.remove(&record()?.uid)).ok_or(StepError::Stale)?;
-            }
-            RestoreAction::Build(part) => self.create_first(&view, record()?, *part)?,
-            RestoreAction::Save => {
-                let (uid, end) = (record()?.uid.clone(), self.within(20 * SECOND));
-                self.restores.snapshots.entry(uid).or_insert(end);
-            }
-            RestoreAction::Stop { member, .. } => {
-                let slot = self.observed_pod(basis, member, false)?;
-                self.delete_pod(slot);
-            }
-            RestoreAction::AlignUsers => {
-                let asked = basis.observation.membership.as_ref().map(|m| m.cluster_id);
-                for raft in &mut self.rafts {
-                    raft.revoked_users &= Some(raft.membership.cluster_id) != asked;
-                }
-            }
-            RestoreAction::Keep {
-                member,
-                part: Part::Volume,
-                label,
-            } => {
-                self.observed_claim(basis, member)?.retained = label.clone();
-            }
-            RestoreAction::Keep { member, label, .. } => {
-                let slot = self.observed_pod(basis, member, false)?;
-                self.change_pod(slot, |pod| pod.retained = label.clone());
-            }
-        }
-        Ok(())
-    }
-
-    fn create_first(
+    pub fn create_first(
         &mut self,
         view: &View,
         record: &Restoration,

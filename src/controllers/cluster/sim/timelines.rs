@@ -10,10 +10,10 @@ use super::{
 };
 use crate::controllers::cluster::{
     model::{
-        Backups, ClusterState, NodeState, Observation, Phase, Restoration, Stage, UNCLAIMED,
+        Backups, ClusterState, NodeState, Observation, Part, Phase, Restoration, Stage, UNCLAIMED,
         retained_for,
     },
-    plan::step::{Part, RestoreAction, Step},
+    plan::step::Step,
 };
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -104,14 +104,12 @@ impl World {
     pub fn judge_restore(&mut self, call: &Call, before: &Before) {
         let surprised = call.basis.moment.faults != self.audit.moment.faults;
         match &call.step {
-            Step::Record(state) => {
+            step if let Some(state) = step.state() => {
                 self.judge_progress(call, state, surprised);
                 self.judge_succession(state);
             }
-            Step::Restore(RestoreAction::Stop { .. }) if !surprised => {
-                self.judge_stop(call, before)
-            }
-            Step::Restore(RestoreAction::Request { .. })
+            Step::KillPod(_) if !surprised => self.judge_stop(call, before),
+            Step::CreateRecovery { .. }
                 if call.basis.truth.quorum_runs && !surprised && self.is_unmeddled() =>
             {
                 self.violate(
@@ -119,17 +117,15 @@ impl World {
                     "it recovers by itself while a quorum of voters runs".into(),
                 );
             }
-            Step::Restore(RestoreAction::Request { .. }) if self.site.on_quorum_loss.is_none() => {
+            Step::CreateRecovery { .. } if self.site.on_quorum_loss.is_none() => {
                 let unlogged = self.restores.unlogged;
                 if unlogged.is_some_and(|(first, last)| last > first + 180 * SECOND) {
                     self.violate(2, "it recovers by itself from a log that stopped".into());
                 }
             }
-            Step::Delete {
-                member,
-                part: Part::Volume,
-                ..
-            } => self.judge_disposal(member),
+            Step::Destroy(permit) if permit.action().part == Part::Volume => {
+                self.judge_disposal(&permit.action().member)
+            }
             _ => {}
         }
     }

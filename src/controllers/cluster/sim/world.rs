@@ -14,10 +14,11 @@ use crate::{
         Backups, ClusterState, Fault, ObjectFacts, PodState, Spec, Template,
     },
     etcd::MemberId,
+    runtime::refusals::Refusals,
 };
 use fastrand::Rng;
 use jiff::Timestamp;
-use std::{collections::BTreeMap, fmt::Debug, rc::Rc};
+use std::{fmt::Debug, rc::Rc};
 
 /// Milliseconds since the history began.
 pub type Time = u64;
@@ -78,8 +79,8 @@ pub struct World {
     pub rafts: Vec<Raft>,
     /// Calls that the manager has given up on, and when they land.
     pub late: Vec<(Time, Call)>,
-    /// The manager's only memory: whose objects the API server has just refused.
-    pub refused: BTreeMap<String, String>,
+    /// In the manager's memory.
+    pub refusals: Refusals,
     /// The timeline that the client Service selects.
     pub selected: u32,
     pub restores: Restores,

@@ -1,10 +1,13 @@
 //! What alarms, space and defragmentation add to a cluster's status.
 
 use crate::{
-    api::{EtcdCluster, MemberEndpoint, Reason},
-    controllers::cluster::model::{DefragStage, Member, Space, View},
-    etcd::AlarmKind,
-    runtime::conditions::Condition,
+    api::{EtcdCluster, MemberEndpoint, Reason, names},
+    controllers::cluster::{
+        model::{DefragStage, Member, Observation, Space, View},
+        plan::step::Step,
+    },
+    etcd::{AlarmKind, Freeze},
+    runtime::{Key, conditions::Condition, refusals::Write},
 };
 
 /// Corrects Available and Degraded, which are otherwise judged by the members' health alone.
@@ -41,7 +44,8 @@ pub fn space(view: &View, cluster: &EtcdCluster) -> Option<Condition> {
     }
     let warned = cluster.condition("SpaceHealthy");
     let slack = warned.map_or(0, |c| if c.status == "False" { 5 } else { 0 });
-    let any = |holds: &dyn Fn(Space) -> bool| Space::of_voters(view).any(|(_, space)| holds(space));
+    let any =
+        |holds: &dyn Fn(Space) -> bool| Space::of_answering(view).any(|(_, space)| holds(space));
     Some(if any(&|space| space.is_over(80 - slack)) {
         let advice = view.how_to_make_room();
         let message = format!("a database is near its quota, at which writes stop: {advice}");
@@ -50,6 +54,8 @@ pub fn space(view: &View, cluster: &EtcdCluster) -> Option<Condition> {
         let message = "a volume will soon be too small for its database, the write-ahead log and a defragmentation's copy: raise storage.size";
         Condition::no(Reason::VolumeNearlyFull, message)
     } else {
+        // The one that does not answer may be the full one.
+        Space::of_all(view)?;
         Condition::yes(Reason::EnoughSpace, "quota and volumes have room")
     })
 }
@@ -66,4 +72,38 @@ pub fn endpoints(view: &View, known: &[MemberEndpoint]) -> Vec<MemberEndpoint> {
         })
     };
     view.voters().filter_map(endpoint).collect()
+}
+
+/// The Frozen condition, which is absent while etcd takes writes and should.
+pub fn frozen(cluster: &EtcdCluster, observation: &Observation) -> Option<Condition> {
+    let facts = &observation.maintenance;
+    let refusal = [Write::new("stop", "writes"), Step::Unfreeze.write()];
+    let obstacle = match refusal.iter().find_map(|write| observation.refusal(write)) {
+        _ if observation.spec.suspend => "spec.suspend is set",
+        Some(refusal) => &refusal.message,
+        None if facts.freeze.is_none() => "the cluster is not available",
+        None => "other work on the cluster comes first",
+    };
+    let enforced = facts
+        .freeze
+        .map_or(facts.frozen, |it| it == Freeze::Enforced);
+    match &facts.frozen_by {
+        Some(snapshot) if enforced => {
+            let (Key { namespace, name }, annotation) =
+                (Key::of(cluster), names::FROZEN_ANNOTATION);
+            let message = format!(
+                "writes are refused for the final EtcdSnapshot {snapshot}; to allow them again: kubectl annotate etcdcluster -n {namespace} {name} {annotation}-"
+            );
+            Some(Condition::yes(Reason::FinalSnapshot, message))
+        }
+        Some(_) => Some(Condition::no(
+            Reason::CannotFreeze,
+            format!("writes cannot be stopped: {obstacle}"),
+        )),
+        None if facts.frozen => Some(Condition::yes(
+            Reason::CannotThaw,
+            format!("writes cannot be allowed again: {obstacle}"),
+        )),
+        None => None,
+    }
 }

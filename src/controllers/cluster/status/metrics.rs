@@ -1,16 +1,20 @@
 //! The metrics of each cluster, from what a pass has observed anyway.
 
 use crate::{
-    api::{DefragPhase, EtcdCluster},
+    api::{DefragPhase, EtcdCluster, EtcdDefrag},
     controllers::cluster::model::{Observation, Space, View},
-    etcd::{AlarmKind, Finding},
-    runtime::{Context, Key, cluster_metrics::*, gauges::Gauges},
+    etcd::AlarmKind,
+    runtime::{cluster_metrics::*, gauges::Sample},
 };
-use jiff::Timestamp;
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use std::sync::Arc;
 
 /// What the object says, which is known even when observing fails.
-pub fn of_object(context: &Context, cluster: &EtcdCluster) {
-    let key = Key::of(cluster);
+pub fn of_object(
+    cluster: &EtcdCluster,
+    defrags: &[Arc<EtcdDefrag>],
+    claims: &[Arc<PersistentVolumeClaim>],
+) -> Vec<Sample> {
     let conditions = cluster.status.iter().flat_map(|status| &status.conditions);
     // Anyone who may write the status could put anything in these.
     let word = |text: &str| String::from_iter(text.chars().filter(char::is_ascii_alphanumeric));
@@ -19,12 +23,12 @@ pub fn of_object(context: &Context, cluster: &EtcdCluster) {
             .with("type", word(&condition.type_))
             .with("reason", word(&condition.reason))
     }));
-    let defrags = context.defrags.of(&key);
+
     let finished = defrags.iter().filter_map(|defrag| {
         let at = defrag.status.as_ref()?.completed_at.as_ref()?.0;
         Some((at, defrag.phase() == DefragPhase::Failed))
     });
-    let claims = context.claims.of(&key);
+
     let retained = claims.iter().filter(|claim| {
         let mut labels = claim.metadata.labels.iter().flatten();
         labels.any(|(key, why)| key == crate::api::names::RETAINED_LABEL && why == "corrupt")
@@ -34,11 +38,10 @@ pub fn of_object(context: &Context, cluster: &EtcdCluster) {
         DEFRAG_FAILED.is(finished.max().is_some_and(|(_, failed)| failed)),
         KEPT.is(retained.count() as f64),
     ]);
-    context.gauges.set(&key, "object", samples);
+    samples
 }
 
-pub fn of_members(context: &Context, observation: &Observation) {
-    let key = Key::new(&observation.spec.namespace, &observation.spec.name);
+pub fn of_members(observation: &Observation) -> Vec<Sample> {
     let mut samples = vec![OBSERVED.is(observation.now.as_second() as f64)];
     let running = |initialized| initialized && observation.spec.replicas > 0;
     if let Some(state) = observation
@@ -81,11 +84,5 @@ pub fn of_members(context: &Context, observation: &Observation) {
             samples.extend(own.map(|sample| sample.with("member", member.name())));
         }
     }
-    context.gauges.set(&key, "members", samples);
-}
-
-pub fn compared(gauges: &Gauges, key: &Key, finding: &Finding) {
-    tracing::debug!(?finding, "compared the members' data");
-    let now = Timestamp::now().as_second() as f64;
-    gauges.set(key, "comparison", vec![COMPARED.is(now)]);
+    samples
 }

@@ -4,10 +4,11 @@
 pub mod expiry;
 mod maintenance;
 pub mod metrics;
+pub mod restore;
 mod security;
 
 use super::{
-    model::{Member, Observation, Stage, View},
+    model::{Member, Observation, View},
     plan::{
         step::{Event, Next},
         wait::{BootstrapWait, Wait},
@@ -15,12 +16,14 @@ use super::{
     render,
 };
 use crate::{
-    api::{
-        EtcdCluster, EtcdClusterStatus, EtcdMember, EtcdMemberStatus, ObservedSpec, Reason, names,
+    api::{EtcdCluster, EtcdClusterStatus, ObservedSpec, Reason},
+    runtime::{
+        backups,
+        conditions::{self, Condition},
     },
-    runtime::conditions::{self, Condition},
 };
 use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
 use std::time::Duration;
 
 const FORMING: &str = "the cluster has not formed yet";
@@ -60,7 +63,7 @@ pub fn of_cluster(
         .map(|view| view.state.lineage.clone())
         .or(status.lineage);
     if let Some(view) = formed {
-        crate::runtime::backups::ancestry::publish(&view.state.restores.ancestry, &mut status);
+        backups::ancestry::publish(&view.state.restores.ancestry, &mut status);
     }
     status.observed = Some(ObservedSpec {
         replicas: cluster.spec.replicas,
@@ -126,6 +129,16 @@ pub fn of_cluster(
         );
     }
     security::report(&mut status, observation, cluster.metadata.generation);
+    // Steps that are being taken may be those that stop or allow writes.
+    if !matches!(plan, Next::Do(..)) {
+        let (all, generation) = (&mut status.conditions, cluster.metadata.generation);
+        match maintenance::frozen(cluster, observation) {
+            Some(frozen) => {
+                conditions::set(all, backups::FROZEN, frozen, generation, observation.now)
+            }
+            None => all.retain(|condition| condition.type_ != backups::FROZEN),
+        }
+    }
     let work = match plan {
         Next::Settled => None,
         Next::Wait(wait) => Some(Event {
@@ -138,6 +151,32 @@ pub fn of_cluster(
         })),
     };
     with_work(status, cluster, work, observation.now)
+}
+
+/// The conditions of a cluster that could not be observed. Its health is then unknown.
+pub fn unobserved(
+    conditions: &mut Vec<meta::Condition>,
+    event: &Event,
+    generation: Option<i64>,
+    now: Timestamp,
+) {
+    for kind in ["Available", "Degraded"] {
+        conditions::set_unknown(
+            conditions,
+            kind,
+            event.reason,
+            &event.message,
+            generation,
+            now,
+        );
+    }
+    conditions::set(
+        conditions,
+        "Ready",
+        Condition::no(event.reason, &event.message),
+        generation,
+        now,
+    );
 }
 
 /// How long the cluster has been on its way to the present spec.
@@ -298,56 +337,4 @@ fn health(
         fine()
     };
     (available, degraded)
-}
-
-pub fn of_member(
-    view: &View,
-    member: &Member,
-    object: &EtcdMember,
-    pod_uid: Option<String>,
-) -> EtcdMemberStatus {
-    let name = member.name();
-    let trouble = || format!("{name} {}", member.trouble());
-    let ready = match view.replacement_reason(member) {
-        Some(reason) if member.healthy && member.votes() => Condition::yes(
-            Reason::Leaving,
-            format!("it will be replaced because {reason}"),
-        ),
-        _ if member.healthy && member.votes() => Condition::yes(
-            if member.leads {
-                Reason::Leader
-            } else {
-                Reason::Follower
-            },
-            "a healthy voter",
-        ),
-        _ if view.spec.replicas == 0 => Condition::no(Reason::Paused, "the cluster is paused"),
-        _ if member.is_lost() => Condition::no(Reason::DataLost, trouble()),
-        _ if !member.votes() || member.state.stage != Stage::Established => {
-            Condition::no(Reason::Joining, trouble())
-        }
-        _ => Condition::no(Reason::Unhealthy, trouble()),
-    };
-    let mut conditions = object.status.clone().unwrap_or_default().conditions;
-    conditions::set(
-        &mut conditions,
-        "Ready",
-        ready,
-        object.metadata.generation,
-        view.now,
-    );
-    EtcdMemberStatus {
-        conditions,
-        is_voter: member.votes(),
-        member_id: member.state.id.map(|id| format!("{:016x}", id.0)),
-        pod_name: member.pod().map(|_| name.into()),
-        pod_uid,
-        pvc_name: member.seen.volume.as_ref().map(|_| view.spec.claim(name)),
-        replicas: member.pod().is_some().into(),
-        selector: Some(render::selector_text(
-            &view.spec.name,
-            [(names::MEMBER_LABEL, name)],
-        )),
-        version: member.state.ran.map(|version| version.to_string()),
-    }
 }

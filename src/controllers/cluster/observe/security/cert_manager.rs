@@ -5,12 +5,15 @@
 use super::{SecretReader, source};
 use crate::{
     api::{IssuerReference, Reason, names},
-    controllers::cluster::model::Problem,
-    runtime::{Context, metadata, object::includes},
+    controllers::cluster::{
+        model::{Certificates, Problem},
+        render::secrets::certificate_resource,
+    },
+    runtime::{metadata, object::includes},
 };
 use kube::{
     Api, ResourceExt,
-    api::{ApiResource, DynamicObject, GroupVersionKind, ListParams},
+    api::{DynamicObject, ListParams},
 };
 use serde_json::{Value, json};
 use std::{collections::BTreeSet, net::IpAddr};
@@ -18,61 +21,50 @@ use std::{collections::BTreeSet, net::IpAddr};
 const CHECK: &str = "certificates";
 
 #[derive(Default)]
-pub struct Certificates {
-    /// Some Certificate is wanted, or still exists.
-    pub any: bool,
-    pub changes: Changes,
+pub struct Listed {
+    pub certificates: Certificates,
     wanted: Vec<Value>,
     existing: Vec<DynamicObject>,
-    not_installed: bool,
 }
 
-#[derive(Default)]
-pub struct Changes {
-    pub apply: Vec<Value>,
-    pub delete: Vec<String>,
-}
-
-pub fn api(context: &Context, namespace: &str) -> Api<DynamicObject> {
-    let kind = GroupVersionKind::gvk("cert-manager.io", "v1", "Certificate");
-    let resource = ApiResource::from_gvk(&kind);
-    Api::namespaced_with(context.client.clone(), namespace, &resource)
-}
-
-pub async fn observe(reader: &SecretReader<'_>, had_any: bool) -> kube::Result<Certificates> {
+pub(super) async fn observe(reader: &SecretReader<'_>, had_any: bool) -> kube::Result<Listed> {
     let (context, key, wanted) = (reader.context, &reader.key, wanted(reader));
-    let mut requests = Certificates {
-        any: !wanted.is_empty(),
-        ..Certificates::default()
-    };
+    let mut listed = Listed::default();
+    listed.certificates.any = !wanted.is_empty();
     let mut issued = true;
     for certificate in &wanted {
         let secret = certificate["spec"]["secretName"].as_str();
         issued &= reader.get(secret.unwrap_or_default()).await?.is_some();
     }
     let inputs = json!(wanted).to_string();
-    let settled = match requests.any {
+    let settled = match listed.certificates.any {
         true => issued && context.checked.lately(key, CHECK, &inputs),
         false => !had_any,
     };
     if settled {
-        return Ok(requests);
+        return Ok(listed);
     }
 
     let ours = ListParams::default().labels(&format!("{}={}", names::CLUSTER_LABEL, key.name));
-    match api(context, &key.namespace).list(&ours).await {
-        Ok(list) => requests.existing = list.items,
-        Err(kube::Error::Api(status)) if status.code == 404 => requests.not_installed = true,
+    let api: Api<DynamicObject> = Api::namespaced_with(
+        context.client.clone(),
+        &key.namespace,
+        &certificate_resource(),
+    );
+    let mut installed = true;
+    match api.list(&ours).await {
+        Ok(list) => listed.existing = list.items,
+        Err(kube::Error::Api(status)) if status.code == 404 => installed = false,
         // cert-manager's troubles must not keep a cluster that has its certificates from healing.
         Err(error) if issued => {
             tracing::warn!("cannot list Certificates: {error}");
-            requests.any = true;
-            return Ok(requests);
+            listed.certificates.any = true;
+            return Ok(listed);
         }
         Err(error) => return Err(error),
     }
     let named = |want: &Value, have: &DynamicObject| want["metadata"]["name"] == have.name_any();
-    let existing = || requests.existing.iter();
+    let existing = || listed.existing.iter();
     let labelled = |have: &DynamicObject| {
         let wanted = metadata::for_object(reader.cluster, &have.name_any(), None, &[]);
         metadata::difference(&have.metadata, &wanted).is_none()
@@ -85,35 +77,31 @@ pub async fn observe(reader: &SecretReader<'_>, had_any: bool) -> kube::Result<C
         let owned = have.owner_references().iter().any(|o| Some(&o.uid) == uid);
         owned && !wanted.iter().any(|want| named(want, have))
     });
-    let due = wanted
-        .iter()
-        .filter(|w| !requests.not_installed && !stands(w));
-    let changes = Changes {
-        apply: due.cloned().collect(),
-        delete: surplus.map(ResourceExt::name_any).collect(),
-    };
-    if changes.apply.is_empty() && changes.delete.is_empty() && !requests.not_installed {
+    let outdated = Vec::from_iter(wanted.iter().filter(|w| installed && !stands(w)).cloned());
+    let surplus = Vec::from_iter(surplus.map(ResourceExt::name_any));
+    if outdated.is_empty() && surplus.is_empty() && installed {
         context.checked.pass(key, CHECK, &inputs);
     }
-    Ok(Certificates {
-        any: requests.any || !changes.delete.is_empty(),
-        changes,
+    // Secrets that exist are used all the same, but nobody would renew them.
+    let problem = (!installed && !wanted.is_empty()).then(|| Problem::new(
+    Reason::CertManagerNotInstalled,
+    "the API cert-manager.io/v1 is not served: install cert-manager, or use managed or a Secret under spec.tls",
+));
+    let any = !wanted.is_empty() || !surplus.is_empty();
+    let certificates = Certificates {
+        any,
+        outdated,
+        surplus,
+        problem,
+    };
+    Ok(Listed {
+        certificates,
         wanted,
-        ..requests
+        ..listed
     })
 }
 
-impl Certificates {
-    /// Secrets that exist are used all the same, but nobody would renew them.
-    pub fn problem(&self) -> Option<Problem> {
-        (self.not_installed && !self.wanted.is_empty()).then(|| {
-            Problem::new(
-                Reason::CertManagerNotInstalled,
-                "the API cert-manager.io/v1 is not served: install cert-manager, or use managed or a Secret under spec.tls",
-            )
-        })
-    }
-
+impl Listed {
     /// Why a Secret that should hold a certificate does not exist.
     pub fn explain_absence(&self, secret: &str) -> Problem {
         let mut wanted = self.wanted.iter();

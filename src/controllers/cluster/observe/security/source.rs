@@ -1,6 +1,6 @@
 //! Where each port's certificates come from, and whether they are fit for use.
 
-use super::{SecretReader, authorities, cert_manager::Certificates, trust};
+use super::{SecretReader, authorities::Authorities, cert_manager::Listed, trust};
 use crate::{
     api::{Lifetimes, Reason, names},
     controllers::cluster::model::{CertificateSource, CertificateSources, Problem},
@@ -18,84 +18,82 @@ use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
 const BOTH: &[Usage] = &[Usage::Server, Usage::Client];
 
-impl CertificateSources {
-    pub async fn read(
-        reader: &SecretReader<'_>,
-        requests: &Certificates,
-        now: Timestamp,
-    ) -> anyhow::Result<Self> {
-        let (cluster, key) = (reader.cluster, &reader.key);
-        let members = names::member_host("*", &cluster.headless_service(), &key.namespace);
-        let (own, authorities) = authorities::observe(reader, now).await?;
-        let managed = |port, lifetimes: &Lifetimes, names| {
-            let validity = active_tls::validity(lifetimes);
-            let request = |common_name, names, usages| Request {
-                common_name,
-                names,
-                usages,
-                validity,
-            };
-            Ok::<_, Problem>(CertificateSource::Managed {
-                authority: own.get(port)?,
-                // With a space, so that no EtcdUser can have this name.
-                leaf: request(format!("{} {port}", key.name), names, BOTH),
-                operator: (port == CLIENT)
-                    .then(|| request(ROOT.into(), BTreeSet::new(), &[Usage::Client])),
-            })
-        };
-        let fetch = async |name: String| {
-            let found = reader.get(&name).await?;
-            kube::Result::<_>::Ok(found.ok_or_else(|| requests.explain_absence(&name)))
-        };
+pub(super) async fn read(
+    reader: &SecretReader<'_>,
+    own: &Authorities,
+    requests: &Listed,
+    now: Timestamp,
+) -> anyhow::Result<CertificateSources> {
+    let (cluster, key) = (reader.cluster, &reader.key);
+    let members = names::member_host("*", &cluster.headless_service(), &key.namespace);
 
-        let mut advice = None;
-        let client = match cluster.spec.client_tls() {
-            None => Ok(CertificateSource::Off),
-            Some(tls) => match (&tls.managed, &tls.server_secret_ref) {
-                (Some(own), _) => managed(CLIENT, &own.lifetimes, server_names(reader)),
-                (None, given) => {
-                    let name = given.as_ref().map(|secret| secret.name.clone());
-                    let server = fetch(name.unwrap_or(names::server_tls(&key.name))).await?;
-                    let server = trust::widened(reader, server, &tls.ca_secret_refs).await?;
-                    let name = tls.operator_client_secret_ref.as_ref();
-                    let name = name.map_or(names::operator_tls(&key.name), |s| s.name.clone());
-                    let operator = match tls.requires_client_cert() {
-                        true => Some(fetch(name).await?),
-                        false => None,
-                    };
-                    server.and_then(|server| {
-                        let operator = operator.transpose()?;
-                        let port = client_port(&members, &server, operator, given.is_none(), now)?;
-                        advice = lacking_names(&server, &port.leaf, server_names(reader));
-                        Ok(CertificateSource::Given(port))
-                    })
-                }
-            },
+    let managed = |port, lifetimes: &Lifetimes, names| {
+        let validity = active_tls::validity(lifetimes);
+        let request = |common_name, names, usages| Request {
+            common_name,
+            names,
+            usages,
+            validity,
         };
-        let peer = match cluster.spec.peer_tls() {
-            None => Ok(CertificateSource::Off),
-            Some(tls) => match (&tls.managed, &tls.secret_ref) {
-                (Some(lifetimes), _) => managed(PEER, lifetimes, peer_names(reader)),
-                (None, given) => {
-                    let name = given.as_ref().map(|secret| secret.name.clone());
-                    let secret = fetch(name.unwrap_or(names::peer_tls(&key.name))).await?;
-                    let secret = trust::widened(reader, secret, &tls.ca_secret_refs).await?;
-                    secret.and_then(|secret| {
-                        member_port(&members, &secret, BOTH, now).map(CertificateSource::Given)
-                    })
-                }
-            },
-        };
-        Ok(Self {
-            client: client.unwrap_or_else(CertificateSource::Unusable),
-            peer: peer.unwrap_or_else(CertificateSource::Unusable),
-            advice,
-            authorities,
+        Ok::<_, Problem>(CertificateSource::Managed {
+            authority: own.get(port)?,
+            // With a space, so that no EtcdUser can have this name.
+            leaf: request(format!("{} {port}", key.name), names, BOTH),
+            operator: (port == CLIENT)
+                .then(|| request(ROOT.into(), BTreeSet::new(), &[Usage::Client])),
         })
-    }
+    };
+    let fetch = async |name: String| {
+        let found = reader.get(&name).await?;
+        kube::Result::<_>::Ok(found.ok_or_else(|| requests.explain_absence(&name)))
+    };
+
+    let mut advice = None;
+    let client = match cluster.spec.client_tls() {
+        None => Ok(CertificateSource::Off),
+        Some(tls) => match (&tls.managed, &tls.server_secret_ref) {
+            (Some(own), _) => managed(CLIENT, &own.lifetimes, server_names(reader)),
+            (None, given) => {
+                let name = given.as_ref().map(|secret| secret.name.clone());
+                let server = fetch(name.unwrap_or(names::server_tls(&key.name))).await?;
+                let server = trust::widened(reader, server, &tls.ca_secret_refs).await?;
+                let name = tls.operator_client_secret_ref.as_ref();
+                let name = name.map_or(names::operator_tls(&key.name), |s| s.name.clone());
+                let operator = match tls.requires_client_cert() {
+                    true => Some(fetch(name).await?),
+                    false => None,
+                };
+                server.and_then(|server| {
+                    let operator = operator.transpose()?;
+                    let port = client_port(&members, &server, operator, given.is_none(), now)?;
+                    advice = lacking_names(&server, &port.leaf, server_names(reader));
+                    Ok(CertificateSource::Given(port))
+                })
+            }
+        },
+    };
+    let peer = match cluster.spec.peer_tls() {
+        None => Ok(CertificateSource::Off),
+        Some(tls) => match (&tls.managed, &tls.secret_ref) {
+            (Some(lifetimes), _) => managed(PEER, lifetimes, peer_names(reader)),
+            (None, given) => {
+                let name = given.as_ref().map(|secret| secret.name.clone());
+                let secret = fetch(name.unwrap_or(names::peer_tls(&key.name))).await?;
+                let secret = trust::widened(reader, secret, &tls.ca_secret_refs).await?;
+                secret.and_then(|secret| {
+                    member_port(&members, &secret, BOTH, now).map(CertificateSource::Given)
+                })
+            }
+        },
+    };
+    Ok(CertificateSources {
+        client: client.unwrap_or_else(CertificateSource::Unusable),
+        peer: peer.unwrap_or_else(CertificateSource::Unusable),
+        advice,
+    })
 }
 
-pub fn peer_names(reader: &SecretReader) -> BTreeSet<String> {
+pub(super) fn peer_names(reader: &SecretReader) -> BTreeSet<String> {
     let domain = &reader.context.settings.cluster_domain;
     let both = |service: &String| {
         let short = names::member_host("*", service, &reader.key.namespace);
@@ -104,7 +102,7 @@ pub fn peer_names(reader: &SecretReader) -> BTreeSet<String> {
     reader.services.iter().flat_map(both).collect()
 }
 
-pub fn server_names(reader: &SecretReader) -> BTreeSet<String> {
+pub(super) fn server_names(reader: &SecretReader) -> BTreeSet<String> {
     let (cluster, key) = (reader.cluster, &reader.key);
     let domain = &reader.context.settings.cluster_domain;
     let mut all = peer_names(reader);
@@ -130,7 +128,7 @@ pub fn is_of_another_namespace(name: &str, namespace: &str, domain: &str) -> boo
 
 /// The `extraSANs` that are left out of what the operator issues or requests. Certificates go on
 /// being renewed without them.
-pub fn refused_names(reader: &SecretReader) -> Option<Problem> {
+pub(super) fn refused_names(reader: &SecretReader) -> Option<Problem> {
     let tls = reader.cluster.spec.client_tls()?;
     let (namespace, domain) = (
         &reader.key.namespace,

@@ -8,7 +8,7 @@ use std::sync::Arc;
 type Found = Result<Arc<Secret>, Problem>;
 
 /// A certificate's Secret as it would be with `further` in its `ca.crt`.
-pub async fn widened(
+pub(super) async fn widened(
     reader: &SecretReader<'_>,
     found: Found,
     further: &[SecretFile],

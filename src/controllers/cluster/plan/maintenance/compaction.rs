@@ -4,7 +4,10 @@ use crate::{
     api::Reason,
     controllers::cluster::{
         model::{Compaction, Space, View, history},
-        plan::step::{MaintenanceAction, Next, Step},
+        plan::{
+            gate,
+            step::{Next, Step},
+        },
     },
     etcd::AlarmKind,
 };
@@ -20,22 +23,16 @@ const AFTER_FAILURE: Duration = Duration::from_secs(30);
 
 pub fn next(view: &View) -> Option<Next> {
     view.membership?;
-    let (maintenance, maintenance_state) = (&view.observation.maintenance, &view.state.maintenance);
+    let maintenance_state = &view.state.maintenance;
     let mut state = view.state.clone();
     let Some(space) = history::near_quota(view).filter(|_| history::is_managed(view)) else {
         state.maintenance.compaction.take()?;
         return Next::quietly(vec![state.into()]);
     };
-    // Members that differ are compared by their history.
-    let suspect = maintenance_state.split.is_some() || !view.alarmed(AlarmKind::Corrupt).is_empty();
+
     let working = (maintenance_state.compaction)
         .is_some_and(|last| !view.has_passed(time_to_work(space), last.at));
-    if maintenance.frozen
-        || maintenance.comparing
-        || maintenance_state.current_member.is_some()
-        || suspect
-        || working
-    {
+    if maintenance_state.current_member.is_some() || working {
         return None;
     }
     let full = !view.alarmed(AlarmKind::NoSpace).is_empty() && space.uses_over(FULL_PERCENT);
@@ -51,10 +48,7 @@ pub fn next(view: &View) -> Option<Next> {
         space.in_use.saturating_mul(100) / space.quota
     );
     // The record comes first, or a call that times out would at once be followed by a further step.
-    let steps = vec![
-        state.into(),
-        Step::Maintenance(MaintenanceAction::Compact { revision }),
-    ];
+    let steps = vec![state.into(), Step::Compact(gate::compact(view, revision)?)];
     Next::with_event(steps, Reason::Compacting, message)
 }
 

@@ -3,16 +3,18 @@
 use crate::{
     api::Reason,
     controllers::cluster::{
-        model::{Fault, View},
+        model::{Fault, Stage, View},
         plan::{
             gate,
-            step::{MaintenanceAction, Next, Part, Step},
+            step::{Next, Step},
             wait::{MaintenanceWait, Wait},
         },
     },
     etcd::{Alarm, AlarmKind, Finding, MemberId},
     runtime::conditions::Condition,
 };
+use jiff::Timestamp;
+use std::time::Duration;
 
 /// etcd's check at start stops whichever member starts, be it the good one. That member starts
 /// without the check, so that a comparison of all can find the majority.
@@ -31,16 +33,12 @@ pub fn skip_initial_check(view: &View) -> Option<Next> {
         state.maintenance.unchecked.push(name.clone());
         steps.push(state.into());
     }
-    steps.push(Step::Delete {
-        member: name,
-        part: Part::Pod,
-        permit,
-    });
+    steps.push(Step::DeletePod(permit));
     Next::with_event(steps, Reason::RecreatingPod, message)
 }
 
 /// Records who is corrupt. That takes it out of the client Service, and is its reason to leave.
-pub fn judge(view: &View) -> Option<Next> {
+pub fn record(view: &View) -> Option<Next> {
     view.membership?;
     let (maintenance, alarmed) = (
         &view.observation.maintenance,
@@ -50,7 +48,7 @@ pub fn judge(view: &View) -> Option<Next> {
     let maintenance_state = &mut state.maintenance;
     maintenance_state
         .corrupt
-        .retain(|name| view.state.member(name).is_some());
+        .retain(|name| is_unfinished(view, name));
     maintenance_state.answered.retain(|id| alarmed.contains(id));
     let decided = matches!(
         maintenance.finding,
@@ -77,7 +75,7 @@ pub fn judge(view: &View) -> Option<Next> {
         Some(Finding::Split(groups)) => Some(describe(view, groups)),
         Some(_) => None,
         None => (maintenance_state.split.take())
-            .filter(|_| maintenance.compares && view.voters().count() > 1),
+            .filter(|_| !maintenance.check_interval.is_zero() && view.voters().count() > 1),
     };
     if culprits.is_empty() || !maintenance_state.corrupt.is_empty() {
         return (state != *view.state).then(|| Next::Do(vec![state.into()], None));
@@ -87,28 +85,61 @@ pub fn judge(view: &View) -> Option<Next> {
     Next::with_event(vec![state.into()], Reason::MemberCorrupt, message)
 }
 
-/// Lifts the alarms whose cause has left, or else says why they stay.
-pub fn settle(view: &View) -> Option<Next> {
-    let (membership, maintenance_state) = (view.membership?, &view.state.maintenance);
-    let sound = view.observation.maintenance.finding == Some(Finding::Agree);
-    // An alarm for member 0 is etcd's way to say that it found no majority.
-    let has_left = |id: MemberId| id.0 != 0 && membership.get(id).is_none() && sound;
+/// Whether a corrupt member has yet to leave, or its volume to be retained.
+fn is_unfinished(view: &View, name: &str) -> bool {
+    let volume = view
+        .observation
+        .members
+        .get(name)
+        .and_then(|seen| seen.volume.as_ref());
+    let unlabelled = volume.is_some_and(|volume| volume.retained.is_none());
+    (view.state.member(name)).is_some_and(|member| member.stage != Stage::Retired || unlabelled)
+}
+
+/// Disarms the alarms whose cause has left, or else says why they stay.
+pub fn disarm(view: &View) -> Option<Next> {
+    view.membership?;
     let kind = AlarmKind::Corrupt;
-    let spent = (view.alarmed(kind).into_iter()).filter(|id| {
-        maintenance_state.corrupt.is_empty()
-            && (maintenance_state.answered.contains(id) || has_left(*id))
-    });
-    let steps = Vec::from_iter(
-        spent.map(|member| Step::Maintenance(MaintenanceAction::Disarm(Alarm { member, kind }))),
-    );
-    if steps.is_empty() {
+    let alarms = view
+        .alarmed(kind)
+        .into_iter()
+        .map(|member| Alarm { member, kind });
+    let steps = alarms.filter_map(|alarm| gate::disarm(view, alarm).map(Step::Disarm));
+    let message = "Disarming the CORRUPT alarm, because the corrupt member has left";
+    Next::with_event(steps.collect(), Reason::AlarmDisarmed, message.into()).or_else(|| {
         let trouble = view.inconsistency()?.message;
-        return Some(Next::Wait(Wait::Maintenance(
+        Some(Next::Wait(Wait::Maintenance(
             MaintenanceWait::Inconsistent(trouble),
-        )));
-    }
-    let message = "lifting the CORRUPT alarm, because the corrupt member has left";
-    Next::with_event(steps, Reason::AlarmDisarmed, message.into())
+        )))
+    })
+}
+
+pub fn start_hash_check(view: &View) -> Option<Step> {
+    /// How soon a comparison that failed or found no majority is repeated.
+    const AGAIN: Duration = Duration::from_secs(60);
+    let (facts, check) = (&view.observation.maintenance, view.hash_check()?);
+    // Periods are counted from the epoch, so that restarts of the manager neither put the check
+    // off nor bring every cluster's on at once.
+    let offset = i128::from(crc32c::crc32c(view.state.token.as_bytes()));
+    let period = |at: Timestamp| {
+        (i128::from(at.as_second()) + offset).checked_div(facts.check_interval.as_secs().into())
+    };
+    let last = facts
+        .last_check
+        .as_ref()
+        .filter(|last| last.tag == check.tag);
+    let due = last.is_none_or(|last| {
+        let again =
+            (view.suspects_corruption() || last.failed) && view.has_passed(AGAIN, last.started);
+        again || period(last.started) != period(view.now)
+    });
+    // A difference is not forgotten before it has been recorded.
+    let unrecorded = match facts.finding {
+        Some(Finding::Differ(_)) => !view.spec.suspend,
+        Some(Finding::Split(_)) => !view.spec.suspend && view.state.maintenance.split.is_none(),
+        _ => false,
+    };
+    (due && !unrecorded && !facts.comparing).then_some(Step::StartHashCheck(check))
 }
 
 fn names(view: &View, ids: &[MemberId]) -> Vec<String> {
@@ -156,23 +187,17 @@ impl View<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::controllers::cluster::plan::{fixture::Fixture, plan};
+    use crate::controllers::cluster::plan::{self, fixture::Fixture};
 
     #[test]
     fn a_member_that_fails_the_initial_check_stays_and_the_majority_decides() {
         let mut cluster = Fixture::running(serde_json::json!({"version": "3.5.30"}));
         cluster.crash(1, Fault::FailedInitialCheck);
         cluster.record();
-        let Next::Do(steps, _) = plan(&cluster.0) else {
+        let Next::Do(steps, _) = plan::next(&cluster.0) else {
             panic!()
         };
-        let [
-            Step::Record(state),
-            Step::Delete {
-                part: Part::Pod, ..
-            },
-        ] = &steps[..]
-        else {
+        let [Step::Record(state), Step::DeletePod(_)] = &steps[..] else {
             panic!("{steps:?}");
         };
         *cluster.state() = (**state).clone();

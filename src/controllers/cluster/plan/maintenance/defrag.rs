@@ -8,9 +8,9 @@ use crate::{
             mebibytes,
         },
         plan::{
-            disrupt::approach,
-            gate::{self, Permit},
-            step::{MaintenanceAction, Next, Step},
+            disrupt::after_drain,
+            gate,
+            step::{Next, Step},
             wait::{MaintenanceWait, Wait},
         },
     },
@@ -36,7 +36,7 @@ pub fn schedule(view: &View) -> Option<Next> {
         Window::OpenSince(slot) => last.is_none_or(|run| run.created < *slot),
         Window::Always => last.is_none_or(|run| view.has_passed(AFTER_SUCCESS, run.finished)),
     };
-    let (member, _) = Space::of_voters(view)
+    let (member, _) = Space::of_answering(view)
         .find(|(_, s)| open && policy.rule.selects(s.size, s.in_use, s.quota))?;
     let why = format!("maintenance.defrag.rule holds for {}", member.name());
     request(view, policy.rule.clone(), &why)
@@ -59,7 +59,7 @@ pub fn request(view: &View, rule: DefragRule, why: &str) -> Option<Next> {
         view.now.as_second() / step * step
     );
     let message = format!("creating the EtcdDefrag {name}, because {why}");
-    let request = Step::Maintenance(MaintenanceAction::Request { name, rule });
+    let request = Step::CreateDefrag { name, rule };
     Next::with_event(vec![request], Reason::DefragRequested, message)
 }
 
@@ -94,7 +94,7 @@ pub fn defrag_run(view: &View) -> Option<Next> {
     }
     let mut waiting = Vec::new();
     for row in status.members.iter_mut().filter(|row| is_pending(row)) {
-        let found = Space::of_voters(view).find(|(member, _)| member.name() == row.name);
+        let found = Space::of_answering(view).find(|(member, _)| member.name() == row.name);
         let reason = match found {
             Some(found @ (_, s)) if defrag_run.rule.selects(s.size, s.in_use, s.quota) => {
                 waiting.push(found);
@@ -119,18 +119,10 @@ pub fn defrag_run(view: &View) -> Option<Next> {
     if maintenance.comparing {
         return hold(MaintenanceWait::Comparing);
     }
-    approach(view, member, Purpose::Defragment, |permit| {
-        run(view, defrag_run, member, space, permit)
-    })
+    run(view, defrag_run, member, space)
 }
 
-fn run(
-    view: &View,
-    defrag_run: &DefragRun,
-    member: &Member,
-    space: Space,
-    permit: Permit,
-) -> Option<Next> {
+fn run(view: &View, defrag_run: &DefragRun, member: &Member, space: Space) -> Option<Next> {
     let name = member.name();
     let current_member = |stage| DefragMember {
         defrag_run: defrag_run.uid.clone(),
@@ -148,17 +140,23 @@ fn run(
         && view.alarmed(AlarmKind::NoSpace).is_empty()
         && view.state.maintenance.current_member.is_none();
     if restart {
-        let evict = Step::Evict {
-            member: name.into(),
-            permit,
-        };
-        let steps = vec![
-            evict,
-            with_current_member(view, Some(current_member(DefragStage::Restarting))),
-        ];
-        let message =
-            format!("restarting {name}, so that its clients move before it is defragmented");
-        return Next::with_event(steps, Reason::Defragmenting, message);
+        return after_drain(
+            view,
+            member,
+            Purpose::Defragment,
+            gate::restart(view, member)?,
+            |permit| {
+                let evict = Step::EvictPod(permit);
+                let steps = vec![
+                    evict,
+                    with_current_member(view, Some(current_member(DefragStage::Restarting))),
+                ];
+                let message = format!(
+                    "restarting {name}, so that its clients move before it is defragmented"
+                );
+                Next::with_event(steps, Reason::Defragmenting, message)
+            },
+        );
     }
     let current_member = current_member(DefragStage::Called);
     let intent = with_current_member(view, Some(current_member.clone()));
@@ -168,11 +166,14 @@ fn run(
     };
     let free = mebibytes(space.size.saturating_sub(space.in_use));
     let message = format!("defragmenting {name}, which has {free} to give back{outage}");
-    let call = Step::Maintenance(MaintenanceAction::Defragment {
-        current_member,
-        permit,
-    });
-    Next::with_event(vec![intent, call], Reason::Defragmenting, message)
+    let permit = gate::defragment(view, member, current_member)?;
+    after_drain(view, member, Purpose::Defragment, permit, |permit| {
+        Next::with_event(
+            vec![intent, Step::Defragment(permit)],
+            Reason::Defragmenting,
+            message,
+        )
+    })
 }
 
 /// Sees a turn to its end. Until then nothing else disturbs the cluster, and nobody takes the
@@ -358,7 +359,7 @@ fn report(
         defrag_run.generation,
         view.now,
     );
-    Step::Maintenance(MaintenanceAction::Report(status.into()))
+    Step::ReportDefrag(status.into())
 }
 
 fn close(view: &View, row: &mut MemberDefrag, outcome: DefragOutcome, reason: Option<Reason>) {

@@ -3,4 +3,5 @@
 pub mod compaction;
 pub mod consistency;
 pub mod defrag;
+pub mod freeze;
 pub mod space;

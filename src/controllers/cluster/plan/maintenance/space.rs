@@ -6,43 +6,34 @@ use crate::{
     controllers::cluster::{
         model::{Space, View},
         plan::{
-            step::{MaintenanceAction, Next, Step},
+            gate,
+            step::{Next, Step},
             wait::{MaintenanceWait, Wait},
         },
     },
     etcd::{Alarm, AlarmKind},
 };
 
-/// Above this share of the quota, the alarm would be back with the next few writes.
-const ROOM_PERCENT: u64 = 90;
-
 pub fn relieve(view: &View) -> Option<Next> {
     let advice = view.lack_of_space()?;
-    let step = disarm(view)
-        .or_else(|| compact(view))
-        .or_else(|| defragment(view));
+    let rules = [disarm, compact, defragment];
+    let step = rules
+        .iter()
+        .find_map(|rule| view.observation.unless_refused(rule(view)?));
     step.or(Some(Next::Wait(Wait::Maintenance(
         MaintenanceWait::NoSpace(advice),
     ))))
 }
 
 fn disarm(view: &View) -> Option<Next> {
-    // A member takes a new quota before its Pod does.
-    let has_room = Space::of_voters(view)
-        .all(|(member, space)| !space.is_over(ROOM_PERCENT) && member.runs(&member.state.template));
     let kind = AlarmKind::NoSpace;
     let alarms = view
         .alarmed(kind)
         .into_iter()
         .map(|member| Alarm { member, kind });
-    let steps =
-        Vec::from_iter(alarms.map(|alarm| Step::Maintenance(MaintenanceAction::Disarm(alarm))));
-    // The member whose turn it is gives no size.
-    if !has_room || view.state.maintenance.current_member.is_some() || view.keeps_nospace() {
-        return None;
-    }
-    let message = "lifting the NOSPACE alarm, because every member has room";
-    Next::with_event(steps, Reason::AlarmDisarmed, message.into())
+    let steps = alarms.filter_map(|alarm| gate::disarm(view, alarm).map(Step::Disarm));
+    let message = "Disarming the NOSPACE alarm, because every member has room";
+    Next::with_event(steps.collect(), Reason::AlarmDisarmed, message.into())
 }
 
 /// etcd would do the same, but only every five minutes. History that is kept by age it drops on
@@ -52,18 +43,12 @@ fn compact(view: &View) -> Option<Next> {
     let keep = retention(options)?.parse::<i64>().ok()?;
     let revision = view.leader()?.seen.answer.as_ref()?.revision - keep;
     let allowed = options.auto_compaction_mode == Some(CompactionMode::Revision);
-    if !allowed
-        || revision <= view.state.maintenance.compacted
-        || view.observation.maintenance.frozen
-    {
+    if !allowed || revision <= view.state.maintenance.compacted {
         return None;
     }
     let mut state = view.state.clone();
     state.maintenance.compacted = revision;
-    let steps = vec![
-        Step::Maintenance(MaintenanceAction::Compact { revision }),
-        state.into(),
-    ];
+    let steps = vec![Step::Compact(gate::compact(view, revision)?), state.into()];
     let message = format!(
         "compacting to revision {revision}, because the quota is full and autoCompactionRetention is {keep}"
     );
@@ -71,7 +56,9 @@ fn compact(view: &View) -> Option<Next> {
 }
 
 fn defragment(view: &View) -> Option<Next> {
-    let full = Space::of_voters(view).filter(|(_, space)| space.is_over(ROOM_PERCENT));
+    let full = Space::of_all(view)?
+        .into_iter()
+        .filter(|(_, space)| !space.has_room());
     let full = Vec::from_iter(full.map(|(_, space)| space));
     // A member that would gain less than this has just had its turn.
     let least = full.first()?.quota / 100 + 1;
@@ -80,7 +67,7 @@ fn defragment(view: &View) -> Option<Next> {
             size: space.in_use,
             ..*space
         };
-        !afterwards.is_over(ROOM_PERCENT) && space.size - space.in_use > least
+        afterwards.has_room() && space.size - space.in_use > least
     };
     let rule = DefragRule {
         free_space_above: Some(Size::new(least.to_string())),
@@ -99,7 +86,7 @@ fn retention(options: &Options) -> Option<&str> {
 
 impl View<'_> {
     /// Before 3.6, lifting NOSPACE would also lift a freeze or a CORRUPT alarm.
-    fn keeps_nospace(&self) -> bool {
+    pub fn keeps_nospace(&self) -> bool {
         let stopped =
             self.observation.maintenance.frozen || !self.alarmed(AlarmKind::Corrupt).is_empty();
         stopped && (self.members.iter()).any(|m| m.state.ran < Some(Version::new(3, 6, 0)))

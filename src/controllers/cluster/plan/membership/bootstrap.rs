@@ -38,6 +38,9 @@ pub fn first_state(observation: &Observation) -> Next {
     if observation.leftovers {
         return Next::Wait(Wait::Leftovers);
     }
+    if let Some(object) = observation.unreadable.first() {
+        return Next::Wait(Wait::Unreadable(object.clone()));
+    }
     let initialized = has_data || marked || recorded;
     // A restore needs a cluster state to work in, be it one without members.
     if initialized
@@ -150,7 +153,7 @@ pub fn bootstrap(view: &View) -> Option<Next> {
     };
     progress.or_else(|| {
         let failing = |m: &Member| {
-            m.seen.refused.is_some() || m.fault().is_some_and(|f| f != Fault::Unschedulable)
+            m.refused.is_some() || m.fault().is_some_and(|f| f != Fault::Unschedulable)
         };
         let troubles = view.troubles();
         Some(Next::Wait(match view.members.iter().any(failing) {
@@ -253,7 +256,9 @@ fn establish_initial_members(view: &View) -> Option<Next> {
     let cluster_id = view.membership?.cluster_id;
     // The budget must cover every initial member before the first client comes.
     let mut pods = view.voters().filter_map(Member::pod);
-    if view.observation.budget.is_none() || pods.any(|pod| !pod.voter_label && !pod.terminating) {
+    let budget = Step::Budget { min_available: 0 };
+    let awaits_budget = view.observation.budget.is_none() && !view.observation.skips(&budget);
+    if awaits_budget || pods.any(|pod| !pod.voter_label && !pod.terminating) {
         return None;
     }
     let mut state = ClusterState {
@@ -277,10 +282,10 @@ fn establish_initial_members(view: &View) -> Option<Next> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::controllers::cluster::{model::Template, plan::plan};
+    use crate::controllers::cluster::{model::Template, plan};
 
     fn recorded(observation: &Observation) -> ClusterState {
-        match &plan(observation) {
+        match &plan::next(observation) {
             Next::Do(steps, _) if let [Step::Record(state)] = &steps[..] => (**state).clone(),
             other => panic!("{other:?}"),
         }

@@ -5,7 +5,7 @@ use crate::{
     api::Reason,
     controllers::cluster::{
         model::{Fault, FileCheck, Stage, View},
-        plan::step::{MaintenanceAction, Next, Step},
+        plan::step::{Next, Step},
     },
 };
 use std::time::Duration;
@@ -17,31 +17,26 @@ pub fn check(view: &View) -> Option<Next> {
     let possible = view.observation.maintenance.has_agents
         && !view.spec.in_memory()
         && view.state.restores.current.is_none();
-    view.members
-        .iter()
-        .filter(|m| m.seen.refused.is_none())
-        .find_map(|m| {
-            m.pod().filter(|pod| !pod.terminating)?;
-            let member = m.name().to_owned();
-            if let Some(check) = view.observation.maintenance.checks.get(&member) {
-                let again =
-                    matches!(check, FileCheck::Failed(at) if view.has_passed(TRY_AGAIN, *at));
-                let end = (m.healthy || again)
-                    .then_some(Step::Maintenance(MaintenanceAction::EndCheck { member }));
-                return Next::quietly(Vec::from_iter(end));
-            }
-            let has_files = m.state.stage == Stage::Established
-                && m.seen.volume.as_ref().is_some_and(|v| !v.terminating);
-            if !possible || !has_files || m.fault() != Some(Fault::Crashed) {
-                return None;
-            }
-            let message = format!("checking the files of {member}, which {}", m.trouble());
-            Next::with_event(
-                vec![Step::Maintenance(MaintenanceAction::CheckFiles { member })],
-                Reason::CheckingFiles,
-                message,
-            )
-        })
+    view.members.iter().find_map(|m| {
+        m.pod().filter(|pod| !pod.terminating)?;
+        let member = m.name().to_owned();
+        if let Some(check) = view.observation.maintenance.checks.get(&member) {
+            let again = matches!(check, FileCheck::Failed(at) if view.has_passed(TRY_AGAIN, *at));
+            let end = (m.healthy || again).then_some(Step::EndCheck { member });
+            return Next::quietly(view.observation.unskipped(end));
+        }
+        let has_files = m.state.stage == Stage::Established
+            && m.seen.volume.as_ref().is_some_and(|v| !v.terminating);
+        if !possible || !has_files || m.fault() != Some(Fault::Crashed) {
+            return None;
+        }
+        let message = format!("checking the files of {member}, which {}", m.trouble());
+        Next::with_event(
+            view.observation.unskipped([Step::CheckFiles { member }]),
+            Reason::CheckingFiles,
+            message,
+        )
+    })
 }
 
 #[cfg(test)]
@@ -82,9 +77,6 @@ mod tests {
         let Some(Next::Do(steps, _)) = check(&cluster.view()) else {
             panic!()
         };
-        assert!(matches!(
-            steps[..],
-            [Step::Maintenance(MaintenanceAction::EndCheck { .. })]
-        ));
+        assert!(matches!(steps[..], [Step::EndCheck { .. }]));
     }
 }

@@ -5,8 +5,8 @@ use crate::{
     api::{Reason, names},
     controllers::cluster::{
         model::{
-            Check, ClusterState, Member, MemberState, PodState, Purpose, ReplacementReason, Stage,
-            View, member_in,
+            Check, ClusterState, Member, MemberState, PodState, ReplacementReason, Stage, View,
+            member_in,
         },
         plan::{
             gate,
@@ -107,23 +107,17 @@ pub fn give_up(view: &View) -> Option<Next> {
             false,
         ),
     };
-    let mut state = ClusterState {
+    let state = ClusterState {
         failed_joins: view.state.failed_joins + u32::from(failed),
         ..view.state.clone()
     };
-    let mut steps = Vec::new();
-    if let Some(entry) = member.entry {
-        let permit = gate::disrupt(view, entry, member.name(), Purpose::Remove).ok()?;
-        steps.push(Step::Remove {
-            id: entry.id,
-            permit,
-        });
-    } else if gate::may_retire(view, member) {
-        state = state.with_member(member.name(), |member_state| {
-            member_state.enter(Stage::Retired, view.now)
-        });
-    }
-    steps.extend((state != *view.state).then(|| state.into()));
+    let steps = match member.entry {
+        Some(entry) => {
+            let remove = Step::RemoveMember(gate::remove(view, entry, member.name()).ok()?);
+            Vec::from_iter([remove].into_iter().chain(failed.then(|| state.into())))
+        }
+        None => vec![Step::Retire(gate::retire(view, member, &state)?)],
+    };
     Next::with_event(
         steps,
         Reason::AbandoningJoiner,
@@ -200,12 +194,9 @@ pub fn advance(view: &View) -> Option<Next> {
             if member.healthy
                 && (*stage == Stage::Established || Check::EstablishLearners.is_off()) =>
         {
-            match gate::promote(view, member) {
+            match gate::promote(view, member, entry.id) {
                 Ok(permit) => Next::with_event(
-                    vec![Step::Promote {
-                        id: entry.id,
-                        permit,
-                    }],
+                    vec![Step::Promote(permit)],
                     Reason::Promoting,
                     format!("promoting {name} to a voter"),
                 ),

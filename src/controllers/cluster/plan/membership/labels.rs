@@ -29,5 +29,8 @@ pub fn sync(view: &View) -> Option<Next> {
     let min_available = min_available(view);
     let budget =
         (view.observation.budget != Some(min_available)).then_some(Step::Budget { min_available });
-    Next::quietly(dropping.into_iter().chain(budget).chain(adding).collect())
+    Next::quietly(
+        view.observation
+            .unskipped(dropping.into_iter().chain(budget).chain(adding)),
+    )
 }

@@ -235,7 +235,7 @@ fn failure(view: &View, current: &Move, member: &Member) -> Option<String> {
     let timeout = match new.fault() {
         // Otherwise the healthy voter would leave first, to make room.
         Some(Fault::Crowded) => Duration::ZERO,
-        _ if new.seen.refused.is_some() => Duration::ZERO,
+        _ if new.refused.is_some() => Duration::ZERO,
         Some(Fault::Unschedulable) => TO_BE_SCHEDULED,
         _ if new.entry.is_none() => TO_JOIN,
         _ => return None,

@@ -3,10 +3,10 @@
 use crate::{
     api::Reason,
     controllers::cluster::{
-        model::{Fault, Member, PodFacts, PodState, Stage, View},
+        model::{Fault, Member, MemberState, Part, PodFacts, PodState, Stage, View},
         plan::{
             gate,
-            step::{MaintenanceAction, Next, Part, Step},
+            step::{Next, Step},
             wait::Wait,
         },
     },
@@ -20,99 +20,89 @@ const TOUCH_AGAIN: Duration = Duration::from_secs(1);
 const REGROUPING: Duration = Duration::from_secs(60);
 
 pub fn dispose_of_retired(view: &View) -> Option<Next> {
-    view.state.members.iter().find_map(|member_state| {
-        let permit = gate::dispose(member_state)?;
-        let seen = view.observation.members.get(&member_state.name);
-        let present = seen.into_iter().flat_map(|seen| {
-            [
-                (Part::Pod, seen.pod.is_some()),
-                (
-                    Part::Volume,
-                    seen.volume
-                        .as_ref()
-                        .is_some_and(|volume| !volume.terminating),
-                ),
-                (
-                    Part::Object,
-                    seen.object
-                        .as_ref()
-                        .is_some_and(|object| !object.terminating),
-                ),
-            ]
-        });
-        let deletions = present.filter(|(_, present)| *present);
-        let (member, keep) = (
-            || member_state.name.clone(),
-            view.state.maintenance.corrupt.contains(&member_state.name),
-        );
-        let mut steps = Vec::from_iter(deletions.map(|(part, _)| match part {
-            Part::Volume if keep => {
-                Step::Maintenance(MaintenanceAction::RetainVolume { member: member() })
-            }
-            _ => Step::Delete {
-                member: member(),
-                part,
-                permit,
-            },
-        }));
-        let but = if keep { ", but keeping its volume" } else { "" };
-        let mut state = view.state.clone();
-        state
+    let mut retired = view
+        .state
+        .members
+        .iter()
+        .filter(|it| it.stage == Stage::Retired);
+    retired.find_map(|MemberState { name, .. }| {
+        let corrupt = view.state.maintenance.corrupt.contains(name);
+        let volume = view
+            .observation
             .members
-            .retain(|other| other.name != member_state.name);
-        steps.push(state.into());
-        Next::with_event(
-            steps,
-            Reason::CleaningUp,
-            format!(
-                "deleting the objects of {}, which is not a member{but}",
-                member_state.name
-            ),
-        )
+            .get(name)
+            .and_then(|seen| seen.volume.as_ref());
+        let retained = volume.is_some_and(|volume| volume.retained.is_some());
+        let wanted = Vec::from_iter(
+            [Part::Pod, Part::Volume, Part::Object]
+                .into_iter()
+                .filter_map(|part| {
+                    let permit = gate::destroy(view, name, part)?;
+                    match part {
+                        Part::Volume if retained => None,
+                        Part::Volume if corrupt => Some(Step::Retain {
+                            member: name.clone(),
+                            part,
+                            label: Some("corrupt".into()),
+                        }),
+                        _ => Some(Step::Destroy(permit)),
+                    }
+                }),
+        );
+        // Objects without a member would count as a member's again, so it stays while they do.
+        let stays = wanted.iter().any(|step| view.observation.skips(step));
+        let mut steps = view.observation.unskipped(wanted);
+        if !stays {
+            let mut state = view.state.clone();
+            state.members.retain(|other| other.name != *name);
+            steps.push(state.into());
+        }
+        let but = if corrupt {
+            ", but retaining its volume"
+        } else {
+            ""
+        };
+        let message = format!("Deleting the objects of {name}, which is not a member{but}");
+        Next::with_event(steps, Reason::CleaningUp, message)
     })
 }
 
 /// Stops every Pod and leaves membership and volumes as they are.
 pub fn pause(view: &View) -> Option<Next> {
-    let permit = gate::pause(view)?;
-    let running = view
-        .members
-        .iter()
-        .filter(|member| member.pod().is_some_and(|pod| !pod.terminating));
-    let (free, bound): (Vec<_>, Vec<_>) = running.partition(|m| gate::keeps_data(view, m));
-    let steps = Vec::from_iter(free.iter().map(|m| Step::Delete {
-        member: m.name().into(),
-        part: Part::Pod,
-        permit,
-    }));
-    match steps.is_empty() {
-        true => Some(Next::Wait(bound.first().map_or(Wait::Paused, |member| {
-            Wait::CannotPause {
-                member: member.name().into(),
-            }
-        }))),
-        false => Next::with_event(
-            steps,
-            Reason::Pausing,
-            "stopping every member, and keeping the data".into(),
-        ),
+    if view.spec.replicas > 0 || view.spec.in_memory() {
+        return None;
     }
+    let running = || {
+        view.members
+            .iter()
+            .filter(|member| member.pod().is_some_and(|pod| !pod.terminating))
+    };
+    let stops = running().filter_map(|member| gate::pause(view, member).map(Step::DeletePod));
+    let message = "Stopping every member, and keeping the data".into();
+    let next = Next::with_event(view.observation.unskipped(stops), Reason::Pausing, message)
+        .unwrap_or_else(|| {
+            let bound = running().find(|member| !gate::keeps_data(view, member));
+            Next::Wait(bound.map_or(Wait::Paused, |member| Wait::CannotPause {
+                member: member.name().into(),
+            }))
+        });
+    Some(view.observation.or_blocked(next))
 }
 
 /// Makes a Pod again in which etcd does not run, where that can help. It needs no quorum, so
 /// correcting the spec mends a cluster whose members all fail.
-pub fn mend(view: &View) -> Option<Next> {
+pub fn recreate(view: &View) -> Option<Next> {
     view.members
         .iter()
         .filter(|member| !member.is_lost())
         .find_map(|member| {
-            let name = member.name();
+            let (name, wanted) = (member.name(), view.wanted_for(member));
             let retemplate = should_try_wanted(view, member);
             let mut steps = Vec::new();
-            if retemplate && member.state.template != *view.wanted {
+            if retemplate && member.state.template != *wanted {
                 steps.push(
                     view.state
-                        .with_member(name, |member_state| member_state.adopt(view.wanted))
+                        .with_member(name, |member_state| member_state.adopt(&wanted))
                         .into(),
                 );
             }
@@ -122,34 +112,33 @@ pub fn mend(view: &View) -> Option<Next> {
             let why = match pod.state {
                 _ if pod.terminating => return None,
                 _ if pod.restoring && member.state.stage != Stage::Restoring => {
-                    "without its restore container"
+                    "to recreate it without its restore container"
                 }
-                PodState::Ended => "after its node stopped it",
-                PodState::Failing(..) if retemplate && !member.runs(view.wanted) => {
-                    "with the current spec"
+                PodState::Ended => "to recreate it, since its node stopped it",
+                PodState::Failing(..) if retemplate && !member.runs(&wanted) => {
+                    "to recreate it with the current spec"
                 }
                 // With a quorum, the roll does this.
                 PodState::Running
                     if retemplate
-                        && !member.runs(view.wanted)
+                        && !member.runs(&wanted)
                         && view.membership.is_none()
                         && member.is_alone()
                         && view.has_passed(REGROUPING, member.state.since) =>
                 {
-                    "with the current spec"
+                    "to recreate it with the current spec"
                 }
-                _ if must_give_way(view, member) => "later, so that a voter can have its node",
+                _ if must_give_way(view, member) => "to free its node for a voting member",
                 _ => return None,
             };
-            steps.push(Step::Delete {
-                member: name.into(),
-                part: Part::Pod,
-                permit: gate::idle(view, member)?,
-            });
+            steps.push(Step::DeletePod(gate::idle(view, member)?));
+            if steps.iter().any(|step| view.observation.skips(step)) {
+                return None;
+            }
             Next::with_event(
                 steps,
                 Reason::RecreatingPod,
-                format!("making the Pod of {name} again {why}"),
+                format!("Deleting Pod {name} {why}"),
             )
         })
 }
@@ -168,7 +157,7 @@ fn must_give_way(view: &View, member: &Member) -> bool {
 /// unless another member is already failing on it.
 fn should_try_wanted(view: &View, member: &Member) -> bool {
     let in_trouble =
-        member.fault().is_some() || member.seen.refused.is_some() || !member.state.known_good;
+        member.fault().is_some() || member.refused.is_some() || !member.state.known_good;
     let suspect = view.is_untried_beside(member);
     // Without a quorum nothing can prove the template, and only a spec that mends all can help.
     let all_failing =
@@ -184,7 +173,7 @@ pub fn provide(view: &View) -> Option<Next> {
     for member in view
         .members
         .iter()
-        .filter(|member| member.seen.refused.is_none())
+        .filter(|member| member.refused.is_none())
         .filter(|member| !view.state.restores.has_stopped(member.name()))
     {
         let (member_state, seen) = (member.state, member.seen);
@@ -208,7 +197,10 @@ pub fn provide(view: &View) -> Option<Next> {
             create(Part::Pod);
             returning.extend((member_state.stage == Stage::Established).then_some(member.name()));
         }
-        if seen.object.is_none() && !member_state.listed {
+        if seen.object.is_none()
+            && !member_state.listed
+            && !view.observation.unreadable_member(member.name())
+        {
             create(Part::Object);
         }
         let released = !matches!(member_state.stage, Stage::Planned | Stage::Restoring);
@@ -224,6 +216,7 @@ pub fn provide(view: &View) -> Option<Next> {
             });
         }
     }
+    let steps = view.observation.unskipped(steps);
     if !returning.is_empty() {
         return Next::with_event(
             steps,
@@ -231,14 +224,5 @@ pub fn provide(view: &View) -> Option<Next> {
             format!("starting {} on the existing data", returning.join(", ")),
         );
     }
-    Next::quietly(steps).or_else(|| {
-        let member = view
-            .members
-            .iter()
-            .find(|member| view.state.initialized && member.seen.refused.is_some())?;
-        Some(Next::Wait(Wait::Refused {
-            member: member.name().into(),
-            cause: member.seen.refused.clone()?,
-        }))
-    })
+    Next::quietly(steps)
 }

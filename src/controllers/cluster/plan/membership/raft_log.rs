@@ -7,7 +7,7 @@ use crate::{
     api::{Reason, Version},
     controllers::cluster::{
         model::{Fault, Member, Phase, Stage, Template, V2Requests, View, enables_v2},
-        plan::step::{MaintenanceAction, Next, Step},
+        plan::step::{Next, Step},
     },
 };
 
@@ -65,9 +65,9 @@ pub fn extend(view: &View) -> Option<Next> {
     let count = (CATCH_UP_ENTRIES + 2 * COMPACTION_STEP)
         .saturating_sub(since)
         .min(ENTRIES_AT_ONCE);
-    Next::quietly(Vec::from_iter((count > 0).then_some(Step::Maintenance(
-        MaintenanceAction::AppendEntries { count },
-    ))))
+    Next::quietly(Vec::from_iter(
+        (count > 0).then_some(Step::AppendEntries { count }),
+    ))
 }
 
 /// The oldest minor version among the members, if an upgrade from it needs this.
@@ -216,7 +216,7 @@ mod tests {
             let mut cluster = upgraded(first, second);
             cluster.ask_for(json!({"version": third}));
             while let Some(Next::Do(steps, _)) = extend(&cluster.view())
-                && let [Step::Maintenance(MaintenanceAction::AppendEntries { count })] = steps[..]
+                && let [Step::AppendEntries { count }] = steps[..]
             {
                 cluster.append(count);
             }

@@ -4,9 +4,22 @@ use crate::{
     api::names,
     controllers::cluster::{
         model::{ClusterState, MemberState, Observation, PodState, Stage, View},
-        plan::{gate, step::Next},
+        plan::{
+            gate,
+            step::{Next, Step},
+        },
     },
 };
+
+/// Retires a member that has started, and that etcd no longer lists.
+pub fn retire(view: &View) -> Option<Next> {
+    let mut started = view
+        .members
+        .iter()
+        .filter(|m| m.state.stage != Stage::Planned);
+    let permit = started.find_map(|member| gate::retire(view, member, view.state))?;
+    Next::quietly(vec![Step::Retire(permit)])
+}
 
 pub fn record(view: &View) -> Option<Next> {
     let mut state = view.state.clone();
@@ -53,11 +66,6 @@ pub fn record(view: &View) -> Option<Next> {
             && view.membership.is_some()
             && !view.has_shared_fault(member);
         member_state.down_since = down.then(|| member_state.down_since.unwrap_or(view.now));
-
-        if !matches!(member_state.stage, Stage::Planned) && gate::may_retire(view, member) {
-            member_state.enter(Stage::Retired, view.now);
-            member_state.voter = false;
-        }
     }
     if state.initialized {
         add_unknown_members(view.observation, &mut state);
@@ -81,11 +89,7 @@ pub fn record(view: &View) -> Option<Next> {
 /// is no member, it retires like any other.
 pub fn add_unknown_members(observation: &Observation, state: &mut ClusterState) {
     let spec = &observation.spec;
-    let asked = if state.default_quota {
-        &spec.template
-    } else {
-        &spec.template_without_quota
-    };
+    let asked = spec.template_for(state);
     for (name, seen) in &observation.members {
         let other_timeline = seen
             .volume
@@ -95,7 +99,12 @@ pub fn add_unknown_members(observation: &Observation, state: &mut ClusterState) 
             && seen.pod.as_ref().is_none_or(|pod| pod.terminating)
             && seen.object.as_ref().is_none_or(|object| object.terminating);
         let apart = seen.retained().is_some() || state.restores.accounts_for(name);
-        if other_timeline || apart || leaving || state.member(name).is_some() {
+        if other_timeline
+            || apart
+            || observation.unreadable_member(name)
+            || leaving
+            || state.member(name).is_some()
+        {
             continue;
         }
         let template = seen

@@ -6,7 +6,7 @@ use crate::{
     controllers::cluster::{
         model::{Fault, Member, PodFacts, Purpose, ReplacementReason, Stage, View},
         plan::{
-            disrupt::approach,
+            disrupt::after_drain,
             gate,
             step::{Next, Step},
         },
@@ -23,12 +23,9 @@ pub fn remove_unmanaged(view: &View) -> Option<Next> {
             .all(|member| member.id() != Some(entry.id))
     })?;
     let name = format!("the unmanaged member {}", unmanaged.id);
-    match gate::disrupt(view, unmanaged, &name, Purpose::Remove) {
+    match gate::remove(view, unmanaged, &name) {
         Ok(permit) => Next::with_event(
-            vec![Step::Remove {
-                id: unmanaged.id,
-                permit,
-            }],
+            vec![Step::RemoveMember(permit)],
             Reason::RemovingMember,
             format!("removing {name}"),
         ),
@@ -51,13 +48,10 @@ pub fn remove_voter(view: &View) -> Option<Next> {
             format!("spec.replicas is {}", view.spec.replicas),
         ),
     };
-    approach(view, member, Purpose::Remove, |permit| {
-        let step = Step::Remove {
-            id: member.id()?,
-            permit,
-        };
+    let permit = gate::remove(view, member.entry?, member.name());
+    after_drain(view, member, Purpose::Remove, permit, |permit| {
         Next::with_event(
-            vec![step],
+            vec![Step::RemoveMember(permit)],
             Reason::RemovingMember,
             format!("removing {} because {why}", member.name()),
         )

@@ -5,9 +5,9 @@ use crate::{
     controllers::cluster::{
         model::{Check, Member, PodState, Purpose, View},
         plan::{
-            disrupt::approach,
+            disrupt::after_drain,
             gate,
-            step::{Next, Part, Step},
+            step::{Next, Step},
             wait::Wait,
         },
     },
@@ -15,33 +15,21 @@ use crate::{
 
 pub fn grow_volumes(view: &View) -> Option<Next> {
     let bytes = view.spec.template.settings.storage.size.bytes();
-    let member = view
+    let small = view
         .voters()
-        .filter(|member| is_too_small(view, member))
-        .min_by_key(|member| member.seen.volume.as_ref().map(|volume| volume.requested))?;
-    let name = member.name().to_owned();
-    if member.seen.volume.as_ref()?.requested >= bytes || member.seen.refused.is_some() {
-        return Some(Next::Wait(Wait::VolumeGrowing { member: name }));
+        .filter(|m| view.is_too_small(m) && view.replacement_reason(m).is_none());
+    let (requested, member) = small
+        .filter_map(|m| Some((m.seen.volume.as_ref()?.requested, m.name().to_owned())))
+        .min_by_key(|(requested, _)| *requested)?;
+    if requested >= bytes {
+        return Some(Next::Wait(Wait::VolumeGrowing { member }));
     }
-    let message = format!("growing the volume of {name}");
+    let message = format!("Growing the volume of {member}");
     Next::with_event(
-        vec![Step::GrowVolume {
-            member: name,
-            bytes,
-        }],
+        vec![Step::GrowVolume { member, bytes }],
         Reason::GrowingVolume,
         message,
     )
-}
-
-fn is_too_small(view: &View, member: &Member) -> bool {
-    let bytes = view.spec.template.settings.storage.size.bytes();
-    let capacity = member
-        .seen
-        .volume
-        .as_ref()
-        .and_then(|volume| volume.capacity);
-    capacity.is_some_and(|capacity| capacity < bytes) && view.replacement_reason(member).is_none()
 }
 
 /// Followers first, the leader last.
@@ -70,9 +58,9 @@ pub fn restart(view: &View) -> Option<Next> {
         let running = member
             .pod()
             .is_some_and(|pod| pod.state == PodState::Running && !pod.terminating);
-        // A larger default quota waits for the larger volume.
-        let due =
-            needs_remount(member) || (!member.runs(view.wanted) && !is_too_small(view, member));
+        let wanted = view.wanted_for(member);
+        let waits = view.is_too_small(member) && Check::OnlyQuotaWaits.is_off();
+        let due = needs_remount(member) || !(member.runs(&wanted) || waits);
         // A member that is merely unreachable keeps its Pod; one that its settings broke does not.
         let at_hand = if member.healthy {
             !refused && !joining && !short && view.replacement_reason(member).is_none()
@@ -80,7 +68,7 @@ pub fn restart(view: &View) -> Option<Next> {
             !member.state.known_good && !stopping
         };
         // A member may have been given the template just before the manager died.
-        let in_turn = member.state.template == *view.wanted || !view.is_untried_beside(member);
+        let in_turn = member.state.template == *wanted || !view.is_untried_beside(member);
         running && due && at_hand && in_turn && gate::keeps_data(view, member)
     });
     let draining = |member: &Member| {
@@ -92,42 +80,41 @@ pub fn restart(view: &View) -> Option<Next> {
     let member = outdated.min_by_key(|m| {
         (
             m.healthy,
-            m.state.template != *view.wanted,
+            m.state.template != *view.wanted_for(m),
             m.leads,
             !draining(m),
         )
     })?;
     let name = member.name();
 
-    approach(view, member, Purpose::Restart, |permit| {
-        let small = view.voters().count() <= 2;
-        let state = view
-            .state
-            .with_member(name, |member_state| member_state.adopt(view.wanted));
-        let mut steps = Vec::from_iter((state != *view.state).then(|| state.into()));
-        // Through the budget, so that a roll and a node drain cannot each take one.
-        steps.push(
-            match small || !member.pod()?.ready || Check::Eviction.is_off() {
-                true => Step::Delete {
-                    member: name.into(),
-                    part: Part::Pod,
-                    permit,
+    after_drain(
+        view,
+        member,
+        Purpose::Restart,
+        gate::restart(view, member)?,
+        |permit| {
+            let small = view.voters().count() <= 2;
+            let state = view.state.with_member(name, |member_state| {
+                member_state.adopt(&view.wanted_for(member))
+            });
+            let mut steps = Vec::from_iter((state != *view.state).then(|| state.into()));
+            // Through the budget, so that a roll and a node drain cannot each take one.
+            steps.push(
+                match small || !member.pod()?.ready || Check::Eviction.is_off() {
+                    true => Step::DeletePod(permit),
+                    false => Step::EvictPod(permit),
                 },
-                false => Step::Evict {
-                    member: name.into(),
-                    permit,
-                },
-            },
-        );
-        let outage = if small {
-            "; with fewer than three voters, the cluster is unavailable until it is back"
-        } else {
-            ""
-        };
-        Next::with_event(
-            steps,
-            Reason::Restarting,
-            format!("restarting {name} to apply the spec{outage}"),
-        )
-    })
+            );
+            let outage = if small {
+                "; with fewer than three voters, the cluster is unavailable until it is back"
+            } else {
+                ""
+            };
+            Next::with_event(
+                steps,
+                Reason::Restarting,
+                format!("restarting {name} to apply the spec{outage}"),
+            )
+        },
+    )
 }

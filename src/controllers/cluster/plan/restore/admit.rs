@@ -31,7 +31,7 @@ pub fn refuse(view: &View) -> Option<Next> {
             RestoreProgress::new(RestorePhase::Failed, reason, message),
         )
     });
-    Next::quietly(steps.collect())
+    Next::quietly(view.observation.unskipped(steps))
 }
 
 fn refusal(view: &View, request: &RestoreRequest) -> Option<(Reason, String)> {
@@ -92,6 +92,8 @@ fn refusal(view: &View, request: &RestoreRequest) -> Option<(Reason, String)> {
 }
 
 pub fn accept(view: &View) -> Option<Next> {
+    // One that should have failed may still be open, if its status cannot be written.
+    let waiting = |view| waiting(view).filter(move |request| refusal(view, request).is_none());
     let obstacle = |request: &RestoreRequest| match &request.source {
         BackupSource::Awaited(what) => Some((Reason::WaitingForSnapshot, what.clone())),
         _ if request.force => None,
@@ -127,7 +129,7 @@ fn begin(view: &View, request: &RestoreRequest) -> Option<Next> {
     let streams = |m: &Member| may_stream && m.seen.answer.is_some() && m.votes();
     for member in (view.members.iter()).filter(|member| request.recover && !streams(member)) {
         let name = member.name();
-        let may_stop = gate::sideline(view, member, request.force).is_some();
+        let may_stop = gate::may_stop_for_restore(view, member, request.force);
         stopped.extend(may_stop.then(|| name.to_owned()));
         match view.data_of(member) {
             Data::None => {}

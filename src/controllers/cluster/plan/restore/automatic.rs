@@ -5,7 +5,7 @@ use crate::{
     controllers::cluster::{
         model::{Backups, Check, View},
         plan::{
-            step::{Next, RestoreAction, Step},
+            step::{Next, Step},
             wait::Wait,
         },
     },
@@ -46,6 +46,8 @@ pub fn recover(view: &View) -> Option<Next> {
     let since = since?;
     let asked = facts.on_quorum_loss.is_some();
     let due = hopeless || (asked && view.has_passed(facts.quorum_loss_after, since));
+    // An EtcdRestore that cannot be read may be a person's own way out.
+    let due = due && view.observation.unreadable_restore().is_none();
     if !due || !view.is_quorum_proven_gone() || view.doubt(true).is_some() {
         return None;
     }
@@ -63,12 +65,12 @@ pub fn recover(view: &View) -> Option<Next> {
     match facts.requests.iter().find(|request| request.name == name) {
         Some(failed) if view.has_passed(AGAIN_AFTER, failed.created) => {
             let uid = failed.uid.clone();
-            Next::quietly(vec![Step::Restore(RestoreAction::Withdraw { uid })])
+            Next::quietly(vec![Step::DeleteRecovery { uid }])
         }
         Some(_) => None,
         None => {
             let message = format!("the quorum is lost for good; creating the EtcdRestore {name}");
-            let step = Step::Restore(RestoreAction::Request { name, cluster_id });
+            let step = Step::CreateRecovery { name, cluster_id };
             Next::with_event(vec![step], Reason::Recovering, message)
         }
     }

@@ -7,12 +7,13 @@ use crate::{
     api::{Reason, RestorePhase},
     controllers::cluster::{
         model::{
-            BackupSource, BuildState, Check, Fault, NodeState, Phase, PodFacts, PodState,
+            BackupSource, BuildState, Check, Fault, NodeState, Part, Phase, PodFacts, PodState,
             RestoreRequest,
         },
         plan::{
             gate,
-            step::{Next, Part, RestoreAction, Step},
+            step::{Next, Step},
+            wait::Wait,
         },
     },
 };
@@ -21,10 +22,20 @@ use std::time::Duration;
 
 /// How long the new first member may stand still. A running agent has its own limit.
 const STANDSTILL: Duration = Duration::from_mins(5);
+/// The cluster does not heal while its restore cannot be read, so that wait must end.
+const UNREADABLE: Duration = Duration::from_hours(1);
 const TO_BE_ADMITTED: Duration = Duration::from_secs(30);
 
 impl Run<'_> {
     pub(super) fn call_off(&self) -> Option<Next> {
+        if let (None, Some(object)) = (self.request, self.view.observation.unreadable_restore())
+            && Check::UnreadableExists.is_on()
+        {
+            return match self.view.has_passed(UNREADABLE, self.record.since) {
+                true => self.abandon(Reason::Expired, object.to_string()),
+                false => Some(Next::Wait(Wait::RestoreUnreadable(object.clone()))),
+            };
+        }
         if !self.request.is_some_and(RestoreRequest::is_open) {
             return self.abandon(Reason::Deleted, "its EtcdRestore was deleted".into());
         }
@@ -48,14 +59,13 @@ impl Run<'_> {
             runs && self.view.state.restores.has_stopped(member.name())
         });
         let steps = to_stop.filter_map(|member| {
-            let permit = gate::sideline(self.view, member, self.is_forced())?;
-            let member = member.name().into();
+            let permit = gate::stop_for_restore(self.view, member, self.is_forced())?;
             Some(match self.view.membership {
-                Some(_) => Step::Evict { member, permit },
-                None => Step::Restore(RestoreAction::Stop { member, permit }),
+                Some(_) => Step::EvictPod(permit),
+                None => Step::KillPod(permit),
             })
         });
-        Next::quietly(steps.collect())
+        Next::quietly(self.view.observation.unskipped(steps))
     }
 
     pub(super) fn build(&self) -> Option<Next> {
@@ -73,7 +83,7 @@ impl Run<'_> {
             );
         }
         let (Some(pod), Some(build)) = (&seen.pod, &view.observation.restores.build) else {
-            return self.create(seen.volume.is_some(), seen.refused);
+            return self.create(seen.volume.is_some());
         };
         let lost_volume = !view.spec.in_memory() && seen.volume.is_none_or(|v| v.terminating);
         if lost_volume || view.node(&pod.node) != NodeState::Alive {
@@ -113,7 +123,7 @@ impl Run<'_> {
         })
     }
 
-    fn create(&self, has_volume: bool, refused: Option<String>) -> Option<Next> {
+    fn create(&self, has_volume: bool) -> Option<Next> {
         let (view, name) = (self.view, &self.record.member.name);
         let lack = match &self.request?.source {
             BackupSource::Unusable(why) | BackupSource::Awaited(why) => Some(why.clone()),
@@ -133,8 +143,7 @@ impl Run<'_> {
         if let Some(plan) = self.serve() {
             return Some(plan);
         }
-        if let Some(cause) = refused {
-            let message = format!("{name} cannot be created: {cause}");
+        if let Some(message) = view.observation.cannot_create(name).map(String::from) {
             return match view.has_passed(TO_BE_ADMITTED, self.record.since) {
                 true => self.abandon(Reason::CannotStart, message),
                 false => self.wait(Reason::Building, message),
@@ -144,7 +153,10 @@ impl Run<'_> {
         let parts = volume.into_iter().chain([Part::Pod]);
         Next::quietly(
             parts
-                .map(|part| Step::Restore(RestoreAction::Build(part)))
+                .map(|part| Step::CreateFirst {
+                    member: name.clone(),
+                    part,
+                })
                 .collect(),
         )
     }
@@ -156,7 +168,7 @@ impl Run<'_> {
         }
         let placed = self.view.members.iter().filter(|member| {
             let on_a_node = member.pod().is_some_and(|pod| !pod.node.is_empty());
-            on_a_node && gate::sideline(self.view, member, false).is_some()
+            on_a_node && gate::may_stop_for_restore(self.view, member, false)
         });
         let name = placed
             .min_by_key(|m| (m.votes(), m.healthy, m.leads))?
@@ -187,7 +199,7 @@ impl Run<'_> {
         if let Some(shortfall) = shortfall.filter(|_| !self.is_forced()) {
             let causes = record.warnings.iter().chain(&report.warnings);
             let message = format!(
-                "{shortfall}, but only {restored} could be restored; create the EtcdRestore again, with spec.force to settle for less{}",
+                "{shortfall}, but only {restored} could be restored; create the EtcdRestore again, with spec.force to accept losing the revisions after {restored}{}",
                 String::from_iter(causes.map(|cause| format!("; {cause}"))),
             );
             return self.abandon(Reason::RestoreFailed, message);

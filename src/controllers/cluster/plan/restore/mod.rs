@@ -14,13 +14,13 @@ mod switch;
 use super::{
     gate,
     maintenance::defrag,
-    step::{Next, Part, RestoreAction, Step},
+    step::{Next, Step},
     wait::Wait,
 };
 use crate::{
     api::{Reason, RestorePhase},
     controllers::cluster::model::{
-        BUILDING, Check, ClusterState, Phase, Restoration, RestoreProgress, RestoreRequest,
+        BUILDING, Check, ClusterState, Part, Phase, Restoration, RestoreProgress, RestoreRequest,
         UNCLAIMED, View, retained_for,
     },
 };
@@ -34,10 +34,17 @@ pub fn next(view: &View) -> Option<Next> {
     if !view.takes_restores() {
         return None;
     }
-    tidy(view).or_else(|| match Run::current(view) {
-        Some(run) => go_on(view, &run),
-        None => admit::accept(view).or_else(|| automatic::recover(view)),
-    })
+    let observation = view.observation;
+    let possible = |next| observation.unless_refused(next);
+    clean_up(view)
+        .and_then(possible)
+        .or_else(|| match Run::current(view) {
+            // No other change to the cluster may overtake a restore.
+            Some(run) => go_on(view, &run).map(|next| observation.or_blocked(next)),
+            None => admit::accept(view)
+                .and_then(possible)
+                .or_else(|| automatic::recover(view)),
+        })
 }
 
 /// Waits for as long as it takes: root's password may be unknown until a person supplies it.
@@ -49,7 +56,7 @@ pub fn align_users(view: &View) -> Option<Next> {
     }
     let mut state = view.state.clone();
     state.restores.stale_users = false;
-    Next::quietly(vec![Step::Restore(RestoreAction::AlignUsers), state.into()])
+    Next::quietly(vec![Step::AlignUsers, state.into()])
 }
 
 fn go_on(view: &View, run: &Run) -> Option<Next> {
@@ -62,7 +69,7 @@ fn go_on(view: &View, run: &Run) -> Option<Next> {
         Phase::Building => run.call_off().or_else(|| run.build()),
         Phase::Stopping => run.stop(),
         Phase::Starting => run.start(),
-        Phase::Abandoned { reason, message } => run.clear_up(*reason, message),
+        Phase::Abandoned { reason, message } => run.finish_abandoned(*reason, message),
     })
 }
 
@@ -103,7 +110,10 @@ impl<'a> Run<'a> {
     }
 
     fn report(&self, phase: RestorePhase, reason: Reason, message: &str) -> Option<Step> {
-        report(self.request?, RestoreProgress::new(phase, reason, message))
+        let step = report(self.request?, RestoreProgress::new(phase, reason, message))?;
+        // A request that has not been marked as started could run twice.
+        let needed = self.request?.phase() == RestorePhase::Pending;
+        (needed || !self.view.observation.skips(&step)).then_some(step)
     }
 
     /// Says the same on the EtcdRestore and on the cluster. No other change to the cluster begins.
@@ -128,7 +138,7 @@ impl<'a> Run<'a> {
         Next::with_event(vec![state.into()], Reason::RestoreAbandoned, event)
     }
 
-    fn clear_up(&self, reason: Reason, message: &str) -> Option<Next> {
+    fn finish_abandoned(&self, reason: Reason, message: &str) -> Option<Next> {
         let mut steps = discard(
             self.view,
             &self.record.member.name,
@@ -149,44 +159,35 @@ impl<'a> Run<'a> {
 
 fn report(request: &RestoreRequest, progress: RestoreProgress) -> Option<Step> {
     let news = request.is_open() && request.progress.as_ref() != Some(&progress);
-    let uid = request.uid.clone();
-    news.then_some(Step::Restore(RestoreAction::Report { uid, progress }))
+    let (uid, name) = (request.uid.clone(), request.name.clone());
+    news.then_some(Step::ReportRestore {
+        uid,
+        name,
+        progress,
+    })
 }
 
-/// Deletes these objects of a name that has no member.
+/// Deletes these objects of a name that the cluster state lacks. One that cannot be deleted is left
+/// to [`clean_up`].
 fn discard(view: &View, member: &str, parts: &[Part]) -> Vec<Step> {
-    let seen = view.observation.members.get(member);
-    let steps = parts.iter().filter_map(|&part| {
-        let seen = seen?;
-        let present = match part {
-            // One on a dead node goes only by force, so a terminating Pod is deleted again.
-            Part::Pod => seen.pod.is_some(),
-            Part::Volume => !seen.volume.as_ref()?.terminating,
-            Part::Object => !seen.object.as_ref()?.terminating,
-        };
-        let permit = gate::discard(view, member, part).filter(|_| present)?;
-        let member = member.into();
-        Some(Step::Delete {
-            member,
-            part,
-            permit,
-        })
-    });
-    steps.collect()
+    let permits = parts
+        .iter()
+        .filter_map(|&part| gate::destroy(view, member, part));
+    view.observation.unskipped(permits.map(Step::Destroy))
 }
 
-fn keep(member: &str, part: Part, label: Option<String>) -> Step {
+fn retain(member: &str, part: Part, label: Option<String>) -> Step {
     let member = member.into();
-    Step::Restore(RestoreAction::Keep {
+    Step::Retain {
         member,
         part,
         label,
-    })
+    }
 }
 
 /// Deals with the objects of other timelines: the volumes of a restore whose EtcdRestore is deleted,
 /// and whatever a lost cluster state or a call that timed out has left behind.
-fn tidy(view: &View) -> Option<Next> {
+fn clean_up(view: &View) -> Option<Next> {
     let (state, requests) = (view.state, &view.observation.restores.requests);
     view.observation.members.iter().find_map(|(name, seen)| {
         let (label, volume) = (seen.retained(), seen.volume.as_ref());
@@ -196,15 +197,23 @@ fn tidy(view: &View) -> Option<Next> {
         if in_hand || !(foreign || unused || retained_by.is_some()) {
             return None;
         }
-        let held = |uid| requests.iter().any(|r| r.uid == uid) && Check::RetainedForRequest.is_on();
+        let unknown =
+            view.observation.unreadable_restore().is_some() && Check::UnreadableExists.is_on();
+        let held = |uid| {
+            (unknown || requests.iter().any(|r| r.uid == uid)) && Check::RetainedForRequest.is_on()
+        };
         let mut parts = vec![Part::Object];
         parts.extend((seen.pod.iter().find(|pod| !pod.terminating)).map(|_| Part::Pod));
         parts.extend((unused || retained_by.is_some_and(|uid| !held(uid))).then_some(Part::Volume));
         let mut steps = discard(view, name, &parts);
         if label.is_none() && volume.is_some_and(|volume| !volume.terminating) {
-            steps.push(keep(name, Part::Volume, Some(UNCLAIMED.into())));
+            steps.push(retain(name, Part::Volume, Some(UNCLAIMED.into())));
         }
-        let message = format!("putting away what a restore has left of {name}");
-        (!steps.is_empty()).then(|| Next::with_event(steps, Reason::CleaningUp, message))?
+        let message = format!("Cleaning up {name}, left over from a restore");
+        Next::with_event(
+            view.observation.unskipped(steps),
+            Reason::CleaningUp,
+            message,
+        )
     })
 }

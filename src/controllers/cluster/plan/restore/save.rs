@@ -5,7 +5,7 @@ use crate::{
     api::Reason,
     controllers::cluster::{
         model::{Backups, Check, LastSnapshot},
-        plan::step::{Next, RestoreAction, Step},
+        plan::step::{Next, Step},
     },
 };
 use jiff::Timestamp;
@@ -43,7 +43,10 @@ impl Run<'_> {
             Some(LastSnapshot::Complete(_)) => return Ok(None),
             Some(LastSnapshot::Failed(cause)) => cause,
             None if view.membership.is_some() => {
-                return Err(Next::quietly(vec![Step::Restore(RestoreAction::Save)]));
+                match view.observation.refused(&Step::TakeLastSnapshot.write()) {
+                    Some(cause) if view.has_passed(for_quorum, built) => cause,
+                    _ => return Err(Next::quietly(vec![Step::TakeLastSnapshot])),
+                }
             }
             _ if view.membership.is_none() && view.is_quorum_proven_gone() => {
                 return Ok(Some(warning("its quorum is lost for good")));

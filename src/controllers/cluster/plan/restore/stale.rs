@@ -64,7 +64,7 @@ pub(super) fn call_off(view: &View) -> Option<Next> {
             return Next::quietly(vec![run.report(RestorePhase::Failed, *reason, message)?]);
         }
         Phase::Abandoned { reason, message } if view.spec.replicas == 0 => {
-            return run.end_jobs().or_else(|| run.clear_up(*reason, message));
+            return run.end_jobs().or_else(|| run.finish_abandoned(*reason, message));
         }
         Phase::Reading | Phase::Building => halted().or_else(|| expired(view, run.request?))?,
         Phase::Stopping if old_members_run(view) => halted().or_else(|| {

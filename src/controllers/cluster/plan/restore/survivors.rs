@@ -10,7 +10,7 @@ use crate::{
         },
         plan::{
             gate,
-            step::{Next, RestoreAction, Step},
+            step::{Next, Step},
         },
     },
 };
@@ -74,7 +74,7 @@ impl<'a> View<'a> {
         let mut mute = self.members.iter().filter(|m| m.seen.answer.is_none());
         let member = mute.find(|member| match self.data_of(member) {
             Data::None | Data::OnFencedNode => false,
-            Data::OnVolume => gate::sideline(self, member, false).is_none(),
+            Data::OnVolume => !gate::may_stop_for_restore(self, member, false),
             Data::InPod => true,
         })?;
         let (name, trouble) = (member.name(), member.trouble());
@@ -96,14 +96,10 @@ impl Run<'_> {
     pub(super) fn end_jobs(&self) -> Option<Next> {
         let (facts, phase) = (&self.view.observation.restores, &self.record.phase);
         let reads = facts.reads.keys().filter(|_| *phase != Phase::Reading);
-        let mut ends = Vec::from_iter(
-            reads
-                .cloned()
-                .map(|member| RestoreAction::EndRead { member }),
-        );
+        let mut ends = Vec::from_iter(reads.cloned().map(|member| Step::EndRead { member }));
         let needed = *phase == Phase::Building && !self.record.survivors.is_empty();
-        ends.extend((facts.server.is_some() && !needed).then_some(RestoreAction::EndServing));
-        Next::quietly(ends.into_iter().map(Step::Restore).collect())
+        ends.extend((facts.server.is_some() && !needed).then_some(Step::EndServing));
+        Next::quietly(self.view.observation.unskipped(ends))
     }
 
     /// No Pod can mount the volumes of several nodes, so each is read alone to find the newest.
@@ -124,13 +120,15 @@ impl Run<'_> {
                 _ if seen.is_some_and(|seen| seen.pod.is_some()) => {
                     SurvivorRead::Waiting("its Pod has not stopped".into())
                 }
-                _ => match seen.and_then(|seen| seen.refused.clone()) {
-                    Some(cause) => SurvivorRead::Waiting(cause),
-                    None => {
-                        let member = member.clone();
-                        return Next::quietly(vec![Step::Restore(RestoreAction::Read { member })]);
+                _ => {
+                    let step = Step::ReadSurvivor {
+                        member: member.clone(),
+                    };
+                    match observation.refused(&step.write()) {
+                        Some(cause) => SurvivorRead::Waiting(cause.into()),
+                        None => return Next::quietly(vec![step]),
                     }
-                },
+                }
             };
             match read {
                 SurvivorRead::Revision(revision) => found.push((revision, member.clone())),
@@ -164,16 +162,16 @@ impl Run<'_> {
     /// `None` once the new member can fetch it, or needs none.
     pub(super) fn serve(&self) -> Option<Next> {
         let (observation, member) = (self.view.observation, self.record.survivors.first()?);
-        let refused = (observation.members.get(member)).and_then(|seen| seen.refused.as_deref());
+        let step = Step::ServeSurvivor {
+            member: member.clone(),
+        };
+        let refused = observation.refused(&step.write());
         let loss = self.loss_of(member);
         let why = match (&observation.restores.server, loss.or(refused)) {
             (Some(SurvivorServer::Listening(_)), _) => return None,
             (_, Some(why)) => why,
             (Some(SurvivorServer::Waiting(why)), _) => why,
-            (None, None) => {
-                let member = member.clone();
-                return Next::quietly(vec![Step::Restore(RestoreAction::Serve { member })]);
-            }
+            (None, None) => return Next::quietly(vec![step]),
         };
         if loss.is_none() && !self.may_skip() {
             return self.wait_for_volume(Reason::Building, &format!("{member} ({why})"));
@@ -223,5 +221,5 @@ impl Run<'_> {
 pub(super) const ON_FENCED_NODE: &str = "it is local to a node that is deleted or out of service";
 
 pub(super) fn skipped(member: &str, why: &str) -> String {
-    format!("the volume of {member} was passed over: {why}")
+    format!("Skipped the volume of {member}, which may hold newer data: {why}")
 }

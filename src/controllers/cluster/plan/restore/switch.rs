@@ -1,14 +1,14 @@
 //! From one timeline to the next. Old and new never serve at once.
 
-use super::{Run, align_users, discard, keep};
+use super::{Run, align_users, discard, retain};
 use crate::{
     agent_api::{Ancestry, ClusterId},
     api::{Reason, RestorePhase},
     controllers::cluster::{
-        model::{Phase, PodState, Stage},
+        model::{Part, Phase, PodState, Stage},
         plan::{
             gate, security,
-            step::{Next, Part, RestoreAction, Step},
+            step::{Next, Step},
         },
     },
 };
@@ -23,20 +23,18 @@ const NAMES_REMEMBERED: usize = 32;
 impl Run<'_> {
     pub(super) fn stop(&self) -> Option<Next> {
         let (view, first) = (self.view, &self.record.member.name);
-        let Some(permit) = gate::supersede(view, self.record) else {
+        if !gate::has_successor(view, self.record) {
             return self.abandon(
                 Reason::MemberLost,
                 format!("{first} lost its data before it could start"),
             );
-        };
+        }
         let running = view
             .members
             .iter()
             .filter(|member| member.pod().is_some_and(|pod| !pod.terminating));
-        let stops = running.map(|member| {
-            let member = member.name().into();
-            Step::Restore(RestoreAction::Stop { member, permit })
-        });
+        let stops = running
+            .filter_map(|member| gate::supersede(view, self.record, member).map(Step::KillPod));
         if let Some(plan) = Next::quietly(stops.collect()) {
             return Some(plan);
         }
@@ -44,8 +42,8 @@ impl Run<'_> {
         let in_reach =
             view.could_be_a_quorum(|m| view.may_run(m) && view.unreachable_node(m).is_none());
         let forced = self.is_forced() && (!in_reach || view.has_passed(TO_STOP, self.record.since));
-        match gate::succeed(view, forced) {
-            Some(_) => self.switch(),
+        match self.switch(forced) {
+            Some(next) => Some(next),
             None if hidden && !self.is_forced() => {
                 self.wait(Reason::WaitingForProof, view.lack_of_fencing())
             }
@@ -53,7 +51,7 @@ impl Run<'_> {
         }
     }
 
-    fn switch(&self) -> Option<Next> {
+    fn switch(&self, forced: bool) -> Option<Next> {
         let (view, record) = (self.view, self.record);
         let (first, report) = (&record.member.name, record.report.as_ref()?);
         let seen = view.observation.members.get(first)?;
@@ -71,7 +69,7 @@ impl Run<'_> {
             ),
         ];
         let labelled = labelled.into_iter().filter(|(_, labelled)| *labelled);
-        let mut steps = Vec::from_iter(labelled.map(|(part, _)| keep(first, part, None)));
+        let mut steps = Vec::from_iter(labelled.map(|(part, _)| retain(first, part, None)));
 
         let old = self.entering(Phase::Starting, |record| {
             record.stopped = view
@@ -100,7 +98,7 @@ impl Run<'_> {
         restores.stale_users = true;
         restores.done.insert(0, record.name.clone());
         restores.done.truncate(NAMES_REMEMBERED);
-        steps.push(state.into());
+        steps.push(Step::SwitchTimeline(gate::switch(view, forced, state)?));
         Next::with_event(
             steps,
             Reason::Restoring,
@@ -165,7 +163,11 @@ impl Run<'_> {
             let seen = self.view.observation.members.get(member);
             let volume = seen.and_then(|seen| seen.volume.as_ref());
             if volume.is_some_and(|volume| volume.retained.is_none()) {
-                steps.push(keep(member, Part::Volume, Some(self.record.retained_by())));
+                steps.extend(self.view.observation.unskipped([retain(
+                    member,
+                    Part::Volume,
+                    Some(self.record.retained_by()),
+                )]));
             }
             steps.extend(discard(self.view, member, &[Part::Pod, Part::Object]));
         }

@@ -1,11 +1,15 @@
 //! The rules of TLS and authentication. Restarts for their sake are the ordinary roll's.
 
+pub mod auth;
+pub mod certificates;
 pub mod rotation;
+#[cfg(test)]
+pub mod tests;
 pub mod tls_migration;
 
 use super::{
     gate,
-    step::{Next, Part, Step},
+    step::{Next, Step},
     wait::Wait,
 };
 use crate::{
@@ -21,20 +25,16 @@ pub fn hold(observation: &Observation) -> Option<Next> {
 }
 
 /// Members whose CA has expired or is lost accept nobody, so no roll can bring them a new one.
-pub fn unlock(view: &View) -> Option<Next> {
+pub fn replace_dead_ca(view: &View) -> Option<Next> {
     let mut state = view.state.clone();
     let (mut deletions, mut names) = (Vec::new(), Vec::new());
     for member in &view.members {
         if let Some(permit) = gate::locked_out(view, member) {
             state = state.with_member(member.name(), |member_state| {
-                member_state.adopt(view.wanted)
+                member_state.adopt(&view.wanted_for(member))
             });
             names.push(member.name());
-            deletions.push(Step::Delete {
-                member: member.name().into(),
-                part: Part::Pod,
-                permit,
-            });
+            deletions.push(Step::DeletePod(permit));
         }
     }
     if deletions.is_empty() {
@@ -74,7 +74,7 @@ pub fn authenticate(view: &View) -> Option<Next> {
             "giving root its present password again",
         ),
     };
-    Next::with_event(vec![Step::Auth(action)], reason, message.into())
+    Next::with_event(vec![Step::ChangeAuth(action)], reason, message.into())
 }
 
 pub fn report(view: &View) -> Option<Next> {
@@ -87,44 +87,11 @@ pub fn report(view: &View) -> Option<Next> {
 }
 
 /// No revocation reaches a cluster that is paused.
-pub fn note_pause(view: &View) -> Option<Next> {
+pub fn record_pause(view: &View) -> Option<Next> {
     if view.spec.replicas > 0 || !view.state.initialized || view.state.restores.stale_users {
         return None;
     }
     let mut state = view.state.clone();
     state.restores.stale_users = true;
     Next::quietly(vec![state.into()])
-}
-
-#[cfg(test)]
-mod tests {
-    use super::super::fixture::Fixture;
-    use serde_json::json;
-
-    fn is_sent_clients(cluster: &Fixture) -> bool {
-        let view = cluster.view();
-        view.labels(&view.members[0]).1
-    }
-
-    #[test]
-    fn after_a_pause_or_on_bare_data_users_come_before_clients() {
-        let pause = |cluster: &mut Fixture| {
-            cluster.0.spec.replicas = 0;
-            cluster.record();
-            cluster.0.spec.replicas = 3;
-        };
-        let lose_state = |cluster: &mut Fixture| cluster.0.state = None;
-        for interrupt in [pause, lose_state] {
-            let mut cluster = Fixture::running(json!({"version": "3.5.30"}));
-            cluster.0.security.auth_unsettled = true;
-            interrupt(&mut cluster);
-            cluster.record();
-            assert!(is_sent_clients(&cluster), "clients were turned away");
-            for member in 0..3 {
-                cluster.seen(member).pod.as_mut().unwrap().serving_label = false;
-            }
-            assert!(!is_sent_clients(&cluster));
-            assert_eq!(cluster.reason(), "RevokingUsers");
-        }
-    }
 }

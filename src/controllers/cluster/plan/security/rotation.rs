@@ -4,7 +4,7 @@
 use crate::{
     api::{EtcdCluster, MemberTls, Reason},
     controllers::cluster::model::{CertificateSource, CertificateSources},
-    pki::{Bundle, Leaf, Request},
+    pki::{Authority, Bundle, Leaf, Request},
     runtime::{
         active_tls::{ActiveTls, Port},
         conditions::Condition,
@@ -53,12 +53,16 @@ struct Users<'a> {
     bundles: Vec<&'a Bundle>,
 }
 
+/// Makes a certificate, or gives `None` to leave the port's as they are.
+pub type Issue<'a> = &'a mut dyn FnMut(&Authority, &Request) -> anyhow::Result<Option<Leaf>>;
+
 pub fn advance(
     cluster: &EtcdCluster,
     stored: &ActiveTls,
     sources: &CertificateSources,
     in_use: &[MemberTls],
     now: Timestamp,
+    issue: Issue,
 ) -> anyhow::Result<(ActiveTls, RotationPhase)> {
     let overlap = cluster
         .spec
@@ -87,8 +91,16 @@ pub fn advance(
         &clients,
         overlap,
         now,
+        issue,
     )?;
-    let (peer, peer_phase) = follow(stored.peer.as_ref(), &sources.peer, &peers, overlap, now)?;
+    let (peer, peer_phase) = follow(
+        stored.peer.as_ref(),
+        &sources.peer,
+        &peers,
+        overlap,
+        now,
+        issue,
+    )?;
 
     let mut next = ActiveTls {
         client,
@@ -121,6 +133,7 @@ fn follow(
     users: &Users,
     overlap: SignedDuration,
     now: Timestamp,
+    issue: Issue,
 ) -> anyhow::Result<(Option<Port>, RotationPhase)> {
     let offer = match source {
         CertificateSource::Off => {
@@ -139,18 +152,25 @@ fn follow(
             let trust = authority.bundle();
             let trusted = users.bundles.iter().all(|bundle| bundle.includes(&trust));
             let working = current.filter(|port| port.is_accepted_by(&port.trust, now));
-            let renewed = |request: &Request, held: Option<&Leaf>| match held {
+            let mut renewed = |request: &Request, held: Option<&Leaf>| match held {
                 Some(held)
                     if request.is_met_by(held, now) && (!trusted || authority.signed(held)) =>
                 {
-                    Ok(held.clone())
+                    Ok(Some(held.clone()))
                 }
-                _ => authority.issue(request, now),
+                _ => issue(authority, request),
             };
             let held = working.and_then(|port| port.operator.as_ref());
+            let leaf = renewed(leaf, working.map(|port| &port.leaf))?;
+            let operator = operator.as_ref().map(|r| renewed(r, held)).transpose()?;
+            let (leaf, operator) = match (leaf, operator, current) {
+                (Some(leaf), operator @ (None | Some(Some(_))), _) => (leaf, operator.flatten()),
+                (.., Some(current)) => (current.leaf.clone(), current.operator.clone()),
+                (.., None) => return Ok((None, RotationPhase::Current)),
+            };
             Port {
-                leaf: renewed(leaf, working.map(|port| &port.leaf))?,
-                operator: operator.as_ref().map(|r| renewed(r, held)).transpose()?,
+                leaf,
+                operator,
                 trust,
                 retiring_since: None,
             }

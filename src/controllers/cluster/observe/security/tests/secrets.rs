@@ -1,6 +1,9 @@
-use super::{member, secret};
 use crate::{
-    controllers::cluster::{observe::security::source::client_port, status::expiry},
+    controllers::cluster::{
+        observe::security::source::client_port,
+        plan::security::tests::{member, secret},
+        status::expiry,
+    },
     runtime::active_tls::{self, ActiveTls, CLIENT, PEER},
 };
 use anyhow::Result;

@@ -63,11 +63,17 @@ impl Model {
             client: CertificateSource::Off,
             peer,
             advice: None,
-            authorities: None,
         };
         let (cluster, members) = (&self.cluster, &self.members);
-        let (next, phase) =
-            rotation::advance(cluster, &self.active_tls, &sources, members, self.now).unwrap();
+        let (next, phase) = rotation::advance(
+            cluster,
+            &self.active_tls,
+            &sources,
+            members,
+            self.now,
+            &mut |ca, request| ca.issue(request, self.now).map(Some),
+        )
+        .unwrap();
         let secret = Secret {
             data: Some(next.data()),
             ..Secret::default()

@@ -1,8 +1,8 @@
 use super::secret;
 use crate::{
     controllers::cluster::{
-        model::AuthChange,
-        observe::security::auth::{AuthState, RootPassword, decide},
+        model::{AuthChange, AuthState, RootPassword},
+        plan::security::auth::decide,
     },
     runtime::active_tls::ActiveTls,
 };

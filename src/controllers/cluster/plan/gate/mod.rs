@@ -1,0 +1,355 @@
+//! The one gate. Every step that stops, removes or destroys something holds a [`Permit`], and only
+//! this module can make one. A missing measurement counts as no.
+
+pub mod permit;
+
+use super::wait::Wait;
+use crate::{
+    api::MemberTls,
+    controllers::cluster::model::{
+        BuildState, Check, ClusterState, DefragMember, Member, Part, Phase, PodState, Purpose,
+        Restoration, Space, Stage, View, quorum,
+    },
+    etcd::{self, Alarm, AlarmKind, Finding, Freeze, MemberId},
+    runtime::refusals::Write,
+};
+use permit::{
+    Compact, Defragment, Destroy, Disarm, Permit, Promote, Remove, Retire, Stop, StopWrites,
+    Switch, Transfer,
+};
+use std::time::Duration;
+
+/// Another member may have failed since the members answered. This includes the wait for one that hangs.
+const WHILE_QUORUM_HOLDS: Duration = Duration::from_secs(10);
+/// For what rests on facts that do not turn back, such as a member having been removed.
+const WHILE_FACTS_HOLD: Duration = Duration::from_secs(120);
+
+fn stop(view: &View, member: &Member) -> Option<Permit<Stop>> {
+    let pod = member.pod()?.reference.clone();
+    Some(Permit::new(view, WHILE_QUORUM_HOLDS, Stop { pod }))
+}
+
+/// May this voter restart now? `None` if it has no Pod, or etcd does not list it.
+pub fn restart(view: &View, member: &Member) -> Option<Result<Permit<Stop>, Wait>> {
+    let permit = stop(view, member)?;
+    Some(leaves_quorum(view, member.entry?, member.name(), Purpose::Restart).map(|()| permit))
+}
+
+pub fn defragment(
+    view: &View,
+    member: &Member,
+    call: DefragMember,
+) -> Option<Result<Permit<Defragment>, Wait>> {
+    let allowed = leaves_quorum(view, member.entry?, member.name(), Purpose::Defragment);
+    Some(allowed.map(|()| Permit::new(view, WHILE_QUORUM_HOLDS, Defragment(call))))
+}
+
+pub fn remove(view: &View, subject: &etcd::Member, name: &str) -> Result<Permit<Remove>, Wait> {
+    leaves_quorum(view, subject, name, Purpose::Remove)?;
+    Ok(Permit::new(view, WHILE_QUORUM_HOLDS, Remove(subject.id)))
+}
+
+fn leaves_quorum(
+    view: &View,
+    subject: &etcd::Member,
+    name: &str,
+    purpose: Purpose,
+) -> Result<(), Wait> {
+    let voters = view.membership.map_or(0, |m| m.voters().count());
+    if subject.is_learner {
+        return Ok(());
+    }
+    let healthy = view
+        .voters()
+        .any(|m| m.id() == Some(subject.id) && m.healthy);
+    let needed = match purpose {
+        Purpose::Remove if Check::RemoveQuorum.is_off() => 0,
+        Purpose::Restart if Check::RestartQuorum.is_off() => 0,
+        Purpose::Remove => quorum(voters.saturating_sub(1)),
+        // One or two voters have none to spare, so the user who asks for them accepts the outage.
+        Purpose::Restart | Purpose::Defragment if voters <= 2 && view.spec.replicas <= 2 => {
+            voters.saturating_sub(1)
+        }
+        // One at a time: a healthy voter waits for all the others, not only for a quorum.
+        Purpose::Restart | Purpose::Defragment if healthy && Check::OneAtATime.is_on() => {
+            quorum(voters).max(voters - 1)
+        }
+        Purpose::Restart | Purpose::Defragment => quorum(voters),
+    };
+    let others = view.voters().filter(|m| m.id() != Some(subject.id));
+
+    let verb = match purpose {
+        Purpose::Restart => "restart",
+        Purpose::Remove => "remove",
+        Purpose::Defragment => "defragment",
+    };
+    enough(view, Write::new(verb, name), connected(others), needed)
+}
+
+/// May this learner vote? The larger cluster must have a quorum at once.
+pub fn promote(view: &View, learner: &Member, id: MemberId) -> Result<Permit<Promote>, Wait> {
+    let voters = view.membership.map_or(0, |m| m.voters().count());
+    let fit = if learner.healthy {
+        connected(view.voters().chain([learner]))
+    } else {
+        0
+    };
+    let needed = if Check::PromoteQuorum.is_on() {
+        quorum(voters + 1)
+    } else {
+        0
+    };
+    enough(view, Write::new("promote", learner.name()), fit, needed)?;
+    Ok(Permit::new(view, WHILE_QUORUM_HOLDS, Promote(id)))
+}
+
+/// Only a healthy voter may be given the leadership.
+pub fn transfer(view: &View, to: &Member) -> Option<Permit<Transfer>> {
+    let id = to.id().filter(|_| to.healthy && to.votes())?;
+    Some(Permit::new(view, WHILE_QUORUM_HOLDS, Transfer(id)))
+}
+
+/// May this Pod be deleted with no regard to quorum? Only if it is no part of one, and its data
+/// does not go with it.
+pub fn idle(view: &View, member: &Member) -> Option<Permit<Stop>> {
+    let pod = member.pod()?;
+    // The kubelet's report may be old, so any sign of life overrules it.
+    let alive = pod.ready || member.seen.metrics.is_some() || view.is_heard(member);
+    let stopped = match Check::KubeletStopped.is_on() {
+        true => pod.stopped && !alive,
+        false => pod.state != PodState::Running,
+    };
+    let stopped = stopped && member.seen.answer.is_none();
+    let no_part = stopped || member.is_alone() || member.is_surely_no_voter();
+    stop(view, member).filter(|_| no_part && keeps_data(view, member))
+}
+
+/// May this Pod be deleted with no regard to quorum? Only if the member trusts none of the
+/// cluster's certificates, a new Pod would, and its data does not go with it. A quorum that can be
+/// seen is spared, unless it lives on old connections alone and no restarted member could rejoin it.
+pub fn locked_out(view: &View, member: &Member) -> Option<Permit<Stop>> {
+    let dead = |tls: &MemberTls| {
+        let mut bundles = tls.client_trust.iter().chain(&tls.peer_trust);
+        bundles.any(|id| view.observation.security.dead_bundles.contains(id))
+    };
+    let tls = member.pod().filter(|pod| !pod.terminating)?.tls.as_ref()?;
+    let closed = |id| view.observation.security.closed_to_peers.contains(id);
+    let no_roll = view.membership.is_none() || tls.peer_trust.as_ref().is_some_and(closed);
+    let allowed = dead(tls) && !dead(&view.wanted.tls) && no_roll && keeps_data(view, member);
+    stop(view, member).filter(|_| allowed)
+}
+
+/// May this Pod stop with all others? Only when the user asks for no replicas.
+pub fn pause(view: &View, member: &Member) -> Option<Permit<Stop>> {
+    stop(view, member).filter(|_| view.spec.replicas == 0 && keeps_data(view, member))
+}
+
+/// May this member be stopped ahead of a restore, to be read or to make room? Only if no client
+/// and no data depends on its running.
+pub fn may_stop_for_restore(view: &View, member: &Member, force: bool) -> bool {
+    if !keeps_data(view, member) && !member.is_lost() {
+        return false;
+    }
+    if view.membership.is_some() {
+        let spared = |entry| leaves_quorum(view, entry, member.name(), Purpose::Restart).is_ok();
+        return !member.votes() || (view.voters().count() >= 3 && member.entry.is_some_and(spared));
+    }
+    let follows = (member.seen.answer.as_ref()).is_some_and(|answer| answer.leader.is_some());
+    let serves = follows || (member.pod().is_some_and(|pod| pod.ready) && !force);
+    !serves && view.unreachable_node(member).is_none()
+}
+
+pub fn stop_for_restore(view: &View, member: &Member, force: bool) -> Option<Permit<Stop>> {
+    stop(view, member).filter(|_| may_stop_for_restore(view, member, force))
+}
+
+/// Whether the new first member holds its verified data.
+pub fn has_successor(view: &View, restore: &Restoration) -> bool {
+    let built = matches!(view.observation.restores.build, Some(BuildState::Done(..)));
+    let first = view.observation.members.get(&restore.member.name);
+    let holds_data = first.and_then(|first| match view.spec.in_memory() {
+        true => (first.pod.as_ref())
+            .map(|pod| built && !pod.terminating && pod.state != PodState::Ended),
+        false => first.volume.as_ref().map(|volume| !volume.terminating),
+    });
+    restore.phase == Phase::Stopping
+        && holds_data.is_some_and(|holds| holds || Check::Successor.is_off())
+}
+
+/// May this old member stop with all others?
+pub fn supersede(view: &View, restore: &Restoration, member: &Member) -> Option<Permit<Stop>> {
+    stop(view, member).filter(|_| has_successor(view, restore))
+}
+
+/// May a new timeline start? Only if the old members that may still run are no quorum, or the
+/// restore is forced.
+pub fn switch(view: &View, forced: bool, state: ClusterState) -> Option<Permit<Switch>> {
+    let fenced = !view.could_be_a_quorum(|member| view.may_run(member)) || Check::Fencing.is_off();
+    (forced || fenced).then(|| Permit::new(view, WHILE_FACTS_HOLD, Switch(state.into())))
+}
+
+/// May this member retire in `state`? Only if it never had data, or a quorum says that it is no member.
+pub fn retire(view: &View, member: &Member, state: &ClusterState) -> Option<Permit<Retire>> {
+    let never_started = member.state.stage == Stage::Planned;
+    let confirmed =
+        view.state.initialized && (view.membership.is_some() || Check::RetireConfirmed.is_off());
+    (member.entry.is_none() && (never_started || confirmed)).then(|| {
+        let state = state.with_member(member.name(), |member| {
+            member.enter(Stage::Retired, view.now);
+            member.voter = false;
+        });
+        Permit::new(view, WHILE_FACTS_HOLD, Retire(state.into()))
+    })
+}
+
+/// May this object be deleted? Those of a retired member may. Of a name that the cluster state
+/// lacks, a volume may only if it never served, or a later timeline has a quorum.
+pub fn destroy(view: &View, member: &str, part: Part) -> Option<Permit<Destroy>> {
+    let seen = view.observation.members.get(member)?;
+    let object = match part {
+        // One on a dead node goes only by force, so a terminating Pod is deleted again.
+        Part::Pod => &seen.pod.as_ref()?.reference,
+        Part::Volume => &seen.volume.as_ref().filter(|it| !it.terminating)?.reference,
+        Part::Object => &seen.object.as_ref().filter(|it| !it.terminating)?.reference,
+    };
+    let unused = (view.state.restores.current.iter())
+        .any(|it| it.member.name == member && matches!(it.phase, Phase::Abandoned { .. }));
+    let succeeded = view.membership.is_some() || Check::RetainedForQuorum.is_off();
+    let allowed = match view.state.member(member) {
+        Some(state) => state.stage == Stage::Retired,
+        None => part != Part::Volume || unused || (seen.retained().is_some() && succeeded),
+    };
+    let (member, object) = (member.into(), object.clone());
+    allowed.then(|| {
+        Permit::new(
+            view,
+            WHILE_FACTS_HOLD,
+            Destroy {
+                member,
+                part,
+                object,
+            },
+        )
+    })
+}
+
+/// May history go? Not under a freeze, and not while members that may differ are compared by it.
+pub fn compact(view: &View, revision: i64) -> Option<Permit<Compact>> {
+    let facts = &view.observation.maintenance;
+    let allowed = view.membership.is_some()
+        && !facts.frozen
+        && !facts.comparing
+        && !view.suspects_corruption();
+    allowed.then(|| Permit::new(view, WHILE_FACTS_HOLD, Compact(revision)))
+}
+
+/// May this alarm go? Only once its cause has.
+pub fn disarm(view: &View, alarm: Alarm) -> Option<Permit<Disarm>> {
+    let stored = &view.state.maintenance;
+    let allowed = match alarm.kind {
+        // A member is given a new quota before its Pod is.
+        AlarmKind::NoSpace => {
+            let has_room =
+                |(m, space): &(&Member, Space)| space.has_room() && m.runs(&m.state.template);
+            Space::of_all(view)?.iter().all(has_room)
+                && stored.current_member.is_none()
+                && !view.keeps_nospace()
+        }
+        AlarmKind::Corrupt => {
+            // An alarm for member 0 is etcd's way to say that it found no majority.
+            let has_left = alarm.member.0 != 0 && view.membership?.get(alarm.member).is_none();
+            let agree = view.observation.maintenance.finding == Some(Finding::Agree);
+            stored.corrupt.is_empty()
+                && (stored.answered.contains(&alarm.member) || (has_left && agree))
+        }
+    };
+    allowed.then(|| Permit::new(view, WHILE_FACTS_HOLD, Disarm(alarm)))
+}
+
+/// May writes stop? Only for a final snapshot.
+pub fn freeze(view: &View) -> Option<Permit<StopWrites>> {
+    let facts = &view.observation.maintenance;
+    facts.frozen_by.as_ref()?;
+    let renew = facts.freeze? == Freeze::Lapsed;
+    Some(Permit::new(view, WHILE_FACTS_HOLD, StopWrites { renew }))
+}
+
+fn enough(view: &View, write: Write, fit: usize, needed: usize) -> Result<(), Wait> {
+    if fit >= needed {
+        return Ok(());
+    }
+    // Connections are measured on the metrics port, so without it the members are not to blame.
+    let unmeasured = view
+        .metrics_unreachable()
+        .filter(|_| view.voters().filter(|m| m.healthy).count() > fit);
+    Err(unmeasured.unwrap_or_else(|| Wait::Gate {
+        write,
+        fit,
+        needed,
+        troubles: view.troubles(),
+    }))
+}
+
+/// Whether its data outlives its Pod. A deleted claim lasts only as long as the Pod that uses it.
+pub fn keeps_data(view: &View, member: &Member) -> bool {
+    let deleted = member.seen.volume.as_ref().is_some_and(|v| v.terminating);
+    let goes_with_pod = view.spec.in_memory() || deleted || member.lacks_claim();
+    let has_writes = view.state.initialized && member.state.stage == Stage::Established;
+    !goes_with_pod || !has_writes || Check::KeepsData.is_off()
+}
+
+/// How many of these are healthy and all reach each other. Being ready is not enough: two members
+/// that restarted in turn may each still dial the other's old address.
+fn connected<'a>(candidates: impl Iterator<Item = &'a Member<'a>>) -> usize {
+    let mut group: Vec<(&Member, MemberId)> = candidates
+        .filter(|m| m.healthy)
+        .filter_map(|m| Some((m, m.id()?)))
+        .collect();
+    loop {
+        let unlinked = |&(a, a_id): &(&Member, MemberId)| {
+            group
+                .iter()
+                .filter(|&&(b, b_id)| a_id != b_id && !are_connected((a, a_id), (b, b_id)))
+                .count()
+        };
+        match group
+            .iter()
+            .map(unlinked)
+            .enumerate()
+            .max_by_key(|&(_, count)| count)
+        {
+            Some((worst, 1..)) if Check::ActivePeers.is_on() => drop(group.swap_remove(worst)),
+            _ => return group.len(),
+        }
+    }
+}
+
+/// One side's word is enough. The other may have marked the link as down for a late error, and
+/// raft needs only one of the two to dial.
+fn are_connected((a, a_id): (&Member, MemberId), (b, b_id): (&Member, MemberId)) -> bool {
+    match Check::OneSideHears.is_on() {
+        true => a.hears(b_id) || b.hears(a_id),
+        false => a.hears(b_id) && b.hears(a_id),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::controllers::cluster::plan::fixture::Fixture;
+
+    #[test]
+    fn a_permit_names_its_target_and_lapses() {
+        let cluster = Fixture::running(serde_json::json!({"version": "3.6.14"}));
+        let view = cluster.view();
+        let after = |seconds| {
+            let permit = restart(&view, &view.members[1]).unwrap().unwrap();
+            permit
+                .redeem(view.now + Duration::from_secs(seconds))
+                .map(|stop| stop.pod.name)
+        };
+        assert_eq!((after(5).as_deref(), after(20)), (Some("c-1"), None));
+        assert!(pause(&view, &view.members[1]).is_none());
+        assert!(destroy(&view, "c-1", Part::Volume).is_none());
+    }
+}

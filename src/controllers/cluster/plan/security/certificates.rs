@@ -1,0 +1,200 @@
+//! Certificates flow from their source (a user's Secret, cert-manager or our CA) into the active TLS
+//! Secret, which Pods mount. Writing it disturbs no member, so that is a sync step. Whatever needs a
+//! restart becomes part of the wanted template, and the ordinary roll applies it. No phase is
+//! stored: each follows from that Secret and from what the members run with.
+
+use super::{
+    auth::Findings,
+    rotation::{self, Issue, RotationPhase},
+    tls_migration::{self, Standing},
+};
+use crate::{
+    api::{MemberTls, Reason},
+    controllers::cluster::{
+        model::{
+            Certificates, ISSUING, Observation, Problem, SecurityFacts, SecurityInputs,
+            managed_ports, tls_in_use,
+        },
+        plan::step::Step,
+        render::{
+            change::{Change, Operation},
+            secrets::{
+                authorities_data, certificate_resource, is_up_to_date, published_secrets,
+                requested_rotation,
+            },
+        },
+    },
+    etcd,
+    runtime::{
+        active_tls::{self, ActiveTls},
+        conditions::Condition,
+    },
+};
+use jiff::Timestamp;
+
+/// What the active TLS Secret should hold next.
+pub fn next_active_tls(
+    inputs: &SecurityInputs,
+    observation: &Observation,
+    issue: Issue,
+) -> anyhow::Result<(ActiveTls, RotationPhase, Findings)> {
+    let SecurityInputs {
+        cluster,
+        stored,
+        sources,
+        ..
+    } = inputs;
+    let in_use = tls_in_use(observation);
+    let (mut next, phase) =
+        rotation::advance(cluster, stored, sources, &in_use, observation.now, issue)?;
+    next.requested = inputs.certificates.any;
+    let auth = super::auth::findings(inputs, observation, &mut next);
+    Ok((next, phase, auth))
+}
+
+/// Fills in `observation.security` and the TLS of the wanted template, and gives the sync steps.
+pub fn resolve(
+    inputs: &SecurityInputs,
+    observation: &mut Observation,
+) -> anyhow::Result<Vec<Step>> {
+    let (cluster, stored, now) = (&*inputs.cluster, &inputs.stored, observation.now);
+    let mut needs_keys = false;
+    let (next, phase, auth) = next_active_tls(inputs, observation, &mut |_, _| {
+        needs_keys = true;
+        Ok(None)
+    })?;
+    let in_use = tls_in_use(observation);
+    let asked = cluster.spec.client_tls().is_some() || cluster.spec.peer_tls().is_some();
+    let concerned = asked || in_use.iter().any(|tls| *tls != MemberTls::default());
+    let taken = inputs.active.as_ref().err().filter(|_| concerned);
+    let problem = taken
+        .or(inputs.certificates.problem.as_ref())
+        .or(inputs.sources.problem())
+        .or(inputs.published.values().find_map(|it| it.as_ref().err()));
+
+    let lacking = (cluster.spec.client_tls().is_some() && stored.client.is_none())
+        || (cluster.spec.peer_tls().is_some() && stored.peer.is_none());
+    let issuing = || Problem::new(ISSUING, "storing the certificates");
+    let problem = problem.cloned().or_else(|| lacking.then(issuing));
+    let lacks_password = cluster.spec.root_secret().is_some() && stored.password.is_none();
+    let resuming = in_use.is_empty();
+    let cannot_resume = inputs.existing.refusal(cluster).filter(|_| resuming);
+    let certificates = asked.then(
+        || match problem.as_ref().or(inputs.refused_names.as_ref()) {
+            Some(problem) => Condition::no(problem.reason, &problem.message),
+            None => (inputs.plaintext_peers.clone())
+                .filter(|_| phase == RotationPhase::Current)
+                .unwrap_or_else(|| phase.condition(inputs.sources.advice.as_deref())),
+        },
+    );
+    observation.security = SecurityFacts {
+        hold: (lacking || lacks_password || cannot_resume.is_some()) && resuming,
+        unreachable: unreachable(observation, auth.problem.as_ref(), problem.as_ref()),
+        problem: cannot_resume
+            .or(problem)
+            .or(auth.problem)
+            .or_else(|| lacks_password.then(issuing))
+            .or(inputs.refused_names.clone()),
+        // etcd is given only a password that is stored.
+        action: auth.action.filter(|_| next == *stored),
+        auth_enabled: auth.enabled,
+        auth_unsettled: auth.unsettled,
+        keep_out: auth.keep_out,
+        dead_bundles: rotation::dead_bundles(stored, &in_use, now),
+        closed_to_peers: rotation::closed_to_peers(stored, &in_use, now),
+        certificates,
+    };
+    let standing = Standing::of(observation, in_use, resuming && inputs.plaintext_data);
+    let tls = tls_migration::wanted(cluster, stored, &standing);
+    let spec = &mut observation.spec;
+    spec.template = spec.template.with_tls(tls.clone());
+    spec.template_without_quota = spec.template_without_quota.with_tls(tls);
+
+    let active = inputs
+        .active
+        .as_ref()
+        .ok()
+        .and_then(|secret| match secret.as_deref() {
+            _ if needs_keys => Some(Step::IssueCertificates),
+            None if next == *stored => None,
+            secret => {
+                (!is_up_to_date(cluster, secret, &next.data())).then_some(Step::StoreActiveTls)
+            }
+        });
+    let steps = store_authorities(inputs, now)
+        .into_iter()
+        .chain(publish(inputs));
+    Ok(steps
+        .chain(active)
+        .chain(request(&inputs.certificates))
+        .collect())
+}
+
+/// Replaces a CA that is missing, old or asked to go. Its successor only becomes a source, which
+/// is taken up as a user's new CA would be.
+fn store_authorities(inputs: &SecurityInputs, now: Timestamp) -> Option<Step> {
+    let (cluster, secret) = (&*inputs.cluster, inputs.authorities.as_ref()?.1.as_deref());
+    let asked = requested_rotation(cluster, secret).is_some();
+    let renew = Vec::from_iter(managed_ports(cluster).into_iter().filter_map(
+        |(port, lifetimes)| {
+            let validity = active_tls::ca_validity(lifetimes?);
+            let current = secret.and_then(|secret| active_tls::authority(secret, port).ok());
+            (asked || current.is_none_or(|ca| ca.is_due(validity, now))).then_some(port)
+        },
+    ));
+    let due =
+        !renew.is_empty() || !is_up_to_date(cluster, secret, &authorities_data(cluster, secret));
+    due.then_some(Step::StoreAuthorities { renew })
+}
+
+fn publish(inputs: &SecurityInputs) -> impl Iterator<Item = Step> {
+    let wanted = published_secrets(&inputs.cluster, &inputs.stored).into_iter();
+    wanted.filter_map(|(secret, data)| {
+        let current = inputs.published.get(&secret)?.as_ref().ok()?;
+        (!is_up_to_date(&inputs.cluster, current.as_deref(), &data))
+            .then_some(Step::PublishCertificates { secret })
+    })
+}
+
+fn request(certificates: &Certificates) -> impl Iterator<Item = Step> {
+    let apply = certificates.outdated.iter().map(|certificate| {
+        let name = certificate["metadata"]["name"].as_str().unwrap_or_default();
+        (
+            name.to_owned(),
+            Operation::ServerSideApply(certificate.clone()),
+        )
+    });
+    let delete = (certificates.surplus.iter())
+        .map(|name| (name.clone(), Operation::Delete(Default::default())));
+    apply.chain(delete).map(|(name, operation)| {
+        Change {
+            resource: certificate_resource(),
+            name,
+            operation,
+        }
+        .into()
+    })
+}
+
+/// Why no member answers, if the cause is a certificate or the password.
+fn unreachable(
+    observation: &Observation,
+    auth: Option<&Problem>,
+    certificates: Option<&Problem>,
+) -> Option<Problem> {
+    let seen = || observation.members.values();
+    if observation.membership.is_some() {
+        return None;
+    }
+    seen().find_map(|seen| match seen.error.as_ref()? {
+        etcd::Error::Auth(_) => auth.cloned(),
+        etcd::Error::Tls(cause) => certificates
+            .cloned()
+            // rustls goes on to say what time it is, which would rewrite the status every second.
+            .or_else(|| {
+                let cause = cause.split(": verification time").next()?;
+                Some(Problem::new(Reason::TLSHandshakeFailed, cause))
+            }),
+        _ => None,
+    })
+}
