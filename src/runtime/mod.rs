@@ -7,7 +7,7 @@ pub mod background_tasks;
 pub mod backups;
 pub mod cache;
 mod checked;
-pub mod claim_holder;
+mod claim_holder;
 pub mod cluster_metrics;
 pub mod conditions;
 mod context;

@@ -119,7 +119,8 @@ impl RestoreInputs<'_> {
                 .filter(|_| record.inherits_lineage),
             target: agent_pod::target(asked.target),
             revision_floor: Some(record.floor),
-            bump_revision: Some(BUMP),
+            // A cluster that was created again has no floor, so the agent goes by its clock and folder.
+            bump_revision: record.replaced_id.map(|_| BUMP),
             ..RestoreJob::default()
         };
         (work, attached)
