@@ -1,4 +1,4 @@
-# Hourly encrypted snapshots, every revision in between, and a weekly trial restore. It needs the
+# Hourly encrypted snapshots, every revision in between, and a weekly restore test. It needs the
 # Secret of snapshot-s3.yaml, and a key whose public half replaces the recipient below:
 #   age-keygen -o identity && kubectl create secret generic backup-identity --from-file=identity
 apiVersion: etcd-operator.cozystack.io/v1alpha2

@@ -177,7 +177,6 @@ pub enum Reason {
     TLSHandshakeFailed,
     TrustingNewCA,
     Unhealthy,
-    Unreadable,
     UnsafeRelease,
     Updating,
     UpdatingPeerURL,

@@ -88,10 +88,10 @@ pub fn needs_login(context: &Context, cluster: &EtcdCluster) -> bool {
 /// How a member's Pod uses TLS. `None` for one that another operator made, which is taken to be as
 /// the spec says.
 pub fn tls_of(pod: &Pod) -> Option<MemberTls> {
-    let notes = pod.annotations();
-    match notes.get(names::TLS_ANNOTATION) {
-        Some(note) => serde_json::from_str(note).ok(),
-        None => (notes.contains_key(names::TEMPLATE_ANNOTATION)).then(MemberTls::default),
+    let annotations = pod.annotations();
+    match annotations.get(names::TLS_ANNOTATION) {
+        Some(json) => serde_json::from_str(json).ok(),
+        None => (annotations.contains_key(names::TEMPLATE_ANNOTATION)).then(MemberTls::default),
     }
 }
 

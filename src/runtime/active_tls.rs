@@ -84,7 +84,7 @@ impl ActiveTls {
         let format = text("format").and_then(|n| n.parse().ok()).unwrap_or(0);
         ensure!(
             format <= FORMAT,
-            "the cluster's active certificates have format {format}, from a newer operator; upgrade this one"
+            "The cluster's active certificates have format {format}, from a newer operator; upgrade this one"
         );
         let bundle = |key: &str| Bundle::parse(value(secret, key)?).ok();
         let leaf = |holder| {

@@ -1,4 +1,4 @@
-//! Calls that outlast a pass: one at a time for each cluster, with the last one's result.
+//! Calls that outlast a reconcile: one at a time for each cluster, with the last one's result.
 //!
 //! They live in memory, so whoever starts one must cope with finding none.
 
@@ -26,7 +26,7 @@ pub struct BackgroundTasks<T> {
 }
 
 impl<T: Clone + Send + 'static> BackgroundTasks<T> {
-    /// The end of an task wakes its key in `queue`.
+    /// The end of a task wakes its key in `queue`.
     pub fn new(queue: &Queue) -> Self {
         Self {
             latest: Arc::default(),
@@ -50,17 +50,17 @@ impl<T: Clone + Send + 'static> BackgroundTasks<T> {
     /// `work` must have a deadline of its own.
     pub fn start(&self, key: &Key, tag: String, work: impl Future<Output = T> + Send + 'static) {
         self.put(key, tag.clone(), None);
-        let (background_tasks, key) = (self.clone(), key.clone());
+        let (tasks, key) = (self.clone(), key.clone());
         let run = async move {
             let outcome = work.await;
-            if let Some(task) = background_tasks
+            if let Some(task) = tasks
                 .lock()
                 .get_mut(&key)
                 .filter(|e| e.tag == tag)
             {
                 task.outcome = Some(outcome);
             }
-            background_tasks.queue.wake(key);
+            tasks.queue.wake(key);
         };
         tokio::spawn(run.in_current_span());
     }

@@ -32,7 +32,7 @@ pub struct Watch<K> {
     pub cluster: fn(&K) -> Option<String>,
     /// Drops what no controller reads.
     pub trim: fn(&mut K),
-    /// The kind is useful but not needed: lacking the right to watch it holds nothing up.
+    /// The kind is useful but not needed: lacking the right to watch it blocks nothing.
     pub optional: bool,
     /// See [`Watch::packed`].
     pub pack: fn(&K) -> Option<String>,
@@ -150,8 +150,8 @@ impl<K: Kind> Cache<K> {
         }
     }
 
-    fn read<T>(&self, look: impl FnOnce(&Objects<K>) -> T) -> T {
-        look(&self.objects.read().expect("no panic under this lock"))
+    fn read<T>(&self, read: impl FnOnce(&Objects<K>) -> T) -> T {
+        read(&self.objects.read().expect("no panic under this lock"))
     }
 
     pub fn get(&self, key: &Key) -> Option<Arc<K>> {

@@ -31,7 +31,8 @@ impl Checked {
         self.pass_for(GOOD_FOR, object, check, inputs);
     }
 
-    /// A little less than `span` in fact, so that checks which passed together do not recur together.
+    /// A little less than `span` in fact, so that checks which passed together do not recur
+    /// together.
     pub fn pass_for(&self, span: Duration, object: &Key, check: &'static str, inputs: impl Hash) {
         let (mut passes, now) = (self.passes(), Instant::now());
         passes.retain(|_, (_, until)| now < *until);

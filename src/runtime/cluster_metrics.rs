@@ -20,7 +20,7 @@ metrics! {
     INCONSISTENT = gauge("cluster_inconsistent", "1 while members are known to hold different data");
     COMPARED = gauge("cluster_consistency_check_timestamp_seconds", "When the members' data was last compared");
     DEFRAG_FAILED = gauge("cluster_defrag_failed", "1 if the newest finished EtcdDefrag failed");
-    KEPT = gauge("cluster_corrupt_volumes", "Volumes retained from corrupt members");
+    CORRUPT_VOLUMES = gauge("cluster_corrupt_volumes", "Volumes retained from corrupt members");
     UP = gauge("member_healthy", "1 if the member is healthy");
     LEADS = gauge("member_leader", "1 if the member leads");
     SIZE = gauge("member_db_size_bytes", "The database file, which counts against the quota");

@@ -149,7 +149,8 @@ impl Context {
                 |wakers, copy| wakers.copies.wake(Key::of(copy)),
             ),
             backups: Default::default(),
-            // Members are polled often enough to notice a cordon; nodes wake nobody.
+            // Members are polled often enough to notice a cordon; a change to a node wakes no
+            // cluster.
             nodes: Cache::start(
                 vec![Api::all(client.clone())],
                 Watch {
@@ -208,16 +209,16 @@ impl Context {
         object: &impl Resource<DynamicType = ()>,
         kind: EventType,
         reason: Reason,
-        note: String,
+        message: String,
     ) {
-        tracing::info!(reason = reason.as_str(), "{note}");
-        // The recorder folds Events of one reason and action into a series and keeps only the
-        // first note, so the action carries the note.
+        tracing::info!(reason = reason.as_str(), "{message}");
+        // The recorder folds Events of one reason and action into a series and keeps only the first
+        // message, so the action carries the message.
         let event = Event {
             type_: kind,
             reason: reason.into(),
-            action: clipped(note.clone(), 128),
-            note: Some(clipped(note, 1024)),
+            action: clipped(message.clone(), 128),
+            note: Some(clipped(message, 1024)),
             secondary: None,
         };
         if let Err(error) = self.recorder.publish(&event, &object.object_ref(&())).await {

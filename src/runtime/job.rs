@@ -34,10 +34,10 @@ pub enum Progress {
     Retrying(String),
     /// There is no report if the Pod was deleted before it was read.
     Succeeded(Option<Report>),
-    /// `cause` is the last attempt's, if a Pod is left to tell; `verdict` is the Job's own.
+    /// `cause` is the last attempt's, if a Pod is left to tell; `summary` is the Job's own.
     Failed {
         cause: Option<String>,
-        verdict: String,
+        summary: String,
     },
 }
 
@@ -79,11 +79,11 @@ impl Outcome {
             },
             Progress::Running => started(Reason::JobRunning, format!("Job {job} is running")),
             Progress::Blocked(cause) => {
-                let message = format!("the Pod of Job {job} cannot start: {cause}");
+                let message = format!("The Pod of Job {job} cannot start: {cause}");
                 started(Reason::PodCannotStart, message)
             }
             Progress::Retrying(cause) => {
-                started(Reason::Retrying, format!("an attempt failed: {cause}"))
+                started(Reason::Retrying, format!("An attempt failed: {cause}"))
             }
             Progress::Succeeded(_) => {
                 let message = format!(
@@ -91,11 +91,11 @@ impl Outcome {
                 );
                 Self::new(SnapshotPhase::Complete, done, message)
             }
-            Progress::Failed { cause, verdict } => {
+            Progress::Failed { cause, summary } => {
                 let earlier = shown(Reason::PodCannotStart).or(shown(Reason::Retrying));
                 let message = match cause.clone().or(earlier) {
-                    Some(cause) => format!("{cause} ({verdict})"),
-                    None => verdict.clone(),
+                    Some(cause) => format!("{cause} ({summary})"),
+                    None => summary.clone(),
                 };
                 Self::new(SnapshotPhase::Failed, Reason::JobFailed, message)
             }
@@ -104,7 +104,7 @@ impl Outcome {
 
     pub fn no_image() -> Self {
         let message =
-            "the manager does not know its own image; set its --operator-image or OPERATOR_IMAGE";
+            "The manager does not know its own image; set its --operator-image or OPERATOR_IMAGE";
         Self::new(
             SnapshotPhase::Failed,
             Reason::OperatorImageNotConfigured,
@@ -229,11 +229,11 @@ fn progress(job: &Job, pods: &[Pod]) -> Progress {
     }
     let cause = pods.iter().rev().find_map(failure);
     if let Some(failed) = condition("Failed") {
-        let verdict = failed
+        let summary = failed
             .message
             .clone()
             .unwrap_or_else(|| "the Job failed".into());
-        return Progress::Failed { cause, verdict };
+        return Progress::Failed { cause, summary };
     }
     let newest = pods.last();
     match (newest.and_then(blocker), cause) {
@@ -342,10 +342,10 @@ mod tests {
             progress(&active, &[denied.clone(), running]),
             Progress::Retrying("access denied".into())
         );
-        let (cause, verdict) = (Some("low on memory".into()), "limit".into());
+        let (cause, summary) = (Some("low on memory".into()), "limit".into());
         assert_eq!(
             progress(&job("Failed"), &[denied, evicted]),
-            Progress::Failed { cause, verdict }
+            Progress::Failed { cause, summary }
         );
         assert_eq!(progress(&job("Complete"), &[]), Progress::Succeeded(None));
         let killed = progress(&active, &[ended("OOMKilled", "a log line")]);

@@ -16,7 +16,7 @@ use std::sync::Arc;
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Refusal {
     /// Holds the kind and the name.
-    #[error("{0} exists and belongs to something else; delete it if it stays")]
+    #[error("{0} exists and belongs to something else; if it does not go away, delete it")]
     NameTaken(String),
     /// Invalid settings, a quota, a policy or a webhook that is down.
     #[error("{object} was refused: {cause}")]
@@ -33,7 +33,8 @@ impl Refusal {
     }
 }
 
-/// Creates an object that has an owner. It is safe to repeat: one of that name and owner is success.
+/// Creates an object that has an owner. It is safe to repeat: one of that name and owner is
+/// success.
 pub async fn create<K>(context: &Context, object: &K) -> kube::Result<Result<(), Refusal>>
 where
     K: Kind + Resource<Scope = NamespaceResourceScope> + Serialize,
@@ -99,9 +100,9 @@ impl NoCluster {
         match self {
             Self::Absent => (
                 Reason::ClusterNotFound,
-                format!("there is no EtcdCluster {name:?} in this namespace"),
+                format!("There is no EtcdCluster {name:?} in this namespace"),
             ),
-            Self::Unreadable(cause) => (Reason::Unreadable, cause.clone()),
+            Self::Unreadable(cause) => (Reason::ObjectUnreadable, cause.clone()),
         }
     }
 }

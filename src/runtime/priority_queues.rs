@@ -1,8 +1,8 @@
 //! Which of the keys that are due may start a reconcile now.
 //!
-//! A thousand reconciles at once would each hold their objects and connections, and finish no sooner.
-//! So few start at a time, but one that hangs soon stops counting, and events have a queue of their
-//! own beside the routine checks.
+//! A thousand reconciles at once would each hold their objects and connections, and finish no
+//! sooner. So few start at a time, but one that hangs soon stops counting, and events have a queue
+//! of their own beside the routine checks.
 
 use super::Key;
 use std::{
@@ -71,8 +71,8 @@ impl PriorityQueues {
         }
     }
 
-    /// A key whose reconcile is to start now. With no processor time to `spare`, old reconciles are only
-    /// slow: more would make their calls time out, and healthy members would seem unreachable.
+    /// A key whose reconcile is to start now. With no processor time to `spare`, old reconciles are
+    /// only slow: more would make their calls time out, and healthy members would seem unreachable.
     pub fn start(&mut self, now: Instant, spare: bool) -> Option<Key> {
         let most = if spare { RUNNING } else { BURST };
         for urgency in [Urgency::Event, Urgency::Routine] {

@@ -73,7 +73,7 @@ impl Queue {
         self.signal.notify_one();
     }
 
-    /// Asks for a reconcile that may wait its turn among the routine ones.
+    /// Asks for a reconcile that may wait among the routine ones.
     pub fn remind(&self, key: Key) {
         self.end_quiet(&key);
         self.woken().entry(key).or_insert(Urgency::Routine);
@@ -119,14 +119,14 @@ impl Queue {
         let mut due = std::pin::pin!(scheduler(timers));
         let mut tasks = JoinSet::new();
         let mut keys = HashMap::new();
-        let mut priority_queues = PriorityQueues::default();
+        let mut queues = PriorityQueues::default();
         let mut retries: HashMap<Key, Duration> = HashMap::new();
         // The first lists have woken every object, and what happens next must not wait for those.
         for urgency in self.woken().values_mut() {
             *urgency = Urgency::Routine;
         }
         loop {
-            while let Some(key) = priority_queues.start(Instant::now(), has_idle_worker()) {
+            while let Some(key) = queues.start(Instant::now(), has_idle_worker()) {
                 let span = tracing::info_span!("reconcile", controller, object = %key);
                 let running =
                     tokio::time::timeout(RECONCILE_TIMEOUT, Box::pin(reconcile(key.clone())));
@@ -142,18 +142,18 @@ impl Queue {
                 };
                 keys.insert(tasks.spawn(measured.instrument(span)).id(), key);
             }
-            let opening = priority_queues.next_opening(Instant::now());
+            let opening = queues.next_opening(Instant::now());
             tokio::select! {
                 () = self.signal.notified() => {
                     for (key, urgency) in std::mem::take(&mut *self.woken()) {
                         if urgency == Urgency::Event {
-                            priority_queues.hurry(key.clone());
+                            queues.hurry(key.clone());
                         }
                         // Through the scheduler, where it takes the place of the key's timer.
                         schedule(key, Duration::ZERO);
                     }
                 }
-                Some(key) = due.next() => priority_queues.push(key),
+                Some(key) = due.next() => queues.push(key),
                 () = tokio::time::sleep_until(opening.unwrap_or_else(Instant::now)), if opening.is_some() => {}
                 Some(joined) = tasks.join_next_with_id() => {
                     let (id, outcome) = joined.unwrap_or_else(|panic| (panic.id(), Err(panic.into())));
@@ -166,9 +166,9 @@ impl Queue {
                         Next::After(retry)
                     });
                     if !retries.contains_key(&key) && matches!(next, Next::After(delay) if delay < UNDER_WAY) {
-                        priority_queues.hurry(key.clone());
+                        queues.hurry(key.clone());
                     }
-                    match (priority_queues.finish(&key), next) {
+                    match (queues.finish(&key), next) {
                         (true, _) => schedule(key, Duration::ZERO),
                         (false, Next::After(delay)) => schedule(key, delay),
                         (false, Next::OnChange) => {}
@@ -205,11 +205,11 @@ mod tests {
     #[tokio::test]
     async fn a_hung_key_delays_no_other_and_a_failed_one_is_retried() {
         let queue = Queue::default();
-        let (seen, mut calls) = tokio::sync::mpsc::unbounded_channel();
+        let (facts, mut calls) = tokio::sync::mpsc::unbounded_channel();
         let reconcile = |key: Key| {
-            let seen = seen.clone();
+            let facts = facts.clone();
             async move {
-                seen.send(key.name.clone())?;
+                facts.send(key.name.clone())?;
                 match key.name.as_str() {
                     "hung" => std::future::pending().await,
                     _ => panic!("a bug in one reconcile"),

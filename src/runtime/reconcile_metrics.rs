@@ -1,4 +1,5 @@
-//! Counts and times the controllers' reconciles, under the names that Go controllers' dashboards expect.
+//! Counts and times the controllers' reconciles, under the names that Go controllers' dashboards
+//! expect.
 
 use super::Next;
 use prometheus_client::{

@@ -40,7 +40,7 @@ impl Write {
 pub struct Refusal {
     pub reason: Reason,
     pub message: String,
-    /// It may well pass in a moment, so other work waits for it.
+    /// It may end in a moment, so other work waits for it.
     pub brief: bool,
     attempts: u32,
     retry_at: Timestamp,
@@ -82,7 +82,7 @@ impl Refusals {
         self.repeats.retain(|_, (_, until)| now < *until);
     }
 
-    /// The write was accepted, or was out of date. A `fingerprint` tells of what it wrote.
+    /// The write was accepted, or was out of date. A `fingerprint` identifies what it wrote.
     pub fn made(&mut self, write: Write, fingerprint: Option<u64>, now: Timestamp) {
         let before = fingerprint.and_then(|it| self.repeats.get(&it));
         let mut repeats = before.map_or(1, |(repeats, _)| repeats + 1);
@@ -200,7 +200,7 @@ mod tests {
 
     #[test]
     fn no_write_is_repeated_in_a_hot_loop() {
-        for ((count, refusals, now), words) in [
+        for ((count, refusals, now), message) in [
             (
                 writes(|r, write, now| r.made(write, Some(1), now)),
                 "Cannot patch Pod c-0: it has no effect",
@@ -216,8 +216,8 @@ mod tests {
                 "not yet",
             ),
         ] {
-            assert!((20..70).contains(&count), "{words}: {count}");
-            assert!(refusals.lasting(now).unwrap().message.starts_with(words));
+            assert!((20..70).contains(&count), "{message}: {count}");
+            assert!(refusals.lasting(now).unwrap().message.starts_with(message));
         }
     }
 

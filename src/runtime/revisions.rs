@@ -22,7 +22,7 @@ pub struct Ages {
 
 impl Ages {
     /// `now` is after the member gave that revision.
-    pub fn note(&mut self, cluster_id: u64, revision: i64, now: Timestamp) {
+    pub fn record(&mut self, cluster_id: u64, revision: i64, now: Timestamp) {
         if self.cluster_id != cluster_id {
             *self = Self {
                 cluster_id,
@@ -73,13 +73,13 @@ mod tests {
     fn no_revision_counts_as_older_than_it_is_and_memory_is_bounded() {
         let at = |second| Timestamp::from_second(second).unwrap();
         let mut ages = Ages::default();
-        (1..10_000).for_each(|second| ages.note(1, second, at(second)));
+        (1..10_000).for_each(|second| ages.record(1, second, at(second)));
         assert_eq!(ages.samples.len(), MOST_SAMPLES);
         assert_eq!(ages.reached_by(None), None);
         assert_eq!(ages.reached_by(Some(at(70))), Some(61));
         assert_eq!(ages.reached_by(None), Some(61));
         assert_eq!(ages.reached_by(Some(at(9700))), Some(9691));
-        ages.note(2, 5, at(10_000));
+        ages.record(2, 5, at(10_000));
         assert_eq!(ages.reached_by(Some(at(9999))), None);
     }
 }

@@ -81,11 +81,11 @@ impl Secrets {
             let api = Api::namespaced(client.clone(), namespace);
             tokio::spawn(secrets.clone().follow(api));
         }
-        let swept = secrets.clone();
+        let expiring = secrets.clone();
         tokio::spawn(async move {
             loop {
                 tokio::time::sleep(UNUSED_LIMIT / 3).await;
-                let mut entries = swept.entries();
+                let mut entries = expiring.entries();
                 entries.retain(|_, entry| entry.used.elapsed() < UNUSED_LIMIT);
             }
         });
@@ -242,7 +242,7 @@ mod tests {
     use std::convert::Infallible;
     use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
-    /// Against an API server whose Secrets are empty and whose watches stay silent. The channel has
+    /// Against an API server whose Secrets are empty and whose watches send nothing. The channel has
     /// the path of each request, and whether it asks for metadata alone.
     fn started() -> (Secrets, UnboundedReceiver<(String, bool)>) {
         let (event, requests) = unbounded_channel();

@@ -1,4 +1,5 @@
-//! Reads objects untyped and parses each by itself, so that one that cannot be parsed stops no other.
+//! Reads objects untyped and parses each by itself, so that one that cannot be parsed stops no
+//! other.
 //!
 //! kube's `DeserializeGuard` does that too, but with a second parser and a watcher for each kind,
 //! which is megabytes of resident code.

@@ -110,7 +110,7 @@ mod tests {
     use serde_json::json;
     use std::convert::Infallible;
 
-    /// An API server that lists two objects, tells that one is deleted, and then stays silent.
+    /// An API server that lists two objects, tells that one is deleted, and then sends nothing.
     fn client() -> Client {
         let object =
             |name| json!({"metadata": {"namespace": "n", "name": name, "resourceVersion": "1"}});

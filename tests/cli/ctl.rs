@@ -216,7 +216,7 @@ fn an_object_of_a_newer_operator_is_named_and_never_counts_as_absent() {
     let items = json(&["status", "-A"])["items"].take();
     assert_eq!(
         [&items[0]["name"], &items[0]["status"], &items[1]["version"]],
-        ["new", "Unreadable", "3.6.6"]
+        ["new", "ObjectUnreadable", "3.6.6"]
     );
     assert_eq!(json(&["backups", "-A"])["items"][0]["name"], "old");
     let status = json(&["status", "new"]);

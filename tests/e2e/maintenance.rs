@@ -45,7 +45,7 @@ async fn turns_in_order(t: &Harness) -> Result<Vec<String>> {
     let (mut order, mut frozen) = (Vec::new(), None);
     for note in events.iter().filter_map(|event| event["message"].as_str()) {
         match Vec::from_iter(note.split([' ', ',']))[..] {
-            ["defragmenting", member, ..] => {
+            ["Defragmenting", member, ..] => {
                 ensure!(
                     frozen.is_none_or(|other| other == member),
                     "{member} beside {frozen:?}"
@@ -53,7 +53,7 @@ async fn turns_in_order(t: &Harness) -> Result<Vec<String>> {
                 frozen = Some(member);
                 order.push(member.to_owned());
             }
-            ["defragmented", ..] => frozen = None,
+            ["Defragmented", ..] => frozen = None,
             _ => {}
         }
     }

@@ -121,7 +121,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "A trial restore of etcd {{ $labels.namespace }}/{{ $labels.cluster }} failed."
+          summary: "A restore test of etcd {{ $labels.namespace }}/{{ $labels.cluster }} failed."
           runbook: docs/runbook.md#etcdbackupverifyfailed
       - alert: EtcdBackupLogLagging
         expr: |-

@@ -87,8 +87,8 @@ async fn run(
     }
 
     let log = log::sync(context, cluster, backup, &mut status).await;
-    let since = report.log_trouble_since.unwrap_or(now);
-    report.log_trouble_since = log.problem.is_some().then_some(since);
+    let since = report.log_failing_since.unwrap_or(now);
+    report.log_failing_since = log.problem.is_some().then_some(since);
     let restore_test = restore_test::sync(context, cluster, backup, &mut status).await;
 
     let schedule = Schedule::parse(&backup.schedule, &backup.time_zone);

@@ -113,7 +113,7 @@ async fn follow(
             }
             return Ok(());
         }
-        Progress::Failed { cause, verdict } => cause.unwrap_or(verdict),
+        Progress::Failed { cause, summary } => cause.unwrap_or(summary),
         Progress::Blocked(cause) if now.duration_since(time.0) > START_LIMIT => cause,
         _ => return Ok(()),
     };

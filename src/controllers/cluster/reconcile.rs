@@ -25,8 +25,8 @@ use jiff::Timestamp;
 use kube::{ResourceExt, runtime::events::EventType};
 use std::{sync::Arc, time::Duration};
 
-/// How often a cluster at rest is asked whether it is still healthy.
-const AT_REST: Duration = Duration::from_secs(8);
+/// How often an idle cluster is asked whether it is still healthy.
+const IDLE_POLL: Duration = Duration::from_secs(8);
 const POLL_CACHES: Duration = Duration::from_millis(200);
 const SOON: Duration = Duration::from_millis(300);
 /// Plans in a row before the cluster goes to the back of the queue.
@@ -41,7 +41,7 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> anyhow::Result<Requeu
         && let Some(cluster) = context.clusters.get(&key)
         && health_check::is_steady(&context, &key, &cluster).await
     {
-        return Ok(jittered(AT_REST));
+        return Ok(jittered(IDLE_POLL));
     }
     // Begun before anything is read, so that a change which this reconcile misses ends it.
     queue.begin_quiet(&key, health_check::suffices_for(&context));
@@ -59,7 +59,7 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> anyhow::Result<Requeu
     if is_being_adopted(&cluster) {
         queue.end_quiet(&key);
         let message = format!(
-            "waiting for `kubectl etcd adopt {} -n {} --apply`; if it was interrupted, run it again",
+            "Waiting for `kubectl etcd adopt {} -n {} --apply`; if it was interrupted, run it again",
             key.name, key.namespace
         );
         publish_unobserved(
@@ -73,11 +73,11 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> anyhow::Result<Requeu
         .await?;
         return Ok(Requeue::OnChange);
     }
-    let rested = idle_for(&context, &key, cluster.clone()).await;
-    if rested != Some(AT_REST) {
+    let idle = idle_for(&context, &key, cluster.clone()).await;
+    if idle != Some(IDLE_POLL) {
         queue.end_quiet(&key);
     }
-    if let Some(wait) = rested {
+    if let Some(wait) = idle {
         return Ok(jittered(wait));
     }
     context.checked.forget(&key, WAITING);
@@ -146,7 +146,7 @@ async fn converge(
                 let refused = take_together(&actor, sync).await;
                 let wait = match next {
                     _ if last => Some(SOON),
-                    Next::Settled if is_quiet => Some(AT_REST),
+                    Next::Settled if is_quiet => Some(IDLE_POLL),
                     Next::Wait(wait) if !refused => {
                         Some(wait.poll(status::age_of_work(cluster, observed.observation.now)))
                     }
@@ -243,11 +243,11 @@ fn with_refusals<T>(actor: &Actor, change: impl FnOnce(&mut Refusals, Timestamp)
 }
 
 /// How long to wait, if the caches and the members show nothing to do or to say. This spares the
-/// API server the clusters at rest, and the hundreds that one dead node keeps waiting.
+/// API server the idle clusters, and the hundreds that one dead node keeps waiting.
 async fn idle_for(context: &Context, key: &Key, cluster: Arc<EtcdCluster>) -> Option<Duration> {
     let objects = Objects::cached(context, cluster.clone());
     let versions = objects.versions();
-    let resting = cluster.condition("Progressing").is_some_and(|progressing| {
+    let settled = cluster.condition("Progressing").is_some_and(|progressing| {
         progressing.observed_generation == cluster.metadata.generation
             && matches!(
                 Reason::of(&progressing.reason),
@@ -262,7 +262,7 @@ async fn idle_for(context: &Context, key: &Key, cluster: Arc<EtcdCluster>) -> Op
         .is_empty()
     {
         return None;
-    } else if resting && intact {
+    } else if settled && intact {
         Depth::Quick
     } else if context.checked.lately(key, WAITING, &versions) {
         Depth::Full
@@ -283,7 +283,7 @@ async fn idle_for(context: &Context, key: &Key, cluster: Arc<EtcdCluster>) -> Op
         () = changed, if depth == Depth::Quick => return None,
     };
     let wait = match &plan.next {
-        Next::Settled | Next::Wait(Wait::Paused) => AT_REST,
+        Next::Settled | Next::Wait(Wait::Paused) => IDLE_POLL,
         Next::Wait(wait) if depth == Depth::Full => {
             wait.poll(status::age_of_work(&cluster, observed.observation.now))
         }
@@ -294,7 +294,7 @@ async fn idle_for(context: &Context, key: &Key, cluster: Arc<EtcdCluster>) -> Op
     (published && plan.sync.is_empty()).then_some(wait)
 }
 
-/// Whether `adopt` has yet to finish. A manifest that is applied again later holds nothing up.
+/// Whether `adopt` has yet to finish. A manifest that is applied again later blocks nothing.
 fn is_being_adopted(cluster: &EtcdCluster) -> bool {
     let annotations = cluster.annotations();
     let initialized =

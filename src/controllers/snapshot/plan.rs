@@ -289,7 +289,7 @@ mod tests {
         assert_eq!(step(&new, Ok(&up), image, 0), None);
         assert_eq!(
             step(&new, Err(&unreadable), image, 86_400),
-            Some((Pending, "Unreadable"))
+            Some((Pending, "ObjectUnreadable"))
         );
         assert_eq!(
             step(&started, Ok(&up), image, 2),
@@ -388,7 +388,7 @@ mod tests {
         assert!(apply(
             Progress::Failed {
                 cause: None,
-                verdict: "deadline".into()
+                summary: "deadline".into()
             },
             1801
         ));

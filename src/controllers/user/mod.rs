@@ -212,7 +212,7 @@ mod tests {
         let user = json!({"metadata": metadata, "spec": {"clusterRef": {"name": "c"}}});
         let user = from_value(user).unwrap();
         let waits = action(&user, Err(&NoCluster::Unreadable("unknown variant".into())));
-        assert!(matches!(waits, Action::Wait(Obstacle(why)) if why.reason == "Unreadable"));
+        assert!(matches!(waits, Action::Wait(Obstacle(why)) if why.reason == "ObjectUnreadable"));
         assert!(matches!(
             action(&user, Err(&NoCluster::Absent)),
             Action::Revoke(None)

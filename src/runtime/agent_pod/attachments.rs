@@ -117,8 +117,8 @@ impl Attachments {
         secret.map(|secret| self.secret_file("age-identity", secret, "identity"))
     }
 
-    /// A claim that is attached twice gets one volume: a Pod that lists it twice never starts.
-    /// Only the mount is read-only: the kubelet gives a read-only claim no `fsGroup` or SELinux label.
+    /// A claim that is attached twice gets one volume: a Pod that lists it twice never starts. Only
+    /// the mount is read-only: the kubelet gives a read-only claim no `fsGroup` or SELinux label.
     fn claim(&mut self, tag: &str, claim: &str, usage: StoreUse) -> PathBuf {
         let read_only = (usage == StoreUse::Read).then_some(true);
         let attached = self.volumes.iter().find_map(|volume| {

@@ -31,8 +31,8 @@ pub struct Report {
     pub status: Option<BackupStatus>,
     pub healthy: Option<Condition>,
 
-    /// Since when the log agent has been in trouble.
-    pub log_trouble_since: Option<Timestamp>,
+    /// Since when the log agent has been failing.
+    pub log_failing_since: Option<Timestamp>,
 }
 
 #[derive(Default)]

@@ -1,7 +1,8 @@
 //! The users that etcd has for one EtcdUser.
 //!
 //! etcd cannot revoke a certificate: it is good for as long as its common name is a user. So an
-//! issued certificate names a user of its own, `NAME:RANDOM`, which lasts only as long as the Secret.
+//! issued certificate names a user of its own, `NAME:RANDOM`, which lasts only as long as the
+//! Secret.
 
 use crate::{
     api::{EtcdUser, KeyAccess, Permission},

@@ -40,7 +40,7 @@ pub fn describe(user: &EtcdUser, cluster: &EtcdCluster) -> String {
         false => "",
     };
     format!(
-        "the credentials are in Secret {}{caveat}",
+        "The credentials are in Secret {}{caveat}",
         secret_name(user)
     )
 }
@@ -120,9 +120,9 @@ pub async fn store(
     if let Some(secret) = current {
         named::record(context, user, cluster, secret).await?;
     }
-    let held = current.and_then(|secret| account_in(secret, &name));
-    let is_new = held.is_none();
-    let mut account = match held {
+    let existing = current.and_then(|secret| account_in(secret, &name));
+    let is_new = existing.is_none();
+    let mut account = match existing {
         Some(account) => account,
         None => Account {
             login: Login {
@@ -149,7 +149,7 @@ pub async fn store(
             .ok()
             .context(lacking)?;
         let common_name = match &account.common_name {
-            Some(held) => held.clone(),
+            Some(existing) => existing.clone(),
             None => account::common_name(&name, &random::<{ account::RANDOM_BYTES }>()?),
         };
         if is_new && named::expiry(&stored, user) > Some(now) {

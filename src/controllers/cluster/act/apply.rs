@@ -127,7 +127,7 @@ mod tests {
     async fn a_repeated_create_succeeds_only_on_our_own_object() {
         let ours = config_map("1", json!({names::CLUSTER_LABEL: "c"}));
         let create = Change::create(&serde_json::from_value::<ConfigMap>(ours.clone()).unwrap());
-        for (existing, words) in [
+        for (existing, message) in [
             (ours, "Ok(())"),
             (
                 config_map("2", json!({names::CLUSTER_LABEL: "c"})),
@@ -136,7 +136,7 @@ mod tests {
             (config_map("1", json!({})), "without the label"),
         ] {
             let said = outcome(existing, create.clone()).await;
-            assert!(said.contains(words), "{said}");
+            assert!(said.contains(message), "{said}");
         }
     }
 
@@ -144,14 +144,14 @@ mod tests {
     async fn a_patch_that_is_undone_names_the_label() {
         let existing = config_map("1", json!({"team": "theirs"}));
         let object: ConfigMap = serde_json::from_value(existing.clone()).unwrap();
-        for (team, words) in [
+        for (team, message) in [
             (json!("theirs"), "Ok(())"),
             (json!("ours"), "its label team"),
             (Value::Null, "its label team"),
         ] {
             let patch = Change::patch(&object, json!({"metadata": {"labels": {"team": team}}}));
             let said = outcome(existing.clone(), patch).await;
-            assert!(said.contains(words), "{said}");
+            assert!(said.contains(message), "{said}");
         }
     }
 }

@@ -61,7 +61,7 @@ impl From<AlignError> for StepError {
     fn from(error: AlignError) -> Self {
         match error {
             AlignError::Kubernetes(error) => error.into(),
-            AlignError::Etcd(etcd::Error::Auth(cause)) => anyhow::anyhow!("no client is let in until revoked users are removed from the data, which etcd refuses ({cause}); set spec.auth with its root password").into(),
+            AlignError::Etcd(etcd::Error::Auth(cause)) => anyhow::anyhow!("clients are kept out until revoked users are removed, and etcd refuses that ({cause}); set spec.auth with its root password").into(),
             AlignError::Etcd(error) => error.into(),
         }
     }

@@ -18,7 +18,7 @@ impl Actor<'_> {
     /// The leader or, if it is out of our reach, a voter that forwards to it.
     pub(super) fn leader(&self) -> Result<Connection, StepError> {
         let view = self.view()?;
-        let answering = view.voters().filter(|member| member.seen.answer.is_some());
+        let answering = view.voters().filter(|member| member.facts.answer.is_some());
         let best = answering.max_by_key(|member| (member.leads, member.healthy));
         let connection = best.and_then(|member| self.observed.connections.get(member.name()));
         Ok(connection

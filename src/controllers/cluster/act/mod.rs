@@ -31,9 +31,9 @@ pub struct Actor<'a> {
     pub observed: &'a Observed,
 }
 
-/// Uses a permit up. No step reaches its target in another way.
+/// Consumes a permit. No step reaches its target in another way.
 fn redeem<A>(permit: Permit<A>) -> Outcome<A> {
-    let why = "the API server or the manager was so slow that the members must be asked again";
+    let why = "the last check of the members is too old, because the API server or the manager is slow";
     permit
         .redeem(Timestamp::now())
         .ok_or_else(|| StepError::NotYet(why.into()))

@@ -171,7 +171,7 @@ impl Actor<'_> {
             .await?;
         }
         let message = format!(
-            "the EndpointSlices of the Service {} lack {member}, so its name does not resolve; \
+            "The EndpointSlices of Service {} lack {member}, so its name does not resolve; \
              asked Kubernetes to list it. If this repeats, check kube-controller-manager",
             self.cluster().headless_service()
         );

@@ -17,7 +17,7 @@ pub fn completed(
     status: EtcdClusterStatus,
 ) -> EtcdClusterStatus {
     let mut status = context.backups.applied(cluster, status);
-    // A condition that was set twice in one pass has not moved.
+    // A condition that was set twice in one reconcile keeps its transition time.
     for condition in &mut status.conditions {
         if let Some(old) = cluster
             .condition(&condition.type_)
@@ -29,7 +29,7 @@ pub fn completed(
     status
 }
 
-/// Writes the status if it has changed, with an Event for each turn for the worse or the better.
+/// Writes the status if it has changed, with an Event for each important change of a condition.
 pub async fn publish(
     context: &Context,
     cluster: &Arc<EtcdCluster>,
@@ -49,7 +49,7 @@ pub async fn publish(
                 cluster,
                 EventType::Normal,
                 Reason::WritesResumed,
-                "the cluster takes writes again".into(),
+                "The cluster accepts writes again".into(),
             )
             .await;
     }
@@ -99,7 +99,7 @@ pub async fn publish(
     Ok(Arc::new(written))
 }
 
-/// Says what holds the cluster up, where there is no observation to go by.
+/// Reports why the cluster cannot progress, when there is no observation.
 pub async fn publish_unobserved(
     context: &Context,
     cluster: &Arc<EtcdCluster>,

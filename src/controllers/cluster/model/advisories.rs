@@ -57,7 +57,7 @@ pub fn judge(version: Version, auth: bool) -> Condition {
     } else {
         Condition::yes(
             Reason::NoKnownDefect,
-            "this operator knows of no defect in this etcd release",
+            "This operator knows of no defect in this etcd release",
         )
     }
 }

@@ -19,12 +19,12 @@ pub enum BackupFolder {
     /// The cluster has none, or does not start empty.
     #[default]
     Irrelevant,
-    /// No Job looks into it.
+    /// No Job lists it.
     Unchecked,
     Checking,
-    /// The Job has not got through so far, for this cause.
+    /// The Job has failed so far, for this cause.
     Unreadable(String),
-    /// The Job has ended with no answer, and must make way for another.
+    /// The Job has ended with no answer, and must be replaced.
     Unanswered(String),
     Empty,
     HasBackups {
@@ -43,7 +43,7 @@ pub fn restore_id(cluster: &EtcdCluster) -> Option<String> {
 /// Whether the first members have yet to start, and would do so with no data.
 pub fn would_start_empty(observation: &Observation) -> bool {
     let unstarted = observation.state.as_ref().is_some_and(|state| {
-        let mut stages = state.members.iter().map(|member_state| &member_state.stage);
+        let mut stages = state.members.iter().map(|member| &member.stage);
         !state.initialized && stages.all(|stage| matches!(stage, Stage::Planned | Stage::Retired))
     });
     unstarted && !observation.spec.restore

@@ -114,7 +114,7 @@ impl RootPassword {
 
 /// How members use TLS now, and how they would if their Pods were made again.
 pub fn tls_in_use(observation: &Observation) -> Vec<MemberTls> {
-    let seen = || observation.members.values();
+    let facts = || observation.members.values();
     let templates = match &observation.state {
         Some(state) => {
             let members = state.members.iter().filter(|s| s.stage != Stage::Retired);
@@ -123,13 +123,13 @@ pub fn tls_in_use(observation: &Observation) -> Vec<MemberTls> {
             Vec::from_iter(
                 members
                     .chain(restored)
-                    .map(|member_state| &member_state.template),
+                    .map(|member| &member.template),
             )
         }
-        None => Vec::from_iter(seen().filter_map(|seen| Some(&seen.object.as_ref()?.template))),
+        None => Vec::from_iter(facts().filter_map(|facts| Some(&facts.object.as_ref()?.template))),
     };
     let planned = templates.into_iter().map(|t| (*t.tls).clone());
-    let running = seen().filter_map(|seen| seen.pod.as_ref()?.tls.clone());
+    let running = facts().filter_map(|facts| facts.pod.as_ref()?.tls.clone());
     planned.chain(running).collect()
 }
 
@@ -141,5 +141,5 @@ pub fn managed_ports(cluster: &EtcdCluster) -> [(&'static str, Option<&Lifetimes
 
 /// Whether a member has asked the operator to log in.
 pub fn login_denied(observation: &Observation) -> bool {
-    (observation.members.values()).any(|seen| matches!(seen.error, Some(etcd::Error::Auth(_))))
+    (observation.members.values()).any(|facts| matches!(facts.error, Some(etcd::Error::Auth(_))))
 }

@@ -1,4 +1,4 @@
-//! The planner's safety checks, by name. A test takes each out in turn, and the simulator must then
+//! The planner's safety checks, by name. A test turns each off, and the simulator must then
 //! fail. Outside tests none can be off.
 
 use std::fmt::Debug;
@@ -15,8 +15,8 @@ pub enum Check {
     PromoteQuorum,
     /// The voters that remain reach each other.
     ActivePeers,
-    /// It is enough that one of two says so.
-    OneSideHears,
+    /// A connection counts if either side reports it.
+    OneSideConnected,
     /// A change of members that the leader declines goes to the other voters.
     FallbackEndpoints,
     /// Kubernetes is asked again to list a member that it has left out of DNS.
@@ -29,7 +29,7 @@ pub enum Check {
     ClusterId,
     /// A Pod that holds the only way to its data is not deleted.
     KeepsData,
-    /// A member retires only on the word of a quorum.
+    /// A member retires only when a quorum confirms that it is no member.
     RetireConfirmed,
     /// An initial member is established before clients come.
     EstablishInitialMembers,
@@ -45,7 +45,7 @@ pub enum Check {
     InitializedByBackups,
     /// An earlier cluster's claims do not take the place of a restore.
     RestoreOverClaims,
-    /// Only the kubelet's word makes a Pod count as stopped.
+    /// Only the kubelet's report makes a Pod count as stopped.
     KubeletStopped,
     /// History goes before it fills the quota.
     Compaction,
@@ -85,16 +85,16 @@ pub enum Check {
     OneUntried,
     /// etcd's rules for versions.
     Versions,
-    /// A new timeline starts only when the old members are proven stopped.
+    /// A new timeline starts only when the old members are known to be stopped.
     Fencing,
     /// A member may still run on an unreachable node after its Pod was deleted by force.
     UnreachableNodes,
     /// The old members stop only while their successor has its data.
     Successor,
-    /// A ready Pod shows a quorum that the manager cannot reach, and holds a recovery back.
-    Witness,
-    /// The operator recovers by itself only when the old voters are proven stopped.
-    ProvenGone,
+    /// A ready Pod shows a quorum that the manager cannot reach, and blocks a recovery.
+    ReadyPodShowsQuorum,
+    /// The operator recovers by itself only when the old voters are known to be stopped.
+    QuorumGone,
     /// Superseded volumes stay as long as their EtcdRestore.
     RetainedForRequest,
     /// They also stay until the new timeline has a quorum.
@@ -103,7 +103,7 @@ pub enum Check {
     RestoreOnce,
     /// A new timeline starts above the old one's revision.
     RevisionFloor,
-    /// A recovery does not settle for less than a survivor had.
+    /// A recovery restores no older revision than a survivor had.
     NewestState,
     /// Restored data takes no client until its users match their EtcdUsers.
     UsersFirst,
@@ -111,7 +111,7 @@ pub enum Check {
     KnownGoodStart,
     /// A recovery reads the volume of a member that cannot start.
     ReadsEveryVolume,
-    /// A survivor that cannot be read yet is passed over only by force.
+    /// A survivor that cannot be read yet is skipped only by force.
     WaitsForSurvivor,
     /// So is a backup folder that may be newer.
     BackupRead,

@@ -53,8 +53,8 @@ pub fn near_quota(view: &View) -> Option<Space> {
 }
 
 pub fn expendable(ages: &mut Ages, view: &View, log: Log, now: Timestamp) -> Option<i64> {
-    let answer = view.leader()?.seen.answer.as_ref()?;
-    ages.note(view.membership?.cluster_id, answer.revision, now);
+    let answer = view.leader()?.facts.answer.as_ref()?;
+    ages.record(view.membership?.cluster_id, answer.revision, now);
     let old = if Check::KeepsRecent.is_on() {
         now - KEEP
     } else {

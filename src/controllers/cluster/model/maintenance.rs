@@ -21,7 +21,7 @@ pub struct MaintenanceFacts {
     pub disconnect_above: Option<u64>,
     /// An EtcdSnapshot that may have a stream open.
     pub snapshot: Option<String>,
-    /// What this process knows of the call that the cluster state's turn announces.
+    /// What this process knows of the call that `current_member` announces.
     pub call: DefragCall,
     /// The members are being hashed, which a defragmentation would have to wait for, frozen.
     pub comparing: bool,
@@ -101,7 +101,7 @@ pub enum DefragCall {
 pub struct MaintenanceState {
     #[serde(rename = "turn")]
     pub current_member: Option<DefragMember>,
-    /// The members whose data is not to be trusted, until their members are gone.
+    /// The members whose data is not to be trusted, until they are removed.
     pub corrupt: Vec<String>,
     /// Whom the CORRUPT alarms named when those members were found. etcd blames the followers
     /// when it is the leader that differs, so these go with the culprit whomever they name.
@@ -147,7 +147,7 @@ impl V2Requests {
     }
 }
 
-/// One member's turn in a defrag run.
+/// The member that a defrag run is working on.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DefragMember {

@@ -35,7 +35,7 @@ pub struct Observation {
     /// There are Pods, and none is of this operator's making.
     pub inherited: bool,
     /// By member name, whether or not the cluster state knows it.
-    pub members: BTreeMap<String, Seen>,
+    pub members: BTreeMap<String, MemberFacts>,
     /// From a linearizable read, so it proves a quorum. `None` is no answer, never no members.
     pub membership: Option<Membership>,
     /// The disruption budget's `minAvailable`.
@@ -152,8 +152,8 @@ impl Spec {
     }
 
     /// Its scheme follows the member's own template, which may not be the wanted one yet.
-    pub fn peer_url_of(&self, member_state: &MemberState) -> String {
-        self.peer_url_under(&member_state.template, &member_state.name)
+    pub fn peer_url_of(&self, member: &MemberState) -> String {
+        self.peer_url_under(&member.template, &member.name)
     }
 
     fn peer_url_under(&self, template: &Template, member: &str) -> String {
@@ -173,7 +173,7 @@ pub fn member_in(url: &str) -> Option<&str> {
 
 /// What exists under one member's name.
 #[derive(Clone, Debug, Default)]
-pub struct Seen {
+pub struct MemberFacts {
     pub pod: Option<PodFacts>,
     pub volume: Option<VolumeFacts>,
     pub object: Option<ObjectFacts>,
@@ -187,7 +187,7 @@ pub struct Seen {
     pub metrics_failed: bool,
 }
 
-impl Seen {
+impl MemberFacts {
     /// Why these objects are there, if they are no member's.
     pub fn retained(&self) -> Option<&str> {
         match &self.volume {
@@ -209,7 +209,7 @@ pub struct PeerMetrics {
 pub struct PodFacts {
     pub reference: ObjectRef,
     pub state: PodState,
-    /// Kubernetes' own word that the etcd container does not run, from which nothing is derived.
+    /// The kubelet itself reports that the etcd container does not run.
     pub stopped: bool,
     pub ready: bool,
     pub terminating: bool,

@@ -29,11 +29,11 @@ impl ExistingPeers {
                 continue;
             }
             found.any = true;
-            let Some(notes) = &object.annotations else {
+            let Some(annotations) = &object.annotations else {
                 continue;
             };
-            found.adopted |= Origin::read(notes).service.is_some();
-            match notes.get(names::PEER_SCHEME_ANNOTATION).map(String::as_str) {
+            found.adopted |= Origin::read(annotations).service.is_some();
+            match annotations.get(names::PEER_SCHEME_ANNOTATION).map(String::as_str) {
                 Some("https") => https += 1,
                 Some("http") => http += 1,
                 _ => {}
@@ -55,15 +55,15 @@ impl ExistingPeers {
         (self.https == Some(true) && !can_dial).then(|| {
             Problem::new(
                 Reason::PeerTLSRequired,
-                "the members on the existing volumes know each other by https URLs; set spec.tls.peer to {managed: {}}, and turn it off once the cluster is ready",
+                "The members on the existing volumes know each other by https URLs; set spec.tls.peer to {managed: {}}, and turn it off once the cluster is ready",
             )
         })
     }
 }
 
 pub fn has_auto_tls(cluster: &EtcdCluster) -> bool {
-    let event = cluster.annotations().get(names::PEER_AUTO_TLS_ANNOTATION);
-    event.is_some_and(|event| event == "true")
+    let value = cluster.annotations().get(names::PEER_AUTO_TLS_ANNOTATION);
+    value.is_some_and(|value| value == "true")
 }
 
 /// Clients need TLS or a login, and nothing is said of the peers.
@@ -86,7 +86,7 @@ pub fn resolve<'a>(
     }
     let can_dial = |tls: &MemberTls| tls.peer_secret_ref.is_some() || tls.peer_auto_tls;
     if existing.adopted && existing.https != Some(true) && !in_use.iter().any(can_dial) {
-        let message = "the adopted members' peer port is in plain text, which bypasses client TLS; set spec.tls.peer to {managed: {}}, or to {plaintext: true} to keep the way back to the StatefulSet";
+        let message = "The adopted members' peer port is in plain text, which bypasses client TLS; set spec.tls.peer to {managed: {}}, or to {plaintext: true} to be able to return to the StatefulSet";
         let condition = Condition::yes(Reason::PeersInPlaintext, message);
         return (Cow::Borrowed(cluster), Some(condition));
     }

@@ -22,7 +22,7 @@ pub enum ReplacementReason {
     Storage,
     #[error("its Pod is out of date and holds its data in memory")]
     Outdated,
-    #[error("its node is cordoned and the cluster is too small to do without it")]
+    #[error("its node is cordoned and the cluster is too small to lose a member")]
     Cordoned,
     #[error("it shares its node or zone with another voter")]
     Shared,
@@ -30,9 +30,9 @@ pub enum ReplacementReason {
 
 impl View<'_> {
     pub fn replacement_reason(&self, member: &Member) -> Option<ReplacementReason> {
-        let (member_state, seen) = (member.state, member.seen);
+        let (stored, facts) = (member.state, member.facts);
         let storage = &self.spec.template.settings.storage;
-        let wrong_volume = seen.volume.as_ref().is_some_and(|volume| {
+        let wrong_volume = facts.volume.as_ref().is_some_and(|volume| {
             let wrong_class = storage
                 .storage_class_name
                 .as_ref()
@@ -44,8 +44,8 @@ impl View<'_> {
             Some(ReplacementReason::Lost)
         } else if member.corrupt {
             Some(ReplacementReason::Corrupt)
-        } else if member_state.listed
-            && seen.object.as_ref().is_none_or(|object| object.terminating)
+        } else if stored.listed
+            && facts.object.as_ref().is_none_or(|object| object.terminating)
             && (!self.observation.unreadable_member(member.name())
                 || Check::UnreadableExists.is_off())
         {
@@ -54,11 +54,11 @@ impl View<'_> {
             Some(ReplacementReason::Down)
         } else if unschedulable
             && member.votes()
-            && !member_state.known_good
-            && member_state.ran.is_some()
+            && !stored.known_good
+            && stored.ran.is_some()
         {
             Some(ReplacementReason::Stranded)
-        } else if seen
+        } else if facts
             .volume
             .as_ref()
             .is_some_and(|volume| volume.terminating)
@@ -89,7 +89,7 @@ impl View<'_> {
         since.is_some_and(|since| self.has_passed(self.spec.replace_after, since))
     }
 
-    /// A fault that a new member would share is no reason to give up this one's data, so the time
+    /// A fault that a new member would share is no reason to discard this one's data, so the time
     /// spent in it does not count as down.
     pub fn has_shared_fault(&self, member: &Member) -> bool {
         // By its Pod's template: a rebuilt cluster state may have another for the member.
@@ -108,7 +108,7 @@ impl View<'_> {
             // It runs and answers on its metrics port, yet has never worked with these settings.
             None => {
                 let template = &member.state.template;
-                member.seen.metrics.is_some()
+                member.facts.metrics.is_some()
                     && !(self.is_known_good(template) && member.runs(template))
             }
             Some(_) => false,
@@ -127,9 +127,9 @@ mod tests {
     #[test]
     fn a_member_adopted_in_an_empty_dir_is_replaced_and_never_stopped() {
         let mut cluster = Fixture::running(json!({"version": "3.5.30"}));
-        let seen = cluster.seen(1);
-        seen.volume = None;
-        seen.pod.as_mut().unwrap().template.clear();
+        let facts = cluster.facts(1);
+        facts.volume = None;
+        facts.pod.as_mut().unwrap().template.clear();
         assert_eq!(cluster.reason(), "AddingMember");
 
         // Its container starts again on the same data.
@@ -141,7 +141,7 @@ mod tests {
         );
 
         cluster.0.spec.replicas = 0;
-        (cluster.seen(0).pod, cluster.seen(2).pod) = (None, None);
+        (cluster.facts(0).pod, cluster.facts(2).pod) = (None, None);
         cluster.record();
         assert_eq!(cluster.reason(), "CannotPause");
     }

@@ -1,4 +1,4 @@
-//! The observation's part for restores, and the steps that only they take.
+//! The observation's part for restores.
 
 use crate::{
     agent_api::RestoreReport,
@@ -53,7 +53,7 @@ pub struct RestoreRequest {
     pub source: BackupSource,
     /// What its status says.
     pub progress: Option<RestoreProgress>,
-    /// A manager has seen it, even if `account` is absent because the spec has changed since.
+    /// A manager has seen it, even if `progress` is absent because the spec has changed since.
     pub has_status: bool,
 }
 

@@ -1,4 +1,4 @@
-//! The cluster state's part for restores. Since it is in the cluster state, one write switches timelines.
+//! The cluster state's part for restores. One write to it switches timelines.
 
 use super::{ClusterState, MemberState, member_in};
 use crate::{
@@ -12,7 +12,7 @@ use std::fmt::Debug;
 
 /// The value of the retained label on the Pod and volume of a first member that may not start yet.
 pub const BUILDING: &str = "building";
-/// Its value on a volume of another timeline that no EtcdRestore answers for. A person deletes it.
+/// Its value on a volume of another timeline that no EtcdRestore retains. A person deletes it.
 pub const UNCLAIMED: &str = "superseded";
 const SUPERSEDED: &str = "restore-";
 /// Ends the ConfigMap key without which a first member's init container cannot run.
@@ -72,11 +72,11 @@ pub enum Phase {
     Reading,
     /// The first member's init container builds its data, while the old members carry on.
     Building,
-    /// The old members stop. From here on, deleting the EtcdRestore calls nothing off.
+    /// The old members stop. From here on, deleting the EtcdRestore cancels nothing.
     Stopping,
     /// The timeline has switched.
     Starting,
-    /// It is called off, and the old members return.
+    /// It is cancelled, and the old members return.
     Abandoned { reason: Reason, message: String },
 }
 
@@ -101,7 +101,7 @@ impl RestoreState {
         self.switching().is_some() && self.has_stopped(member)
     }
 
-    /// Whether the restore sees to this member's objects, so that they get no member.
+    /// Whether the restore manages this member's objects, so that they do not count as a member's.
     pub fn accounts_for(&self, member: &str) -> bool {
         let first = |restore: &Restoration| restore.member.name == member;
         self.has_stopped(member) || self.current.as_ref().is_some_and(first)

@@ -10,7 +10,7 @@ pub struct SecurityFacts {
     /// Why certificates or authentication cannot be as the spec asks.
     pub problem: Option<Problem>,
     /// There are no members yet, and none may be made: it would lack what the spec asks for.
-    pub hold: bool,
+    pub blocks_bootstrap: bool,
     /// Why the members do not answer.
     pub unreachable: Option<Problem>,
     pub action: Option<AuthChange>,
@@ -22,7 +22,7 @@ pub struct SecurityFacts {
     pub keep_out: bool,
     /// Members that trust one of these accept none of the cluster's certificates.
     pub dead_bundles: BTreeSet<String>,
-    /// Those of them with which a member is proven to take no new connection from a peer.
+    /// Those of them with which a member is known to take no new connection from a peer.
     pub closed_to_peers: BTreeSet<String>,
     /// `None` without TLS.
     pub certificates: Option<Condition>,
@@ -45,15 +45,15 @@ impl Problem {
 }
 
 impl SecurityFacts {
-    /// Whether certificates are at hand that the next sync step will store.
+    /// Whether there are certificates that the next sync step will store.
     pub fn is_issuing(&self) -> bool {
         self.problem.as_ref().is_some_and(|p| p.reason == ISSUING)
     }
 
     /// What keeps the cluster from being available, if it is of this kind.
     pub fn obstacle(&self) -> Option<&Problem> {
-        let holding = self.problem.as_ref().filter(|_| self.hold);
-        holding.or(self.unreachable.as_ref())
+        let blocking = self.problem.as_ref().filter(|_| self.blocks_bootstrap);
+        blocking.or(self.unreachable.as_ref())
     }
 }
 

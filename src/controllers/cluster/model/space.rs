@@ -16,10 +16,10 @@ impl Space {
     /// `None` is no answer.
     pub fn of(member: &Member) -> Option<Self> {
         let (answer, settings) = (
-            member.seen.answer.as_ref()?,
+            member.facts.answer.as_ref()?,
             &member.state.template.settings,
         );
-        let capacity = member.seen.volume.as_ref().and_then(|v| v.capacity);
+        let capacity = member.facts.volume.as_ref().and_then(|v| v.capacity);
 
         Some(Self {
             size: answer.db_size,

@@ -34,7 +34,7 @@ pub struct ClusterState {
     /// The size that the cluster has reached. Losing voters does not lower it, so that the
     /// disruption budget does not refill as they go.
     pub size: usize,
-    /// New members that failed since one last succeeded. Each buys the next more time.
+    /// New members that failed since one last succeeded. Each lengthens the next one's timeout.
     pub failed_joins: u32,
     #[serde(rename = "aside")]
     pub draining: Option<Draining>,
@@ -96,9 +96,9 @@ pub struct MemberState {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Stage {
-    /// Its container is held, so its volume has no data.
+    /// Its container waits to start, so its volume has no data.
     Planned,
-    /// Its container is held while an init container restores a backup.
+    /// Its container waits to start while an init container restores a backup.
     Restoring,
     /// It may start a new cluster with these peers.
     #[serde(rename = "Founding")]
@@ -108,7 +108,7 @@ pub enum Stage {
     /// It may start only from its own data. On a blank volume it exits.
     #[serde(rename = "Sealed")]
     Established,
-    /// It is no member, by etcd's word or because it never started. Its objects may go.
+    /// etcd does not list it, or it never started. Its objects may go.
     Retired,
 }
 
@@ -119,11 +119,11 @@ impl ClusterState {
             format: u32,
         }
         const DAMAGED: &str =
-            "the cluster state is damaged; delete its ConfigMap and it will be rebuilt";
+            "The cluster state is damaged; delete its ConfigMap and it will be rebuilt";
         let Versioned { format } = serde_json::from_str(json).context(DAMAGED)?;
         ensure!(
             format <= FORMAT,
-            "the cluster state has format {format}, from a newer operator; upgrade this one"
+            "The cluster state has format {format}, from a newer operator; upgrade this one"
         );
         serde_json::from_str(json).context(DAMAGED)
     }
@@ -139,18 +139,18 @@ impl ClusterState {
     pub fn member(&self, name: &str) -> Option<&MemberState> {
         self.members
             .iter()
-            .find(|member_state| member_state.name == name)
+            .find(|member| member.name == name)
     }
 
     /// A copy with one member changed.
     pub fn with_member(&self, name: &str, change: impl FnOnce(&mut MemberState)) -> Self {
         let mut state = self.clone();
-        if let Some(member_state) = state
+        if let Some(member) = state
             .members
             .iter_mut()
-            .find(|member_state| member_state.name == name)
+            .find(|member| member.name == name)
         {
-            change(member_state);
+            change(member);
         }
         state
     }

@@ -7,7 +7,7 @@ const OLDEST: Version = Version::new(3, 4, 0);
 
 /// The patch release that every member must run before the next minor version. 3.5.26 repairs the
 /// member list that 3.6 reads; without it, removed members reappear.
-const STEPPING_STONES: [Version; 2] = [Version::new(3, 5, 26), Version::new(3, 6, 11)];
+const REQUIRED_PATCHES: [Version; 2] = [Version::new(3, 5, 26), Version::new(3, 6, 11)];
 
 /// Why these members may not move to these settings, with the path that works.
 pub fn refusal(members: &[Member], settings: &MemberSettings) -> Option<String> {
@@ -22,7 +22,7 @@ pub fn refusal(members: &[Member], settings: &MemberSettings) -> Option<String> 
     });
     let agreed = members
         .iter()
-        .filter_map(|member| member.seen.metrics.as_ref()?.cluster_version)
+        .filter_map(|member| member.facts.metrics.as_ref()?.cluster_version)
         .max();
     check(ran.min(), agreed, settings.version).or_else(|| removed_flag(settings))
 }
@@ -68,22 +68,22 @@ fn check_path(oldest: Option<Version>, agreed: Option<Version>, target: Version)
     let oldest = oldest?;
     let current = oldest.series().max(agreed.unwrap_or_default().series());
     let series = format!("{}.{}", current.major, current.minor);
-    let stone = STEPPING_STONES
+    let patch = REQUIRED_PATCHES
         .into_iter()
-        .find(|stone| stone.series() == current && oldest < *stone);
+        .find(|patch| patch.series() == current && oldest < *patch);
     if target < current {
         Some(format!(
-            "the cluster runs {series} and cannot be downgraded to {target}; set spec.version to a {series} release, or restore a backup from before the upgrade into a new cluster"
+            "The cluster runs {series} and cannot be downgraded to {target}; set spec.version to a {series} release, or restore a backup from before the upgrade into a new cluster"
         ))
     } else if target.series() == current {
         None
     } else if agreed.is_some_and(|agreed| agreed.series() < current) {
         Some(format!(
-            "etcd has not finished its upgrade to {series}, which takes every member running; wait, or set spec.version to a {series} release"
+            "etcd has not finished its upgrade to {series}, which needs every member to run; wait, or set spec.version to a {series} release"
         ))
-    } else if let Some(stone) = stone {
+    } else if let Some(patch) = patch {
         Some(format!(
-            "a member runs {oldest}, and all must run {stone} or later before {target}; set spec.version to {stone} first, or better to the newest {series} release"
+            "A member runs {oldest}, and all must run {patch} or later before {target}; set spec.version to {patch} first, or better to the newest {series} release"
         ))
     } else if target.minor > current.minor + 1 {
         Some(format!(
@@ -95,14 +95,14 @@ fn check_path(oldest: Option<Version>, agreed: Option<Version>, target: Version)
     }
 }
 
-/// Why no member may move to `target` yet. Once one has, or where the present version never
-/// worked and so can give no snapshot, nothing is held.
+/// Why no member may move to `target` yet. Once one has, or where the present version never worked
+/// and so can give no snapshot, nothing waits.
 pub fn awaited_backup(spec: &Spec, members: &[Member], target: Version) -> Option<String> {
     let untouched = (members.iter()).all(|member| member.state.template.version() != target);
     let works = members.iter().any(|member| member.state.known_good);
     (spec.backup_first && untouched && works).then(|| {
         format!(
-            "the move to {target} waits for a snapshot, on which BackupHealthy reports; to go on without one, annotate the cluster with {}={target}",
+            "The move to {target} waits for a snapshot, on which BackupHealthy reports; to go on without one, annotate the cluster with {}={target}",
             names::SKIP_BACKUP_ANNOTATION
         )
     })

@@ -1,7 +1,7 @@
-//! The observation as the rules read it: each member joined with its objects and etcd's word on it.
+//! The observation as the rules read it: each member joined with its objects and its entry in etcd.
 
 use super::{
-    Check, ClusterState, Fault, FileCheck, MemberState, Observation, PodFacts, PodState, Seen,
+    Check, ClusterState, Fault, FileCheck, MemberState, Observation, PodFacts, PodState, MemberFacts,
     Spec, Stage, Template, member_in, version,
 };
 use crate::etcd::{self, AlarmKind, MemberId, Membership};
@@ -31,7 +31,7 @@ pub struct View<'a> {
 
 pub struct Member<'a> {
     pub state: &'a MemberState,
-    pub seen: &'a Seen,
+    pub facts: &'a MemberFacts,
     pub entry: Option<&'a etcd::Member>,
     /// It answers, follows the leader, has caught up and, if it votes, is ready.
     pub healthy: bool,
@@ -47,16 +47,16 @@ pub struct Member<'a> {
 
 impl<'a> View<'a> {
     pub fn new(observation: &'a Observation, state: &'a ClusterState) -> Self {
-        static NOTHING: LazyLock<Seen> = LazyLock::new(Seen::default);
+        static NOTHING: LazyLock<MemberFacts> = LazyLock::new(MemberFacts::default);
         let spec = &observation.spec;
         let membership = observation.membership.as_ref();
         let membership = membership.filter(|m| match state.cluster_id {
             Some(id) => id == m.cluster_id || Check::ClusterId.is_off(),
             // Members that are all stopping may be those that a restore has given up.
-            None => observation.members.values().any(|seen| {
-                let stays = seen.pod.as_ref().is_some_and(|pod| !pod.terminating);
+            None => observation.members.values().any(|facts| {
+                let stays = facts.pod.as_ref().is_some_and(|pod| !pod.terminating);
                 stays
-                    && seen
+                    && facts
                         .answer
                         .as_ref()
                         .is_some_and(|a| a.cluster_id == m.cluster_id)
@@ -68,7 +68,7 @@ impl<'a> View<'a> {
             observation
                 .members
                 .values()
-                .filter_map(|seen| seen.answer.as_ref())
+                .filter_map(|facts| facts.answer.as_ref())
                 .filter(ours)
         };
         let leader = answers()
@@ -79,17 +79,17 @@ impl<'a> View<'a> {
         let members = state
             .members
             .iter()
-            .filter(|member_state| member_state.stage != Stage::Retired);
+            .filter(|member| member.stage != Stage::Retired);
         let members: Vec<_> = members
-            .map(|member_state| {
-                let seen = observation
+            .map(|member| {
+                let facts = observation
                     .members
-                    .get(&member_state.name)
+                    .get(&member.name)
                     .unwrap_or(&NOTHING);
                 let entry = membership
-                    .and_then(|m| m.members.iter().find(|entry| belongs(entry, member_state)));
-                let corrupt = state.maintenance.corrupt.contains(&member_state.name);
-                let healthy = match (entry, &seen.pod, seen.answer.as_ref().filter(ours)) {
+                    .and_then(|m| m.members.iter().find(|entry| belongs(entry, member)));
+                let corrupt = state.maintenance.corrupt.contains(&member.name);
+                let healthy = match (entry, &facts.pod, facts.answer.as_ref().filter(ours)) {
                     (Some(entry), Some(pod), Some(answer)) => {
                         answer.member_id == entry.id
                             && answer.leader.is_some()
@@ -107,14 +107,14 @@ impl<'a> View<'a> {
                 };
                 let leads = entry.is_some_and(|entry| Some(entry.id) == leader);
                 Member {
-                    state: member_state,
-                    seen,
+                    state: member,
+                    facts,
                     entry,
                     healthy,
                     leads,
                     corrupt,
-                    refused: observation.cannot_create(&member_state.name),
-                    damage: match observation.maintenance.checks.get(&member_state.name) {
+                    refused: observation.cannot_create(&member.name),
+                    damage: match observation.maintenance.checks.get(&member.name) {
                         Some(FileCheck::Damage(damage)) => Some(damage),
                         _ => None,
                     },
@@ -126,10 +126,10 @@ impl<'a> View<'a> {
         let asked = spec.template_for(state);
         let refusal =
             version::refusal(&members, &asked.settings).filter(|_| Check::Versions.is_on());
-        let hold =
+        let backup =
             version::awaited_backup(spec, &members, asked.version()).filter(|_| state.initialized);
-        let awaits_backup = refusal.is_none() && hold.is_some();
-        let refusal = refusal.or(hold);
+        let awaits_backup = refusal.is_none() && backup.is_some();
+        let refusal = refusal.or(backup);
         let running = || {
             members
                 .iter()
@@ -168,8 +168,9 @@ impl<'a> View<'a> {
         self.members.iter().find(|member| member.leads)
     }
 
-    /// Whom to ask when the leader declines to add or remove a member. etcd judges that by the asked
-    /// member's own links, and one late error marks a working link as down until it is next dialled.
+    /// Whom to ask when the leader declines to add or remove a member. etcd judges that by the
+    /// asked member's own links, and one late error marks a working link as down until it is next
+    /// dialled.
     pub fn fallback_endpoints(
         &self,
         leaving: Option<MemberId>,
@@ -188,10 +189,10 @@ impl<'a> View<'a> {
     }
 
     /// Whether a healthy voter has a connection with this member.
-    pub fn is_heard(&self, member: &Member) -> bool {
+    pub fn is_connected(&self, member: &Member) -> bool {
         member
             .id()
-            .is_some_and(|id| self.voters().any(|voter| voter.healthy && voter.hears(id)))
+            .is_some_and(|id| self.voters().any(|voter| voter.healthy && voter.is_connected_to(id)))
     }
 
     /// Whether some member has been healthy on this template, so that it is not at fault.
@@ -214,7 +215,7 @@ impl<'a> View<'a> {
 
     pub fn is_too_small(&self, member: &Member) -> bool {
         let bytes = self.spec.template.settings.storage.size.bytes();
-        let capacity = member.seen.volume.as_ref().and_then(|it| it.capacity);
+        let capacity = member.facts.volume.as_ref().and_then(|it| it.capacity);
         capacity.is_some_and(|capacity| capacity < bytes)
     }
 
@@ -229,22 +230,22 @@ impl<'a> View<'a> {
     }
 
     /// What is wrong with each member, in one line.
-    pub fn troubles(&self) -> String {
-        let troubled = self.members.iter().filter(|member| !member.healthy);
-        Vec::from_iter(troubled.map(|m| format!("{} {}", m.name(), m.trouble()))).join("; ")
+    pub fn problems(&self) -> String {
+        let unhealthy = self.members.iter().filter(|member| !member.healthy);
+        Vec::from_iter(unhealthy.map(|m| format!("{} {}", m.name(), m.problem()))).join("; ")
     }
 }
 
 /// A member that has never started can only be a learner that has never started: anything else
-/// under its name is a stranger, whose identity it must not take.
-fn belongs(entry: &etcd::Member, member_state: &MemberState) -> bool {
+/// under its name is an unmanaged member, whose identity it must not take.
+fn belongs(entry: &etcd::Member, member: &MemberState) -> bool {
     let named = || {
         entry
             .peer_urls
             .iter()
-            .any(|url| member_in(url) == Some(&member_state.name))
+            .any(|url| member_in(url) == Some(&member.name))
     };
-    match (member_state.id, &member_state.stage) {
+    match (member.id, &member.stage) {
         (Some(id), _) => id == entry.id,
         (None, Stage::Planned) => named() && entry.is_learner && !entry.is_started(),
         (None, _) => named(),
@@ -261,7 +262,7 @@ impl<'a> Member<'a> {
     }
 
     pub fn pod(&self) -> Option<&'a PodFacts> {
-        self.seen.pod.as_ref()
+        self.facts.pod.as_ref()
     }
 
     pub fn fault(&self) -> Option<Fault> {
@@ -276,7 +277,8 @@ impl<'a> Member<'a> {
             .map_or(self.state.voter, |entry| !entry.is_learner)
     }
 
-    /// The cluster state may not know of the last promotion, but only an established member is promoted.
+    /// The cluster state may not know of the last promotion, but only an established member is
+    /// promoted.
     pub fn may_vote(&self) -> bool {
         self.votes() || self.state.stage == Stage::Established
     }
@@ -296,21 +298,22 @@ impl<'a> Member<'a> {
     /// etcd runs, but by its own account has no peer, and it serves nobody.
     pub fn is_alone(&self) -> bool {
         let no_peer = self
-            .seen
+            .facts
             .metrics
             .as_ref()
             .is_some_and(|l| l.peers.is_empty());
-        no_peer && self.seen.answer.is_none() && self.pod().is_some_and(|pod| !pod.ready)
+        no_peer && self.facts.answer.is_none() && self.pod().is_some_and(|pod| !pod.ready)
     }
 
-    /// Its Pod has a node, a volume, an image and a name that resolves, and only awaits release.
+    /// Its Pod has a node, a volume, an image and a name that resolves, and waits only for its keys
+    /// in the ConfigMap.
     pub fn is_waiting_to_start(&self) -> bool {
         self.pod()
             .is_some_and(|pod| pod.state == PodState::WaitingToStart && !pod.terminating)
     }
 
-    pub fn hears(&self, peer: MemberId) -> bool {
-        self.seen
+    pub fn is_connected_to(&self, peer: MemberId) -> bool {
+        self.facts
             .metrics
             .as_ref()
             .is_some_and(|metrics| metrics.peers.contains(&peer))
@@ -324,12 +327,12 @@ impl<'a> Member<'a> {
     /// It was adopted with its data in an `emptyDir`, though the spec asks for claims.
     pub fn lacks_claim(&self) -> bool {
         let adopted = self.pod().is_some_and(|pod| pod.template.is_empty());
-        adopted && self.seen.volume.is_none() && !self.in_memory
+        adopted && self.facts.volume.is_none() && !self.in_memory
     }
 
-    /// Its data is proven gone. Silence is no proof.
+    /// Its data is known to be gone. Being unreachable does not show that.
     pub fn is_lost(&self) -> bool {
-        let gone = match (&self.seen.volume, self.pod()) {
+        let gone = match (&self.facts.volume, self.pod()) {
             (_, pod) if self.in_memory || self.lacks_claim() => {
                 pod.is_none_or(|pod| pod.state == PodState::Ended)
             }
@@ -343,12 +346,12 @@ impl<'a> Member<'a> {
             (None, pod) => pod.is_none_or(|pod| pod.state != PodState::Running),
         };
         self.state.stage == Stage::Established
-            && self.seen.answer.is_none()
+            && self.facts.answer.is_none()
             && (gone || self.fault() == Some(Fault::DataLost))
     }
 
     /// What is wrong with it, to follow its name in a sentence.
-    pub fn trouble(&self) -> String {
+    pub fn problem(&self) -> String {
         let Some(pod) = self.pod() else {
             return match self.refused {
                 _ if self.is_lost() => "has lost its data".into(),
@@ -374,7 +377,7 @@ impl<'a> Member<'a> {
             PodState::Starting if pod.restoring => "is being restored".into(),
             PodState::Starting | PodState::WaitingToStart => "is starting".into(),
             PodState::Ended => "was stopped by its node".into(),
-            PodState::Running => match &self.seen.answer {
+            PodState::Running => match &self.facts.answer {
                 None => "does not answer".into(),
                 Some(answer) if answer.leader.is_none() => "has no leader".into(),
                 Some(_) => "is catching up".into(),
@@ -388,11 +391,12 @@ pub fn quorum(voters: usize) -> usize {
 }
 
 impl View<'_> {
-    /// Whom the alarms of one kind name. They are the whole cluster's, and the leader's word is newest.
+    /// Whom the alarms of one kind name. They are the whole cluster's, and the leader's answer is
+    /// newest.
     pub fn alarmed(&self, kind: AlarmKind) -> Vec<MemberId> {
         let voters = self.voters().filter(|member| member.entry.is_some());
         let answers =
-            voters.filter_map(|member| Some((member.leads, member.seen.answer.as_ref()?)));
+            voters.filter_map(|member| Some((member.leads, member.facts.answer.as_ref()?)));
         let newest = answers.max_by_key(|(leads, answer)| (*leads, answer.applied_index));
         let alarms = newest.into_iter().flat_map(|(_, answer)| answer.alarms());
         let mut alarmed = Vec::from_iter(alarms.filter(|a| a.kind == kind).map(|a| a.member));

@@ -16,7 +16,7 @@ use futures::{
 };
 use std::{collections::BTreeMap, net::SocketAddr, time::Duration};
 
-/// A ready Pod gets longer, so that a busy member is not taken for a silent one.
+/// A ready Pod gets longer, so that a busy member is not taken to be unreachable.
 const TIMEOUT: Duration = Duration::from_secs(3);
 const IF_UNREADY: Duration = Duration::from_millis(700);
 /// For the metrics of a member that is known to be alive, which may take long on a slow link.
@@ -43,12 +43,12 @@ pub async fn ask(
     let initialized = state.is_none_or(|state| state.initialized);
     let with_metrics = with_metrics && initialized;
     let formed_id = state.and_then(|state| state.cluster_id);
-    let questions = observation.members.iter_mut().filter_map(|(name, seen)| {
+    let questions = observation.members.iter_mut().filter_map(|(name, facts)| {
         let (connection, ip) = (
             connections.get(name)?,
             access::pod_ip(objects.pods.get(name)?)?,
         );
-        let timeout = if seen.pod.as_ref()?.ready {
+        let timeout = if facts.pod.as_ref()?.ready {
             TIMEOUT
         } else {
             IF_UNREADY
@@ -66,8 +66,8 @@ pub async fn ask(
                 }
             };
             let first = OptionFuture::from(with_metrics.then(|| scrape(timeout)));
-            let (status, member_metrics) = tokio::join!(connection.status(), first);
-            let mut member_metrics = member_metrics.flatten();
+            let (status, metrics) = tokio::join!(connection.status(), first);
+            let mut metrics = metrics.flatten();
             let withheld = formed_id.is_some()
                 && matches!(status, Err(Error::Learner(_) | Error::NoLeader(_)));
             // A learner is never ready, so its first try was a short one.
@@ -77,32 +77,32 @@ pub async fn ask(
             } else {
                 withheld
             };
-            if member_metrics.is_none() && again {
-                member_metrics = scrape(IF_ALIVE).await;
+            if metrics.is_none() && again {
+                metrics = scrape(IF_ALIVE).await;
             }
-            seen.metrics_failed = with_metrics && member_metrics.is_none() && !foreign;
-            seen.error = status.as_ref().err().cloned();
-            seen.answer = status
+            facts.metrics_failed = with_metrics && metrics.is_none() && !foreign;
+            facts.error = status.as_ref().err().cloned();
+            facts.answer = status
                 .inspect_err(|error| tracing::debug!(member = name, "no status: {error}"))
                 .ok();
-            seen.metrics = member_metrics
+            facts.metrics = metrics
                 .as_ref()
                 .filter(|_| with_metrics)
-                .map(|member_metrics| PeerMetrics {
-                    peers: member_metrics.active_peers.clone(),
-                    cluster_version: (member_metrics.cluster_version.as_ref())
+                .map(|metrics| PeerMetrics {
+                    peers: metrics.active_peers.clone(),
+                    cluster_version: (metrics.cluster_version.as_ref())
                         .and_then(|version| version.parse().ok()),
                 });
-            Some((name.clone(), member_metrics.filter(|_| withheld)?))
+            Some((name.clone(), metrics.filter(|_| withheld)?))
         })
     });
     let withheld = join_all(questions).await;
     observation.membership = membership(observation, &connections).await;
 
-    let answers = observation.members.values().flat_map(|seen| &seen.answer);
+    let answers = observation.members.values().flat_map(|facts| &facts.answer);
     let leader = answers.max_by_key(|a| a.term).and_then(|a| a.leader);
-    for (name, member_metrics) in withheld.into_iter().flatten() {
-        let answer = formed_id.and_then(|id| status_from(member_metrics, id, leader));
+    for (name, metrics) in withheld.into_iter().flatten() {
+        let answer = formed_id.and_then(|id| status_from(metrics, id, leader));
         observation.members.entry(name).or_default().answer = answer;
     }
     Ok(connections)
@@ -111,22 +111,22 @@ pub async fn ask(
 /// Learners and members without a leader take no login, and newer etcd tells its status only to a
 /// user. Their metrics say nearly as much.
 fn status_from(
-    member_metrics: MemberMetrics,
+    metrics: MemberMetrics,
     cluster_id: u64,
     leader: Option<MemberId>,
 ) -> Option<Status> {
     Some(Status {
-        member_id: member_metrics.id?,
+        member_id: metrics.id?,
         cluster_id,
-        leader: leader.filter(|_| member_metrics.has_leader),
-        version: member_metrics.version?,
+        leader: leader.filter(|_| metrics.has_leader),
+        version: metrics.version?,
         revision: 0,
         term: 0,
-        raft_index: member_metrics.applied_index,
-        applied_index: member_metrics.applied_index,
-        db_size: member_metrics.db_size,
-        db_size_in_use: member_metrics.db_size_in_use,
-        is_learner: member_metrics.is_learner,
+        raft_index: metrics.applied_index,
+        applied_index: metrics.applied_index,
+        db_size: metrics.db_size,
+        db_size_in_use: metrics.db_size_in_use,
+        is_learner: metrics.is_learner,
         errors: Vec::new(),
     })
 }
@@ -139,7 +139,7 @@ async fn membership(
     let answers = observation
         .members
         .iter()
-        .filter_map(|(name, seen)| Some((name, seen.answer.as_ref()?)));
+        .filter_map(|(name, facts)| Some((name, facts.answer.as_ref()?)));
     let voters = answers.filter(|(_, answer)| answer.leader.is_some() && !answer.is_learner);
     let (leaders, followers): (Vec<_>, Vec<_>) = voters.partition(|(_, answer)| answer.is_leader());
     for group in [leaders, followers] {
@@ -174,8 +174,8 @@ fn is_url_of(url: &str, member: &str, spec: &Spec) -> bool {
     member_in(url) == Some(member) && namespace.is_none_or(|name| name == spec.namespace)
 }
 
-/// Another operator's first member is not established: on a blank volume it bootstraps a cluster of one,
-/// with the old IDs. To believe it would be to retire the members that have the data.
+/// Another operator's first member is not established: on a blank volume it bootstraps a cluster of
+/// one, with the old IDs. To believe it would be to retire the members that have the data.
 fn is_second_bootstrap(observation: &Observation, member: &str, list: &Membership) -> bool {
     let pod = observation.members.get(member).and_then(|s| s.pod.as_ref());
     let mut others = observation
@@ -184,8 +184,8 @@ fn is_second_bootstrap(observation: &Observation, member: &str, list: &Membershi
         .filter(|(name, _)| *name != member);
     list.members.len() == 1
         && pod.is_some_and(|pod| pod.template.is_empty())
-        && others.any(|(_, seen)| {
-            let answer = seen.answer.as_ref();
+        && others.any(|(_, facts)| {
+            let answer = facts.answer.as_ref();
             answer.is_some_and(|answer| answer.cluster_id == list.cluster_id)
         })
 }

@@ -1,5 +1,5 @@
 //! What a new cluster must know before its first member starts: whether its backup folder holds
-//! backups, and where the claims of an earlier cluster came from. The rules are in `plan/`.
+//! backups, and where the claims of an earlier cluster came from.
 
 use crate::{
     agent_api::Report,
@@ -64,7 +64,7 @@ fn finding(progress: Progress) -> BackupFolder {
         }
         Progress::Failed {
             cause,
-            verdict: summary,
+            summary,
         } => BackupFolder::Unanswered(short(cause.unwrap_or(summary))),
         Progress::Succeeded(Some(Report::Inspect(report))) => match report.backups {
             0 => BackupFolder::Empty,
@@ -110,7 +110,7 @@ mod tests {
             Progress::Succeeded(uncounted.ok()),
             Progress::Failed {
                 cause,
-                verdict: summary,
+                summary,
             },
         ] {
             assert!(matches!(finding(progress), BackupFolder::Unanswered(_)));
@@ -144,7 +144,7 @@ mod tests {
         let plain = Template::with_default_quota(cluster(json!({})).spec.members);
         let mut state =
             ClusterState::parse(include_str!("../../../../testdata/roster-v1.json")).unwrap();
-        let member_state = MemberState::new(
+        let member = MemberState::new(
             "c-0".into(),
             Stage::Established,
             plain.clone(),
@@ -161,7 +161,7 @@ mod tests {
             let cluster =
                 cluster(json!({"backup": backup, "storage": {"whenDeleted": when_deleted}}));
             state.initialized = initialized;
-            let claim = render::volume::claim(&cluster, &state, &member_state);
+            let claim = render::volume::claim(&cluster, &state, &member);
             assert_eq!(claim.owner_references().is_empty(), retained);
             assert_eq!(Template::with_default_quota(cluster.spec.members), plain);
         }

@@ -56,12 +56,12 @@ const FATAL_TEXT: [&str; 6] = [
     "invalid boolean ",
 ];
 
-/// The kind of fault, and etcd's words for it. Warnings before the exit prove nothing.
+/// The kind of fault, and etcd's message. Warnings before the exit prove nothing.
 pub fn explain(tail: &str) -> Option<(Fault, String)> {
-    let (cause, words) =
+    let (cause, message) =
         (tail.lines().rev().find_map(fatal_entry)).or_else(|| tail.lines().find_map(fatal_text))?;
     let known = KNOWN.iter().find(|(pattern, _)| matches(pattern, &cause));
-    Some((known.map_or(Fault::Crashed, |(_, fault)| *fault), words))
+    Some((known.map_or(Fault::Crashed, |(_, fault)| *fault), message))
 }
 
 /// The cause, and the whole message.
@@ -187,8 +187,8 @@ mod tests {
             explain(&format!("{entry}\n{text}")).unwrap()
         };
         let cause = "unmarshal should never fail (proto: cannot parse invalid wire-format data)";
-        let words = format!("execute job failed: {cause}");
-        assert_eq!(applying(cause), (Fault::UnknownRaftEntry, words));
+        let message = format!("execute job failed: {cause}");
+        assert_eq!(applying(cause), (Fault::UnknownRaftEntry, message));
         let damage = "assertion failed: Page expected to be: 7, but self identifies as 0";
         assert_eq!(applying(damage).0, Fault::DataLost);
     }

@@ -1,4 +1,4 @@
-//! Among many clusters, most looks at a resting one only ask its leader whether it has a quorum.
+//! With many clusters, most checks of an idle one ask only the leader.
 
 use crate::{
     api::{EtcdCluster, parse_cluster_id},
@@ -7,17 +7,18 @@ use crate::{
 };
 use std::time::Duration;
 
-/// The time that each cluster adds to the pause between full looks, which is five looks a second.
+/// The time that each cluster adds to the pause between full reconciles, which limits them to five
+/// a second.
 const SHARE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-/// The full look that follows a miss has more.
+/// The full reconcile that follows a failed check waits longer.
 const TIMEOUT: Duration = Duration::from_millis(500);
 
-/// For how long after a full look the health check will do.
+/// For how long after a full reconcile the health check is enough.
 pub fn suffices_for(context: &Context) -> Duration {
     let clusters = u32::try_from(context.clusters.count()).unwrap_or(u32::MAX);
     let pause = (SHARE * clusters).min(LONGEST_PAUSE);
-    // Clusters that started together must not be looked at together.
+    // Clusters that started together must not be reconciled together.
     pause.mul_f64(0.6 + 0.4 * fastrand::f64())
 }
 
@@ -28,7 +29,8 @@ pub async fn is_steady(context: &Context, key: &Key, cluster: &EtcdCluster) -> b
         let status = cluster.status.as_ref().filter(|_| !cluster.is("Frozen"))?;
         let leader = Key::new(&key.namespace, status.leader.as_ref()?);
         let leader = context.pods.get(&leader)?;
-        // Nodes wake nobody, and the leadership must leave one before its drain does.
+        // A change to a node wakes no cluster, and the leadership must move before the node is
+        // drained.
         let node = (context.nodes).get(&Key::new("", leader.spec.as_ref()?.node_name.as_ref()?));
         if node.is_some_and(|node| super::pod::is_cordoned(&node)) {
             return None;

@@ -30,11 +30,11 @@ pub async fn observe(context: &Context, objects: &Objects, view: &View<'_>) -> H
     let oldest = async {
         near_quota(view)?;
         let ip = access::pod_ip(objects.pods.get(view.leader()?.name())?)?;
-        let member_metrics =
+        let metrics =
             member_metrics::scrape(SocketAddr::new(ip, names::METRICS_PORT), TIMEOUT).await;
-        let member_metrics =
-            member_metrics.inspect_err(|error| tracing::warn!("cannot compact yet: {error}"));
-        member_metrics.ok()?.compact_revision
+        let metrics =
+            metrics.inspect_err(|error| tracing::warn!("cannot compact yet: {error}"));
+        metrics.ok()?.compact_revision
     };
     History {
         oldest: oldest.await,

@@ -89,7 +89,7 @@ pub async fn observe(
     let freeze = freeze(context, &view, connections).await;
     let tag = view.hash_check().map(|check| check.tag);
     let checks = &context.comparisons;
-    // A cluster that is above suspicion is first compared in the period after this one.
+    // A cluster with no sign of corruption is first compared in the period after this one.
     if let (Some(tag), None, false) = (&tag, checks.get(&key), view.suspects_corruption()) {
         checks.put(&key, tag.clone(), Some(Ok(None)));
     }
@@ -145,7 +145,7 @@ async fn freeze(
             .await
             .ok()
     };
-    let answering = view.voters().filter(|member| member.seen.answer.is_some());
+    let answering = view.voters().filter(|member| member.facts.answer.is_some());
     let answers = Vec::from_iter(join_all(answering.map(ask)).await.into_iter().flatten());
     // Members can differ, and it is enforced only if none says otherwise.
     let freeze = if answers.windows(2).all(|pair| pair[0] == pair[1]) {
@@ -161,7 +161,7 @@ async fn freeze(
 
 fn checks(objects: &Objects) -> BTreeMap<String, FileCheck> {
     let damage = |member: &String, check: &Pod| {
-        // The files may have been mended since an earlier Pod of the member crashed.
+        // The files may have been repaired since an earlier Pod of the member crashed.
         let uid = objects.pods.get(member)?.uid()?;
         check
             .owner_references()
@@ -236,8 +236,8 @@ fn window(cluster: &EtcdCluster, policy: &DefragPolicy, now: Timestamp) -> Windo
         Ok(schedule) => schedule,
         Err(error) => return Window::Invalid(format!("{error:#}")),
     };
-    let initialized = cluster.creation_timestamp().map_or(now, |time| time.0);
-    let first = schedule.next_after(initialized.max(now - WINDOW));
+    let created = cluster.creation_timestamp().map_or(now, |time| time.0);
+    let first = schedule.next_after(created.max(now - WINDOW));
     let slots = successors(first, |slot| schedule.next_after(*slot));
     let seed = cluster.uid().unwrap_or_default();
     let begun = slots.take_while(|slot| *slot + schedule.jitter(*slot, &seed) <= now);

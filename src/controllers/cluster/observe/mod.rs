@@ -19,7 +19,7 @@ mod volume;
 
 use super::{
     model::{
-        ClusterState, ObjectFacts, ObjectRef, Objects, Observation, SecurityInputs, Seen, Spec,
+        ClusterState, ObjectFacts, ObjectRef, Objects, Observation, SecurityInputs, MemberFacts, Spec,
         Template,
     },
     render,
@@ -79,7 +79,7 @@ pub async fn observe(
         false => BTreeSet::new(),
     };
 
-    let mut members: BTreeMap<String, Seen> = BTreeMap::new();
+    let mut members: BTreeMap<String, MemberFacts> = BTreeMap::new();
     for (name, pod) in &objects.pods {
         let node = pod::node_name(pod).and_then(|node| context.nodes.get(&Key::new("", node)));
         let resolves = pod
@@ -148,14 +148,14 @@ pub async fn observe(
     observation.eligible_nodes = placement::eligible_nodes(context, &observation);
     let security = access::security(context, cluster).await?;
     if depth == Depth::Full {
-        // Members that are in DNS need none of this, so its failure holds nothing up.
+        // Members that are in DNS need none of this, so its failure blocks nothing.
         let overdue = dns::overdue(context, &objects, now).await;
         observation.not_in_dns = overdue
             .inspect_err(|error| tracing::debug!("no EndpointSlices: {error}"))
             .ok()
             .flatten();
     }
-    // A port that is closed while the cluster rests must show before it is needed.
+    // A port that is closed while the cluster is idle must show before it is needed.
     let key = Key::of(cluster);
     let with_metrics = depth == Depth::Full || !context.checked.lately(&key, METRICS_CHECK, ());
     // Permits age from here.
@@ -166,7 +166,7 @@ pub async fn observe(
         && observation
             .members
             .values()
-            .all(|seen| !seen.metrics_failed)
+            .all(|facts| !facts.metrics_failed)
     {
         context.checked.pass(&key, METRICS_CHECK, ());
     }

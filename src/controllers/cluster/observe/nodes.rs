@@ -11,18 +11,18 @@ use std::collections::{BTreeMap, BTreeSet};
 const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 
 /// The nodes that are not alive. Only the API server can prove one off, and it is asked only if
-/// `needs_proof`: hundreds of clusters may share a dead node.
+/// `needs_fencing`: hundreds of clusters may share a dead node.
 pub async fn states(
     context: &Context,
     objects: &Objects,
     observation: &Observation,
     needs_fencing: bool,
 ) -> kube::Result<BTreeMap<String, NodeState>> {
-    let pods = observation.members.values().flat_map(|seen| &seen.pod);
+    let pods = observation.members.values().flat_map(|facts| &facts.pod);
     let members = observation.state.iter().flat_map(|state| &state.members);
     let names =
-        (pods.map(|pod| &pod.node)).chain(members.flat_map(|member_state| &member_state.node));
-    // Without the right to read nodes, none is known to be silent, and none to be deleted.
+        (pods.map(|pod| &pod.node)).chain(members.flat_map(|member| &member.node));
+    // Without the right to read nodes, none is known to be unreachable, and none to be deleted.
     let names = names.filter(|name| !name.is_empty() && !context.nodes.is_empty());
     let live = needs_fencing.then(|| Api::all(context.client.clone()));
     let mut states = BTreeMap::new();
@@ -69,7 +69,7 @@ fn state_of(node: Option<&Node>) -> NodeState {
     }
 }
 
-/// The Pod's node, if the control plane has overruled its kubelet's last word that it is ready.
+/// The Pod's node, if the control plane has overruled its kubelet's last report that it is ready.
 fn given_up_node(pod: &Pod) -> Option<&str> {
     let conditions = pod.status.as_ref()?.conditions.as_ref()?;
     let find = |kind: &str| conditions.iter().find(|c| c.type_ == kind);
@@ -87,18 +87,18 @@ pub async fn local_volumes(
     states: &BTreeMap<String, NodeState>,
 ) -> kube::Result<BTreeSet<String>> {
     let mut local = BTreeSet::new();
-    for member_state in observation.state.iter().flat_map(|state| &state.members) {
-        let pod = objects.pods.get(&member_state.name);
+    for member in observation.state.iter().flat_map(|state| &state.members) {
+        let pod = objects.pods.get(&member.name);
         let placed = pod.and_then(|pod| pod.spec.as_ref()?.node_name.as_ref());
-        let node = placed.or(member_state.node.as_ref());
+        let node = placed.or(member.node.as_ref());
         let node = node.filter(|node| states.get(*node) == Some(&NodeState::Fenced));
-        let claim = objects.claims.get(&member_state.name);
+        let claim = objects.claims.get(&member.name);
         let bound = claim.and_then(|claim| claim.spec.as_ref()?.volume_name.as_ref());
         if let Some((node, bound)) = node.zip(bound.filter(|name| !name.is_empty())) {
             let volumes = Api::<PersistentVolume>::all(context.client.clone());
             let volume = permitted(volumes.get_opt(bound).await)?.flatten();
             if volume.is_some_and(|volume| fits_only(&volume, node)) {
-                local.insert(member_state.name.clone());
+                local.insert(member.name.clone());
             }
         }
     }
@@ -158,14 +158,14 @@ mod tests {
             from_value(json!({"metadata": {}, "spec": {"taints": taints}})).unwrap();
         let alive = answering(200, json!({"metadata": {"name": "a"}}));
         for cached in [None, Some(&tainted)] {
-            let seen = async |live: Option<&Api<Node>>| state("a", cached, live).await.ok();
-            assert_eq!(seen(Some(&alive)).await, Some(NodeState::Alive));
-            assert_eq!(seen(None).await, Some(NodeState::Unreachable));
-            assert_eq!(seen(Some(&failing(500, "InternalError"))).await, None);
+            let facts = async |live: Option<&Api<Node>>| state("a", cached, live).await.ok();
+            assert_eq!(facts(Some(&alive)).await, Some(NodeState::Alive));
+            assert_eq!(facts(None).await, Some(NodeState::Unreachable));
+            assert_eq!(facts(Some(&failing(500, "InternalError"))).await, None);
             let forbidden = failing(403, "Forbidden");
-            assert_eq!(seen(Some(&forbidden)).await, Some(NodeState::Alive));
+            assert_eq!(facts(Some(&forbidden)).await, Some(NodeState::Alive));
             for off in [failing(404, "NotFound"), answering(200, json!(tainted))] {
-                assert_eq!(seen(Some(&off)).await, Some(NodeState::Fenced));
+                assert_eq!(facts(Some(&off)).await, Some(NodeState::Fenced));
             }
         }
     }

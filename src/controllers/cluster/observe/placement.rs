@@ -1,4 +1,4 @@
-//! Where members could run, and the record of moving one there. The rules are in `plan/`.
+//! The nodes on which members could run.
 
 use crate::{
     api::{MemberSettings, names},
@@ -13,7 +13,7 @@ use kube::ResourceExt;
 /// The nodes whose labels and taints admit a member, in order. Whether one has room for it, and
 /// for its volume, only the scheduler knows. None where no two Pods share a node or a zone.
 pub fn eligible_nodes(context: &Context, observation: &Observation) -> Vec<Place> {
-    let pods = Vec::from_iter(observation.members.values().flat_map(|seen| &seen.pod));
+    let pods = Vec::from_iter(observation.members.values().flat_map(|facts| &facts.pod));
     let shared = pods.iter().enumerate().any(|(n, a)| {
         (pods[..n].iter()).any(|b| a.node == b.node || (a.zone == b.zone && !a.zone.is_empty()))
     });
@@ -34,7 +34,7 @@ fn admits(node: &Node, settings: &MemberSettings) -> bool {
     let mut taints = node.spec.iter().flat_map(|spec| &spec.taints).flatten();
     let required = (settings.affinity.node_affinity.iter())
         .flat_map(|affinity| &affinity.required_during_scheduling_ignored_during_execution);
-    // Members may tolerate every taint, and still gain nothing from a node that is in trouble.
+    // Members may tolerate every taint, and still gain nothing from a node that is unhealthy.
     let is_fine = |taint: &Taint| {
         taint.effect == "PreferNoSchedule"
             || (!taint.key.starts_with("node.kubernetes.io/")

@@ -170,7 +170,7 @@ fn cannot_start(container: &ContainerStatus) -> Option<String> {
     let waiting = container.state.as_ref()?.waiting.as_ref()?;
     match waiting.reason.as_deref()? {
         "ContainerCreating" | "PodInitializing" | "CrashLoopBackOff" => None,
-        // The kubelet's own words alternate while it backs off.
+        // The kubelet's message alternates while it backs off.
         reason if reason.contains("Image") => {
             Some(format!("the image {} cannot be pulled", container.image))
         }
@@ -197,7 +197,7 @@ fn crash(end: &ContainerStateTerminated) -> PodState {
         return PodState::Failing(Fault::OutOfMemory, String::new());
     }
     match super::crash::explain(end.message.as_deref().unwrap_or_default()) {
-        Some((fault, words)) => PodState::Failing(fault, clipped(words, 300)),
+        Some((fault, message)) => PodState::Failing(fault, clipped(message, 300)),
         None => PodState::Failing(Fault::Crashed, exit(end)),
     }
 }
@@ -220,8 +220,8 @@ mod tests {
         assert_eq!((running.state, running.stopped), (PodState::Running, false));
         assert!(with(json!([{"name": "etcd", "state": {"waiting": {}}}])).stopped);
         assert!(!with(json!([])).stopped);
-        let held = json!({"reason": "CreateContainerConfigError", "message": "couldn't find key c-0.state in ConfigMap"});
-        let waiting = with(json!([{"name": "etcd", "state": {"waiting": held}}]));
+        let no_key = json!({"reason": "CreateContainerConfigError", "message": "couldn't find key c-0.state in ConfigMap"});
+        let waiting = with(json!([{"name": "etcd", "state": {"waiting": no_key}}]));
         assert_eq!(waiting.state, PodState::WaitingToStart);
         assert!(facts(&Pod::default(), None, true).stopped);
     }

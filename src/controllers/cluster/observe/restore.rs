@@ -1,4 +1,4 @@
-//! Reads a cluster's EtcdRestores, and what the one under way has set going.
+//! Reads a cluster's EtcdRestores, and the Pods and Jobs of the one under way.
 
 use super::{Depth, nodes};
 use crate::{
@@ -50,7 +50,7 @@ pub async fn observe(
     let keeps = observation
         .members
         .values()
-        .any(|seen| seen.retained().is_some());
+        .any(|facts| facts.retained().is_some());
     if depth == Depth::Full
         && (current.is_some() || keeps || !found.is_empty() || !unreadable.is_empty())
     {
@@ -105,8 +105,8 @@ pub async fn live(
 }
 
 fn settings(context: &Context, cluster: &EtcdCluster) -> RestoreFacts {
-    // The condition gives a log agent in trouble some grace, and a restore must not.
-    let log_trouble = context.backups.get(cluster).map(|r| r.log_trouble_since);
+    // The condition gives a failing log agent some grace, and a restore must not.
+    let log_failing = context.backups.get(cluster).map(|r| r.log_failing_since);
     let variables = &cluster.spec.agents.env;
     let timeout = variables.iter().rfind(|var| var.name == "AGENT_TIMEOUT");
     let timeout = timeout.and_then(|var| text::duration(var.value.as_ref()?.trim()).ok());
@@ -121,10 +121,10 @@ fn settings(context: &Context, cluster: &EtcdCluster) -> RestoreFacts {
             None => Backups::None,
             Some(backup) if backup.continuous.is_none() => Backups::Snapshots,
             Some(_) => Backups::Continuous {
-                healthy: cluster.is("BackupHealthy") && log_trouble == Some(None),
+                healthy: cluster.is("BackupHealthy") && log_failing == Some(None),
             },
         },
-        log_current_until: log_current_until(cluster, log_trouble.flatten()),
+        log_current_until: log_current_until(cluster, log_failing.flatten()),
         agent_timeout: timeout.unwrap_or_default(),
         needs_login: access::needs_login(context, cluster),
         on_quorum_loss: cluster.spec.healing.on_quorum_loss,
@@ -133,7 +133,7 @@ fn settings(context: &Context, cluster: &EtcdCluster) -> RestoreFacts {
     }
 }
 
-fn log_current_until(cluster: &EtcdCluster, trouble_since: Option<Timestamp>) -> Option<Timestamp> {
+fn log_current_until(cluster: &EtcdCluster, failing_since: Option<Timestamp>) -> Option<Timestamp> {
     // The status follows the log once a minute, and an idle log moves once in seven flushes.
     let continuous = cluster.spec.backup.as_ref()?.continuous.as_ref()?;
     let lag = Duration::from_mins(1) + continuous.flush_interval.duration().checked_mul(7)?;
@@ -145,7 +145,7 @@ fn log_current_until(cluster: &EtcdCluster, trouble_since: Option<Timestamp>) ->
         .restorable_to
         .as_ref()?;
     let until = shown.0.checked_add(lag).ok()?;
-    Some(trouble_since.map_or(until, |since| since.min(until)))
+    Some(failing_since.map_or(until, |since| since.min(until)))
 }
 
 pub fn request(restore: &EtcdRestore) -> RestoreRequest {
@@ -190,7 +190,7 @@ async fn source(
     let own = cluster.spec.backup.as_ref().map(|b| &b.destination);
     let location = match (&restore.spec.source, &restore.spec.snapshot_ref) {
         (Some(source), _) if source.key().trim().is_empty() => Err(BackupSource::Unusable(
-            "source has no key or subPath: name a snapshot, or a backup folder ending in /".into(),
+            "spec.source has no key or subPath; name a snapshot, or a backup folder ending in /".into(),
         )),
         (Some(source), _) => Ok(source.clone()),
         (None, Some(reference)) => {
@@ -201,7 +201,7 @@ async fn source(
             match api.list(&named).await?.items.first() {
                 Some(snapshot) => of_snapshot(context, snapshot),
                 None => Err(BackupSource::Unusable(format!(
-                    "there is no EtcdSnapshot {:?}; name its object in source instead",
+                    "There is no EtcdSnapshot {:?}; name its object in spec.source instead",
                     reference.name
                 ))),
             }
@@ -227,11 +227,11 @@ fn of_snapshot(context: &Context, snapshot: &EtcdSnapshot) -> Result<Location, B
     let artifact = match (status.phase, status.artifact) {
         (Some(SnapshotPhase::Complete), Some(artifact)) => artifact,
         (Some(SnapshotPhase::Complete | SnapshotPhase::Failed), _) => {
-            let why = format!("the EtcdSnapshot {name} has stored nothing; name another");
+            let why = format!("EtcdSnapshot {name} has stored nothing; name another");
             return Err(BackupSource::Unusable(why));
         }
         _ => {
-            let why = format!("waiting for the EtcdSnapshot {name} to complete");
+            let why = format!("Waiting for EtcdSnapshot {name} to complete");
             return Err(BackupSource::Awaited(why));
         }
     };
@@ -243,7 +243,7 @@ fn of_snapshot(context: &Context, snapshot: &EtcdSnapshot) -> Result<Location, B
     let folder = snapshot.spec.destination.clone().or_else(of_cluster);
     let folder = folder.ok_or_else(|| {
         BackupSource::Unusable(format!(
-            "the folder of the EtcdSnapshot {name} is in no spec any more; name {} in source",
+            "No spec names the folder of EtcdSnapshot {name} any more; set spec.source to {}",
             artifact.uri
         ))
     })?;
@@ -276,7 +276,7 @@ fn build(pod: &Pod) -> BuildState {
             BuildState::Failed(cause.replace("RESTORE_TIMELINE (--timeline)", "spec.timeline"))
         }
         _ => BuildState::Failed(format!(
-            "the agent ended with exit code {} ({})",
+            "The agent ended with exit code {} ({})",
             end.exit_code,
             end.reason.as_deref().unwrap_or("no reason given")
         )),
@@ -346,7 +346,7 @@ fn obstacle(progress: Progress, job: &str) -> String {
         Progress::Blocked(cause) | Progress::Retrying(cause) => return cause,
         Progress::Failed {
             cause,
-            verdict: summary,
+            summary,
         } => cause.unwrap_or(summary),
         Progress::Succeeded(_) => "it left no report".into(),
     };
@@ -387,7 +387,7 @@ mod tests {
         let shown = cluster(at("10:00:00"));
         assert_eq!(log_current_until(&shown, None), at("10:01:35"));
         assert_eq!(log_current_until(&shown, at("10:00:20")), at("10:00:20"));
-        // A manager that has just started finds the trouble new.
+        // A manager that has just started takes the failure for a new one.
         assert_eq!(log_current_until(&shown, at("18:00:00")), at("10:01:35"));
         assert_eq!(log_current_until(&cluster(None), None), None);
     }

@@ -1,5 +1,5 @@
-//! The objects that a list by the cluster's label misses. One whose labels were changed still exists,
-//! so only a read by name proves that a member's object is absent.
+//! The objects that a list by the cluster's label misses. One whose labels were changed still
+//! exists, so only a read by name proves that a member's object is absent.
 
 use crate::{
     api::{EtcdCluster, Origin, names},

@@ -1,7 +1,7 @@
 //! Makes what cozystack's operator has left into the objects that this one would have made.
 //!
-//! That is all of a takeover. The cluster state is then rebuilt as if it had been lost, and the Pods,
-//! which carry no template's hash, are rolled like any that are out of date.
+//! That is all of a takeover. The cluster state is then rebuilt as if it had been lost, and the
+//! Pods, which carry no template's hash, are rolled like any that are out of date.
 
 use super::step::Step;
 use crate::{

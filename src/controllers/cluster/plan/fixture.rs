@@ -6,7 +6,7 @@ use crate::{
     controllers::cluster::{
         model::{
             ClusterState, Fault, MemberState, ObjectFacts, ObjectRef, Observation, PeerMetrics,
-            PodFacts, PodState, Seen, Stage, Template, View, VolumeFacts,
+            PodFacts, PodState, MemberFacts, Stage, Template, View, VolumeFacts,
         },
         plan,
     },
@@ -104,9 +104,9 @@ impl Fixture {
     /// Gives the member a healthy Pod of its own template.
     pub fn start(&mut self, member: usize) {
         let template = self.state().members[member].template.clone();
-        let answers = self.0.members.values().flat_map(|seen| &seen.answer);
+        let answers = self.0.members.values().flat_map(|facts| &facts.answer);
         let index = answers.map(|answer| answer.raft_index).max().unwrap_or(20);
-        let seen = Seen {
+        let facts = MemberFacts {
             pod: Some(PodFacts {
                 reference: ObjectRef {
                     name: name(member),
@@ -140,12 +140,12 @@ impl Fixture {
             }),
             ..Default::default()
         };
-        self.0.members.insert(name(member), seen);
+        self.0.members.insert(name(member), facts);
         for metrics in self
             .0
             .members
             .values_mut()
-            .flat_map(|seen| &mut seen.metrics)
+            .flat_map(|facts| &mut facts.metrics)
         {
             metrics.peers.insert(IDS[member]);
         }
@@ -157,7 +157,7 @@ impl Fixture {
             .0
             .members
             .values_mut()
-            .flat_map(|seen| &mut seen.answer)
+            .flat_map(|facts| &mut facts.answer)
         {
             answer.raft_index += entries;
             answer.applied_index += entries;
@@ -165,27 +165,27 @@ impl Fixture {
     }
 
     pub fn crash(&mut self, member: usize, fault: Fault) {
-        let seen = self.seen(member);
-        (seen.answer, seen.metrics) = (None, None);
-        let pod = seen.pod.as_mut().unwrap();
+        let facts = self.facts(member);
+        (facts.answer, facts.metrics) = (None, None);
+        let pod = facts.pod.as_mut().unwrap();
         (pod.state, pod.ready) = (PodState::Failing(fault, String::new()), false);
         pod.stopped = true;
         for metrics in self
             .0
             .members
             .values_mut()
-            .flat_map(|seen| &mut seen.metrics)
+            .flat_map(|facts| &mut facts.metrics)
         {
             metrics.peers.remove(&IDS[member]);
         }
     }
 
-    pub fn seen(&mut self, member: usize) -> &mut Seen {
+    pub fn facts(&mut self, member: usize) -> &mut MemberFacts {
         self.0.members.get_mut(&name(member)).unwrap()
     }
 
     pub fn answer(&mut self, member: usize) -> &mut Status {
-        self.seen(member).answer.as_mut().unwrap()
+        self.facts(member).answer.as_mut().unwrap()
     }
 
     pub fn state(&mut self) -> &mut ClusterState {

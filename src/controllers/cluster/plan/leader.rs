@@ -14,7 +14,7 @@ use crate::{
 pub fn transfer(view: &View) -> Option<Next> {
     let leader = view
         .leader()
-        .filter(|leader| leader.seen.answer.is_some())?;
+        .filter(|leader| leader.facts.answer.is_some())?;
     let unfitness = |member: &Member| {
         let draining = view
             .state

@@ -123,7 +123,7 @@ pub fn plan(
 }
 
 pub fn next(observation: &Observation) -> Next {
-    let next = security::hold(observation).unwrap_or_else(|| match observation.spec.suspend {
+    let next = security::block_bootstrap(observation).unwrap_or_else(|| match observation.spec.suspend {
         true => suspended(observation),
         false => unsuspended(observation),
     });

@@ -1,7 +1,7 @@
 //! How the rules work around writes that are refused or have no effect.
 //!
-//! A refusal that may pass in a moment holds up everything. After that, the rule that needs the
-//! write is skipped until the write is due again, and the later rules go on.
+//! A refusal that may end in a moment blocks everything. After that, the rule that needs the write
+//! is skipped until the write is due again, and the later rules go on.
 
 use super::{
     step::{Next, Step, state_write},

@@ -7,7 +7,8 @@ pub fn lost_quorum(view: &View) -> Option<Next> {
     view.without_quorum().map(Next::Wait)
 }
 
-/// A refusal comes first: it holds back the rest of the spec, which may be what would mend a member.
+/// A refusal comes first: it holds back the rest of the spec, which may be what would repair a
+/// member.
 pub fn unhealthy(view: &View) -> Option<Next> {
     if let Some(refusal) = view.refusal.clone() {
         return Some(Next::Wait(match view.awaits_backup {
@@ -18,7 +19,7 @@ pub fn unhealthy(view: &View) -> Option<Next> {
     let member = view.members.iter().find(|member| !member.healthy)?;
     Some(Next::Wait(Wait::Member {
         member: member.name().into(),
-        trouble: member.trouble(),
+        problem: member.problem(),
     }))
 }
 

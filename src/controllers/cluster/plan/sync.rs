@@ -1,5 +1,5 @@
-//! The steps that disturb no member, and so need no place in the rule order: the Services, labels, annotations
-//! and owners, the EtcdMembers' contents, and calls that only read.
+//! The steps that disturb no member, and so need no place in the rule order: the Services, labels,
+//! annotations and owners, the EtcdMembers' contents, and calls that only read.
 
 use super::{maintenance::consistency, step::Step};
 use crate::{
@@ -33,9 +33,9 @@ pub fn background(observation: &Observation) -> Vec<Step> {
         .collect()
 }
 
-/// Kubernetes' EndpointSlice controller backs off for up to 1,000 s after a run of failures, as when
-/// the API server has restarted. Members that it has not listed cannot find each other, and so no
-/// Pod changes and wakes it. A change to the Service does.
+/// Kubernetes' EndpointSlice controller backs off for up to 1,000 s after a run of failures, as
+/// when the API server has restarted. Members that it has not listed cannot find each other, and so
+/// no Pod changes and wakes it. A change to the Service does.
 fn touch_services(view: &View) -> Option<Step> {
     let member = view.observation.not_in_dns.clone()?;
     let due = (view.observation.services_touched)

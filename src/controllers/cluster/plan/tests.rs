@@ -45,7 +45,7 @@ fn needs(check: Check, holds: impl Fn() -> bool) {
 fn the_leadership_leaves_a_draining_member_once_even_for_a_cordoned_node() {
     needs(Check::OneLeaderChoice, || {
         let mut cluster = running();
-        (1..3).for_each(|member| cluster.seen(member).pod.as_mut().unwrap().cordoned = true);
+        (1..3).for_each(|member| cluster.facts(member).pod.as_mut().unwrap().cordoned = true);
         let (member, purpose, since) = ("c-0".into(), Purpose::Defragment, cluster.0.now);
         cluster.state().draining = Some(Draining {
             member,
@@ -73,7 +73,7 @@ fn nospace_stays_while_a_voter_does_not_answer() {
             .errors
             .push("memberID:3 alarm:NOSPACE".into());
         assert_eq!(cluster.reason(), "AlarmDisarmed");
-        cluster.seen(2).answer = None;
+        cluster.facts(2).answer = None;
         cluster.record();
         cluster.reason() == "NoSpace"
     });
@@ -84,13 +84,13 @@ fn a_refused_deletion_holds_up_no_other_work() {
     needs(Check::WorksAround, || {
         let mut cluster = running();
         cluster.0.membership.as_mut().unwrap().members.pop();
-        cluster.seen(2).volume = None;
-        cluster.seen(2).pod = None;
+        cluster.facts(2).volume = None;
+        cluster.facts(2).pod = None;
         cluster.record();
         let deletion = steps(&cluster).remove(0);
         assert_eq!(deletion.write().to_string(), "delete EtcdMember c-2");
         refuse(&mut cluster, &deletion);
-        cluster.seen(1).pod = None;
+        cluster.facts(1).pod = None;
         cluster.record();
         cluster.reason() == "CreatingPod"
     });
@@ -122,7 +122,7 @@ fn nothing_is_disrupted_while_the_state_cannot_be_written() {
     let record = Step::from(cluster.state().clone());
     refuse(&mut cluster, &record);
     assert_eq!(cluster.reason(), "ObjectRefused");
-    cluster.seen(1).pod = None;
+    cluster.facts(1).pod = None;
     assert_eq!(cluster.reason(), "CreatingPod");
 }
 
@@ -132,7 +132,7 @@ fn a_volume_that_does_not_grow_holds_back_only_the_quota() {
         let spec = |version, size, quota: u64| json!({"version": version, "storage": {"size": size}, "options": {"quotaBackendBytes": quota}});
         let mut cluster = Fixture::running(spec("3.6.14", "1Gi", 100 << 20));
         for member in 0..3 {
-            let volume = cluster.seen(member).volume.as_mut().unwrap();
+            let volume = cluster.facts(member).volume.as_mut().unwrap();
             (volume.capacity, volume.requested) = (Some(1 << 30), 2 << 30);
         }
         cluster.ask_for(spec("3.6.14", "2Gi", 200 << 20));
@@ -152,7 +152,7 @@ fn a_volume_that_does_not_grow_holds_back_only_the_quota() {
 fn a_member_that_no_rule_can_update_keeps_the_cluster_from_being_ready() {
     needs(Check::ComparesWithSpec, || {
         let mut cluster = running();
-        let pod = cluster.seen(1).pod.as_mut().unwrap();
+        let pod = cluster.facts(1).pod.as_mut().unwrap();
         (pod.state, pod.template) = (
             PodState::Failing(Fault::RestoreFailed, String::new()),
             "old".into(),
@@ -165,8 +165,8 @@ fn a_member_that_no_rule_can_update_keeps_the_cluster_from_being_ready() {
 fn a_closed_metrics_port_is_named_before_and_when_it_is_needed() {
     let mut cluster = running();
     for member in 0..3 {
-        let seen = cluster.seen(member);
-        (seen.metrics, seen.metrics_failed) = (None, true);
+        let facts = cluster.facts(member);
+        (facts.metrics, facts.metrics_failed) = (None, true);
     }
     assert_eq!(cluster.reason(), "MetricsUnreachable");
     cluster.ask_for(json!({"version": "3.6.15"}));
@@ -177,7 +177,7 @@ fn a_closed_metrics_port_is_named_before_and_when_it_is_needed() {
 fn an_unreadable_etcdmember_is_not_a_deleted_one() {
     needs(Check::UnreadableExists, || {
         let mut cluster = running();
-        cluster.seen(1).object = None;
+        cluster.facts(1).object = None;
         let (kind, name, cause) = ("EtcdMember".into(), "c-1".into(), "unknown variant".into());
         cluster.0.unreadable.push(Unreadable {
             kind,

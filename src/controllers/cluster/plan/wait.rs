@@ -18,7 +18,7 @@ const SLOWEST_POLL: Duration = Duration::from_secs(5);
 pub enum Wait {
     #[error("spec.suspend is set, and there is work to do; unset it to go on")]
     Suspended,
-    #[error("paused at 0 replicas with the data kept; raise spec.replicas to resume")]
+    #[error("Paused at 0 replicas with the data kept; raise spec.replicas to resume")]
     Paused,
     #[error(
         "{member} keeps running, because its PersistentVolumeClaim is deleted or missing, and its data would go with its Pod; raise spec.replicas to have it replaced"
@@ -26,12 +26,12 @@ pub enum Wait {
     CannotPause { member: String },
     #[error("{0}")]
     Maintenance(MaintenanceWait),
-    #[error("waiting for the objects of an earlier cluster of this name to be deleted")]
+    #[error("Waiting for the objects of an earlier cluster of this name to be deleted")]
     Leftovers,
     #[error("{0}")]
     Bootstrap(BootstrapWait),
     #[error(
-        "this cluster has formed before, but none of its volumes or Pods is left; it will not start again empty: restore a backup with an EtcdRestore, or with `kubectl etcd recover` if it has spec.backup"
+        "This cluster has formed before, but none of its volumes or Pods is left, and it will not start again empty; restore a backup with an EtcdRestore, or with `kubectl etcd recover` if it has spec.backup"
     )]
     DataGone,
     #[error("{0}")]
@@ -40,38 +40,38 @@ pub enum Wait {
     Security(Problem),
     #[error("{0}")]
     Backup(String),
-    #[error("forming the cluster: {troubles}")]
-    Forming { troubles: String },
-    #[error("the cluster cannot form: {troubles}")]
-    BootstrapFailed { troubles: String },
+    #[error("Forming the cluster: {problems}")]
+    Forming { problems: String },
+    #[error("The cluster cannot form: {problems}")]
+    BootstrapFailed { problems: String },
     #[error(
-        "no quorum, so membership and data are left alone until enough members return: {troubles}; if they will not, run `kubectl etcd recover {cluster} -n {namespace}`"
+        "No quorum, so membership and data are left alone until enough members return: {problems}; if they will not, run `kubectl etcd recover {cluster} -n {namespace}`"
     )]
     NoQuorum {
-        troubles: String,
+        problems: String,
         cluster: String,
         namespace: String,
     },
-    #[error("the restore {name} has not begun: {why}")]
+    #[error("EtcdRestore {name} has not begun: {why}")]
     RestorePending { name: String, why: String },
-    #[error("the restore {name} is under way: {doing}")]
+    #[error("EtcdRestore {name} is under way: {doing}")]
     Restoring { name: String, doing: String },
     #[error(
-        "the members are ready but do not answer the operator; let it reach ports 2379 and 2381 of their Pods"
+        "The members are ready but do not answer the operator; let it reach ports 2379 and 2381 of their Pods"
     )]
     Unreachable,
-    #[error("waiting for {member}, which {trouble}")]
-    Member { member: String, trouble: String },
-    #[error("waiting for the new member {member}, which {trouble}")]
-    NewMember { member: String, trouble: String },
-    #[error("waiting for clients to leave {member}")]
+    #[error("Waiting for {member}, which {problem}")]
+    Member { member: String, problem: String },
+    #[error("Waiting for the new member {member}, which {problem}")]
+    NewMember { member: String, problem: String },
+    #[error("Waiting for clients to leave {member}")]
     Draining { member: String },
-    #[error("Cannot {write}: {needed} voting members must be healthy and connected, and only {fit} are{}{troubles}", if troubles.is_empty() { "" } else { ": " })]
+    #[error("Cannot {write}: {needed} voting members must be healthy and connected, and only {fit} are{}{problems}", if problems.is_empty() { "" } else { ": " })]
     Gate {
         write: Write,
         fit: usize,
         needed: usize,
-        troubles: String,
+        problems: String,
     },
     /// All other work has been done.
     #[error("{}", .0.message)]
@@ -88,7 +88,7 @@ pub enum Wait {
         "The operator cannot reach port 2381 of Pod {member}, so it cannot restart or replace members; allow that port in NetworkPolicies and firewalls"
     )]
     MetricsUnreachable { member: String },
-    #[error("{member} is not yet as the spec asks: {difference}")]
+    #[error("{member} does not match the spec yet: {difference}")]
     Outdated { member: String, difference: String },
     #[error(
         "Waiting for the volume of {member} to grow; if its driver cannot grow it, delete EtcdMember {member} to replace it"
@@ -102,9 +102,9 @@ impl Wait {
             Self::Suspended => Reason::Suspended,
             Self::Paused => Reason::Paused,
             Self::CannotPause { .. } => Reason::CannotPause,
-            Self::Maintenance(hold) => hold.reason(),
+            Self::Maintenance(wait) => wait.reason(),
             Self::Leftovers => Reason::WaitingForCleanup,
-            Self::Bootstrap(hold) => hold.reason(),
+            Self::Bootstrap(wait) => wait.reason(),
             Self::DataGone => Reason::DataGone,
             Self::Security(problem) => problem.reason,
             Self::VersionRefused(_) => Reason::VersionRefused,
@@ -129,8 +129,8 @@ impl Wait {
 
     /// No later rule may act during this wait.
     pub(super) fn is_exclusive(&self) -> bool {
-        if let Self::Maintenance(hold) = self {
-            return hold.is_exclusive();
+        if let Self::Maintenance(wait) = self {
+            return wait.is_exclusive();
         }
         matches!(
             self,
@@ -143,11 +143,11 @@ impl Wait {
         )
     }
 
-    /// How soon to look again for what no Kubernetes event would tell of. Work that has lasted for
-    /// `age` is unlikely to end in the next moment.
+    /// How soon to reconcile again, for changes that cause no Kubernetes event. Work that has
+    /// lasted for `age` is unlikely to end in the next moment.
     pub fn poll(&self, age: Duration) -> Duration {
         let soonest = match self {
-            Self::Maintenance(hold) => hold.poll(),
+            Self::Maintenance(wait) => wait.poll(),
             Self::Forming { .. } | Self::NewMember { .. } | Self::Draining { .. } => {
                 Duration::from_millis(250)
             }
@@ -170,11 +170,11 @@ impl Wait {
 pub enum MaintenanceWait {
     #[error("{member} is restarting, so that no client waits for its defragmentation")]
     Restarting { member: String },
-    #[error("{member} is being defragmented, and answers nobody meanwhile")]
+    #[error("{member} is being defragmented, and does not answer meanwhile")]
     Defragmenting { member: String },
-    #[error("the defragmentation waits for the EtcdSnapshot {name}")]
+    #[error("The defragmentation waits for EtcdSnapshot {name}")]
     Snapshot { name: String },
-    #[error("the defragmentation waits for the consistency check")]
+    #[error("The defragmentation waits for the consistency check")]
     Comparing,
     #[error("maintenance.defrag is ignored: {0}")]
     InvalidSchedule(String),
@@ -208,13 +208,13 @@ impl MaintenanceWait {
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum BootstrapWait {
     #[error(
-        "the PersistentVolumeClaims of an earlier EtcdCluster {cluster} are still here, and their data did not come from this spec.bootstrap.restore; \
+        "The PersistentVolumeClaims of an earlier EtcdCluster {cluster} are still here, and their data did not come from this spec.bootstrap.restore; \
          to restore the backup and lose that data, run `kubectl delete pvc -n {namespace} -l {label}={cluster}`; \
          to resume from them, create the EtcdCluster again without spec.bootstrap",
         label = names::CLUSTER_LABEL
     )]
     RetainedClaims { cluster: String, namespace: String },
-    #[error("checking that spec.backup.destination holds no backups, before starting empty")]
+    #[error("Checking that spec.backup.destination holds no backups, before starting empty")]
     Checking,
     #[error(
         "spec.backup.destination cannot be read, and no member starts empty while it may hold backups: {0}; correct the destination or its credentials"
@@ -244,7 +244,7 @@ impl BootstrapWait {
 }
 
 impl View<'_> {
-    /// Why there is no word from a quorum, if there is none.
+    /// Why no quorum answers, if none does.
     pub fn without_quorum(&self) -> Option<Wait> {
         if self.membership.is_some() {
             return None;
@@ -252,22 +252,23 @@ impl View<'_> {
         if let Some(restore) = self.state.restores.switching() {
             return Some(Wait::Restoring {
                 name: restore.name.clone(),
-                doing: "switching to the restored data".into(),
+                doing: "Switching to the restored data".into(),
             });
         }
         let ready = self
             .voters()
             .filter(|m| m.pod().is_some_and(|pod| pod.ready))
             .count();
-        let silent = self.voters().all(|m| m.seen.answer.is_none());
-        // The readiness probe needs a quorum, so ready Pods that are silent point at our network.
-        Some(match silent && ready >= quorum(self.voters().count()) {
+        let unreachable = self.voters().all(|m| m.facts.answer.is_none());
+        // The readiness probe needs a quorum, so ready Pods that do not answer point to the
+        // operator's network.
+        Some(match unreachable && ready >= quorum(self.voters().count()) {
             true => Wait::Unreachable,
             false => Wait::NoQuorum {
                 // The command after it must fit into the condition.
-                troubles: match self.members.is_empty() {
+                problems: match self.members.is_empty() {
                     true => "no member is left".into(),
-                    false => clipped(self.troubles(), 1600),
+                    false => clipped(self.problems(), 1600),
                 },
                 cluster: self.spec.name.clone(),
                 namespace: self.spec.namespace.clone(),
@@ -276,7 +277,7 @@ impl View<'_> {
     }
 
     pub fn metrics_unreachable(&self) -> Option<Wait> {
-        let member = self.voters().find(|m| m.healthy && m.seen.metrics_failed)?;
+        let member = self.voters().find(|m| m.healthy && m.facts.metrics_failed)?;
         Some(Wait::MetricsUnreachable {
             member: member.name().into(),
         })
@@ -285,7 +286,7 @@ impl View<'_> {
     pub fn wait_for_new_member(&self, member: &Member) -> Option<Next> {
         Some(Next::Wait(Wait::NewMember {
             member: member.name().into(),
-            trouble: member.trouble(),
+            problem: member.problem(),
         }))
     }
 }

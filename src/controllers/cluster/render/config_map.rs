@@ -1,7 +1,9 @@
-//! The ConfigMap that holds the cluster state and, drawn from it, what each member is told when it starts.
+//! The ConfigMap that holds the cluster state and, drawn from it, what each member is told when it
+//! starts.
 //!
 //! A Pod's arguments cannot change, but a variable from a ConfigMap is read at each container
-//! start, and a missing key holds the container. So one write both records a stage and enacts it.
+//! start, and a missing key keeps the container from starting. So one write both records a stage
+//! and enacts it.
 
 use crate::{
     api::{EtcdCluster, names},
@@ -18,15 +20,16 @@ pub struct Boot {
     pub peers: String,
 }
 
-pub fn boot(spec: &Spec, member_state: &MemberState) -> Option<Boot> {
-    let (state, peers) = match &member_state.stage {
+pub fn boot(spec: &Spec, member: &MemberState) -> Option<Boot> {
+    let (state, peers) = match &member.stage {
         Stage::Planned | Stage::Restoring | Stage::Retired => return None,
         Stage::Bootstrapping { peers } => ("new", peers.clone()),
         Stage::Joining { peers } => ("existing", peers.clone()),
-        // With nobody to ask, a blank member can neither bootstrap a cluster nor rejoin under its old ID.
+        // With nobody to ask, a blank member can neither bootstrap a cluster nor rejoin under its
+        // old ID.
         Stage::Established => (
             "existing",
-            format!("{}={}", member_state.name, spec.peer_url_of(member_state)),
+            format!("{}={}", member.name, spec.peer_url_of(member)),
         ),
     };
     Some(Boot { state, peers })
@@ -44,7 +47,7 @@ pub fn config_map(cluster: &EtcdCluster, spec: &Spec, state: &ClusterState) -> C
     let boots = state
         .members
         .iter()
-        .filter_map(|member_state| Some((&member_state.name, boot(spec, member_state)?)));
+        .filter_map(|member| Some((&member.name, boot(spec, member)?)));
     let keys = boots.flat_map(|(name, boot)| {
         [
             (state_key(name), boot.state.into()),

@@ -40,33 +40,33 @@ const GATES: [(&str, &str); 6] = [
     ),
 ];
 
-pub fn command(spec: &Spec, state: &ClusterState, member_state: &MemberState) -> Vec<String> {
+pub fn command(spec: &Spec, state: &ClusterState, member: &MemberState) -> Vec<String> {
     let (version, options) = (
-        member_state.template.version(),
-        &member_state.template.settings.options,
+        member.template.version(),
+        &member.template.settings.options,
     );
     let (client, peer) = (
-        member_state.template.tls.client_scheme(),
-        member_state.template.tls.peer_scheme(),
+        member.template.tls.client_scheme(),
+        member.template.tls.peer_scheme(),
     );
     let listen = |scheme, port| format!("{scheme}://0.0.0.0:{port}");
     let mut flags = BTreeMap::from(
         [
-            ("name", member_state.name.clone()),
+            ("name", member.name.clone()),
             (
                 "data-dir",
-                spec.origin(&member_state.name).data_dir(names::DATA_DIR),
+                spec.origin(&member.name).data_dir(names::DATA_DIR),
             ),
             ("initial-cluster-token", state.token.clone()),
             (
                 "initial-advertise-peer-urls",
-                spec.peer_url_of(member_state),
+                spec.peer_url_of(member),
             ),
             (
                 "advertise-client-urls",
                 format!(
                     "{client}://{}:{}",
-                    spec.host(&member_state.name),
+                    spec.host(&member.name),
                     names::CLIENT_PORT
                 ),
             ),
@@ -77,7 +77,7 @@ pub fn command(spec: &Spec, state: &ClusterState, member_state: &MemberState) ->
         ]
         .map(|(flag, value)| (flag.to_owned(), value)),
     );
-    let tls = super::tls::flags(spec, member_state).into_iter();
+    let tls = super::tls::flags(spec, member).into_iter();
     flags.extend(tls.map(|(flag, value)| (spelling(flag, version), value)));
     let legacy = version < Version::new(3, 5, 0);
     let optional = [
@@ -108,7 +108,7 @@ pub fn command(spec: &Spec, state: &ClusterState, member_state: &MemberState) ->
             .into_iter()
             .filter_map(|(flag, value)| Some((flag.into(), value?))),
     );
-    // Clients that watch gRPC's health service then pass over a member while it is defragmented.
+    // Clients that watch gRPC's health service then skip a member while it is defragmented.
     if version >= Version::new(3, 5, 16) {
         let flag = "experimental-stop-grpc-service-on-defrag";
         flags.insert(flag.into(), "true".into());
@@ -122,11 +122,11 @@ pub fn command(spec: &Spec, state: &ClusterState, member_state: &MemberState) ->
             .map(|(flag, value)| (spelling(flag, version), value.clone())),
     );
     if version >= Version::new(3, 6, 0) {
-        // It is off by now, or the planner would have held the upgrade.
+        // It is off by now, or the planner would have refused the upgrade.
         flags.remove("enable-v2");
         fold_into_gates(&mut flags);
     }
-    if state.maintenance.unchecked.contains(&member_state.name) {
+    if state.maintenance.unchecked.contains(&member.name) {
         skip_initial_check(&mut flags);
     }
 
@@ -227,13 +227,13 @@ mod tests {
         let mut state =
             ClusterState::parse(include_str!("../../../../testdata/roster-v1.json")).unwrap();
         let settings = serde_json::json!({"version": version, "options": {"extraArgs": extra}});
-        let mut member_state = state.members[0].clone();
-        member_state.template = Template::new(serde_json::from_value(settings).unwrap());
+        let mut member = state.members[0].clone();
+        member.template = Template::new(serde_json::from_value(settings).unwrap());
         state
             .maintenance
             .unchecked
-            .extend(unchecked.then(|| member_state.name.clone()));
-        command(&Spec::default(), &state, &member_state).join(" ")
+            .extend(unchecked.then(|| member.name.clone()));
+        command(&Spec::default(), &state, &member).join(" ")
     }
 
     #[test]

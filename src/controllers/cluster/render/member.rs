@@ -1,4 +1,5 @@
-//! An EtcdMember shows one member to people. The operator reads it back only to rebuild a cluster state.
+//! An EtcdMember shows one member to people. The operator reads it back only to rebuild a cluster
+//! state.
 
 use crate::{
     api::{EtcdCluster, EtcdMember, EtcdMemberSpec, EtcdMemberStatus, Reason, names},
@@ -9,32 +10,32 @@ use crate::{
     },
 };
 
-pub fn member(cluster: &EtcdCluster, view: &View, member_state: &MemberState) -> EtcdMember {
-    let mut settings = (*member_state.template.settings).clone();
+pub fn member(cluster: &EtcdCluster, view: &View, member: &MemberState) -> EtcdMember {
+    let mut settings = (*member.template.settings).clone();
     if !settings.storage.in_memory() {
         settings.storage = cluster.spec.members.storage.clone();
     }
     EtcdMember {
-        metadata: metadata::for_object(cluster, &member_state.name, Some(&member_state.name), &[]),
+        metadata: metadata::for_object(cluster, &member.name, Some(&member.name), &[]),
         spec: EtcdMemberSpec {
             cluster_name: view.spec.name.clone(),
             cluster_token: view.state.token.clone(),
-            initial_cluster: super::config_map::boot(view.spec, member_state)
+            initial_cluster: super::config_map::boot(view.spec, member)
                 .map(|boot| boot.peers)
                 .unwrap_or_default(),
             bootstrap: matches!(
-                member_state.stage,
+                member.stage,
                 Stage::Bootstrapping { .. } | Stage::Restoring
             ),
             dormant: view.spec.replicas == 0,
             restore: cluster
                 .spec
                 .restore()
-                .filter(|_| member_state.stage == Stage::Restoring)
+                .filter(|_| member.stage == Stage::Restoring)
                 .cloned(),
             replicas: 1,
             settings,
-            tls: (*member_state.template.tls).clone(),
+            tls: (*member.template.tls).clone(),
             additional_metadata: cluster.spec.additional_metadata.clone(),
         },
         status: None,
@@ -48,11 +49,11 @@ pub fn member_status(
     pod_uid: Option<String>,
 ) -> EtcdMemberStatus {
     let name = member.name();
-    let trouble = || format!("{name} {}", member.trouble());
+    let problem = || format!("{name} {}", member.problem());
     let ready = match view.replacement_reason(member) {
         Some(reason) if member.healthy && member.votes() => Condition::yes(
             Reason::Leaving,
-            format!("it will be replaced because {reason}"),
+            format!("It will be replaced because {reason}"),
         ),
         _ if member.healthy && member.votes() => Condition::yes(
             if member.leads {
@@ -60,14 +61,14 @@ pub fn member_status(
             } else {
                 Reason::Follower
             },
-            "a healthy voter",
+            "A healthy voter",
         ),
-        _ if view.spec.replicas == 0 => Condition::no(Reason::Paused, "the cluster is paused"),
-        _ if member.is_lost() => Condition::no(Reason::DataLost, trouble()),
+        _ if view.spec.replicas == 0 => Condition::no(Reason::Paused, "The cluster is paused"),
+        _ if member.is_lost() => Condition::no(Reason::DataLost, problem()),
         _ if !member.votes() || member.state.stage != Stage::Established => {
-            Condition::no(Reason::Joining, trouble())
+            Condition::no(Reason::Joining, problem())
         }
-        _ => Condition::no(Reason::Unhealthy, trouble()),
+        _ => Condition::no(Reason::Unhealthy, problem()),
     };
     let mut conditions = object.status.clone().unwrap_or_default().conditions;
     conditions::set(
@@ -83,7 +84,7 @@ pub fn member_status(
         member_id: member.state.id.map(|id| format!("{:016x}", id.0)),
         pod_name: member.pod().map(|_| name.into()),
         pod_uid,
-        pvc_name: member.seen.volume.as_ref().map(|_| view.spec.claim(name)),
+        pvc_name: member.facts.volume.as_ref().map(|_| view.spec.claim(name)),
         replicas: member.pod().is_some().into(),
         selector: Some(super::selector_text(
             &view.spec.name,

@@ -29,9 +29,9 @@ pub fn pod(
     member: &Member,
     manager: &Settings,
 ) -> anyhow::Result<Pod> {
-    let (member_state, settings) = (member.state, &*member.state.template.settings);
+    let (stored, settings) = (member.state, &*member.state.template.settings);
     let mut metadata =
-        metadata::for_object(cluster, &member_state.name, Some(&member_state.name), &[]);
+        metadata::for_object(cluster, &stored.name, Some(&stored.name), &[]);
     let (voter, serving) = view.labels(member);
     let labels = metadata.labels.get_or_insert_default();
     labels.extend(voter.then(|| (names::ROLE_LABEL.into(), names::VOTER.into())));
@@ -39,7 +39,7 @@ pub fn pod(
     let annotations = metadata.annotations.get_or_insert_default();
     annotations.insert(
         names::TEMPLATE_ANNOTATION.into(),
-        member_state.template.hash.to_string(),
+        stored.template.hash.to_string(),
     );
 
     let image = manager.etcd_image(settings.version);
@@ -47,14 +47,14 @@ pub fn pod(
     if let Some(restore) = cluster
         .spec
         .restore()
-        .filter(|_| member_state.stage == Stage::Restoring)
+        .filter(|_| stored.stage == Stage::Restoring)
     {
         annotations.insert(names::RESTORING_ANNOTATION.into(), "true".into());
         let operator_image = manager.operator_image.as_deref();
-        let operator_image = operator_image.context("a restore needs the operator's image: start the manager with --operator-image or OPERATOR_IMAGE")?;
+        let operator_image = operator_image.context("A restore needs the operator's image: start the manager with --operator-image or OPERATOR_IMAGE")?;
         let target = RestoreTarget {
-            name: member_state.name.clone(),
-            peer_url: view.spec.peer_url_of(member_state),
+            name: stored.name.clone(),
+            peer_url: view.spec.peer_url_of(stored),
             token: view.state.token.clone(),
             etcd_image: image.clone(),
             version: settings.version,
@@ -72,8 +72,8 @@ pub fn pod(
             name: secret.name.clone(),
         });
     let spec = PodSpec {
-        hostname: Some(member_state.name.clone()),
-        subdomain: Some(view.spec.service_of(&member_state.name).into()),
+        hostname: Some(stored.name.clone()),
+        subdomain: Some(view.spec.service_of(&stored.name).into()),
         service_account_name: init.service_account,
         automount_service_account_token: Some(false),
         // A Service named etcd would inject ETCD_* variables, which etcd reads as flags.
@@ -87,9 +87,9 @@ pub fn pod(
             .filter(|name| !name.is_empty()),
         image_pull_secrets: Some(pull_secrets.collect()),
         init_containers: Some(init.containers),
-        containers: vec![container(view, member_state, image)],
+        containers: vec![container(view, stored, image)],
         volumes: Some(
-            [data_volume(view, member_state)]
+            [data_volume(view, stored)]
                 .into_iter()
                 .chain(init.volumes)
                 .collect(),
@@ -101,8 +101,8 @@ pub fn pod(
         spec: Some(spec),
         status: None,
     };
-    run_as(pod.spec.as_mut(), view.spec.origin(&member_state.name).user);
-    super::tls::attach(&mut pod, &view.spec.name, &member_state.template.tls);
+    run_as(pod.spec.as_mut(), view.spec.origin(&stored.name).user);
+    super::tls::attach(&mut pod, &view.spec.name, &stored.template.tls);
     Ok(pod)
 }
 
@@ -119,8 +119,8 @@ pub fn run_as(spec: Option<&mut PodSpec>, user: Option<i64>) {
 }
 
 /// There is no liveness probe: etcd hangs its probes while it defragments or catches up.
-fn container(view: &View, member_state: &MemberState, image: String) -> Container {
-    let settings = &member_state.template.settings;
+fn container(view: &View, member: &MemberState, image: String) -> Container {
+    let settings = &member.template.settings;
     let ports = [
         ("client", names::CLIENT_PORT),
         ("peer", names::PEER_PORT),
@@ -131,8 +131,8 @@ fn container(view: &View, member_state: &MemberState, image: String) -> Containe
     Container {
         name: names::CONTAINER.into(),
         image: Some(image),
-        command: Some(flags::command(view.spec, view.state, member_state)),
-        env: Some(variables(view, member_state)),
+        command: Some(flags::command(view.spec, view.state, member)),
+        env: Some(variables(view, member)),
         ports: Some(
             ports
                 .map(|(name, port)| ContainerPort {
@@ -173,7 +173,7 @@ fn container(view: &View, member_state: &MemberState, image: String) -> Containe
     }
 }
 
-fn variables(view: &View, member_state: &MemberState) -> Vec<EnvVar> {
+fn variables(view: &View, member: &MemberState) -> Vec<EnvVar> {
     let literal = |name: &str, value: &str| EnvVar {
         name: name.into(),
         value: Some(value.into()),
@@ -198,15 +198,15 @@ fn variables(view: &View, member_state: &MemberState) -> Vec<EnvVar> {
     const STATE: &str = "ETCD_INITIAL_CLUSTER_STATE";
     const PEERS: &str = "ETCD_INITIAL_CLUSTER";
     // The Pod that restores waits on a key that is never written.
-    let owner = if member_state.stage == Stage::Restoring {
+    let owner = if member.stage == Stage::Restoring {
         "restoring"
     } else {
-        &member_state.name
+        &member.name
     };
-    let mut variables = match config_map::boot(view.spec, member_state)
-        .filter(|_| member_state.stage == Stage::Established)
+    let mut variables = match config_map::boot(view.spec, member)
+        .filter(|_| member.stage == Stage::Established)
     {
-        // A seal is for good, so this Pod need not depend on the ConfigMap.
+        // A member stays established, so this Pod need not depend on the ConfigMap.
         Some(boot) => vec![literal(STATE, boot.state), literal(PEERS, &boot.peers)],
         None => vec![
             from_config_map(STATE, config_map::state_key(owner)),
@@ -216,7 +216,7 @@ fn variables(view: &View, member_state: &MemberState) -> Vec<EnvVar> {
     // A stack dump would push the cause of a crash out of the termination message.
     variables.push(literal("GOTRACEBACK", "none"));
     // Go's collector does not see the container's limit, and would let the heap grow past it.
-    let limits = member_state.template.settings.resources.limits.as_ref();
+    let limits = member.template.settings.resources.limits.as_ref();
     let limit = limits
         .and_then(|limits| limits.get("memory"))
         .map(|limit| Size(limit.clone()).bytes());
@@ -228,8 +228,8 @@ fn variables(view: &View, member_state: &MemberState) -> Vec<EnvVar> {
     variables
 }
 
-fn data_volume(view: &View, member_state: &MemberState) -> Volume {
-    let storage = &member_state.template.settings.storage;
+fn data_volume(view: &View, member: &MemberState) -> Volume {
+    let storage = &member.template.settings.storage;
     let mut volume = Volume {
         name: names::DATA_VOLUME.into(),
         ..Default::default()
@@ -241,7 +241,7 @@ fn data_volume(view: &View, member_state: &MemberState) -> Volume {
         });
     } else {
         volume.persistent_volume_claim = Some(PersistentVolumeClaimVolumeSource {
-            claim_name: view.spec.claim(&member_state.name),
+            claim_name: view.spec.claim(&member.name),
             read_only: None,
         });
     }

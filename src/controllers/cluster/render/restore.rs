@@ -50,7 +50,8 @@ impl RestoreInputs<'_> {
         claim
     }
 
-    /// An ordinary held Pod with an init container, so that etcd starts the moment that it may.
+    /// An ordinary Pod that waits to start, with an init container, so that etcd starts the moment
+    /// that it may.
     pub fn pod(&self, source: Option<&Location>, members: AgentAccess) -> Result<Pod> {
         let (record, spec) = (self.record, self.view.spec);
         let state = record.successor(self.view.state);
@@ -119,7 +120,8 @@ impl RestoreInputs<'_> {
                 .filter(|_| record.inherits_lineage),
             target: agent_pod::target(asked.target),
             revision_floor: Some(record.floor),
-            // A cluster that was created again has no floor, so the agent goes by its clock and folder.
+            // A cluster that was created again has no floor, so the agent goes by its clock and
+            // folder.
             bump_revision: record.replaced_id.map(|_| BUMP),
             ..RestoreJob::default()
         };
@@ -182,7 +184,7 @@ impl RestoreInputs<'_> {
 
     fn image(&self) -> Result<&str> {
         self.manager.operator_image.as_deref().context(
-            "a restore needs the operator's image: start the manager with --operator-image or OPERATOR_IMAGE",
+            "A restore needs the operator's image: start the manager with --operator-image or OPERATOR_IMAGE",
         )
     }
 }

@@ -13,8 +13,8 @@ use kube::ResourceExt;
 
 const FOLDER: &str = "/etc/etcd/tls";
 
-pub fn flags(spec: &Spec, member_state: &MemberState) -> Vec<(&'static str, String)> {
-    let (tls, mut flags) = (&member_state.template.tls, Vec::new());
+pub fn flags(spec: &Spec, member: &MemberState) -> Vec<(&'static str, String)> {
+    let (tls, mut flags) = (&member.template.tls, Vec::new());
     let file = |port, name| format!("{FOLDER}/{port}/{name}");
     if tls.client_https() {
         flags.push(("cert-file", file(CLIENT, "tls.crt")));
@@ -35,9 +35,9 @@ pub fn flags(spec: &Spec, member_state: &MemberState) -> Vec<(&'static str, Stri
             ("peer-skip-client-san-verification", "true".into()),
         ]);
         // etcd takes only one of the two.
-        let extra = &member_state.template.settings.options.extra_args;
+        let extra = &member.template.settings.options.extra_args;
         if !extra.contains_key("peer-cert-allowed-cn") {
-            flags.push(("peer-cert-allowed-hostname", spec.host(&member_state.name)));
+            flags.push(("peer-cert-allowed-hostname", spec.host(&member.name)));
         }
     } else if tls.peer_auto_tls {
         flags.push(("peer-auto-tls", "true".into()));
@@ -45,11 +45,11 @@ pub fn flags(spec: &Spec, member_state: &MemberState) -> Vec<(&'static str, Stri
     flags
 }
 
-/// Mounts the certificates, and notes on the Pod how it uses them.
+/// Mounts the certificates, and records on the Pod how it uses them.
 pub fn attach(pod: &mut Pod, cluster: &str, tls: &MemberTls) {
     if *tls != MemberTls::default() {
-        let event = serde_json::to_string(tls).expect("settings are JSON");
-        (pod.annotations_mut()).insert(names::TLS_ANNOTATION.into(), event);
+        let json = serde_json::to_string(tls).expect("settings are JSON");
+        (pod.annotations_mut()).insert(names::TLS_ANNOTATION.into(), json);
     }
     let spec = pod.spec.get_or_insert_default();
     for (port, secret, trust) in [

@@ -7,18 +7,18 @@ use k8s_openapi::api::core::v1::{
     PersistentVolumeClaim, PersistentVolumeClaimSpec, VolumeResourceRequirements,
 };
 
-/// A volume belongs to the cluster, never to its member. It carries what a cluster state needs to be
-/// rebuilt when nothing else is left.
+/// A volume belongs to the cluster, never to its member. It carries what a cluster state needs to
+/// be rebuilt when nothing else is left.
 pub fn claim(
     cluster: &EtcdCluster,
     state: &ClusterState,
-    member_state: &MemberState,
+    member: &MemberState,
 ) -> PersistentVolumeClaim {
     let storage = &cluster.spec.members.storage;
     let mut metadata = metadata::for_object(
         cluster,
-        &names::claim(&member_state.name),
-        Some(&member_state.name),
+        &names::claim(&member.name),
+        Some(&member.name),
         &[],
     );
     // Until the cluster has formed they may be blank, and the next could not resume from them.
@@ -36,11 +36,11 @@ pub fn claim(
         ),
         (
             names::PEER_SCHEME_ANNOTATION,
-            Some(member_state.template.tls.peer_scheme().into()),
+            Some(member.template.tls.peer_scheme().into()),
         ),
         (
             names::VERSION_ANNOTATION,
-            member_state.ran.map(|version| version.to_string()),
+            member.ran.map(|version| version.to_string()),
         ),
         (
             names::DEFAULT_QUOTA_ANNOTATION,

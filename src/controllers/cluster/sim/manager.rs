@@ -380,7 +380,7 @@ impl World {
         request: impl FnOnce(&mut Self, usize) -> Result<(), &'static str>,
     ) -> Result<(), StepError> {
         let view = basis.view()?;
-        let answering = view.voters().filter(|member| member.seen.answer.is_some());
+        let answering = view.voters().filter(|member| member.facts.answer.is_some());
         let best = answering.max_by_key(|member| (member.leads, member.healthy));
         let via = best.and_then(|member| self.observed_pod(basis, member.name(), false).ok());
         let via = via.filter(|&via| self.answers_manager(via));

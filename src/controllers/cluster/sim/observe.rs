@@ -4,7 +4,7 @@
 use super::world::{Claim, Pod, SECOND, World};
 use crate::{
     controllers::cluster::model::{
-        ObjectRef, Observation, PeerMetrics, PodFacts, Seen, VolumeFacts,
+        ObjectRef, Observation, PeerMetrics, PodFacts, MemberFacts, VolumeFacts,
     },
     etcd::{Membership, Status},
 };
@@ -49,7 +49,7 @@ impl World {
         let members = self.slots.iter().filter_map(|slot| {
             let exists = slot.pod.is_some() || slot.claim.is_some() || slot.object.is_some();
             exists.then(|| {
-                let seen = Seen {
+                let seen = MemberFacts {
                     pod: slot.pod.as_ref().map(|pod| self.pod_facts(&slot.name, pod)),
                     volume: slot.claim.as_ref().map(|claim| self.volume_facts(claim)),
                     object: slot.object.clone(),

@@ -12,15 +12,15 @@ use crate::{
 
 /// Corrects Available and Degraded, which are otherwise judged by the members' health alone.
 pub fn amend(view: &View, available: &mut Condition, degraded: &mut Condition) {
-    if let Some(current_member) = &view.state.maintenance.current_member {
-        let stalls_all = current_member.stage == DefragStage::Called && view.voters().count() <= 2;
-        let message = format!("{} is being defragmented", current_member.member);
+    if let Some(current) = &view.state.maintenance.current_member {
+        let stalls_all = current.stage == DefragStage::Called && view.voters().count() <= 2;
+        let message = format!("{} is being defragmented", current.member);
         if stalls_all && !available.holds {
             *available = Condition::no(Reason::Defragmenting, &message);
         }
         let others_are_well = view
             .voters()
-            .all(|m| m.healthy || m.name() == current_member.member);
+            .all(|m| m.healthy || m.name() == current.member);
         if degraded.holds && (stalls_all || others_are_well) {
             *degraded = Condition::no(Reason::Defragmenting, message);
         }
@@ -28,8 +28,8 @@ pub fn amend(view: &View, available: &mut Condition, degraded: &mut Condition) {
     if view.membership.is_none() {
         return;
     }
-    if let Some(trouble) = view.inconsistency() {
-        *degraded = trouble;
+    if let Some(problem) = view.inconsistency() {
+        *degraded = problem;
     } else if let Some(advice) = view.lack_of_space() {
         *degraded = Condition::yes(Reason::NoSpace, advice);
     }
@@ -48,15 +48,15 @@ pub fn space(view: &View, cluster: &EtcdCluster) -> Option<Condition> {
         |holds: &dyn Fn(Space) -> bool| Space::of_answering(view).any(|(_, space)| holds(space));
     Some(if any(&|space| space.is_over(80 - slack)) {
         let advice = view.how_to_make_room();
-        let message = format!("a database is near its quota, at which writes stop: {advice}");
+        let message = format!("A database is near its quota, at which writes stop: {advice}");
         Condition::no(Reason::QuotaNearlyFull, message)
     } else if any(&|space| space.crowds_volume(90 - slack)) {
-        let message = "a volume will soon be too small for its database, the write-ahead log and a defragmentation's copy: raise storage.size";
+        let message = "A volume will soon be too small for its database, the write-ahead log and a defragmentation's copy: raise storage.size";
         Condition::no(Reason::VolumeNearlyFull, message)
     } else {
         // The one that does not answer may be the full one.
         Space::of_all(view)?;
-        Condition::yes(Reason::EnoughSpace, "quota and volumes have room")
+        Condition::yes(Reason::EnoughSpace, "The quota and the volumes have room")
     })
 }
 
@@ -92,17 +92,17 @@ pub fn frozen(cluster: &EtcdCluster, observation: &Observation) -> Option<Condit
             let (Key { namespace, name }, annotation) =
                 (Key::of(cluster), names::FROZEN_ANNOTATION);
             let message = format!(
-                "writes are refused for the final EtcdSnapshot {snapshot}; to allow them again: kubectl annotate etcdcluster -n {namespace} {name} {annotation}-"
+                "Writes are refused for the final EtcdSnapshot {snapshot}; to allow them again: kubectl annotate etcdcluster -n {namespace} {name} {annotation}-"
             );
             Some(Condition::yes(Reason::FinalSnapshot, message))
         }
         Some(_) => Some(Condition::no(
             Reason::CannotFreeze,
-            format!("writes cannot be stopped: {obstacle}"),
+            format!("Writes cannot be stopped: {obstacle}"),
         )),
         None if facts.frozen => Some(Condition::yes(
             Reason::CannotThaw,
-            format!("writes cannot be allowed again: {obstacle}"),
+            format!("Writes cannot be allowed again: {obstacle}"),
         )),
         None => None,
     }

@@ -1,4 +1,4 @@
-//! The metrics of each cluster, from what a pass has observed anyway.
+//! The metrics of each cluster, from what a reconcile has observed anyway.
 
 use crate::{
     api::{DefragPhase, EtcdCluster, EtcdDefrag},
@@ -17,11 +17,11 @@ pub fn of_object(
 ) -> Vec<Sample> {
     let conditions = cluster.status.iter().flat_map(|status| &status.conditions);
     // Anyone who may write the status could put anything in these.
-    let word = |text: &str| String::from_iter(text.chars().filter(char::is_ascii_alphanumeric));
+    let sanitized = |text: &str| String::from_iter(text.chars().filter(char::is_ascii_alphanumeric));
     let mut samples = Vec::from_iter(conditions.map(|condition| {
         (CONDITION.is(condition.status == "True"))
-            .with("type", word(&condition.type_))
-            .with("reason", word(&condition.reason))
+            .with("type", sanitized(&condition.type_))
+            .with("reason", sanitized(&condition.reason))
     }));
 
     let finished = defrags.iter().filter_map(|defrag| {
@@ -36,7 +36,7 @@ pub fn of_object(
     samples.extend([
         REPLICAS.is(cluster.spec.replicas),
         DEFRAG_FAILED.is(finished.max().is_some_and(|(_, failed)| failed)),
-        KEPT.is(retained.count() as f64),
+        CORRUPT_VOLUMES.is(retained.count() as f64),
     ]);
     samples
 }
@@ -55,7 +55,7 @@ pub fn of_members(observation: &Observation) -> Vec<Sample> {
         let raised = |kind| !view.alarmed(kind).is_empty();
         let answers = view
             .voters()
-            .filter_map(|member| member.seen.answer.as_ref());
+            .filter_map(|member| member.facts.answer.as_ref());
         let term = answers.map(|answer| answer.term).max();
         // Without a quorum the newest term may be out of sight, and a counter must not go back.
         samples.extend((view.membership.and(term)).map(|term| ELECTIONS.is(term as f64)));

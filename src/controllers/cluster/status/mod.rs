@@ -26,7 +26,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
 use std::time::Duration;
 
-const FORMING: &str = "the cluster has not formed yet";
+const FORMING: &str = "The cluster has not formed yet";
 
 pub fn of_cluster(
     cluster: &EtcdCluster,
@@ -112,7 +112,7 @@ pub fn of_cluster(
         }
     }
     let initialized = match initialized {
-        true => Condition::yes(Reason::Formed, "the cluster has formed"),
+        true => Condition::yes(Reason::Formed, "The cluster has formed"),
         false => Condition::no(Reason::Forming, FORMING),
     };
     for (kind, condition) in [
@@ -147,7 +147,7 @@ pub fn of_cluster(
         }),
         Next::Do(_, event) => event.clone().or(Some(Event {
             reason: Reason::Updating,
-            message: "updating the cluster's objects".into(),
+            message: "Updating the cluster's objects".into(),
         })),
     };
     with_work(status, cluster, work, observation.now)
@@ -203,7 +203,7 @@ pub fn with_work(
         .filter(|_| status.observed_generation == generation);
     let (progressing, ready) = match work {
         None => {
-            let message = "the cluster is as its spec asks";
+            let message = "The cluster matches its spec";
             (
                 Condition::no(Reason::Reconciled, message),
                 Condition::yes(Reason::Reconciled, message),
@@ -224,7 +224,7 @@ pub fn with_work(
             let progressing = match now > deadline.0 {
                 true => Condition::no(
                     Reason::DeadlineExceeded,
-                    format!("past progressDeadlineSeconds, and still trying: {message}"),
+                    format!("Past progressDeadlineSeconds, and still trying: {message}"),
                 ),
                 false => Condition::yes(reason, &message),
             };
@@ -250,7 +250,7 @@ fn health(
     observation: &Observation,
     plan: &Next,
 ) -> (Condition, Condition) {
-    let fine = || Condition::no(Reason::MembersHealthy, "no member is unhealthy");
+    let fine = || Condition::no(Reason::MembersHealthy, "No member is unhealthy");
     let lost = |wait: &Wait| {
         (
             Condition::no(wait.reason(), wait.to_string()),
@@ -280,14 +280,14 @@ fn health(
                 Condition::no(Reason::BootstrapFailed, wait.to_string()),
                 fine(),
             ),
-            Next::Wait(wait @ Wait::Bootstrap(hold)) if *hold != BootstrapWait::Checking => (
+            Next::Wait(wait @ Wait::Bootstrap(cause)) if *cause != BootstrapWait::Checking => (
                 Condition::no(Reason::BootstrapFailed, wait.to_string()),
                 fine(),
             ),
             _ if initialized => (
                 Condition::no(
                     Reason::ClusterUnreachable,
-                    "the members have not been looked at yet",
+                    "The members have not been checked yet",
                 ),
                 fine(),
             ),
@@ -315,7 +315,7 @@ fn health(
     }) {
         Condition::no(
             Reason::ClusterUnreachable,
-            "no member is ready for clients yet",
+            "No member is ready for clients yet",
         )
     } else if healthy == voters && voters == view.spec.replicas {
         Condition::yes(Reason::QuorumHealthy, message)
@@ -323,7 +323,7 @@ fn health(
         Condition::yes(Reason::QuorumAvailable, message)
     };
     let degraded = if healthy < voters {
-        Condition::yes(Reason::MembersUnhealthy, view.troubles())
+        Condition::yes(Reason::MembersUnhealthy, view.problems())
     } else if voters < view.state.size {
         Condition::yes(
             Reason::MembersUnhealthy,

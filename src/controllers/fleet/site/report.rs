@@ -69,7 +69,7 @@ pub fn gather(context: &Context, started: Timestamp) -> Vec<ClusterReport> {
             namespace: key.namespace,
             name: key.name,
             health: ClusterHealth::Unknown,
-            reason: Reason::Unreadable.into(),
+            reason: Reason::ObjectUnreadable.into(),
             version: String::new(),
             replicas: 0,
             ready: 0,

@@ -117,9 +117,9 @@ fn overview(kube: &Kube, clusters: &[DynamicObject]) -> (Value, String) {
             Err(error) => {
                 term::warn(&error.to_string());
                 let mut cells = <[String; 5]>::default();
-                cells[4] = paint(WARN, Reason::Unreadable);
+                cells[4] = paint(WARN, Reason::ObjectUnreadable);
                 (
-                    json!({"status": Reason::Unreadable, "message": error.to_string()}),
+                    json!({"status": Reason::ObjectUnreadable, "message": error.to_string()}),
                     cells,
                 )
             }

@@ -80,7 +80,7 @@ impl RootPassword {
         if clean.is_empty() || clean.len() > LONGEST_PASSWORD {
             let name = secret.name_any();
             let message = format!(
-                "the password in Secret {name} must be text of at most {LONGEST_PASSWORD} bytes"
+                "The password in Secret {name} must be text of at most {LONGEST_PASSWORD} bytes"
             );
             return Err(Problem::new(Reason::PasswordInvalid, message));
         }
@@ -99,8 +99,8 @@ async fn ask(
     asked: Option<&RootPassword>,
 ) -> Option<AuthState> {
     let members = || observation.members.iter();
-    let leader = members().find(|(_, seen)| seen.answer.as_ref().is_some_and(Status::is_leader));
-    let demanding = || members().find(|(_, seen)| matches!(seen.error, Some(etcd::Error::Auth(_))));
+    let leader = members().find(|(_, facts)| facts.answer.as_ref().is_some_and(Status::is_leader));
+    let demanding = || members().find(|(_, facts)| matches!(facts.error, Some(etcd::Error::Auth(_))));
     let (name, _) = leader.or_else(demanding)?;
     let connection = connections.get(name)?.with_timeout(TIMEOUT);
     if !connection.auth_enabled().await.ok()? {

@@ -27,7 +27,7 @@ impl Authorities {
         self.by_port.get(port).cloned().ok_or_else(|| {
             let pending = Problem::new(
                 Reason::IssuingCertificates,
-                format!("creating the {port} CA"),
+                format!("Creating the {port} CA"),
             );
             self.problem.clone().unwrap_or(pending)
         })

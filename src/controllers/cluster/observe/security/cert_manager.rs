@@ -55,7 +55,7 @@ pub(super) async fn observe(reader: &SecretReader<'_>, had_any: bool) -> kube::R
     match api.list(&ours).await {
         Ok(list) => listed.existing = list.items,
         Err(kube::Error::Api(status)) if status.code == 404 => installed = false,
-        // cert-manager's troubles must not keep a cluster that has its certificates from healing.
+        // A failure of cert-manager must not keep a cluster that has its certificates from healing.
         Err(error) if issued => {
             tracing::warn!("cannot list Certificates: {error}");
             listed.certificates.any = true;
@@ -85,7 +85,7 @@ pub(super) async fn observe(reader: &SecretReader<'_>, had_any: bool) -> kube::R
     // Secrets that exist are used all the same, but nobody would renew them.
     let problem = (!installed && !wanted.is_empty()).then(|| Problem::new(
     Reason::CertManagerNotInstalled,
-    "the API cert-manager.io/v1 is not served: install cert-manager, or use managed or a Secret under spec.tls",
+    "The API cert-manager.io/v1 is not served: install cert-manager, or use managed or a Secret under spec.tls",
 ));
     let any = !wanted.is_empty() || !surplus.is_empty();
     let certificates = Certificates {
@@ -116,8 +116,8 @@ impl Listed {
             .flatten()
             .find(|c| c["type"] == "Ready");
         let said = ready.and_then(|ready| ready["message"].as_str());
-        let said = said.map(|words| format!(": {words}")).unwrap_or_default();
-        let message = format!("waiting for cert-manager to issue Certificate {name}{said}");
+        let said = said.map(|message| format!(": {message}")).unwrap_or_default();
+        let message = format!("Waiting for cert-manager to issue Certificate {name}{said}");
         Problem::new(Reason::WaitingForCertManager, message)
     }
 }

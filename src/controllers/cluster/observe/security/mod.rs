@@ -52,7 +52,7 @@ impl SecretReader<'_> {
                 || owners.any(|owner| Some(&owner.uid) != self.cluster.metadata.uid.as_ref())
         });
         let message = format!(
-            "the operator needs the name {name} for a Secret, but one of that name is not this cluster's; delete or rename it"
+            "Secret {name} exists and is not this cluster's, but the operator needs that name; delete or rename it"
         );
         Ok(match foreign {
             true => Err(Problem::new(Reason::SecretNameTaken, message)),
@@ -61,7 +61,7 @@ impl SecretReader<'_> {
     }
 }
 
-/// `observation` has the members' answers.
+/// `observation` must already have the members' answers.
 pub async fn observe(
     context: &Context,
     objects: &Objects,

@@ -224,7 +224,7 @@ pub fn required<'a>(secret: &'a Secret, key: &str) -> Result<&'a [u8], Problem> 
 }
 
 pub fn missing(secret: &str) -> Problem {
-    let message = format!("there is no Secret {secret:?} in the cluster's namespace");
+    let message = format!("There is no Secret {secret:?} in the cluster's namespace");
     Problem::new(Reason::SecretMissing, message)
 }
 

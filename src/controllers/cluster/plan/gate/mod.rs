@@ -19,9 +19,10 @@ use permit::{
 };
 use std::time::Duration;
 
-/// Another member may have failed since the members answered. This includes the wait for one that hangs.
+/// Another member may have failed since the members answered. This includes the wait for one that
+/// hangs.
 const WHILE_QUORUM_HOLDS: Duration = Duration::from_secs(10);
-/// For what rests on facts that do not turn back, such as a member having been removed.
+/// For actions that rest on lasting facts, such as a member having been removed.
 const WHILE_FACTS_HOLD: Duration = Duration::from_secs(120);
 
 fn stop(view: &View, member: &Member) -> Option<Permit<Stop>> {
@@ -114,19 +115,20 @@ pub fn transfer(view: &View, to: &Member) -> Option<Permit<Transfer>> {
 pub fn idle(view: &View, member: &Member) -> Option<Permit<Stop>> {
     let pod = member.pod()?;
     // The kubelet's report may be old, so any sign of life overrules it.
-    let alive = pod.ready || member.seen.metrics.is_some() || view.is_heard(member);
+    let alive = pod.ready || member.facts.metrics.is_some() || view.is_connected(member);
     let stopped = match Check::KubeletStopped.is_on() {
         true => pod.stopped && !alive,
         false => pod.state != PodState::Running,
     };
-    let stopped = stopped && member.seen.answer.is_none();
+    let stopped = stopped && member.facts.answer.is_none();
     let no_part = stopped || member.is_alone() || member.is_surely_no_voter();
     stop(view, member).filter(|_| no_part && keeps_data(view, member))
 }
 
 /// May this Pod be deleted with no regard to quorum? Only if the member trusts none of the
 /// cluster's certificates, a new Pod would, and its data does not go with it. A quorum that can be
-/// seen is spared, unless it lives on old connections alone and no restarted member could rejoin it.
+/// seen is spared, unless it lives on old connections alone and no restarted member could rejoin
+/// it.
 pub fn locked_out(view: &View, member: &Member) -> Option<Permit<Stop>> {
     let dead = |tls: &MemberTls| {
         let mut bundles = tls.client_trust.iter().chain(&tls.peer_trust);
@@ -154,7 +156,7 @@ pub fn may_stop_for_restore(view: &View, member: &Member, force: bool) -> bool {
         let spared = |entry| leaves_quorum(view, entry, member.name(), Purpose::Restart).is_ok();
         return !member.votes() || (view.voters().count() >= 3 && member.entry.is_some_and(spared));
     }
-    let follows = (member.seen.answer.as_ref()).is_some_and(|answer| answer.leader.is_some());
+    let follows = (member.facts.answer.as_ref()).is_some_and(|answer| answer.leader.is_some());
     let serves = follows || (member.pod().is_some_and(|pod| pod.ready) && !force);
     !serves && view.unreachable_node(member).is_none()
 }
@@ -188,7 +190,8 @@ pub fn switch(view: &View, forced: bool, state: ClusterState) -> Option<Permit<S
     (forced || fenced).then(|| Permit::new(view, WHILE_FACTS_HOLD, Switch(state.into())))
 }
 
-/// May this member retire in `state`? Only if it never had data, or a quorum says that it is no member.
+/// May this member retire in `state`? Only if it never had data, or a quorum says that it is no
+/// member.
 pub fn retire(view: &View, member: &Member, state: &ClusterState) -> Option<Permit<Retire>> {
     let never_started = member.state.stage == Stage::Planned;
     let confirmed =
@@ -202,22 +205,22 @@ pub fn retire(view: &View, member: &Member, state: &ClusterState) -> Option<Perm
     })
 }
 
-/// May this object be deleted? Those of a retired member may. Of a name that the cluster state
-/// lacks, a volume may only if it never served, or a later timeline has a quorum.
+/// May this object be deleted? Those of a retired member may. A volume that the cluster state does
+/// not list may only if it never served, or a later timeline has a quorum.
 pub fn destroy(view: &View, member: &str, part: Part) -> Option<Permit<Destroy>> {
-    let seen = view.observation.members.get(member)?;
+    let facts = view.observation.members.get(member)?;
     let object = match part {
         // One on a dead node goes only by force, so a terminating Pod is deleted again.
-        Part::Pod => &seen.pod.as_ref()?.reference,
-        Part::Volume => &seen.volume.as_ref().filter(|it| !it.terminating)?.reference,
-        Part::Object => &seen.object.as_ref().filter(|it| !it.terminating)?.reference,
+        Part::Pod => &facts.pod.as_ref()?.reference,
+        Part::Volume => &facts.volume.as_ref().filter(|it| !it.terminating)?.reference,
+        Part::Object => &facts.object.as_ref().filter(|it| !it.terminating)?.reference,
     };
     let unused = (view.state.restores.current.iter())
         .any(|it| it.member.name == member && matches!(it.phase, Phase::Abandoned { .. }));
     let succeeded = view.membership.is_some() || Check::RetainedForQuorum.is_off();
     let allowed = match view.state.member(member) {
         Some(state) => state.stage == Stage::Retired,
-        None => part != Part::Volume || unused || (seen.retained().is_some() && succeeded),
+        None => part != Part::Volume || unused || (facts.retained().is_some() && succeeded),
     };
     let (member, object) = (member.into(), object.clone());
     allowed.then(|| {
@@ -278,7 +281,7 @@ fn enough(view: &View, write: Write, fit: usize, needed: usize) -> Result<(), Wa
     if fit >= needed {
         return Ok(());
     }
-    // Connections are measured on the metrics port, so without it the members are not to blame.
+    // Connections are measured on the metrics port, so without it the members are not the cause.
     let unmeasured = view
         .metrics_unreachable()
         .filter(|_| view.voters().filter(|m| m.healthy).count() > fit);
@@ -286,20 +289,20 @@ fn enough(view: &View, write: Write, fit: usize, needed: usize) -> Result<(), Wa
         write,
         fit,
         needed,
-        troubles: view.troubles(),
+        problems: view.problems(),
     }))
 }
 
 /// Whether its data outlives its Pod. A deleted claim lasts only as long as the Pod that uses it.
 pub fn keeps_data(view: &View, member: &Member) -> bool {
-    let deleted = member.seen.volume.as_ref().is_some_and(|v| v.terminating);
+    let deleted = member.facts.volume.as_ref().is_some_and(|v| v.terminating);
     let goes_with_pod = view.spec.in_memory() || deleted || member.lacks_claim();
     let has_writes = view.state.initialized && member.state.stage == Stage::Established;
     !goes_with_pod || !has_writes || Check::KeepsData.is_off()
 }
 
 /// How many of these are healthy and all reach each other. Being ready is not enough: two members
-/// that restarted in turn may each still dial the other's old address.
+/// that restarted one after the other may each still dial the other's old address.
 fn connected<'a>(candidates: impl Iterator<Item = &'a Member<'a>>) -> usize {
     let mut group: Vec<(&Member, MemberId)> = candidates
         .filter(|m| m.healthy)
@@ -324,12 +327,12 @@ fn connected<'a>(candidates: impl Iterator<Item = &'a Member<'a>>) -> usize {
     }
 }
 
-/// One side's word is enough. The other may have marked the link as down for a late error, and
-/// raft needs only one of the two to dial.
+/// It is enough that one side reports it. The other may have marked the link as down for a late
+/// error, and raft needs only one of the two to dial.
 fn are_connected((a, a_id): (&Member, MemberId), (b, b_id): (&Member, MemberId)) -> bool {
-    match Check::OneSideHears.is_on() {
-        true => a.hears(b_id) || b.hears(a_id),
-        false => a.hears(b_id) && b.hears(a_id),
+    match Check::OneSideConnected.is_on() {
+        true => a.is_connected_to(b_id) || b.is_connected_to(a_id),
+        false => a.is_connected_to(b_id) && b.is_connected_to(a_id),
     }
 }
 

@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-/// Leave for one action on one target. It cannot be copied, and taking the action uses it up.
+/// Permission for one action on one target. It cannot be copied, and taking the action uses it up.
 pub struct Permit<A> {
     action: A,
     valid_until: Timestamp,

@@ -15,24 +15,24 @@ use std::time::Duration;
 
 /// Above this share of the quota, a defragmentation alone does not end NOSPACE for long.
 const FULL_PERCENT: u64 = 85;
-/// A step that frees less of the quota than this was in vain,
+/// A step that frees less of the quota than this had no effect,
 const LITTLE_PERCENT: u64 = 1;
-/// and the next waits until this much more is in use.
+/// After such a step, the next waits until this much more is in use.
 const GROWTH_PERCENT: u64 = 5;
 const AFTER_FAILURE: Duration = Duration::from_secs(30);
 
 pub fn next(view: &View) -> Option<Next> {
     view.membership?;
-    let maintenance_state = &view.state.maintenance;
+    let stored = &view.state.maintenance;
     let mut state = view.state.clone();
     let Some(space) = history::near_quota(view).filter(|_| history::is_managed(view)) else {
         state.maintenance.compaction.take()?;
         return Next::quietly(vec![state.into()]);
     };
 
-    let working = (maintenance_state.compaction)
+    let working = (stored.compaction)
         .is_some_and(|last| !view.has_passed(time_to_work(space), last.at));
-    if maintenance_state.current_member.is_some() || working {
+    if stored.current_member.is_some() || working {
         return None;
     }
     let full = !view.alarmed(AlarmKind::NoSpace).is_empty() && space.uses_over(FULL_PERCENT);
@@ -44,7 +44,7 @@ pub fn next(view: &View) -> Option<Next> {
         full,
     });
     let message = format!(
-        "compacting the history up to revision {revision}, because {}% of the quota is in use and options.autoCompactionRetention is unset",
+        "Compacting the history up to revision {revision}, because {}% of the quota is in use and options.autoCompactionRetention is unset",
         space.in_use.saturating_mul(100) / space.quota
     );
     // The record comes first, or a call that times out would at once be followed by a further step.
@@ -60,12 +60,12 @@ fn time_to_work(space: Space) -> Duration {
 fn target(view: &View, space: Space, full: bool) -> Option<i64> {
     let history = view.observation.maintenance.history;
     let oldest = history.oldest?;
-    let newest = view.leader()?.seen.answer.as_ref()?.revision;
+    let newest = view.leader()?.facts.answer.as_ref()?.revision;
     let last = view.state.maintenance.compaction;
     let share = |percent: u64| space.quota / 100 * percent;
-    let in_vain = last.filter(|last| space.in_use + share(LITTLE_PERCENT) > last.in_use_before);
+    let ineffective = last.filter(|last| space.in_use + share(LITTLE_PERCENT) > last.in_use_before);
     let oldest_part = |parts: i64| oldest + ((newest - oldest) / parts).max(1);
-    let revision = match (last, in_vain) {
+    let revision = match (last, ineffective) {
         // The call was lost or refused.
         (Some(last), _) if last.revision > oldest => view
             .has_passed(AFTER_FAILURE, last.at)

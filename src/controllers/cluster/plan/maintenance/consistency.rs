@@ -25,7 +25,7 @@ pub fn skip_initial_check(view: &View) -> Option<Next> {
     })?;
     let (name, permit) = (member.name().to_owned(), gate::idle(view, member)?);
     let message = format!(
-        "restarting {name} without etcd's initial corruption check, to find out which member's data is wrong"
+        "Restarting {name} without etcd's initial corruption check, to find out which member's data is wrong"
     );
     let mut state = view.state.clone();
     let mut steps = Vec::new();
@@ -45,11 +45,11 @@ pub fn record(view: &View) -> Option<Next> {
         view.alarmed(AlarmKind::Corrupt),
     );
     let mut state = view.state.clone();
-    let maintenance_state = &mut state.maintenance;
-    maintenance_state
+    let stored = &mut state.maintenance;
+    stored
         .corrupt
         .retain(|name| is_unfinished(view, name));
-    maintenance_state.answered.retain(|id| alarmed.contains(id));
+    stored.answered.retain(|id| alarmed.contains(id));
     let decided = matches!(
         maintenance.finding,
         Some(Finding::Agree | Finding::Differ(_))
@@ -59,29 +59,29 @@ pub fn record(view: &View) -> Option<Next> {
             .iter()
             .any(|m| m.name() == name && !(m.healthy && decided))
     };
-    maintenance_state.unchecked.retain(undecided);
+    stored.unchecked.retain(undecided);
     let named = names(view, &alarmed);
     let (culprits, why) = match &maintenance.finding {
-        Some(Finding::Differ(ids)) => (names(view, ids), "holds other data than the majority"),
+        Some(Finding::Differ(ids)) => (names(view, ids), "holds data that differs from the majority's"),
         // etcd's own check may have seen history that is compacted by now.
         Some(Finding::Agree)
-            if maintenance_state.answered.is_empty() && named.len() * 2 < view.voters().count() =>
+            if stored.answered.is_empty() && named.len() * 2 < view.voters().count() =>
         {
             (named, "has a CORRUPT alarm")
         }
         _ => (Vec::new(), ""),
     };
-    maintenance_state.split = match &maintenance.finding {
+    stored.split = match &maintenance.finding {
         Some(Finding::Split(groups)) => Some(describe(view, groups)),
         Some(_) => None,
-        None => (maintenance_state.split.take())
+        None => (stored.split.take())
             .filter(|_| !maintenance.check_interval.is_zero() && view.voters().count() > 1),
     };
-    if culprits.is_empty() || !maintenance_state.corrupt.is_empty() {
+    if culprits.is_empty() || !stored.corrupt.is_empty() {
         return (state != *view.state).then(|| Next::Do(vec![state.into()], None));
     }
-    let message = format!("taking {} out of service: it {why}", culprits.join(", "));
-    (maintenance_state.corrupt, maintenance_state.answered) = (culprits, alarmed);
+    let message = format!("Taking {} out of service: it {why}", culprits.join(", "));
+    (stored.corrupt, stored.answered) = (culprits, alarmed);
     Next::with_event(vec![state.into()], Reason::MemberCorrupt, message)
 }
 
@@ -91,7 +91,7 @@ fn is_unfinished(view: &View, name: &str) -> bool {
         .observation
         .members
         .get(name)
-        .and_then(|seen| seen.volume.as_ref());
+        .and_then(|facts| facts.volume.as_ref());
     let unlabelled = volume.is_some_and(|volume| volume.retained.is_none());
     (view.state.member(name)).is_some_and(|member| member.stage != Stage::Retired || unlabelled)
 }
@@ -107,9 +107,9 @@ pub fn disarm(view: &View) -> Option<Next> {
     let steps = alarms.filter_map(|alarm| gate::disarm(view, alarm).map(Step::Disarm));
     let message = "Disarming the CORRUPT alarm, because the corrupt member has left";
     Next::with_event(steps.collect(), Reason::AlarmDisarmed, message.into()).or_else(|| {
-        let trouble = view.inconsistency()?.message;
+        let problem = view.inconsistency()?.message;
         Some(Next::Wait(Wait::Maintenance(
-            MaintenanceWait::Inconsistent(trouble),
+            MaintenanceWait::Inconsistent(problem),
         )))
     })
 }
@@ -156,25 +156,25 @@ fn describe(view: &View, groups: &[Vec<MemberId>]) -> String {
 }
 
 impl View<'_> {
-    /// The Degraded condition, if the members' data is in doubt.
+    /// The Degraded condition, if the members' data may differ.
     pub fn inconsistency(&self) -> Option<Condition> {
-        let maintenance_state = &self.state.maintenance;
+        let stored = &self.state.maintenance;
         // A suspended cluster records nothing, and still reports.
         let (differing, split) = match &self.observation.maintenance.finding {
             Some(Finding::Differ(ids)) => (names(self, ids), None),
             Some(Finding::Split(groups)) => (Vec::new(), Some(describe(self, groups))),
             _ => (
-                maintenance_state.corrupt.clone(),
-                maintenance_state.split.clone(),
+                stored.corrupt.clone(),
+                stored.split.clone(),
             ),
         };
         if let Some(groups) = split {
             let message = format!(
-                "the members hold different data ({groups}) and no majority agrees, so none is replaced: find out which is right, or restore a backup"
+                "The members hold different data ({groups}) and no majority agrees, so none is replaced; find out which is right, or restore a backup"
             );
             Some(Condition::yes(Reason::Inconsistent, message))
         } else if !differing.is_empty() {
-            let message = format!("the data of {} is corrupt", differing.join(", "));
+            let message = format!("The data of {} is corrupt", differing.join(", "));
             Some(Condition::yes(Reason::Inconsistent, message))
         } else {
             self.alarmed(AlarmKind::Corrupt).first()?;

@@ -1,4 +1,4 @@
-//! Defragmentation: when to ask for one, whose turn it is, and how a turn ends.
+//! Defragmentation: when to ask for one, which member is next, and how its defragmentation ends.
 
 use crate::{
     api::{DefragOutcome, DefragPhase, DefragRule, EtcdDefragStatus, MemberDefrag, Reason},
@@ -31,7 +31,7 @@ pub fn schedule(view: &View) -> Option<Next> {
     let maintenance = &view.observation.maintenance;
     let (policy, last) = (maintenance.policy.as_ref()?, maintenance.last_run);
     let open = match &policy.window {
-        Window::Invalid(why) => return hold(MaintenanceWait::InvalidSchedule(why.clone())),
+        Window::Invalid(why) => return wait(MaintenanceWait::InvalidSchedule(why.clone())),
         Window::Closed => false,
         Window::OpenSince(slot) => last.is_none_or(|run| run.created < *slot),
         Window::Always => last.is_none_or(|run| view.has_passed(AFTER_SUCCESS, run.finished)),
@@ -49,7 +49,7 @@ pub fn request(view: &View, rule: DefragRule, why: &str) -> Option<Next> {
         !view.has_passed(NAMING_STEP, run.created)
             || (run.failed && !view.has_passed(AFTER_FAILURE, run.finished))
     });
-    if maintenance.defrag_run.is_some() || too_soon || !is_calm(view) {
+    if maintenance.defrag_run.is_some() || too_soon || !is_stable(view) {
         return None;
     }
     let step = NAMING_STEP.as_secs().cast_signed();
@@ -58,13 +58,13 @@ pub fn request(view: &View, rule: DefragRule, why: &str) -> Option<Next> {
         view.spec.name,
         view.now.as_second() / step * step
     );
-    let message = format!("creating the EtcdDefrag {name}, because {why}");
+    let message = format!("Creating EtcdDefrag {name}, because {why}");
     let request = Step::CreateDefrag { name, rule };
     Next::with_event(vec![request], Reason::DefragRequested, message)
 }
 
 /// A new member counts, because it reads its copy from a voter just as a snapshot does.
-fn is_calm(view: &View) -> bool {
+fn is_stable(view: &View) -> bool {
     view.state.initialized
         && view.membership.is_some()
         && view.members.iter().all(|m| m.healthy && m.votes())
@@ -73,11 +73,11 @@ fn is_calm(view: &View) -> bool {
 /// Moves the defrag run on by one step: begin, skip, take the next member, or end.
 pub fn defrag_run(view: &View) -> Option<Next> {
     let maintenance = &view.observation.maintenance;
-    let defrag_run = maintenance.defrag_run.as_ref().filter(|_| is_calm(view))?;
+    let run = maintenance.defrag_run.as_ref().filter(|_| is_stable(view))?;
     if let Some(name) = maintenance.snapshot.clone() {
-        return hold(MaintenanceWait::Snapshot { name });
+        return wait(MaintenanceWait::Snapshot { name });
     }
-    let mut status = defrag_run.status.clone();
+    let mut status = run.status.clone();
     if status.phase != Some(DefragPhase::Running) {
         status.started_at = Some(conditions::time(view.now));
         status.members = Vec::from_iter(view.voters().map(|member| MemberDefrag {
@@ -85,9 +85,9 @@ pub fn defrag_run(view: &View) -> Option<Next> {
             role: Some(if member.leads { "leader" } else { "follower" }.into()),
             ..MemberDefrag::default()
         }));
-        let message = format!("starting the EtcdDefrag {}", defrag_run.name);
+        let message = format!("Starting EtcdDefrag {}", run.name);
         return Next::with_event(
-            vec![report(view, defrag_run, status, None)],
+            vec![report(view, run, status, None)],
             Reason::Defragmenting,
             message,
         );
@@ -96,7 +96,7 @@ pub fn defrag_run(view: &View) -> Option<Next> {
     for row in status.members.iter_mut().filter(|row| is_pending(row)) {
         let found = Space::of_answering(view).find(|(member, _)| member.name() == row.name);
         let reason = match found {
-            Some(found @ (_, s)) if defrag_run.rule.selects(s.size, s.in_use, s.quota) => {
+            Some(found @ (_, s)) if run.rule.selects(s.size, s.in_use, s.quota) => {
                 waiting.push(found);
                 continue;
             }
@@ -109,23 +109,23 @@ pub fn defrag_run(view: &View) -> Option<Next> {
     let next = waiting
         .into_iter()
         .min_by_key(|(m, _)| (m.leads, !is_draining(view, m.name())));
-    let Some((member, space)) = next.filter(|_| status == defrag_run.status) else {
-        return Next::quietly(vec![report(view, defrag_run, status, None)]);
+    let Some((member, space)) = next.filter(|_| status == run.status) else {
+        return Next::quietly(vec![report(view, run, status, None)]);
     };
     if space.has_no_room_for_copy() {
         let cause = "its volume has no room for a copy of its data: raise storage.size";
         return fail(view, member.name(), Reason::NoRoomForCopy, cause);
     }
     if maintenance.comparing {
-        return hold(MaintenanceWait::Comparing);
+        return wait(MaintenanceWait::Comparing);
     }
-    run(view, defrag_run, member, space)
+    defragment(view, run, member, space)
 }
 
-fn run(view: &View, defrag_run: &DefragRun, member: &Member, space: Space) -> Option<Next> {
+fn defragment(view: &View, run: &DefragRun, member: &Member, space: Space) -> Option<Next> {
     let name = member.name();
-    let current_member = |stage| DefragMember {
-        defrag_run: defrag_run.uid.clone(),
+    let current = |stage| DefragMember {
+        defrag_run: run.uid.clone(),
         member: name.into(),
         stage,
         since: view.now,
@@ -149,24 +149,24 @@ fn run(view: &View, defrag_run: &DefragRun, member: &Member, space: Space) -> Op
                 let evict = Step::EvictPod(permit);
                 let steps = vec![
                     evict,
-                    with_current_member(view, Some(current_member(DefragStage::Restarting))),
+                    with_current_member(view, Some(current(DefragStage::Restarting))),
                 ];
                 let message = format!(
-                    "restarting {name}, so that its clients move before it is defragmented"
+                    "Restarting {name}, so that its clients move before it is defragmented"
                 );
                 Next::with_event(steps, Reason::Defragmenting, message)
             },
         );
     }
-    let current_member = current_member(DefragStage::Called);
-    let intent = with_current_member(view, Some(current_member.clone()));
+    let current = current(DefragStage::Called);
+    let intent = with_current_member(view, Some(current.clone()));
     let outage = match small {
         true => "; with fewer than three voters, the cluster stalls meanwhile",
         false => "",
     };
     let free = mebibytes(space.size.saturating_sub(space.in_use));
-    let message = format!("defragmenting {name}, which has {free} to give back{outage}");
-    let permit = gate::defragment(view, member, current_member)?;
+    let message = format!("Defragmenting {name} to free {free}{outage}");
+    let permit = gate::defragment(view, member, current)?;
     after_drain(view, member, Purpose::Defragment, permit, |permit| {
         Next::with_event(
             vec![intent, Step::Defragment(permit)],
@@ -176,96 +176,96 @@ fn run(view: &View, defrag_run: &DefragRun, member: &Member, space: Space) -> Op
     })
 }
 
-/// Sees a turn to its end. Until then nothing else disturbs the cluster, and nobody takes the
-/// member's silence for a fault.
+/// Follows the current member's defragmentation to its end. Until then nothing else disturbs the
+/// cluster, and the member does not count as down.
 pub fn follow(view: &View) -> Option<Next> {
-    let current_member = view.state.maintenance.current_member.as_ref()?;
+    let current = view.state.maintenance.current_member.as_ref()?;
     let end = || Next::quietly(vec![with_current_member(view, None)]);
     let Some(member) = view
         .members
         .iter()
-        .find(|m| m.name() == current_member.member)
+        .find(|m| m.name() == current.member)
     else {
         return end();
     };
-    let name = || current_member.member.clone();
+    let name = || current.member.clone();
     let overdue = view.has_passed(
-        rewrite_allowance(current_member.size_before) + TO_RETURN,
-        current_member.since,
+        rewrite_allowance(current.size_before) + TO_RETURN,
+        current.since,
     );
     let failed =
-        |reason, cause: &str| fail(view, &current_member.member, reason, cause).or_else(end);
-    match (current_member.stage, &view.observation.maintenance.call) {
+        |reason, cause: &str| fail(view, &current.member, reason, cause).or_else(end);
+    match (current.stage, &view.observation.maintenance.call) {
         (DefragStage::Restarting, _) if member.healthy => {
-            let current_member = DefragMember {
+            let current = DefragMember {
                 stage: DefragStage::Restarted,
-                ..current_member.clone()
+                ..current.clone()
             };
-            Next::quietly(vec![with_current_member(view, Some(current_member))])
+            Next::quietly(vec![with_current_member(view, Some(current))])
         }
         (DefragStage::Restarting, _) if overdue || member.is_lost() => failed(
             Reason::ClusterNotHealthy,
             "it did not come back from its restart",
         ),
-        (DefragStage::Restarting, _) => hold(MaintenanceWait::Restarting { member: name() }),
+        (DefragStage::Restarting, _) => wait(MaintenanceWait::Restarting { member: name() }),
         (DefragStage::Restarted, _) => {
-            let still_due = open_row(view, &current_member.member).is_some()
-                && is_draining(view, &current_member.member);
+            let still_due = open_row(view, &current.member).is_some()
+                && is_draining(view, &current.member);
             (!still_due).then(end)?
         }
         (DefragStage::Called, DefragCall::Failed(cause)) => failed(Reason::RPCError, cause),
         (DefragStage::Called, DefragCall::Done(size)) if member.healthy || overdue => {
-            succeed(view, current_member, *size).or_else(end)
+            succeed(view, current, *size).or_else(end)
         }
-        // etcd goes on without its caller, and answers only once it is through. If the file has
-        // not shrunk, the call may never have been made, and the member gets another turn.
+        // etcd goes on without its caller, and answers only once it is through. If the file has not
+        // shrunk, the call may never have been made, and is made again.
         (DefragStage::Called, DefragCall::Unknown) if member.healthy => {
             let size = Space::of(member).map(|space| space.size);
-            let shrunk = size.filter(|size| *size < current_member.size_before);
+            let shrunk = size.filter(|size| *size < current.size_before);
             shrunk
-                .and_then(|size| succeed(view, current_member, size))
+                .and_then(|size| succeed(view, current, size))
                 .or_else(end)
         }
         (DefragStage::Called, _) if overdue || member.is_lost() => failed(
             Reason::RPCError,
             "it has not answered since it was told to defragment",
         ),
-        (DefragStage::Called, _) => hold(MaintenanceWait::Defragmenting { member: name() }),
+        (DefragStage::Called, _) => wait(MaintenanceWait::Defragmenting { member: name() }),
     }
 }
 
-/// The defrag run and the member's place in it, unless that has its result or the defrag run is gone.
+/// The run and the member's row in it, unless the row has its result or the run is gone.
 fn open_row<'a>(view: &'a View, member: &str) -> Option<(&'a DefragRun, usize)> {
-    let defrag_run = view.observation.maintenance.defrag_run.as_ref()?;
-    let current_member = view.state.maintenance.current_member.as_ref();
-    let mut rows = defrag_run.status.members.iter();
+    let run = view.observation.maintenance.defrag_run.as_ref()?;
+    let current = view.state.maintenance.current_member.as_ref();
+    let mut rows = run.status.members.iter();
     let at = rows.position(|row| row.name == member && is_pending(row))?;
-    current_member
-        .is_none_or(|current_member| current_member.defrag_run == defrag_run.uid)
-        .then_some((defrag_run, at))
+    current
+        .is_none_or(|current| current.defrag_run == run.uid)
+        .then_some((run, at))
 }
 
-fn succeed(view: &View, current_member: &DefragMember, size: u64) -> Option<Next> {
-    let (defrag_run, at) = open_row(view, &current_member.member)?;
-    let mut status = defrag_run.status.clone();
+fn succeed(view: &View, current: &DefragMember, size: u64) -> Option<Next> {
+    let (run, at) = open_row(view, &current.member)?;
+    let mut status = run.status.clone();
     let row = &mut status.members[at];
     close(view, row, DefragOutcome::Defragmented, None);
-    row.db_size_before = Some(current_member.size_before.cast_signed());
+    row.db_size_before = Some(current.size_before.cast_signed());
     row.db_size_after = Some(size.cast_signed());
     row.reclaimed_bytes = Some(
-        current_member
+        current
             .size_before
             .saturating_sub(size)
             .cast_signed(),
     );
     status.defragmented += 1;
-    let (before, after) = (mebibytes(current_member.size_before), mebibytes(size));
+    let (before, after) = (mebibytes(current.size_before), mebibytes(size));
     let message = format!(
-        "defragmented {} from {before} to {after}",
-        current_member.member
+        "Defragmented {} from {before} to {after}",
+        current.member
     );
     let steps = vec![
-        report(view, defrag_run, status, None),
+        report(view, run, status, None),
         with_current_member(view, None),
     ];
     Next::with_event(steps, Reason::Defragmented, message)
@@ -273,8 +273,8 @@ fn succeed(view: &View, current_member: &DefragMember, size: u64) -> Option<Next
 
 /// What went wrong with one member may well go wrong with the next, so the defrag run ends.
 fn fail(view: &View, member: &str, reason: Reason, cause: &str) -> Option<Next> {
-    let (defrag_run, at) = open_row(view, member)?;
-    let mut status = defrag_run.status.clone();
+    let (run, at) = open_row(view, member)?;
+    let mut status = run.status.clone();
     close(
         view,
         &mut status.members[at],
@@ -284,10 +284,10 @@ fn fail(view: &View, member: &str, reason: Reason, cause: &str) -> Option<Next> 
     for row in status.members.iter_mut().filter(|row| is_pending(row)) {
         close(view, row, DefragOutcome::Skipped, Some(Reason::Aborted));
     }
-    let message = format!("could not defragment {member}: {cause}");
+    let message = format!("Could not defragment {member}: {cause}");
     let mut steps = vec![report(
         view,
-        defrag_run,
+        run,
         status,
         Some(Condition::no(reason, &message)),
     )];
@@ -301,30 +301,30 @@ fn fail(view: &View, member: &str, reason: Reason, cause: &str) -> Option<Next> 
     Next::with_event(steps, Reason::DefragFailed, message)
 }
 
-/// Ends a running defrag run and its turn for a restore, whose last snapshot would wait for it.
+/// Ends a defrag run for a restore, whose last snapshot would wait for it.
 pub fn abort(view: &View) -> Option<Next> {
-    let defrag_run = view.observation.maintenance.defrag_run.as_ref();
+    let run = view.observation.maintenance.defrag_run.as_ref();
     let running =
-        defrag_run.filter(|defrag_run| defrag_run.status.phase == Some(DefragPhase::Running));
-    let ending = running.map(|defrag_run| {
-        let mut status = defrag_run.status.clone();
+        run.filter(|run| run.status.phase == Some(DefragPhase::Running));
+    let ending = running.map(|run| {
+        let mut status = run.status.clone();
         for row in status.members.iter_mut().filter(|row| is_pending(row)) {
             close(view, row, DefragOutcome::Skipped, Some(Reason::Aborted));
         }
-        let why = Condition::no(Reason::Aborted, "a restore replaces the members");
-        report(view, defrag_run, status, Some(why))
+        let why = Condition::no(Reason::Aborted, "A restore is replacing the members");
+        report(view, run, status, Some(why))
     });
-    let current_member = view.state.maintenance.current_member.as_ref();
+    let current = view.state.maintenance.current_member.as_ref();
     let steps = ending
         .into_iter()
-        .chain(current_member.map(|_| with_current_member(view, None)));
+        .chain(current.map(|_| with_current_member(view, None)));
     Next::quietly(steps.collect())
 }
 
 /// Completes `status` with the phase and the condition that its rows imply.
 fn report(
     view: &View,
-    defrag_run: &DefragRun,
+    run: &DefragRun,
     mut status: EtcdDefragStatus,
     failure: Option<Condition>,
 ) -> Step {
@@ -334,7 +334,7 @@ fn report(
         .filter_map(|row| row.reclaimed_bytes)
         .sum::<i64>();
     let summary = format!(
-        "defragmented {} of {} members, which gave back {}",
+        "Defragmented {} of {} members, which freed {}",
         status.defragmented,
         rows.len(),
         mebibytes(reclaimed.unsigned_abs())
@@ -343,7 +343,7 @@ fn report(
         Some(condition) => (DefragPhase::Failed, condition),
         None if rows.iter().any(is_pending) => (
             DefragPhase::Running,
-            Condition::no(Reason::Running, format!("so far, {summary}")),
+            Condition::no(Reason::Running, format!("{summary} so far")),
         ),
         None => (
             DefragPhase::Complete,
@@ -356,7 +356,7 @@ fn report(
         &mut status.conditions,
         "Ready",
         condition,
-        defrag_run.generation,
+        run.generation,
         view.now,
     );
     Step::ReportDefrag(status.into())
@@ -378,21 +378,21 @@ fn is_draining(view: &View, member: &str) -> bool {
     })
 }
 
-/// The end of a turn also returns its member to the client Service.
-fn with_current_member(view: &View, current_member: Option<DefragMember>) -> Step {
+/// Clearing the current member also returns it to the client Service.
+fn with_current_member(view: &View, current: Option<DefragMember>) -> Step {
     let mut state = view.state.clone();
     let ended = state
         .maintenance
         .current_member
         .as_ref()
-        .filter(|_| current_member.is_none());
+        .filter(|_| current.is_none());
     if ended.is_some_and(|ended| is_draining(view, &ended.member)) {
         state.draining = None;
     }
-    state.maintenance.current_member = current_member;
+    state.maintenance.current_member = current;
     state.into()
 }
 
-fn hold(hold: MaintenanceWait) -> Option<Next> {
-    Some(Next::Wait(Wait::Maintenance(hold)))
+fn wait(wait: MaintenanceWait) -> Option<Next> {
+    Some(Next::Wait(Wait::Maintenance(wait)))
 }

@@ -41,7 +41,7 @@ fn disarm(view: &View) -> Option<Next> {
 fn compact(view: &View) -> Option<Next> {
     let options = &view.wanted.settings.options;
     let keep = retention(options)?.parse::<i64>().ok()?;
-    let revision = view.leader()?.seen.answer.as_ref()?.revision - keep;
+    let revision = view.leader()?.facts.answer.as_ref()?.revision - keep;
     let allowed = options.auto_compaction_mode == Some(CompactionMode::Revision);
     if !allowed || revision <= view.state.maintenance.compacted {
         return None;
@@ -50,7 +50,7 @@ fn compact(view: &View) -> Option<Next> {
     state.maintenance.compacted = revision;
     let steps = vec![Step::Compact(gate::compact(view, revision)?), state.into()];
     let message = format!(
-        "compacting to revision {revision}, because the quota is full and autoCompactionRetention is {keep}"
+        "Compacting to revision {revision}, because the quota is full and autoCompactionRetention is {keep}"
     );
     Next::with_event(steps, Reason::Compacting, message)
 }
@@ -60,7 +60,7 @@ fn defragment(view: &View) -> Option<Next> {
         .into_iter()
         .filter(|(_, space)| !space.has_room());
     let full = Vec::from_iter(full.map(|(_, space)| space));
-    // A member that would gain less than this has just had its turn.
+    // A member that would gain less than this has just been defragmented.
     let least = full.first()?.quota / 100 + 1;
     let helps = |space: &Space| {
         let afterwards = Space {
@@ -101,7 +101,7 @@ impl View<'_> {
             None => self.how_to_make_room(),
         };
         Some(format!(
-            "the quota is full, so etcd refuses writes until there is room: {advice}"
+            "The quota is full, so etcd refuses writes until there is room: {advice}"
         ))
     }
 
@@ -118,7 +118,7 @@ impl View<'_> {
         };
         let defrag = match self.observation.maintenance.policy {
             Some(_) => "",
-            None => "; maintenance.defrag gives free pages back before the quota fills",
+            None => "; maintenance.defrag frees unused pages before the quota fills",
         };
         format!("{raise}; or delete keys{history}{defrag}")
     }

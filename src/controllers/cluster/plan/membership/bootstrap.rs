@@ -1,4 +1,5 @@
-//! A cluster is born once: its first cluster state, its founding, and the marks that it has formed.
+//! A cluster is bootstrapped once: its first state, its initial members, and the marks that it is
+//! initialized.
 
 use super::{existing_data, record};
 use crate::{
@@ -18,20 +19,21 @@ use std::time::Duration;
 
 /// How long initial members wait for each other's Pods. Those that take longer join as learners.
 const GATHERING: Duration = Duration::from_secs(10);
-/// How long a cluster with a quorum waits for its last initial members to start before it establishes them.
+/// How long a cluster with a quorum waits for its last initial members to start before it
+/// establishes them.
 const STARTING: Duration = Duration::from_secs(30);
 
-/// Without a cluster state, anything that may hold data is taken to be a member of a cluster that has
-/// formed. Only where there is no trace of one does a new cluster begin.
+/// Without a cluster state, anything that may hold data is taken to be a member of a cluster that
+/// has formed. Only where there is no trace of one does a new cluster begin.
 pub fn first_state(observation: &Observation) -> Next {
     let spec = &observation.spec;
-    let seen = || {
+    let facts = || {
         observation
             .members
             .values()
-            .filter(|seen| seen.retained().is_none())
+            .filter(|facts| facts.retained().is_none())
     };
-    let volumes = || seen().filter_map(|seen| seen.volume.as_ref());
+    let volumes = || facts().filter_map(|facts| facts.volume.as_ref());
     let has_data = has_data(observation);
     let marked = observation.marked_initialized && Check::InitializedByMark.is_on();
     let recorded = observation.recorded_id.is_some() && Check::InitializedByStatus.is_on();
@@ -54,7 +56,7 @@ pub fn first_state(observation: &Observation) -> Next {
         return Next::Wait(Wait::DataGone);
     }
     // With only volumes left, every member would start on the spec's version at once.
-    let bare = seen().all(|seen| seen.pod.is_none() && seen.object.is_none());
+    let bare = facts().all(|facts| facts.pod.is_none() && facts.object.is_none());
     if bare && let Some(wait) = existing_data::check_claims(observation) {
         return wait;
     }
@@ -62,8 +64,8 @@ pub fn first_state(observation: &Observation) -> Next {
     if bare && let Some(refusal) = version::check(ran, None, spec.template.version()) {
         return Next::Wait(Wait::VersionRefused(refusal));
     }
-    let token = seen()
-        .find_map(|seen| seen.object.as_ref())
+    let token = facts()
+        .find_map(|facts| facts.object.as_ref())
         .filter(|_| has_data)
         .map_or(&spec.token, |o| &o.token);
     let mut state = ClusterState {
@@ -73,15 +75,15 @@ pub fn first_state(observation: &Observation) -> Next {
             .find_map(|volume| volume.lineage.clone())
             .unwrap_or(spec.lineage.clone()),
         timeline: (volumes().map(|volume| volume.timeline))
-            .chain(seen().filter_map(|seen| Some(seen.pod.as_ref()?.timeline)))
+            .chain(facts().filter_map(|facts| Some(facts.pod.as_ref()?.timeline)))
             .max()
             .unwrap_or(0),
         initialized,
         cluster_id: None,
         default_quota: !has_data
             || volumes().any(|volume| volume.default_quota)
-            || seen().any(|seen| {
-                seen.pod
+            || facts().any(|facts| {
+                facts.pod
                     .as_ref()
                     .is_some_and(|pod| *pod.template == *spec.template.hash)
             }),
@@ -100,7 +102,7 @@ pub fn first_state(observation: &Observation) -> Next {
     state.restores.ancestry =
         (volumes().find_map(|volume| volume.ancestry.clone())).unwrap_or_default();
     record::add_unknown_members(observation, &mut state);
-    let message = format!("resuming from {} existing members", state.members.len());
+    let message = format!("Resuming from {} existing members", state.members.len());
     Next::Do(
         vec![state.into()],
         Some(Event {
@@ -111,12 +113,12 @@ pub fn first_state(observation: &Observation) -> Next {
 }
 
 fn has_data(observation: &Observation) -> bool {
-    let mut members = (observation.members.values()).filter(|seen| seen.retained().is_none());
-    members.any(|seen| seen.volume.is_some() || seen.pod.is_some())
+    let mut members = (observation.members.values()).filter(|facts| facts.retained().is_none());
+    members.any(|facts| facts.volume.is_some() || facts.pod.is_some())
         && Check::InitializedByData.is_on()
 }
 
-/// A cluster state that has never had a member cannot know of members. It is a first write that landed late,
+/// A state that has never had a member, beside data that exists, is a first write that landed late,
 /// after its successor was deleted.
 pub fn is_stale(state: &ClusterState, observation: &Observation) -> bool {
     !state.initialized && state.next_ordinal == 0 && has_data(observation)
@@ -145,7 +147,7 @@ pub fn bootstrap(view: &View) -> Option<Next> {
         None => start_initial_members(view),
         Some(member) if member.state.stage == Stage::Restoring => finish_restore(view, member),
         Some(first) => {
-            let all_up = started().all(|member| member.seen.answer.is_some());
+            let all_up = started().all(|member| member.facts.answer.is_some());
             (all_up || view.has_passed(STARTING, first.state.since))
                 .then(|| establish_initial_members(view))
                 .flatten()
@@ -155,15 +157,15 @@ pub fn bootstrap(view: &View) -> Option<Next> {
         let failing = |m: &Member| {
             m.refused.is_some() || m.fault().is_some_and(|f| f != Fault::Unschedulable)
         };
-        let troubles = view.troubles();
+        let problems = view.problems();
         Some(Next::Wait(match view.members.iter().any(failing) {
             true => Wait::BootstrapFailed {
-                troubles: troubles.replace(
+                problems: problems.replace(
                     "RESTORE_TIMELINE (--timeline)",
                     "bootstrap.restore.timeline",
                 ),
             },
-            false => Wait::Forming { troubles },
+            false => Wait::Forming { problems },
         }))
     })
 }
@@ -189,44 +191,45 @@ fn plan_initial_members(view: &View) -> Option<Next> {
     let (state, names) =
         super::join::with_new_members(view, initial_size(view) - view.members.len(), &stage);
     let (reason, doing) = if view.spec.restore {
-        (Reason::Restoring, "restoring the backup to")
+        (Reason::Restoring, "Restoring the backup to")
     } else {
-        (Reason::Forming, "creating")
+        (Reason::Forming, "Creating")
     };
     Next::with_event(vec![state.into()], reason, format!("{doing} {names}"))
 }
 
-/// Cluster DNS remembers a miss for 30 s, so nobody starts before all initial members' names resolve.
+/// Cluster DNS remembers a miss for 30 s, so nobody starts before all initial members' names
+/// resolve.
 fn start_initial_members(view: &View) -> Option<Next> {
-    let held: Vec<_> = view
+    let waiting: Vec<_> = view
         .members
         .iter()
         .filter(|member| member.is_waiting_to_start())
         .collect();
     let gathered =
-        held.len() == view.members.len() || view.has_passed(GATHERING, held.first()?.state.since);
+        waiting.len() == view.members.len() || view.has_passed(GATHERING, waiting.first()?.state.since);
     if !gathered {
         return None;
     }
     let peers = Vec::from_iter(
-        held.iter()
+        waiting.iter()
             .map(|m| format!("{}={}", m.name(), view.spec.peer_url_of(m.state))),
     )
     .join(",");
     let mut state = view.state.clone();
-    for member_state in state
+    for stored in state
         .members
         .iter_mut()
-        .filter(|member_state| held.iter().any(|m| m.name() == member_state.name))
+        .filter(|stored| waiting.iter().any(|m| m.name() == stored.name))
     {
         let peers = peers.clone();
-        member_state.enter_as_voter(Stage::Bootstrapping { peers }, view.now);
+        stored.enter_as_voter(Stage::Bootstrapping { peers }, view.now);
     }
-    let names = Vec::from_iter(held.iter().map(|m| m.name())).join(", ");
+    let names = Vec::from_iter(waiting.iter().map(|m| m.name())).join(", ");
     Next::with_event(
         vec![state.into()],
         Reason::Forming,
-        format!("starting {names}"),
+        format!("Starting {names}"),
     )
 }
 
@@ -236,8 +239,8 @@ fn finish_restore(view: &View, member: &Member) -> Option<Next> {
     if !member.is_waiting_to_start() {
         return None;
     }
-    let mut state = view.state.with_member(member.name(), |member_state| {
-        member_state.enter_as_voter(Stage::Established, view.now);
+    let mut state = view.state.with_member(member.name(), |stored| {
+        stored.enter_as_voter(Stage::Established, view.now);
     });
     state.restores.ancestry.parent = member.pod()?.restored_from;
     state.lineage = member
@@ -248,7 +251,7 @@ fn finish_restore(view: &View, member: &Member) -> Option<Next> {
     Next::with_event(
         vec![state.into()],
         Reason::Restored,
-        format!("restored the backup to {}", member.name()),
+        format!("Restored the backup to {}", member.name()),
     )
 }
 
@@ -266,16 +269,16 @@ fn establish_initial_members(view: &View) -> Option<Next> {
         cluster_id: Some(cluster_id),
         ..view.state.clone()
     };
-    for member_state in state.members.iter_mut().filter(|member_state| {
-        matches!(member_state.stage, Stage::Bootstrapping { .. })
+    for member in state.members.iter_mut().filter(|member| {
+        matches!(member.stage, Stage::Bootstrapping { .. })
             && Check::EstablishInitialMembers.is_on()
     }) {
-        member_state.enter(Stage::Established, view.now);
+        member.enter(Stage::Established, view.now);
     }
     Next::with_event(
         vec![state.into()],
         Reason::Formed,
-        format!("cluster {cluster_id:016x} has formed"),
+        format!("Cluster {cluster_id:016x} has formed"),
     )
 }
 
@@ -298,8 +301,8 @@ mod tests {
         let settings = serde_json::from_value(serde_json::json!({"version": "3.5.30"}));
         observation.spec.template = Template::new(settings.unwrap());
         observation.state = Some(recorded(&observation));
-        let seen = observation.members.entry("c-0".into()).or_default();
-        seen.volume = Some(Default::default());
+        let facts = observation.members.entry("c-0".into()).or_default();
+        facts.volume = Some(Default::default());
         let state = recorded(&observation);
         assert!(state.initialized);
         assert_eq!(state.members[0].name, "c-0");

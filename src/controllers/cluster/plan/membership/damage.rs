@@ -26,11 +26,11 @@ pub fn check(view: &View) -> Option<Next> {
             return Next::quietly(view.observation.unskipped(end));
         }
         let has_files = m.state.stage == Stage::Established
-            && m.seen.volume.as_ref().is_some_and(|v| !v.terminating);
+            && m.facts.volume.as_ref().is_some_and(|v| !v.terminating);
         if !possible || !has_files || m.fault() != Some(Fault::Crashed) {
             return None;
         }
-        let message = format!("checking the files of {member}, which {}", m.trouble());
+        let message = format!("Checking the files of {member}, which {}", m.problem());
         Next::with_event(
             view.observation.unskipped([Step::CheckFiles { member }]),
             Reason::CheckingFiles,

@@ -1,4 +1,5 @@
-//! A new cluster starts neither empty beside its backups, nor on other data than it was told to restore.
+//! A new cluster starts neither empty beside its backups, nor on other data than it was told to
+//! restore.
 
 use crate::controllers::cluster::{
     model::{BackupFolder, Check, Observation, View},
@@ -15,7 +16,7 @@ pub fn check_claims(observation: &Observation) -> Option<Next> {
     }
     let (spec, members) = (&observation.spec, observation.members.values());
     let mut claims = members
-        .filter_map(|seen| seen.volume.as_ref())
+        .filter_map(|facts| facts.volume.as_ref())
         .filter(|claim| claim.retained.is_none())
         .peekable();
     claims.peek()?;
@@ -33,12 +34,12 @@ pub fn check_claims(observation: &Observation) -> Option<Next> {
 
 /// `None` lets the first members start.
 pub fn check_folder(view: &View) -> Option<Next> {
-    let hold = match &view.observation.bootstrap.folder {
+    let wait = match &view.observation.bootstrap.folder {
         _ if Check::InitializedByBackups.is_off() => return None,
         BackupFolder::Irrelevant | BackupFolder::Empty => return None,
         BackupFolder::Unchecked => {
-            let (steps, hold) = (vec![Step::InspectFolder], BootstrapWait::Checking);
-            return Next::with_event(steps, hold.reason(), hold.to_string());
+            let (steps, wait) = (vec![Step::InspectFolder], BootstrapWait::Checking);
+            return Next::with_event(steps, wait.reason(), wait.to_string());
         }
         BackupFolder::Checking => BootstrapWait::Checking,
         BackupFolder::Unreadable(cause) | BackupFolder::Unanswered(cause) => {
@@ -50,12 +51,12 @@ pub fn check_folder(view: &View) -> Option<Next> {
             namespace: view.spec.namespace.clone(),
         },
     };
-    Some(Next::Wait(Wait::Bootstrap(hold)))
+    Some(Next::Wait(Wait::Bootstrap(wait)))
 }
 
 impl View<'_> {
     /// Whether an EtcdRestore may work on this cluster. One that fills a new cluster leaves it
-    /// unformed until the switch, so that after a failure both ways out are still open.
+    /// unformed until the switch, so that after a failure it can still be restored or start empty.
     pub fn takes_restores(&self) -> bool {
         self.state.initialized
             || self.state.restores.current.is_some()

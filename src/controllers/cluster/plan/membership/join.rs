@@ -1,5 +1,5 @@
-//! A new member's way in: planned, held until its name resolves, added as a learner, released,
-//! established, promoted.
+//! The stages of a new member: planned, waiting until its name resolves, added as a learner,
+//! started, established, promoted.
 
 use crate::{
     api::{Reason, names},
@@ -52,7 +52,7 @@ pub fn plan_new_members(view: &View) -> Option<Next> {
     Next::with_event(
         vec![state.into()],
         Reason::AddingMember,
-        format!("creating {names} {why}"),
+        format!("Creating {names} {why}"),
     )
 }
 
@@ -85,7 +85,7 @@ pub fn with_new_members(view: &View, count: usize, stage: &Stage) -> (ClusterSta
     (state, names.join(", "))
 }
 
-/// Lets go of a new member that is not needed or will not start, so that it holds no learner's slot.
+/// Gives up a new member that is not needed or will not start, so that it holds no learner's slot.
 pub fn give_up(view: &View) -> Option<Next> {
     if view.state.initialized && view.membership.is_none() {
         return None;
@@ -98,7 +98,7 @@ pub fn give_up(view: &View) -> Option<Next> {
     };
     let (member, why, failed) = match view
         .new_members()
-        .find_map(|member| Some((member, hopeless(view, member)?)))
+        .find_map(|member| Some((member, why_give_up(view, member)?)))
     {
         Some((member, (why, failed))) => (member, why, failed),
         None => (
@@ -121,30 +121,31 @@ pub fn give_up(view: &View) -> Option<Next> {
     Next::with_event(
         steps,
         Reason::AbandoningJoiner,
-        format!("giving up the new member {} because {why}", member.name()),
+        format!("Giving up the new member {} because {why}", member.name()),
     )
 }
 
-/// Why this new member will not do, and whether that counts as its failure.
-fn hopeless(view: &View, member: &Member) -> Option<(String, bool)> {
-    let member_state = member.state;
+/// Why this new member must be given up, and whether that counts as its failure.
+fn why_give_up(view: &View, member: &Member) -> Option<(String, bool)> {
+    let stored = member.state;
     if let Some(reason) = view.replacement_reason(member) {
         return Some((reason.to_string(), reason == ReplacementReason::Lost));
     }
-    if member_state.template != *view.wanted && !member.healthy && !view.is_heard(member) {
+    if stored.template != *view.wanted && !member.healthy && !view.is_connected(member) {
         return Some(("the spec has changed".into(), false));
     }
-    // One that waits its turn, or is connected and copying data, has all the time that it needs.
-    let in_line = member_state.stage == Stage::Planned && member.is_waiting_to_start();
+    // One that waits for the learner's slot, or is connected and copying data, has all the time
+    // that it needs.
+    let in_line = stored.stage == Stage::Planned && member.is_waiting_to_start();
     let copying = member
         .pod()
         .is_some_and(|pod| pod.state == PodState::Running)
-        && view.is_heard(member);
+        && view.is_connected(member);
     let timeout =
         view.spec.replace_after.max(LEAST_TIMEOUT) * (1 << view.state.failed_joins.min(5));
     let overdue =
-        !in_line && !copying && !member.healthy && view.has_passed(timeout, member_state.since);
-    overdue.then(|| (format!("it {}", member.trouble()), true))
+        !in_line && !copying && !member.healthy && view.has_passed(timeout, stored.since);
+    overdue.then(|| (format!("it {}", member.problem()), true))
 }
 
 pub fn advance(view: &View) -> Option<Next> {
@@ -156,18 +157,19 @@ pub fn advance(view: &View) -> Option<Next> {
     let enter = |stage| {
         Next::quietly(vec![
             view.state
-                .with_member(name, |member_state| {
-                    // A new peer list does not restart the clock of a new member that keeps failing.
+                .with_member(name, |stored| {
+                    // A new peer list does not restart the clock of a new member that keeps
+                    // failing.
                     let since = if matches!(
-                        (&member_state.stage, &stage),
+                        (&stored.stage, &stage),
                         (Stage::Joining { .. }, Stage::Joining { .. })
                     ) {
-                        member_state.since
+                        stored.since
                     } else {
                         view.now
                     };
-                    member_state.enter(stage, since);
-                    member_state.id = member.id();
+                    stored.enter(stage, since);
+                    stored.id = member.id();
                 })
                 .into(),
         ])
@@ -183,7 +185,7 @@ pub fn advance(view: &View) -> Option<Next> {
         return Next::with_event(
             vec![step],
             Reason::AddingLearner,
-            format!("adding {name} as a learner"),
+            format!("Adding {name} as a learner"),
         );
     };
     let joining = Stage::Joining {
@@ -198,7 +200,7 @@ pub fn advance(view: &View) -> Option<Next> {
                 Ok(permit) => Next::with_event(
                     vec![Step::Promote(permit)],
                     Reason::Promoting,
-                    format!("promoting {name} to a voter"),
+                    format!("Promoting {name} to a voter"),
                 ),
                 Err(wait) => Some(Next::Wait(wait)),
             }
@@ -206,7 +208,7 @@ pub fn advance(view: &View) -> Option<Next> {
         Stage::Established => view.wait_for_new_member(member),
         // A member that answers has its log, and needs no peer list again.
         _ if member
-            .seen
+            .facts
             .answer
             .as_ref()
             .is_some_and(|answer| answer.member_id == entry.id) =>

@@ -73,7 +73,8 @@ impl<'a> Layout<'a> {
         eligible.filter(move |place| self.is_better(member, place))
     }
 
-    /// The voter that gains most from a move: not the leader while there is a choice, then the newest.
+    /// The voter that gains most from a move: not the leader while there is a choice, then the
+    /// newest.
     fn worst(&self) -> Option<&(&'a Member<'a>, Place)> {
         let movable = (self.voters.iter().rev())
             .filter(|(member, _)| self.better_places(member).next().is_some());
@@ -133,32 +134,32 @@ fn is_adopted(view: &View, member: &Member) -> bool {
 }
 
 /// A move is never urgent, so it waits for everything else.
-fn is_at_rest(view: &View) -> bool {
+fn is_settled(view: &View) -> bool {
     let settled = |m: &Member| {
         m.healthy && m.votes() && m.runs(view.wanted) && view.replacement_reason(m).is_none()
     };
     let alarms = [AlarmKind::NoSpace, AlarmKind::Corrupt];
-    let (observation, maintenance_state) = (view.observation, &view.state.maintenance);
+    let (observation, stored) = (view.observation, &view.state.maintenance);
     view.state.initialized
         && view.membership.is_some()
         && view.members.len() == view.spec.replicas
         && view.members.iter().all(settled)
         && view.refusal.is_none()
         && alarms.iter().all(|kind| view.alarmed(*kind).is_empty())
-        && (maintenance_state.split.is_none() && maintenance_state.relocation.current.is_none())
+        && (stored.split.is_none() && stored.relocation.current.is_none())
         && (observation.maintenance.defrag_run.is_none() && !observation.maintenance.frozen)
         && (observation.security.problem.is_none() && !observation.security.is_issuing())
         && !observation.restores.requests.iter().any(|r| r.is_open())
 }
 
 pub fn begin(view: &View) -> Option<Next> {
-    let layout = Layout::of(view).filter(|_| is_at_rest(view) && Check::Relocation.is_on())?;
+    let layout = Layout::of(view).filter(|_| is_settled(view) && Check::Relocation.is_on())?;
     let (member, place) = layout.worst().filter(|(m, _)| !is_adopted(view, m))?;
     let situation = layout.situation();
     if let Some(failure) = &view.state.maintenance.relocation.failure {
         let pause = FIRST_PAUSE * (1 << (failure.attempts.clamp(1, 5) - 1));
-        let hopeless = failure.attempts >= ATTEMPTS && failure.situation == situation;
-        if hopeless || !view.has_passed(pause, failure.at) {
+        let exhausted = failure.attempts >= ATTEMPTS && failure.situation == situation;
+        if exhausted || !view.has_passed(pause, failure.at) {
             return None;
         }
     }
@@ -169,7 +170,7 @@ pub fn begin(view: &View) -> Option<Next> {
     };
     let member = member.name().to_owned();
     let message = format!(
-        "creating {replacement} to replace {member}, which shares {shared} with another voter"
+        "Creating {replacement} to replace {member}, which shares {shared} with another voter"
     );
     state.maintenance.relocation.current = Some(Move {
         member,
@@ -208,7 +209,7 @@ pub fn follow(view: &View) -> Option<Next> {
         current.replacement,
         failure(view, current, member)?
     );
-    let message = format!("{} stays where it is, because {cause}", current.member);
+    let message = format!("{} is not moved, because {cause}", current.member);
     relocation.failure = Some(FailedMove {
         at: view.now,
         attempts: (relocation.failure.as_ref()).map_or(1, |last| last.attempts.saturating_add(1)),
@@ -218,7 +219,7 @@ pub fn follow(view: &View) -> Option<Next> {
     Next::with_event(vec![state.into()], Reason::MoveAbandoned, message)
 }
 
-/// Why the new member will not do, to follow its name in a sentence.
+/// Why the move fails, to follow its name in a sentence.
 fn failure(view: &View, current: &Move, member: &Member) -> Option<String> {
     let Some(new) = view.new_members().find(|m| m.name() == current.replacement) else {
         return Some("did not join".into());
@@ -240,7 +241,7 @@ fn failure(view: &View, current: &Move, member: &Member) -> Option<String> {
         _ if new.entry.is_none() => TO_JOIN,
         _ => return None,
     };
-    (timeout.is_zero() || view.has_passed(timeout, current.since)).then(|| new.trouble())
+    (timeout.is_zero() || view.has_passed(timeout, current.since)).then(|| new.problem())
 }
 
 impl View<'_> {
@@ -256,7 +257,7 @@ impl View<'_> {
                 _ => format!("{} of {voters} voters, and leave a quorum", lost.len()),
             };
             let lost = lost.join(", ");
-            format!("losing the {kind} {name}, with {lost}, would cost {cost}")
+            format!("Losing the {kind} {name}, with {lost}, would cost {cost}")
         };
         let (node, zone) = (layout.fullest(|p| &p.node)?, layout.fullest(|p| &p.zone));
         let is_at_risk = |lost: &[&str]| lost.len() > 1 && costs_quorum(lost);
@@ -273,7 +274,7 @@ impl View<'_> {
                 risk(Reason::SharedZone, loss("zone", &zone))
             }
             _ if node.1.len() > 1 => Condition::yes(Reason::Spread, loss("node", &node)),
-            _ => Condition::yes(Reason::Spread, "no two voters share a node"),
+            _ => Condition::yes(Reason::Spread, "No two voters share a node"),
         })
     }
 }

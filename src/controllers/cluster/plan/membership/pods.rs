@@ -16,7 +16,8 @@ use std::time::Duration;
 /// The kubelet may look at a touched Pod before it has seen the ConfigMap change.
 const TOUCH_AGAIN: Duration = Duration::from_secs(1);
 
-/// A rebuilt cluster state has no proven member. Its members get this long to find each other as they are.
+/// A rebuilt cluster state has no member that is known good. Its members get this long to find each
+/// other as they are.
 const REGROUPING: Duration = Duration::from_secs(60);
 
 pub fn dispose_of_retired(view: &View) -> Option<Next> {
@@ -31,7 +32,7 @@ pub fn dispose_of_retired(view: &View) -> Option<Next> {
             .observation
             .members
             .get(name)
-            .and_then(|seen| seen.volume.as_ref());
+            .and_then(|facts| facts.volume.as_ref());
         let retained = volume.is_some_and(|volume| volume.retained.is_some());
         let wanted = Vec::from_iter(
             [Part::Pod, Part::Volume, Part::Object]
@@ -49,7 +50,8 @@ pub fn dispose_of_retired(view: &View) -> Option<Next> {
                     }
                 }),
         );
-        // Objects without a member would count as a member's again, so it stays while they do.
+        // Objects that the state does not list would be added as a member again, so it stays listed
+        // while they exist.
         let stays = wanted.iter().any(|step| view.observation.skips(step));
         let mut steps = view.observation.unskipped(wanted);
         if !stays {
@@ -90,7 +92,7 @@ pub fn pause(view: &View) -> Option<Next> {
 }
 
 /// Makes a Pod again in which etcd does not run, where that can help. It needs no quorum, so
-/// correcting the spec mends a cluster whose members all fail.
+/// correcting the spec repairs a cluster whose members all fail.
 pub fn recreate(view: &View) -> Option<Next> {
     view.members
         .iter()
@@ -102,7 +104,7 @@ pub fn recreate(view: &View) -> Option<Next> {
             if retemplate && member.state.template != *wanted {
                 steps.push(
                     view.state
-                        .with_member(name, |member_state| member_state.adopt(&wanted))
+                        .with_member(name, |stored| stored.adopt(&wanted))
                         .into(),
                 );
             }
@@ -143,8 +145,8 @@ pub fn recreate(view: &View) -> Option<Next> {
         })
 }
 
-/// A new member may have taken the one node that has a voter's volume, and without that voter there is
-/// no quorum to let it join.
+/// A new member may have taken the one node that has a voter's volume, and without that voter there
+/// is no quorum to let it join.
 fn must_give_way(view: &View, member: &Member) -> bool {
     view.membership.is_none()
         && member.is_surely_no_voter()
@@ -156,15 +158,16 @@ fn must_give_way(view: &View, member: &Member) -> bool {
 /// A member that fails, or whose template never worked, has nothing to lose by the wanted one:
 /// unless another member is already failing on it.
 fn should_try_wanted(view: &View, member: &Member) -> bool {
-    let in_trouble =
+    let failing =
         member.fault().is_some() || member.refused.is_some() || !member.state.known_good;
     let suspect = view.is_untried_beside(member);
-    // Without a quorum nothing can prove the template, and only a spec that mends all can help.
+    // Without a quorum the template cannot become known good, and only a spec that repairs all
+    // members can help.
     let all_failing =
         view.membership.is_none() && !matches!(member.fault(), None | Some(Fault::Crashed));
     // While the spec is refused, the wanted template is that of another member.
     let allowed = view.refusal.is_none() || view.is_known_good(view.wanted);
-    allowed && in_trouble && (!suspect || !member.state.known_good || all_failing)
+    allowed && failing && (!suspect || !member.state.known_good || all_failing)
 }
 
 pub fn provide(view: &View) -> Option<Next> {
@@ -176,43 +179,44 @@ pub fn provide(view: &View) -> Option<Next> {
         .filter(|member| member.refused.is_none())
         .filter(|member| !view.state.restores.has_stopped(member.name()))
     {
-        let (member_state, seen) = (member.state, member.seen);
+        let (stored, facts) = (member.state, member.facts);
         let mut create = |part| {
             steps.push(Step::Create {
-                member: member_state.name.clone(),
+                member: stored.name.clone(),
                 part,
             })
         };
-        // An established member never gets a second volume: with a blank one it is somebody else.
-        let new_volume = seen.volume.is_none()
+        // An established member never gets a second volume: on a blank one it would have lost its
+        // votes and its log.
+        let new_volume = facts.volume.is_none()
             && !view.spec.in_memory()
-            && member_state.stage != Stage::Established;
+            && stored.stage != Stage::Established;
         if new_volume {
             create(Part::Volume);
         }
         let has_home = new_volume
-            || seen.volume.as_ref().is_some_and(|v| !v.terminating)
+            || facts.volume.as_ref().is_some_and(|v| !v.terminating)
             || view.spec.in_memory();
-        if seen.pod.is_none() && has_home && !member.is_lost() && !must_give_way(view, member) {
+        if facts.pod.is_none() && has_home && !member.is_lost() && !must_give_way(view, member) {
             create(Part::Pod);
-            returning.extend((member_state.stage == Stage::Established).then_some(member.name()));
+            returning.extend((stored.stage == Stage::Established).then_some(member.name()));
         }
-        if seen.object.is_none()
-            && !member_state.listed
+        if facts.object.is_none()
+            && !stored.listed
             && !view.observation.unreadable_member(member.name())
         {
             create(Part::Object);
         }
-        let released = !matches!(member_state.stage, Stage::Planned | Stage::Restoring);
+        let may_start = !matches!(stored.stage, Stage::Planned | Stage::Restoring);
         let due = |pod: &&PodFacts| {
             !pod.restoring
                 && pod
                     .touched
                     .is_none_or(|at| view.has_passed(TOUCH_AGAIN, at))
         };
-        if released && member.is_waiting_to_start() && member.pod().filter(due).is_some() {
+        if may_start && member.is_waiting_to_start() && member.pod().filter(due).is_some() {
             steps.push(Step::Touch {
-                member: member_state.name.clone(),
+                member: stored.name.clone(),
             });
         }
     }
@@ -221,7 +225,7 @@ pub fn provide(view: &View) -> Option<Next> {
         return Next::with_event(
             steps,
             Reason::CreatingPod,
-            format!("starting {} on the existing data", returning.join(", ")),
+            format!("Starting {} on the existing data", returning.join(", ")),
         );
     }
     Next::quietly(steps)

@@ -1,7 +1,7 @@
 //! Older releases put v2 requests in the raft log, on which later ones panic: 3.6 on the reads of
-//! 3.4's health check and of `enable-v2`, and 3.7 on what 3.5 writes at each start. So before either
-//! upgrade, each member must have a raft snapshot past them, and must have dropped them from the
-//! log that it sends to new members.
+//! 3.4's health check and of `enable-v2`, and 3.7 on what 3.5 writes at each start. So before
+//! either upgrade, each member must have a raft snapshot past them, and must have dropped them from
+//! the log that it sends to new members.
 
 use crate::{
     api::{Reason, Version},
@@ -30,19 +30,19 @@ const ENTRIES_AT_ONCE: u64 = 1_000;
 pub fn record(view: &View) -> Option<Next> {
     let series = series(view);
     let mut state = view.state.clone();
-    let maintenance_state = &mut state.maintenance;
-    maintenance_state.v2_requests =
+    let stored = &mut state.maintenance;
+    stored.v2_requests =
         series.map_or(V2Requests::Unknown, |series| v2_requests(view, series));
-    let gone = matches!(maintenance_state.v2_requests, V2Requests::Gone { .. });
+    let gone = matches!(stored.v2_requests, V2Requests::Gone { .. });
     let in_the_way = series.filter(|series| !gone && is_upgrading(view, *series));
-    maintenance_state.raft_snapshot_template = in_the_way.and_then(|series| template(view, series));
-    let begins = (maintenance_state.raft_snapshot_template.as_ref())
+    stored.raft_snapshot_template = in_the_way.and_then(|series| template(view, series));
+    let begins = (stored.raft_snapshot_template.as_ref())
         .filter(|_| view.state.maintenance.raft_snapshot_template.is_none());
     let Some(version) = begins.map(Template::version) else {
         return (state != *view.state).then(|| Next::Do(vec![state.into()], None));
     };
     let message = format!(
-        "restarting each member on {version} to take a raft snapshot, because {} cannot replay all that earlier releases wrote",
+        "Restarting each member on {version} to take a raft snapshot, because {} cannot replay all that earlier releases wrote",
         view.spec.template.version()
     );
     Next::with_event(vec![state.into()], Reason::PreparingUpgrade, message)
@@ -50,14 +50,14 @@ pub fn record(view: &View) -> Option<Next> {
 
 /// An idle cluster would keep the v2 requests among its catch-up entries for ever.
 pub fn extend(view: &View) -> Option<Next> {
-    let maintenance_state = &view.state.maintenance;
-    let V2Requests::UpTo { index, .. } = maintenance_state.v2_requests else {
+    let stored = &view.state.maintenance;
+    let V2Requests::UpTo { index, .. } = stored.v2_requests else {
         return None;
     };
-    maintenance_state.raft_snapshot_template.as_ref()?;
+    stored.raft_snapshot_template.as_ref()?;
     let leader = view.leader().filter(|leader| leader.healthy)?;
     let since = leader
-        .seen
+        .facts
         .answer
         .as_ref()?
         .raft_index
@@ -111,7 +111,7 @@ fn v2_requests(view: &View, series: Version) -> V2Requests {
     let unwritten = !view.state.initialized && started().all(|m| m.state.stage == Stage::Restoring);
     let restored = (view.state.restores.current.iter()).any(|r| r.phase == Phase::Starting);
     let settled = view.membership.is_some() && started().all(|m| m.healthy);
-    let answers = started().filter_map(|m| m.seen.answer.as_ref());
+    let answers = started().filter_map(|m| m.facts.answer.as_ref());
     match (known, answers.map(|answer| answer.raft_index).max()) {
         _ if unwritten || restored => V2Requests::Gone { series },
         (V2Requests::Unknown, Some(index)) if settled => V2Requests::UpTo { series, index },
@@ -132,7 +132,7 @@ fn is_past(member: &Member, series: Version, index: u64) -> bool {
     }
     let (template, applied) = (
         &member.state.template,
-        member.seen.answer.as_ref().map_or(0, |a| a.applied_index),
+        member.facts.answer.as_ref().map_or(0, |a| a.applied_index),
     );
     let options = &template.settings.options;
     let default = SNAPSHOT_COUNTS

@@ -23,49 +23,49 @@ pub fn retire(view: &View) -> Option<Next> {
 
 pub fn record(view: &View) -> Option<Next> {
     let mut state = view.state.clone();
-    for (member_state, member) in state
+    for (stored, member) in state
         .members
         .iter_mut()
-        .filter(|member_state| member_state.stage != Stage::Retired)
+        .filter(|stored| stored.stage != Stage::Retired)
         .zip(&view.members)
     {
-        member_state.listed |= member.seen.object.is_some();
-        if member_state.stage != Stage::Planned {
-            member_state.id = member_state.id.or(member.id());
-            member_state.voter = member.votes();
+        stored.listed |= member.facts.object.is_some();
+        if stored.stage != Stage::Planned {
+            stored.id = stored.id.or(member.id());
+            stored.voter = member.votes();
         }
         if let Some(answer) = member
-            .seen
+            .facts
             .answer
             .as_ref()
-            .filter(|answer| Some(answer.member_id) == member_state.id)
+            .filter(|answer| Some(answer.member_id) == stored.id)
         {
-            member_state.ran = answer.version.parse().ok().or(member_state.ran);
+            stored.ran = answer.version.parse().ok().or(stored.ran);
         }
         match member.pod().map(|pod| (&pod.state, &pod.node)) {
-            Some((PodState::Running, node)) => member_state.node = Some(node.clone()),
-            Some((PodState::Ended, node)) if member_state.node.as_ref() == Some(node) => {
-                member_state.node = None
+            Some((PodState::Running, node)) => stored.node = Some(node.clone()),
+            Some((PodState::Ended, node)) if stored.node.as_ref() == Some(node) => {
+                stored.node = None
             }
             _ => {}
         }
-        member_state.known_good |= member.healthy && member.runs(&member_state.template);
+        stored.known_good |= member.healthy && member.runs(&stored.template);
 
         // A member that its peers hear and its kubelet finds ready is only out of our own reach.
         // Without a quorum the clock stops, so that after a blackout nobody is replaced at once.
         let fine = member.healthy
-            || (view.is_heard(member)
+            || (view.is_connected(member)
                 && member
                     .pod()
                     .is_some_and(|pod| pod.ready && !pod.terminating));
         let is_defragmenting = (view.state.maintenance.current_member.iter())
-            .any(|current_member| current_member.member == member_state.name);
+            .any(|current| current.member == stored.name);
         let down = !fine
             && !is_defragmenting
             && member.votes()
             && view.membership.is_some()
             && !view.has_shared_fault(member);
-        member_state.down_since = down.then(|| member_state.down_since.unwrap_or(view.now));
+        stored.down_since = down.then(|| stored.down_since.unwrap_or(view.now));
     }
     if state.initialized {
         add_unknown_members(view.observation, &mut state);
@@ -85,20 +85,20 @@ pub fn record(view: &View) -> Option<Next> {
     (state != *view.state).then(|| Next::Do(vec![state.into()], None))
 }
 
-/// Gives an established member to each Pod, volume or EtcdMember that has none. If etcd then says that it
-/// is no member, it retires like any other.
+/// Adds an established member for each Pod, volume or EtcdMember that the state does not list. If
+/// etcd then says that it is no member, it retires like any other.
 pub fn add_unknown_members(observation: &Observation, state: &mut ClusterState) {
     let spec = &observation.spec;
     let asked = spec.template_for(state);
-    for (name, seen) in &observation.members {
-        let other_timeline = seen
+    for (name, facts) in &observation.members {
+        let other_timeline = facts
             .volume
             .as_ref()
             .is_some_and(|volume| volume.timeline != state.timeline);
-        let leaving = seen.volume.as_ref().is_none_or(|volume| volume.terminating)
-            && seen.pod.as_ref().is_none_or(|pod| pod.terminating)
-            && seen.object.as_ref().is_none_or(|object| object.terminating);
-        let apart = seen.retained().is_some() || state.restores.accounts_for(name);
+        let leaving = facts.volume.as_ref().is_none_or(|volume| volume.terminating)
+            && facts.pod.as_ref().is_none_or(|pod| pod.terminating)
+            && facts.object.as_ref().is_none_or(|object| object.terminating);
+        let apart = facts.retained().is_some() || state.restores.accounts_for(name);
         if other_timeline
             || apart
             || observation.unreadable_member(name)
@@ -107,20 +107,20 @@ pub fn add_unknown_members(observation: &Observation, state: &mut ClusterState) 
         {
             continue;
         }
-        let template = seen
+        let template = facts
             .object
             .as_ref()
             .map_or(asked, |object| &object.template);
-        let mut member_state = MemberState::new(
+        let mut member = MemberState::new(
             name.clone(),
             Stage::Established,
             template.clone(),
             observation.now,
         );
-        member_state.ran = seen.volume.as_ref().and_then(|volume| volume.ran);
+        member.ran = facts.volume.as_ref().and_then(|volume| volume.ran);
         // Until etcd can say, assume what keeps clients and the disruption budget as they are.
-        member_state.voter = seen.pod.as_ref().is_none_or(|pod| pod.voter_label);
-        state.members.push(member_state);
+        member.voter = facts.pod.as_ref().is_none_or(|pod| pod.voter_label);
+        state.members.push(member);
         let ordinal = names::ordinal(&spec.name, name);
         state.next_ordinal = state
             .next_ordinal

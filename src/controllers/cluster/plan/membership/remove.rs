@@ -14,7 +14,7 @@ use crate::{
 };
 use std::cmp::Reverse;
 
-/// Removes members of etcd that have no member.
+/// Removes the members of etcd that the cluster state does not list.
 pub fn remove_unmanaged(view: &View) -> Option<Next> {
     let entries = &view.membership.filter(|_| view.state.initialized)?.members;
     let unmanaged = entries.iter().find(|entry| {
@@ -27,7 +27,7 @@ pub fn remove_unmanaged(view: &View) -> Option<Next> {
         Ok(permit) => Next::with_event(
             vec![Step::RemoveMember(permit)],
             Reason::RemovingMember,
-            format!("removing {name}"),
+            format!("Removing {name}"),
         ),
         Err(wait) => Some(Next::Wait(wait)),
     }
@@ -53,7 +53,7 @@ pub fn remove_voter(view: &View) -> Option<Next> {
         Next::with_event(
             vec![Step::RemoveMember(permit)],
             Reason::RemovingMember,
-            format!("removing {} because {why}", member.name()),
+            format!("Removing {} because {why}", member.name()),
         )
     })
 }
@@ -68,7 +68,7 @@ fn is_due(view: &View, member: &Member, reason: ReplacementReason) -> bool {
         view.new_members()
             .filter(|new_member| new_member.state.stage == Stage::Planned)
     };
-    // Required anti-affinity with no spare node: the newcomer fits only where this member is.
+    // Required anti-affinity with no spare node: the new member fits only where this member is.
     let in_the_way =
         target >= 3 && voters >= target && planned().any(|j| j.fault() == Some(Fault::Crowded));
     let relieved = voters > target
@@ -80,7 +80,7 @@ fn is_due(view: &View, member: &Member, reason: ReplacementReason) -> bool {
         ReplacementReason::Lost | ReplacementReason::Corrupt => true,
         _ if member.healthy => healthy > target || (in_the_way && healthy == voters),
         // While no replacement can run, a member that may yet return is worth more than none.
-        ReplacementReason::Requested if member.seen.answer.is_none() && !view.is_heard(member) => {
+        ReplacementReason::Requested if member.facts.answer.is_none() && !view.is_connected(member) => {
             relieved
         }
         ReplacementReason::Down

@@ -19,7 +19,7 @@ pub fn grow_volumes(view: &View) -> Option<Next> {
         .voters()
         .filter(|m| view.is_too_small(m) && view.replacement_reason(m).is_none());
     let (requested, member) = small
-        .filter_map(|m| Some((m.seen.volume.as_ref()?.requested, m.name().to_owned())))
+        .filter_map(|m| Some((m.facts.volume.as_ref()?.requested, m.name().to_owned())))
         .min_by_key(|(requested, _)| *requested)?;
     if requested >= bytes {
         return Some(Next::Wait(Wait::VolumeGrowing { member }));
@@ -48,7 +48,7 @@ pub fn restart(view: &View) -> Option<Next> {
     }
     let needs_remount = |member: &Member| {
         member
-            .seen
+            .facts
             .volume
             .as_ref()
             .is_some_and(|volume| volume.needs_remount)
@@ -62,14 +62,14 @@ pub fn restart(view: &View) -> Option<Next> {
         let waits = view.is_too_small(member) && Check::OnlyQuotaWaits.is_off();
         let due = needs_remount(member) || !(member.runs(&wanted) || waits);
         // A member that is merely unreachable keeps its Pod; one that its settings broke does not.
-        let at_hand = if member.healthy {
+        let can_restart = if member.healthy {
             !refused && !joining && !short && view.replacement_reason(member).is_none()
         } else {
             !member.state.known_good && !stopping
         };
         // A member may have been given the template just before the manager died.
-        let in_turn = member.state.template == *wanted || !view.is_untried_beside(member);
-        running && due && at_hand && in_turn && gate::keeps_data(view, member)
+        let is_next = member.state.template == *wanted || !view.is_untried_beside(member);
+        running && due && can_restart && is_next && gate::keeps_data(view, member)
     });
     let draining = |member: &Member| {
         view.state
@@ -94,8 +94,8 @@ pub fn restart(view: &View) -> Option<Next> {
         gate::restart(view, member)?,
         |permit| {
             let small = view.voters().count() <= 2;
-            let state = view.state.with_member(name, |member_state| {
-                member_state.adopt(&view.wanted_for(member))
+            let state = view.state.with_member(name, |stored| {
+                stored.adopt(&view.wanted_for(member))
             });
             let mut steps = Vec::from_iter((state != *view.state).then(|| state.into()));
             // Through the budget, so that a roll and a node drain cannot each take one.
@@ -113,7 +113,7 @@ pub fn restart(view: &View) -> Option<Next> {
             Next::with_event(
                 steps,
                 Reason::Restarting,
-                format!("restarting {name} to apply the spec{outage}"),
+                format!("Restarting {name} to apply the spec{outage}"),
             )
         },
     )

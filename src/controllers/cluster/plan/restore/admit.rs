@@ -39,12 +39,12 @@ fn refusal(view: &View, request: &RestoreRequest) -> Option<(Reason, String)> {
     let once = Check::RestoreOnce.is_on();
     let other_id = request.cluster_id.zip(view.cluster_id()).filter(|_| once);
     Some(if request.phase() == RestorePhase::Started {
-        let message = "the cluster's cluster state was lost while this restore ran, so it is not run again; \
-                       if the cluster's status.clusterID is still this status.replacedClusterID, create another EtcdRestore";
+        let message = "The cluster state was lost while this restore ran, so it is not run again; \
+                       if the cluster's status.clusterID still equals this restore's status.replacedClusterID, create another EtcdRestore";
         (Reason::RecordLost, message.into())
     } else if let Some((asked, is)) = other_id.filter(|(asked, is)| asked != is) {
         let message = format!(
-            "nothing was done: spec.clusterID is {asked:016x}, and {cluster} has the ID {is:016x}, so it may have been restored already"
+            "Nothing was done: spec.clusterID is {asked:016x}, and {cluster} has the ID {is:016x}, so it may have been restored already"
         );
         (Reason::ClusterIDChanged, message)
     } else if request.cluster_id.is_none()
@@ -52,12 +52,12 @@ fn refusal(view: &View, request: &RestoreRequest) -> Option<(Reason, String)> {
         && restores.done.contains(&request.name)
         && once
     {
-        let message = "nothing was done: an EtcdRestore of this name has restored the cluster before; \
+        let message = "Nothing was done: an EtcdRestore of this name has restored the cluster before; \
                        to restore it again, set spec.clusterID or use another name";
         (Reason::AlreadyRestored, message.into())
     } else if let Some(current) = &restores.current {
         let message = format!(
-            "the restore {} is under way; wait for it, or delete it",
+            "EtcdRestore {} is under way; wait for it, or delete it",
             current.name
         );
         (Reason::AnotherRestore, message)
@@ -68,7 +68,7 @@ fn refusal(view: &View, request: &RestoreRequest) -> Option<(Reason, String)> {
         (Reason::ClusterNotFormed, message)
     } else if !view.state.initialized && request.cluster_id.is_some() {
         let message = format!(
-            "nothing was done: {cluster} is new and has no ID, so spec.clusterID names another; leave it out to fill this one"
+            "Nothing was done: {cluster} is new and has no ID, so spec.clusterID names another cluster; remove it to restore into this one"
         );
         (Reason::ClusterIDChanged, message)
     } else if let Some(objection) = stale::halted(view).or_else(|| stale::expired(view, request)) {
@@ -97,7 +97,7 @@ pub fn accept(view: &View) -> Option<Next> {
     let obstacle = |request: &RestoreRequest| match &request.source {
         BackupSource::Awaited(what) => Some((Reason::WaitingForSnapshot, what.clone())),
         _ if request.force => None,
-        _ => (view.doubt(request.recover))
+        _ => (view.fencing_obstacle(request.recover))
             .or_else(|| view.unreadable_survivor().filter(|_| request.recover)),
     };
     if let Some(request) = waiting(view).find(|request| obstacle(request).is_none()) {
@@ -120,13 +120,13 @@ pub fn accept(view: &View) -> Option<Next> {
 }
 
 fn begin(view: &View, request: &RestoreRequest) -> Option<Next> {
-    let (mut state, member_state) = first_member(view)?;
+    let (mut state, stored) = first_member(view)?;
     let (mut stopped, mut survivors, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
     // A login takes a quorum, and a survivor that runs on may hold the only node that is left.
     let facts = &view.observation.restores;
     let may_stream = !facts.needs_login && !facts.one_per_node;
     // A learner sends no snapshot, so its volume is read.
-    let streams = |m: &Member| may_stream && m.seen.answer.is_some() && m.votes();
+    let streams = |m: &Member| may_stream && m.facts.answer.is_some() && m.votes();
     for member in (view.members.iter()).filter(|member| request.recover && !streams(member)) {
         let name = member.name();
         let may_stop = gate::may_stop_for_restore(view, member, request.force);
@@ -136,10 +136,10 @@ fn begin(view: &View, request: &RestoreRequest) -> Option<Next> {
             Data::OnFencedNode => warnings.push(skipped(name, ON_FENCED_NODE)),
             Data::OnVolume if may_stop => survivors.push(name.to_owned()),
             // Its revision is known, and expected of the other sources.
-            _ if member.seen.answer.is_some() => {}
+            _ if member.facts.answer.is_some() => {}
             _ => warnings.push(format!(
                 "{name} may have newer data, but {}",
-                member.trouble()
+                member.problem()
             )),
         }
     }
@@ -148,8 +148,8 @@ fn begin(view: &View, request: &RestoreRequest) -> Option<Next> {
         false => Phase::Reading,
     };
     let message = format!(
-        "the restore {} begins, with {} as the new first member",
-        request.name, member_state.name
+        "Starting EtcdRestore {}, with {} as the new first member",
+        request.name, stored.name
     );
     state
         .draining
@@ -164,13 +164,13 @@ fn begin(view: &View, request: &RestoreRequest) -> Option<Next> {
         since: view.now,
         token: format!(
             "{}-{}-{}",
-            view.spec.namespace, member_state.name, request.uid
+            view.spec.namespace, stored.name, request.uid
         ),
         timeline: state.timeline + 1,
         // Its volume must tell the version from the start, in case the cluster state is lost.
         member: MemberState {
-            ran: Some(member_state.template.version()),
-            ..member_state
+            ran: Some(stored.template.version()),
+            ..stored
         },
         replaced_id: view.cluster_id(),
         floor: if Check::RevisionFloor.is_on() {
@@ -191,11 +191,11 @@ fn begin(view: &View, request: &RestoreRequest) -> Option<Next> {
 /// Its etcd first runs when the old members are gone, so an untried template waits for the roll.
 fn first_member(view: &View) -> Option<(ClusterState, MemberState)> {
     let (mut state, _) = with_new_members(view, 1, &Stage::Planned);
-    let mut member_state = state.members.pop()?;
-    let untried = !view.is_known_good(&member_state.template) && Check::KnownGoodStart.is_on();
+    let mut member = state.members.pop()?;
+    let untried = !view.is_known_good(&member.template) && Check::KnownGoodStart.is_on();
     if let Some(working) = (view.voters()).find(|m| untried && m.healthy && m.state.known_good) {
-        member_state.template = working.state.template.clone();
+        member.template = working.state.template.clone();
     }
-    member_state.known_good = view.is_known_good(&member_state.template);
-    Some((state, member_state))
+    member.known_good = view.is_known_good(&member.template);
+    Some((state, member))
 }

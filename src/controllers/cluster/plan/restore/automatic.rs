@@ -21,19 +21,19 @@ const TO_NOTICE: Duration = Duration::from_mins(1);
 pub fn recover(view: &View) -> Option<Next> {
     let facts = &view.observation.restores;
     // With every copy in memory gone, there is nothing to wait for.
-    let hopeless = view.spec.in_memory()
+    let all_lost = view.spec.in_memory()
         && view.voters().all(|member| member.is_lost())
         && view
             .members
             .iter()
-            .all(|member| member.seen.answer.is_none());
+            .all(|member| member.facts.answer.is_none());
     let allowed = match facts.on_quorum_loss {
         Some(policy) => policy == OnQuorumLoss::Recover,
         // The log is judged by the time of the loss, so a quorum out of our reach starts no clock.
         None => {
             view.spec.in_memory()
                 && matches!(facts.backups, Backups::Continuous { .. })
-                && view.witness_of_quorum().is_none()
+                && view.ready_voter().is_none()
         }
     };
     let recorded = view.state.restores.quorum_lost_since;
@@ -45,17 +45,17 @@ pub fn recover(view: &View) -> Option<Next> {
     }
     let since = since?;
     let asked = facts.on_quorum_loss.is_some();
-    let due = hopeless || (asked && view.has_passed(facts.quorum_loss_after, since));
+    let due = all_lost || (asked && view.has_passed(facts.quorum_loss_after, since));
     // An EtcdRestore that cannot be read may be a person's own way out.
     let due = due && view.observation.unreadable_restore().is_none();
-    if !due || !view.is_quorum_proven_gone() || view.doubt(true).is_some() {
+    if !due || !view.is_quorum_gone() || view.fencing_obstacle(true).is_some() {
         return None;
     }
     if !asked && !log_was_current(view, since) && Check::LogCurrent.is_on() {
         let mut wait = view.without_quorum()?;
-        if let Wait::NoQuorum { troubles, .. } = &mut wait {
-            troubles.push_str(
-                "; the log is not known to reach to the loss of the quorum, so the operator does not recover by itself",
+        if let Wait::NoQuorum { problems, .. } = &mut wait {
+            problems.push_str(
+                "; the backup log may end before the quorum was lost, so the operator does not recover by itself",
             );
         }
         return Some(Next::Wait(wait));
@@ -69,7 +69,7 @@ pub fn recover(view: &View) -> Option<Next> {
         }
         Some(_) => None,
         None => {
-            let message = format!("the quorum is lost for good; creating the EtcdRestore {name}");
+            let message = format!("The quorum is permanently lost; creating EtcdRestore {name}");
             let step = Step::CreateRecovery { name, cluster_id };
             Next::with_event(vec![step], Reason::Recovering, message)
         }

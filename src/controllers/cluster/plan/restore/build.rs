@@ -27,7 +27,7 @@ const UNREADABLE: Duration = Duration::from_hours(1);
 const TO_BE_ADMITTED: Duration = Duration::from_secs(30);
 
 impl Run<'_> {
-    pub(super) fn call_off(&self) -> Option<Next> {
+    pub(super) fn cancel(&self) -> Option<Next> {
         if let (None, Some(object)) = (self.request, self.view.observation.unreadable_restore())
             && Check::UnreadableExists.is_on()
         {
@@ -37,20 +37,20 @@ impl Run<'_> {
             };
         }
         if !self.request.is_some_and(RestoreRequest::is_open) {
-            return self.abandon(Reason::Deleted, "its EtcdRestore was deleted".into());
+            return self.abandon(Reason::Deleted, "The EtcdRestore was deleted".into());
         }
         let revived = self.view.membership.is_some();
         if self.record.recover && revived {
             return self.abandon(
                 Reason::HasQuorum,
-                "the quorum has returned, so nothing was replaced".into(),
+                "The quorum has returned, so nothing was replaced".into(),
             );
         }
         // Before any object is made, so that a lost cluster state cannot make the request look new.
         if self.request?.phase() == RestorePhase::Pending {
-            return self.wait(Reason::Starting, "starting");
+            return self.wait(Reason::Starting, "Starting");
         }
-        // The disruption budget may refuse for ever, and then the build's own limit must strike.
+        // The disruption budget may refuse for ever, and then the build's own timeout must apply.
         if revived && self.view.has_passed(STANDSTILL, self.record.since) {
             return None;
         }
@@ -70,22 +70,22 @@ impl Run<'_> {
 
     pub(super) fn build(&self) -> Option<Next> {
         let (view, name) = (self.view, &self.record.member.name);
-        let seen = view
+        let facts = view
             .observation
             .members
             .get(name)
             .cloned()
             .unwrap_or_default();
-        if seen.pod.as_ref().is_some_and(|pod| pod.retained.is_none()) {
+        if facts.pod.as_ref().is_some_and(|pod| pod.retained.is_none()) {
             return self.abandon(
                 Reason::CannotStart,
-                format!("another Pod has taken the name {name}"),
+                format!("Another Pod has taken the name {name}"),
             );
         }
-        let (Some(pod), Some(build)) = (&seen.pod, &view.observation.restores.build) else {
-            return self.create(seen.volume.is_some());
+        let (Some(pod), Some(build)) = (&facts.pod, &view.observation.restores.build) else {
+            return self.create(facts.volume.is_some());
         };
-        let lost_volume = !view.spec.in_memory() && seen.volume.is_none_or(|v| v.terminating);
+        let lost_volume = !view.spec.in_memory() && facts.volume.is_none_or(|v| v.terminating);
         if lost_volume || view.node(&pod.node) != NodeState::Alive {
             return self.abandon(
                 Reason::MemberLost,
@@ -103,22 +103,22 @@ impl Run<'_> {
                 return self.commit(report, *at);
             }
             BuildState::Running => {
-                return self.wait(Reason::Building, format!("building the data of {name}"));
+                return self.wait(Reason::Building, format!("Building the data of {name}"));
             }
             BuildState::Waiting(since) | BuildState::Done(since, _) => *since,
         };
-        let trouble = match &pod.state {
+        let problem = match &pod.state {
             PodState::Failing(_, cause) => format!(": {cause}"),
             _ => String::new(),
         };
         if view.has_passed(STANDSTILL, since) {
-            let message = format!("{name} did not start within five minutes{trouble}");
+            let message = format!("{name} did not start within five minutes{problem}");
             return self.abandon(Reason::CannotStart, message);
         }
         self.make_room(pod).or_else(|| {
             self.wait(
                 Reason::Building,
-                format!("building the data of {name}{trouble}"),
+                format!("Building the data of {name}{problem}"),
             )
         })
     }
@@ -131,7 +131,7 @@ impl Run<'_> {
             BackupSource::None
                 if self.record.survivors.is_empty() && view.running_sources().next().is_none() =>
             {
-                let why = "no member has data that can be read, and the cluster has no spec.backup; \
+                let why = "No member has data that can be read, and the cluster has no spec.backup; \
                            name a backup in the spec.source of another EtcdRestore";
                 Some(why.into())
             }
@@ -175,7 +175,7 @@ impl Run<'_> {
             .name();
         let state = self.with(|record| record.stopped.push(name.into()));
         let message = format!(
-            "stopping {name} to make room for {}",
+            "Stopping {name} to make room for {}",
             self.record.member.name
         );
         Next::with_event(vec![state.into()], Reason::Restoring, message)
@@ -185,14 +185,14 @@ impl Run<'_> {
         let (view, record) = (self.view, self.record);
         if record.recover && view.known_revision() > record.floor.max(report.restored_revision) {
             let message =
-                "the cluster has taken writes since the recovery began, so nothing was replaced";
+                "The cluster has taken writes since the recovery began, so nothing was replaced";
             return self.abandon(Reason::HasQuorum, message.into());
         }
         let (restored, expected) = (report.restored_revision, record.expected);
         let shortfall = if restored < expected && Check::NewestState.is_on() {
-            Some(format!("a survivor had revision {expected}"))
+            Some(format!("A survivor had revision {expected}"))
         } else if report.backup_may_be_newer && Check::BackupRead.is_on() {
-            Some("the backup folder may hold a later revision".into())
+            Some("The backup folder may hold a later revision".into())
         } else {
             None
         };
@@ -204,7 +204,7 @@ impl Run<'_> {
             );
             return self.abandon(Reason::RestoreFailed, message);
         }
-        if let Some((reason, message)) = view.doubt(record.recover).filter(|_| !self.is_forced()) {
+        if let Some((reason, message)) = view.fencing_obstacle(record.recover).filter(|_| !self.is_forced()) {
             return self.wait(reason, message);
         }
         let unsaved = match self.save(built) {
@@ -221,11 +221,11 @@ impl Run<'_> {
         if state.restores.current.as_ref()?.new_id().is_none() {
             return self.abandon(
                 Reason::RestoreFailed,
-                format!("the volume of {} was not blank", record.member.name),
+                format!("The volume of {} was not blank", record.member.name),
             );
         }
         let message = format!(
-            "the data of {} is verified; stopping the old members",
+            "The data of {} is verified; stopping the old members",
             record.member.name
         );
         Next::with_event(vec![state.into()], Reason::Restoring, message)

@@ -26,48 +26,48 @@ impl<'a> View<'a> {
         let nodes = self.live_pod(member).map(|pod| &pod.node);
         let last = (member.state.node.as_ref()).filter(|_| Check::UnreachableNodes.is_on());
         let mut nodes = nodes.into_iter().chain(last);
-        let silent = nodes.find(|node| self.node(node) == NodeState::Unreachable);
-        silent.map(String::as_str)
+        let unreachable = nodes.find(|node| self.node(node) == NodeState::Unreachable);
+        unreachable.map(String::as_str)
     }
 
     pub fn may_run(&self, member: &Member<'a>) -> bool {
         self.live_pod(member).is_some() || self.unreachable_node(member).is_some()
     }
 
-    /// Whether the old members of which this holds could be a quorum. The cluster state may be one change
-    /// behind etcd: a learner may have been promoted, or a voter removed.
+    /// Whether the old members of which this holds could be a quorum. The cluster state may be one
+    /// change behind etcd: a learner may have been promoted, or a voter removed.
     pub fn could_be_a_quorum(&self, holds: impl Fn(&Member<'a>) -> bool) -> bool {
         let members = self.members.iter();
         let count = members.filter(|m| m.may_vote() && holds(m)).count();
         count >= quorum(self.voters().count().saturating_sub(1))
     }
 
-    /// A member that its kubelet finds ready, which takes a quorum.
-    pub(super) fn witness_of_quorum(&self) -> Option<&'a str> {
+    /// A voter whose Pod is ready, which needs a quorum.
+    pub(super) fn ready_voter(&self) -> Option<&'a str> {
         let ready = |pod: &PodFacts| pod.ready && self.node(&pod.node) == NodeState::Alive;
         let mut voters = self.voters();
-        let witness = voters.find(|member| self.live_pod(member).is_some_and(ready));
-        witness.map(Member::name).filter(|_| Check::Witness.is_on())
+        let ready = voters.find(|member| self.live_pod(member).is_some_and(ready));
+        ready.map(Member::name).filter(|_| Check::ReadyPodShowsQuorum.is_on())
     }
 
-    /// Whether so many voters are proven stopped, and to stay so, that the rest are no quorum. One
-    /// that crashes does not count: its kubelet starts it again, and a new member would crash too.
-    /// Nor does one that fits no node: an autoscaler may be adding one.
-    pub(super) fn is_quorum_proven_gone(&self) -> bool {
+    /// Whether so many voters are known to be stopped, and to stay so, that the rest are no quorum.
+    /// One that crashes does not count: its kubelet starts it again, and a new member would crash
+    /// too. Nor does one that fits no node: an autoscaler may be adding one.
+    pub(super) fn is_quorum_gone(&self) -> bool {
         let stopped = |member: &&Member<'a>| {
             let for_good = member.is_lost() || self.is_on_fenced_node(member);
-            for_good && self.unreachable_node(member).is_none() && member.seen.answer.is_none()
+            for_good && self.unreachable_node(member).is_none() && member.facts.answer.is_none()
         };
         let voters = self.voters().count();
         voters - self.voters().filter(stopped).count() < quorum(voters)
-            || Check::ProvenGone.is_off()
+            || Check::QuorumGone.is_off()
     }
 
     /// The members that a recovery can stream from.
     pub fn running_sources(&self) -> impl Iterator<Item = &'a str> {
         let running = self.members.iter().filter(|member| {
             let runs = |pod: &PodFacts| pod.state == PodState::Running && !pod.terminating;
-            let in_reach = member.seen.answer.is_some() || self.unreachable_node(member).is_none();
+            let in_reach = member.facts.answer.is_some() || self.unreachable_node(member).is_none();
             self.live_pod(member).is_some_and(runs)
                 && in_reach
                 && member.votes()
@@ -84,35 +84,35 @@ impl<'a> View<'a> {
 
     pub(super) fn revision_among(&self, counts: impl Fn(&Member<'a>) -> bool) -> i64 {
         let members = self.members.iter().filter(|member| counts(member));
-        let answers = members.filter_map(|member| member.seen.answer.as_ref());
+        let answers = members.filter_map(|member| member.facts.answer.as_ref());
         let ours =
             answers.filter(|answer| self.cluster_id().is_none_or(|id| id == answer.cluster_id));
         ours.map(|answer| answer.revision).max().unwrap_or(0)
     }
 
-    /// A cluster state that was rebuilt without a quorum does not have it.
+    /// A state that was rebuilt without a quorum has no cluster ID.
     pub(super) fn cluster_id(&self) -> Option<u64> {
-        let mut answers = self.members.iter().filter_map(|m| m.seen.answer.as_ref());
+        let mut answers = self.members.iter().filter_map(|m| m.facts.answer.as_ref());
         let told = answers.next().map(|answer| answer.cluster_id);
         (self.state.cluster_id.or(told)).or(self.observation.recorded_id)
     }
 
-    /// Why the old members may not be touched yet, as a reason and a message. Were their Pods
-    /// deleted in the hope of proof, a majority behind a partition would stop when that heals.
-    pub(super) fn doubt(&self, recover: bool) -> Option<(Reason, String)> {
+    /// Why the old members may not be touched yet, as a reason and a message. If their Pods were
+    /// deleted before fencing, a majority behind a partition would stop when the partition heals.
+    pub(super) fn fencing_obstacle(&self, recover: bool) -> Option<(Reason, String)> {
         if self.could_be_a_quorum(|member| self.unreachable_node(member).is_some()) {
             return Some((Reason::WaitingForProof, self.lack_of_fencing()));
         }
-        let witness = self.witness_of_quorum().filter(|_| recover)?;
+        let ready = self.ready_voter().filter(|_| recover)?;
         let message = format!(
-            "no quorum answers the operator, but the kubelet reports {witness} ready, which takes one; \
+            "The operator sees no quorum, but Pod {ready} is Ready, so one may exist; \
              check that the operator can reach the members, or set spec.force"
         );
         Some((Reason::MayHaveQuorum, message))
     }
 
     pub(super) fn lack_of_fencing(&self) -> String {
-        let hidden = self.members.iter().filter_map(|member| {
+        let unreachable = self.members.iter().filter_map(|member| {
             Some(format!(
                 "{} on {}",
                 member.name(),
@@ -120,9 +120,9 @@ impl<'a> View<'a> {
             ))
         });
         format!(
-            "{} may still be serving, since the nodes do not report; for each node that is certainly off, run \
+            "{} may still be serving, since the nodes are unreachable; for each node that is certainly off, run \
              `kubectl taint node NODE node.kubernetes.io/out-of-service=:NoExecute` or delete the Node, or else set spec.force",
-            Vec::from_iter(hidden).join(" and ")
+            Vec::from_iter(unreachable).join(" and ")
         )
     }
 }

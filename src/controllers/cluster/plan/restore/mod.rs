@@ -27,7 +27,7 @@ use crate::{
 
 /// Fails what may not run now. If it waited, it could run weeks later.
 pub fn refuse(view: &View) -> Option<Next> {
-    stale::call_off(view).or_else(|| admit::refuse(view))
+    stale::cancel(view).or_else(|| admit::refuse(view))
 }
 
 pub fn next(view: &View) -> Option<Next> {
@@ -65,8 +65,8 @@ fn go_on(view: &View, run: &Run) -> Option<Next> {
         return Some(plan);
     }
     run.end_jobs().or_else(|| match &run.record.phase {
-        Phase::Reading => run.call_off().or_else(|| run.read()),
-        Phase::Building => run.call_off().or_else(|| run.build()),
+        Phase::Reading => run.cancel().or_else(|| run.read()),
+        Phase::Building => run.cancel().or_else(|| run.build()),
         Phase::Stopping => run.stop(),
         Phase::Starting => run.start(),
         Phase::Abandoned { reason, message } => run.finish_abandoned(*reason, message),
@@ -130,7 +130,7 @@ impl<'a> Run<'a> {
     }
 
     fn abandon(&self, reason: Reason, message: String) -> Option<Next> {
-        let event = format!("giving up the restore {}: {message}", self.record.name);
+        let event = format!("Giving up EtcdRestore {}: {message}", self.record.name);
 
         let state = self.entering(Phase::Abandoned { reason, message }, |record| {
             record.report = None;
@@ -185,26 +185,26 @@ fn retain(member: &str, part: Part, label: Option<String>) -> Step {
     }
 }
 
-/// Deals with the objects of other timelines: the volumes of a restore whose EtcdRestore is deleted,
-/// and whatever a lost cluster state or a call that timed out has left behind.
+/// Deals with the objects of other timelines: the volumes of a restore whose EtcdRestore is
+/// deleted, and whatever a lost cluster state or a call that timed out has left behind.
 fn clean_up(view: &View) -> Option<Next> {
     let (state, requests) = (view.state, &view.observation.restores.requests);
-    view.observation.members.iter().find_map(|(name, seen)| {
-        let (label, volume) = (seen.retained(), seen.volume.as_ref());
+    view.observation.members.iter().find_map(|(name, facts)| {
+        let (label, volume) = (facts.retained(), facts.volume.as_ref());
         let (unused, retained_by) = (label == Some(BUILDING), label.and_then(retained_for));
         let foreign = volume.is_some_and(|volume| volume.timeline != state.timeline);
-        let in_hand = state.member(name).is_some() || state.restores.accounts_for(name);
-        if in_hand || !(foreign || unused || retained_by.is_some()) {
+        let known = state.member(name).is_some() || state.restores.accounts_for(name);
+        if known || !(foreign || unused || retained_by.is_some()) {
             return None;
         }
         let unknown =
             view.observation.unreadable_restore().is_some() && Check::UnreadableExists.is_on();
-        let held = |uid| {
+        let is_needed = |uid| {
             (unknown || requests.iter().any(|r| r.uid == uid)) && Check::RetainedForRequest.is_on()
         };
         let mut parts = vec![Part::Object];
-        parts.extend((seen.pod.iter().find(|pod| !pod.terminating)).map(|_| Part::Pod));
-        parts.extend((unused || retained_by.is_some_and(|uid| !held(uid))).then_some(Part::Volume));
+        parts.extend((facts.pod.iter().find(|pod| !pod.terminating)).map(|_| Part::Pod));
+        parts.extend((unused || retained_by.is_some_and(|uid| !is_needed(uid))).then_some(Part::Volume));
         let mut steps = discard(view, name, &parts);
         if label.is_none() && volume.is_some_and(|volume| !volume.terminating) {
             steps.push(retain(name, Part::Volume, Some(UNCLAIMED.into())));

@@ -15,7 +15,7 @@ const TO_SAVE: Duration = Duration::from_mins(10);
 /// From its start. The old members have served all the while.
 const OUT_OF_DATE: Duration = Duration::from_mins(15);
 const FOR_QUORUM: Duration = Duration::from_mins(5);
-/// A forced rollback still sits out an election or a missed answer.
+/// A forced rollback still waits for an election or a missed answer.
 const FOR_QUORUM_FORCED: Duration = Duration::from_secs(20);
 
 impl Run<'_> {
@@ -38,7 +38,7 @@ impl Run<'_> {
         let warning = |cause| format!("the old cluster's last state has no snapshot: {cause}");
         let cause = match &facts.last_snapshot {
             Some(LastSnapshot::Complete(began)) if view.has_passed(OUT_OF_DATE, *began) => {
-                "the one that was taken is out of date"
+                "the snapshot that was taken is out of date"
             }
             Some(LastSnapshot::Complete(_)) => return Ok(None),
             Some(LastSnapshot::Failed(cause)) => cause,
@@ -48,18 +48,18 @@ impl Run<'_> {
                     _ => return Err(Next::quietly(vec![Step::TakeLastSnapshot])),
                 }
             }
-            _ if view.membership.is_none() && view.is_quorum_proven_gone() => {
-                return Ok(Some(warning("its quorum is lost for good")));
+            _ if view.membership.is_none() && view.is_quorum_gone() => {
+                return Ok(Some(warning("its quorum is permanently lost")));
             }
             Some(LastSnapshot::Running(began)) if view.has_passed(TO_SAVE, *began) => {
                 "it took too long"
             }
             Some(LastSnapshot::Running(_)) => {
-                return Err(self.wait(Reason::Saving, "taking a last snapshot of the old cluster"));
+                return Err(self.wait(Reason::Saving, "Taking a last snapshot of the old cluster"));
             }
             None if view.has_passed(for_quorum, built) => "no quorum answers",
             None => {
-                let doing = "waiting for a quorum of the old cluster, to take a last snapshot; \
+                let doing = "Waiting for a quorum of the old cluster, to take a last snapshot; \
                              set spec.force to go on without one";
                 return Err(self.wait(Reason::Saving, doing));
             }
@@ -68,7 +68,7 @@ impl Run<'_> {
             return Ok(Some(warning(cause)));
         }
         let message = format!(
-            "nothing was replaced, because {}; create the EtcdRestore again, with spec.force if the rollback need not be undone",
+            "Nothing was replaced, because {}; create the EtcdRestore again, with spec.force to accept that the rollback cannot be undone",
             warning(cause)
         );
         Err(self.abandon(Reason::SnapshotFailed, message))

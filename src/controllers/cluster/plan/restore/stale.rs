@@ -1,5 +1,5 @@
 //! A request runs while it is still what was asked for, or never. These rules come before `suspend`
-//! and a pause, which would otherwise hold a restore until they are lifted.
+//! and a pause, which would otherwise delay a restore until they are lifted.
 
 use super::Run;
 use crate::{
@@ -13,7 +13,8 @@ use std::time::Duration;
 
 /// Enough for another manager to take over, and for clocks that differ.
 const TO_BE_SEEN: Duration = Duration::from_mins(5);
-/// From the request to the stop of the old members, beside a time limit that was given to the agents.
+/// From the request to the stop of the old members, beside a time limit that was given to the
+/// agents.
 const TO_COMMIT: Duration = Duration::from_hours(1);
 
 type Objection = (Reason, String);
@@ -36,7 +37,7 @@ pub(super) fn expired(view: &View, request: &RestoreRequest) -> Option<Objection
     let unseen = request.progress.is_none() && !request.has_status;
     let limit = TO_COMMIT.saturating_add(view.observation.restores.agent_timeout);
     let why = if unseen && view.has_passed(TO_BE_SEEN, request.created) {
-        "no manager took it up within five minutes".into()
+        "no manager saw it within five minutes".into()
     } else if view.has_passed(limit, request.created) {
         let last = request.progress.as_ref();
         let last = last.map(|progress| format!(" ({})", progress.message));
@@ -49,14 +50,14 @@ pub(super) fn expired(view: &View, request: &RestoreRequest) -> Option<Objection
         return None;
     };
     let message = format!(
-        "nothing was replaced: this was asked for at {}, and {why}; if it is still wanted, create another EtcdRestore",
+        "Nothing was replaced: this restore was requested at {}, and {why}; if it is still wanted, create another EtcdRestore",
         request.created
     );
     Some((Reason::Expired, message)).filter(|_| Check::Expiry.is_on())
 }
 
 /// Ends the restore under way if it has gone stale, for as long as the old members can carry on.
-pub(super) fn call_off(view: &View) -> Option<Next> {
+pub(super) fn cancel(view: &View) -> Option<Next> {
     let run = Run::current(view)?;
     let halted = || halted(view).filter(|_| Check::StillWanted.is_on());
     let (reason, message) = match &run.record.phase {
@@ -69,7 +70,7 @@ pub(super) fn call_off(view: &View) -> Option<Next> {
         Phase::Reading | Phase::Building => halted().or_else(|| expired(view, run.request?))?,
         Phase::Stopping if old_members_run(view) => halted().or_else(|| {
             let late = view.has_passed(TO_BE_SEEN, run.record.since) && Check::Expiry.is_on();
-            let message = "nothing was replaced: the old members were not stopped within five minutes, \
+            let message = "Nothing was replaced: the old members were not stopped within five minutes, \
                            and may have taken writes since; if it is still wanted, create another EtcdRestore";
             late.then(|| (Reason::Expired, message.into()))
         })?,

@@ -1,5 +1,5 @@
-//! Where a recovery looks for the old members' data. Without `force` it passes over a member only
-//! on proof that there is nothing to read.
+//! Where a recovery looks for the old members' data. Without `force` it skips a member only if that
+//! is known to have no data.
 
 use super::Run;
 use crate::{
@@ -16,13 +16,13 @@ use crate::{
 };
 use std::time::Duration;
 
-/// How long a Pod usually takes to stop, and another to start on its volume. After that the wait
-/// names the way out, and a forced recovery takes it.
+/// How long a Pod usually takes to stop, and another to start on its volume. After that the message
+/// suggests `spec.force`, and a forced recovery skips the volume.
 const USUALLY: Duration = Duration::from_secs(90);
 /// A cloud disk may need a new node, and a detach by force. Meanwhile the stopped members cannot
 /// form a quorum, so the wait must end.
 const TO_READ: Duration = Duration::from_mins(20);
-/// A disk that fails can hang a read. A sound one is through long before this.
+/// A disk that fails can hang a read. A healthy one finishes long before this.
 const HUNG: Duration = Duration::from_mins(10);
 const WAITING: Reason = Reason::WaitingForSurvivor;
 
@@ -32,7 +32,7 @@ pub(super) enum Data {
     None,
     /// Only its node could read it, and a person has said that the node is off.
     OnFencedNode,
-    /// An agent can look, whether or not etcd can start.
+    /// An agent can read it, whether or not etcd can start.
     OnVolume,
     /// In memory or on a deleted claim, which no other Pod can mount.
     InPod,
@@ -41,7 +41,7 @@ pub(super) enum Data {
 impl<'a> View<'a> {
     pub(super) fn data_of(&self, member: &Member<'a>) -> Data {
         let started = !matches!(member.state.stage, Stage::Planned | Stage::Restoring);
-        let volume = member.seen.volume.as_ref();
+        let volume = member.facts.volume.as_ref();
         let pod = member.pod().filter(|pod| !pod.node.is_empty());
         let runs = pod.is_some_and(|pod| {
             member.state.stage == Stage::Established || pod.state == PodState::Running
@@ -69,22 +69,23 @@ impl<'a> View<'a> {
         local && node.is_some_and(|node| self.node(node) == NodeState::Fenced)
     }
 
-    /// Why a recovery may not begin: a member neither tells its revision nor can be stopped and read.
+    /// Why a recovery may not begin: a member neither tells its revision nor can be stopped and
+    /// read.
     pub(super) fn unreadable_survivor(&self) -> Option<(Reason, String)> {
-        let mut mute = self.members.iter().filter(|m| m.seen.answer.is_none());
-        let member = mute.find(|member| match self.data_of(member) {
+        let mut unanswered = self.members.iter().filter(|m| m.facts.answer.is_none());
+        let member = unanswered.find(|member| match self.data_of(member) {
             Data::None | Data::OnFencedNode => false,
             Data::OnVolume => !gate::may_stop_for_restore(self, member, false),
             Data::InPod => true,
         })?;
-        let (name, trouble) = (member.name(), member.trouble());
+        let (name, problem) = (member.name(), member.problem());
         let message = match self.unreachable_node(member) {
             Some(node) => format!(
-                "{name} may have the newest data, but its node does not report; bring {node} back, or if it is certainly off run \
+                "{name} may have the newest data, but its node is unreachable; bring {node} back, or if it is certainly off run \
                  `kubectl taint node {node} node.kubernetes.io/out-of-service=:NoExecute`, or else set spec.force to go on without {name}"
             ),
             None => format!(
-                "{name} may have the newest data, but it {trouble} and cannot be stopped to be read; set spec.force to go on without it"
+                "{name} may have the newest data, but it {problem} and cannot be stopped to be read; set spec.force to go on without it"
             ),
         };
         Some((WAITING, message)).filter(|_| Check::WaitsForSurvivor.is_on())
@@ -106,9 +107,9 @@ impl Run<'_> {
     pub(super) fn read(&self) -> Option<Next> {
         let observation = self.view.observation;
         let (mut found, mut warnings) = (Vec::new(), Vec::new());
-        let (mut running, mut held_up) = (Vec::new(), Vec::new());
+        let (mut running, mut blocked) = (Vec::new(), Vec::new());
         for member in &self.record.survivors {
-            let seen = observation.members.get(member);
+            let facts = observation.members.get(member);
             let read = match (self.loss_of(member), observation.restores.reads.get(member)) {
                 (Some(why), _) => SurvivorRead::NoData(why.into()),
                 (_, Some(SurvivorRead::Running))
@@ -117,7 +118,7 @@ impl Run<'_> {
                     SurvivorRead::Waiting("its Job has not finished".into())
                 }
                 (_, Some(read)) => read.clone(),
-                _ if seen.is_some_and(|seen| seen.pod.is_some()) => {
+                _ if facts.is_some_and(|facts| facts.pod.is_some()) => {
                     SurvivorRead::Waiting("its Pod has not stopped".into())
                 }
                 _ => {
@@ -134,18 +135,18 @@ impl Run<'_> {
                 SurvivorRead::Revision(revision) => found.push((revision, member.clone())),
                 SurvivorRead::Running => running.push(member.as_str()),
                 SurvivorRead::Waiting(why) if !self.may_skip() => {
-                    held_up.push(format!("{member} ({why})"))
+                    blocked.push(format!("{member} ({why})"))
                 }
                 SurvivorRead::Waiting(why) | SurvivorRead::NoData(why) => {
                     warnings.push(skipped(member, &why))
                 }
             }
         }
-        if !held_up.is_empty() {
-            return self.wait_for_volume(Reason::Reading, &held_up.join(", "));
+        if !blocked.is_empty() {
+            return self.wait_for_volume(Reason::Reading, &blocked.join(", "));
         }
         if !running.is_empty() {
-            let doing = format!("reading the volume of {}", running.join(", "));
+            let doing = format!("Reading the volume of {}", running.join(", "));
             return self.wait(Reason::Reading, doing);
         }
         let best = found.into_iter().max();
@@ -203,17 +204,17 @@ impl Run<'_> {
         let passed = |span| self.view.has_passed(span, self.record.since);
         if passed(TO_READ) {
             let message = format!(
-                "nothing was replaced: the volume of {whose} may have the newest data, and could not be read within 20 minutes; \
+                "Nothing was replaced: the volume of {whose} may have the newest data, and could not be read within 20 minutes; \
                  create the EtcdRestore again, with spec.force to go on without it"
             );
             self.abandon(Reason::SurvivorUnreadable, message)
         } else if passed(USUALLY) {
             let message = format!(
-                "waiting to read the volume of {whose}, which may have the newest data; set spec.force to go on without it"
+                "Waiting to read the volume of {whose}, which may have the newest data; set spec.force to go on without it"
             );
             self.wait(WAITING, message)
         } else {
-            self.wait(reason, format!("reading the volume of {whose}"))
+            self.wait(reason, format!("Reading the volume of {whose}"))
         }
     }
 }

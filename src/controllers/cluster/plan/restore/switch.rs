@@ -38,34 +38,35 @@ impl Run<'_> {
         if let Some(plan) = Next::quietly(stops.collect()) {
             return Some(plan);
         }
-        let hidden = view.could_be_a_quorum(|member| view.unreachable_node(member).is_some());
+        let unreachable = view.could_be_a_quorum(|member| view.unreachable_node(member).is_some());
         let in_reach =
             view.could_be_a_quorum(|m| view.may_run(m) && view.unreachable_node(m).is_none());
         let forced = self.is_forced() && (!in_reach || view.has_passed(TO_STOP, self.record.since));
         match self.switch(forced) {
             Some(next) => Some(next),
-            None if hidden && !self.is_forced() => {
+            None if unreachable && !self.is_forced() => {
                 self.wait(Reason::WaitingForProof, view.lack_of_fencing())
             }
-            None => self.wait(Reason::Stopping, "waiting for the old members to stop"),
+            None => self.wait(Reason::Stopping, "Waiting for the old members to stop"),
         }
     }
 
     fn switch(&self, forced: bool) -> Option<Next> {
         let (view, record) = (self.view, self.record);
         let (first, report) = (&record.member.name, record.report.as_ref()?);
-        let seen = view.observation.members.get(first)?;
-        // The labels go first. Were the cluster state lost, the new timeline would then be the one found.
+        let facts = view.observation.members.get(first)?;
+        // The labels go first. Were the cluster state lost, the new timeline would then be the one
+        // found.
         let labelled = [
             (
                 Part::Volume,
-                seen.volume
+                facts.volume
                     .as_ref()
                     .is_some_and(|volume| volume.retained.is_some()),
             ),
             (
                 Part::Pod,
-                seen.pod.as_ref().is_some_and(|pod| pod.retained.is_some()),
+                facts.pod.as_ref().is_some_and(|pod| pod.retained.is_some()),
             ),
         ];
         let labelled = labelled.into_iter().filter(|(_, labelled)| *labelled);
@@ -76,11 +77,11 @@ impl Run<'_> {
                 .state
                 .members
                 .iter()
-                .map(|member_state| member_state.name.clone())
+                .map(|member| member.name.clone())
                 .collect();
         });
-        let mut state = record.successor(&old).with_member(first, |member_state| {
-            member_state.enter_as_voter(Stage::Established, view.now);
+        let mut state = record.successor(&old).with_member(first, |member| {
+            member.enter_as_voter(Stage::Established, view.now);
         });
         state.cluster_id = record.new_id();
         let lineage = report.lineage.clone().filter(|_| record.inherits_lineage);
@@ -102,7 +103,7 @@ impl Run<'_> {
         Next::with_event(
             steps,
             Reason::Restoring,
-            format!("starting {first} in timeline {}", record.timeline),
+            format!("Starting {first} in timeline {}", record.timeline),
         )
     }
 
@@ -126,7 +127,7 @@ impl Run<'_> {
                 false => "",
             };
             let message = format!(
-                "restored revision {} from {}, and continued at revision {}{caveat}",
+                "Restored revision {} from {}, and continued at revision {}{caveat}",
                 report.restored_revision,
                 record.origin(report),
                 report.revision,
@@ -134,13 +135,13 @@ impl Run<'_> {
             let steps = self.finish(RestorePhase::Complete, Reason::Restored, &message);
             return Next::with_event(steps, Reason::Restored, message);
         }
-        let trouble = match security.obstacle() {
+        let problem = match security.obstacle() {
             Some(problem) => format!("refuses the operator: {problem}"),
-            None => first.map_or("is gone".into(), |first| first.trouble()),
+            None => first.map_or("is gone".into(), |first| first.problem()),
         };
         if first.is_none_or(|first| first.is_lost()) || view.has_passed(TO_START, record.since) {
             let message = format!(
-                "the old members are given up, and the new one, {name}, {trouble}; their volumes stay while this EtcdRestore does"
+                "The old members were stopped, and the new member {name} {problem}; the old volumes are retained until this EtcdRestore is deleted"
             );
             return Next::quietly(self.finish(RestorePhase::Failed, Reason::CannotStart, &message));
         }
@@ -150,18 +151,19 @@ impl Run<'_> {
         match failing || security.obstacle().is_some() {
             true => self.wait(
                 Reason::Switching,
-                format!("starting {name}, which {trouble}"),
+                format!("Starting {name}, which {problem}"),
             ),
-            false => self.wait(Reason::Switching, format!("starting {name}")),
+            false => self.wait(Reason::Switching, format!("Starting {name}")),
         }
     }
 
-    /// A Pod that lingers on an unreachable node goes by force, so that no Service or DNS record names it.
+    /// A Pod that lingers on an unreachable node goes by force, so that no Service or DNS record
+    /// names it.
     fn clean_up_old_members(&self) -> Option<Next> {
         let mut steps = Vec::new();
         for member in &self.record.stopped {
-            let seen = self.view.observation.members.get(member);
-            let volume = seen.and_then(|seen| seen.volume.as_ref());
+            let facts = self.view.observation.members.get(member);
+            let volume = facts.and_then(|facts| facts.volume.as_ref());
             if volume.is_some_and(|volume| volume.retained.is_none()) {
                 steps.extend(self.view.observation.unskipped([retain(
                     member,

@@ -44,7 +44,8 @@ pub fn findings(
         .as_ref()
         .map(|state| matches!(state, AuthState::On(_)));
     let unknown = matches!(state, Some(AuthState::On(None)));
-    // Restored or retained data has the password of its time, which a root certificate can overrule.
+    // Restored or retained data has the password of its time, which a root certificate can
+    // overrule.
     let switching = stored.is_some_and(|state| state.restores.switching().is_some());
     let outdated = unknown && wanted && (switching || stale) && !observation.restores.needs_login;
     action = action.or(outdated.then_some(AuthChange::KeepPassword));
@@ -63,7 +64,7 @@ pub fn findings(
     let timeline = stored.map(|state| state.timeline);
     let has_clients = pods().any(|pod| pod.serving_label && Some(pod.timeline) == timeline);
     let pending = (awaited && observation.membership.is_some())
-        .then(|| Problem::new(Reason::EnablingAuth, "authentication is not on yet"));
+        .then(|| Problem::new(Reason::EnablingAuth, "Authentication is not on yet"));
     Findings {
         keep_out: (awaited || outdated) && !has_clients,
         unsettled,
@@ -73,8 +74,9 @@ pub fn findings(
     }
 }
 
-/// The next change to etcd. A password is in the active TLS Secret before etcd is given it, and the old one
-/// stays there until etcd accepts the new, so that no crash and no further edit locks us out.
+/// The next change to etcd. A password is in the active TLS Secret before etcd is given it, and the
+/// old one stays there until etcd accepts the new, so that no crash and no further edit locks us
+/// out.
 pub fn decide(
     wanted: bool,
     asked: Option<&RootPassword>,
@@ -113,7 +115,7 @@ pub fn decide(
 fn rejection(cluster: &EtcdCluster) -> Problem {
     let remedy = match cluster.spec.root_secret() {
         Some(secret) => format!(
-            "etcd rejects the root password in Secret {}: put the one that etcd has there, after which it can be changed",
+            "etcd rejects the root password in Secret {}: put etcd's current password there first, and change it afterwards",
             secret.name
         ),
         None => "etcd has authentication on: set spec.auth with its root password".into(),

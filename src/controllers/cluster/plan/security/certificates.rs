@@ -1,7 +1,7 @@
-//! Certificates flow from their source (a user's Secret, cert-manager or our CA) into the active TLS
-//! Secret, which Pods mount. Writing it disturbs no member, so that is a sync step. Whatever needs a
-//! restart becomes part of the wanted template, and the ordinary roll applies it. No phase is
-//! stored: each follows from that Secret and from what the members run with.
+//! Certificates flow from their source (a user's Secret, cert-manager or our CA) into the active
+//! TLS Secret, which Pods mount. Writing it disturbs no member, so that is a sync step. Whatever
+//! needs a restart becomes part of the wanted template, and the ordinary roll applies it. No phase
+//! is stored: each follows from that Secret and from what the members run with.
 
 use super::{
     auth::Findings,
@@ -74,7 +74,7 @@ pub fn resolve(
 
     let lacking = (cluster.spec.client_tls().is_some() && stored.client.is_none())
         || (cluster.spec.peer_tls().is_some() && stored.peer.is_none());
-    let issuing = || Problem::new(ISSUING, "storing the certificates");
+    let issuing = || Problem::new(ISSUING, "Storing the certificates");
     let problem = problem.cloned().or_else(|| lacking.then(issuing));
     let lacks_password = cluster.spec.root_secret().is_some() && stored.password.is_none();
     let resuming = in_use.is_empty();
@@ -88,7 +88,7 @@ pub fn resolve(
         },
     );
     observation.security = SecurityFacts {
-        hold: (lacking || lacks_password || cannot_resume.is_some()) && resuming,
+        blocks_bootstrap: (lacking || lacks_password || cannot_resume.is_some()) && resuming,
         unreachable: unreachable(observation, auth.problem.as_ref(), problem.as_ref()),
         problem: cannot_resume
             .or(problem)
@@ -182,11 +182,11 @@ fn unreachable(
     auth: Option<&Problem>,
     certificates: Option<&Problem>,
 ) -> Option<Problem> {
-    let seen = || observation.members.values();
+    let facts = || observation.members.values();
     if observation.membership.is_some() {
         return None;
     }
-    seen().find_map(|seen| match seen.error.as_ref()? {
+    facts().find_map(|facts| match facts.error.as_ref()? {
         etcd::Error::Auth(_) => auth.cloned(),
         etcd::Error::Tls(cause) => certificates
             .cloned()

@@ -18,9 +18,9 @@ use crate::{
 };
 
 /// No member is made before what it must mount has been checked.
-pub fn hold(observation: &Observation) -> Option<Next> {
+pub fn block_bootstrap(observation: &Observation) -> Option<Next> {
     let facts = &observation.security;
-    let problem = facts.problem.clone().filter(|_| facts.hold)?;
+    let problem = facts.problem.clone().filter(|_| facts.blocks_bootstrap)?;
     Some(Next::Wait(Wait::Security(problem)))
 }
 
@@ -30,8 +30,8 @@ pub fn replace_dead_ca(view: &View) -> Option<Next> {
     let (mut deletions, mut names) = (Vec::new(), Vec::new());
     for member in &view.members {
         if let Some(permit) = gate::locked_out(view, member) {
-            state = state.with_member(member.name(), |member_state| {
-                member_state.adopt(&view.wanted_for(member))
+            state = state.with_member(member.name(), |stored| {
+                stored.adopt(&view.wanted_for(member))
             });
             names.push(member.name());
             deletions.push(Step::DeletePod(permit));
@@ -43,7 +43,7 @@ pub fn replace_dead_ca(view: &View) -> Option<Next> {
     }
     let steps = [state.into()].into_iter().chain(deletions).collect();
     let names = names.join(", ");
-    let message = format!("restarting {names}, whose CA has expired or is lost");
+    let message = format!("Restarting {names}, whose CA has expired or is lost");
     Next::with_event(steps, Reason::ReplacingCA, message)
 }
 
@@ -56,7 +56,7 @@ pub fn update_peer_url(view: &View) -> Option<Next> {
         if announced || !member.runs(&member.state.template) {
             return None;
         }
-        let message = format!("changing the peer URL of {} to {url}", member.name());
+        let message = format!("Changing the peer URL of {} to {url}", member.name());
         let step = Step::UpdatePeerUrl { id: entry.id, url };
         Next::with_event(vec![step], Reason::UpdatingPeerURL, message)
     })
@@ -66,12 +66,12 @@ pub fn authenticate(view: &View) -> Option<Next> {
     view.membership.filter(|_| view.state.initialized)?;
     let action = view.observation.security.action?;
     let (reason, message) = match action {
-        AuthChange::Enable => (Reason::EnablingAuth, "turning authentication on"),
-        AuthChange::Disable => (Reason::DisablingAuth, "turning authentication off"),
-        AuthChange::ChangePassword => (Reason::ChangingPassword, "changing root's password"),
+        AuthChange::Enable => (Reason::EnablingAuth, "Turning authentication on"),
+        AuthChange::Disable => (Reason::DisablingAuth, "Turning authentication off"),
+        AuthChange::ChangePassword => (Reason::ChangingPassword, "Changing root's password"),
         AuthChange::KeepPassword => (
             Reason::ChangingPassword,
-            "giving root its present password again",
+            "Setting root's current password in the restored data",
         ),
     };
     Next::with_event(vec![Step::ChangeAuth(action)], reason, message.into())
@@ -79,7 +79,7 @@ pub fn authenticate(view: &View) -> Option<Next> {
 
 pub fn report(view: &View) -> Option<Next> {
     let revoking = || {
-        let message = "no client is let in until the users in the data match their EtcdUsers; waiting for the leader to answer";
+        let message = "Clients are kept out until the users in the data match their EtcdUsers; waiting for the leader to answer";
         awaits_users(view).then(|| Problem::new(Reason::RevokingUsers, message))
     };
     let problem = view.observation.security.problem.clone();

@@ -1,5 +1,5 @@
-//! Moves the active TLS Secret towards its sources, as far as is safe now: first everybody trusts a new CA,
-//! then its certificates are used, and then the old CA goes.
+//! Moves the active TLS Secret towards its sources, as far as is safe now: first everybody trusts a
+//! new CA, then its certificates are used, and then the old CA goes.
 
 use crate::{
     api::{EtcdCluster, MemberTls, Reason},
@@ -17,7 +17,7 @@ const OVERLAP: Duration = Duration::from_secs(3600);
 /// The kubelets need a moment to bring new certificates to the members.
 const LEAST_OVERLAP: Duration = Duration::from_secs(10);
 
-/// The later in this list, the further from rest.
+/// The later in this list, the more remains to be done.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum RotationPhase {
     Current,
@@ -30,17 +30,17 @@ impl RotationPhase {
         match (self, advice) {
             (Self::Trusting, _) => Condition::yes(
                 Reason::TrustingNewCA,
-                "the new certificates wait until every member has restarted to trust their CA",
+                "The new certificates wait until every member has restarted to trust their CA",
             ),
             (Self::Retiring { until }, _) => Condition::yes(
                 Reason::RetiringOldCA,
                 format!(
-                    "the old CA is trusted until {until:.0}; its clients need new certificates"
+                    "The old CA is trusted until {until:.0}; its clients need new certificates"
                 ),
             ),
             (Self::Current, Some(advice)) => Condition::yes(Reason::NamesIncomplete, advice),
             (Self::Current, None) => {
-                Condition::yes(Reason::Valid, "the certificates are valid and in use")
+                Condition::yes(Reason::Valid, "The certificates are valid and in use")
             }
         }
     }
@@ -110,7 +110,8 @@ pub fn advance(
     next.bundles.clear();
     for (port, ids) in [(&next.client, client_ids), (&next.peer, peer_ids)] {
         let current = port.as_ref().map(|port| &port.trust);
-        // A bundle that was lost with the active TLS Secret gets a stand-in, so that its Pods can start.
+        // A bundle that was lost with the active TLS Secret gets a stand-in, so that its Pods can
+        // start.
         let mounted = ids
             .into_iter()
             .filter_map(|id| Some((id.clone(), stored.bundles.get(id).or(current)?.clone())));
@@ -152,17 +153,17 @@ fn follow(
             let trust = authority.bundle();
             let trusted = users.bundles.iter().all(|bundle| bundle.includes(&trust));
             let working = current.filter(|port| port.is_accepted_by(&port.trust, now));
-            let mut renewed = |request: &Request, held: Option<&Leaf>| match held {
-                Some(held)
-                    if request.is_met_by(held, now) && (!trusted || authority.signed(held)) =>
+            let mut renewed = |request: &Request, existing: Option<&Leaf>| match existing {
+                Some(existing)
+                    if request.is_met_by(existing, now) && (!trusted || authority.signed(existing)) =>
                 {
-                    Ok(Some(held.clone()))
+                    Ok(Some(existing.clone()))
                 }
                 _ => issue(authority, request),
             };
-            let held = working.and_then(|port| port.operator.as_ref());
+            let existing = working.and_then(|port| port.operator.as_ref());
             let leaf = renewed(leaf, working.map(|port| &port.leaf))?;
-            let operator = operator.as_ref().map(|r| renewed(r, held)).transpose()?;
+            let operator = operator.as_ref().map(|r| renewed(r, existing)).transpose()?;
             let (leaf, operator) = match (leaf, operator, current) {
                 (Some(leaf), operator @ (None | Some(Some(_))), _) => (leaf, operator.flatten()),
                 (.., Some(current)) => (current.leaf.clone(), current.operator.clone()),

@@ -17,9 +17,9 @@ pub struct Standing {
     pub in_use: Vec<MemberTls>,
     /// Initial members were told each other's URLs, which cannot change until they have a quorum.
     pub bootstrapping: bool,
-    /// There is a quorum, every member has worked as it is set up, and no peer URL has TLS. New members
-    /// count too: a learner's URL cannot be changed.
-    pub calm_and_plain: bool,
+    /// There is a quorum, every member has worked as it is set up, and no peer URL has TLS. New
+    /// members count too: a learner's URL cannot be changed.
+    pub stable_and_plain: bool,
     /// With nothing in use, there is data all the same, and its peer URLs have no TLS.
     pub resumes_plaintext: bool,
 }
@@ -30,7 +30,7 @@ impl Standing {
         let members = || state.into_iter().flat_map(|state| &state.members);
         let uninitialized = state.is_some_and(|state| !state.initialized);
         let unstarted =
-            uninitialized && members().all(|member_state| member_state.stage == Stage::Planned);
+            uninitialized && members().all(|member| member.stage == Stage::Planned);
         let plain = observation.membership.as_ref().is_some_and(|membership| {
             let mut urls = membership.members.iter().flat_map(|m| &m.peer_urls);
             urls.all(|url| url.starts_with("http://"))
@@ -39,10 +39,10 @@ impl Standing {
             in_use: if unstarted { Vec::new() } else { in_use },
             bootstrapping: uninitialized
                 && members()
-                    .any(|member_state| matches!(member_state.stage, Stage::Bootstrapping { .. })),
-            calm_and_plain: plain
-                && members().all(|member_state| {
-                    member_state.known_good || member_state.stage == Stage::Retired
+                    .any(|member| matches!(member.stage, Stage::Bootstrapping { .. })),
+            stable_and_plain: plain
+                && members().all(|member| {
+                    member.known_good || member.stage == Stage::Retired
                 }),
             resumes_plaintext,
         }
@@ -118,11 +118,12 @@ fn peer(cluster: &EtcdCluster, active_tls: &ActiveTls, standing: &Standing) -> M
     if standing.bootstrapping && !in_use().all(arrived) {
         return as_it_is();
     }
-    // A rung that one member has taken holds for all, also while a restart silences the cluster.
+    // A migration step that one member has taken applies to all, also while a restart makes the
+    // cluster unreachable.
     let any_https = in_use().any(MemberTls::peer_https);
     let leaving = in_use().find(|tls| !arrived(tls) && kind(tls) != Kind::Plain);
     if let Some(leaving) = leaving
-        && (any_https || !(standing.calm_and_plain || in_use().any(arrived)))
+        && (any_https || !(standing.stable_and_plain || in_use().any(arrived)))
     {
         return MemberTls {
             peer_plaintext: true,
@@ -130,7 +131,7 @@ fn peer(cluster: &EtcdCluster, active_tls: &ActiveTls, standing: &Standing) -> M
         };
     }
     let all_can_dial =
-        standing.calm_and_plain && !standing.in_use.is_empty() && in_use().all(arrived);
+        standing.stable_and_plain && !standing.in_use.is_empty() && in_use().all(arrived);
     let from_the_start = standing.in_use.is_empty() && !standing.resumes_plaintext;
     let listen = any_https || all_can_dial || from_the_start;
     MemberTls {

@@ -41,7 +41,8 @@ fn a_password_is_cleaned_or_refused() {
 fn each_state_of_etcd_has_one_next_step() {
     use AuthChange::*;
     let (off, unknown) = (Some(AuthState::Off), Some(AuthState::On(None)));
-    // Wanted, the Secret, etcd and the active TLS Secret before; the action and the active TLS Secret after.
+    // Wanted, the Secret, etcd and the active TLS Secret before; the action and the active TLS
+    // Secret after.
     #[rustfmt::skip]
     let cases = [
         (true, Some("a"), None, None, None, Some("a")),

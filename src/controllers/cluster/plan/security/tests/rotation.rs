@@ -102,7 +102,7 @@ impl Model {
         ids.all(|id| (self.port()).is_accepted_by(&self.active_tls.bundles[id], self.now))
     }
 
-    /// How many bundles are dead, and how many are proven so.
+    /// How many bundles are dead, and how many are known to be.
     fn dead(&self) -> [usize; 2] {
         [rotation::dead_bundles, rotation::closed_to_peers]
             .map(|which| which(&self.active_tls, &self.members, self.now).len())

@@ -42,7 +42,7 @@ fn roll(target: &EtcdCluster, active_tls: &ActiveTls, members: &mut [MemberTls])
     let standing = Standing {
         in_use: members.to_vec(),
         bootstrapping: false,
-        calm_and_plain: !members.iter().any(MemberTls::peer_https),
+        stable_and_plain: !members.iter().any(MemberTls::peer_https),
         resumes_plaintext: false,
     };
     let next = wanted(target, active_tls, &standing);
@@ -72,12 +72,12 @@ fn peers_reach_each_other_at_every_step_even_if_the_spec_changes_midway() {
 }
 
 #[test]
-fn no_member_listens_with_tls_before_the_cluster_is_calm() {
+fn no_member_listens_with_tls_before_the_cluster_is_stable() {
     let (active_tls, [secure, ..]) = (active_tls(), targets());
-    let standing = |tls: &MemberTls, bootstrapping, calm_and_plain| Standing {
+    let standing = |tls: &MemberTls, bootstrapping, stable_and_plain| Standing {
         in_use: vec![tls.clone()],
         bootstrapping,
-        calm_and_plain,
+        stable_and_plain,
         resumes_plaintext: false,
     };
     let plain = MemberTls::default();
@@ -96,9 +96,9 @@ fn no_member_listens_with_tls_before_the_cluster_is_calm() {
 #[test]
 fn members_that_resume_plaintext_data_get_certificates_before_they_listen() {
     let (active_tls, [secure, ..]) = (active_tls(), targets());
-    for calm_and_plain in [false, true] {
+    for stable_and_plain in [false, true] {
         let standing = Standing {
-            calm_and_plain,
+            stable_and_plain,
             resumes_plaintext: true,
             ..Standing::default()
         };

@@ -22,7 +22,7 @@ fn after_a_pause_or_on_bare_data_users_come_before_clients() {
         cluster.record();
         assert!(is_sent_clients(&cluster), "clients were turned away");
         for member in 0..3 {
-            cluster.seen(member).pod.as_mut().unwrap().serving_label = false;
+            cluster.facts(member).pod.as_mut().unwrap().serving_label = false;
         }
         assert!(!is_sent_clients(&cluster));
         assert_eq!(cluster.reason(), "RevokingUsers");
