@@ -1,14 +1,11 @@
 //! Several endpoints of one cluster: fallback, health, and the choice of a member.
 
-use std::time::Duration;
-
-use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
-use tokio::time::{Instant, timeout_at};
-
 use super::{
-    Connection, Consistency, Endpoint, Error, Freeze, Member, Membership, Pool, Result, Security,
-    Status,
+    Connection, Consistency, Endpoint, Error, Member, Membership, Pool, Result, Security, Status,
 };
+use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
+use std::time::Duration;
+use tokio::time::{Instant, timeout_at};
 
 /// How long a leader that could serve a snapshot waits for a follower to offer.
 const FOLLOWER_GRACE: Duration = Duration::from_secs(2);
@@ -77,22 +74,6 @@ impl Cluster {
             }
         }
         Err(summarise(errors))
-    }
-
-    /// Members can differ on a freeze, so it is enforced only if none that answers says otherwise.
-    pub async fn freeze(&self) -> Result<Freeze> {
-        let first = self
-            .any(|member| async move { member.freeze().await })
-            .await?;
-        if first != Freeze::Enforced {
-            return Ok(first);
-        }
-        let all = join_all(self.connections.iter().map(Connection::freeze)).await;
-        Ok(if all.contains(&Ok(Freeze::Lapsed)) {
-            Freeze::Lapsed
-        } else {
-            first
-        })
     }
 
     /// Asks all endpoints at once. Works without quorum, as long as one voter answers.

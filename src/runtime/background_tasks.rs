@@ -2,12 +2,9 @@
 //!
 //! They live in memory, so whoever starts one must cope with finding none.
 
-use super::{Key, Queue};
+use super::{Key, Queue, by_key::ByKey};
 use jiff::Timestamp;
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::sync::Arc;
 use tracing::Instrument;
 
 #[derive(Clone, Debug)]
@@ -21,7 +18,7 @@ pub struct BackgroundTask<T> {
 
 #[derive(Clone)]
 pub struct BackgroundTasks<T> {
-    latest: Arc<Mutex<HashMap<Key, BackgroundTask<T>>>>,
+    latest: Arc<ByKey<BackgroundTask<T>>>,
     queue: Queue,
 }
 
@@ -35,7 +32,7 @@ impl<T: Clone + Send + 'static> BackgroundTasks<T> {
     }
 
     pub fn get(&self, key: &Key) -> Option<BackgroundTask<T>> {
-        self.lock().get(key).cloned()
+        self.latest.lock().get(key).cloned()
     }
 
     pub fn put(&self, key: &Key, tag: String, outcome: Option<T>) {
@@ -44,7 +41,7 @@ impl<T: Clone + Send + 'static> BackgroundTasks<T> {
             started: Timestamp::now(),
             outcome,
         };
-        self.lock().insert(key.clone(), task);
+        self.latest.set(key, task);
     }
 
     /// `work` must have a deadline of its own.
@@ -53,10 +50,8 @@ impl<T: Clone + Send + 'static> BackgroundTasks<T> {
         let (tasks, key) = (self.clone(), key.clone());
         let run = async move {
             let outcome = work.await;
-            if let Some(task) = tasks
-                .lock()
-                .get_mut(&key)
-                .filter(|e| e.tag == tag)
+            if let Some(task) = tasks.latest.lock().get_mut(&key)
+                && task.tag == tag
             {
                 task.outcome = Some(outcome);
             }
@@ -66,10 +61,6 @@ impl<T: Clone + Send + 'static> BackgroundTasks<T> {
     }
 
     pub fn forget(&self, key: &Key) {
-        self.lock().remove(key);
-    }
-
-    fn lock(&self) -> MutexGuard<'_, HashMap<Key, BackgroundTask<T>>> {
-        self.latest.lock().unwrap_or_else(PoisonError::into_inner)
+        self.latest.forget(key);
     }
 }

@@ -5,6 +5,7 @@ pub mod active_tls;
 pub mod agent_pod;
 pub mod background_tasks;
 pub mod backups;
+mod by_key;
 pub mod cache;
 mod checked;
 mod claim_holder;

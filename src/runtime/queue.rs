@@ -1,6 +1,9 @@
 //! A work queue: each key is worked on by one task at a time, and none waits for one that hangs.
 
-use super::priority_queues::{PriorityQueues, Urgency};
+use super::{
+    by_key::ByKey,
+    priority_queues::{PriorityQueues, Urgency},
+};
 use futures::{StreamExt, channel::mpsc};
 use kube::{
     Resource, ResourceExt,
@@ -54,7 +57,7 @@ pub enum Next {
 #[derive(Clone, Default)]
 pub struct Queue {
     woken: Arc<Mutex<HashMap<Key, Urgency>>>,
-    quiet: Arc<Mutex<HashMap<Key, Instant>>>,
+    quiet: Arc<ByKey<Instant>>,
     signal: Arc<Notify>,
 }
 
@@ -82,19 +85,15 @@ impl Queue {
 
     /// The object counts as quiet for `span`, unless it is woken first.
     pub fn begin_quiet(&self, key: &Key, span: Duration) {
-        self.quiet().insert(key.clone(), Instant::now() + span);
+        self.quiet.set(key, Instant::now() + span);
     }
 
     pub fn end_quiet(&self, key: &Key) {
-        self.quiet().remove(key);
+        self.quiet.forget(key);
     }
 
     pub fn is_quiet(&self, key: &Key) -> bool {
-        (self.quiet().get(key)).is_some_and(|until| Instant::now() < *until)
-    }
-
-    fn quiet(&self) -> MutexGuard<'_, HashMap<Key, Instant>> {
-        self.quiet.lock().expect("no panic under this lock")
+        (self.quiet.lock().get(key)).is_some_and(|until| Instant::now() < *until)
     }
 
     pub(super) fn is(&self, other: &Self) -> bool {

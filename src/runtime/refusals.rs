@@ -2,15 +2,10 @@
 //!
 //! This lives in memory. A manager that has just started tries everything once.
 
-use super::Key;
+use super::{Key, by_key::ByKey};
 use crate::api::Reason;
 use jiff::Timestamp;
-use std::{
-    collections::{BTreeMap, HashMap},
-    fmt::Display,
-    sync::{Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::BTreeMap, fmt::Display, time::Duration};
 
 const SOON: Duration = Duration::from_millis(300);
 /// etcd declines a change of members for five seconds after the last, and that is no fault.
@@ -148,8 +143,7 @@ impl Refusals {
 }
 
 /// The refusals of each cluster, for the generation of its spec that they were met under.
-#[derive(Default)]
-pub struct RefusalsByCluster(Mutex<HashMap<Key, (Option<i64>, Refusals)>>);
+pub type RefusalsByCluster = ByKey<(Option<i64>, Refusals)>;
 
 impl RefusalsByCluster {
     /// An edit of the spec may be the remedy, so it ends every backoff.
@@ -162,18 +156,6 @@ impl RefusalsByCluster {
         let mut refusals = stored.unwrap_or_default().1;
         refusals.prune(Timestamp::now());
         refusals
-    }
-
-    pub fn set(&self, cluster: &Key, generation: Option<i64>, refusals: Refusals) {
-        self.lock().insert(cluster.clone(), (generation, refusals));
-    }
-
-    pub fn forget(&self, cluster: &Key) {
-        self.lock().remove(cluster);
-    }
-
-    fn lock(&self) -> MutexGuard<'_, HashMap<Key, (Option<i64>, Refusals)>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -2,12 +2,8 @@
 //!
 //! This lives in memory. A manager that has just started knows no revision to be old.
 
-use super::Key;
+use super::{Key, by_key::ByKey};
 use jiff::{SignedDuration, Timestamp};
-use std::{
-    collections::HashMap,
-    sync::{Mutex, MutexGuard, PoisonError},
-};
 
 const INTERVAL: SignedDuration = SignedDuration::from_secs(30);
 const MOST_SAMPLES: usize = 24;
@@ -48,20 +44,11 @@ impl Ages {
     }
 }
 
-#[derive(Default)]
-pub struct Revisions(Mutex<HashMap<Key, Ages>>);
+pub type Revisions = ByKey<Ages>;
 
 impl Revisions {
     pub fn with<T>(&self, cluster: &Key, work: impl FnOnce(&mut Ages) -> T) -> T {
         work(self.lock().entry(cluster.clone()).or_default())
-    }
-
-    pub fn forget(&self, cluster: &Key) {
-        self.lock().remove(cluster);
-    }
-
-    fn lock(&self) -> MutexGuard<'_, HashMap<Key, Ages>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

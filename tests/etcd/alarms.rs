@@ -2,12 +2,10 @@
 
 use anyhow::Result;
 use etcd_client::{AlarmAction, AlarmOptions, AlarmType};
-use etcd_operator::etcd::{
-    Alarm, AlarmKind, Cluster, Connection, Error, Freeze, MemberId, Pool, Security,
-};
+use etcd_operator::etcd::{Alarm, AlarmKind, Connection, Error, Freeze, MemberId, Security};
 use testkit::{TIMEOUT, local::Etcd, wait_until};
 
-use crate::{connect, endpoint, on_every_release, put};
+use crate::{connect, on_every_release, put};
 
 /// The member that a freeze of the first release names, with a CORRUPT alarm alone.
 const FROZEN: u64 = 0x66_72_6f_7a_65_6e;
@@ -71,16 +69,15 @@ async fn a_freeze_that_nospace_has_ended_is_seen_and_renewed() -> Result<()> {
     on_every_release(async |build| {
         let etcd = Etcd::new(build)?.started().await?;
         let member = connect(&etcd, &Security::default());
-        let cluster = Cluster::new(&Pool::default(), &[endpoint(&etcd)], &Security::default())?;
         raise(&member, FROZEN, AlarmType::Corrupt).await?;
         raise(&member, FULL.member.0, AlarmType::Nospace).await?;
         if build.number() < [3, 6, 0] {
             assert_matches!(member.disarm(FULL).await, Err(Error::Refused(_)));
             assert_eq!(writes(&member).await?, [false, true]);
-            assert_eq!(cluster.freeze().await?, Freeze::Lapsed);
+            assert_eq!(member.freeze().await?, Freeze::Lapsed);
             member.renew_freeze().await?;
         }
-        assert_eq!(cluster.freeze().await?, Freeze::Enforced);
+        assert_eq!(member.freeze().await?, Freeze::Enforced);
         assert_eq!(writes(&member).await?, [false, false]);
         assert_eq!(member.linearizable_revision().await?, 1);
         Ok(())

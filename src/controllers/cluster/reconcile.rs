@@ -22,7 +22,7 @@ use crate::{
 };
 use futures::future::join_all;
 use jiff::Timestamp;
-use kube::{ResourceExt, runtime::events::EventType};
+use kube::ResourceExt;
 use std::{sync::Arc, time::Duration};
 
 /// How often an idle cluster is asked whether it is still healthy.
@@ -210,12 +210,8 @@ async fn take_in_order(
             return (brief.then_some(SOON), false);
         }
     }
-    if let Some(Event { reason, message }) = event.clone() {
-        let cluster = &*actor.observed.objects.cluster;
-        actor
-            .context
-            .event(cluster, EventType::Normal, reason, message)
-            .await;
+    if let Some(event) = event.clone() {
+        actor.announce(event).await;
     }
     (None, true)
 }
@@ -238,7 +234,7 @@ fn with_refusals<T>(actor: &Actor, change: impl FnOnce(&mut Refusals, Timestamp)
     let (key, generation) = (Key::of(cluster), cluster.metadata.generation);
     let mut refusals = all.get(&key, generation);
     let result = change(&mut refusals, Timestamp::now());
-    all.set(&key, generation, refusals);
+    all.set(&key, (generation, refusals));
     result
 }
 

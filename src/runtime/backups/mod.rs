@@ -7,6 +7,7 @@ pub mod ancestry;
 
 use super::{
     Context, Key,
+    by_key::ByKey,
     conditions::{self, Condition},
 };
 use crate::api::{
@@ -14,10 +15,6 @@ use crate::api::{
 };
 use jiff::Timestamp;
 use kube::ResourceExt;
-use std::{
-    collections::HashMap,
-    sync::{Mutex, MutexGuard, PoisonError},
-};
 
 pub const HEALTHY: &str = "BackupHealthy";
 pub const FROZEN: &str = "Frozen";
@@ -35,21 +32,12 @@ pub struct Report {
     pub log_failing_since: Option<Timestamp>,
 }
 
-#[derive(Default)]
-pub struct Reports(Mutex<HashMap<Key, Report>>);
+pub type Reports = ByKey<Report>;
 
 impl Reports {
     pub fn get(&self, cluster: &EtcdCluster) -> Option<Report> {
         let report = self.lock().get(&Key::of(cluster)).cloned();
         report.filter(|report| report.uid == cluster.metadata.uid)
-    }
-
-    pub fn set(&self, cluster: &Key, report: Report) {
-        self.lock().insert(cluster.clone(), report);
-    }
-
-    pub fn forget(&self, cluster: &Key) {
-        self.lock().remove(cluster);
     }
 
     /// `status` with the cluster's report in it.
@@ -68,10 +56,6 @@ impl Reports {
             None => all.retain(|condition| condition.type_ != HEALTHY),
         }
         status
-    }
-
-    fn lock(&self) -> MutexGuard<'_, HashMap<Key, Report>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

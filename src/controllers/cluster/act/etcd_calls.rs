@@ -3,6 +3,7 @@
 use super::{
     Actor,
     error::{Outcome, StepError},
+    observed,
 };
 use crate::{
     controllers::cluster::model::{DefragMember, HashCheck},
@@ -64,12 +65,7 @@ impl Actor<'_> {
     }
 
     pub(super) fn start_defragmenting(&self, call: DefragMember) -> Outcome {
-        let member = self
-            .observed
-            .connections
-            .get(&call.member)
-            .ok_or(StepError::Stale)?
-            .clone();
+        let member = observed(&self.observed.connections, &call.member)?.clone();
         self.context
             .defragmentations
             .start(&Key::of(self.cluster()), call.tag(), async move {

@@ -11,7 +11,10 @@ pub mod status;
 use super::{
     model::{ObjectRef, Orphans, Part, View, reader_name, server_name},
     observe::Observed,
-    plan::{gate::permit::Permit, step::Step},
+    plan::{
+        gate::permit::Permit,
+        step::{Event, Step},
+    },
     render::{self, change::Change},
 };
 use crate::{
@@ -23,8 +26,9 @@ use error::{Outcome, StepError};
 use futures::future::BoxFuture;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
-use kube::ResourceExt;
+use kube::{ResourceExt, runtime::events::EventType};
 use serde_json::json;
+use std::collections::BTreeMap;
 
 pub struct Actor<'a> {
     pub context: &'a Context,
@@ -33,10 +37,15 @@ pub struct Actor<'a> {
 
 /// Consumes a permit. No step reaches its target in another way.
 fn redeem<A>(permit: Permit<A>) -> Outcome<A> {
-    let why = "the last check of the members is too old, because the API server or the manager is slow";
+    let why =
+        "the last check of the members is too old, because the API server or the manager is slow";
     permit
         .redeem(Timestamp::now())
         .ok_or_else(|| StepError::NotYet(why.into()))
+}
+
+fn observed<'a, T>(by_name: &'a BTreeMap<String, T>, name: &str) -> Outcome<&'a T> {
+    by_name.get(name).ok_or(StepError::Stale)
 }
 
 impl Actor<'_> {
@@ -71,13 +80,8 @@ impl Actor<'_> {
             Step::StartHashCheck(check) => self.start_hash_check(check),
 
             Step::ReportRestore { uid, progress, .. } => {
-                let record = self
-                    .view()?
-                    .state
-                    .restores
-                    .current
-                    .as_ref()
-                    .filter(|it| it.uid == uid);
+                let record = self.view()?.state.restores.current.as_ref();
+                let record = record.filter(|it| it.uid == uid);
                 restore::report(self.context, self.request(&uid)?, &progress, record).await
             }
             Step::ServeSurvivor { member } => self.serve_survivor(&member).await,
@@ -143,12 +147,7 @@ impl Actor<'_> {
             Step::Destroy(permit) => self.apply(objects::destruction(redeem(permit)?)).await,
             Step::CheckFiles { member } => self.apply(self.file_check(&member)?).await,
             Step::EndCheck { member } => {
-                let pod = self
-                    .observed
-                    .objects
-                    .checks
-                    .get(&member)
-                    .ok_or(StepError::Stale)?;
+                let pod = observed(&self.observed.objects.checks, &member)?;
                 self.apply(Change::delete::<Pod>(ObjectRef::of(&**pod), Some(0)))
                     .await
             }
@@ -200,6 +199,14 @@ impl Actor<'_> {
             }
             Step::Apply(change) => self.apply(*change).await,
         }
+    }
+
+    /// Records the Event of steps that have all been taken.
+    pub async fn announce(&self, Event { reason, message }: Event) {
+        (self
+            .context
+            .event(self.cluster(), EventType::Normal, reason, message))
+        .await;
     }
 
     fn cluster(&self) -> &EtcdCluster {

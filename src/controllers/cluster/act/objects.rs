@@ -3,6 +3,7 @@
 use super::{
     Actor,
     error::{Outcome, StepError},
+    observed,
 };
 use crate::{
     api::{EtcdMember, Reason, names},
@@ -42,11 +43,7 @@ impl Actor<'_> {
 
     pub(super) fn creation(&self, name: &str, part: Part) -> Outcome<Change> {
         let (cluster, view) = (self.cluster(), self.view()?);
-        let member = view
-            .members
-            .iter()
-            .find(|member| member.name() == name)
-            .ok_or(StepError::Stale)?;
+        let member = view.member(name).ok_or(StepError::Stale)?;
         Ok(match part {
             Part::Volume => {
                 Change::create(&render::volume::claim(cluster, view.state, member.state))
@@ -69,20 +66,11 @@ impl Actor<'_> {
     ) -> Outcome {
         let (objects, patch) = (&self.observed.objects, json!({"metadata": metadata}));
         let change = match part {
-            Part::Volume => objects
-                .claims
-                .get(member)
-                .map(|it| Change::patch(&**it, patch)),
-            Part::Pod => objects
-                .pods
-                .get(member)
-                .map(|it| Change::patch(&**it, patch)),
-            Part::Object => objects
-                .members
-                .get(member)
-                .map(|it| Change::patch(&**it, patch)),
+            Part::Volume => Change::patch(&**observed(&objects.claims, member)?, patch),
+            Part::Pod => Change::patch(&**observed(&objects.pods, member)?, patch),
+            Part::Object => Change::patch(&**observed(&objects.members, member)?, patch),
         };
-        self.apply(change.ok_or(StepError::Stale)?).await
+        self.apply(change).await
     }
 
     pub(super) fn budget(&self, min_available: usize) -> Change {
@@ -97,12 +85,7 @@ impl Actor<'_> {
 
     /// Only the API server knows for sure whether a claim can grow, so it is asked by trying.
     pub(super) async fn grow(&self, member: &str, bytes: u64) -> Outcome {
-        let claim = self
-            .observed
-            .objects
-            .claims
-            .get(member)
-            .ok_or(StepError::Stale)?;
+        let claim = observed(&self.observed.objects.claims, member)?;
         let size = &self.cluster().spec.members.storage.size;
         let larger = json!({"spec": {"resources": {"requests": {"storage": size}}}});
         match self.apply(Change::patch(&**claim, larger)).await {

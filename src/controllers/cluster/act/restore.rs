@@ -3,6 +3,7 @@
 use super::{
     Actor,
     error::{Outcome, StepError},
+    observed,
 };
 use crate::{
     api::{EtcdRestore, RestorePhase, names},
@@ -19,21 +20,11 @@ use kube::runtime::events::EventType;
 
 impl Actor<'_> {
     pub(super) fn request(&self, uid: &str) -> Outcome<&EtcdRestore> {
-        Ok(self
-            .observed
-            .restores
-            .objects
-            .get(uid)
-            .ok_or(StepError::Stale)?)
+        Ok(observed(&self.observed.restores.objects, uid)?)
     }
 
     pub(super) fn restore_inputs<'a>(&'a self, view: &'a View) -> Outcome<RestoreInputs<'a>> {
-        let record = view
-            .state
-            .restores
-            .current
-            .as_ref()
-            .ok_or(StepError::Stale)?;
+        let record = current(view)?;
         Ok(RestoreInputs {
             cluster: self.cluster(),
             view,
@@ -44,22 +35,11 @@ impl Actor<'_> {
     }
 
     pub(super) async fn delete_job(&self, name: impl FnOnce(&Restoration) -> String) -> Outcome {
-        let name = name(
-            self.view()?
-                .state
-                .restores
-                .current
-                .as_ref()
-                .ok_or(StepError::Stale)?,
-        );
-        self.apply(Change::delete::<Job>(
-            ObjectRef {
-                name,
-                ..Default::default()
-            },
-            None,
-        ))
-        .await
+        let object = ObjectRef {
+            name: name(current(&self.view()?)?),
+            ..Default::default()
+        };
+        self.apply(Change::delete::<Job>(object, None)).await
     }
 
     pub(super) async fn serve_survivor(&self, member: &str) -> Outcome {
@@ -108,4 +88,8 @@ pub(super) async fn report(
         .event(restore, kind, progress.reason, progress.message.clone())
         .await;
     Ok(())
+}
+
+fn current<'a>(view: &View<'a>) -> Outcome<&'a Restoration> {
+    view.state.restores.current.as_ref().ok_or(StepError::Stale)
 }

@@ -120,11 +120,7 @@ pub fn tls_in_use(observation: &Observation) -> Vec<MemberTls> {
             let members = state.members.iter().filter(|s| s.stage != Stage::Retired);
             let restored = state.restores.current.iter().map(|r| &r.member);
             let restored = restored.filter(|first| state.member(&first.name).is_none());
-            Vec::from_iter(
-                members
-                    .chain(restored)
-                    .map(|member| &member.template),
-            )
+            Vec::from_iter(members.chain(restored).map(|member| &member.template))
         }
         None => Vec::from_iter(facts().filter_map(|facts| Some(&facts.object.as_ref()?.template))),
     };

@@ -53,7 +53,7 @@ pub fn near_quota(view: &View) -> Option<Space> {
 }
 
 pub fn expendable(ages: &mut Ages, view: &View, log: Log, now: Timestamp) -> Option<i64> {
-    let answer = view.leader()?.facts.answer.as_ref()?;
+    let answer = view.leader()?.answer()?;
     ages.record(view.membership?.cluster_id, answer.revision, now);
     let old = if Check::KeepsRecent.is_on() {
         now - KEEP

@@ -4,6 +4,7 @@ pub mod advisories;
 mod bootstrap;
 mod certificates;
 mod check;
+mod fencing;
 mod hash_check;
 pub mod history;
 mod labels;

@@ -33,7 +33,10 @@ impl ExistingPeers {
                 continue;
             };
             found.adopted |= Origin::read(annotations).service.is_some();
-            match annotations.get(names::PEER_SCHEME_ANNOTATION).map(String::as_str) {
+            match annotations
+                .get(names::PEER_SCHEME_ANNOTATION)
+                .map(String::as_str)
+            {
                 Some("https") => https += 1,
                 Some("http") => http += 1,
                 _ => {}

@@ -45,18 +45,17 @@ impl View<'_> {
         } else if member.corrupt {
             Some(ReplacementReason::Corrupt)
         } else if stored.listed
-            && facts.object.as_ref().is_none_or(|object| object.terminating)
+            && facts
+                .object
+                .as_ref()
+                .is_none_or(|object| object.terminating)
             && (!self.observation.unreadable_member(member.name())
                 || Check::UnreadableExists.is_off())
         {
             Some(ReplacementReason::Requested)
         } else if self.is_down_for_good(member) {
             Some(ReplacementReason::Down)
-        } else if unschedulable
-            && member.votes()
-            && !stored.known_good
-            && stored.ran.is_some()
-        {
+        } else if unschedulable && member.votes() && !stored.known_good && stored.ran.is_some() {
             Some(ReplacementReason::Stranded)
         } else if facts
             .volume
@@ -114,7 +113,7 @@ impl View<'_> {
             Some(_) => false,
         };
         // On a dead node a Pod's last state stays in view for ever.
-        shared && member.pod().is_some_and(|pod| !pod.terminating) && Check::SharedFault.is_on()
+        shared && member.has_staying_pod() && Check::SharedFault.is_on()
     }
 }
 

@@ -1,6 +1,7 @@
 //! How full a member is.
 
 use super::{Check, Member, View, log_allowance};
+use crate::{api::Version, etcd::AlarmKind};
 use std::fmt::Debug;
 
 #[derive(Clone, Copy, Debug)]
@@ -15,11 +16,8 @@ pub struct Space {
 impl Space {
     /// `None` is no answer.
     pub fn of(member: &Member) -> Option<Self> {
-        let (answer, settings) = (
-            member.facts.answer.as_ref()?,
-            &member.state.template.settings,
-        );
-        let capacity = member.facts.volume.as_ref().and_then(|v| v.capacity);
+        let (answer, settings) = (member.answer()?, &member.state.template.settings);
+        let capacity = member.volume().and_then(|v| v.capacity);
 
         Some(Self {
             size: answer.db_size,
@@ -68,4 +66,13 @@ impl Space {
 
 pub fn mebibytes(bytes: u64) -> String {
     format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20))
+}
+
+impl View<'_> {
+    /// Before 3.6, lifting NOSPACE would also lift a freeze or a CORRUPT alarm.
+    pub fn keeps_nospace(&self) -> bool {
+        let stopped =
+            self.observation.maintenance.frozen || !self.alarmed(AlarmKind::Corrupt).is_empty();
+        stopped && (self.members.iter()).any(|m| m.state.ran < Some(Version::new(3, 6, 0)))
+    }
 }

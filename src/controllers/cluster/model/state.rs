@@ -137,19 +137,13 @@ impl ClusterState {
     }
 
     pub fn member(&self, name: &str) -> Option<&MemberState> {
-        self.members
-            .iter()
-            .find(|member| member.name == name)
+        self.members.iter().find(|member| member.name == name)
     }
 
     /// A copy with one member changed.
     pub fn with_member(&self, name: &str, change: impl FnOnce(&mut MemberState)) -> Self {
         let mut state = self.clone();
-        if let Some(member) = state
-            .members
-            .iter_mut()
-            .find(|member| member.name == name)
-        {
+        if let Some(member) = state.members.iter_mut().find(|member| member.name == name) {
             change(member);
         }
         state

@@ -1,8 +1,8 @@
 //! The observation as the rules read it: each member joined with its objects and its entry in etcd.
 
 use super::{
-    Check, ClusterState, Fault, FileCheck, MemberState, Observation, PodFacts, PodState, MemberFacts,
-    Spec, Stage, Template, member_in, version,
+    Check, ClusterState, Fault, FileCheck, MemberFacts, MemberState, Observation, PodFacts,
+    PodState, Spec, Stage, Template, VolumeFacts, member_in, version,
 };
 use crate::etcd::{self, AlarmKind, MemberId, Membership};
 use jiff::Timestamp;
@@ -82,12 +82,9 @@ impl<'a> View<'a> {
             .filter(|member| member.stage != Stage::Retired);
         let members: Vec<_> = members
             .map(|member| {
-                let facts = observation
-                    .members
-                    .get(&member.name)
-                    .unwrap_or(&NOTHING);
-                let entry = membership
-                    .and_then(|m| m.members.iter().find(|entry| belongs(entry, member)));
+                let facts = observation.members.get(&member.name).unwrap_or(&NOTHING);
+                let entry =
+                    membership.and_then(|m| m.members.iter().find(|entry| belongs(entry, member)));
                 let corrupt = state.maintenance.corrupt.contains(&member.name);
                 let healthy = match (entry, &facts.pod, facts.answer.as_ref().filter(ours)) {
                     (Some(entry), Some(pod), Some(answer)) => {
@@ -155,6 +152,19 @@ impl<'a> View<'a> {
         }
     }
 
+    pub fn member(&self, name: &str) -> Option<&Member<'a>> {
+        self.members.iter().find(|member| member.name() == name)
+    }
+
+    /// Also of a name that is retired, or that the cluster state lacks.
+    pub fn volume_of(&self, name: &str) -> Option<&'a VolumeFacts> {
+        self.observation.members.get(name)?.volume.as_ref()
+    }
+
+    pub fn is_draining(&self, member: &Member) -> bool {
+        (self.state.draining.iter()).any(|it| it.member == member.name())
+    }
+
     pub fn voters(&self) -> impl Iterator<Item = &Member<'a>> {
         self.members.iter().filter(|member| member.votes())
     }
@@ -190,9 +200,10 @@ impl<'a> View<'a> {
 
     /// Whether a healthy voter has a connection with this member.
     pub fn is_connected(&self, member: &Member) -> bool {
-        member
-            .id()
-            .is_some_and(|id| self.voters().any(|voter| voter.healthy && voter.is_connected_to(id)))
+        member.id().is_some_and(|id| {
+            self.voters()
+                .any(|voter| voter.healthy && voter.is_connected_to(id))
+        })
     }
 
     /// Whether some member has been healthy on this template, so that it is not at fault.
@@ -215,7 +226,7 @@ impl<'a> View<'a> {
 
     pub fn is_too_small(&self, member: &Member) -> bool {
         let bytes = self.spec.template.settings.storage.size.bytes();
-        let capacity = member.facts.volume.as_ref().and_then(|it| it.capacity);
+        let capacity = member.volume().and_then(|it| it.capacity);
         capacity.is_some_and(|capacity| capacity < bytes)
     }
 
@@ -263,6 +274,23 @@ impl<'a> Member<'a> {
 
     pub fn pod(&self) -> Option<&'a PodFacts> {
         self.facts.pod.as_ref()
+    }
+
+    /// It has a Pod that is not being deleted.
+    pub fn has_staying_pod(&self) -> bool {
+        self.pod().is_some_and(|pod| !pod.terminating)
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.pod().is_some_and(|pod| pod.ready && !pod.terminating)
+    }
+
+    pub fn volume(&self) -> Option<&'a VolumeFacts> {
+        self.facts.volume.as_ref()
+    }
+
+    pub fn answer(&self) -> Option<&'a etcd::Status> {
+        self.facts.answer.as_ref()
     }
 
     pub fn fault(&self) -> Option<Fault> {
@@ -395,8 +423,7 @@ impl View<'_> {
     /// newest.
     pub fn alarmed(&self, kind: AlarmKind) -> Vec<MemberId> {
         let voters = self.voters().filter(|member| member.entry.is_some());
-        let answers =
-            voters.filter_map(|member| Some((member.leads, member.facts.answer.as_ref()?)));
+        let answers = voters.filter_map(|member| Some((member.leads, member.answer()?)));
         let newest = answers.max_by_key(|(leads, answer)| (*leads, answer.applied_index));
         let alarms = newest.into_iter().flat_map(|(_, answer)| answer.alarms());
         let mut alarmed = Vec::from_iter(alarms.filter(|a| a.kind == kind).map(|a| a.member));

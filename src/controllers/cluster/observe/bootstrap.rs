@@ -62,10 +62,9 @@ fn finding(progress: Progress) -> BackupFolder {
         Progress::Blocked(cause) | Progress::Retrying(cause) => {
             BackupFolder::Unreadable(short(cause))
         }
-        Progress::Failed {
-            cause,
-            summary,
-        } => BackupFolder::Unanswered(short(cause.unwrap_or(summary))),
+        Progress::Failed { cause, summary } => {
+            BackupFolder::Unanswered(short(cause.unwrap_or(summary)))
+        }
         Progress::Succeeded(Some(Report::Inspect(report))) => match report.backups {
             0 => BackupFolder::Empty,
             _ => BackupFolder::HasBackups { uri: report.uri },
@@ -108,10 +107,7 @@ mod tests {
         let (cause, summary) = (None, "deadline".into());
         for progress in [
             Progress::Succeeded(uncounted.ok()),
-            Progress::Failed {
-                cause,
-                summary,
-            },
+            Progress::Failed { cause, summary },
         ] {
             assert!(matches!(finding(progress), BackupFolder::Unanswered(_)));
         }

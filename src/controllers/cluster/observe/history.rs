@@ -32,8 +32,7 @@ pub async fn observe(context: &Context, objects: &Objects, view: &View<'_>) -> H
         let ip = access::pod_ip(objects.pods.get(view.leader()?.name())?)?;
         let metrics =
             member_metrics::scrape(SocketAddr::new(ip, names::METRICS_PORT), TIMEOUT).await;
-        let metrics =
-            metrics.inspect_err(|error| tracing::warn!("cannot compact yet: {error}"));
+        let metrics = metrics.inspect_err(|error| tracing::warn!("cannot compact yet: {error}"));
         metrics.ok()?.compact_revision
     };
     History {

@@ -19,8 +19,8 @@ mod volume;
 
 use super::{
     model::{
-        ClusterState, ObjectFacts, ObjectRef, Objects, Observation, SecurityInputs, MemberFacts, Spec,
-        Template,
+        ClusterState, MemberFacts, ObjectFacts, ObjectRef, Objects, Observation, SecurityInputs,
+        Spec, Template,
     },
     render,
 };

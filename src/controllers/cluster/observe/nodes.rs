@@ -20,8 +20,7 @@ pub async fn states(
 ) -> kube::Result<BTreeMap<String, NodeState>> {
     let pods = observation.members.values().flat_map(|facts| &facts.pod);
     let members = observation.state.iter().flat_map(|state| &state.members);
-    let names =
-        (pods.map(|pod| &pod.node)).chain(members.flat_map(|member| &member.node));
+    let names = (pods.map(|pod| &pod.node)).chain(members.flat_map(|member| &member.node));
     // Without the right to read nodes, none is known to be unreachable, and none to be deleted.
     let names = names.filter(|name| !name.is_empty() && !context.nodes.is_empty());
     let live = needs_fencing.then(|| Api::all(context.client.clone()));

@@ -190,7 +190,8 @@ async fn source(
     let own = cluster.spec.backup.as_ref().map(|b| &b.destination);
     let location = match (&restore.spec.source, &restore.spec.snapshot_ref) {
         (Some(source), _) if source.key().trim().is_empty() => Err(BackupSource::Unusable(
-            "spec.source has no key or subPath; name a snapshot, or a backup folder ending in /".into(),
+            "spec.source has no key or subPath; name a snapshot, or a backup folder ending in /"
+                .into(),
         )),
         (Some(source), _) => Ok(source.clone()),
         (None, Some(reference)) => {
@@ -344,10 +345,7 @@ fn obstacle(progress: Progress, job: &str) -> String {
     let cause = match progress {
         Progress::Starting | Progress::Running => return format!("the Job {job} is starting"),
         Progress::Blocked(cause) | Progress::Retrying(cause) => return cause,
-        Progress::Failed {
-            cause,
-            summary,
-        } => cause.unwrap_or(summary),
+        Progress::Failed { cause, summary } => cause.unwrap_or(summary),
         Progress::Succeeded(_) => "it left no report".into(),
     };
     format!("{cause}; delete the Job {job} to try again")

@@ -61,9 +61,7 @@ pub fn after_drain<A: Disruption>(
     if view.observation.refused(&permit.action().write()).is_some() && Check::WorksAround.is_on() {
         return None;
     }
-    let may_have_clients = member
-        .pod()
-        .is_some_and(|pod| pod.ready && !pod.terminating);
+    let may_have_clients = member.is_ready();
     if view.voters().count() == 1 || !(may_have_clients || member.leads) {
         return run(permit);
     }

@@ -5,8 +5,8 @@ use crate::{
     api::Reason,
     controllers::cluster::{
         model::{
-            ClusterState, Fault, MemberState, ObjectFacts, ObjectRef, Observation, PeerMetrics,
-            PodFacts, PodState, MemberFacts, Stage, Template, View, VolumeFacts,
+            ClusterState, Fault, MemberFacts, MemberState, ObjectFacts, ObjectRef, Observation,
+            PeerMetrics, PodFacts, PodState, Stage, Template, View, VolumeFacts,
         },
         plan,
     },

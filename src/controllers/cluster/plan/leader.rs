@@ -16,11 +16,7 @@ pub fn transfer(view: &View) -> Option<Next> {
         .leader()
         .filter(|leader| leader.facts.answer.is_some())?;
     let unfitness = |member: &Member| {
-        let draining = view
-            .state
-            .draining
-            .iter()
-            .any(|it| it.member == member.name());
+        let draining = view.is_draining(member);
         let cordoned = member.pod().is_some_and(|pod| pod.cordoned);
         (
             draining && (member.leads || Check::OneLeaderChoice.is_on()),

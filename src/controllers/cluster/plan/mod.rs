@@ -123,10 +123,11 @@ pub fn plan(
 }
 
 pub fn next(observation: &Observation) -> Next {
-    let next = security::block_bootstrap(observation).unwrap_or_else(|| match observation.spec.suspend {
-        true => suspended(observation),
-        false => unsuspended(observation),
-    });
+    let next =
+        security::block_bootstrap(observation).unwrap_or_else(|| match observation.spec.suspend {
+            true => suspended(observation),
+            false => unsuspended(observation),
+        });
     if let (Next::Do(steps, _), Some(state)) = (&next, &observation.state) {
         let unpermitted =
             |step: &Step| matches!(step, Step::Record(new) if state.is_disrupted_by(new));

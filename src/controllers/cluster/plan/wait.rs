@@ -262,22 +262,26 @@ impl View<'_> {
         let unreachable = self.voters().all(|m| m.facts.answer.is_none());
         // The readiness probe needs a quorum, so ready Pods that do not answer point to the
         // operator's network.
-        Some(match unreachable && ready >= quorum(self.voters().count()) {
-            true => Wait::Unreachable,
-            false => Wait::NoQuorum {
-                // The command after it must fit into the condition.
-                problems: match self.members.is_empty() {
-                    true => "no member is left".into(),
-                    false => clipped(self.problems(), 1600),
+        Some(
+            match unreachable && ready >= quorum(self.voters().count()) {
+                true => Wait::Unreachable,
+                false => Wait::NoQuorum {
+                    // The command after it must fit into the condition.
+                    problems: match self.members.is_empty() {
+                        true => "no member is left".into(),
+                        false => clipped(self.problems(), 1600),
+                    },
+                    cluster: self.spec.name.clone(),
+                    namespace: self.spec.namespace.clone(),
                 },
-                cluster: self.spec.name.clone(),
-                namespace: self.spec.namespace.clone(),
             },
-        })
+        )
     }
 
     pub fn metrics_unreachable(&self) -> Option<Wait> {
-        let member = self.voters().find(|m| m.healthy && m.facts.metrics_failed)?;
+        let member = self
+            .voters()
+            .find(|m| m.healthy && m.facts.metrics_failed)?;
         Some(Wait::MetricsUnreachable {
             member: member.name().into(),
         })

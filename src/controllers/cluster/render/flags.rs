@@ -41,10 +41,7 @@ const GATES: [(&str, &str); 6] = [
 ];
 
 pub fn command(spec: &Spec, state: &ClusterState, member: &MemberState) -> Vec<String> {
-    let (version, options) = (
-        member.template.version(),
-        &member.template.settings.options,
-    );
+    let (version, options) = (member.template.version(), &member.template.settings.options);
     let (client, peer) = (
         member.template.tls.client_scheme(),
         member.template.tls.peer_scheme(),
@@ -58,10 +55,7 @@ pub fn command(spec: &Spec, state: &ClusterState, member: &MemberState) -> Vec<S
                 spec.origin(&member.name).data_dir(names::DATA_DIR),
             ),
             ("initial-cluster-token", state.token.clone()),
-            (
-                "initial-advertise-peer-urls",
-                spec.peer_url_of(member),
-            ),
+            ("initial-advertise-peer-urls", spec.peer_url_of(member)),
             (
                 "advertise-client-urls",
                 format!(

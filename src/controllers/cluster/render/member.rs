@@ -23,10 +23,7 @@ pub fn member(cluster: &EtcdCluster, view: &View, member: &MemberState) -> EtcdM
             initial_cluster: super::config_map::boot(view.spec, member)
                 .map(|boot| boot.peers)
                 .unwrap_or_default(),
-            bootstrap: matches!(
-                member.stage,
-                Stage::Bootstrapping { .. } | Stage::Restoring
-            ),
+            bootstrap: matches!(member.stage, Stage::Bootstrapping { .. } | Stage::Restoring),
             dormant: view.spec.replicas == 0,
             restore: cluster
                 .spec
@@ -84,7 +81,7 @@ pub fn member_status(
         member_id: member.state.id.map(|id| format!("{:016x}", id.0)),
         pod_name: member.pod().map(|_| name.into()),
         pod_uid,
-        pvc_name: member.facts.volume.as_ref().map(|_| view.spec.claim(name)),
+        pvc_name: member.volume().map(|_| view.spec.claim(name)),
         replicas: member.pod().is_some().into(),
         selector: Some(super::selector_text(
             &view.spec.name,

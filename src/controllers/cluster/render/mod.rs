@@ -13,6 +13,8 @@ pub mod requests;
 pub mod restore;
 pub mod secrets;
 pub mod service;
+#[cfg(test)]
+mod tests;
 mod tls;
 pub mod volume;
 

@@ -8,7 +8,6 @@ use crate::{
         metadata,
     },
 };
-use anyhow::Context;
 use k8s_openapi::{
     api::core::v1::{
         Affinity, ConfigMapKeySelector, Container, ContainerPort, EmptyDirVolumeSource, EnvVar,
@@ -30,8 +29,7 @@ pub fn pod(
     manager: &Settings,
 ) -> anyhow::Result<Pod> {
     let (stored, settings) = (member.state, &*member.state.template.settings);
-    let mut metadata =
-        metadata::for_object(cluster, &stored.name, Some(&stored.name), &[]);
+    let mut metadata = metadata::for_object(cluster, &stored.name, Some(&stored.name), &[]);
     let (voter, serving) = view.labels(member);
     let labels = metadata.labels.get_or_insert_default();
     labels.extend(voter.then(|| (names::ROLE_LABEL.into(), names::VOTER.into())));
@@ -50,8 +48,7 @@ pub fn pod(
         .filter(|_| stored.stage == Stage::Restoring)
     {
         annotations.insert(names::RESTORING_ANNOTATION.into(), "true".into());
-        let operator_image = manager.operator_image.as_deref();
-        let operator_image = operator_image.context("A restore needs the operator's image: start the manager with --operator-image or OPERATOR_IMAGE")?;
+        let operator_image = super::restore::image(manager)?;
         let target = RestoreTarget {
             name: stored.name.clone(),
             peer_url: view.spec.peer_url_of(stored),
@@ -203,16 +200,15 @@ fn variables(view: &View, member: &MemberState) -> Vec<EnvVar> {
     } else {
         &member.name
     };
-    let mut variables = match config_map::boot(view.spec, member)
-        .filter(|_| member.stage == Stage::Established)
-    {
-        // A member stays established, so this Pod need not depend on the ConfigMap.
-        Some(boot) => vec![literal(STATE, boot.state), literal(PEERS, &boot.peers)],
-        None => vec![
-            from_config_map(STATE, config_map::state_key(owner)),
-            from_config_map(PEERS, config_map::peers_key(owner)),
-        ],
-    };
+    let mut variables =
+        match config_map::boot(view.spec, member).filter(|_| member.stage == Stage::Established) {
+            // A member stays established, so this Pod need not depend on the ConfigMap.
+            Some(boot) => vec![literal(STATE, boot.state), literal(PEERS, &boot.peers)],
+            None => vec![
+                from_config_map(STATE, config_map::state_key(owner)),
+                from_config_map(PEERS, config_map::peers_key(owner)),
+            ],
+        };
     // A stack dump would push the cause of a crash out of the termination message.
     variables.push(literal("GOTRACEBACK", "none"));
     // Go's collector does not see the container's limit, and would let the heap grow past it.

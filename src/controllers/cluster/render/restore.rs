@@ -74,7 +74,7 @@ impl RestoreInputs<'_> {
         };
         let mut resolved = self.cluster.clone();
         resolved.spec.members = (*record.member.template.settings).clone();
-        let init = agent_pod::init_parts(&resolved, work, attached, &target, self.image()?);
+        let init = agent_pod::init_parts(&resolved, work, attached, &target, image(self.manager)?);
         let parts = pod.spec.get_or_insert_default();
         parts.service_account_name = init.service_account;
         parts.init_containers = Some(init.containers);
@@ -175,17 +175,18 @@ impl RestoreInputs<'_> {
             operator: Some("Exists".into()),
             ..Default::default()
         });
-        let mut job = agent_pod::job(name, self.request, &placed, &work, attached, self.image()?);
+        let mut job = agent_pod::job(
+            name,
+            self.request,
+            &placed,
+            &work,
+            attached,
+            image(self.manager)?,
+        );
         let pod = job.spec.as_mut().and_then(|job| job.template.spec.as_mut());
         // Only its own user may be able to read an adopted member's files.
         render::pod::run_as(pod, self.view.spec.origin(member).user);
         Ok(job)
-    }
-
-    fn image(&self) -> Result<&str> {
-        self.manager.operator_image.as_deref().context(
-            "A restore needs the operator's image: start the manager with --operator-image or OPERATOR_IMAGE",
-        )
     }
 }
 
@@ -208,4 +209,10 @@ fn attach_survivor(attached: &mut Attachments, view: &View, member: &str) -> Pat
         ..Default::default()
     });
     path.into()
+}
+
+pub(super) fn image(manager: &Settings) -> Result<&str> {
+    manager.operator_image.as_deref().context(
+"A restore needs the operator's image: start the manager with --operator-image or OPERATOR_IMAGE",
+)
 }

@@ -4,7 +4,7 @@
 use super::world::{Claim, Pod, SECOND, World};
 use crate::{
     controllers::cluster::model::{
-        ObjectRef, Observation, PeerMetrics, PodFacts, MemberFacts, VolumeFacts,
+        MemberFacts, ObjectRef, Observation, PeerMetrics, PodFacts, VolumeFacts,
     },
     etcd::{Membership, Status},
 };

@@ -17,7 +17,8 @@ pub fn of_object(
 ) -> Vec<Sample> {
     let conditions = cluster.status.iter().flat_map(|status| &status.conditions);
     // Anyone who may write the status could put anything in these.
-    let sanitized = |text: &str| String::from_iter(text.chars().filter(char::is_ascii_alphanumeric));
+    let sanitized =
+        |text: &str| String::from_iter(text.chars().filter(char::is_ascii_alphanumeric));
     let mut samples = Vec::from_iter(conditions.map(|condition| {
         (CONDITION.is(condition.status == "True"))
             .with("type", sanitized(&condition.type_))
@@ -53,9 +54,7 @@ pub fn of_members(observation: &Observation) -> Vec<Sample> {
         let voters = view.voters().count();
         let healthy = view.voters().filter(|member| member.healthy).count() as f64;
         let raised = |kind| !view.alarmed(kind).is_empty();
-        let answers = view
-            .voters()
-            .filter_map(|member| member.facts.answer.as_ref());
+        let answers = view.voters().filter_map(|member| member.answer());
         let term = answers.map(|answer| answer.term).max();
         // Without a quorum the newest term may be out of sight, and a counter must not go back.
         samples.extend((view.membership.and(term)).map(|term| ELECTIONS.is(term as f64)));

@@ -5,10 +5,9 @@ pub mod expiry;
 mod maintenance;
 pub mod metrics;
 pub mod restore;
-mod security;
 
 use super::{
-    model::{Member, Observation, View},
+    model::{Member, Observation, View, advisories},
     plan::{
         step::{Event, Next},
         wait::{BootstrapWait, Wait},
@@ -78,66 +77,42 @@ pub fn of_cluster(
 
     let initialized =
         formed.is_some() || observation.marked_initialized || observation.recorded_id.is_some();
+    let (generation, now) = (cluster.metadata.generation, observation.now);
+    let set = |status: &mut EtcdClusterStatus, kind, condition| {
+        conditions::set(&mut status.conditions, kind, condition, generation, now);
+    };
     let (mut available, mut degraded) = health(formed, initialized, observation, plan);
     if let Some(view) = formed {
         maintenance::amend(view, &mut available, &mut degraded);
         status.endpoints = maintenance::endpoints(view, &status.endpoints);
         if let Some(oldest) = view.members.iter().filter_map(|m| m.state.ran).min() {
             let auth = cluster.spec.auth.as_ref().is_some_and(|auth| auth.enabled);
-            let (condition, generation) = (
-                super::model::advisories::judge(oldest, auth),
-                cluster.metadata.generation,
-            );
-            conditions::set(
-                &mut status.conditions,
-                "VersionSafe",
-                condition,
-                generation,
-                view.now,
-            );
+            set(&mut status, "VersionSafe", advisories::judge(oldest, auth));
         }
         if let Some(space) = maintenance::space(view, cluster) {
-            let generation = cluster.metadata.generation;
-            conditions::set(
-                &mut status.conditions,
-                "SpaceHealthy",
-                space,
-                generation,
-                view.now,
-            );
+            set(&mut status, "SpaceHealthy", space);
         }
         if let Some(placement) = view.placement() {
-            let (all, generation) = (&mut status.conditions, cluster.metadata.generation);
-            conditions::set(all, "PlacementHealthy", placement, generation, view.now);
+            set(&mut status, "PlacementHealthy", placement);
         }
     }
     let initialized = match initialized {
         true => Condition::yes(Reason::Formed, "The cluster has formed"),
         false => Condition::no(Reason::Forming, FORMING),
     };
-    for (kind, condition) in [
-        ("Available", available),
-        ("Degraded", degraded),
-        ("Initialized", initialized),
-    ] {
-        conditions::set(
-            &mut status.conditions,
-            kind,
-            condition,
-            cluster.metadata.generation,
-            observation.now,
-        );
-    }
-    security::report(&mut status, observation, cluster.metadata.generation);
+    set(&mut status, "Available", available);
+    set(&mut status, "Degraded", degraded);
+    set(&mut status, "Initialized", initialized);
+    let security = &observation.security;
+    status.auth_enabled = security.auth_enabled.unwrap_or(status.auth_enabled);
+    let mut set_or_remove = |kind, condition| match condition {
+        Some(condition) => set(&mut status, kind, condition),
+        None => status.conditions.retain(|it| it.type_ != kind),
+    };
+    set_or_remove("CertificatesReady", security.certificates.clone());
     // Steps that are being taken may be those that stop or allow writes.
     if !matches!(plan, Next::Do(..)) {
-        let (all, generation) = (&mut status.conditions, cluster.metadata.generation);
-        match maintenance::frozen(cluster, observation) {
-            Some(frozen) => {
-                conditions::set(all, backups::FROZEN, frozen, generation, observation.now)
-            }
-            None => all.retain(|condition| condition.type_ != backups::FROZEN),
-        }
+        set_or_remove(backups::FROZEN, maintenance::frozen(cluster, observation));
     }
     let work = match plan {
         Next::Settled => None,

@@ -100,7 +100,8 @@ async fn ask(
 ) -> Option<AuthState> {
     let members = || observation.members.iter();
     let leader = members().find(|(_, facts)| facts.answer.as_ref().is_some_and(Status::is_leader));
-    let demanding = || members().find(|(_, facts)| matches!(facts.error, Some(etcd::Error::Auth(_))));
+    let demanding =
+        || members().find(|(_, facts)| matches!(facts.error, Some(etcd::Error::Auth(_))));
     let (name, _) = leader.or_else(demanding)?;
     let connection = connections.get(name)?.with_timeout(TIMEOUT);
     if !connection.auth_enabled().await.ok()? {

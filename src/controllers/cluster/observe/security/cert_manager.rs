@@ -116,7 +116,9 @@ impl Listed {
             .flatten()
             .find(|c| c["type"] == "Ready");
         let said = ready.and_then(|ready| ready["message"].as_str());
-        let said = said.map(|message| format!(": {message}")).unwrap_or_default();
+        let said = said
+            .map(|message| format!(": {message}"))
+            .unwrap_or_default();
         let message = format!("Waiting for cert-manager to issue Certificate {name}{said}");
         Problem::new(Reason::WaitingForCertManager, message)
     }

@@ -156,7 +156,9 @@ pub fn may_stop_for_restore(view: &View, member: &Member, force: bool) -> bool {
         let spared = |entry| leaves_quorum(view, entry, member.name(), Purpose::Restart).is_ok();
         return !member.votes() || (view.voters().count() >= 3 && member.entry.is_some_and(spared));
     }
-    let follows = (member.facts.answer.as_ref()).is_some_and(|answer| answer.leader.is_some());
+    let follows = member
+        .answer()
+        .is_some_and(|answer| answer.leader.is_some());
     let serves = follows || (member.pod().is_some_and(|pod| pod.ready) && !force);
     !serves && view.unreachable_node(member).is_none()
 }
@@ -212,8 +214,20 @@ pub fn destroy(view: &View, member: &str, part: Part) -> Option<Permit<Destroy>>
     let object = match part {
         // One on a dead node goes only by force, so a terminating Pod is deleted again.
         Part::Pod => &facts.pod.as_ref()?.reference,
-        Part::Volume => &facts.volume.as_ref().filter(|it| !it.terminating)?.reference,
-        Part::Object => &facts.object.as_ref().filter(|it| !it.terminating)?.reference,
+        Part::Volume => {
+            &facts
+                .volume
+                .as_ref()
+                .filter(|it| !it.terminating)?
+                .reference
+        }
+        Part::Object => {
+            &facts
+                .object
+                .as_ref()
+                .filter(|it| !it.terminating)?
+                .reference
+        }
     };
     let unused = (view.state.restores.current.iter())
         .any(|it| it.member.name == member && matches!(it.phase, Phase::Abandoned { .. }));
@@ -295,7 +309,7 @@ fn enough(view: &View, write: Write, fit: usize, needed: usize) -> Result<(), Wa
 
 /// Whether its data outlives its Pod. A deleted claim lasts only as long as the Pod that uses it.
 pub fn keeps_data(view: &View, member: &Member) -> bool {
-    let deleted = member.facts.volume.as_ref().is_some_and(|v| v.terminating);
+    let deleted = member.volume().is_some_and(|v| v.terminating);
     let goes_with_pod = view.spec.in_memory() || deleted || member.lacks_claim();
     let has_writes = view.state.initialized && member.state.stage == Stage::Established;
     !goes_with_pod || !has_writes || Check::KeepsData.is_off()

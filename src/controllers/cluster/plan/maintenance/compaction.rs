@@ -30,8 +30,8 @@ pub fn next(view: &View) -> Option<Next> {
         return Next::quietly(vec![state.into()]);
     };
 
-    let working = (stored.compaction)
-        .is_some_and(|last| !view.has_passed(time_to_work(space), last.at));
+    let working =
+        (stored.compaction).is_some_and(|last| !view.has_passed(time_to_work(space), last.at));
     if stored.current_member.is_some() || working {
         return None;
     }
@@ -60,7 +60,7 @@ fn time_to_work(space: Space) -> Duration {
 fn target(view: &View, space: Space, full: bool) -> Option<i64> {
     let history = view.observation.maintenance.history;
     let oldest = history.oldest?;
-    let newest = view.leader()?.facts.answer.as_ref()?.revision;
+    let newest = view.leader()?.answer()?.revision;
     let last = view.state.maintenance.compaction;
     let share = |percent: u64| space.quota / 100 * percent;
     let ineffective = last.filter(|last| space.in_use + share(LITTLE_PERCENT) > last.in_use_before);

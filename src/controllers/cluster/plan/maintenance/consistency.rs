@@ -20,8 +20,7 @@ use std::time::Duration;
 /// without the check, so that a comparison of all can find the majority.
 pub fn skip_initial_check(view: &View) -> Option<Next> {
     let member = view.members.iter().find(|member| {
-        member.fault() == Some(Fault::FailedInitialCheck)
-            && member.pod().is_some_and(|pod| !pod.terminating)
+        member.fault() == Some(Fault::FailedInitialCheck) && member.has_staying_pod()
     })?;
     let (name, permit) = (member.name().to_owned(), gate::idle(view, member)?);
     let message = format!(
@@ -46,9 +45,7 @@ pub fn record(view: &View) -> Option<Next> {
     );
     let mut state = view.state.clone();
     let stored = &mut state.maintenance;
-    stored
-        .corrupt
-        .retain(|name| is_unfinished(view, name));
+    stored.corrupt.retain(|name| is_unfinished(view, name));
     stored.answered.retain(|id| alarmed.contains(id));
     let decided = matches!(
         maintenance.finding,
@@ -62,7 +59,10 @@ pub fn record(view: &View) -> Option<Next> {
     stored.unchecked.retain(undecided);
     let named = names(view, &alarmed);
     let (culprits, why) = match &maintenance.finding {
-        Some(Finding::Differ(ids)) => (names(view, ids), "holds data that differs from the majority's"),
+        Some(Finding::Differ(ids)) => (
+            names(view, ids),
+            "holds data that differs from the majority's",
+        ),
         // etcd's own check may have seen history that is compacted by now.
         Some(Finding::Agree)
             if stored.answered.is_empty() && named.len() * 2 < view.voters().count() =>
@@ -87,11 +87,7 @@ pub fn record(view: &View) -> Option<Next> {
 
 /// Whether a corrupt member has yet to leave, or its volume to be retained.
 fn is_unfinished(view: &View, name: &str) -> bool {
-    let volume = view
-        .observation
-        .members
-        .get(name)
-        .and_then(|facts| facts.volume.as_ref());
+    let volume = view.volume_of(name);
     let unlabelled = volume.is_some_and(|volume| volume.retained.is_none());
     (view.state.member(name)).is_some_and(|member| member.stage != Stage::Retired || unlabelled)
 }
@@ -163,10 +159,7 @@ impl View<'_> {
         let (differing, split) = match &self.observation.maintenance.finding {
             Some(Finding::Differ(ids)) => (names(self, ids), None),
             Some(Finding::Split(groups)) => (Vec::new(), Some(describe(self, groups))),
-            _ => (
-                stored.corrupt.clone(),
-                stored.split.clone(),
-            ),
+            _ => (stored.corrupt.clone(), stored.split.clone()),
         };
         if let Some(groups) = split {
             let message = format!(

@@ -73,7 +73,10 @@ fn is_stable(view: &View) -> bool {
 /// Moves the defrag run on by one step: begin, skip, take the next member, or end.
 pub fn defrag_run(view: &View) -> Option<Next> {
     let maintenance = &view.observation.maintenance;
-    let run = maintenance.defrag_run.as_ref().filter(|_| is_stable(view))?;
+    let run = maintenance
+        .defrag_run
+        .as_ref()
+        .filter(|_| is_stable(view))?;
     if let Some(name) = maintenance.snapshot.clone() {
         return wait(MaintenanceWait::Snapshot { name });
     }
@@ -181,11 +184,7 @@ fn defragment(view: &View, run: &DefragRun, member: &Member, space: Space) -> Op
 pub fn follow(view: &View) -> Option<Next> {
     let current = view.state.maintenance.current_member.as_ref()?;
     let end = || Next::quietly(vec![with_current_member(view, None)]);
-    let Some(member) = view
-        .members
-        .iter()
-        .find(|m| m.name() == current.member)
-    else {
+    let Some(member) = view.member(&current.member) else {
         return end();
     };
     let name = || current.member.clone();
@@ -193,8 +192,7 @@ pub fn follow(view: &View) -> Option<Next> {
         rewrite_allowance(current.size_before) + TO_RETURN,
         current.since,
     );
-    let failed =
-        |reason, cause: &str| fail(view, &current.member, reason, cause).or_else(end);
+    let failed = |reason, cause: &str| fail(view, &current.member, reason, cause).or_else(end);
     match (current.stage, &view.observation.maintenance.call) {
         (DefragStage::Restarting, _) if member.healthy => {
             let current = DefragMember {
@@ -209,8 +207,8 @@ pub fn follow(view: &View) -> Option<Next> {
         ),
         (DefragStage::Restarting, _) => wait(MaintenanceWait::Restarting { member: name() }),
         (DefragStage::Restarted, _) => {
-            let still_due = open_row(view, &current.member).is_some()
-                && is_draining(view, &current.member);
+            let still_due =
+                open_row(view, &current.member).is_some() && is_draining(view, &current.member);
             (!still_due).then(end)?
         }
         (DefragStage::Called, DefragCall::Failed(cause)) => failed(Reason::RPCError, cause),
@@ -252,18 +250,10 @@ fn succeed(view: &View, current: &DefragMember, size: u64) -> Option<Next> {
     close(view, row, DefragOutcome::Defragmented, None);
     row.db_size_before = Some(current.size_before.cast_signed());
     row.db_size_after = Some(size.cast_signed());
-    row.reclaimed_bytes = Some(
-        current
-            .size_before
-            .saturating_sub(size)
-            .cast_signed(),
-    );
+    row.reclaimed_bytes = Some(current.size_before.saturating_sub(size).cast_signed());
     status.defragmented += 1;
     let (before, after) = (mebibytes(current.size_before), mebibytes(size));
-    let message = format!(
-        "Defragmented {} from {before} to {after}",
-        current.member
-    );
+    let message = format!("Defragmented {} from {before} to {after}", current.member);
     let steps = vec![
         report(view, run, status, None),
         with_current_member(view, None),
@@ -304,8 +294,7 @@ fn fail(view: &View, member: &str, reason: Reason, cause: &str) -> Option<Next> 
 /// Ends a defrag run for a restore, whose last snapshot would wait for it.
 pub fn abort(view: &View) -> Option<Next> {
     let run = view.observation.maintenance.defrag_run.as_ref();
-    let running =
-        run.filter(|run| run.status.phase == Some(DefragPhase::Running));
+    let running = run.filter(|run| run.status.phase == Some(DefragPhase::Running));
     let ending = running.map(|run| {
         let mut status = run.status.clone();
         for row in status.members.iter_mut().filter(|row| is_pending(row)) {

@@ -2,7 +2,7 @@
 
 use super::defrag;
 use crate::{
-    api::{CompactionMode, DefragRule, Options, Reason, Size, Version},
+    api::{CompactionMode, DefragRule, Options, Reason, Size},
     controllers::cluster::{
         model::{Space, View},
         plan::{
@@ -41,7 +41,7 @@ fn disarm(view: &View) -> Option<Next> {
 fn compact(view: &View) -> Option<Next> {
     let options = &view.wanted.settings.options;
     let keep = retention(options)?.parse::<i64>().ok()?;
-    let revision = view.leader()?.facts.answer.as_ref()?.revision - keep;
+    let revision = view.leader()?.answer()?.revision - keep;
     let allowed = options.auto_compaction_mode == Some(CompactionMode::Revision);
     if !allowed || revision <= view.state.maintenance.compacted {
         return None;
@@ -85,13 +85,6 @@ fn retention(options: &Options) -> Option<&str> {
 }
 
 impl View<'_> {
-    /// Before 3.6, lifting NOSPACE would also lift a freeze or a CORRUPT alarm.
-    pub fn keeps_nospace(&self) -> bool {
-        let stopped =
-            self.observation.maintenance.frozen || !self.alarmed(AlarmKind::Corrupt).is_empty();
-        stopped && (self.members.iter()).any(|m| m.state.ran < Some(Version::new(3, 6, 0)))
-    }
-
     /// What to tell a person while the NOSPACE alarm is raised.
     pub fn lack_of_space(&self) -> Option<String> {
         self.alarmed(AlarmKind::NoSpace).first()?;

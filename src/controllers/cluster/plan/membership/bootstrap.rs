@@ -83,7 +83,8 @@ pub fn first_state(observation: &Observation) -> Next {
         default_quota: !has_data
             || volumes().any(|volume| volume.default_quota)
             || facts().any(|facts| {
-                facts.pod
+                facts
+                    .pod
                     .as_ref()
                     .is_some_and(|pod| *pod.template == *spec.template.hash)
             }),
@@ -206,13 +207,14 @@ fn start_initial_members(view: &View) -> Option<Next> {
         .iter()
         .filter(|member| member.is_waiting_to_start())
         .collect();
-    let gathered =
-        waiting.len() == view.members.len() || view.has_passed(GATHERING, waiting.first()?.state.since);
+    let gathered = waiting.len() == view.members.len()
+        || view.has_passed(GATHERING, waiting.first()?.state.since);
     if !gathered {
         return None;
     }
     let peers = Vec::from_iter(
-        waiting.iter()
+        waiting
+            .iter()
             .map(|m| format!("{}={}", m.name(), view.spec.peer_url_of(m.state))),
     )
     .join(",");

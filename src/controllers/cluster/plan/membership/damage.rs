@@ -25,8 +25,8 @@ pub fn check(view: &View) -> Option<Next> {
             let end = (m.healthy || again).then_some(Step::EndCheck { member });
             return Next::quietly(view.observation.unskipped(end));
         }
-        let has_files = m.state.stage == Stage::Established
-            && m.facts.volume.as_ref().is_some_and(|v| !v.terminating);
+        let has_files =
+            m.state.stage == Stage::Established && m.volume().is_some_and(|v| !v.terminating);
         if !possible || !has_files || m.fault() != Some(Fault::Crashed) {
             return None;
         }

@@ -143,8 +143,7 @@ fn why_give_up(view: &View, member: &Member) -> Option<(String, bool)> {
         && view.is_connected(member);
     let timeout =
         view.spec.replace_after.max(LEAST_TIMEOUT) * (1 << view.state.failed_joins.min(5));
-    let overdue =
-        !in_line && !copying && !member.healthy && view.has_passed(timeout, stored.since);
+    let overdue = !in_line && !copying && !member.healthy && view.has_passed(timeout, stored.since);
     overdue.then(|| (format!("it {}", member.problem()), true))
 }
 
@@ -208,9 +207,7 @@ pub fn advance(view: &View) -> Option<Next> {
         Stage::Established => view.wait_for_new_member(member),
         // A member that answers has its log, and needs no peer list again.
         _ if member
-            .facts
-            .answer
-            .as_ref()
+            .answer()
             .is_some_and(|answer| answer.member_id == entry.id) =>
         {
             enter(Stage::Established)

@@ -28,11 +28,7 @@ pub fn dispose_of_retired(view: &View) -> Option<Next> {
         .filter(|it| it.stage == Stage::Retired);
     retired.find_map(|MemberState { name, .. }| {
         let corrupt = view.state.maintenance.corrupt.contains(name);
-        let volume = view
-            .observation
-            .members
-            .get(name)
-            .and_then(|facts| facts.volume.as_ref());
+        let volume = view.volume_of(name);
         let retained = volume.is_some_and(|volume| volume.retained.is_some());
         let wanted = Vec::from_iter(
             [Part::Pod, Part::Volume, Part::Object]
@@ -77,7 +73,7 @@ pub fn pause(view: &View) -> Option<Next> {
     let running = || {
         view.members
             .iter()
-            .filter(|member| member.pod().is_some_and(|pod| !pod.terminating))
+            .filter(|member| member.has_staying_pod())
     };
     let stops = running().filter_map(|member| gate::pause(view, member).map(Step::DeletePod));
     let message = "Stopping every member, and keeping the data".into();
@@ -158,8 +154,7 @@ fn must_give_way(view: &View, member: &Member) -> bool {
 /// A member that fails, or whose template never worked, has nothing to lose by the wanted one:
 /// unless another member is already failing on it.
 fn should_try_wanted(view: &View, member: &Member) -> bool {
-    let failing =
-        member.fault().is_some() || member.refused.is_some() || !member.state.known_good;
+    let failing = member.fault().is_some() || member.refused.is_some() || !member.state.known_good;
     let suspect = view.is_untried_beside(member);
     // Without a quorum the template cannot become known good, and only a spec that repairs all
     // members can help.
@@ -188,9 +183,8 @@ pub fn provide(view: &View) -> Option<Next> {
         };
         // An established member never gets a second volume: on a blank one it would have lost its
         // votes and its log.
-        let new_volume = facts.volume.is_none()
-            && !view.spec.in_memory()
-            && stored.stage != Stage::Established;
+        let new_volume =
+            facts.volume.is_none() && !view.spec.in_memory() && stored.stage != Stage::Established;
         if new_volume {
             create(Part::Volume);
         }

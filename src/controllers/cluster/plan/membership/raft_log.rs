@@ -31,8 +31,7 @@ pub fn record(view: &View) -> Option<Next> {
     let series = series(view);
     let mut state = view.state.clone();
     let stored = &mut state.maintenance;
-    stored.v2_requests =
-        series.map_or(V2Requests::Unknown, |series| v2_requests(view, series));
+    stored.v2_requests = series.map_or(V2Requests::Unknown, |series| v2_requests(view, series));
     let gone = matches!(stored.v2_requests, V2Requests::Gone { .. });
     let in_the_way = series.filter(|series| !gone && is_upgrading(view, *series));
     stored.raft_snapshot_template = in_the_way.and_then(|series| template(view, series));
@@ -56,12 +55,7 @@ pub fn extend(view: &View) -> Option<Next> {
     };
     stored.raft_snapshot_template.as_ref()?;
     let leader = view.leader().filter(|leader| leader.healthy)?;
-    let since = leader
-        .facts
-        .answer
-        .as_ref()?
-        .raft_index
-        .saturating_sub(index);
+    let since = leader.answer()?.raft_index.saturating_sub(index);
     let count = (CATCH_UP_ENTRIES + 2 * COMPACTION_STEP)
         .saturating_sub(since)
         .min(ENTRIES_AT_ONCE);
@@ -111,7 +105,7 @@ fn v2_requests(view: &View, series: Version) -> V2Requests {
     let unwritten = !view.state.initialized && started().all(|m| m.state.stage == Stage::Restoring);
     let restored = (view.state.restores.current.iter()).any(|r| r.phase == Phase::Starting);
     let settled = view.membership.is_some() && started().all(|m| m.healthy);
-    let answers = started().filter_map(|m| m.facts.answer.as_ref());
+    let answers = started().filter_map(|m| m.answer());
     match (known, answers.map(|answer| answer.raft_index).max()) {
         _ if unwritten || restored => V2Requests::Gone { series },
         (V2Requests::Unknown, Some(index)) if settled => V2Requests::UpTo { series, index },
@@ -132,7 +126,7 @@ fn is_past(member: &Member, series: Version, index: u64) -> bool {
     }
     let (template, applied) = (
         &member.state.template,
-        member.facts.answer.as_ref().map_or(0, |a| a.applied_index),
+        member.answer().map_or(0, |a| a.applied_index),
     );
     let options = &template.settings.options;
     let default = SNAPSHOT_COUNTS

@@ -35,9 +35,7 @@ pub fn record(view: &View) -> Option<Next> {
             stored.voter = member.votes();
         }
         if let Some(answer) = member
-            .facts
-            .answer
-            .as_ref()
+            .answer()
             .filter(|answer| Some(answer.member_id) == stored.id)
         {
             stored.ran = answer.version.parse().ok().or(stored.ran);
@@ -53,11 +51,7 @@ pub fn record(view: &View) -> Option<Next> {
 
         // A member that its peers hear and its kubelet finds ready is only out of our own reach.
         // Without a quorum the clock stops, so that after a blackout nobody is replaced at once.
-        let fine = member.healthy
-            || (view.is_connected(member)
-                && member
-                    .pod()
-                    .is_some_and(|pod| pod.ready && !pod.terminating));
+        let fine = member.healthy || (view.is_connected(member) && member.is_ready());
         let is_defragmenting = (view.state.maintenance.current_member.iter())
             .any(|current| current.member == stored.name);
         let down = !fine
@@ -95,9 +89,15 @@ pub fn add_unknown_members(observation: &Observation, state: &mut ClusterState) 
             .volume
             .as_ref()
             .is_some_and(|volume| volume.timeline != state.timeline);
-        let leaving = facts.volume.as_ref().is_none_or(|volume| volume.terminating)
+        let leaving = facts
+            .volume
+            .as_ref()
+            .is_none_or(|volume| volume.terminating)
             && facts.pod.as_ref().is_none_or(|pod| pod.terminating)
-            && facts.object.as_ref().is_none_or(|object| object.terminating);
+            && facts
+                .object
+                .as_ref()
+                .is_none_or(|object| object.terminating);
         let apart = facts.retained().is_some() || state.restores.accounts_for(name);
         if other_timeline
             || apart

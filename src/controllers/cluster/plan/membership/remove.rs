@@ -80,7 +80,9 @@ fn is_due(view: &View, member: &Member, reason: ReplacementReason) -> bool {
         ReplacementReason::Lost | ReplacementReason::Corrupt => true,
         _ if member.healthy => healthy > target || (in_the_way && healthy == voters),
         // While no replacement can run, a member that may yet return is worth more than none.
-        ReplacementReason::Requested if member.facts.answer.is_none() && !view.is_connected(member) => {
+        ReplacementReason::Requested
+            if member.facts.answer.is_none() && !view.is_connected(member) =>
+        {
             relieved
         }
         ReplacementReason::Down
@@ -113,11 +115,7 @@ fn order(view: &View, member: &Member) -> impl Ord + use<> {
                 .count(),
         )
     };
-    let draining = view
-        .state
-        .draining
-        .as_ref()
-        .is_some_and(|draining| draining.member == member.name());
+    let draining = view.is_draining(member);
     let age = view
         .members
         .iter()

@@ -19,7 +19,7 @@ pub fn grow_volumes(view: &View) -> Option<Next> {
         .voters()
         .filter(|m| view.is_too_small(m) && view.replacement_reason(m).is_none());
     let (requested, member) = small
-        .filter_map(|m| Some((m.facts.volume.as_ref()?.requested, m.name().to_owned())))
+        .filter_map(|m| Some((m.volume()?.requested, m.name().to_owned())))
         .min_by_key(|(requested, _)| *requested)?;
     if requested >= bytes {
         return Some(Next::Wait(Wait::VolumeGrowing { member }));
@@ -46,13 +46,8 @@ pub fn restart(view: &View) -> Option<Next> {
     {
         return None;
     }
-    let needs_remount = |member: &Member| {
-        member
-            .facts
-            .volume
-            .as_ref()
-            .is_some_and(|volume| volume.needs_remount)
-    };
+    let needs_remount =
+        |member: &Member| member.volume().is_some_and(|volume| volume.needs_remount);
     let stopping = (view.voters()).any(|member| member.pod().is_some_and(|pod| pod.terminating));
     let outdated = view.voters().filter(|member| {
         let running = member
@@ -71,12 +66,7 @@ pub fn restart(view: &View) -> Option<Next> {
         let is_next = member.state.template == *wanted || !view.is_untried_beside(member);
         running && due && can_restart && is_next && gate::keeps_data(view, member)
     });
-    let draining = |member: &Member| {
-        view.state
-            .draining
-            .as_ref()
-            .is_some_and(|draining| draining.member == member.name())
-    };
+    let draining = |member: &Member| view.is_draining(member);
     let member = outdated.min_by_key(|m| {
         (
             m.healthy,
@@ -94,9 +84,9 @@ pub fn restart(view: &View) -> Option<Next> {
         gate::restart(view, member)?,
         |permit| {
             let small = view.voters().count() <= 2;
-            let state = view.state.with_member(name, |stored| {
-                stored.adopt(&view.wanted_for(member))
-            });
+            let state = view
+                .state
+                .with_member(name, |stored| stored.adopt(&view.wanted_for(member)));
             let mut steps = Vec::from_iter((state != *view.state).then(|| state.into()));
             // Through the budget, so that a roll and a node drain cannot each take one.
             steps.push(

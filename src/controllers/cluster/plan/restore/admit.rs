@@ -162,10 +162,7 @@ fn begin(view: &View, request: &RestoreRequest) -> Option<Next> {
         recover: request.recover,
         phase,
         since: view.now,
-        token: format!(
-            "{}-{}-{}",
-            view.spec.namespace, stored.name, request.uid
-        ),
+        token: format!("{}-{}-{}", view.spec.namespace, stored.name, request.uid),
         timeline: state.timeline + 1,
         // Its volume must tell the version from the start, in case the cluster state is lost.
         member: MemberState {

@@ -55,7 +55,7 @@ impl Run<'_> {
             return None;
         }
         let to_stop = self.view.members.iter().filter(|member| {
-            let runs = member.pod().is_some_and(|pod| !pod.terminating);
+            let runs = member.has_staying_pod();
             runs && self.view.state.restores.has_stopped(member.name())
         });
         let steps = to_stop.filter_map(|member| {
@@ -204,7 +204,10 @@ impl Run<'_> {
             );
             return self.abandon(Reason::RestoreFailed, message);
         }
-        if let Some((reason, message)) = view.fencing_obstacle(record.recover).filter(|_| !self.is_forced()) {
+        if let Some((reason, message)) = view
+            .fencing_obstacle(record.recover)
+            .filter(|_| !self.is_forced())
+        {
             return self.wait(reason, message);
         }
         let unsaved = match self.save(built) {

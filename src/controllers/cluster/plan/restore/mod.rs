@@ -5,7 +5,6 @@
 mod admit;
 mod automatic;
 mod build;
-mod fencing;
 mod save;
 mod stale;
 mod survivors;
@@ -204,7 +203,9 @@ fn clean_up(view: &View) -> Option<Next> {
         };
         let mut parts = vec![Part::Object];
         parts.extend((facts.pod.iter().find(|pod| !pod.terminating)).map(|_| Part::Pod));
-        parts.extend((unused || retained_by.is_some_and(|uid| !is_needed(uid))).then_some(Part::Volume));
+        parts.extend(
+            (unused || retained_by.is_some_and(|uid| !is_needed(uid))).then_some(Part::Volume),
+        );
         let mut steps = discard(view, name, &parts);
         if label.is_none() && volume.is_some_and(|volume| !volume.terminating) {
             steps.push(retain(name, Part::Volume, Some(UNCLAIMED.into())));

@@ -80,5 +80,5 @@ pub(super) fn cancel(view: &View) -> Option<Next> {
 }
 
 fn old_members_run(view: &View) -> bool {
-    view.could_be_a_quorum(|member| member.pod().is_some_and(|pod| !pod.terminating))
+    view.could_be_a_quorum(|member| member.has_staying_pod())
 }

@@ -5,9 +5,7 @@ use super::Run;
 use crate::{
     api::Reason,
     controllers::cluster::{
-        model::{
-            Check, Member, NodeState, Phase, PodState, Stage, SurvivorRead, SurvivorServer, View,
-        },
+        model::{Check, Member, Phase, PodState, Stage, SurvivorRead, SurvivorServer, View},
         plan::{
             gate,
             step::{Next, Step},
@@ -41,7 +39,7 @@ pub(super) enum Data {
 impl<'a> View<'a> {
     pub(super) fn data_of(&self, member: &Member<'a>) -> Data {
         let started = !matches!(member.state.stage, Stage::Planned | Stage::Restoring);
-        let volume = member.facts.volume.as_ref();
+        let volume = member.volume();
         let pod = member.pod().filter(|pod| !pod.node.is_empty());
         let runs = pod.is_some_and(|pod| {
             member.state.stage == Stage::Established || pod.state == PodState::Running
@@ -57,16 +55,6 @@ impl<'a> View<'a> {
         } else {
             Data::None
         }
-    }
-
-    /// A disk that other nodes can attach outlives its node, however long its Pod fits none.
-    pub(super) fn is_on_fenced_node(&self, member: &Member<'a>) -> bool {
-        let local = self.spec.in_memory()
-            || (self.observation.restores.local_volumes).contains(member.name())
-            || Check::VolumeAffinity.is_off();
-        let placed = member.pod().map(|pod| &pod.node);
-        let node = (placed.filter(|node| !node.is_empty())).or(member.state.node.as_ref());
-        local && node.is_some_and(|node| self.node(node) == NodeState::Fenced)
     }
 
     /// Why a recovery may not begin: a member neither tells its revision nor can be stopped and
@@ -187,7 +175,7 @@ impl Run<'_> {
 
     /// Why a volume that was there when the recovery began can no longer be read.
     fn loss_of(&self, name: &str) -> Option<&'static str> {
-        let member = self.view.members.iter().find(|m| m.name() == name);
+        let member = self.view.member(name);
         match member.map(|member| self.view.data_of(member)) {
             Some(Data::OnVolume) => None,
             Some(Data::OnFencedNode) => Some(ON_FENCED_NODE),

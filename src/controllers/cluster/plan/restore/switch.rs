@@ -32,7 +32,7 @@ impl Run<'_> {
         let running = view
             .members
             .iter()
-            .filter(|member| member.pod().is_some_and(|pod| !pod.terminating));
+            .filter(|member| member.has_staying_pod());
         let stops = running
             .filter_map(|member| gate::supersede(view, self.record, member).map(Step::KillPod));
         if let Some(plan) = Next::quietly(stops.collect()) {
@@ -60,7 +60,8 @@ impl Run<'_> {
         let labelled = [
             (
                 Part::Volume,
-                facts.volume
+                facts
+                    .volume
                     .as_ref()
                     .is_some_and(|volume| volume.retained.is_some()),
             ),
@@ -118,7 +119,7 @@ impl Run<'_> {
         }
         let security = &view.observation.security;
         let (name, report) = (&record.member.name, record.report.as_ref()?);
-        let first = view.members.iter().find(|member| member.name() == name);
+        let first = view.member(name);
         let serves = first
             .is_some_and(|first| first.healthy && first.pod().is_some_and(|pod| pod.serving_label));
         if serves {

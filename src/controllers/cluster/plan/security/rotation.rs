@@ -155,7 +155,8 @@ fn follow(
             let working = current.filter(|port| port.is_accepted_by(&port.trust, now));
             let mut renewed = |request: &Request, existing: Option<&Leaf>| match existing {
                 Some(existing)
-                    if request.is_met_by(existing, now) && (!trusted || authority.signed(existing)) =>
+                    if request.is_met_by(existing, now)
+                        && (!trusted || authority.signed(existing)) =>
                 {
                     Ok(Some(existing.clone()))
                 }
@@ -163,7 +164,10 @@ fn follow(
             };
             let existing = working.and_then(|port| port.operator.as_ref());
             let leaf = renewed(leaf, working.map(|port| &port.leaf))?;
-            let operator = operator.as_ref().map(|r| renewed(r, existing)).transpose()?;
+            let operator = operator
+                .as_ref()
+                .map(|r| renewed(r, existing))
+                .transpose()?;
             let (leaf, operator) = match (leaf, operator, current) {
                 (Some(leaf), operator @ (None | Some(Some(_))), _) => (leaf, operator.flatten()),
                 (.., Some(current)) => (current.leaf.clone(), current.operator.clone()),

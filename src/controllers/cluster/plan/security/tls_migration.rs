@@ -29,8 +29,7 @@ impl Standing {
         let state = observation.state.as_ref();
         let members = || state.into_iter().flat_map(|state| &state.members);
         let uninitialized = state.is_some_and(|state| !state.initialized);
-        let unstarted =
-            uninitialized && members().all(|member| member.stage == Stage::Planned);
+        let unstarted = uninitialized && members().all(|member| member.stage == Stage::Planned);
         let plain = observation.membership.as_ref().is_some_and(|membership| {
             let mut urls = membership.members.iter().flat_map(|m| &m.peer_urls);
             urls.all(|url| url.starts_with("http://"))
@@ -38,12 +37,9 @@ impl Standing {
         Self {
             in_use: if unstarted { Vec::new() } else { in_use },
             bootstrapping: uninitialized
-                && members()
-                    .any(|member| matches!(member.stage, Stage::Bootstrapping { .. })),
+                && members().any(|member| matches!(member.stage, Stage::Bootstrapping { .. })),
             stable_and_plain: plain
-                && members().all(|member| {
-                    member.known_good || member.stage == Stage::Retired
-                }),
+                && members().all(|member| member.known_good || member.stage == Stage::Retired),
             resumes_plaintext,
         }
     }

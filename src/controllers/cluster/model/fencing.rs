@@ -1,13 +1,11 @@
 //! What is known about whether the old members run. Deleting a Pod does not stop it on a node that
 //! is cut off, and a member that the manager cannot reach may be serving others.
 
-use crate::{
-    api::Reason,
-    controllers::cluster::model::{Check, Member, NodeState, PodFacts, PodState, View, quorum},
-};
+use super::{Check, Member, NodeState, PodFacts, PodState, View, quorum};
+use crate::api::Reason;
 
 impl<'a> View<'a> {
-    pub(super) fn node(&self, name: &str) -> NodeState {
+    pub fn node(&self, name: &str) -> NodeState {
         let nodes = &self.observation.restores.nodes;
         nodes.get(name).copied().unwrap_or_default()
     }
@@ -43,17 +41,19 @@ impl<'a> View<'a> {
     }
 
     /// A voter whose Pod is ready, which needs a quorum.
-    pub(super) fn ready_voter(&self) -> Option<&'a str> {
+    pub fn ready_voter(&self) -> Option<&'a str> {
         let ready = |pod: &PodFacts| pod.ready && self.node(&pod.node) == NodeState::Alive;
         let mut voters = self.voters();
         let ready = voters.find(|member| self.live_pod(member).is_some_and(ready));
-        ready.map(Member::name).filter(|_| Check::ReadyPodShowsQuorum.is_on())
+        ready
+            .map(Member::name)
+            .filter(|_| Check::ReadyPodShowsQuorum.is_on())
     }
 
     /// Whether so many voters are known to be stopped, and to stay so, that the rest are no quorum.
     /// One that crashes does not count: its kubelet starts it again, and a new member would crash
     /// too. Nor does one that fits no node: an autoscaler may be adding one.
-    pub(super) fn is_quorum_gone(&self) -> bool {
+    pub fn is_quorum_gone(&self) -> bool {
         let stopped = |member: &&Member<'a>| {
             let for_good = member.is_lost() || self.is_on_fenced_node(member);
             for_good && self.unreachable_node(member).is_none() && member.facts.answer.is_none()
@@ -78,28 +78,28 @@ impl<'a> View<'a> {
     }
 
     /// The highest revision that a member of this cluster tells of.
-    pub(super) fn known_revision(&self) -> i64 {
+    pub fn known_revision(&self) -> i64 {
         self.revision_among(|_| true)
     }
 
-    pub(super) fn revision_among(&self, counts: impl Fn(&Member<'a>) -> bool) -> i64 {
+    pub fn revision_among(&self, counts: impl Fn(&Member<'a>) -> bool) -> i64 {
         let members = self.members.iter().filter(|member| counts(member));
-        let answers = members.filter_map(|member| member.facts.answer.as_ref());
+        let answers = members.filter_map(|member| member.answer());
         let ours =
             answers.filter(|answer| self.cluster_id().is_none_or(|id| id == answer.cluster_id));
         ours.map(|answer| answer.revision).max().unwrap_or(0)
     }
 
     /// A state that was rebuilt without a quorum has no cluster ID.
-    pub(super) fn cluster_id(&self) -> Option<u64> {
-        let mut answers = self.members.iter().filter_map(|m| m.facts.answer.as_ref());
+    pub fn cluster_id(&self) -> Option<u64> {
+        let mut answers = self.members.iter().filter_map(|m| m.answer());
         let told = answers.next().map(|answer| answer.cluster_id);
         (self.state.cluster_id.or(told)).or(self.observation.recorded_id)
     }
 
     /// Why the old members may not be touched yet, as a reason and a message. If their Pods were
     /// deleted before fencing, a majority behind a partition would stop when the partition heals.
-    pub(super) fn fencing_obstacle(&self, recover: bool) -> Option<(Reason, String)> {
+    pub fn fencing_obstacle(&self, recover: bool) -> Option<(Reason, String)> {
         if self.could_be_a_quorum(|member| self.unreachable_node(member).is_some()) {
             return Some((Reason::WaitingForProof, self.lack_of_fencing()));
         }
@@ -111,7 +111,7 @@ impl<'a> View<'a> {
         Some((Reason::MayHaveQuorum, message))
     }
 
-    pub(super) fn lack_of_fencing(&self) -> String {
+    pub fn lack_of_fencing(&self) -> String {
         let unreachable = self.members.iter().filter_map(|member| {
             Some(format!(
                 "{} on {}",
@@ -124,5 +124,15 @@ impl<'a> View<'a> {
              `kubectl taint node NODE node.kubernetes.io/out-of-service=:NoExecute` or delete the Node, or else set spec.force",
             Vec::from_iter(unreachable).join(" and ")
         )
+    }
+
+    /// A disk that other nodes can attach outlives its node, however long its Pod fits none.
+    pub fn is_on_fenced_node(&self, member: &Member<'a>) -> bool {
+        let local = self.spec.in_memory()
+            || (self.observation.restores.local_volumes).contains(member.name())
+            || Check::VolumeAffinity.is_off();
+        let placed = member.pod().map(|pod| &pod.node);
+        let node = (placed.filter(|node| !node.is_empty())).or(member.state.node.as_ref());
+        local && node.is_some_and(|node| self.node(node) == NodeState::Fenced)
     }
 }
