@@ -102,7 +102,7 @@ pub fn snap_name(membership: &Membership) -> String {
     format!("{TERM:016x}-{:016x}.snap", last_index(membership))
 }
 
-/// Without this file the member starts, but sends a joiner its log instead of its database.
+/// Without this file the member starts, but sends a learner its log instead of its database.
 pub fn snap(membership: &Membership) -> Vec<u8> {
     let metadata = proto().bytes(1, &conf_state(membership));
     let metadata = metadata.int(2, last_index(membership)).int(3, TERM);

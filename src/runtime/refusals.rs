@@ -10,6 +10,8 @@ use std::{collections::BTreeMap, fmt::Display, time::Duration};
 const SOON: Duration = Duration::from_millis(300);
 /// etcd declines a change of members for five seconds after the last, and that is no fault.
 const QUICK_RETRIES: u32 = 30;
+/// A try that times out takes long, and other work waits meanwhile.
+const QUICK_FOR: Duration = Duration::from_secs(12);
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 /// A refused write that is not tried again by then is no longer wanted.
@@ -38,6 +40,7 @@ pub struct Refusal {
     /// It may end in a moment, so other work waits for it.
     pub brief: bool,
     attempts: u32,
+    since: Timestamp,
     retry_at: Timestamp,
 }
 
@@ -53,6 +56,11 @@ impl Refusals {
     /// `None` if the write may be tried now.
     pub fn get(&self, write: &Write, now: Timestamp) -> Option<&Refusal> {
         self.by_write.get(write).filter(|it| now < it.retry_at)
+    }
+
+    /// Whether the last try failed, even if the next is due.
+    pub fn has_failed(&self, write: &Write) -> bool {
+        self.by_write.contains_key(write)
     }
 
     /// The first that other work goes on without.
@@ -122,6 +130,8 @@ impl Refusals {
     ) -> Timestamp {
         let earlier = self.by_write.get(&write).filter(|it| it.reason == reason);
         let attempts = earlier.map_or(0, |it| it.attempts.saturating_add(1));
+        let since = earlier.map_or(now, |it| it.since);
+        let attempts = attempts.max(if now < since + QUICK_FOR { 0 } else { quick });
         let slow = attempts.checked_sub(quick);
         let retry_at = now
             + slow.map_or(SOON, |n| {
@@ -134,8 +144,7 @@ impl Refusals {
                 reason,
                 message,
                 brief,
-                attempts,
-                retry_at,
+                attempts, since, retry_at,
             },
         );
         retry_at
@@ -201,6 +210,16 @@ mod tests {
             assert!((20..70).contains(&count), "{message}: {count}");
             assert!(refusals.lasting(now).unwrap().message.starts_with(message));
         }
+    }
+
+    #[test]
+    fn other_work_does_not_wait_for_tries_that_time_out() {
+        let mut refusals = Refusals::default();
+        let brief = [0, 10, 20].map(|second| {
+            let (write, now) = (Write::new("create", "Pod c-0"), Timestamp::constant(second, 0));
+            refusals.declined(write, Reason::CreatingPod, "timeout".into(), now)
+        });
+        assert_eq!(brief, [true, true, false]);
     }
 
     #[test]

@@ -89,7 +89,7 @@ async fn identity_and_hash(etcd: &Etcd) -> Result<(u64, u64, i64, u32)> {
 /// It refuses reads until it has applied its own promotion.
 async fn contents_of_joiner(member: &Etcd) -> Result<Contents> {
     let client = member.client().await?;
-    wait_for("a read from the joiner", TIMEOUT, || contents(&client, 0)).await
+    wait_for("a read from the new member", TIMEOUT, || contents(&client, 0)).await
 }
 
 async fn restores_like_etcdutl_then_grows_and_restarts(build: EtcdBuild) -> Result<()> {
@@ -121,7 +121,7 @@ async fn restores_like_etcdutl_then_grows_and_restarts(build: EtcdBuild) -> Resu
     assert_eq!([ours.3, offline_hash], [client.hash_kv(0).await?.hash(); 2]);
     drop((stock, source));
 
-    // A joiner gets the restored keys only if the snap file is right.
+    // A new member gets the restored keys only if the snap file is right.
     let mut second = first.add_member().await?;
     assert_eq!(contents_of_joiner(&second).await?, expected);
     second

@@ -23,7 +23,7 @@
 - apiGroups: [""]
   resources: [pods, persistentvolumeclaims, services, configmaps]
   verbs: [get, list, watch, create, patch, delete]
-# Replace a cluster's roster whole, if it is still as it was read.
+# Replace a cluster's state whole, if it is still as it was read.
 - apiGroups: [""]
   resources: [configmaps]
   verbs: [update]

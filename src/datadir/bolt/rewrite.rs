@@ -21,8 +21,8 @@ impl Editor {
         mut keep: impl FnMut(Entry) -> Result<bool>,
     ) -> Result<()> {
         let old = self.before().clone();
-        let aside = old.path.with_extension("old");
-        fs::rename(&old.path, &aside).during("create", &aside)?;
+        let backup = old.path.with_extension("old");
+        fs::rename(&old.path, &backup).during("create", &backup)?;
         *self = Self::create(&old.path, old.meta.page_size)?;
         self.write_back = false;
         let mut buckets = old.cursor(&old.root())?;
@@ -43,7 +43,7 @@ impl Editor {
         }
         // Closed first: NFS keeps an open file under another name.
         drop((buckets, old));
-        fs::remove_file(&aside).during("remove", &aside)?;
+        fs::remove_file(&backup).during("remove", &backup)?;
         self.commit()
     }
 }

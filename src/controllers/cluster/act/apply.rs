@@ -31,10 +31,16 @@ pub async fn apply(client: &Client, namespace: &str, change: Change) -> Outcome 
             let patched = api.patch(name, &params, &Patch::Merge(&patch)).await?;
             took_effect(&patched, &patch)?;
         }
-        Operation::Replace(wanted) => drop(
-            api.replace(name, &PostParams::default(), &object(wanted)?)
-                .await?,
-        ),
+        Operation::Replace(wanted) => {
+            let wanted = object(wanted)?;
+            let stored = api.replace(name, &PostParams::default(), &wanted).await?;
+            let mut data = wanted.data["data"].as_object().into_iter().flatten();
+            if let Some((key, _)) = data.find(|(key, value)| stored.data["data"][key] != **value) {
+                return Err(StepError::refused(format!(
+                    "an admission webhook or policy overwrites its key {key}; exempt it there"
+                )));
+            }
+        }
         Operation::Status(operations) => {
             let operations = serde_json::from_value(operations).map_err(kube::Error::SerdeError)?;
             api.patch_status(name, &params, &Patch::<&Value>::Json(operations))
@@ -136,6 +142,17 @@ mod tests {
             (config_map("1", json!({})), "without the label"),
         ] {
             let said = outcome(existing, create.clone()).await;
+            assert!(said.contains(message), "{said}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_replacement_that_is_undone_names_the_key() {
+        let existing = json!({"metadata": {"name": "x"}, "data": {"ours": "old", "added": ""}});
+        for (value, message) in [("old", "Ok(())"), ("new", "its key ours")] {
+            let wanted = json!({"metadata": {"name": "x"}, "data": {"ours": value}});
+            let change = Change::replace(&serde_json::from_value::<ConfigMap>(wanted).unwrap());
+            let said = outcome(existing.clone(), change).await;
             assert!(said.contains(message), "{said}");
         }
     }

@@ -33,7 +33,7 @@ impl From<kube::Error> for StepError {
     fn from(error: kube::Error) -> Self {
         match error {
             kube::Error::Api(status) if matches!(status.code, 404 | 409) => Self::Stale,
-            kube::Error::Api(status) if matches!(status.code, 429 | 503 | 504) => {
+            kube::Error::Api(status) if matches!(status.code, 429 | 500..) => {
                 Self::NotYet(status.message)
             }
             kube::Error::Api(status) => Self::refused(status.message),

@@ -79,6 +79,8 @@ pub enum Check {
     BudgetAllowsForLeaver,
     /// The budget covers every Pod that the quorum needs.
     BudgetCoversNeeded,
+    /// A change of voters waits for the budget that it needs.
+    BudgetFirst,
     /// A fault that a new member would share replaces nobody.
     SharedFault,
     /// An untried template goes to one member only.

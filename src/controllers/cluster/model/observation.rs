@@ -111,6 +111,10 @@ impl Observation {
         self.unreadable.iter().find(|it| it.kind == "EtcdRestore")
     }
 
+    pub fn may_touch_services(&self) -> bool {
+        (self.services_touched).is_none_or(|at| self.now.duration_since(at).as_secs() >= 15)
+    }
+
     /// `suspend` postpones a takeover's roll, but not its bookkeeping.
     pub fn forbids_sync(&self) -> bool {
         self.spec.suspend && !self.inherited

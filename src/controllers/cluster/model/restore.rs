@@ -81,7 +81,7 @@ pub enum BackupSource {
     Unusable(String),
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct RestoreProgress {
     pub phase: RestorePhase,
     pub reason: Reason,

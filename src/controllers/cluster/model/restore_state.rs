@@ -1,6 +1,6 @@
 //! The cluster state's part for restores. One write to it switches timelines.
 
-use super::{ClusterState, MemberState, member_in};
+use super::{ClusterState, MemberState, RestoreProgress, member_in};
 use crate::{
     agent_api::{Ancestry, RestoreReport, RestoreSource},
     api::{Reason, parse_cluster_id},
@@ -8,7 +8,7 @@ use crate::{
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use std::fmt::Debug;
+use std::collections::BTreeMap;
 
 /// The value of the retained label on the Pod and volume of a first member that may not start yet.
 pub const BUILDING: &str = "building";
@@ -33,6 +33,9 @@ pub struct RestoreState {
     /// Where the data came from, which decides whose backups are this cluster's.
     #[serde(skip_serializing_if = "Ancestry::is_empty")]
     pub ancestry: Ancestry,
+    /// By UID, the results that could not be written to their EtcdRestores yet.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub unreported: BTreeMap<String, RestoreProgress>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

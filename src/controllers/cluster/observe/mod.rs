@@ -147,7 +147,7 @@ pub async fn observe(
     observation.bootstrap = bootstrap::observe(context, &objects, &observation).await?;
     observation.eligible_nodes = placement::eligible_nodes(context, &observation);
     let security = access::security(context, cluster).await?;
-    if depth == Depth::Full {
+    if depth == Depth::Full && observation.may_touch_services() {
         // Members that are in DNS need none of this, so its failure blocks nothing.
         let overdue = dns::overdue(context, &objects, now).await;
         observation.not_in_dns = overdue

@@ -199,8 +199,10 @@ async fn source(
             let api = context.api::<EtcdSnapshot>(&Key::of(cluster).namespace);
             let name = reference.name.replace([',', '=', '!', '\\'], "_");
             let named = ListParams::default().fields(&format!("metadata.name={name}"));
-            match api.list(&named).await?.items.first() {
+            let mut unreadable = Vec::new();
+            match untyped::list(api, &named, &mut unreadable).await?.first() {
                 Some(snapshot) => of_snapshot(context, snapshot),
+                None if let Some(why) = unreadable.pop() => Err(BackupSource::Awaited(why.to_string())),
                 None => Err(BackupSource::Unusable(format!(
                     "There is no EtcdSnapshot {:?}; name its object in spec.source instead",
                     reference.name

@@ -37,7 +37,7 @@ pub async fn add(context: &Context, objects: &mut Objects) -> anyhow::Result<()>
     match text.map(ClusterState::parse).transpose()? {
         Some(state) if state.initialized => reader.add_members(objects, &state).await?,
         Some(_) => {}
-        None if is_default_for(&cluster.spec) => {
+        None if is_default_for(&cluster.spec) && objects.pods.is_empty() => {
             let all = untyped::list_all(context.api(&key.namespace), &Default::default()).await;
             objects.namespace_policies = all.context(
                 "list the NetworkPolicies (spec.networkPolicy.enabled: false does without)",

@@ -7,12 +7,12 @@ use super::{
     maintenance::defrag,
     membership::{remove, roll},
     rule::{Rule, first_of, rules},
-    step::Next,
+    step::{Next, Step},
     wait::Wait,
 };
 use crate::{
     api::Reason,
-    controllers::cluster::model::{Check, ClusterState, Draining, Member, Purpose, View},
+    controllers::cluster::model::{Check, ClusterState, Draining, Member, Purpose, View, quorum}, etcd::AlarmKind,
 };
 use std::time::Duration;
 
@@ -61,6 +61,9 @@ pub fn after_drain<A: Disruption>(
     if view.observation.refused(&permit.action().write()).is_some() && Check::WorksAround.is_on() {
         return None;
     }
+    if cannot_prepare(view, member, purpose) {
+        return None;
+    }
     let may_have_clients = member.is_ready();
     if view.voters().count() == 1 || !(may_have_clients || member.leads) {
         return run(permit);
@@ -80,6 +83,21 @@ pub fn after_drain<A: Disruption>(
                 ..view.state.clone()
             };
             Next::with_event(vec![state.into()], Reason::Draining, message)
+        }
+    }
+}
+
+/// Whether a refused write would leave the budget counting on a member that is about to be of no
+/// help.
+fn cannot_prepare(view: &View, member: &Member, purpose: Purpose) -> bool {
+    let (observation, voters) = (view.observation, view.voters().count());
+    match purpose {
+        Purpose::Restart => false,
+        Purpose::Remove => member.healthy && observation.cannot_raise_budget(quorum(voters) + 1),
+        // With NOSPACE the cluster takes no writes until it is defragmented.
+        Purpose::Defragment => {
+            let unlabel = Step::Label { member: member.name().into(), voter: false, serving: false };
+            observation.skips(&unlabel) && view.alarmed(AlarmKind::NoSpace).is_empty()
         }
     }
 }

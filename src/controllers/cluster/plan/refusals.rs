@@ -24,6 +24,13 @@ impl Observation {
         steps.into_iter().filter(|step| !self.skips(step)).collect()
     }
 
+    /// Whether the disruption budget allows more evictions than it should, and cannot be raised.
+    pub fn cannot_raise_budget(&self, min_available: usize) -> bool {
+        self.budget.is_some_and(|budget| budget < min_available)
+            && self.skips(&Step::Budget { min_available })
+            && Check::BudgetFirst.is_on()
+    }
+
     /// The first refusal that keeps these steps from being taken.
     pub fn obstacle(&self, steps: &[Step]) -> Option<&Refusal> {
         if self.refusals.is_empty() {

@@ -17,9 +17,7 @@ use k8s_openapi::api::{
 };
 use kube::ResourceExt;
 use serde_json::json;
-use std::{collections::BTreeSet, time::Duration};
-
-const TOUCH_SERVICES_EVERY: Duration = Duration::from_secs(15);
+use std::collections::BTreeSet;
 
 /// Those that rest on the observation alone.
 pub fn background(observation: &Observation) -> Vec<Step> {
@@ -38,9 +36,7 @@ pub fn background(observation: &Observation) -> Vec<Step> {
 /// no Pod changes and wakes it. A change to the Service does.
 fn touch_services(view: &View) -> Option<Step> {
     let member = view.observation.not_in_dns.clone()?;
-    let due = (view.observation.services_touched)
-        .is_none_or(|at| view.has_passed(TOUCH_SERVICES_EVERY, at));
-    (due && !view.spec.suspend && Check::WakeSlices.is_on())
+    (view.observation.may_touch_services() && !view.spec.suspend && Check::WakeSlices.is_on())
         .then_some(Step::TouchServices { member })
 }
 

@@ -114,6 +114,18 @@ fn a_refusal_is_named_once_all_else_is_done() {
 }
 
 #[test]
+fn a_healthy_voter_stays_while_the_budget_cannot_be_raised() {
+    needs(Check::BudgetFirst, || {
+        let mut cluster = running();
+        cluster.0.spec.replicas = 1;
+        cluster.record();
+        assert_eq!(cluster.reason(), "Draining");
+        refuse(&mut cluster, &Step::Budget { min_available: 3 });
+        cluster.reason() == "ObjectRefused"
+    });
+}
+
+#[test]
 fn nothing_is_disrupted_while_the_state_cannot_be_written() {
     let mut cluster = running();
     cluster.crash(2, Fault::DataLost);

@@ -90,8 +90,10 @@ impl Change {
     }
 
     pub fn write(&self) -> Write {
-        let verb = match self.operation {
+        let verb = match &self.operation {
             Operation::Create(_) => "create",
+            // A policy on labels must not hold back a change of the spec.
+            Operation::Patch(patch) if patch.get("spec").is_none() => "update the metadata of",
             Operation::Patch(_) | Operation::Replace(_) | Operation::ServerSideApply(_) => "update",
             Operation::Status(_) => "write the status of",
             Operation::Delete(_) => "delete",

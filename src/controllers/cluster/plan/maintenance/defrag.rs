@@ -112,8 +112,12 @@ pub fn defrag_run(view: &View) -> Option<Next> {
     let next = waiting
         .into_iter()
         .min_by_key(|(m, _)| (m.leads, !is_draining(view, m.name())));
-    let Some((member, space)) = next.filter(|_| status == run.status) else {
-        return Next::quietly(vec![report(view, run, status, None)]);
+    let is_recorded = status == run.status;
+    let report = report(view, run, status, None);
+    // A member whose result cannot be recorded would be defragmented again and again.
+    let can_record = !view.observation.refusals.has_failed(&report.write());
+    let Some((member, space)) = next.filter(|_| is_recorded && can_record) else {
+        return Next::quietly(vec![report]);
     };
     if space.has_no_room_for_copy() {
         let cause = "its volume has no room for a copy of its data: raise storage.size";
@@ -192,7 +196,8 @@ pub fn follow(view: &View) -> Option<Next> {
         rewrite_allowance(current.size_before) + TO_RETURN,
         current.since,
     );
-    let failed = |reason, cause: &str| fail(view, &current.member, reason, cause).or_else(end);
+    let or_end = |report: Option<Next>| report.and_then(|it| view.observation.unless_refused(it)).or_else(end);
+    let failed = |reason, cause: &str| or_end(fail(view, &current.member, reason, cause));
     match (current.stage, &view.observation.maintenance.call) {
         (DefragStage::Restarting, _) if member.healthy => {
             let current = DefragMember {
@@ -213,16 +218,14 @@ pub fn follow(view: &View) -> Option<Next> {
         }
         (DefragStage::Called, DefragCall::Failed(cause)) => failed(Reason::RPCError, cause),
         (DefragStage::Called, DefragCall::Done(size)) if member.healthy || overdue => {
-            succeed(view, current, *size).or_else(end)
+            or_end(succeed(view, current, *size))
         }
         // etcd goes on without its caller, and answers only once it is through. If the file has not
         // shrunk, the call may never have been made, and is made again.
         (DefragStage::Called, DefragCall::Unknown) if member.healthy => {
             let size = Space::of(member).map(|space| space.size);
             let shrunk = size.filter(|size| *size < current.size_before);
-            shrunk
-                .and_then(|size| succeed(view, current, size))
-                .or_else(end)
+            or_end(shrunk.and_then(|size| succeed(view, current, size)))
         }
         (DefragStage::Called, _) if overdue || member.is_lost() => failed(
             Reason::RPCError,

@@ -4,7 +4,7 @@
 use crate::{
     api::{Reason, names},
     controllers::cluster::{
-        model::{
+        model::{min_available, 
             Check, ClusterState, Member, MemberState, PodState, ReplacementReason, Stage, View,
             member_in,
         },
@@ -195,6 +195,9 @@ pub fn advance(view: &View) -> Option<Next> {
             if member.healthy
                 && (*stage == Stage::Established || Check::EstablishLearners.is_off()) =>
         {
+            if view.observation.cannot_raise_budget(min_available(view)) {
+                return None;
+            }
             match gate::promote(view, member, entry.id) {
                 Ok(permit) => Next::with_event(
                     vec![Step::Promote(permit)],

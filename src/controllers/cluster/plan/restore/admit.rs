@@ -25,6 +25,9 @@ fn waiting<'a>(view: &'a View) -> impl Iterator<Item = &'a RestoreRequest> {
 
 pub fn refuse(view: &View) -> Option<Next> {
     let steps = waiting(view).filter_map(|request| {
+        if let Some(result) = view.state.restores.unreported.get(&request.uid) {
+            return report(request, result.clone());
+        }
         let (reason, message) = refusal(view, request)?;
         report(
             request,

@@ -35,12 +35,17 @@ impl Run<'_> {
             .filter(|member| member.has_staying_pod());
         let stops = running
             .filter_map(|member| gate::supersede(view, self.record, member).map(Step::KillPod));
-        if let Some(plan) = Next::quietly(stops.collect()) {
+        let (refused, stops): (Vec<_>, _) = stops.partition(|step| view.observation.skips(step));
+        if let Some(plan) = Next::quietly(stops) {
             return Some(plan);
         }
         let unreachable = view.could_be_a_quorum(|member| view.unreachable_node(member).is_some());
         let in_reach =
             view.could_be_a_quorum(|m| view.may_run(m) && view.unreachable_node(m).is_none());
+        // Not even force leaves a quorum running that was never told to stop.
+        if in_reach && !refused.is_empty() {
+            return Next::quietly(refused);
+        }
         let forced = self.is_forced() && (!in_reach || view.has_passed(TO_STOP, self.record.since));
         match self.switch(forced) {
             Some(next) => Some(next),

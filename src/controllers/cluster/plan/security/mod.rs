@@ -29,12 +29,13 @@ pub fn replace_dead_ca(view: &View) -> Option<Next> {
     let mut state = view.state.clone();
     let (mut deletions, mut names) = (Vec::new(), Vec::new());
     for member in &view.members {
-        if let Some(permit) = gate::locked_out(view, member) {
+        let deletion = gate::locked_out(view, member).map(Step::DeletePod);
+        if let Some(deletion) = deletion.filter(|step| !view.observation.skips(step)) {
             state = state.with_member(member.name(), |stored| {
                 stored.adopt(&view.wanted_for(member))
             });
             names.push(member.name());
-            deletions.push(Step::DeletePod(permit));
+            deletions.push(deletion);
         }
     }
     if deletions.is_empty() {
