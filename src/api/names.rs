@@ -44,6 +44,8 @@ pub const RESTORING_ANNOTATION: &str = "etcd-operator.cozystack.io/restoring";
 pub const DEFAULT_QUOTA_ANNOTATION: &str = "etcd-operator.cozystack.io/default-quota";
 /// On a volume: where its data was restored from, as JSON.
 pub const ANCESTRY_ANNOTATION: &str = "etcd-operator.cozystack.io/ancestry";
+/// On a volume: the names of the latest EtcdRestores that its cluster has carried out.
+pub const RESTORES_ANNOTATION: &str = "etcd-operator.cozystack.io/restores";
 /// On a volume: the lineage of its data.
 pub const LINEAGE_ANNOTATION: &str = "etcd-operator.cozystack.io/lineage";
 /// On a volume: a hash of the `bootstrap.restore` that its cluster started from.

@@ -144,7 +144,9 @@ impl Refusals {
                 reason,
                 message,
                 brief,
-                attempts, since, retry_at,
+                attempts,
+                since,
+                retry_at,
             },
         );
         retry_at
@@ -216,7 +218,10 @@ mod tests {
     fn other_work_does_not_wait_for_tries_that_time_out() {
         let mut refusals = Refusals::default();
         let brief = [0, 10, 20].map(|second| {
-            let (write, now) = (Write::new("create", "Pod c-0"), Timestamp::constant(second, 0));
+            let (write, now) = (
+                Write::new("create", "Pod c-0"),
+                Timestamp::constant(second, 0),
+            );
             refusals.declined(write, Reason::CreatingPod, "timeout".into(), now)
         });
         assert_eq!(brief, [true, true, false]);

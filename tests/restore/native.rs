@@ -89,7 +89,10 @@ async fn identity_and_hash(etcd: &Etcd) -> Result<(u64, u64, i64, u32)> {
 /// It refuses reads until it has applied its own promotion.
 async fn contents_of_joiner(member: &Etcd) -> Result<Contents> {
     let client = member.client().await?;
-    wait_for("a read from the new member", TIMEOUT, || contents(&client, 0)).await
+    wait_for("a read from the new member", TIMEOUT, || {
+        contents(&client, 0)
+    })
+    .await
 }
 
 async fn restores_like_etcdutl_then_grows_and_restarts(build: EtcdBuild) -> Result<()> {

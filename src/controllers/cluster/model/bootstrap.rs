@@ -11,6 +11,8 @@ pub struct BootstrapFacts {
     pub folder: BackupFolder,
     /// A claim says that its data came from this very `bootstrap.restore`.
     pub claims_are_restored: bool,
+    /// The EtcdRestores that the claims name as carried out.
+    pub restores_done: Vec<String>,
 }
 
 /// What is known of the backup folder of a cluster that would start empty.

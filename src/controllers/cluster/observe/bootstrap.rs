@@ -34,7 +34,15 @@ pub async fn observe(
         Some(backup) if would_start_empty(observation) => folder(context, cluster, backup).await?,
         _ => BackupFolder::Irrelevant,
     };
+    let claims = objects.claims.values();
+    let done = claims.filter_map(|claim| claim.annotations().get(names::RESTORES_ANNOTATION));
+    let done = done.max_by_key(|names| names.len());
     Ok(BootstrapFacts {
+        restores_done: done
+            .iter()
+            .flat_map(|names| names.split(','))
+            .map(String::from)
+            .collect(),
         folder,
         claims_are_restored,
     })

@@ -202,7 +202,9 @@ async fn source(
             let mut unreadable = Vec::new();
             match untyped::list(api, &named, &mut unreadable).await?.first() {
                 Some(snapshot) => of_snapshot(context, snapshot),
-                None if let Some(why) = unreadable.pop() => Err(BackupSource::Awaited(why.to_string())),
+                None if let Some(why) = unreadable.pop() => {
+                    Err(BackupSource::Awaited(why.to_string()))
+                }
                 None => Err(BackupSource::Unusable(format!(
                     "There is no EtcdSnapshot {:?}; name its object in spec.source instead",
                     reference.name

@@ -12,7 +12,8 @@ use super::{
 };
 use crate::{
     api::Reason,
-    controllers::cluster::model::{Check, ClusterState, Draining, Member, Purpose, View, quorum}, etcd::AlarmKind,
+    controllers::cluster::model::{Check, ClusterState, Draining, Member, Purpose, View, quorum},
+    etcd::AlarmKind,
 };
 use std::time::Duration;
 
@@ -96,7 +97,11 @@ fn cannot_prepare(view: &View, member: &Member, purpose: Purpose) -> bool {
         Purpose::Remove => member.healthy && observation.cannot_raise_budget(quorum(voters) + 1),
         // With NOSPACE the cluster takes no writes until it is defragmented.
         Purpose::Defragment => {
-            let unlabel = Step::Label { member: member.name().into(), voter: false, serving: false };
+            let unlabel = Step::Label {
+                member: member.name().into(),
+                voter: false,
+                serving: false,
+            };
             observation.skips(&unlabel) && view.alarmed(AlarmKind::NoSpace).is_empty()
         }
     }

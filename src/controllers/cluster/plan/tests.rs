@@ -8,7 +8,7 @@ use super::{
 use crate::{
     api::Reason,
     controllers::cluster::{
-        model::{Check, Draining, Fault, PodState, Purpose},
+        model::{BackupSource, Check, Draining, Fault, PodState, Purpose, RestoreRequest},
         plan,
     },
     etcd::Freeze,
@@ -123,6 +123,31 @@ fn a_healthy_voter_stays_while_the_budget_cannot_be_raised() {
         refuse(&mut cluster, &Step::Budget { min_available: 3 });
         cluster.reason() == "ObjectRefused"
     });
+}
+
+#[test]
+fn an_old_restore_does_not_run_on_a_cluster_that_resumes_from_its_claims() {
+    for (cluster_id, expected) in [(Some(1), "WaitingForMember"), (None, "AlreadyRestored")] {
+        let mut cluster = running();
+        (cluster.0.state, cluster.0.membership) = (None, None);
+        for facts in cluster.0.members.values_mut() {
+            (facts.answer, facts.metrics) = (None, None);
+            let pod = facts.pod.as_mut().unwrap();
+            (pod.state, pod.ready) = (PodState::Starting, false);
+        }
+        cluster.0.bootstrap.restores_done = vec!["old".into()];
+        cluster.record();
+        cluster.0.restores.requests.push(RestoreRequest {
+            name: "old".into(),
+            cluster_id,
+            force: true,
+            source: BackupSource::Own,
+            ..Default::default()
+        });
+        let view = cluster.view();
+        let next = super::restore::refuse(&view).or_else(|| super::restore::next(&view));
+        assert!(format!("{next:?}").contains(expected), "{next:?}");
+    }
 }
 
 #[test]

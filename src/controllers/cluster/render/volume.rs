@@ -51,6 +51,10 @@ pub fn claim(
             state.initialized.then(|| state.lineage.clone()),
         ),
         (
+            names::RESTORES_ANNOTATION,
+            Some(state.restores.done.join(",")).filter(|names| !names.is_empty()),
+        ),
+        (
             names::ANCESTRY_ANNOTATION,
             Some(&state.restores.ancestry)
                 .filter(|ancestry| !ancestry.is_empty())

@@ -175,6 +175,7 @@ impl World {
         observation.bootstrap = BootstrapFacts {
             folder: self.folder(observation),
             claims_are_restored: !self.lifecycle.other_restore,
+            ..Default::default()
         };
         let places = self.eligible_nodes().map(|node| Place {
             node: letter(node),

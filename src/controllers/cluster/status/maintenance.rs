@@ -98,7 +98,9 @@ pub fn frozen(cluster: &EtcdCluster, observation: &Observation) -> Option<Condit
         }
         Some(_) if facts.freeze == Some(Freeze::Lapsed) => Some(Condition::no(
             Reason::CannotFreeze,
-            format!("A member still applies writes, as when another alarm overrides the freeze (see `kubectl etcd alarm list`): {obstacle}"),
+            format!(
+                "A member still applies writes, as when another alarm overrides the freeze (see `kubectl etcd alarm list`): {obstacle}"
+            ),
         )),
         Some(_) => Some(Condition::no(
             Reason::CannotFreeze,

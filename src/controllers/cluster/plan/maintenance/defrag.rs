@@ -196,7 +196,11 @@ pub fn follow(view: &View) -> Option<Next> {
         rewrite_allowance(current.size_before) + TO_RETURN,
         current.since,
     );
-    let or_end = |report: Option<Next>| report.and_then(|it| view.observation.unless_refused(it)).or_else(end);
+    let or_end = |report: Option<Next>| {
+        report
+            .and_then(|it| view.observation.unless_refused(it))
+            .or_else(end)
+    };
     let failed = |reason, cause: &str| or_end(fail(view, &current.member, reason, cause));
     match (current.stage, &view.observation.maintenance.call) {
         (DefragStage::Restarting, _) if member.healthy => {

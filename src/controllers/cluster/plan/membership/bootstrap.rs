@@ -102,6 +102,10 @@ pub fn first_state(observation: &Observation) -> Next {
     }
     state.restores.ancestry =
         (volumes().find_map(|volume| volume.ancestry.clone())).unwrap_or_default();
+    state
+        .restores
+        .done
+        .clone_from(&observation.bootstrap.restores_done);
     record::add_unknown_members(observation, &mut state);
     let message = format!("Resuming from {} existing members", state.members.len());
     Next::Do(

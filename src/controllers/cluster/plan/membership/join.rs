@@ -4,9 +4,9 @@
 use crate::{
     api::{Reason, names},
     controllers::cluster::{
-        model::{min_available, 
+        model::{
             Check, ClusterState, Member, MemberState, PodState, ReplacementReason, Stage, View,
-            member_in,
+            member_in, min_available,
         },
         plan::{
             gate,

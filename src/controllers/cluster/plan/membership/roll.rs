@@ -18,7 +18,12 @@ pub fn grow_volumes(view: &View) -> Option<Next> {
     let small = view
         .voters()
         .filter(|m| view.is_too_small(m) && view.replacement_reason(m).is_none());
-    let refused = |member: &str| view.observation.skips(&Step::GrowVolume { member: member.into(), bytes });
+    let refused = |member: &str| {
+        view.observation.skips(&Step::GrowVolume {
+            member: member.into(),
+            bytes,
+        })
+    };
     let (requested, member) = small
         .filter(|m| !refused(m.name()))
         .filter_map(|m| Some((m.volume()?.requested, m.name().to_owned())))

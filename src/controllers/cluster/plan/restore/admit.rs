@@ -97,11 +97,18 @@ fn refusal(view: &View, request: &RestoreRequest) -> Option<(Reason, String)> {
 pub fn accept(view: &View) -> Option<Next> {
     // One that should have failed may still be open, if its status cannot be written.
     let waiting = |view| waiting(view).filter(move |request| refusal(view, request).is_none());
-    let obstacle = |request: &RestoreRequest| match &request.source {
+    let obstacle = |request: &RestoreRequest| {
+        match &request.source {
         BackupSource::Awaited(what) => Some((Reason::WaitingForSnapshot, what.clone())),
+        // A cluster that resumes from its claims may be one that this request has restored already.
+        _ if request.cluster_id.is_some() && view.cluster_id().is_none() && !view.members.is_empty() => Some((
+            Reason::WaitingForMember,
+            "No member has told its cluster ID, so spec.clusterID cannot be checked; if none can start, create an EtcdRestore without it".into(),
+        )),
         _ if request.force => None,
         _ => (view.fencing_obstacle(request.recover))
             .or_else(|| view.unreadable_survivor().filter(|_| request.recover)),
+    }
     };
     if let Some(request) = waiting(view).find(|request| obstacle(request).is_none()) {
         return begin(view, request);

@@ -156,7 +156,10 @@ impl<'a> Run<'a> {
         let unreported = &mut state.restores.unreported;
         unreported.retain(|uid, _| requests.iter().any(|it| it.uid == *uid && it.is_open()));
         if report.is_none() && self.request.is_some_and(RestoreRequest::is_open) {
-            unreported.insert(self.record.uid.clone(), RestoreProgress::new(phase, reason, message));
+            unreported.insert(
+                self.record.uid.clone(),
+                RestoreProgress::new(phase, reason, message),
+            );
         }
         report.into_iter().chain([state.into()]).collect()
     }

@@ -59,7 +59,9 @@ pub fn update_peer_url(view: &View) -> Option<Next> {
         }
         let message = format!("Changing the peer URL of {} to {url}", member.name());
         let step = Step::UpdatePeerUrl { id: entry.id, url };
+        // If the roll went on, two members could no longer dial each other.
         Next::with_event(vec![step], Reason::UpdatingPeerURL, message)
+            .map(|next| view.observation.or_blocked(next))
     })
 }
 
