@@ -122,7 +122,12 @@ impl Crate<'_> {
     /// No import shows a call of one. Names that several types have cannot be told apart.
     fn detached_methods(&self) -> BTreeMap<String, &str> {
         let mut all: BTreeMap<String, Vec<Option<&str>>> = BTreeMap::new();
-        for (path, module) in &self.modules {
+        let sim = format!("{CLUSTER}::sim");
+        for (path, module) in self
+            .modules
+            .iter()
+            .filter(|(path, _)| !is_within(path, &sim))
+        {
             for (owner, name) in &module.methods {
                 let detached = is_within(path, CLUSTER) && !module.types.contains(owner);
                 let places = all.entry(format!(".{name}")).or_default();
@@ -170,9 +175,8 @@ impl Module {
                 for item in &block.items {
                     if let ImplItem::Fn(method) = item {
                         let name = method.sig.ident.to_string();
-                        let is_inherent = block.trait_.is_none();
-                        self.methods
-                            .extend(is_inherent.then(|| (owner.into(), name)));
+                        let is_shared = !matches!(method.vis, syn::Visibility::Inherited);
+                        self.methods.extend(is_shared.then(|| (owner.into(), name)));
                     }
                 }
             }
