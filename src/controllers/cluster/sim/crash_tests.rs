@@ -1,9 +1,9 @@
-//! Each kind of restore, with the manager killed at every one of its writes in turn.
+//! Each kind of restore, with the manager killed at each of its writes.
 
 use super::{
     history::{Ending, Setup},
     settings::{Members, Settings, VERSIONS},
-    world::{SECOND, Site, World},
+    world::{SECOND, Environment, World},
 };
 use crate::{
     api::{OnQuorumLoss, RestorePhase},
@@ -29,7 +29,7 @@ impl CrashTest {
     fn setup(self) -> Setup {
         let in_memory = self == Self::LostMemory;
         Setup {
-            site: Site {
+            env: Environment {
                 nodes: 3,
                 local_volumes: true,
                 one_per_node: matches!(self, Self::CrowdedRollback | Self::LostNodes),
@@ -81,36 +81,36 @@ impl CrashTest {
     }
 
     /// Says whether the drill had so many writes.
-    fn run(self, writes: u32, mishap: u8) -> bool {
+    fn run(self, writes: u32, interruption: u8) -> bool {
         let setup = self.setup();
         let mut world = setup.world();
         world.edit(|settings| *settings = setup.settings);
         assert_eq!(world.converge(), Ok(Ending::Settled));
         let old = world.the_raft().unwrap();
-        world.trace = Some(vec![format!("{self:?}, mishap {mishap} at write {writes}")]);
+        world.trace = Some(vec![format!("{self:?}, mishap {interruption} at write {writes}")]);
         self.begin(&mut world);
         let newest = world.best_source();
-        world.restores.mishap = Some((writes, mishap));
+        world.restores.interruption = Some((writes, interruption));
         let ending = world.converge();
 
-        let story = world.trace.take().unwrap_or_default().join("\n");
-        assert_eq!(ending, Ok(Ending::Settled), "{story}");
+        let transcript = world.trace.take().unwrap_or_default().join("\n");
+        assert_eq!(ending, Ok(Ending::Settled), "{transcript}");
         let phases = Vec::from_iter(world.restores.requests.iter().map(|r| r.facts.phase()));
         let new = world.the_raft().unwrap();
         if self == Self::DamagedBackup {
             assert_eq!(
                 (&phases[..], new),
                 (&[RestorePhase::Failed][..], old),
-                "{story}"
+                "{transcript}"
             );
-            assert!((0..3).all(|slot| world.is_fit(slot)), "{story}");
+            assert!((0..3).all(|slot| world.is_fit(slot)), "{transcript}");
         } else {
-            assert_eq!(phases, [RestorePhase::Complete], "{story}");
-            let origin = world.rafts[new].origin.as_ref().expect(&story);
+            assert_eq!(phases, [RestorePhase::Complete], "{transcript}");
+            let origin = world.rafts[new].origin.as_ref().expect(&transcript);
             let reached = Some(origin.report.restored_revision);
             assert!(
                 !origin.request.facts.recover || reached == newest,
-                "{story}"
+                "{transcript}"
             );
             let retained = |slot: usize| {
                 world.slots[slot]
@@ -118,9 +118,9 @@ impl CrashTest {
                     .as_ref()
                     .is_some_and(|c| c.retained.is_some())
             };
-            assert!(self == Self::LostMemory || (0..3).all(retained), "{story}");
+            assert!(self == Self::LostMemory || (0..3).all(retained), "{transcript}");
         }
-        world.restores.mishap.is_none()
+        world.restores.interruption.is_none()
     }
 }
 
@@ -138,9 +138,9 @@ fn the_manager_can_die_at_every_write_of_a_restore() {
     ];
     for crash_test in crash_tests {
         // It dies before the write, dies after it, or sees it time out and land late.
-        for mishap in 0..3 {
+        for interruption in 0..3 {
             let writes = (0..)
-                .take_while(|&writes| crash_test.run(writes, mishap))
+                .take_while(|&writes| crash_test.run(writes, interruption))
                 .count();
             assert!(writes > 5, "{crash_test:?} has only {writes} writes");
             println!("{crash_test:?}: {writes} writes");

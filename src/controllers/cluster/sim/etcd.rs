@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// A member that trails by no more than this catches up at once.
-const NEARLY_LEVEL: u64 = 1000;
+const SMALL_LAG: u64 = 1000;
 
 #[derive(Default)]
 pub struct Raft {
@@ -104,7 +104,7 @@ impl World {
     /// Whether two running members reach each other. It is enough that one can dial the other.
     pub fn linked(&self, a: usize, b: usize) -> bool {
         let resolves = |slot| self.pod(slot).is_some_and(|pod| self.now >= pod.resolves);
-        let (until, pair) = self.storm.severed;
+        let (until, pair) = self.faults.severed;
         let severed = self.now < until && (pair == [a, b] || pair == [b, a]);
         a == b
             || (self.is_reachable(a)
@@ -115,16 +115,16 @@ impl World {
 
     /// What `a` itself believes of that link.
     pub fn counts_as_active(&self, a: usize, b: usize) -> bool {
-        self.linked(a, b) && self.process(a).is_some_and(|a| a.written_off != Some(b))
+        self.linked(a, b) && self.process(a).is_some_and(|a| a.marked_inactive != Some(b))
     }
 
     pub fn index(&self, slot: usize) -> u64 {
         self.slots[slot].data.map_or(0, |data| data.index)
     }
 
-    pub fn is_level(&self, slot: usize) -> bool {
+    pub fn is_caught_up(&self, slot: usize) -> bool {
         let data = self.slots[slot].data;
-        data.is_some_and(|data| data.index + NEARLY_LEVEL >= self.rafts[data.raft].commit)
+        data.is_some_and(|data| data.index + SMALL_LAG >= self.rafts[data.raft].commit)
     }
 
     /// The leader, if it can commit right now.
@@ -134,7 +134,7 @@ impl World {
             .filter(|&slot| self.process(slot).is_some())?;
         let backers = self.running(raft);
         let backers =
-            backers.filter(|&s| self.votes(s) && self.linked(leader, s) && self.is_level(s));
+            backers.filter(|&s| self.votes(s) && self.linked(leader, s) && self.is_caught_up(s));
         (backers.count() >= quorum(self.rafts[raft].voters())).then_some(leader)
     }
 
@@ -188,7 +188,7 @@ impl World {
             None => self.start_as_new_member(slot, &boot.peers)?,
         };
         let raft = &self.rafts[data.raft];
-        let own_trouble = self.storm.crashing == Some(slot);
+        let own_trouble = self.faults.crashing == Some(slot);
         if !raft.accepts(version) || raft.membership.get(data.id).is_none() || own_trouble {
             return Err(Fault::Crashed);
         }
@@ -316,14 +316,14 @@ impl World {
     fn replicate(&mut self, raft: usize, running: &[usize]) {
         let (now, leader) = (self.now, self.rafts[raft].leader);
         let lagger =
-            Some(self.storm.slow.1).filter(|&slot| now < self.storm.slow.0 && Some(slot) != leader);
-        let mut level = Vec::with_capacity(running.len());
+            Some(self.faults.slow.1).filter(|&slot| now < self.faults.slow.0 && Some(slot) != leader);
+        let mut caught_up = Vec::with_capacity(running.len());
         for &slot in running {
             let follows = leader.is_some_and(|leader| self.linked(leader, slot));
-            let is_level = self.is_level(slot);
+            let is_caught_up = self.is_caught_up(slot);
             // Copying a large database over a slow link takes minutes.
-            let slow = !is_level && self.index(slot) == 0 && self.storm.is_on() && self.one_in(8);
-            let level_at = self.within(if slow { 200 * SECOND } else { 2 * SECOND });
+            let slow = !is_caught_up && self.index(slot) == 0 && self.faults.ongoing() && self.one_in(8);
+            let catches_up_at = self.within(if slow { 200 * SECOND } else { 2 * SECOND });
             let Some(process) = self.pod_mut(slot).and_then(|pod| pod.process.as_mut()) else {
                 continue;
             };
@@ -332,26 +332,26 @@ impl World {
                 .map(|leader| (leader, now))
                 .or(process.heard);
             process.following = follows.then(|| process.following.unwrap_or(now));
-            process.level_at = (follows && !is_level).then(|| process.level_at.unwrap_or(level_at));
-            if follows && lagger != Some(slot) && process.level_at.is_none_or(|at| now >= at) {
-                level.push(slot);
+            process.catches_up_at = (follows && !is_caught_up).then(|| process.catches_up_at.unwrap_or(catches_up_at));
+            if follows && lagger != Some(slot) && process.catches_up_at.is_none_or(|at| now >= at) {
+                caught_up.push(slot);
             }
         }
-        let backers = level.iter().filter(|&&slot| self.votes(slot)).count();
+        let backers = caught_up.iter().filter(|&&slot| self.votes(slot)).count();
         let commits = backers >= quorum(self.rafts[raft].voters());
-        if commits && level.iter().any(|&slot| self.takes_clients(slot)) {
+        if commits && caught_up.iter().any(|&slot| self.takes_clients(slot)) {
             if self.rafts[raft].revoked_users {
                 self.violate(3, "restored data lets revoked users in".into());
             }
-            if lagger.is_some_and(|slot| self.is_level(slot)) {
-                self.rafts[raft].commit += NEARLY_LEVEL;
+            if lagger.is_some_and(|slot| self.is_caught_up(slot)) {
+                self.rafts[raft].commit += SMALL_LAG;
                 self.note_fault(faults::Fault::SlowDisk);
             }
-            self.rafts[raft].commit += self.rng.u64(1..NEARLY_LEVEL);
+            self.rafts[raft].commit += self.rng.u64(1..SMALL_LAG);
             self.judge_write(raft);
             self.back_up(raft);
         }
-        for slot in level {
+        for slot in caught_up {
             let (slot, state) = (&mut self.slots[slot], &mut self.rafts[raft]);
             let process = slot.pod.as_mut().and_then(|pod| pod.process.as_mut());
             let (Some(process), Some(data)) = (process, &mut slot.data) else {

@@ -1,4 +1,4 @@
-//! What goes wrong, and what people do. A new fault is a variant and an arm of `strike`.
+//! What goes wrong, and what people do. A new fault is a variant and an arm of `inject`.
 
 use super::{
     requests,
@@ -56,7 +56,7 @@ faults! {
     /// Two members cannot reach each other.
     SeverLink,
     /// A late error makes one member count another as inactive, until it restarts.
-    WriteOff,
+    MarkInactive,
     /// The manager cannot reach one member, or any.
     Hide,
     /// Another cluster answers at a member's address.
@@ -77,7 +77,7 @@ faults! {
     Churn,
 }
 
-/// The sign of its birth that no fault takes from a cluster. With none left it cannot be known.
+/// The sign of having formed that no fault takes from a cluster. With none left it cannot be known.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Evidence {
     #[default]
@@ -87,11 +87,11 @@ pub enum Evidence {
 }
 
 #[derive(Default)]
-pub struct Storm {
+pub struct ActiveFaults {
     pub kinds: Vec<Fault>,
     /// How many faults are still to come.
     pub left: u32,
-    /// The chances to strike that go by before the next one does.
+    /// The reads and writes until the next one.
     pub countdown: u32,
     pub keeps: Evidence,
     pub severed: (Time, [usize; 2]),
@@ -103,13 +103,13 @@ pub struct Storm {
     pub no_registry_until: Time,
     pub no_quota_until: Time,
     pub no_store_until: Time,
-    pub lifecycle: super::lifecycle::Troubles,
-    /// The edition before the last bad template.
-    pub good_edition: u8,
+    pub lifecycle: super::lifecycle::LifecycleFaults,
+    /// The variant before the last bad template.
+    pub good_variant: u8,
 }
 
-impl Storm {
-    pub fn is_on(&self) -> bool {
+impl ActiveFaults {
+    pub fn ongoing(&self) -> bool {
         self.left > 0
     }
 }
@@ -117,11 +117,11 @@ impl Storm {
 impl World {
     /// A point between two of the manager's reads or writes, where anything may happen.
     pub fn interleave(&mut self) {
-        if !self.storm.is_on() {
+        if !self.faults.ongoing() {
             return;
         }
-        match self.storm.countdown.checked_sub(1) {
-            Some(countdown) => self.storm.countdown = countdown,
+        match self.faults.countdown.checked_sub(1) {
+            Some(countdown) => self.faults.countdown = countdown,
             None => self.next_fault(),
         }
         if self.one_in(12) {
@@ -131,12 +131,12 @@ impl World {
     }
 
     pub fn next_fault(&mut self) {
-        self.storm.left -= 1;
+        self.faults.left -= 1;
         let longest = [4, 30, 120][self.rng.usize(..3)];
-        self.storm.countdown = self.rng.u32(..longest);
-        // The last turn strikes nothing, so that the fault before it has time to work.
-        if self.storm.is_on() {
-            let fault = self.storm.kinds[self.rng.usize(..self.storm.kinds.len())];
+        self.faults.countdown = self.rng.u32(..longest);
+        // The last round injects nothing, so that the fault before it has time to act.
+        if self.faults.ongoing() {
+            let fault = self.faults.kinds[self.rng.usize(..self.faults.kinds.len())];
             let present = (0..self.slots.len()).filter(|&slot| self.pod(slot).is_some());
             let victim = self.rng.choice(Vec::from_iter(present));
             let longest = [5, 60, 900][self.rng.usize(..3)];
@@ -158,16 +158,16 @@ impl World {
         let (mut settings, rng) = (self.settings, &mut self.rng);
         let members = &mut settings.members;
         match fault {
-            Fault::Scale => settings.replicas = rng.usize(1..=self.site.nodes.min(5)),
+            Fault::Scale => settings.replicas = rng.usize(1..=self.env.nodes.min(5)),
             Fault::Pause if members.in_memory => {}
             Fault::Pause => settings.replicas = if settings.replicas == 0 { 3 } else { 0 },
             Fault::Suspend => settings.suspend ^= true,
             Fault::Reconfigure => {
-                (members.edition, members.flaw) = ((members.edition + 1) % 4, None);
-                self.storm.good_edition = members.edition;
+                (members.variant, members.flaw) = ((members.variant + 1) % 4, None);
+                self.faults.good_variant = members.variant;
             }
             Fault::BadTemplate => members.flaw = rng.choice(Flaw::ALL),
-            Fault::Revert => (members.edition, members.flaw) = (self.storm.good_edition, None),
+            Fault::Revert => (members.variant, members.flaw) = (self.faults.good_variant, None),
             Fault::ChangeVersion => {
                 let at = VERSIONS
                     .iter()
@@ -183,16 +183,16 @@ impl World {
         Some(())
     }
 
-    /// `None` if the fault finds nothing to strike.
+    /// `None` if the fault finds no target.
     fn inject(&mut self, fault: Fault, victim: Option<usize>, until: Time) -> Option<()> {
         let node = victim.and_then(|slot| self.pod(slot)?.node);
         let everyone = 0..self.slots.len();
-        let keeps = self.storm.keeps;
+        let keeps = self.faults.keeps;
         match fault {
             Fault::Drain => self.nodes[node?].drained_until = until,
             Fault::KillProcess => self.kill(victim?),
             Fault::CrashLoop => {
-                self.storm.crashing = victim;
+                self.faults.crashing = victim;
                 self.kill(victim?);
             }
             Fault::Outgrow => {
@@ -239,7 +239,7 @@ impl World {
                 self.slots[victim?].damaged = true;
             }
             Fault::SlowDisk => {
-                self.storm.slow = (until, victim?);
+                self.faults.slow = (until, victim?);
                 self.run_etcd();
             }
             Fault::PowerOff => {
@@ -268,33 +268,33 @@ impl World {
                 let other = everyone
                     .rev()
                     .find(|&s| Some(s) != victim && self.votes(s))?;
-                self.storm.severed = (until, [victim?, other]);
+                self.faults.severed = (until, [victim?, other]);
             }
-            Fault::WriteOff => {
-                let marks = |slot| self.process(slot).is_some_and(|p| p.written_off.is_some());
+            Fault::MarkInactive => {
+                let marks = |slot| self.process(slot).is_some_and(|p| p.marked_inactive.is_some());
                 (!everyone.clone().any(marks)).then_some(())?;
                 let peers =
                     Vec::from_iter(everyone.filter(|&s| Some(s) != victim && self.votes(s)));
                 let peer = self.rng.choice(peers);
-                self.pod_mut(victim?)?.process.as_mut()?.written_off = peer;
+                self.pod_mut(victim?)?.process.as_mut()?.marked_inactive = peer;
             }
-            Fault::Hide => self.storm.hidden = (until, victim.filter(|_| self.rng.bool())),
-            Fault::Impostor => self.storm.impostor_until = until,
+            Fault::Hide => self.faults.hidden = (until, victim.filter(|_| self.rng.bool())),
+            Fault::Impostor => self.faults.impostor_until = until,
             Fault::UnmanagedMember => {
                 let (raft, id) = (self.raft_behind(victim?).ok()?, self.next_serial());
                 let state = &mut self.rafts[raft];
                 let has_learner = state.membership.members.len() > state.voters();
                 let is_learner = !has_learner && (state.voters() < 3 || self.rng.bool());
                 (is_learner || state.voters() >= 3).then_some(())?;
-                state.add(id, &format!("http://stray{id}:2380"), is_learner);
+                state.add(id, &format!("http://unmanaged{id}:2380"), is_learner);
             }
             Fault::RemoveByHand => {
                 let via = self.rafts[self.raft_behind(victim?).ok()?].leader?;
                 self.remove(via, self.slots[victim?].data?.id).ok()?;
             }
-            Fault::StallSlices => self.storm.no_slices_until = until,
-            Fault::RegistryOutage => self.storm.no_registry_until = until,
-            Fault::QuotaExceeded => self.storm.no_quota_until = until,
+            Fault::StallSlices => self.faults.no_slices_until = until,
+            Fault::RegistryOutage => self.faults.no_registry_until = until,
+            Fault::QuotaExceeded => self.faults.no_quota_until = until,
             Fault::Recreate | Fault::Pack | Fault::Misread | Fault::Churn => {
                 self.inject_lifecycle(fault, victim, until)?
             }
@@ -323,7 +323,7 @@ impl World {
     }
 
     fn forget(&mut self) {
-        match self.storm.keeps {
+        match self.faults.keeps {
             Evidence::Mark => self.recorded_id = None,
             Evidence::Status => self.marked_initialized &= self.recorded_id.is_none(),
             Evidence::Volumes => (self.marked_initialized, self.recorded_id) = (false, None),
@@ -331,16 +331,16 @@ impl World {
     }
 
     /// Ends every fault that can end, and corrects the spec.
-    pub fn calm(&mut self) {
-        trace!(self, "CALM");
-        self.storm = Storm::default();
+    pub fn stop_faults(&mut self) {
+        trace!(self, "FAULTS STOP");
+        self.faults = ActiveFaults::default();
         for node in &mut self.nodes {
             (node.off_until, node.cut_until, node.drained_until) = (0, 0, 0);
         }
         let outgrown = self.slots.iter().any(|slot| slot.outgrown.is_some());
         self.edit(|settings| {
             if outgrown {
-                settings.members.edition = 4;
+                settings.members.variant = 4;
             }
             (settings.suspend, settings.members.flaw) = (false, None);
             if settings.replicas == 0 {

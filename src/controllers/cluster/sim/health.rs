@@ -11,7 +11,7 @@ impl World {
     pub fn is_fit(&self, slot: usize) -> bool {
         let staying = self.pod(slot).is_some_and(|pod| !pod.terminating);
         let works = self.process(slot).is_some_and(|process| !process.hung);
-        staying && works && self.votes(slot) && self.is_level(slot)
+        staying && works && self.votes(slot) && self.is_caught_up(slot)
     }
 
     /// Whether some fit voter reaches a quorum of them.

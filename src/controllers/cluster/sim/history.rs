@@ -1,10 +1,10 @@
-//! One history: a cluster forms, faults strike, the faults stop, and it must come to rest.
+//! One history: a cluster forms, faults are injected, the faults stop, and it must come to rest.
 
 use super::{
-    faults::{Evidence, Fault, Storm},
+    faults::{Evidence, Fault, ActiveFaults},
     manager::Outcome,
     settings::{Members, Settings, VERSIONS},
-    world::{Node, SECOND, Site, Slot, Time, World, trace},
+    world::{Node, SECOND, Environment, Slot, Time, World, trace},
 };
 use crate::controllers::cluster::{
     model::{Fault::Crowded, PodState, Stage, View},
@@ -20,13 +20,13 @@ use std::fmt::Debug;
 /// Longer than any timer of the planner's, so a wait that lasts this long lasts for ever.
 const FOR_EVER: Time = 4 * 3600 * SECOND;
 /// Far more than the longest convergence takes.
-const PASSES: usize = 2000;
+const RECONCILES: usize = 2000;
 
 /// Everything that is drawn from a seed before a history begins.
 #[derive(Clone, Debug)]
 pub struct Setup {
     pub seed: u64,
-    pub site: Site,
+    pub env: Environment,
     pub settings: Settings,
     /// Few kinds at a time reach deeper than all at once.
     pub kinds: Vec<Fault>,
@@ -51,7 +51,7 @@ impl Setup {
         let evidence = [Evidence::Mark, Evidence::Status, Evidence::Volumes];
         let mut setup = Self {
             seed,
-            site: Site {
+            env: Environment {
                 nodes: rng.usize(replicas.max(3)..=6),
                 local_volumes: rng.bool(),
                 one_per_node: rng.u8(..3) == 0,
@@ -88,15 +88,15 @@ impl Setup {
 
     /// A failure is the broken promise. A history is the same at every run.
     pub fn run(&self) -> Result<Ending, String> {
-        self.world().live(self)
+        self.world().play(self)
     }
 
-    /// The history again, told line by line.
-    pub fn story(&self) -> String {
+    /// Runs the history again, and lists what happens.
+    pub fn transcript(&self) -> String {
         let mut world = self.world();
         world.trace = Some(vec![format!("{self:?}")]);
         let ending = world
-            .live(self)
+            .play(self)
             .map_or_else(|broken| broken, |ending| format!("{ending:?}"));
         format!("{}\n{ending}", world.trace.unwrap_or_default().join("\n"))
     }
@@ -104,20 +104,20 @@ impl Setup {
     pub fn world(&self) -> World {
         World {
             rng: Rng::with_seed(!self.seed),
-            site: self.site.clone(),
-            nodes: vec![Node::default(); self.site.nodes],
+            env: self.env.clone(),
+            nodes: vec![Node::default(); self.env.nodes],
             ..Default::default()
         }
     }
 }
 
 impl World {
-    fn live(&mut self, setup: &Setup) -> Result<Ending, String> {
+    fn play(&mut self, setup: &Setup) -> Result<Ending, String> {
         self.edit(|settings| *settings = setup.settings);
         if !setup.early {
             self.converge()?;
         }
-        self.storm = Storm {
+        self.faults = ActiveFaults {
             kinds: setup.kinds.clone(),
             left: setup.faults + 1,
             countdown: self.rng.u32(..40),
@@ -125,19 +125,19 @@ impl World {
             ..Default::default()
         };
         let mut idle = 0;
-        while self.storm.is_on() {
-            if matches!(self.turn(&mut idle)?, Some(Next::Settled)) && self.storm.is_on() {
+        while self.faults.ongoing() {
+            if matches!(self.reconcile_and_wait(&mut idle)?, Some(Next::Settled)) && self.faults.ongoing() {
                 self.next_fault();
             }
         }
-        self.calm();
+        self.stop_faults();
         self.converge()
     }
 
-    /// A pass and the pause after it, which grows while nothing can be done.
-    fn turn(&mut self, idle: &mut u32) -> Result<Option<Next>, String> {
-        let moment = self.audit.moment;
-        let outcome = self.pass();
+    /// A reconcile and the pause after it, which grows while nothing can be done.
+    fn reconcile_and_wait(&mut self, idle: &mut u32) -> Result<Option<Next>, String> {
+        let disturbances = self.audit.disturbances;
+        let outcome = self.reconcile();
         *idle = if matches!(outcome, Outcome::Acted) {
             0
         } else {
@@ -151,12 +151,12 @@ impl World {
             Some(Next::Wait(wait)) => trace!(self, "{}: {wait}", wait.reason()),
             Some(_) => {
                 trace!(self, "Settled");
-                self.note_settled(moment);
+                self.note_settled(disturbances);
             }
             None => {}
         }
         if *idle > 0 {
-            let longest = if self.storm.is_on() { 7 } else { 11 };
+            let longest = if self.faults.ongoing() { 7 } else { 11 };
             self.elapse(SECOND << (*idle - 1).min(longest));
         } else if self.one_in(3) {
             self.elapse(SECOND / 10);
@@ -168,11 +168,11 @@ impl World {
     pub fn converge(&mut self) -> Result<Ending, String> {
         let (mut idle, mut quiet_since) = (0, self.now);
         let mut complaint = "it never comes to rest".to_owned();
-        for _ in 0..PASSES {
+        for _ in 0..RECONCILES {
             let all_landed = self.late.is_empty();
-            let plan = self.turn(&mut idle)?;
+            let plan = self.reconcile_and_wait(&mut idle)?;
             let waited = self.now - quiet_since;
-            self.end_vain_recoveries();
+            self.end_failing_recoveries();
             if idle > 4
                 && (self.follow_version_advice()
                     || self.make_room(plan.as_ref())
@@ -185,7 +185,7 @@ impl World {
                 None => quiet_since = self.now,
                 Some(Next::Settled) if all_landed && self.shortfall().is_none() => {
                     self.elapse(FOR_EVER);
-                    if matches!(self.turn(&mut idle)?, Some(Next::Settled)) {
+                    if matches!(self.reconcile_and_wait(&mut idle)?, Some(Next::Settled)) {
                         return Ok(Ending::Settled);
                     }
                     if self.has_failed_move() {
@@ -238,8 +238,8 @@ impl World {
             slot.data.is_some() && matches!(state, Some(PodState::Failing(Crowded, _)))
         };
         // A rebuilt cluster state takes every new member for established, and so moves none.
-        let kept_off = |slot| blocked(slot) || (self.audit.state_lost && crowded(slot));
-        stuck && self.slots.iter().any(kept_off) && std::mem::take(&mut self.site.one_per_node)
+        let shut_out = |slot| blocked(slot) || (self.audit.state_lost && crowded(slot));
+        stuck && self.slots.iter().any(shut_out) && std::mem::take(&mut self.env.one_per_node)
     }
 
     /// Where a version is refused, a person goes back to the series that the cluster runs.
@@ -267,7 +267,7 @@ impl World {
         };
         let raft = self.the_raft().map(|raft| &self.rafts[raft]);
         let agreed = raft.or(self.rafts.last()).and_then(|raft| raft.series);
-        // A new series that only ran between two looks is unknown to the manager. After a rollback
+        // A new series that only ran between two reconciles is unknown to the manager. After a rollback
         // it is etcd that refuses, in the termination message that the status quotes.
         let unseen = oldest.is_some_and(|ran| Some(ran.series()) < agreed)
             && observation

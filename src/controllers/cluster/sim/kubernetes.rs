@@ -18,7 +18,7 @@ const PROBE_FAILS: Time = 3 * SECOND;
 const DNS_CACHE: Time = 30 * SECOND;
 /// When a name resolves that no EndpointSlice lists.
 pub const UNLISTED: Time = Time::MAX;
-/// How often the kubelet looks at a held container if nobody touches it.
+/// How often the kubelet looks at a waiting container if nobody touches it.
 const KUBELET_SYNC: Time = 60 * SECOND;
 
 impl World {
@@ -29,7 +29,7 @@ impl World {
         }
         for slot in 0..self.slots.len() {
             let cut_off = |&n: &usize| self.nodes[n].is_on(now) && !self.nodes[n].is_reachable(now);
-            self.slots[slot].haunts = self.slots[slot].haunts.filter(cut_off);
+            self.slots[slot].lingers_on = self.slots[slot].lingers_on.filter(cut_off);
             if self.pod(slot).is_some() {
                 self.run_pod(slot);
             }
@@ -82,17 +82,17 @@ impl World {
         });
         match self.choose_node(open.map(|node| (load(node), node))) {
             None => self.fail(slot, Fault::Unschedulable),
-            Some((1.., _)) if self.site.one_per_node => self.fail(slot, Fault::Crowded),
+            Some((1.., _)) if self.env.one_per_node => self.fail(slot, Fault::Crowded),
             Some((_, node)) => {
-                let stale = self.site.stale_dns && self.slots[slot].data.is_some();
+                let stale = self.env.stale_dns && self.slots[slot].data.is_some();
                 let resolves = self.within(if stale { DNS_CACHE } else { 0 });
-                let stalled = self.now < self.storm.no_slices_until;
+                let stalled = self.now < self.faults.no_slices_until;
                 let resolves = if stalled { UNLISTED } else { resolves };
                 let due = self.within(SECOND);
                 let pod = self.pod_mut(slot)?;
                 (pod.node, pod.due, pod.resolves) = (Some(node), due, resolves);
                 if let Some(claim) = &mut self.slots[slot].claim {
-                    claim.node = self.site.local_volumes.then_some(node);
+                    claim.node = self.env.local_volumes.then_some(node);
                     if claim.capacity.is_none() || claim.needs_remount {
                         (claim.capacity, claim.needs_remount) = (Some(claim.requested), false);
                     }
@@ -105,7 +105,7 @@ impl World {
 
     fn start_container(&mut self, slot: usize) -> Option<()> {
         let pod = self.pod(slot)?;
-        let no_registry = !pod.initialized && self.now < self.storm.no_registry_until;
+        let no_registry = !pod.initialized && self.now < self.faults.no_registry_until;
         if no_registry || Flaw::of(&pod.template) == Some(Flaw::MissingImage) {
             self.fail(slot, Fault::CannotStart);
             return None;
@@ -142,7 +142,7 @@ impl World {
         match self.start_etcd(slot, &boot) {
             Ok(()) => self.report(slot, PodState::Running),
             // A container that is about to crash may be seen running.
-            Err(fault) if self.storm.is_on() && self.one_in(4) => {
+            Err(fault) if self.faults.ongoing() && self.one_in(4) => {
                 self.pod_mut(slot)?.exit = Some(fault);
                 self.report(slot, PodState::Running);
             }
@@ -158,7 +158,7 @@ impl World {
     pub fn list_pods(&mut self) {
         for slot in 0..self.slots.len() {
             let unlisted = self.pod(slot).is_some_and(|pod| pod.resolves == UNLISTED);
-            if unlisted && self.now >= self.storm.no_slices_until {
+            if unlisted && self.now >= self.faults.no_slices_until {
                 trace!(self, "  {} is listed", self.slots[slot].name);
                 let resolves = self.within(DNS_CACHE);
                 self.change_pod(slot, |pod| pod.resolves = resolves);

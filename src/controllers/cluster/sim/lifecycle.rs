@@ -51,7 +51,7 @@ pub struct Revisions {
 
 /// The faults of this file that are in force.
 #[derive(Default)]
-pub struct Troubles {
+pub struct LifecycleFaults {
     pub packing_until: Time,
     pub misread: (Time, usize),
     pub churn: Option<Churn>,
@@ -65,7 +65,7 @@ pub struct Churn {
 }
 
 impl World {
-    /// `None` if the fault finds nothing to strike.
+    /// `None` if the fault finds no target.
     pub fn inject_lifecycle(
         &mut self,
         fault: Fault,
@@ -79,19 +79,19 @@ impl World {
                     || self.state()?.restores.current.is_some();
                 // The new cluster waits for the old Pods to go, which takes their kubelets.
                 let heard = self.nodes.iter().all(|n| n.is_reachable(self.now));
-                (backed_up && heard && !restoring && !self.site.restore).then_some(())?;
-                let retained = self.storm.keeps == Evidence::Volumes || self.rng.bool();
+                (backed_up && heard && !restoring && !self.env.restore).then_some(())?;
+                let retained = self.faults.keeps == Evidence::Volumes || self.rng.bool();
                 self.recreate(retained);
             }
-            Fault::Pack => self.storm.lifecycle.packing_until = until,
+            Fault::Pack => self.faults.lifecycle.packing_until = until,
             Fault::Misread => {
-                self.storm.lifecycle.misread = (until, victim?);
-                self.storm.hidden = (until, victim);
+                self.faults.lifecycle.misread = (until, victim?);
+                self.faults.hidden = (until, victim);
             }
             _ => {
                 let live = QUOTA / 100 * [0, 60, 80, 97][self.rng.usize(..4)];
                 let per_revision = QUOTA / [20_000, 200_000][self.rng.usize(..2)];
-                self.storm.lifecycle.churn = Some(Churn { live, per_revision });
+                self.faults.lifecycle.churn = Some(Churn { live, per_revision });
             }
         }
         Some(())
@@ -121,11 +121,11 @@ impl World {
     fn folder(&self, observation: &Observation) -> BackupFolder {
         let used = self.rafts.iter().any(|raft| raft.backed_up.is_some());
         match self.lifecycle.inspection {
-            _ if self.site.backups == Backups::None => BackupFolder::Irrelevant,
+            _ if self.env.backups == Backups::None => BackupFolder::Irrelevant,
             _ if !would_start_empty(observation) => BackupFolder::Irrelevant,
             None => BackupFolder::Unchecked,
             Some(end) if self.now < end => BackupFolder::Checking,
-            _ if self.now < self.storm.no_store_until => {
+            _ if self.now < self.faults.no_store_until => {
                 BackupFolder::Unreadable("it is away".into())
             }
             _ if used && !self.lifecycle.other_folder => BackupFolder::HasBackups {
@@ -147,7 +147,7 @@ impl World {
         &self,
         open: impl Iterator<Item = (usize, usize)>,
     ) -> Option<(usize, usize)> {
-        if self.now < self.storm.lifecycle.packing_until && !self.site.one_per_node {
+        if self.now < self.faults.lifecycle.packing_until && !self.env.one_per_node {
             return open.max();
         }
         let used = self.slots.iter().filter_map(|slot| slot.pod.as_ref()?.node);
@@ -182,7 +182,7 @@ impl World {
             zone: letter(node % 3),
         });
         observation.eligible_nodes = places.collect();
-        let (until, misread) = self.storm.lifecycle.misread;
+        let (until, misread) = self.faults.lifecycle.misread;
         for (name, seen) in &mut observation.members {
             let Some(pod) = &mut seen.pod else { continue };
             pod.stopped = pod.state != PodState::Running;
@@ -203,7 +203,7 @@ impl World {
     }
 
     pub fn in_use(&self) -> Option<u64> {
-        let (churn, raft) = (self.storm.lifecycle.churn?, self.the_raft()?);
+        let (churn, raft) = (self.faults.lifecycle.churn?, self.the_raft()?);
         let retained = (self.rafts[raft].revision() - self.oldest(raft)).max(0);
         Some((churn.live + retained.unsigned_abs() * churn.per_revision).min(QUOTA))
     }
@@ -225,7 +225,7 @@ impl World {
         if state.backed_up >= Some(state.revision()) {
             history.archived = Some(now);
         }
-        let log = match self.site.backups {
+        let log = match self.env.backups {
             Backups::Continuous { .. } => Log::Until(history.archived),
             _ => Log::Off,
         };
@@ -249,7 +249,7 @@ impl World {
         if revision <= self.oldest(raft) {
             return Ok(());
         }
-        let logged = matches!(self.site.backups, Backups::Continuous { .. });
+        let logged = matches!(self.env.backups, Backups::Continuous { .. });
         let unarchived = logged && state.backed_up < Some(revision);
         trace!(self, "  the history before {revision} is gone");
         let history = self.lifecycle.histories.entry(raft).or_default();

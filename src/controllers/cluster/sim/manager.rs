@@ -1,8 +1,8 @@
-//! One pass of the manager: the real planner, and a model of each step's effect.
+//! One reconcile of the manager: the real planner, and a model of each step's effect.
 
 use super::{
     observe::Versions,
-    promises::Moment,
+    promises::Disturbances,
     settings::describe,
     timelines::Truth,
     world::{Claim, Pod, SECOND, World, trace},
@@ -17,11 +17,11 @@ use crate::controllers::cluster::{
 };
 use std::rc::Rc;
 
-/// What a pass rests on.
+/// What a reconcile rests on.
 pub struct Basis {
     pub observation: Observation,
     pub versions: Versions,
-    pub moment: Moment,
+    pub disturbances: Disturbances,
     pub truth: Truth,
 }
 
@@ -47,20 +47,20 @@ impl Basis {
 }
 
 impl World {
-    pub fn pass(&mut self) -> Outcome {
+    pub fn reconcile(&mut self) -> Outcome {
         self.await_manager();
-        let (moment, truth) = (self.audit.moment, self.truth());
+        let (disturbances, truth) = (self.audit.disturbances, self.truth());
         let (observation, versions) = self.observe();
         let plan = plan::next(&observation);
         let sync = plan::sync::background(&observation);
         let basis = Rc::new(Basis {
             observation,
             versions,
-            moment,
+            disturbances,
             truth,
         });
         let Next::Do(steps, event) = plan else {
-            self.keep_up(&basis.observation);
+            self.sync_objects(&basis.observation);
             self.note_halt(&basis.observation);
             for step in sync {
                 let _ = self.land(&Call {
@@ -69,7 +69,7 @@ impl World {
                 });
             }
             if !basis.observation.spec.suspend {
-                self.audit.rested = moment;
+                self.audit.rested = disturbances;
                 self.note_flaws(&basis.observation);
             }
             return Outcome::Idle(plan);
@@ -94,16 +94,16 @@ impl World {
             let switching = |state: &ClusterState| state.restores.switching().is_some();
             let critical = critical || step.state().is_some_and(switching);
             if critical && self.one_in(3) {
-                self.storm.countdown = self.storm.countdown.min(self.rng.u32(..10));
+                self.faults.countdown = self.faults.countdown.min(self.rng.u32(..10));
             }
             self.interleave();
             let call = Call {
                 step,
                 basis: basis.clone(),
             };
-            let shaky = self.site.unreliable && self.storm.is_on();
-            let ordained = self.restores.next_mishap();
-            match ordained.or_else(|| shaky.then(|| self.rng.u8(..24))) {
+            let unreliable = self.env.unreliable && self.faults.ongoing();
+            let planned = self.restores.next_interruption();
+            match planned.or_else(|| unreliable.then(|| self.rng.u8(..24))) {
                 Some(0) => return self.crash("before a write"),
                 Some(1) => {
                     let _ = self.land(&call);
@@ -158,7 +158,7 @@ impl World {
     }
 
     /// The status and the sync steps, which copy the cluster state to where it can be rebuilt from.
-    fn keep_up(&mut self, observation: &Observation) {
+    fn sync_objects(&mut self, observation: &Observation) {
         let Some(state) = &observation.state else {
             return;
         };
@@ -269,7 +269,7 @@ impl World {
                 self.budget = Some(*min_available);
             }
             Step::GrowVolume { member, bytes } => {
-                let expandable = self.site.expandable;
+                let expandable = self.env.expandable;
                 let claim = self.observed_claim(basis, member)?;
                 match expandable {
                     true => claim.requested = claim.requested.max(*bytes),
@@ -303,11 +303,11 @@ impl World {
                 let mut request = self.new_request(true, Some(*cluster_id));
                 request.facts.name = name.clone();
                 self.apply(request).ok_or(StepError::Stale)?;
-                self.restores.automatic += u32::from(!self.storm.is_on());
+                self.restores.automatic += u32::from(!self.faults.ongoing());
             }
             Step::DeleteRecovery { uid } => self.delete_request(uid),
             Step::ReadSurvivor { member } => {
-                if self.now < self.storm.no_quota_until {
+                if self.now < self.faults.no_quota_until {
                     return Err(StepError::refused("exceeded quota"));
                 }
                 let (slot, end) = (self.slot_of(member), self.within(20 * SECOND));
@@ -319,7 +319,7 @@ impl World {
                 self.restores.readers.remove(&key).ok_or(StepError::Stale)?;
             }
             Step::ServeSurvivor { member } => {
-                if self.now < self.storm.no_quota_until {
+                if self.now < self.faults.no_quota_until {
                     return Err(StepError::refused("exceeded quota"));
                 }
                 let server = (self.slot_of(member), self.within(20 * SECOND));
@@ -431,7 +431,7 @@ impl World {
     }
 
     pub fn create(&mut self, view: &View, name: &str, part: Part) -> Result<(), StepError> {
-        if part != Part::Object && self.now < self.storm.no_quota_until {
+        if part != Part::Object && self.now < self.faults.no_quota_until {
             return Err(StepError::refused("exceeded quota"));
         }
         let member = view.members.iter().find(|member| member.name() == name);
@@ -488,7 +488,7 @@ fn show(step: &Step, old: Option<&ClusterState>) -> String {
         let stage = format!("{:?}", member_state.stage);
         let flags = [
             (member_state.voter, " voter"),
-            (member_state.known_good, " proven"),
+            (member_state.known_good, " known good"),
             (member_state.down_since.is_some(), " down"),
         ];
         format!(
@@ -501,7 +501,7 @@ fn show(step: &Step, old: Option<&ClusterState>) -> String {
         )
     }));
     let draining = state.draining.as_ref().map_or(String::new(), |draining| {
-        format!(", {} aside", draining.member)
+        format!(", {} draining", draining.member)
     });
     let restore = state.restores.current.as_ref().map_or(String::new(), |r| {
         format!(", {} {:?} without {:?}", r.name, r.phase, r.stopped)

@@ -35,12 +35,12 @@ impl World {
         leader.map(|_| raft).ok_or("no leader")
     }
 
-    /// The members that were level stay so, since the call returns only when all is committed.
+    /// The members that had caught up stay so, since the call returns only when all is committed.
     pub fn append_entries(&mut self, via: usize, count: u64) -> Result<(), &'static str> {
         let raft = self.raft_behind(via)?;
         let leader = self.working_leader(raft).ok_or("no leader")?;
         let follows = |slot: &usize| {
-            self.is_level(*slot)
+            self.is_caught_up(*slot)
                 && self.raft_behind(*slot) == Ok(raft)
                 && self.linked(leader, *slot)
         };
@@ -57,7 +57,7 @@ impl World {
     pub fn add_learner(&mut self, via: usize, peer_url: &str) -> Result<(), &'static str> {
         let raft = self.raft_behind(via)?;
         let (membership, voters) = (&self.rafts[raft].membership, self.rafts[raft].voters());
-        let needed = if self.site.lenient_add {
+        let needed = if self.env.lenient_add {
             quorum(voters + 1)
         } else {
             voters

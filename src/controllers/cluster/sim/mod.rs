@@ -40,7 +40,7 @@ use std::{
 /// A run ends early after so many failures.
 const FAILURES: usize = 30;
 
-/// Runs these seeds, and panics with the story of the first that fails. Returns how many settled.
+/// Runs these seeds, and panics with the transcript of the first that fails. Returns how many settled.
 fn run(seeds: Range<u64>, threads: usize) -> u64 {
     let (next, settled) = (AtomicU64::new(seeds.start), AtomicU64::new(0));
     let failed = Mutex::new(BTreeSet::new());
@@ -68,7 +68,7 @@ fn run(seeds: Range<u64>, threads: usize) -> u64 {
     std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
     if let Some(&seed) = failed.into_inner().unwrap().first() {
         println!("repeat one with `cargo xtask simulate --seed {seed} --histories 1`");
-        panic!("{}\nseed {seed}", Setup::new(seed).story());
+        panic!("{}\nseed {seed}", Setup::new(seed).transcript());
     }
     settled.into_inner()
 }
@@ -85,7 +85,7 @@ fn the_promises_hold() {
 
 #[test]
 fn a_seed_gives_one_history() {
-    assert_eq!(Setup::new(7).story(), Setup::new(7).story());
+    assert_eq!(Setup::new(7).transcript(), Setup::new(7).transcript());
 }
 
 #[test]
@@ -103,7 +103,7 @@ fn many_histories() {
     let settled = run(first..first.saturating_add(histories), threads);
     let seconds = began.elapsed().as_secs_f64();
     if histories == 1 {
-        println!("{}", Setup::new(first).story());
+        println!("{}", Setup::new(first).transcript());
     }
     println!(
         "{histories} histories in {seconds:.1} s on {threads} threads, {:.0} a second: {settled} settled, {} beyond repair",

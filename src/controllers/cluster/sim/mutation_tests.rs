@@ -18,8 +18,8 @@ const MUTATIONS: &[(Check, u8, &[Fault])] = &[
     ),
     (Check::PromoteQuorum, 1, &[DeleteObject, SeverLink]),
     (Check::ActivePeers, 1, &[Reconfigure, SeverLink]),
-    (Check::OneSideConnected, 5, &[WriteOff, WipeDisk]),
-    (Check::FallbackEndpoints, 5, &[WriteOff, Scale]),
+    (Check::OneSideConnected, 5, &[MarkInactive, WipeDisk]),
+    (Check::FallbackEndpoints, 5, &[MarkInactive, Scale]),
     (Check::WakeSlices, 5, &[StallSlices, DeleteAllPods]),
     (Check::CaughtUp, 1, &[Reconfigure, SlowDisk]),
     (Check::Stopping, 1, &[Reconfigure, DeletePod, Scale]),
@@ -74,7 +74,7 @@ const MUTATIONS: &[(Check, u8, &[Fault])] = &[
 ];
 
 /// The first history of these faults that breaks the promise when the check is out.
-fn bite(check: Check, promise: u8, kinds: &[Fault], seeds: std::ops::Range<u64>) -> Option<Setup> {
+fn first_failure(check: Check, promise: u8, kinds: &[Fault], seeds: std::ops::Range<u64>) -> Option<Setup> {
     let broken = format!("promise {promise}:");
     let mut setups = seeds.map(|seed| Setup {
         kinds: kinds.into(),
@@ -93,7 +93,7 @@ fn bite(check: Check, promise: u8, kinds: &[Fault], seeds: std::ops::Range<u64>)
 fn each_safety_check_is_missed() {
     let mut unmissed = Vec::new();
     for &(check, promise, kinds) in MUTATIONS {
-        let Some(setup) = bite(check, promise, kinds, 0..20_000) else {
+        let Some(setup) = first_failure(check, promise, kinds, 0..20_000) else {
             unmissed.push(check);
             continue;
         };
@@ -101,7 +101,7 @@ fn each_safety_check_is_missed() {
         assert!(
             setup.run().is_ok(),
             "it fails with {check:?} too:\n{}",
-            setup.story()
+            setup.transcript()
         );
     }
     assert!(unmissed.is_empty(), "no history misses {unmissed:?}");

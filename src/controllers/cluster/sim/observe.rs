@@ -9,7 +9,7 @@ use crate::{
     etcd::{Membership, Status},
 };
 
-/// What the preconditions of a pass's writes name.
+/// What the preconditions of a reconcile's writes name.
 #[derive(Default)]
 pub struct Versions {
     pub state: Option<u64>,
@@ -140,7 +140,7 @@ impl World {
     }
 
     pub fn answers_manager(&self, slot: usize) -> bool {
-        let (until, hidden) = self.storm.hidden;
+        let (until, hidden) = self.faults.hidden;
         let hidden = self.now < until && hidden.is_none_or(|hidden| hidden == slot);
         self.process(slot).is_some() && self.is_reachable(slot) && !hidden
     }
@@ -188,7 +188,7 @@ impl World {
                 .answer
                 .as_ref()?;
             let asked = answer.leader.is_some() && !answer.is_learner;
-            let able = asked && self.answers_manager(slot) && self.is_level(slot);
+            let able = asked && self.answers_manager(slot) && self.is_caught_up(slot);
             able.then(|| self.raft_behind(slot).ok())?
         });
         let knows_id = observation
@@ -196,7 +196,7 @@ impl World {
             .as_ref()
             .is_some_and(|r| r.cluster_id.is_some());
         match real {
-            _ if knows_id && self.now < self.storm.impostor_until => Some(Membership {
+            _ if knows_id && self.now < self.faults.impostor_until => Some(Membership {
                 cluster_id: u64::MAX,
                 ..Default::default()
             }),

@@ -25,7 +25,7 @@ use crate::{
 /// Counts what the manager cannot have seen coming. If it has moved since an observation, a step
 /// that was right then is not blamed for its timing.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub struct Moment {
+pub struct Disturbances {
     pub faults: u32,
     evictions: u32,
 }
@@ -33,7 +33,7 @@ pub struct Moment {
 #[derive(Default)]
 pub struct Audit {
     pub violation: Option<String>,
-    pub moment: Moment,
+    pub disturbances: Disturbances,
     /// The cluster that clients have written to, and its last acknowledged entry.
     pub acknowledged: Option<(usize, u64)>,
     /// The most voters that the manager knows the cluster to have had, up to the spec.
@@ -43,11 +43,11 @@ pub struct Audit {
     /// The voter that the manager last stopped.
     pub stopped: Option<usize>,
     /// Until when the labels and the budget may be wrong through no fault of the manager's.
-    pub meddled_until: Time,
+    pub tampered_until: Time,
     pub state_lost: bool,
     pub timelines: Timelines,
     /// When the manager last had nothing to write.
-    pub rested: Moment,
+    pub rested: Disturbances,
 }
 
 /// The truth just before a step.
@@ -74,7 +74,7 @@ impl World {
     pub fn note_fault(&mut self, fault: Fault) {
         use Fault::*;
         let audit = &mut self.audit;
-        audit.moment.faults += u32::from(fault != Drain);
+        audit.disturbances.faults += u32::from(fault != Drain);
         let loses_state = matches!(fault, DeleteState | DeleteEverything);
         let destroys = matches!(
             fault,
@@ -87,16 +87,16 @@ impl World {
             audit.timelines.forgotten = true;
         }
         if matches!(fault, UnmanagedMember | RemoveByHand) || loses_state {
-            audit.meddled_until = Time::MAX;
+            audit.tampered_until = Time::MAX;
         }
     }
 
     /// The manager has found the cluster as the spec asks.
-    pub fn note_settled(&mut self, observed: Moment) {
-        if observed == self.audit.moment {
+    pub fn note_settled(&mut self, observed: Disturbances) {
+        if observed == self.audit.disturbances {
             let voters = self.the_raft().map_or(0, |raft| self.rafts[raft].voters());
             self.audit.size = voters.min(self.spec.replicas);
-            self.audit.meddled_until = self.audit.meddled_until.min(self.now + 5 * SECOND);
+            self.audit.tampered_until = self.audit.tampered_until.min(self.now + 5 * SECOND);
             self.audit.state_lost = false;
         }
     }
@@ -157,7 +157,7 @@ impl World {
         if before.destroys {
             return self.violate(2, format!("{step:?} destroys the data of a member"));
         }
-        let (then, now) = (call.basis.moment, self.audit.moment);
+        let (then, now) = (call.basis.disturbances, self.audit.disturbances);
         if then.faults != now.faults {
             return;
         }
@@ -187,7 +187,7 @@ impl World {
             (_, Some(slot))
                 if stops && before.was_fit && before.had_quorum && spec.replicas > 0 =>
             {
-                self.judge_turn(slot);
+                self.judge_stop_order(slot);
             }
             (Step::RemoveMember(_), Some(slot)) if before.voted => {
                 self.judge_removal(call, slot, &before)
@@ -202,7 +202,7 @@ impl World {
     }
 
     /// One at a time: the voter that was stopped last must be back, or gone for good.
-    fn judge_turn(&mut self, slot: usize) {
+    fn judge_stop_order(&mut self, slot: usize) {
         if let Some(last) = self.audit.stopped.replace(slot)
             && last != slot
             && self.votes(last)
@@ -317,7 +317,7 @@ impl World {
     /// The budget lets a ready voter go only if a quorum of ready voters stays: of the cluster as
     /// it is, and as it was before it lost members.
     pub fn judge_drain(&mut self, evicted: usize) {
-        self.audit.moment.evictions += 1;
+        self.audit.disturbances.evictions += 1;
         let counts =
             |slot| self.votes(slot) && self.pod(slot).is_some_and(|p| p.ready && !p.terminating);
         let ran = self.pod(evicted).is_some_and(|pod| !pod.ended);
@@ -342,8 +342,8 @@ impl World {
             .max(quorum(self.audit.size) - usize::from(about_to_vote));
         // A Pod that the quorum did not need until a fault has yet to be labelled.
         let unlabelled = self.pod(evicted).is_some_and(|pod| !pod.voter_label);
-        let surprised = unlabelled && self.audit.rested.faults != self.audit.moment.faults;
-        if staying < needed && !misled && !surprised && self.now >= self.audit.meddled_until {
+        let surprised = unlabelled && self.audit.rested.faults != self.audit.disturbances.faults;
+        if staying < needed && !misled && !surprised && self.now >= self.audit.tampered_until {
             let name = &self.slots[evicted].name;
             self.violate(
                 1,

@@ -5,7 +5,7 @@ use super::{
     history::{Ending, Setup},
     requests::Fault,
     settings::{Members, Settings, VERSIONS},
-    world::{SECOND, Site, Time, World},
+    world::{SECOND, Environment, Time, World},
 };
 use crate::{
     api::OnQuorumLoss,
@@ -15,17 +15,17 @@ use crate::{
 const MINUTE: Time = 60 * SECOND;
 const LOG: Backups = Backups::Continuous { healthy: true };
 
-fn site(backups: Backups) -> Site {
-    Site {
+fn env(backups: Backups) -> Environment {
+    Environment {
         nodes: 4,
         backups,
         ..Default::default()
     }
 }
 
-fn three_members(site: &Site, in_memory: bool) -> World {
+fn three_members(env: &Environment, in_memory: bool) -> World {
     let setup = Setup {
-        site: site.clone(),
+        env: env.clone(),
         ..Setup::new(0)
     };
     let mut world = setup.world();
@@ -57,21 +57,21 @@ fn needs(check: Check, world: impl Fn() -> World, play: impl Fn(&mut World)) -> 
     };
     let broken = check.without(run);
     let violation = broken.audit.violation.as_deref().unwrap_or_default();
-    assert!(violation.starts_with("promise 2:"), "{}", broken.story());
+    assert!(violation.starts_with("promise 2:"), "{}", broken.transcript());
     let sound = run();
-    assert_eq!(sound.audit.violation, None, "{}", sound.story());
+    assert_eq!(sound.audit.violation, None, "{}", sound.transcript());
     sound
 }
 
 impl World {
-    fn story(&self) -> String {
+    fn transcript(&self) -> String {
         self.trace.clone().unwrap_or_default().join("\n")
     }
 
     fn run_for(&mut self, span: Time) {
         let end = self.now + span;
         while self.now < end {
-            self.pass();
+            self.reconcile();
             self.elapse(SECOND.max(span / 400));
         }
     }
@@ -82,10 +82,10 @@ impl World {
             if reached(self) {
                 return;
             }
-            self.pass();
+            self.reconcile();
             self.elapse(SECOND);
         }
-        panic!("{}", self.story());
+        panic!("{}", self.transcript());
     }
 
     fn ask(&mut self, recover: bool) {
@@ -103,7 +103,7 @@ impl World {
         let newest = self.restores.requests.last();
         let progress = newest.and_then(|request| request.facts.progress.as_ref());
         let said = progress.map(|progress| progress.reason.as_str());
-        assert_eq!(said, Some(reason), "{}", self.story());
+        assert_eq!(said, Some(reason), "{}", self.transcript());
     }
 
     fn force(&mut self) {
@@ -128,7 +128,7 @@ impl World {
 
 #[test]
 fn a_whole_database_beside_a_damaged_wal_is_read() {
-    let world = || three_members(&site(Backups::Snapshots), false);
+    let world = || three_members(&env(Backups::Snapshots), false);
     needs(Check::ReadsEveryVolume, world, |world| {
         world.leave_one_ahead();
         world.damage_wal(2);
@@ -141,7 +141,7 @@ fn a_whole_database_beside_a_damaged_wal_is_read() {
 
 #[test]
 fn a_slow_volume_is_waited_for_and_skipped_only_by_force() {
-    let world = || three_members(&site(Backups::Snapshots), false);
+    let world = || three_members(&env(Backups::Snapshots), false);
     let play = |world: &mut World| {
         world.lose_two();
         let node = world.pod(2).and_then(|pod| pod.node).unwrap();
@@ -156,7 +156,7 @@ fn a_slow_volume_is_waited_for_and_skipped_only_by_force() {
         world
     };
     let mut attached = waiting(Check::WaitsForSurvivor);
-    attached.calm();
+    attached.stop_faults();
     attached.run_for(5 * MINUTE);
     attached.assert_says("Restored");
     assert_eq!(attached.audit.violation, None);
@@ -169,9 +169,9 @@ fn a_slow_volume_is_waited_for_and_skipped_only_by_force() {
 }
 
 #[test]
-fn a_survivor_on_a_unreachable_node_is_waited_for() {
+fn a_survivor_on_an_unreachable_node_is_waited_for() {
     let five = || {
-        let mut world = three_members(&site(Backups::Snapshots), false);
+        let mut world = three_members(&env(Backups::Snapshots), false);
         world.edit(|settings| settings.replicas = 5);
         assert_eq!(world.converge(), Ok(Ending::Settled));
         world
@@ -190,13 +190,13 @@ fn a_survivor_on_a_unreachable_node_is_waited_for() {
 
 #[test]
 fn disks_that_wait_for_a_node_start_no_recovery() {
-    let site = Site {
+    let env = Environment {
         on_quorum_loss: Some(OnQuorumLoss::Recover),
-        ..site(Backups::Snapshots)
+        ..env(Backups::Snapshots)
     };
     let mut world = needs(
         Check::VolumeAffinity,
-        || three_members(&site, false),
+        || three_members(&env, false),
         |world| {
             let nodes = [0, 1, 2].map(|slot| world.pod(slot).and_then(|pod| pod.node).unwrap());
             for node in nodes {
@@ -211,11 +211,11 @@ fn disks_that_wait_for_a_node_start_no_recovery() {
 
 #[test]
 fn a_store_that_is_away_may_hold_the_newest_data() {
-    let world = || three_members(&site(LOG), false);
+    let world = || three_members(&env(LOG), false);
     needs(Check::BackupRead, world, |world| {
         world.leave_one_ahead();
         world.wipe(2);
-        world.storm.no_store_until = Time::MAX;
+        world.faults.no_store_until = Time::MAX;
         world.run_for(MINUTE);
         world.ask(true);
         world.run_for(5 * MINUTE);
@@ -225,12 +225,12 @@ fn a_store_that_is_away_may_hold_the_newest_data() {
 
 #[test]
 fn a_rollback_keeps_its_last_snapshot() {
-    let world = || three_members(&site(Backups::Snapshots), false);
+    let world = || three_members(&env(Backups::Snapshots), false);
     let hidden_for = |span: Time| {
         needs(Check::LastSnapshot, world, |world| {
             world.ask(false);
             world.run_until(|world| world.is_in(Phase::Building));
-            world.storm.hidden = (world.now + span, None);
+            world.faults.hidden = (world.now + span, None);
             world.run_for(3 * MINUTE);
         })
     };
@@ -246,7 +246,7 @@ fn a_rollback_keeps_its_last_snapshot() {
     needs(Check::LastSnapshot, world, |world| {
         world.ask(false);
         world.run_until(|world| world.slots.iter().any(|slot| slot.built.is_some()));
-        world.storm.no_store_until = Time::MAX;
+        world.faults.no_store_until = Time::MAX;
         world.run_for(3 * MINUTE);
     })
     .assert_says("SnapshotFailed");
@@ -254,7 +254,7 @@ fn a_rollback_keeps_its_last_snapshot() {
 
 #[test]
 fn a_suspension_or_a_pause_ends_a_rollback() {
-    let world = || three_members(&site(LOG), false);
+    let world = || three_members(&env(LOG), false);
     for (suspend, replicas, reason) in [(true, 3, "ClusterSuspended"), (false, 0, "ClusterPaused")]
     {
         let mut world = needs(Check::StillWanted, world, |world| {
@@ -262,7 +262,7 @@ fn a_suspension_or_a_pause_ends_a_rollback() {
             world.run_until(|world| world.slots.len() > 3 && world.pod(3).is_some());
             world.edit(|settings| (settings.suspend, settings.replicas) = (suspend, replicas));
             world.run_for(2 * MINUTE);
-            world.calm();
+            world.stop_faults();
             world.run_for(5 * MINUTE);
         });
         world.assert_says(reason);
@@ -272,7 +272,7 @@ fn a_suspension_or_a_pause_ends_a_rollback() {
 
 #[test]
 fn a_request_does_not_wait_for_an_absent_manager() {
-    let world = || three_members(&site(LOG), false);
+    let world = || three_members(&env(LOG), false);
     for (begun, absence) in [(false, 10 * MINUTE), (true, 90 * MINUTE)] {
         let mut world = needs(Check::Expiry, world, |world| {
             world.ask(false);
@@ -296,9 +296,9 @@ fn a_request_does_not_wait_for_an_absent_manager() {
 
 #[test]
 fn memory_is_not_recovered_from_a_log_that_stopped() {
-    let world = || three_members(&site(LOG), true);
+    let world = || three_members(&env(LOG), true);
     let mut world = needs(Check::LogCurrent, world, |world| {
-        world.storm.no_store_until = world.now + 10 * MINUTE + 30 * SECOND;
+        world.faults.no_store_until = world.now + 10 * MINUTE + 30 * SECOND;
         world.run_for(10 * MINUTE);
         (0..3).for_each(|slot| world.remove_pod(slot));
         world.run_for(5 * MINUTE);

@@ -21,7 +21,7 @@ use std::fmt::Debug;
 pub enum Fault {
     RollBack,
     /// To a backup that cannot be restored.
-    RollBackInVain,
+    RollBackToDamage,
     Recover,
     Force,
     /// An EtcdRestore is deleted, be it open or finished.
@@ -54,12 +54,12 @@ impl Setup {
     pub fn add_restores(&mut self, rng: &mut Rng) {
         use Fault::*;
         let continuous = Backups::Continuous { healthy: true };
-        self.site.backups = [Backups::None, Backups::Snapshots, continuous][rng.usize(..3)];
-        self.site.on_quorum_loss = (rng.u8(..3) == 0).then_some(OnQuorumLoss::Recover);
-        (self.site.needs_login, self.site.attended) = (rng.u8(..4) == 0, true);
+        self.env.backups = [Backups::None, Backups::Snapshots, continuous][rng.usize(..3)];
+        self.env.on_quorum_loss = (rng.u8(..3) == 0).then_some(OnQuorumLoss::Recover);
+        (self.env.needs_login, self.env.attended) = (rng.u8(..4) == 0, true);
         let others = [
             RollBack,
-            RollBackInVain,
+            RollBackToDamage,
             Recover,
             Force,
             Withdraw,
@@ -82,7 +82,7 @@ impl Setup {
 
 impl World {
     pub fn new_request(&mut self, recover: bool, cluster_id: Option<u64>) -> Object {
-        let source = match self.site.backups {
+        let source = match self.env.backups {
             Backups::None if recover => BackupSource::None,
             Backups::None => BackupSource::Foreign,
             _ => BackupSource::Own,
@@ -132,14 +132,14 @@ impl World {
         restores.servers.remove(uid);
     }
 
-    /// `None` if the fault finds nothing to strike.
+    /// `None` if the fault finds no target.
     pub fn inject_restore(&mut self, fault: Fault, node: Option<usize>, until: Time) -> Option<()> {
         let newest = self.restores.requests.last().map(|r| r.facts.uid.clone());
         match fault {
-            Fault::RollBack | Fault::RollBackInVain | Fault::Recover => {
+            Fault::RollBack | Fault::RollBackToDamage | Fault::Recover => {
                 let cluster_id = self.recorded_id.filter(|_| self.rng.bool());
                 let mut request = self.new_request(fault == Fault::Recover, cluster_id);
-                request.damaged = fault == Fault::RollBackInVain;
+                request.damaged = fault == Fault::RollBackToDamage;
                 self.restores.manifest = Some(request.clone());
                 self.apply(request)?;
             }
@@ -162,12 +162,12 @@ impl World {
                 let state = &mut self.nodes[node?];
                 (state.off_until, state.out_of_service) = (until, true);
                 self.stop_node(node?);
-                self.write_off_volumes(node?);
+                self.give_up_volumes(node?);
             }
             Fault::ForcePods => (0..self.slots.len()).for_each(|slot| {
                 self.force_pod(slot);
             }),
-            Fault::StoreOutage => self.storm.no_store_until = until,
+            Fault::StoreOutage => self.faults.no_store_until = until,
             Fault::DamageWal => {
                 let hit = |&slot: &usize| self.holds_data(slot) && self.slots[slot].claim.is_some();
                 let slots = Vec::from_iter((0..self.slots.len()).filter(hit));
@@ -176,11 +176,11 @@ impl World {
             }
             Fault::SlowAttach => self.restores.no_attach_until = until,
             Fault::ReplaceNode => {
-                let zonal = !self.site.local_volumes && !self.spec.in_memory();
+                let zonal = !self.env.local_volumes && !self.spec.in_memory();
                 self.replace_node(node.filter(|_| zonal)?, until);
             }
             Fault::NoManager => {
-                // A pass does not go on where it stood, so this falls between two.
+                // A reconcile does not go on where it stood, so this falls between two.
                 self.restores.absence = self.rng.u64(..3 * 3600 * SECOND);
             }
         }
@@ -221,11 +221,11 @@ impl World {
 
     /// Only where the manager can know: the node is marked, and the cluster state names it.
     fn force_pod(&mut self, slot: usize) -> Option<()> {
-        let node = self.pod(slot)?.node.filter(|_| self.site.local_volumes)?;
+        let node = self.pod(slot)?.node.filter(|_| self.env.local_volumes)?;
         let member_state = self.state()?.member(&self.slots[slot].name)?;
-        let silent = self.now >= self.nodes[node].heard + NODE_UNREADY;
-        (silent && member_state.node == Some(letter(node))).then_some(())?;
-        self.slots[slot].haunts =
+        let unreachable = self.now >= self.nodes[node].heard + NODE_UNREADY;
+        (unreachable && member_state.node == Some(letter(node))).then_some(())?;
+        self.slots[slot].lingers_on =
             (self.process(slot).is_some() && self.votes(slot)).then_some(node);
         self.remove_pod(slot);
         Some(())
@@ -253,7 +253,7 @@ impl World {
     }
 
     pub fn can_be_recovered(&self) -> bool {
-        self.site.attended && self.best_source().is_some()
+        self.env.attended && self.best_source().is_some()
     }
 
     /// A person follows the advice in the condition, and gives it a second try.
@@ -277,10 +277,10 @@ impl World {
             return false;
         }
         // A member whose data would go with its Pod keeps its node, so the new one needs another.
-        self.site.one_per_node &= !trapped;
+        self.env.one_per_node &= !trapped;
         let mut request = self.new_request(true, None);
         // Such a member cannot be read at all where that takes a login.
-        request.facts.force = self.site.needs_login && trapped;
+        request.facts.force = self.env.needs_login && trapped;
         self.restores.manual += 1;
         let forced = request.facts.force;
         self.apply(request);
@@ -294,9 +294,9 @@ impl World {
     }
 
     /// The operator tries for ever. A person who sees it fail takes over.
-    pub fn end_vain_recoveries(&mut self) {
+    pub fn end_failing_recoveries(&mut self) {
         if self.restores.automatic > 2 {
-            self.site.on_quorum_loss = Some(OnQuorumLoss::Wait);
+            self.env.on_quorum_loss = Some(OnQuorumLoss::Wait);
         }
     }
 }

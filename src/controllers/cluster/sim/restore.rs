@@ -37,7 +37,7 @@ pub struct Restores {
     pub servers: BTreeMap<String, (usize, Time)>,
     /// Until then no agent's Pod starts on a member's volume.
     pub no_attach_until: Time,
-    /// For how long no manager will run before the next pass.
+    /// For how long no manager will run before the next reconcile.
     pub absence: Time,
     /// The slots whose data is corrupt in the WAL alone.
     pub whole_databases: BTreeSet<usize>,
@@ -48,14 +48,14 @@ pub struct Restores {
     /// How many recoveries the operator and the person have asked for since the faults stopped.
     pub automatic: u32,
     pub manual: u32,
-    /// After so many more writes, this mishap of `pass` befalls the manager.
-    pub mishap: Option<(u32, u8)>,
+    /// After so many more writes, `reconcile` is interrupted in this way.
+    pub interruption: Option<(u32, u8)>,
 }
 
 impl Restores {
-    pub fn next_mishap(&mut self) -> Option<u8> {
-        let (writes, kind) = self.mishap.take()?;
-        self.mishap = writes.checked_sub(1).map(|writes| (writes, kind));
+    pub fn next_interruption(&mut self) -> Option<u8> {
+        let (writes, kind) = self.interruption.take()?;
+        self.interruption = writes.checked_sub(1).map(|writes| (writes, kind));
         (writes == 0).then_some(kind)
     }
 }
@@ -88,17 +88,17 @@ impl World {
         };
         let nodes = (0..self.nodes.len()).filter_map(|n| state(n).map(|state| (letter(n), state)));
         let requests = self.restores.requests.iter();
-        let pinned = |slot: &&Slot| slot.claim.is_some() && self.site.local_volumes;
+        let pinned = |slot: &&Slot| slot.claim.is_some() && self.env.local_volumes;
         let behind = self.restores.unlogged.map(|(first, _)| first);
         let mut facts = RestoreFacts {
             local_volumes: (self.slots.iter().filter(pinned).map(|s| s.name.clone())).collect(),
             log_current_until: Some(self.timestamp_of(behind.unwrap_or(self.now))),
             requests: requests.map(|request| request.facts.clone()).collect(),
             nodes: nodes.collect(),
-            backups: self.site.backups,
-            needs_login: self.site.needs_login,
-            one_per_node: self.site.one_per_node,
-            on_quorum_loss: self.site.on_quorum_loss,
+            backups: self.env.backups,
+            needs_login: self.env.needs_login,
+            one_per_node: self.env.one_per_node,
+            on_quorum_loss: self.env.on_quorum_loss,
             quorum_loss_after: Duration::from_secs(self.settings.replace_after),
             ..Default::default()
         };
@@ -123,7 +123,7 @@ impl World {
             }
         });
         facts.last_snapshot = (self.restores.snapshots.get(&record.uid)).map(|&end| {
-            match (self.now < end, end < self.storm.no_store_until) {
+            match (self.now < end, end < self.faults.no_store_until) {
                 (true, _) => LastSnapshot::Running(self.timestamp()),
                 (false, true) => LastSnapshot::Failed("the store is away".into()),
                 (false, false) => LastSnapshot::Complete(self.timestamp_of(end)),
@@ -137,7 +137,7 @@ impl World {
     }
 
     fn is_attachable(&self, slot: usize) -> bool {
-        let slow = self.now < self.restores.no_attach_until && self.storm.is_on();
+        let slow = self.now < self.restores.no_attach_until && self.faults.ongoing();
         self.is_mountable(slot) && !slow
     }
 
@@ -172,12 +172,12 @@ impl World {
     /// A timeline's first snapshot follows its first write, and the log follows every one.
     pub fn back_up(&mut self, raft: usize) {
         let raft = &mut self.rafts[raft];
-        let due = match self.site.backups {
+        let due = match self.env.backups {
             Backups::None => false,
             Backups::Snapshots => raft.backed_up.is_none(),
             Backups::Continuous { .. } => true,
         };
-        if due && self.now >= self.storm.no_store_until {
+        if due && self.now >= self.faults.no_store_until {
             raft.backed_up = Some(raft.revision());
             self.restores.unlogged = None;
         } else {
@@ -272,7 +272,7 @@ impl World {
             return Some(self.rafts[data.raft].origin.as_ref()?.report.clone());
         }
         let (record, asked) = (&init.record, &init.request);
-        let store_is_up = self.now >= self.storm.no_store_until;
+        let store_is_up = self.now >= self.faults.no_store_until;
         let in_folder = |timeline: Option<u64>| {
             let rafts = self
                 .rafts
@@ -285,7 +285,7 @@ impl World {
         let restored_revision = if record.recover {
             let streams = |&&slot: &&usize| {
                 let answers = self.process(slot).is_some_and(|process| process.published);
-                answers && self.is_reachable(slot) && !self.site.needs_login
+                answers && self.is_reachable(slot) && !self.env.needs_login
             };
             let served = (init.survivor).filter(|&slot| self.is_served(&record.uid, slot));
             let members = init.running.iter().filter(streams).chain(&served);

@@ -5,7 +5,7 @@ use super::{
     lifecycle::{Churn, QUOTA},
     manager::Outcome,
     settings::VERSIONS,
-    world::{SECOND, Site, Time, World},
+    world::{SECOND, Environment, Time, World},
 };
 use crate::{
     api::RestorePhase,
@@ -23,7 +23,7 @@ const EVER: Time = Time::MAX;
 /// Three members on volumes, at rest.
 fn formed(prepare: impl FnOnce(&mut World)) -> World {
     let mut setup = Setup::new(0);
-    setup.site = Site {
+    setup.env = Environment {
         nodes: 3,
         local_volumes: true,
         ..Default::default()
@@ -59,7 +59,7 @@ impl World {
     fn manage_for(&mut self, span: Time, mut check: impl FnMut(&Self)) -> String {
         let (end, mut said) = (self.now + span, String::new());
         while self.now < end {
-            let outcome = self.pass();
+            let outcome = self.reconcile();
             self.elapse(match outcome {
                 Outcome::Idle(Next::Settled) => 8 * SECOND,
                 Outcome::Acted => SECOND / 10,
@@ -100,7 +100,7 @@ impl World {
 }
 
 fn recreated_beside_its_backups() -> World {
-    let mut world = formed(|world| world.site.backups = Backups::Snapshots);
+    let mut world = formed(|world| world.env.backups = Backups::Snapshots);
     world.recreate(false);
     world
 }
@@ -110,9 +110,9 @@ const BOTH_WAYS: &[&str] = &["BackupsExist", "EtcdRestore", "another folder"];
 #[test]
 fn a_cluster_does_not_start_empty_beside_its_backups() {
     let mut world = recreated_beside_its_backups();
-    world.storm.no_store_until = EVER;
+    world.faults.no_store_until = EVER;
     world.waits_with(&["BackupFolderUnreadable", "it is away"]);
-    world.storm.no_store_until = 0;
+    world.faults.no_store_until = 0;
     world.waits_with(BOTH_WAYS);
 
     // Neither a request for the deleted cluster nor a restore that fails closes a way out.
@@ -137,18 +137,18 @@ fn a_cluster_does_not_start_empty_beside_its_backups() {
 
 #[test]
 fn a_restore_fills_a_new_cluster_wherever_the_manager_dies() {
-    for mishap in 0..3 {
+    for interruption in 0..3 {
         let fill = |&writes: &u32| {
             let mut world = recreated_beside_its_backups();
             world.waits_with(BOTH_WAYS);
             let request = world.new_request(false, None);
             world.apply(request);
-            world.restores.mishap = Some((writes, mishap));
+            world.restores.interruption = Some((writes, interruption));
             world.settle();
             let phase = world.restores.requests[0].facts.phase();
             assert_eq!(phase, RestorePhase::Complete, "{}", world.last_lines());
             assert!(world.rafts[world.the_raft().unwrap()].origin.is_some());
-            world.restores.mishap.is_none()
+            world.restores.interruption.is_none()
         };
         assert!((0..).take_while(fill).count() > 5);
     }
@@ -157,7 +157,7 @@ fn a_restore_fills_a_new_cluster_wherever_the_manager_dies() {
 #[test]
 fn retained_claims_win_only_over_the_restore_that_they_came_from() {
     let recreated = |other_restore| {
-        let mut world = formed(|world| world.site.restore = true);
+        let mut world = formed(|world| world.env.restore = true);
         world.recreate(true);
         world.lifecycle.other_restore = other_restore;
         world
@@ -172,7 +172,7 @@ fn retained_claims_win_only_over_the_restore_that_they_came_from() {
 
     let mut world = recreated(true);
     world.waits_with(&ways);
-    world.site.restore = false;
+    world.env.restore = false;
     world.edit(|_| {});
     resumes(world);
 
@@ -193,11 +193,11 @@ fn retained_claims_win_only_over_the_restore_that_they_came_from() {
 fn a_running_voter_that_looks_failed_is_not_stopped_past_the_quorum_check() {
     let broken = || {
         let mut world = formed(|_| {});
-        world.storm.crashing = Some(2);
+        world.faults.crashing = Some(2);
         world.kill(2);
         world.elapse(10 * SECOND);
-        (world.storm.lifecycle.misread, world.storm.hidden) = ((EVER, 0), (EVER, Some(0)));
-        world.edit(|settings| settings.members.edition = 1);
+        (world.faults.lifecycle.misread, world.faults.hidden) = ((EVER, 0), (EVER, Some(0)));
+        world.edit(|settings| settings.members.variant = 1);
         world.manage_for(MINUTE, |_| {});
         world.broken().to_owned()
     };
@@ -211,15 +211,15 @@ fn a_running_voter_that_looks_failed_is_not_stopped_past_the_quorum_check() {
 
 /// Rewrites that would fill the quota in about so many minutes, with this share of it live.
 fn churning(backups: Backups, minutes: u64, live_percent: u64) -> World {
-    let mut world = formed(|world| world.site.backups = backups);
-    world.storm.lifecycle.churn = Some(Churn {
+    let mut world = formed(|world| world.env.backups = backups);
+    world.faults.lifecycle.churn = Some(Churn {
         live: QUOTA / 100 * live_percent,
         per_revision: 0,
     });
     let before = world.rafts[0].revision();
     world.manage_for(MINUTE, |_| {});
     let pace = (world.rafts[0].revision() - before).unsigned_abs();
-    world.storm.lifecycle.churn.as_mut().unwrap().per_revision = QUOTA / pace / minutes;
+    world.faults.lifecycle.churn.as_mut().unwrap().per_revision = QUOTA / pace / minutes;
     world
 }
 
@@ -263,7 +263,7 @@ fn recent_and_unarchived_history_goes_only_under_nospace() {
     ] {
         let run = || {
             let mut world = churning(backups, minutes, 1);
-            world.storm.no_store_until = EVER;
+            world.faults.no_store_until = EVER;
             let peak = peak(&mut world, 2 * minutes * MINUTE);
             (peak, world)
         };
@@ -315,14 +315,14 @@ fn voters_move_to_free_nodes_one_at_a_time() {
 
 #[test]
 fn the_manager_can_die_at_every_write_of_a_move() {
-    for mishap in 0..3 {
+    for interruption in 0..3 {
         let moves = |&writes: &u32| {
             let mut world = on_one_node();
             uncordon(&mut world);
-            world.restores.mishap = Some((writes, mishap));
+            world.restores.interruption = Some((writes, interruption));
             world.settle();
             assert_eq!(spread(&world, |node| node), 3, "{}", world.last_lines());
-            world.restores.mishap.is_none()
+            world.restores.interruption.is_none()
         };
         assert!((0..).take_while(moves).count() > 10);
     }
@@ -342,12 +342,12 @@ fn a_voter_leaves_a_shared_zone() {
 
 #[test]
 fn a_move_that_cannot_succeed_ends_and_leaves_etcd_alone() {
-    let packs = |world: &mut World| world.storm.lifecycle.packing_until = EVER;
+    let packs = |world: &mut World| world.faults.lifecycle.packing_until = EVER;
     type Obstacle = fn(&mut World);
     let obstacles: [(Obstacle, &str); 3] = [
         (packs, "is no better"),
-        (|world| world.storm.no_quota_until = EVER, "exceeded quota"),
-        (|world| world.storm.no_registry_until = EVER, "cannot start"),
+        (|world| world.faults.no_quota_until = EVER, "exceeded quota"),
+        (|world| world.faults.no_registry_until = EVER, "cannot start"),
     ];
     for (obstruct, cause) in obstacles {
         let mut world = on_one_node();
@@ -361,7 +361,7 @@ fn a_move_that_cannot_succeed_ends_and_leaves_etcd_alone() {
         assert_eq!((&*said, tries, world.broken()), ("Settled", 3, ""));
         assert!(world.placement().message.contains(cause), "{cause}");
 
-        world.calm();
+        world.stop_faults();
         world.nodes.push(Default::default());
         world.settle();
         assert_eq!(spread(&world, |node| node), 3);

@@ -57,7 +57,7 @@ pub struct Settings {
 pub struct Members {
     pub version: Version,
     /// Stands for any harmless change to the Pod.
-    pub edition: u8,
+    pub variant: u8,
     pub flaw: Option<Flaw>,
     pub in_memory: bool,
     pub gibibytes: u8,
@@ -75,7 +75,7 @@ impl Members {
         let flaw = self.flaw.map_or('-', |flaw| char::from(b'a' + flaw as u8));
         Template::new(MemberSettings {
             version: self.version,
-            priority_class_name: format!("{flaw}{}", self.edition),
+            priority_class_name: format!("{flaw}{}", self.variant),
             storage: Storage {
                 medium: if self.in_memory {
                     Medium::Memory
@@ -92,13 +92,13 @@ impl Members {
 }
 
 pub fn describe(template: &Template) -> String {
-    let edition = template
+    let variant = template
         .settings
         .priority_class_name
         .get(1..)
         .unwrap_or_default();
     let flaw = Flaw::of(template).map_or(String::new(), |flaw| format!(" {flaw:?}"));
-    format!("{}/{edition}{flaw}", template.version())
+    format!("{}/{variant}{flaw}", template.version())
 }
 
 impl World {
@@ -122,7 +122,7 @@ impl World {
             template_without_quota: template.clone(),
             template,
             replace_after: Duration::from_secs(settings.replace_after),
-            restore: self.site.restore,
+            restore: self.env.restore,
             suspend: settings.suspend,
             ..Default::default()
         };

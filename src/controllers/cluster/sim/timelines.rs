@@ -45,7 +45,7 @@ pub struct Timelines {
     halted: BTreeSet<String>,
 }
 
-/// What was so when a pass began.
+/// What was so when a reconcile began.
 #[derive(Default)]
 pub struct Truth {
     /// A quorum of voters runs, whether or not they reach each other.
@@ -82,8 +82,8 @@ impl World {
     }
 
     /// A person who fences a node gives up the volumes that only it can mount.
-    pub fn write_off_volumes(&mut self, node: usize) {
-        let (slots, local) = (&self.slots, self.site.local_volumes);
+    pub fn give_up_volumes(&mut self, node: usize) {
+        let (slots, local) = (&self.slots, self.env.local_volumes);
         let there =
             |slot: usize| (slots[slot].claim.as_ref()).is_some_and(|c| c.node == Some(node));
         (self.audit.timelines.owed_by_volume).retain(|&slot, _| !(local && there(slot)));
@@ -91,18 +91,18 @@ impl World {
 
     fn quorum_runs(&self, raft: usize) -> bool {
         let running = self.running(raft).filter(|&slot| self.votes(slot));
-        let hidden = self.slots.iter().filter(|slot| slot.haunts.is_some());
+        let hidden = self.slots.iter().filter(|slot| slot.lingers_on.is_some());
         let hidden = hidden.filter(|slot| slot.data.is_some_and(|data| data.raft == raft));
         running.count() + hidden.count() >= quorum(self.rafts[raft].voters())
     }
 
     /// Nobody but the manager has changed the membership or the cluster state.
-    fn is_unmeddled(&self) -> bool {
-        self.now >= self.audit.meddled_until
+    fn is_untampered(&self) -> bool {
+        self.now >= self.audit.tampered_until
     }
 
     pub fn judge_restore(&mut self, call: &Call, before: &Before) {
-        let surprised = call.basis.moment.faults != self.audit.moment.faults;
+        let surprised = call.basis.disturbances.faults != self.audit.disturbances.faults;
         match &call.step {
             step if let Some(state) = step.state() => {
                 self.judge_progress(call, state, surprised);
@@ -110,14 +110,14 @@ impl World {
             }
             Step::KillPod(_) if !surprised => self.judge_stop(call, before),
             Step::CreateRecovery { .. }
-                if call.basis.truth.quorum_runs && !surprised && self.is_unmeddled() =>
+                if call.basis.truth.quorum_runs && !surprised && self.is_untampered() =>
             {
                 self.violate(
                     1,
                     "it recovers by itself while a quorum of voters runs".into(),
                 );
             }
-            Step::CreateRecovery { .. } if self.site.on_quorum_loss.is_none() => {
+            Step::CreateRecovery { .. } if self.env.on_quorum_loss.is_none() => {
                 let unlogged = self.restores.unlogged;
                 if unlogged.is_some_and(|(first, last)| last > first + 180 * SECOND) {
                     self.violate(2, "it recovers by itself from a log that stopped".into());
@@ -144,7 +144,7 @@ impl World {
         // The manager cannot see that a disk has lost what was written to it.
         let has_successor =
             slot.built.is_some() && (slot.damaged || (slot.data.is_some() && !going));
-        let evicted = call.basis.moment != self.audit.moment;
+        let evicted = call.basis.disturbances != self.audit.disturbances;
         let forced = self.audit.timelines.forced.contains(&record.uid);
         let costs_quorum =
             before.had_quorum && !self.has_quorum(raft) && call.basis.truth.established;
@@ -162,15 +162,15 @@ impl World {
         };
         let forced = self.audit.timelines.forced.contains(&new.uid);
         let commits = new.phase == Phase::Stopping && old.is_some_and(|old| old.phase != new.phase);
-        let healthy = call.basis.truth.established && !surprised && self.is_unmeddled();
+        let healthy = call.basis.truth.established && !surprised && self.is_untampered();
         if commits && new.recover && !forced && healthy {
             self.violate(1, "a recovery gives up a cluster that has a quorum".into());
         }
         self.judge_age(call, new, commits, old.is_none());
         let saved = (self.restores.snapshots.get(&new.uid))
-            .is_some_and(|&end| end <= self.now && end >= self.storm.no_store_until);
-        let must_save = !new.recover && !forced && self.site.backups == Backups::Snapshots;
-        let could_save = call.basis.truth.quorum_runs && !surprised && self.is_unmeddled();
+            .is_some_and(|&end| end <= self.now && end >= self.faults.no_store_until);
+        let must_save = !new.recover && !forced && self.env.backups == Backups::Snapshots;
+        let could_save = call.basis.truth.quorum_runs && !surprised && self.is_untampered();
         if commits && must_save && could_save && !saved {
             self.violate(2, "a rollback goes on without its last snapshot".into());
         }
@@ -183,7 +183,7 @@ impl World {
         };
         let volumes = (0..self.slots.len()).filter_map(|slot| {
             let Slot { name, claim, .. } = &self.slots[slot];
-            let given_up = self.site.local_volumes && claim.as_ref()?.node.is_some_and(fenced);
+            let given_up = self.env.local_volumes && claim.as_ref()?.node.is_some_and(fenced);
             let recorded = state.member(name)?.stage != Stage::Retired;
             let counts = recorded && !given_up && !surprised && self.is_of_the_cluster(slot);
             Some((slot, self.revision_in(slot).filter(|_| counts)?))
@@ -202,7 +202,7 @@ impl World {
         // Once the faults have stopped, every source can be read.
         let readable = self
             .best_source()
-            .filter(|_| !self.storm.is_on() && self.restores.manual > 0);
+            .filter(|_| !self.faults.ongoing() && self.restores.manual > 0);
         self.audit.timelines.owed = (told.chain(readable).chain(backed_up)).max().unwrap_or(0);
 
         let works =
@@ -230,7 +230,7 @@ impl World {
         }
     }
 
-    /// A timeline begins when a cluster state first gives a member to the member that was built for it.
+    /// A timeline begins when a cluster state first lists the member that was built for it.
     fn judge_succession(&mut self, state: &ClusterState) {
         // A lost cluster state may give the name of an abandoned first member to a new member.
         for member_state in state.members.iter().filter(|s| s.stage == Stage::Planned) {
@@ -266,7 +266,7 @@ impl World {
             claim.is_some_and(|claim| !claim.terminating) && self.revision_in(slot).is_some()
         });
         let owed = lasting.fold(known.owed, |owed, (_, &revision)| owed.max(revision));
-        let broken = if runs && !forced && self.is_unmeddled() {
+        let broken = if runs && !forced && self.is_untampered() {
             Some((
                 3,
                 "a new timeline starts while a quorum of the old one runs",
@@ -288,7 +288,7 @@ impl World {
         audit.timelines.serving_since = None;
         (audit.acknowledged, audit.stopped) = (Some((new, 1)), None);
         // Steps that are still on their way were meant for the old cluster.
-        audit.moment.faults += 1;
+        audit.disturbances.faults += 1;
     }
 
     /// The data of a cluster that has served is never built a second time.

@@ -2,7 +2,7 @@
 
 use super::{
     etcd::Raft,
-    faults::Storm,
+    faults::ActiveFaults,
     manager::Call,
     promises::Audit,
     restore::{Init, Restores},
@@ -38,7 +38,7 @@ pub(super) use trace;
 
 /// What stays the same throughout a history.
 #[derive(Clone, Debug, Default)]
-pub struct Site {
+pub struct Environment {
     pub nodes: usize,
     /// A volume stays on the node where it was first used.
     pub local_volumes: bool,
@@ -64,7 +64,7 @@ pub struct Site {
 pub struct World {
     pub now: Time,
     pub rng: Rng,
-    pub site: Site,
+    pub env: Environment,
     pub settings: Settings,
     pub spec: Spec,
     pub marked_initialized: bool,
@@ -85,7 +85,7 @@ pub struct World {
     pub selected: u32,
     pub restores: Restores,
     pub lifecycle: super::lifecycle::Lifecycle,
-    pub storm: Storm,
+    pub faults: ActiveFaults,
     pub audit: Audit,
     pub trace: Option<Vec<String>>,
     pub serial: u64,
@@ -109,7 +109,7 @@ pub struct Slot {
     /// A fault has destroyed its data.
     pub damaged: bool,
     /// The cut node on which it still runs, though its Pod was deleted by force.
-    pub haunts: Option<usize>,
+    pub lingers_on: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -164,13 +164,13 @@ pub struct Process {
     /// The leader that it last heard from, and when.
     pub heard: Option<(usize, Time)>,
     /// When it will have caught up, if it is far behind.
-    pub level_at: Option<Time>,
+    pub catches_up_at: Option<Time>,
     /// When it could last serve a linearizable read.
     pub served: Option<Time>,
     /// Its settings keep it from reaching its peers.
     pub hung: bool,
     /// The slot of a peer that it counts as inactive, whatever their link does.
-    pub written_off: Option<usize>,
+    pub marked_inactive: Option<usize>,
 }
 
 #[derive(Default)]
@@ -286,7 +286,7 @@ impl World {
                 continue;
             }
             let member_state =
-                member_state.map(|s| format!("{:?}, proven {}", s.stage, s.known_good));
+                member_state.map(|s| format!("{:?}, known good {}", s.stage, s.known_good));
             let pod = slot.pod.as_ref().map(|pod| {
                 let (state, node, template) = (&pod.state, pod.node, &pod.template);
                 let template = super::settings::describe(template);
@@ -298,7 +298,7 @@ impl World {
             });
             let claim = slot.claim.as_ref().map(|claim| match claim.terminating {
                 true => "terminating".to_owned(),
-                false => format!("node {:?}, kept {:?}", claim.node, claim.retained),
+                false => format!("node {:?}, retained {:?}", claim.node, claim.retained),
             });
             let role = self
                 .entry(n)
