@@ -1,9 +1,8 @@
 //! Each kind of restore, with the manager killed at each of its writes.
 
 use super::{
-    history::{Ending, Setup},
-    settings::{Members, Settings, VERSIONS},
-    world::{SECOND, Environment, World},
+    script::{at_every_write, formed},
+    world::{Environment, SECOND, World},
 };
 use crate::{
     api::{OnQuorumLoss, RestorePhase},
@@ -26,33 +25,20 @@ enum CrashTest {
 }
 
 impl CrashTest {
-    fn setup(self) -> Setup {
+    fn world(self) -> World {
         let in_memory = self == Self::LostMemory;
-        Setup {
-            env: Environment {
-                nodes: 3,
-                local_volumes: true,
-                one_per_node: matches!(self, Self::CrowdedRollback | Self::LostNodes),
-                backups: match in_memory {
-                    true => Backups::Continuous { healthy: true },
-                    false => Backups::Snapshots,
-                },
-                on_quorum_loss: (self == Self::LostNodes).then_some(OnQuorumLoss::Recover),
-                ..Default::default()
+        let env = Environment {
+            nodes: 3,
+            local_volumes: true,
+            one_per_node: matches!(self, Self::CrowdedRollback | Self::LostNodes),
+            backups: match in_memory {
+                true => Backups::Continuous { healthy: true },
+                false => Backups::Snapshots,
             },
-            settings: Settings {
-                replicas: 3,
-                replace_after: 60,
-                suspend: false,
-                members: Members {
-                    version: VERSIONS[2],
-                    in_memory,
-                    gibibytes: 1,
-                    ..Default::default()
-                },
-            },
-            ..Setup::new(0)
-        }
+            on_quorum_loss: (self == Self::LostNodes).then_some(OnQuorumLoss::Recover),
+            ..Default::default()
+        };
+        formed(&env, |world| world.settings.members.in_memory = in_memory)
     }
 
     fn begin(self, world: &mut World) {
@@ -80,21 +66,15 @@ impl CrashTest {
         world.apply(request);
     }
 
-    /// Says whether the drill had so many writes.
-    fn run(self, writes: u32, interruption: u8) -> bool {
-        let setup = self.setup();
-        let mut world = setup.world();
-        world.edit(|settings| *settings = setup.settings);
-        assert_eq!(world.converge(), Ok(Ending::Settled));
+    fn run(self, interruption: Option<(u32, u8)>) -> World {
+        let mut world = self.world();
         let old = world.the_raft().unwrap();
-        world.trace = Some(vec![format!("{self:?}, mishap {interruption} at write {writes}")]);
         self.begin(&mut world);
         let newest = world.best_source();
-        world.restores.interruption = Some((writes, interruption));
-        let ending = world.converge();
+        world.restores.interruption = interruption;
+        world.settle();
 
-        let transcript = world.trace.take().unwrap_or_default().join("\n");
-        assert_eq!(ending, Ok(Ending::Settled), "{transcript}");
+        let transcript = format!("{self:?}, {interruption:?}\n{}", world.last_lines());
         let phases = Vec::from_iter(world.restores.requests.iter().map(|r| r.facts.phase()));
         let new = world.the_raft().unwrap();
         if self == Self::DamagedBackup {
@@ -118,9 +98,12 @@ impl CrashTest {
                     .as_ref()
                     .is_some_and(|c| c.retained.is_some())
             };
-            assert!(self == Self::LostMemory || (0..3).all(retained), "{transcript}");
+            assert!(
+                self == Self::LostMemory || (0..3).all(retained),
+                "{transcript}"
+            );
         }
-        world.restores.interruption.is_none()
+        world
     }
 }
 
@@ -137,13 +120,6 @@ fn the_manager_can_die_at_every_write_of_a_restore() {
         LostMemory,
     ];
     for crash_test in crash_tests {
-        // It dies before the write, dies after it, or sees it time out and land late.
-        for interruption in 0..3 {
-            let writes = (0..)
-                .take_while(|&writes| crash_test.run(writes, interruption))
-                .count();
-            assert!(writes > 5, "{crash_test:?} has only {writes} writes");
-            println!("{crash_test:?}: {writes} writes");
-        }
+        at_every_write(5, |interruption| crash_test.run(interruption));
     }
 }

@@ -12,8 +12,9 @@ use crate::{
         model::{Fault, member_in},
         render::config_map::Boot,
     },
-    etcd::{Member, MemberId, Membership},
+    etcd::{Alarm, Freeze, Member, MemberId, Membership},
 };
+use std::collections::BTreeSet;
 
 /// A member that trails by no more than this catches up at once.
 const SMALL_LAG: u64 = 1000;
@@ -35,10 +36,14 @@ pub struct Raft {
     pub backed_up: Option<i64>,
     /// What an EtcdRestore has built it from.
     pub origin: Option<Origin>,
-    /// Its data has users that were revoked since the backup.
+    /// Its data has users that were revoked since the backup, or while it did not run.
     pub revoked_users: bool,
     /// It has had a leader.
     pub ran: bool,
+    pub alarms: BTreeSet<Alarm>,
+    pub freeze: Option<Freeze>,
+    /// Root's, while authentication is on.
+    pub password: Option<String>,
 }
 
 pub fn quorum(voters: usize) -> usize {
@@ -110,12 +115,16 @@ impl World {
             || (self.is_reachable(a)
                 && self.is_reachable(b)
                 && (resolves(a) || resolves(b))
-                && !severed)
+                && !severed
+                && (!self.env.has_secrets || self.can_dial(a, b) || self.can_dial(b, a)))
     }
 
     /// What `a` itself believes of that link.
     pub fn counts_as_active(&self, a: usize, b: usize) -> bool {
-        self.linked(a, b) && self.process(a).is_some_and(|a| a.marked_inactive != Some(b))
+        self.linked(a, b)
+            && self
+                .process(a)
+                .is_some_and(|a| a.marked_inactive != Some(b))
     }
 
     pub fn index(&self, slot: usize) -> u64 {
@@ -160,13 +169,13 @@ impl World {
                 self,
                 "  the backup is restored to {}", self.slots[slot].name
             );
-            let raft = self.bootstrap("", &[&self.spec.peer_url(&self.slots[slot].name)]);
+            let raft = self.bootstrap("", &[&self.peer_url(slot)]);
             self.judge_bootstrap(slot);
             self.slots[slot].data = Some(Data {
                 raft,
                 id: self.rafts[raft].membership.members[0].id,
                 index: 1,
-                corrupt: false,
+                ..Default::default()
             });
         }
     }
@@ -182,6 +191,7 @@ impl World {
             _ => {}
         }
         let data = match self.slots[slot].data {
+            Some(data) if data.corrupt && self.env.file_checks => return Err(Fault::Crashed),
             Some(data) if data.corrupt => return Err(Fault::DataLost),
             Some(data) => data,
             None if boot.state == "new" => self.start_as_initial_member(slot, &boot.peers)?,
@@ -192,9 +202,22 @@ impl World {
         if !raft.accepts(version) || raft.membership.get(data.id).is_none() || own_trouble {
             return Err(Fault::Crashed);
         }
+        let differs = |peer: usize| {
+            self.slots[peer]
+                .data
+                .is_some_and(|it| it.diverged != data.diverged)
+                && self.linked(slot, peer)
+        };
+        let checks = self.env.initial_check
+            && data.index > 0
+            && self.pod(slot).is_some_and(|pod| !pod.skips_initial_check);
+        if checks && self.running(data.raft).any(differs) {
+            return Err(Fault::FailedInitialCheck);
+        }
         self.slots[slot].data = Some(data);
         self.pod_mut(slot).ok_or(Fault::Crashed)?.process = Some(Process {
             version,
+            started: self.now,
             hung: flaw == Some(Flaw::Hangs),
             ..Default::default()
         });
@@ -202,7 +225,7 @@ impl World {
     }
 
     fn blank(&self, slot: usize, raft: usize) -> Result<(Data, &Member), Fault> {
-        let url = self.spec.peer_url(&self.slots[slot].name);
+        let url = self.peer_url(slot);
         let entry = self.rafts[raft]
             .membership
             .with_peer_url(&url)
@@ -211,7 +234,7 @@ impl World {
             raft,
             id: entry.id,
             index: 0,
-            corrupt: false,
+            ..Default::default()
         };
         Ok((data, entry))
     }
@@ -294,6 +317,7 @@ impl World {
         let candidates = Vec::from_iter(running.iter().copied().filter(wins));
         let winner = self.rng.choice(candidates);
         if winner != self.rafts[raft].leader {
+            self.audit.transfers = 0;
             self.lead(raft, winner);
         }
     }
@@ -315,14 +339,15 @@ impl World {
 
     fn replicate(&mut self, raft: usize, running: &[usize]) {
         let (now, leader) = (self.now, self.rafts[raft].leader);
-        let lagger =
-            Some(self.faults.slow.1).filter(|&slot| now < self.faults.slow.0 && Some(slot) != leader);
+        let lagger = Some(self.faults.slow.1)
+            .filter(|&slot| now < self.faults.slow.0 && Some(slot) != leader);
         let mut caught_up = Vec::with_capacity(running.len());
         for &slot in running {
             let follows = leader.is_some_and(|leader| self.linked(leader, slot));
             let is_caught_up = self.is_caught_up(slot);
             // Copying a large database over a slow link takes minutes.
-            let slow = !is_caught_up && self.index(slot) == 0 && self.faults.ongoing() && self.one_in(8);
+            let slow =
+                !is_caught_up && self.index(slot) == 0 && self.faults.ongoing() && self.one_in(8);
             let catches_up_at = self.within(if slow { 200 * SECOND } else { 2 * SECOND });
             let Some(process) = self.pod_mut(slot).and_then(|pod| pod.process.as_mut()) else {
                 continue;
@@ -332,22 +357,27 @@ impl World {
                 .map(|leader| (leader, now))
                 .or(process.heard);
             process.following = follows.then(|| process.following.unwrap_or(now));
-            process.catches_up_at = (follows && !is_caught_up).then(|| process.catches_up_at.unwrap_or(catches_up_at));
+            process.catches_up_at =
+                (follows && !is_caught_up).then(|| process.catches_up_at.unwrap_or(catches_up_at));
             if follows && lagger != Some(slot) && process.catches_up_at.is_none_or(|at| now >= at) {
                 caught_up.push(slot);
             }
         }
         let backers = caught_up.iter().filter(|&&slot| self.votes(slot)).count();
         let commits = backers >= quorum(self.rafts[raft].voters());
-        if commits && caught_up.iter().any(|&slot| self.takes_clients(slot)) {
+        let writable =
+            self.rafts[raft].alarms.is_empty() && self.rafts[raft].freeze != Some(Freeze::Enforced);
+        if commits && writable && caught_up.iter().any(|&slot| self.takes_clients(slot)) {
             if self.rafts[raft].revoked_users {
-                self.violate(3, "restored data lets revoked users in".into());
+                self.violate(3, "revoked users are let in".into());
             }
             if lagger.is_some_and(|slot| self.is_caught_up(slot)) {
                 self.rafts[raft].commit += SMALL_LAG;
                 self.note_fault(faults::Fault::SlowDisk);
             }
-            self.rafts[raft].commit += self.rng.u64(1..SMALL_LAG);
+            if !self.env.idle {
+                self.rafts[raft].commit += self.rng.u64(1..SMALL_LAG);
+            }
             self.judge_write(raft);
             self.back_up(raft);
         }
@@ -358,7 +388,7 @@ impl World {
                 continue;
             };
             data.index = state.commit;
-            if commits {
+            if commits && process.defragments_until.is_none() {
                 (process.published, process.served) = (true, Some(now));
                 if let Some(entry) = state.entry_mut(data.id).filter(|entry| !entry.is_started()) {
                     entry.name = slot.name.clone();

@@ -71,10 +71,41 @@ faults! {
     Recreate,
     /// The scheduler prefers the fullest node.
     Pack,
-    /// A running member's Pod looks failed, and the member does not answer the manager.
-    Misread,
+
     /// Keys are rewritten, and nothing else compacts.
     Churn,
+    /// The nodes of all members, or of all followers, take no new Pod.
+    Cordon,
+    /// The manager stands still between two calls, for so long that permits lapse.
+    Stall,
+    /// A person creates an EtcdDefrag.
+    Defragment,
+    DefragFails,
+    /// Free pages fill a database file, or all of them.
+    Fragment,
+    /// One member's data differs, with or without a CORRUPT alarm.
+    Diverge,
+    /// A final snapshot asks for a freeze or ends it, or the freeze loses its effect.
+    Freeze,
+    /// One kind of write is refused, or has no effect.
+    RefuseWrite,
+    SidecarUnready,
+    /// A running member's Pod looks failed.
+    SidecarFails,
+    CloseMetrics,
+    UnreadableMember,
+    UnreadableRestores,
+    /// The spec asks for larger volumes, and they do not grow.
+    StallGrowth,
+    /// The manager's cache lacks a Node.
+    UncachedNode,
+    // These need `has_secrets`.
+    TogglePeerTls,
+    ToggleAuth,
+    ChangePassword,
+    RotateCa,
+    /// No manager runs until the CAs have expired.
+    ExpireCa,
 }
 
 /// The sign of having formed that no fault takes from a cluster. With none left it cannot be known.
@@ -103,6 +134,12 @@ pub struct ActiveFaults {
     pub no_registry_until: Time,
     pub no_quota_until: Time,
     pub no_store_until: Time,
+    pub no_defrag_until: Time,
+    /// No agent can read a member's volume.
+    pub no_attach_until: Time,
+    /// No snapshot's Pod can mount the backup claim.
+    pub claim_held_until: Time,
+    pub obstacles: super::obstacles::Obstacles,
     pub lifecycle: super::lifecycle::LifecycleFaults,
     /// The variant before the last bad template.
     pub good_variant: u8,
@@ -151,6 +188,10 @@ impl World {
                 self.note_fault(fault);
             }
         }
+        if self.faults.left == 1 && self.faults.obstacles.lasting {
+            // Long enough for a hot loop to show.
+            self.faults.countdown = 400;
+        }
     }
 
     /// `None` if this is no edit of the spec.
@@ -177,6 +218,10 @@ impl World {
             }
             Fault::GrowStorage => members.gibibytes = (members.gibibytes + 1).min(3),
             Fault::ChangeClass => members.class ^= 1,
+            Fault::TogglePeerTls => settings.peer_tls ^= true,
+            Fault::ToggleAuth => settings.password = settings.password.xor(Some(0)),
+            Fault::ChangePassword => settings.password = Some(rng.u8(..)),
+            Fault::RotateCa => settings.rotation += 1,
             _ => return None,
         }
         self.edit(|old| *old = settings);
@@ -189,7 +234,30 @@ impl World {
         let everyone = 0..self.slots.len();
         let keeps = self.faults.keeps;
         match fault {
-            Fault::Drain => self.nodes[node?].drained_until = until,
+            Fault::Drain => self.nodes[node?].cordon(until, true),
+            Fault::Cordon => {
+                let leader = self.rafts[self.the_raft()?].leader;
+                let spared = leader.filter(|_| !self.one_in(4));
+                self.cordon_all_but(spared, until);
+            }
+            Fault::Stall => {
+                let span = self.rng.u64(..150 * SECOND);
+                self.note_fault(fault);
+                self.elapse(span);
+            }
+            Fault::ExpireCa => self.restores.absence = 3700 * 24 * 3600 * SECOND,
+            Fault::DefragFails => self.faults.no_defrag_until = until,
+            Fault::Defragment | Fault::Fragment | Fault::Diverge | Fault::Freeze => {
+                self.inject_maintenance(fault, victim?)?
+            }
+            Fault::RefuseWrite
+            | Fault::SidecarUnready
+            | Fault::SidecarFails
+            | Fault::CloseMetrics
+            | Fault::UnreadableMember
+            | Fault::UnreadableRestores
+            | Fault::StallGrowth
+            | Fault::UncachedNode => self.inject_obstacle(fault, victim, until)?,
             Fault::KillProcess => self.kill(victim?),
             Fault::CrashLoop => {
                 self.faults.crashing = victim;
@@ -216,7 +284,10 @@ impl World {
             }
             Fault::DeleteObject => self.slots[victim?].object = None,
             Fault::DeleteAllObjects => everyone.for_each(|slot| self.slots[slot].object = None),
-            Fault::DeleteState => self.state = None,
+            Fault::DeleteState => {
+                self.note_state_loss();
+                self.state = None;
+            }
             Fault::Forget => self.forget(),
             Fault::DeleteEverything => {
                 for slot in everyone {
@@ -271,7 +342,10 @@ impl World {
                 self.faults.severed = (until, [victim?, other]);
             }
             Fault::MarkInactive => {
-                let marks = |slot| self.process(slot).is_some_and(|p| p.marked_inactive.is_some());
+                let marks = |slot| {
+                    self.process(slot)
+                        .is_some_and(|p| p.marked_inactive.is_some())
+                };
                 (!everyone.clone().any(marks)).then_some(())?;
                 let peers =
                     Vec::from_iter(everyone.filter(|&s| Some(s) != victim && self.votes(s)));
@@ -295,13 +369,18 @@ impl World {
             Fault::StallSlices => self.faults.no_slices_until = until,
             Fault::RegistryOutage => self.faults.no_registry_until = until,
             Fault::QuotaExceeded => self.faults.no_quota_until = until,
-            Fault::Recreate | Fault::Pack | Fault::Misread | Fault::Churn => {
-                self.inject_lifecycle(fault, victim, until)?
-            }
+            Fault::Recreate | Fault::Pack | Fault::Churn => self.inject_lifecycle(fault, until)?,
             Fault::Restore(fault) => self.inject_restore(fault, node, until)?,
             _ => return None,
         }
         Some(())
+    }
+
+    pub fn cordon_all_but(&mut self, spared: Option<usize>, until: Time) {
+        let slots = (0..self.slots.len()).filter(|&slot| Some(slot) != spared);
+        for node in Vec::from_iter(slots.filter_map(|slot| self.pod(slot)?.node)) {
+            self.nodes[node].cordon(until, false);
+        }
     }
 
     pub fn wipe(&mut self, slot: usize) {
@@ -333,7 +412,7 @@ impl World {
     /// Ends every fault that can end, and corrects the spec.
     pub fn stop_faults(&mut self) {
         trace!(self, "FAULTS STOP");
-        self.faults = ActiveFaults::default();
+        (self.faults, self.maintenance.frozen_by) = Default::default();
         for node in &mut self.nodes {
             (node.off_until, node.cut_until, node.drained_until) = (0, 0, 0);
         }

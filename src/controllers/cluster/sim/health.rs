@@ -11,7 +11,11 @@ impl World {
     pub fn is_fit(&self, slot: usize) -> bool {
         let staying = self.pod(slot).is_some_and(|pod| !pod.terminating);
         let works = self.process(slot).is_some_and(|process| !process.hung);
-        staying && works && self.votes(slot) && self.is_caught_up(slot)
+        staying
+            && works
+            && !self.is_defragmenting(slot)
+            && self.votes(slot)
+            && self.is_caught_up(slot)
     }
 
     /// Whether some fit voter reaches a quorum of them.
@@ -28,19 +32,19 @@ impl World {
         self.entry(slot).is_some() && data.is_some_and(|data| Some(data.raft) == self.the_raft())
     }
 
+    /// No other Pod can ever use a tmpfs or a deleted claim.
+    pub fn loses_data_with_pod(&self, slot: usize) -> bool {
+        let claim = self.slots[slot].claim.as_ref();
+        self.spec.in_memory() || claim.is_some_and(|claim| claim.terminating)
+    }
+
     /// Whether too few voters have their data for any quorum to return.
     pub fn is_beyond_repair(&self) -> bool {
         let Some(raft) = self.the_raft() else {
             return self.audit.damaged_before_use;
         };
-        // No other Pod can ever use a tmpfs or a deleted claim.
         let trapped = |slot: usize| {
-            let deleted = self.slots[slot]
-                .claim
-                .as_ref()
-                .is_some_and(|claim| claim.terminating);
-            (deleted || self.spec.in_memory())
-                && self.process(slot).is_none_or(|process| process.hung)
+            self.loses_data_with_pod(slot) && self.process(slot).is_none_or(|process| process.hung)
         };
         let whole = (0..self.slots.len())
             .filter(|&slot| self.votes(slot) && self.holds_data(slot) && !trapped(slot));
@@ -55,6 +59,13 @@ impl World {
         if let Some(open) = self.restores.requests.iter().find(|r| r.facts.is_open()) {
             return Some(format!("{} has not ended", open.facts.name));
         }
+        if !self.is_maintained(raft) || !self.is_secured(raft) {
+            return Some("maintenance, TLS or authentication is unfinished".into());
+        }
+        if !self.knows_ancestry(raft) {
+            return Some("the cluster state has the wrong ancestry".into());
+        }
+        let template = self.spec.template.with_tls(self.security.wanted.clone());
         if self.is_misplaced() {
             return Some("two voters share a node, and another is free".into());
         }
@@ -69,7 +80,7 @@ impl World {
                 continue;
             }
             let pod = slot.pod.as_ref().is_some_and(|pod| {
-                pod.template == self.spec.template
+                pod.template == template
                     && pod.serving_label
                     && pod.voter_label
                     && pod.timeline == self.selected

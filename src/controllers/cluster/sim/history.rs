@@ -1,10 +1,10 @@
 //! One history: a cluster forms, faults are injected, the faults stop, and it must come to rest.
 
 use super::{
-    faults::{Evidence, Fault, ActiveFaults},
+    faults::{ActiveFaults, Evidence, Fault},
     manager::Outcome,
     settings::{Members, Settings, VERSIONS},
-    world::{Node, SECOND, Environment, Slot, Time, World, trace},
+    world::{Environment, Node, SECOND, Slot, Time, World, trace},
 };
 use crate::controllers::cluster::{
     model::{Fault::Crowded, PodState, Stage, View},
@@ -49,6 +49,7 @@ impl Setup {
         let in_memory = rng.u8(..6) == 0;
         let replicas = [1, 2, 3, 3, 3, 3, 4, 5][rng.usize(..8)];
         let evidence = [Evidence::Mark, Evidence::Status, Evidence::Volumes];
+        let (plain, of_secrets) = Fault::ALL.split_at(Fault::ALL.len() - 5);
         let mut setup = Self {
             seed,
             env: Environment {
@@ -60,21 +61,26 @@ impl Setup {
                 lenient_add: rng.bool(),
                 unreliable: rng.u8(..3) > 0,
                 restore: !in_memory && rng.u8(..6) == 0,
+                defrag_policy: rng.bool(),
+                restarts_to_defragment: rng.bool(),
+                hash_checks: rng.bool(),
+                initial_check: rng.bool(),
+                file_checks: !in_memory && rng.bool(),
                 ..Default::default()
             },
             settings: Settings {
                 replicas,
                 replace_after: [10, 60, 300][rng.usize(..3)],
-                suspend: false,
                 members: Members {
                     version: VERSIONS[rng.usize(..4)],
                     in_memory,
                     gibibytes: 1,
                     ..Default::default()
                 },
+                ..Default::default()
             },
             kinds: (0..rng.usize(2..=6))
-                .map(|_| Fault::ALL[rng.usize(..Fault::ALL.len())])
+                .map(|_| plain[rng.usize(..plain.len())])
                 .collect(),
             faults: rng.u32(1..=8),
             early: rng.u8(..5) == 0,
@@ -82,6 +88,23 @@ impl Setup {
         };
         if rng.bool() {
             setup.add_restores(rng);
+        }
+        // Some faults matter only while there is work to do.
+        for (fault, work) in [
+            (Fault::DefragFails, Fault::Defragment),
+            (Fault::SidecarFails, Fault::Reconfigure),
+            (Fault::Cordon, Fault::Reconfigure),
+        ] {
+            setup
+                .kinds
+                .extend(setup.kinds.contains(&fault).then_some(work));
+        }
+        if seed % 12 == 11 {
+            (setup.env.has_secrets, setup.settings.peer_tls) = (true, rng.bool());
+            setup.settings.password = rng.bool().then_some(0);
+            setup
+                .kinds
+                .extend((0..4).map(|_| of_secrets[rng.usize(..of_secrets.len())]));
         }
         setup
     }
@@ -126,7 +149,9 @@ impl World {
         };
         let mut idle = 0;
         while self.faults.ongoing() {
-            if matches!(self.reconcile_and_wait(&mut idle)?, Some(Next::Settled)) && self.faults.ongoing() {
+            if matches!(self.reconcile_and_wait(&mut idle)?, Some(Next::Settled))
+                && self.faults.ongoing()
+            {
                 self.next_fault();
             }
         }
@@ -136,7 +161,6 @@ impl World {
 
     /// A reconcile and the pause after it, which grows while nothing can be done.
     fn reconcile_and_wait(&mut self, idle: &mut u32) -> Result<Option<Next>, String> {
-        let disturbances = self.audit.disturbances;
         let outcome = self.reconcile();
         *idle = if matches!(outcome, Outcome::Acted) {
             0
@@ -149,15 +173,14 @@ impl World {
         };
         match &plan {
             Some(Next::Wait(wait)) => trace!(self, "{}: {wait}", wait.reason()),
-            Some(_) => {
-                trace!(self, "Settled");
-                self.note_settled(disturbances);
-            }
+            Some(_) => trace!(self, "Settled"),
             None => {}
         }
         if *idle > 0 {
             let longest = if self.faults.ongoing() { 7 } else { 11 };
-            self.elapse(SECOND << (*idle - 1).min(longest));
+            let retry = self.refusals.next_retry(self.timestamp());
+            let retry = retry.map_or(Time::MAX, |retry| SECOND.max(retry.as_millis() as Time));
+            self.elapse(retry.min(SECOND << (*idle - 1).min(longest)));
         } else if self.one_in(3) {
             self.elapse(SECOND / 10);
         }
@@ -176,6 +199,8 @@ impl World {
             if idle > 4
                 && (self.follow_version_advice()
                     || self.make_room(plan.as_ref())
+                    || self.follow_security_advice()
+                    || self.resolve_inconsistency()
                     || self.recover_by_hand())
             {
                 idle = 0;

@@ -106,7 +106,10 @@ impl World {
     fn start_container(&mut self, slot: usize) -> Option<()> {
         let pod = self.pod(slot)?;
         let no_registry = !pod.initialized && self.now < self.faults.no_registry_until;
-        if no_registry || Flaw::of(&pod.template) == Some(Flaw::MissingImage) {
+        if no_registry
+            || !self.security.can_mount(&pod.template.tls)
+            || Flaw::of(&pod.template) == Some(Flaw::MissingImage)
+        {
             self.fail(slot, Fault::CannotStart);
             return None;
         }
@@ -195,7 +198,9 @@ impl World {
                 // From 3.5.19 a learner is never ready.
                 let learns = self.entry(slot).is_some_and(|entry| entry.is_learner);
                 let barred = learns && pod.template.version() >= Version::new(3, 5, 19);
-                !barred && served.is_some_and(|at| self.now < at + PROBE_FAILS)
+                let (until, unready) = self.faults.obstacles.unready;
+                let sidecar = self.now < until && unready == slot;
+                !barred && !sidecar && served.is_some_and(|at| self.now < at + PROBE_FAILS)
             } else {
                 pod.ready && self.now < self.nodes[node].heard + NODE_UNREADY
             };
@@ -211,7 +216,10 @@ impl World {
         let in_use = slot.pod.as_ref().is_some_and(|pod| pod.node.is_some());
         if claim.terminating && !in_use {
             (slot.claim, slot.data) = (None, None);
-        } else if claim.capacity.is_some_and(|has| has < claim.requested) && !claim.needs_remount {
+        } else if claim.capacity.is_some_and(|has| has < claim.requested)
+            && !claim.needs_remount
+            && self.now >= self.faults.obstacles.no_growth_until
+        {
             match self.rng.u8(..4) {
                 0 => claim.needs_remount = true,
                 _ => claim.capacity = Some(claim.requested),
@@ -257,7 +265,9 @@ impl World {
         for slot in 0..self.slots.len() {
             let pod = self.pod(slot).filter(|pod| !pod.terminating);
             let node = pod.and_then(|pod| pod.node);
-            if node.is_some_and(|n| self.now < self.nodes[n].drained_until) && self.may_evict(slot)
+            if node.is_some_and(|n| {
+                self.now < self.nodes[n].drained_until && !self.nodes[n].only_cordoned
+            }) && self.may_evict(slot)
             {
                 trace!(self, "  a drain evicts {}", self.slots[slot].name);
                 self.judge_drain(slot);

@@ -4,25 +4,24 @@
 use super::{
     faults::{Evidence, Fault},
     kubernetes::NODE_UNREADY,
-    manager::{Basis, not_yet},
+    manager::Basis,
     observe::letter,
+    settings::QUOTA,
     world::{SECOND, Time, World, trace},
 };
 use crate::{
     controllers::cluster::{
         act::error::StepError,
         model::{
-            BackupFolder, Backups, BootstrapFacts, History, Log, Observation, Place, PodState,
-            View, history, would_start_empty,
+            BackupFolder, Backups, BootstrapFacts, History, Log, Observation, Place, View, history,
+            would_start_empty,
         },
     },
+    etcd::AlarmKind,
     runtime::revisions::Ages,
 };
 use jiff::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
-
-/// etcd's own, since a history sets none.
-pub const QUOTA: u64 = 2 << 30;
 
 #[derive(Default)]
 pub struct Lifecycle {
@@ -53,7 +52,7 @@ pub struct Revisions {
 #[derive(Default)]
 pub struct LifecycleFaults {
     pub packing_until: Time,
-    pub misread: (Time, usize),
+
     pub churn: Option<Churn>,
 }
 
@@ -66,12 +65,7 @@ pub struct Churn {
 
 impl World {
     /// `None` if the fault finds no target.
-    pub fn inject_lifecycle(
-        &mut self,
-        fault: Fault,
-        victim: Option<usize>,
-        until: Time,
-    ) -> Option<()> {
+    pub fn inject_lifecycle(&mut self, fault: Fault, until: Time) -> Option<()> {
         match fault {
             Fault::Recreate => {
                 let backed_up = self.rafts[self.the_raft()?].backed_up.is_some();
@@ -84,10 +78,7 @@ impl World {
                 self.recreate(retained);
             }
             Fault::Pack => self.faults.lifecycle.packing_until = until,
-            Fault::Misread => {
-                self.faults.lifecycle.misread = (until, victim?);
-                self.faults.hidden = (until, victim);
-            }
+
             _ => {
                 let live = QUOTA / 100 * [0, 60, 80, 97][self.rng.usize(..4)];
                 let per_revision = QUOTA / [20_000, 200_000][self.rng.usize(..2)];
@@ -110,6 +101,11 @@ impl World {
         (self.state, self.budget, self.lifecycle.inspection) = (None, None, None);
         (self.marked_initialized, self.recorded_id) = (false, None);
         self.late.clear();
+        self.security.delete_with_cluster();
+        self.maintenance = Default::default();
+        self.rafts
+            .iter_mut()
+            .for_each(|raft| raft.revoked_users = true);
         self.note_fault(Fault::DeleteEverything);
     }
 
@@ -182,17 +178,6 @@ impl World {
             zone: letter(node % 3),
         });
         observation.eligible_nodes = places.collect();
-        let (until, misread) = self.faults.lifecycle.misread;
-        for (name, seen) in &mut observation.members {
-            let Some(pod) = &mut seen.pod else { continue };
-            pod.stopped = pod.state != PodState::Running;
-            if !pod.stopped && self.now < until && *name == self.slots[misread].name {
-                pod.state = PodState::Failing(
-                    crate::controllers::cluster::model::Fault::RestoreFailed,
-                    String::new(),
-                );
-            }
-        }
         self.observe_history(observation);
     }
 
@@ -202,24 +187,24 @@ impl World {
         last.copied().unwrap_or(self.rafts[raft].base)
     }
 
-    pub fn in_use(&self) -> Option<u64> {
-        let (churn, raft) = (self.faults.lifecycle.churn?, self.the_raft()?);
+    pub fn in_use(&self) -> u64 {
+        let Some((churn, raft)) = self.faults.lifecycle.churn.zip(self.the_raft()) else {
+            return 1 << 20;
+        };
         let retained = (self.rafts[raft].revision() - self.oldest(raft)).max(0);
-        Some((churn.live + retained.unsigned_abs() * churn.per_revision).min(QUOTA))
+        (churn.live + retained.unsigned_abs() * churn.per_revision).min(QUOTA)
     }
 
-    /// The file is never larger than its contents, so NOSPACE needs no defragmentation to end.
     fn observe_history(&mut self, observation: &mut Observation) -> Option<()> {
-        let (in_use, raft) = (self.in_use()?, self.the_raft()?);
-        let (now, oldest) = (self.timestamp(), self.oldest(raft));
-        let (state, full) = (&self.rafts[raft], in_use > QUOTA / 100 * 95);
-        for answer in observation.members.values_mut().flat_map(|s| &mut s.answer) {
-            (answer.db_size, answer.db_size_in_use) = (in_use, in_use);
-            (answer.errors).extend(full.then(|| "memberID:1 alarm:NOSPACE".into()));
-        }
+        let raft = self.faults.lifecycle.churn.and(self.the_raft())?;
+        let (now, oldest, state) = (self.timestamp(), self.oldest(raft), &self.rafts[raft]);
         let history = self.lifecycle.histories.entry(raft).or_default();
         history.seen.push((self.now, state.revision()));
-        if full {
+        if state
+            .alarms
+            .iter()
+            .any(|alarm| alarm.kind == AlarmKind::NoSpace)
+        {
             history.alarmed = state.revision();
         }
         if state.backed_up >= Some(state.revision()) {
@@ -240,12 +225,8 @@ impl World {
 
     /// Short of NOSPACE, five minutes stay, and so does what the log lacks.
     pub fn compact(&mut self, basis: &Basis, revision: i64) -> Result<(), StepError> {
-        let id = basis.view()?.membership.map(|m| m.cluster_id);
-        let raft = self.the_raft().ok_or(StepError::Stale)?;
+        let raft = self.raft_called(basis)?;
         let state = &self.rafts[raft];
-        if id != Some(state.membership.cluster_id) || self.working_leader(raft).is_none() {
-            return Err(not_yet("no leader"));
-        }
         if revision <= self.oldest(raft) {
             return Ok(());
         }

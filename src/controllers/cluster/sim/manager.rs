@@ -9,12 +9,18 @@ use super::{
 };
 use crate::controllers::cluster::{
     act::error::{StepError, remember},
-    model::{ClusterState, ObjectFacts, Observation, Part, Phase, PodState, Stage, View},
+    model::{
+        ClusterState, ObjectFacts, Observation, Part, Phase, PodState, SecurityInputs, Stage, View,
+    },
     plan::{
         self,
-        step::{Next, Step},
+        gate::permit::Permit,
+        step::{Event, Next, Step},
+        wait::Wait,
     },
 };
+use crate::etcd::Freeze;
+use jiff::Timestamp;
 use std::rc::Rc;
 
 /// What a reconcile rests on.
@@ -23,23 +29,38 @@ pub struct Basis {
     pub versions: Versions,
     pub disturbances: Disturbances,
     pub truth: Truth,
+    secrets: Option<SecurityInputs>,
 }
 
 /// A step on its way to the API server or to etcd.
 pub struct Call {
     pub step: Step,
     pub basis: Rc<Basis>,
+    sent: Timestamp,
+}
+
+impl Call {
+    fn redeem<'a, A>(&self, permit: &'a Permit<A>) -> Result<&'a A, StepError> {
+        let valid = permit.is_valid(self.sent);
+        valid
+            .then(|| permit.action())
+            .ok_or_else(|| not_yet("the permit has lapsed"))
+    }
 }
 
 pub enum Outcome {
     Acted,
-    /// etcd or the budget declined, or the manager died.
+    /// A write failed, or the manager died.
     Hindered,
     /// The plan had no step.
     Idle(Next),
 }
 
 impl Basis {
+    pub fn secrets(&self) -> Result<&SecurityInputs, StepError> {
+        self.secrets.as_ref().ok_or(StepError::Stale)
+    }
+
     pub fn view(&self) -> Result<View<'_>, StepError> {
         let state = self.observation.state.as_ref().ok_or(StepError::Stale)?;
         Ok(View::new(&self.observation, state))
@@ -50,29 +71,23 @@ impl World {
     pub fn reconcile(&mut self) -> Outcome {
         self.await_manager();
         let (disturbances, truth) = (self.audit.disturbances, self.truth());
-        let (observation, versions) = self.observe();
+        let (mut observation, versions) = self.observe();
+        let (secrets, certificates) = self.resolve_security(&mut observation).unzip();
         let plan = plan::next(&observation);
-        let sync = plan::sync::background(&observation);
+        let mut sync = plan::sync::background(&observation);
+        if !observation.forbids_sync() {
+            sync.extend(certificates.unwrap_or_default());
+        }
+        sync.retain(|step| observation.refusal(&step.write()).is_none());
         let basis = Rc::new(Basis {
             observation,
             versions,
             disturbances,
             truth,
+            secrets,
         });
         let Next::Do(steps, event) = plan else {
-            self.sync_objects(&basis.observation);
-            self.note_halt(&basis.observation);
-            for step in sync {
-                let _ = self.land(&Call {
-                    step,
-                    basis: basis.clone(),
-                });
-            }
-            if !basis.observation.spec.suspend {
-                self.audit.rested = disturbances;
-                self.note_flaws(&basis.observation);
-            }
-            return Outcome::Idle(plan);
+            return self.rest(&basis, plan, sync);
         };
         if let Some(event) = &event {
             trace!(self, "{}: {}", event.reason, event.message);
@@ -97,48 +112,83 @@ impl World {
                 self.faults.countdown = self.faults.countdown.min(self.rng.u32(..10));
             }
             self.interleave();
-            let call = Call {
-                step,
-                basis: basis.clone(),
-            };
-            let unreliable = self.env.unreliable && self.faults.ongoing();
-            let planned = self.restores.next_interruption();
-            match planned.or_else(|| unreliable.then(|| self.rng.u8(..24))) {
-                Some(0) => return self.crash("before a write"),
-                Some(1) => {
-                    let _ = self.land(&call);
-                    return self.crash("after a write, or its reply is lost");
-                }
-                Some(2) => {
-                    let due = self.within(5 * SECOND);
-                    self.late.push((due, call));
-                    trace!(self, "a call times out, and is still on its way");
-                    return Outcome::Acted;
-                }
-                _ => {}
-            }
-            let (outcome, now) = (self.land(&call), self.timestamp());
-            let (write, fingerprint) = (call.step.write(), call.step.fingerprint());
-            if remember(
-                &mut self.refusals,
-                write,
-                fingerprint,
-                event.as_ref(),
-                &outcome,
-                now,
-            ) {
-                return Outcome::Hindered;
-            } else if outcome.is_err() {
-                return Outcome::Acted;
+            if let Some(outcome) = self.send(step, &basis, event.as_ref()) {
+                return outcome;
             }
         }
         Outcome::Acted
     }
 
+    /// The plan has no step, so the sync steps are taken.
+    fn rest(&mut self, basis: &Rc<Basis>, plan: Next, sync: Vec<Step>) -> Outcome {
+        let observation = &basis.observation;
+        self.sync_objects(observation);
+        self.note_halt(observation);
+        if !observation.spec.suspend {
+            self.audit.rested = basis.disturbances;
+            self.note_flaws(observation);
+        }
+        match plan {
+            Next::Settled => self.judge_settled(basis),
+            // Users may be revoked while no member runs.
+            Next::Wait(Wait::Paused)
+                if self.late.is_empty() && self.slots.iter().all(|it| it.pod.is_none()) =>
+            {
+                (self.rafts.iter_mut()).for_each(|raft| raft.revoked_users |= raft.ran)
+            }
+            _ => {}
+        }
+        // The watch of a Secret brings the next reconcile at once.
+        let mut stored = false;
+        for step in sync {
+            let is_secret = !matches!(step, Step::StartHashCheck(_) | Step::TouchServices { .. });
+            stored |= self.send(step, basis, None).is_none() && is_secret;
+        }
+        if stored {
+            Outcome::Acted
+        } else {
+            Outcome::Idle(plan)
+        }
+    }
+
+    /// `None` if the next step may follow.
+    fn send(&mut self, step: Step, basis: &Rc<Basis>, event: Option<&Event>) -> Option<Outcome> {
+        self.count_write(&step);
+        let obstructed = self.obstruct(&step);
+        let (basis, sent) = (basis.clone(), self.timestamp());
+        let call = Call { step, basis, sent };
+        let unreliable = self.env.unreliable && self.faults.ongoing();
+        let planned = self.restores.next_interruption();
+        let interruption = planned.or_else(|| unreliable.then(|| self.rng.u8(..24)));
+        match interruption.filter(|_| obstructed.is_none()) {
+            Some(0) => return Some(self.crash("before a write")),
+            Some(1) => {
+                let _ = self.land(&call);
+                return Some(self.crash("after a write, or its reply is lost"));
+            }
+            // These two only start a task in the manager.
+            Some(2) if !matches!(call.step, Step::Defragment(_) | Step::StartHashCheck(_)) => {
+                let due = self.within(5 * SECOND);
+                self.late.push((due, call));
+                trace!(self, "a call times out, and is still on its way");
+                return Some(Outcome::Acted);
+            }
+            _ => {}
+        }
+        let outcome = obstructed.unwrap_or_else(|| self.land(&call));
+        let (write, fingerprint) = (call.step.write(), call.step.fingerprint());
+        let refusals = &mut self.refusals;
+        remember(refusals, write, fingerprint, event, &outcome, sent);
+        outcome.err().map(|error| match error {
+            StepError::Stale => Outcome::Acted,
+            _ => Outcome::Hindered,
+        })
+    }
+
     fn crash(&mut self, when: &str) -> Outcome {
         trace!(self, "the manager dies {when}");
         self.lifecycle.ages = Default::default();
-        self.refusals = Default::default();
+        (self.refusals, self.maintenance.tasks) = Default::default();
         if self.one_in(3) {
             let away = self.rng.u64(..30 * SECOND);
             self.elapse(away);
@@ -157,7 +207,7 @@ impl World {
         }
     }
 
-    /// The status and the sync steps, which copy the cluster state to where it can be rebuilt from.
+    /// The status and `Step::Apply`, which copy the cluster state to where it can be rebuilt from.
     fn sync_objects(&mut self, observation: &Observation) {
         let Some(state) = &observation.state else {
             return;
@@ -172,7 +222,9 @@ impl World {
         for member_state in state.members.iter().filter(|_| !observation.spec.suspend) {
             let slot = self.slot_of(&member_state.name);
             if let Some(claim) = &mut self.slots[slot].claim {
-                claim.ran = member_state.ran;
+                (claim.ran, claim.https) =
+                    (member_state.ran, member_state.template.tls.peer_https());
+                claim.ancestry = state.restores.ancestry.clone();
             }
             if let Some(object) = &mut self.slots[slot].object {
                 object.template = member_state.template.clone();
@@ -196,39 +248,34 @@ impl World {
     }
 
     /// The model of `act`. A new kind of step gets an arm here.
-    fn take(&mut self, Call { step, basis }: &Call) -> Result<(), StepError> {
+    fn take(&mut self, call: &Call) -> Result<(), StepError> {
+        let Call { step, basis, .. } = call;
         let record = || {
             (basis.observation.state.as_ref())
                 .and_then(|state| state.restores.current.as_ref())
                 .ok_or(StepError::Stale)
         };
         match step {
-            Step::Record(_) | Step::Retire(_) | Step::SwitchTimeline(_) => {
-                if self.state.as_ref().map(|(_, version)| *version) != basis.versions.state {
-                    return Err(StepError::Stale);
-                }
-                self.state = Some((Rc::new(step.state().unwrap().clone()), self.next_serial()));
-            }
+            Step::Record(state) => self.record(basis, state)?,
+            Step::Retire(permit) => self.record(basis, &call.redeem(permit)?.0)?,
+            Step::SwitchTimeline(permit) => self.record(basis, &call.redeem(permit)?.0)?,
             Step::MarkInitialized => self.marked_initialized = true,
             Step::InspectFolder => self.inspect_folder(),
-            Step::Compact(permit) => self.compact(basis, permit.action().0)?,
+            Step::Compact(permit) => self.compact(basis, call.redeem(permit)?.0)?,
             Step::AppendEntries { count } => {
                 self.call(basis, |w, via| w.append_entries(via, *count))?
             }
             Step::Create { member, part } => self.create(&basis.view()?, member, *part)?,
             Step::DeletePod(permit) | Step::KillPod(permit) | Step::EvictPod(permit) => {
-                let slot = self.observed_pod(
-                    basis,
-                    &permit.action().pod.name,
-                    !matches!(step, Step::KillPod(_)),
-                )?;
+                let member = &call.redeem(permit)?.pod.name;
+                let slot = self.observed_pod(basis, member, !matches!(step, Step::KillPod(_)))?;
                 if matches!(step, Step::EvictPod(_)) && !self.may_evict(slot) {
                     return Err(not_yet("the disruption budget"));
                 }
                 self.delete_pod(slot);
             }
             Step::Destroy(permit) => {
-                let member = &permit.action().member;
+                let member = &call.redeem(permit)?.member;
                 match permit.action().part {
                     Part::Pod => {
                         let slot = self.observed_pod(basis, member, true)?;
@@ -280,14 +327,16 @@ impl World {
                 self.change_members(basis, None, |w, via| w.add_learner(via, peer_url))?
             }
             Step::Promote(permit) => {
-                self.call(basis, |w, via| w.promote(via, permit.action().0))?
+                let id = call.redeem(permit)?.0;
+                self.call(basis, |w, via| w.promote(via, id))?
             }
             Step::RemoveMember(permit) => {
-                let id = permit.action().0;
+                let id = call.redeem(permit)?.0;
                 self.change_members(basis, Some(id), |w, via| w.remove(via, id))?
             }
             Step::MoveLeader(permit) => {
-                self.call(basis, |w, via| w.move_leader(via, permit.action().0))?
+                let id = call.redeem(permit)?.0;
+                self.call(basis, |w, via| w.move_leader(via, id))?
             }
             Step::TouchServices { .. } => self.list_pods(),
             Step::ReportRestore { uid, progress, .. } => {
@@ -307,9 +356,7 @@ impl World {
             }
             Step::DeleteRecovery { uid } => self.delete_request(uid),
             Step::ReadSurvivor { member } => {
-                if self.now < self.faults.no_quota_until {
-                    return Err(StepError::refused("exceeded quota"));
-                }
+                self.admit()?;
                 let (slot, end) = (self.slot_of(member), self.within(20 * SECOND));
                 let key = (record()?.uid.clone(), slot);
                 self.restores.readers.entry(key).or_insert(end);
@@ -319,9 +366,7 @@ impl World {
                 self.restores.readers.remove(&key).ok_or(StepError::Stale)?;
             }
             Step::ServeSurvivor { member } => {
-                if self.now < self.faults.no_quota_until {
-                    return Err(StepError::refused("exceeded quota"));
-                }
+                self.admit()?;
                 let server = (self.slot_of(member), self.within(20 * SECOND));
                 (self.restores.servers.entry(record()?.uid.clone())).or_insert(server);
             }
@@ -333,13 +378,12 @@ impl World {
             }
             Step::TakeLastSnapshot => {
                 let (uid, end) = (record()?.uid.clone(), self.within(20 * SECOND));
-                self.restores.snapshots.entry(uid).or_insert(end);
+                let span = (self.now, end.max(self.faults.claim_held_until));
+                self.restores.snapshots.entry(uid).or_insert(span);
             }
             Step::AlignUsers => {
-                let asked = basis.observation.membership.as_ref().map(|m| m.cluster_id);
-                for raft in &mut self.rafts {
-                    raft.revoked_users &= Some(raft.membership.cluster_id) != asked;
-                }
+                let raft = self.raft_called(basis)?;
+                self.rafts[raft].revoked_users = false;
             }
             Step::Retain {
                 member,
@@ -353,32 +397,63 @@ impl World {
                 self.change_pod(slot, |pod| pod.retained = label.clone());
             }
 
-            Step::CheckFiles { .. }
-            | Step::EndCheck { .. }
-            | Step::UpdatePeerUrl { .. }
-            | Step::CreateDefrag { .. }
-            | Step::ReportDefrag(_)
-            | Step::Defragment(_)
-            | Step::Disarm(_)
-            | Step::Freeze(_)
-            | Step::Unfreeze
-            | Step::StartHashCheck(_)
-            | Step::ChangeAuth(_)
-            | Step::StoreAuthorities { .. }
-            | Step::IssueCertificates
-            | Step::StoreActiveTls
-            | Step::PublishCertificates { .. }
-            | Step::Apply(_) => panic!("the simulator has no model of {step:?}"),
+            Step::CheckFiles { member } | Step::EndCheck { member } => {
+                let slot = self.observed_pod(basis, member, false)?;
+                let check = (call.sent, self.within(20 * SECOND));
+                let begins = matches!(step, Step::CheckFiles { .. });
+                self.pod_mut(slot).ok_or(StepError::Stale)?.file_check = begins.then_some(check);
+            }
+            Step::UpdatePeerUrl { id, url } => {
+                let raft = self.raft_called(basis)?;
+                let entry = self.rafts[raft].entry_mut(*id).ok_or(StepError::Stale)?;
+                entry.peer_urls = vec![url.clone()];
+            }
+            Step::CreateDefrag { name, rule } => {
+                self.create_defrag(name, rule.clone(), Some(call.sent))?
+            }
+            Step::ReportDefrag(status) => {
+                self.report_defrag(basis, status).ok_or(StepError::Stale)?
+            }
+            Step::Defragment(permit) => self.defragment(basis, &call.redeem(permit)?.0)?,
+            Step::Disarm(permit) => self.disarm(basis, call.redeem(permit)?.0)?,
+            Step::Freeze(permit) => {
+                let raft = call.redeem(permit).and_then(|_| self.raft_called(basis))?;
+                self.rafts[raft].freeze = Some(Freeze::Enforced);
+            }
+            Step::Unfreeze => {
+                let raft = self.raft_called(basis)?;
+                self.rafts[raft].freeze = None;
+            }
+            Step::StartHashCheck(check) => self.start_hash_check(check),
+            Step::ChangeAuth(change) => self.change_auth(basis, *change)?,
+            Step::StoreAuthorities { renew } => self.store_authorities(basis, renew)?,
+            Step::IssueCertificates | Step::StoreActiveTls => self.store_active_tls(basis)?,
+            Step::PublishCertificates { secret } => self.publish_certificates(basis, secret)?,
+            // No object is rendered here, so one such step stands for all.
+            Step::Apply(_) => self.sync_objects(&basis.observation),
         }
         Ok(())
     }
 
+    fn record(&mut self, basis: &Basis, state: &ClusterState) -> Result<(), StepError> {
+        if self.state.as_ref().map(|(_, version)| *version) != basis.versions.state {
+            return Err(StepError::Stale);
+        }
+        self.state = Some((Rc::new(state.clone()), self.next_serial()));
+        Ok(())
+    }
+
+    /// The cluster that commits a call of the manager's.
+    pub fn raft_called(&mut self, basis: &Basis) -> Result<usize, StepError> {
+        self.call(basis, |world, via| world.raft_behind(via))
+    }
+
     /// Calls the leader or, if that did not answer, another voter.
-    fn call(
+    fn call<T>(
         &mut self,
         basis: &Basis,
-        request: impl FnOnce(&mut Self, usize) -> Result<(), &'static str>,
-    ) -> Result<(), StepError> {
+        request: impl FnOnce(&mut Self, usize) -> Result<T, &'static str>,
+    ) -> Result<T, StepError> {
         let view = basis.view()?;
         let answering = view.voters().filter(|member| member.facts.answer.is_some());
         let best = answering.max_by_key(|member| (member.leads, member.healthy));
@@ -430,12 +505,19 @@ impl World {
             .ok_or(StepError::Stale)
     }
 
+    fn admit(&self) -> Result<(), StepError> {
+        match self.now < self.faults.no_quota_until {
+            true => Err(StepError::refused("exceeded quota")),
+            false => Ok(()),
+        }
+    }
+
     pub fn create(&mut self, view: &View, name: &str, part: Part) -> Result<(), StepError> {
-        if part != Part::Object && self.now < self.faults.no_quota_until {
-            return Err(StepError::refused("exceeded quota"));
+        if part != Part::Object {
+            self.admit()?;
         }
         let member = view.members.iter().find(|member| member.name() == name);
-        let member = member.expect("a step creates objects only for a member");
+        let member = member.ok_or_else(|| StepError::refused("it is no member"))?;
         let (member_state, uid, slot) = (member.state, self.next_serial(), self.slot_of(name));
         let slot = &mut self.slots[slot];
         match part {
@@ -446,17 +528,21 @@ impl World {
                     class: storage.storage_class_name.clone(),
                     requested: storage.size.bytes(),
                     ran: member_state.ran,
+                    https: member_state.template.tls.peer_https(),
+                    ancestry: view.state.restores.ancestry.clone(),
                     timeline: view.state.timeline,
                     ..Default::default()
                 });
             }
             Part::Pod if slot.pod.is_none() => {
                 let (voter_label, serving_label) = view.labels(member);
+                let unchecked = &view.state.maintenance.unchecked;
                 slot.pod = Some(Pod {
                     uid,
                     template: member_state.template.clone(),
                     restoring: member_state.stage == Stage::Restoring,
                     established: member_state.stage == Stage::Established,
+                    skips_initial_check: unchecked.contains(&member_state.name),
                     voter_label,
                     serving_label,
                     timeline: view.state.timeline,
@@ -509,6 +595,6 @@ fn show(step: &Step, old: Option<&ClusterState>) -> String {
     format!("Record [{}]{draining}{restore}", members.join("; "))
 }
 
-pub fn not_yet(why: &str) -> StepError {
+fn not_yet(why: &str) -> StepError {
     StepError::NotYet(why.into())
 }

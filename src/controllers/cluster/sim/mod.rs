@@ -13,19 +13,24 @@ mod health;
 mod history;
 mod kubernetes;
 mod lifecycle;
+mod maintenance;
 mod manager;
 mod membership;
 mod mutation_tests;
 mod observe;
+mod obstacles;
 mod promises;
 mod recoveries;
 mod requests;
 mod restore;
 mod scenarios;
+mod script;
+mod security;
 mod settings;
 mod timelines;
 mod world;
 
+use super::plan::{DISRUPTIONS, RULES, rule::FIRED};
 use history::{Ending, Setup};
 use std::{
     collections::BTreeSet,
@@ -37,18 +42,20 @@ use std::{
     time::Instant,
 };
 
+/// So many histories must make every rule fire.
+const HISTORIES: u64 = 400;
 /// A run ends early after so many failures.
 const FAILURES: usize = 30;
 
 /// Runs these seeds, and panics with the transcript of the first that fails. Returns how many settled.
 fn run(seeds: Range<u64>, threads: usize) -> u64 {
     let (next, settled) = (AtomicU64::new(seeds.start), AtomicU64::new(0));
-    let failed = Mutex::new(BTreeSet::new());
+    let (failed, fired) = (Mutex::new(BTreeSet::new()), Mutex::new(BTreeSet::new()));
     let work = || {
         loop {
             let seed = next.fetch_add(1, Relaxed);
             if seed >= seeds.end || failed.lock().unwrap().len() >= FAILURES {
-                return;
+                return fired.lock().unwrap().extend(FIRED.take());
             }
             if seed > seeds.start && (seed - seeds.start).is_multiple_of(50_000) {
                 println!("{} histories", seed - seeds.start);
@@ -70,12 +77,19 @@ fn run(seeds: Range<u64>, threads: usize) -> u64 {
         println!("repeat one with `cargo xtask simulate --seed {seed} --histories 1`");
         panic!("{}\nseed {seed}", Setup::new(seed).transcript());
     }
+    if seeds.end - seeds.start >= HISTORIES {
+        scenarios::play_rare_histories();
+        let mut fired = fired.into_inner().unwrap();
+        fired.extend(FIRED.take());
+        let rules = RULES.iter().chain(DISRUPTIONS).map(|rule| rule.name);
+        let unused = Vec::from_iter(rules.filter(|name| !fired.contains(name)));
+        assert!(unused.is_empty(), "these rules never fire: {unused:?}");
+    }
     settled.into_inner()
 }
 
 #[test]
 fn the_promises_hold() {
-    const HISTORIES: u64 = 400;
     let settled = run(0..HISTORIES, 1);
     assert!(
         settled > HISTORIES * 2 / 3,
@@ -85,7 +99,11 @@ fn the_promises_hold() {
 
 #[test]
 fn a_seed_gives_one_history() {
-    assert_eq!(Setup::new(7).transcript(), Setup::new(7).transcript());
+    let with_keys = Setup::new(11);
+    assert!(with_keys.env.has_secrets);
+    for setup in [Setup::new(7), with_keys] {
+        assert_eq!(setup.transcript(), setup.transcript());
+    }
 }
 
 #[test]

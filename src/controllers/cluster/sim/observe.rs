@@ -1,10 +1,13 @@
 //! What the manager sees. The objects, the members' answers and the member list are read at three
 //! different moments, as they really are.
 
-use super::world::{Claim, Pod, SECOND, World};
+use super::{
+    timelines::PARENT,
+    world::{Claim, Pod, SECOND, World},
+};
 use crate::{
     controllers::cluster::model::{
-        MemberFacts, ObjectRef, Observation, PeerMetrics, PodFacts, VolumeFacts,
+        MemberFacts, ObjectRef, Observation, PeerMetrics, PodFacts, PodState, VolumeFacts,
     },
     etcd::{Membership, Status},
 };
@@ -25,6 +28,7 @@ pub fn letter(node: usize) -> String {
 impl World {
     pub fn observe(&mut self) -> (Observation, Versions) {
         self.refusals.prune(self.timestamp());
+        self.verify_certificates();
         let (mut observation, versions) = self.read_objects();
         self.interleave();
         for (slot, seen) in versions.pods.iter().enumerate() {
@@ -33,15 +37,18 @@ impl World {
             let given_up = state.is_some_and(|r| r.restores.has_given_up(&self.slots[slot].name));
             if same_pod
                 && !given_up
-                && self.answers_manager(slot)
+                && self.is_in_reach(slot)
                 && let Some(seen) = observation.members.get_mut(&self.slots[slot].name)
             {
-                (seen.answer, seen.metrics) = (self.status(slot), self.metrics(slot));
+                seen.answer = self.status(slot).filter(|_| self.answers_manager(slot));
+                (seen.error, seen.metrics) = (self.rejection(slot), self.metrics(slot));
             }
         }
         self.interleave();
         observation.membership = self.membership(&observation);
+        self.observe_maintenance(&mut observation);
         self.observe_lifecycle(&mut observation);
+        self.observe_obstacles(&mut observation);
         (observation, versions)
     }
 
@@ -98,6 +105,9 @@ impl World {
                 resource_version: None,
             },
             state: pod.state.clone(),
+            stopped: pod.state != PodState::Running,
+            tls: Some((*pod.template.tls).clone()),
+            restored_from: pod.restoring.then_some(PARENT),
             ready: pod.ready,
             terminating: pod.terminating,
             template: match pod.init {
@@ -129,6 +139,7 @@ impl World {
             needs_remount: claim.needs_remount,
             default_quota: true,
             ran: claim.ran,
+            ancestry: Some(claim.ancestry.clone()).filter(|it| !it.is_empty()),
             timeline: claim.timeline,
             retained: claim.retained.clone(),
             ..Default::default()
@@ -140,6 +151,10 @@ impl World {
     }
 
     pub fn answers_manager(&self, slot: usize) -> bool {
+        self.is_in_reach(slot) && !self.is_defragmenting(slot) && self.rejection(slot).is_none()
+    }
+
+    fn is_in_reach(&self, slot: usize) -> bool {
         let (until, hidden) = self.faults.hidden;
         let hidden = self.now < until && hidden.is_none_or(|hidden| hidden == slot);
         self.process(slot).is_some() && self.is_reachable(slot) && !hidden
@@ -161,7 +176,12 @@ impl World {
             raft_index: data.index,
             applied_index: data.index,
             is_learner: !self.votes(slot),
-            ..Default::default()
+            db_size: data.size,
+            db_size_in_use: self.in_use().min(data.size),
+            errors: Vec::from_iter(raft.alarms.iter().map(|alarm| {
+                let kind = format!("{:?}", alarm.kind).to_uppercase();
+                format!("memberID:{} alarm:{kind}", alarm.member.0)
+            })),
         })
     }
 

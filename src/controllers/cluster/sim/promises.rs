@@ -6,7 +6,7 @@
 use super::{
     etcd::quorum,
     faults::Fault,
-    manager::Call,
+    manager::{Basis, Call},
     settings::Flaw,
     timelines::Timelines,
     world::{SECOND, Time, World, trace},
@@ -20,7 +20,10 @@ use crate::{
         },
         plan::step::Step,
     },
+    etcd::Freeze,
+    runtime::refusals::Write,
 };
+use std::collections::BTreeMap;
 
 /// Counts what the manager cannot have seen coming. If it has moved since an observation, a step
 /// that was right then is not blamed for its timing.
@@ -44,6 +47,12 @@ pub struct Audit {
     pub stopped: Option<usize>,
     /// Until when the labels and the budget may be wrong through no fault of the manager's.
     pub tampered_until: Time,
+    /// Until when they may be wrong because their writes fail.
+    pub unbudgeted_until: Time,
+    /// How often each write has been tried, and since when.
+    pub writes: BTreeMap<Write, (Time, u32)>,
+    /// Leadership transfers since the last other step, election or fault.
+    pub transfers: u32,
     pub state_lost: bool,
     pub timelines: Timelines,
     /// When the manager last had nothing to write.
@@ -61,6 +70,7 @@ pub struct Before {
     /// The step destroys the data of a member of etcd.
     pub destroys: bool,
     voters: usize,
+    expired_ca: bool,
 }
 
 impl World {
@@ -75,6 +85,7 @@ impl World {
         use Fault::*;
         let audit = &mut self.audit;
         audit.disturbances.faults += u32::from(fault != Drain);
+        audit.transfers = 0;
         let loses_state = matches!(fault, DeleteState | DeleteEverything);
         let destroys = matches!(
             fault,
@@ -85,19 +96,40 @@ impl World {
         if loses_state {
             (audit.size, audit.state_lost) = (0, true);
             audit.timelines.forgotten = true;
+            audit.timelines.ancestry_lost |= fault == DeleteEverything;
         }
         if matches!(fault, UnmanagedMember | RemoveByHand) || loses_state {
             audit.tampered_until = Time::MAX;
         }
     }
 
-    /// The manager has found the cluster as the spec asks.
-    pub fn note_settled(&mut self, observed: Disturbances) {
-        if observed == self.audit.disturbances {
-            let voters = self.the_raft().map_or(0, |raft| self.rafts[raft].voters());
-            self.audit.size = voters.min(self.spec.replicas);
-            self.audit.tampered_until = self.audit.tampered_until.min(self.now + 5 * SECOND);
-            self.audit.state_lost = false;
+    /// The manager has found the cluster as the spec asks, and so it must be.
+    pub fn judge_settled(&mut self, basis: &Basis) {
+        let undisturbed = basis.disturbances == self.audit.disturbances;
+        let Some(raft) = self.the_raft().filter(|_| undisturbed) else {
+            return;
+        };
+        let (spec, state) = (&basis.observation.spec, &self.rafts[raft]);
+        let outdated = self.running(raft).any(|slot| {
+            self.votes(slot)
+                && self
+                    .pod(slot)
+                    .is_some_and(|pod| pod.template != spec.template)
+        });
+        let frozen = state.freeze == Some(Freeze::Enforced);
+        let differs =
+            outdated || state.voters() != spec.replicas || frozen != self.maintenance.frozen_by;
+        let (audit, soon) = (&mut self.audit, self.now + 5 * SECOND);
+        (audit.size, audit.state_lost) = (state.voters().min(self.spec.replicas), false);
+        audit.tampered_until = audit.tampered_until.min(soon);
+        if (self.faults.obstacles.refused.iter()).all(|it| it.until <= self.now) {
+            audit.unbudgeted_until = audit.unbudgeted_until.min(soon);
+        }
+        if differs && self.late.is_empty() {
+            self.violate(
+                5,
+                "it is settled, and the members are not as the spec asks".into(),
+            );
         }
     }
 
@@ -110,6 +142,7 @@ impl World {
             (_, Some(member)) => (Some(self.slot_of(member)), Some(Part::Pod)),
             (Step::RemoveMember(permit), _) => (self.slot_with(permit.action().0), None),
             (Step::Promote(permit), _) => (self.slot_with(permit.action().0), None),
+            (Step::Defragment(permit), _) => (Some(self.slot_of(&permit.action().0.member)), None),
             _ => return Before::default(),
         };
         let Some(raft) = self.the_raft() else {
@@ -142,6 +175,7 @@ impl World {
             voted: slot.is_some_and(|slot| self.votes(slot)),
             was_fit: slot.is_some_and(|slot| self.is_fit(slot)),
             destroys: slot.is_some_and(destroys),
+            expired_ca: slot.is_some_and(|slot| self.has_expired_ca(slot)),
             voters: self.rafts[raft].voters(),
         }
     }
@@ -151,6 +185,13 @@ impl World {
             return;
         };
         let (step, spec) = (&call.step, &call.basis.observation.spec);
+        self.audit.transfers = match step {
+            Step::MoveLeader(_) => self.audit.transfers + 1,
+            _ => 0,
+        };
+        if self.audit.transfers > 3 {
+            return self.violate(5, "it moves the leadership back and forth".into());
+        }
         if matches!(step, Step::KillPod(_)) {
             return;
         }
@@ -158,10 +199,12 @@ impl World {
             return self.violate(2, format!("{step:?} destroys the data of a member"));
         }
         let (then, now) = (call.basis.disturbances, self.audit.disturbances);
-        if then.faults != now.faults {
+        // Such a member accepts no new connection, so no roll can keep the cluster available.
+        let expired = matches!(step, Step::DeletePod(_)) && before.expired_ca;
+        if then.faults != now.faults || expired {
             return;
         }
-        let stops = stopped_pod(step).is_some();
+        let stops = stopped_pod(step).is_some() || matches!(step, Step::Defragment(_));
         let asked_for = stops && (spec.replicas == 0 || (before.voters <= 2 && spec.replicas <= 2));
         // The budget keeps a drain and a restart apart, but it knows no learner and no unready Pod.
         let unready = |member: &String| {
@@ -175,7 +218,7 @@ impl World {
             Step::RemoveMember(_) => before
                 .slot
                 .is_some_and(|slot| unready(&self.slots[slot].name)),
-            Step::Promote(_) => true,
+            Step::Promote(_) | Step::Defragment(_) => true,
             _ => false,
         };
         let raced = unbudgeted && then.evictions != now.evictions;
@@ -193,7 +236,23 @@ impl World {
                 self.judge_removal(call, slot, &before)
             }
             (Step::Record(_), _) => self.judge_templates(call, raft),
+            (Step::Label { serving: true, .. }, _) => self.judge_opening(&call.basis, raft),
             _ => {}
+        }
+    }
+
+    /// The first client comes only once authentication is on.
+    fn judge_opening(&mut self, basis: &Basis, raft: usize) {
+        let wanted = basis
+            .secrets()
+            .is_ok_and(|it| it.cluster.spec.root_secret().is_some());
+        let mut pods = basis
+            .observation
+            .members
+            .values()
+            .flat_map(|seen| &seen.pod);
+        if wanted && self.rafts[raft].password.is_none() && !pods.any(|pod| pod.serving_label) {
+            self.violate(3, "clients are let in before authentication is on".into());
         }
     }
 
@@ -343,7 +402,11 @@ impl World {
         // A Pod that the quorum did not need until a fault has yet to be labelled.
         let unlabelled = self.pod(evicted).is_some_and(|pod| !pod.voter_label);
         let surprised = unlabelled && self.audit.rested.faults != self.audit.disturbances.faults;
-        if staying < needed && !misled && !surprised && self.now >= self.audit.tampered_until {
+        if staying < needed
+            && !misled
+            && !surprised
+            && self.now >= self.audit.tampered_until.max(self.audit.unbudgeted_until)
+        {
             let name = &self.slots[evicted].name;
             self.violate(
                 1,

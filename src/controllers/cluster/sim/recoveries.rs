@@ -2,17 +2,15 @@
 //! snapshot or run when it is stale. Each breaks the second promise with its check taken out.
 
 use super::{
-    history::{Ending, Setup},
     requests::Fault,
-    settings::{Members, Settings, VERSIONS},
-    world::{SECOND, Environment, Time, World},
+    script::{MINUTE, formed, needs},
+    world::{Environment, SECOND, Time, World},
 };
 use crate::{
     api::OnQuorumLoss,
     controllers::cluster::model::{Backups, Check, Phase},
 };
 
-const MINUTE: Time = 60 * SECOND;
 const LOG: Backups = Backups::Continuous { healthy: true };
 
 fn env(backups: Backups) -> Environment {
@@ -24,58 +22,10 @@ fn env(backups: Backups) -> Environment {
 }
 
 fn three_members(env: &Environment, in_memory: bool) -> World {
-    let setup = Setup {
-        env: env.clone(),
-        ..Setup::new(0)
-    };
-    let mut world = setup.world();
-    world.edit(|settings| {
-        *settings = Settings {
-            replicas: 3,
-            replace_after: 60,
-            suspend: false,
-            members: Members {
-                version: VERSIONS[2],
-                in_memory,
-                gibibytes: 1,
-                ..Default::default()
-            },
-        }
-    });
-    assert_eq!(world.converge(), Ok(Ending::Settled));
-    world.trace = Some(Vec::new());
-    world
-}
-
-/// Plays a history without its check, and then with. Gives the world that the second leaves.
-#[track_caller]
-fn needs(check: Check, world: impl Fn() -> World, play: impl Fn(&mut World)) -> World {
-    let run = || {
-        let mut world = world();
-        play(&mut world);
-        world
-    };
-    let broken = check.without(run);
-    let violation = broken.audit.violation.as_deref().unwrap_or_default();
-    assert!(violation.starts_with("promise 2:"), "{}", broken.transcript());
-    let sound = run();
-    assert_eq!(sound.audit.violation, None, "{}", sound.transcript());
-    sound
+    formed(env, |world| world.settings.members.in_memory = in_memory)
 }
 
 impl World {
-    fn transcript(&self) -> String {
-        self.trace.clone().unwrap_or_default().join("\n")
-    }
-
-    fn run_for(&mut self, span: Time) {
-        let end = self.now + span;
-        while self.now < end {
-            self.reconcile();
-            self.elapse(SECOND.max(span / 400));
-        }
-    }
-
     #[track_caller]
     fn run_until(&mut self, reached: impl Fn(&Self) -> bool) {
         for _ in 0..400 {
@@ -85,7 +35,7 @@ impl World {
             self.reconcile();
             self.elapse(SECOND);
         }
-        panic!("{}", self.transcript());
+        panic!("{}", self.last_lines());
     }
 
     fn ask(&mut self, recover: bool) {
@@ -103,7 +53,7 @@ impl World {
         let newest = self.restores.requests.last();
         let progress = newest.and_then(|request| request.facts.progress.as_ref());
         let said = progress.map(|progress| progress.reason.as_str());
-        assert_eq!(said, Some(reason), "{}", self.transcript());
+        assert_eq!(said, Some(reason), "{}", self.last_lines());
     }
 
     fn force(&mut self) {
@@ -129,7 +79,7 @@ impl World {
 #[test]
 fn a_whole_database_beside_a_damaged_wal_is_read() {
     let world = || three_members(&env(Backups::Snapshots), false);
-    needs(Check::ReadsEveryVolume, world, |world| {
+    needs(Check::ReadsEveryVolume, 2, world, |world| {
         world.leave_one_ahead();
         world.damage_wal(2);
         world.run_for(MINUTE);
@@ -151,7 +101,7 @@ fn a_slow_volume_is_waited_for_and_skipped_only_by_force() {
         world.run_for(10 * MINUTE);
     };
     let waiting = |check| {
-        let world = needs(check, world, play);
+        let world = needs(check, 2, world, play);
         world.assert_says("WaitingForSurvivor");
         world
     };
@@ -169,14 +119,54 @@ fn a_slow_volume_is_waited_for_and_skipped_only_by_force() {
 }
 
 #[test]
+fn a_volume_that_the_agent_may_not_read_is_not_skipped() {
+    let world = || three_members(&env(Backups::Snapshots), false);
+    needs(Check::WaitsForSurvivor, 2, world, |world| {
+        world.lose_two();
+        world.damage_wal(2);
+        world.faults.no_attach_until = Time::MAX;
+        world.run_for(MINUTE);
+        world.ask(true);
+        world.run_for(5 * MINUTE);
+    })
+    .assert_says("WaitingForSurvivor");
+}
+
+#[test]
+fn a_rollback_fails_while_another_node_holds_the_backup_claim() {
+    let world = || three_members(&env(Backups::Snapshots), false);
+    needs(Check::LastSnapshot, 2, world, |world| {
+        world.faults.claim_held_until = Time::MAX;
+        world.ask(false);
+        world.run_for(13 * MINUTE);
+    })
+    .assert_says("SnapshotFailed");
+}
+
+#[test]
+fn a_node_that_the_cache_lacks_is_not_taken_for_fenced() {
+    let mut world = three_members(&env(Backups::Snapshots), false);
+    world.lose_two();
+    world.run_for(MINUTE);
+    world.faults.hidden = (Time::MAX, Some(2));
+    world.faults.obstacles.uncached_node = (Time::MAX, world.pod(2).unwrap().node.unwrap());
+    world.ask(true);
+    world.run_for(5 * MINUTE);
+    assert!(world.process(2).is_some() && world.rafts.len() == 1);
+    world.stop_faults();
+    world.settle();
+    world.assert_says("Restored");
+}
+
+#[test]
 fn a_survivor_on_an_unreachable_node_is_waited_for() {
     let five = || {
         let mut world = three_members(&env(Backups::Snapshots), false);
         world.edit(|settings| settings.replicas = 5);
-        assert_eq!(world.converge(), Ok(Ending::Settled));
+        world.settle();
         world
     };
-    let mut world = needs(Check::WaitsForSurvivor, five, |world| {
+    let mut world = needs(Check::WaitsForSurvivor, 2, five, |world| {
         (0..4).for_each(|slot| world.wipe(slot));
         let node = world.pod(4).and_then(|pod| pod.node).unwrap();
         world.nodes[node].cut_until = Time::MAX;
@@ -196,6 +186,7 @@ fn disks_that_wait_for_a_node_start_no_recovery() {
     };
     let mut world = needs(
         Check::VolumeAffinity,
+        2,
         || three_members(&env, false),
         |world| {
             let nodes = [0, 1, 2].map(|slot| world.pod(slot).and_then(|pod| pod.node).unwrap());
@@ -205,14 +196,14 @@ fn disks_that_wait_for_a_node_start_no_recovery() {
             world.run_for(10 * MINUTE);
         },
     );
-    assert_eq!(world.converge(), Ok(Ending::Settled));
+    world.settle();
     assert!(world.restores.requests.is_empty());
 }
 
 #[test]
 fn a_store_that_is_away_may_hold_the_newest_data() {
     let world = || three_members(&env(LOG), false);
-    needs(Check::BackupRead, world, |world| {
+    needs(Check::BackupRead, 2, world, |world| {
         world.leave_one_ahead();
         world.wipe(2);
         world.faults.no_store_until = Time::MAX;
@@ -227,7 +218,7 @@ fn a_store_that_is_away_may_hold_the_newest_data() {
 fn a_rollback_keeps_its_last_snapshot() {
     let world = || three_members(&env(Backups::Snapshots), false);
     let hidden_for = |span: Time| {
-        needs(Check::LastSnapshot, world, |world| {
+        needs(Check::LastSnapshot, 2, world, |world| {
             world.ask(false);
             world.run_until(|world| world.is_in(Phase::Building));
             world.faults.hidden = (world.now + span, None);
@@ -236,14 +227,14 @@ fn a_rollback_keeps_its_last_snapshot() {
     };
     let mut passing = hidden_for(2 * MINUTE);
     passing.assert_says("Restored");
-    assert_eq!(passing.converge(), Ok(Ending::Settled));
+    passing.settle();
 
     let mut lasting = hidden_for(60 * MINUTE);
     lasting.assert_says("Saving");
     lasting.run_for(5 * MINUTE);
     lasting.assert_says("SnapshotFailed");
 
-    needs(Check::LastSnapshot, world, |world| {
+    needs(Check::LastSnapshot, 2, world, |world| {
         world.ask(false);
         world.run_until(|world| world.slots.iter().any(|slot| slot.built.is_some()));
         world.faults.no_store_until = Time::MAX;
@@ -257,7 +248,7 @@ fn a_suspension_or_a_pause_ends_a_rollback() {
     let world = || three_members(&env(LOG), false);
     for (suspend, replicas, reason) in [(true, 3, "ClusterSuspended"), (false, 0, "ClusterPaused")]
     {
-        let mut world = needs(Check::StillWanted, world, |world| {
+        let mut world = needs(Check::StillWanted, 2, world, |world| {
             world.ask(false);
             world.run_until(|world| world.slots.len() > 3 && world.pod(3).is_some());
             world.edit(|settings| (settings.suspend, settings.replicas) = (suspend, replicas));
@@ -266,7 +257,7 @@ fn a_suspension_or_a_pause_ends_a_rollback() {
             world.run_for(5 * MINUTE);
         });
         world.assert_says(reason);
-        assert_eq!(world.converge(), Ok(Ending::Settled));
+        world.settle();
     }
 }
 
@@ -274,14 +265,14 @@ fn a_suspension_or_a_pause_ends_a_rollback() {
 fn a_request_does_not_wait_for_an_absent_manager() {
     let world = || three_members(&env(LOG), false);
     for (begun, absence) in [(false, 10 * MINUTE), (true, 90 * MINUTE)] {
-        let mut world = needs(Check::Expiry, world, |world| {
+        let mut world = needs(Check::Expiry, 2, world, |world| {
             world.ask(false);
             world.run_until(|world| !begun || world.is_in(Phase::Building));
             world.elapse(absence);
             world.run_for(5 * MINUTE);
         });
         world.assert_says("Expired");
-        assert_eq!(world.converge(), Ok(Ending::Settled));
+        world.settle();
     }
 
     let mut world = world();
@@ -289,7 +280,7 @@ fn a_request_does_not_wait_for_an_absent_manager() {
     world.ask(false);
     world.run_until(|world| world.is_in(Phase::Stopping));
     world.elapse(10 * MINUTE);
-    assert_eq!(world.converge(), Ok(Ending::Settled));
+    world.settle();
     world.assert_says("Expired");
     assert_eq!(world.the_raft(), old);
 }
@@ -297,7 +288,7 @@ fn a_request_does_not_wait_for_an_absent_manager() {
 #[test]
 fn memory_is_not_recovered_from_a_log_that_stopped() {
     let world = || three_members(&env(LOG), true);
-    let mut world = needs(Check::LogCurrent, world, |world| {
+    let mut world = needs(Check::LogCurrent, 2, world, |world| {
         world.faults.no_store_until = world.now + 10 * MINUTE + 30 * SECOND;
         world.run_for(10 * MINUTE);
         (0..3).for_each(|slot| world.remove_pod(slot));
@@ -305,6 +296,6 @@ fn memory_is_not_recovered_from_a_log_that_stopped() {
     });
     assert!(world.restores.requests.is_empty());
     world.ask(true);
-    assert_eq!(world.converge(), Ok(Ending::Settled));
+    world.settle();
     world.assert_says("Restored");
 }

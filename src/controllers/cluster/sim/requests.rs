@@ -35,8 +35,10 @@ pub enum Fault {
     StoreOutage,
     /// etcd cannot start, but its database is whole.
     DamageWal,
-    /// Disks take long to move, or the agents on them fail.
+    /// Disks take long to move, or the agents may not read their files.
     SlowAttach,
+    /// A Pod on another node holds the ReadWriteOnce claim of the backup folder.
+    HoldBackupClaim,
     /// A node is deleted, and its disks wait for an autoscaler to add another to their zone.
     ReplaceNode,
     /// No manager runs for up to three hours.
@@ -69,6 +71,7 @@ impl Setup {
             StoreOutage,
             DamageWal,
             SlowAttach,
+            HoldBackupClaim,
             ReplaceNode,
             NoManager,
         ];
@@ -174,7 +177,8 @@ impl World {
                 let slot = self.rng.choice(slots)?;
                 self.damage_wal(slot)?;
             }
-            Fault::SlowAttach => self.restores.no_attach_until = until,
+            Fault::SlowAttach => self.faults.no_attach_until = until,
+            Fault::HoldBackupClaim => self.faults.claim_held_until = until,
             Fault::ReplaceNode => {
                 let zonal = !self.env.local_volumes && !self.spec.in_memory();
                 self.replace_node(node.filter(|_| zonal)?, until);
@@ -249,7 +253,7 @@ impl World {
     /// Whether its data, sound or not, is a member's of the cluster that clients use.
     pub fn is_of_the_cluster(&self, slot: usize) -> bool {
         let raft = self.slots[slot].data.map(|data| data.raft);
-        self.entry(slot).is_some() && raft == self.the_raft()
+        self.entry(slot).is_some() && raft == self.the_raft() && !self.is_quarantined(slot)
     }
 
     pub fn can_be_recovered(&self) -> bool {

@@ -5,10 +5,11 @@ use super::{
     kubernetes::NODE_UNREADY,
     observe::letter,
     requests::Object,
+    timelines::PARENT,
     world::{Data, SECOND, Slot, Time, World, trace},
 };
 use crate::{
-    agent_api::RestoreReport,
+    agent_api::{Parent, RestoreReport},
     controllers::cluster::{
         act::error::StepError,
         model::{
@@ -35,16 +36,15 @@ pub struct Restores {
     pub readers: BTreeMap<(String, usize), Time>,
     /// By the request's UID: the survivor whose database is served, and from when.
     pub servers: BTreeMap<String, (usize, Time)>,
-    /// Until then no agent's Pod starts on a member's volume.
-    pub no_attach_until: Time,
+
     /// For how long no manager will run before the next reconcile.
     pub absence: Time,
     /// The slots whose data is corrupt in the WAL alone.
     pub whole_databases: BTreeSet<usize>,
     /// The first and the last write that the log lacks.
     pub unlogged: Option<(Time, Time)>,
-    /// By the request's UID: when its last snapshot ends.
-    pub snapshots: BTreeMap<String, Time>,
+    /// By the request's UID: when its last snapshot is asked for, and when that ends.
+    pub snapshots: BTreeMap<String, (Time, Time)>,
     /// How many recoveries the operator and the person have asked for since the faults stopped.
     pub automatic: u32,
     pub manual: u32,
@@ -122,13 +122,14 @@ impl World {
                 false => SurvivorServer::Waiting("its Pod has not started".into()),
             }
         });
-        facts.last_snapshot = (self.restores.snapshots.get(&record.uid)).map(|&end| {
-            match (self.now < end, end < self.faults.no_store_until) {
-                (true, _) => LastSnapshot::Running(self.timestamp()),
-                (false, true) => LastSnapshot::Failed("the store is away".into()),
-                (false, false) => LastSnapshot::Complete(self.timestamp_of(end)),
-            }
-        });
+        facts.last_snapshot =
+            (self.restores.snapshots.get(&record.uid)).map(|&(asked, end)| {
+                match (self.now < end, end < self.faults.no_store_until) {
+                    (true, _) => LastSnapshot::Running(self.timestamp_of(asked)),
+                    (false, true) => LastSnapshot::Failed("the store is away".into()),
+                    (false, false) => LastSnapshot::Complete(self.timestamp_of(asked)),
+                }
+            });
         facts
     }
 
@@ -137,8 +138,7 @@ impl World {
     }
 
     fn is_attachable(&self, slot: usize) -> bool {
-        let slow = self.now < self.restores.no_attach_until && self.faults.ongoing();
-        self.is_mountable(slot) && !slow
+        self.is_mountable(slot) && self.now >= self.faults.no_attach_until
     }
 
     fn is_served(&self, uid: &str, slot: usize) -> bool {
@@ -208,12 +208,10 @@ impl World {
             self.violate(5, "a restored volume does not tell its version".into());
         }
         let slot = &mut self.slots[slot];
-        match (part, &mut slot.claim, &mut slot.pod) {
-            (Part::Volume, Some(claim), _) => claim.retained = Some(BUILDING.into()),
-            (Part::Pod, _, Some(pod)) => {
-                (pod.retained, pod.init) = (Some(BUILDING.into()), Some(init))
-            }
-            _ => unreachable!("it was just created"),
+        if let Some(pod) = slot.pod.as_mut().filter(|_| part == Part::Pod) {
+            (pod.retained, pod.init) = (Some(BUILDING.into()), Some(init));
+        } else if let Some(claim) = &mut slot.claim {
+            claim.retained = Some(BUILDING.into());
         }
         Ok(())
     }
@@ -302,12 +300,27 @@ impl World {
             "  {} has revision {restored_revision}, raised to {revision}", self.slots[slot].name
         );
         self.judge_build(slot, &asked.facts.uid);
-        let raft = self.bootstrap("", &[&self.spec.peer_url(&self.slots[slot].name)]);
+        let raft = self.bootstrap("", &[&self.peer_url(slot)]);
+        // A backup has the password of its time, and a running member the present one.
+        let present = self
+            .the_raft()
+            .and_then(|old| self.rafts[old].password.clone());
+        let password = match self.rng.u8(..3) {
+            0 if !record.recover => None,
+            1 if !record.recover => present.map(|_| "1".into()),
+            _ => present,
+        };
         let state = &mut self.rafts[raft];
+        state.password = password;
         let report = RestoreReport {
             restored_revision,
             backup_may_be_newer,
             revision,
+            lineage: Some(self.spec.lineage.clone()),
+            parent: Some(Parent {
+                revision: restored_revision,
+                ..PARENT
+            }),
             cluster_id: Some(format!("{:x}", state.membership.cluster_id)),
             ..Default::default()
         };
@@ -323,7 +336,7 @@ impl World {
             raft,
             id,
             index: 1,
-            corrupt: false,
+            ..Default::default()
         });
         Some(report)
     }

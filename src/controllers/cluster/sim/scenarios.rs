@@ -1,90 +1,37 @@
 //! Chosen histories of a cluster's life. Each is also run without the check that it is about.
 
 use super::{
-    history::{Ending, Setup},
-    lifecycle::{Churn, QUOTA},
-    manager::Outcome,
-    settings::VERSIONS,
-    world::{SECOND, Environment, Time, World},
+    lifecycle::Churn,
+    script::{self, EVER, MINUTE, at_every_write},
+    settings::{QUOTA, Settings, VERSIONS},
+    world::{Environment, SECOND, Time, World},
 };
 use crate::{
     api::RestorePhase,
-    controllers::cluster::{
-        model::{Backups, Check, Template, View},
-        plan::step::Next,
-    },
+    controllers::cluster::model::{Backups, Check, Template, View},
     runtime::conditions::Condition,
 };
 use std::collections::BTreeSet;
 
-const MINUTE: Time = 60 * SECOND;
-const EVER: Time = Time::MAX;
-
-/// Three members on volumes, at rest.
+/// Three members on local volumes, at rest.
 fn formed(prepare: impl FnOnce(&mut World)) -> World {
-    let mut setup = Setup::new(0);
-    setup.env = Environment {
+    let env = Environment {
         nodes: 3,
         local_volumes: true,
         ..Default::default()
     };
-    let mut world = setup.world();
-    world.trace = Some(Vec::new());
-    prepare(&mut world);
-    world.edit(|settings| {
-        (settings.replicas, settings.replace_after) = (3, 300);
-        (settings.members.version, settings.members.gibibytes) = (VERSIONS[4], 1);
-    });
-    world.settle();
-    world
+    script::formed(&env, |world| {
+        (world.settings.replace_after, world.settings.members.version) = (300, VERSIONS[4]);
+        prepare(world);
+    })
 }
 
 impl World {
-    fn last_lines(&self) -> String {
-        let lines = self.trace.as_deref().unwrap_or_default();
-        lines[lines.len().saturating_sub(120)..].join("\n")
-    }
-
-    #[track_caller]
-    fn settle(&mut self) {
-        assert_eq!(
-            self.converge(),
-            Ok(Ending::Settled),
-            "{}",
-            self.last_lines()
-        );
-    }
-
-    /// Runs the manager for so long, and returns what it last waited for.
-    fn manage_for(&mut self, span: Time, mut check: impl FnMut(&Self)) -> String {
-        let (end, mut said) = (self.now + span, String::new());
-        while self.now < end {
-            let outcome = self.reconcile();
-            self.elapse(match outcome {
-                Outcome::Idle(Next::Settled) => 8 * SECOND,
-                Outcome::Acted => SECOND / 10,
-                _ => SECOND,
-            });
-            match outcome {
-                Outcome::Idle(Next::Wait(wait)) => said = format!("{}: {wait}", wait.reason()),
-                Outcome::Idle(_) => said = "Settled".into(),
-                _ => {}
-            }
-            check(self);
-        }
-        said
-    }
-
     #[track_caller]
     fn waits_with(&mut self, words: &[&str]) {
-        let said = self.manage_for(2 * MINUTE, |_| {});
+        let said = self.run_for(2 * MINUTE);
         assert!(words.iter().all(|word| said.contains(word)), "{said}");
         assert!(self.slots.iter().all(|slot| slot.pod.is_none()));
-    }
-
-    fn broken(&self) -> &str {
-        let violation = self.audit.violation.as_deref().unwrap_or_default();
-        violation.lines().next().unwrap_or_default()
     }
 
     fn placement(&mut self) -> Condition {
@@ -97,6 +44,24 @@ impl World {
         let histories = self.lifecycle.histories.values();
         histories.map(|history| history.compactions.len()).sum()
     }
+}
+
+/// Makes the rules fire that a few hundred random histories may miss.
+pub fn play_rare_histories() {
+    let mut world = formed(|world| {
+        (world.env.idle, world.settings.members.version) = (true, VERSIONS[2]);
+    });
+    for version in [VERSIONS[4], VERSIONS[5]] {
+        world.edit(|settings| settings.members.version = version);
+        world.settle();
+    }
+
+    let mut world = formed(|_| {});
+    world.faults.obstacles.looks_failed = (EVER, 0);
+    world.edit(|settings| settings.members.variant = 1);
+    world.run_for(3 * MINUTE);
+    world.stop_faults();
+    world.settle();
 }
 
 fn recreated_beside_its_backups() -> World {
@@ -121,7 +86,7 @@ fn a_cluster_does_not_start_empty_beside_its_backups() {
     damaged.damaged = true;
     for request in [old, damaged] {
         world.apply(request);
-        world.manage_for(3 * MINUTE, |_| {});
+        world.run_for(3 * MINUTE);
         let last = world.restores.requests.last().unwrap();
         assert_eq!(last.facts.phase(), RestorePhase::Failed);
         world.waits_with(BOTH_WAYS);
@@ -131,27 +96,24 @@ fn a_cluster_does_not_start_empty_beside_its_backups() {
     world.settle();
 
     let mut world = recreated_beside_its_backups();
-    Check::InitializedByBackups.without(|| world.manage_for(2 * MINUTE, |_| {}));
+    Check::InitializedByBackups.without(|| world.run_for(2 * MINUTE));
     assert!(world.broken().contains("starts the cluster anew"));
 }
 
 #[test]
 fn a_restore_fills_a_new_cluster_wherever_the_manager_dies() {
-    for interruption in 0..3 {
-        let fill = |&writes: &u32| {
-            let mut world = recreated_beside_its_backups();
-            world.waits_with(BOTH_WAYS);
-            let request = world.new_request(false, None);
-            world.apply(request);
-            world.restores.interruption = Some((writes, interruption));
-            world.settle();
-            let phase = world.restores.requests[0].facts.phase();
-            assert_eq!(phase, RestorePhase::Complete, "{}", world.last_lines());
-            assert!(world.rafts[world.the_raft().unwrap()].origin.is_some());
-            world.restores.interruption.is_none()
-        };
-        assert!((0..).take_while(fill).count() > 5);
-    }
+    at_every_write(5, |interruption| {
+        let mut world = recreated_beside_its_backups();
+        world.waits_with(BOTH_WAYS);
+        let request = world.new_request(false, None);
+        world.apply(request);
+        world.restores.interruption = interruption;
+        world.settle();
+        let phase = world.restores.requests[0].facts.phase();
+        assert_eq!(phase, RestorePhase::Complete, "{}", world.last_lines());
+        assert!(world.rafts[world.the_raft().unwrap()].origin.is_some());
+        world
+    });
 }
 
 #[test]
@@ -190,23 +152,49 @@ fn retained_claims_win_only_over_the_restore_that_they_came_from() {
 }
 
 #[test]
+fn revoked_users_stay_out_after_a_pause_and_on_retained_claims() {
+    let pause = |world: &mut World| {
+        world.edit(|settings| settings.replicas = 0);
+        world.run_for(MINUTE);
+        world.stop_faults();
+    };
+    for stop in [pause, |world: &mut World| world.recreate(true)] {
+        let world = || formed(|_| {});
+        script::needs(Check::UsersFirst, 3, world, |world| {
+            stop(world);
+            world.run_for(2 * MINUTE);
+        })
+        .settle();
+    }
+}
+
+#[test]
+fn tls_and_authentication_come_rotate_and_go() {
+    let mut world = formed(|world| world.env.has_secrets = true);
+    let edits: [fn(&mut Settings); 4] = [
+        |it| (it.peer_tls, it.password) = (true, Some(0)),
+        |it| it.password = Some(1),
+        |it| it.rotation += 1,
+        |it| (it.peer_tls, it.password) = (false, None),
+    ];
+    for edit in edits {
+        world.edit(edit);
+        world.settle();
+    }
+    assert_eq!(world.slots.len(), 3, "a member was replaced");
+}
+
+#[test]
 fn a_running_voter_that_looks_failed_is_not_stopped_past_the_quorum_check() {
-    let broken = || {
-        let mut world = formed(|_| {});
+    let world = || formed(|_| {});
+    script::needs(Check::KubeletStopped, 1, world, |world| {
         world.faults.crashing = Some(2);
         world.kill(2);
         world.elapse(10 * SECOND);
-        (world.faults.lifecycle.misread, world.faults.hidden) = ((EVER, 0), (EVER, Some(0)));
+        (world.faults.obstacles.looks_failed, world.faults.hidden) = ((EVER, 0), (EVER, Some(0)));
         world.edit(|settings| settings.members.variant = 1);
-        world.manage_for(MINUTE, |_| {});
-        world.broken().to_owned()
-    };
-    assert_eq!(broken(), "");
-    assert!(
-        Check::KubeletStopped
-            .without(broken)
-            .contains("costs the quorum")
-    );
+        world.run_for(MINUTE);
+    });
 }
 
 /// Rewrites that would fill the quota in about so many minutes, with this share of it live.
@@ -217,7 +205,7 @@ fn churning(backups: Backups, minutes: u64, live_percent: u64) -> World {
         per_revision: 0,
     });
     let before = world.rafts[0].revision();
-    world.manage_for(MINUTE, |_| {});
+    world.run_for(MINUTE);
     let pace = (world.rafts[0].revision() - before).unsigned_abs();
     world.faults.lifecycle.churn.as_mut().unwrap().per_revision = QUOTA / pace / minutes;
     world
@@ -226,7 +214,7 @@ fn churning(backups: Backups, minutes: u64, live_percent: u64) -> World {
 /// The highest share of the quota in use.
 fn peak(world: &mut World, span: Time) -> u64 {
     let mut peak = 0;
-    world.manage_for(span, |world| peak = peak.max(world.in_use().unwrap()));
+    world.manage_for(span, |world| peak = peak.max(world.in_use()));
     peak * 100 / QUOTA
 }
 
@@ -235,7 +223,7 @@ fn history_is_compacted_near_the_quota_and_no_sooner() {
     let mut world = churning(Backups::None, 60, 1);
     assert!(peak(&mut world, 20 * MINUTE) < 70 && world.compactions() == 0);
     assert!((70..80).contains(&peak(&mut world, 240 * MINUTE)));
-    assert!(world.in_use() > Some(QUOTA / 3), "more went than had to");
+    assert!(world.in_use() > QUOTA / 3, "more went than had to");
     assert_eq!(world.broken(), "");
 
     let mut world = churning(Backups::None, 60, 1);
@@ -277,7 +265,7 @@ fn recent_and_unarchived_history_goes_only_under_nospace() {
 #[test]
 fn compaction_stops_when_it_frees_little() {
     let mut world = churning(Backups::None, 20_000, 75);
-    world.manage_for(120 * MINUTE, |_| {});
+    world.run_for(120 * MINUTE);
     assert_eq!((world.compactions(), world.broken()), (1, ""));
 }
 
@@ -301,7 +289,7 @@ fn voters_move_to_free_nodes_one_at_a_time() {
     assert_eq!((said.holds, said.reason.as_str()), (false, "SharedNode"));
     assert!(said.message.contains("every copy"), "{said:?}");
     uncordon(&mut world);
-    Check::Relocation.without(|| world.manage_for(10 * MINUTE, |_| {}));
+    Check::Relocation.without(|| world.run_for(10 * MINUTE));
     assert_eq!(spread(&world, |node| node), 1);
 
     world.manage_for(10 * MINUTE, |world| {
@@ -315,17 +303,14 @@ fn voters_move_to_free_nodes_one_at_a_time() {
 
 #[test]
 fn the_manager_can_die_at_every_write_of_a_move() {
-    for interruption in 0..3 {
-        let moves = |&writes: &u32| {
-            let mut world = on_one_node();
-            uncordon(&mut world);
-            world.restores.interruption = Some((writes, interruption));
-            world.settle();
-            assert_eq!(spread(&world, |node| node), 3, "{}", world.last_lines());
-            world.restores.interruption.is_none()
-        };
-        assert!((0..).take_while(moves).count() > 10);
-    }
+    at_every_write(10, |interruption| {
+        let mut world = on_one_node();
+        uncordon(&mut world);
+        world.restores.interruption = interruption;
+        world.settle();
+        assert_eq!(spread(&world, |node| node), 3, "{}", world.last_lines());
+        world
+    });
 }
 
 #[test]
@@ -347,7 +332,10 @@ fn a_move_that_cannot_succeed_ends_and_leaves_etcd_alone() {
     let obstacles: [(Obstacle, &str); 3] = [
         (packs, "is no better"),
         (|world| world.faults.no_quota_until = EVER, "exceeded quota"),
-        (|world| world.faults.no_registry_until = EVER, "cannot start"),
+        (
+            |world| world.faults.no_registry_until = EVER,
+            "cannot start",
+        ),
     ];
     for (obstruct, cause) in obstacles {
         let mut world = on_one_node();
@@ -370,6 +358,6 @@ fn a_move_that_cannot_succeed_ends_and_leaves_etcd_alone() {
     let mut world = on_one_node();
     packs(&mut world);
     uncordon(&mut world);
-    Check::BetterPlace.without(|| world.manage_for(10 * MINUTE, |_| {}));
+    Check::BetterPlace.without(|| world.run_for(10 * MINUTE));
     assert!(world.slots.len() > 10, "{}", world.last_lines());
 }

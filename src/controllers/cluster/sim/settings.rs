@@ -2,10 +2,13 @@
 
 use super::world::{CLUSTER, World, trace};
 use crate::{
-    api::{Medium, MemberSettings, Size, Storage, Version},
+    api::{Medium, MemberSettings, Options, Size, Storage, Version},
     controllers::cluster::model::{Spec, Template},
 };
 use std::{cell::RefCell, collections::BTreeMap, fmt::Debug, time::Duration};
+
+/// For each GiB of the volume.
+pub const QUOTA: u64 = 256 << 20;
 
 pub const VERSIONS: [Version; 6] = [
     Version::new(3, 4, 23),
@@ -50,6 +53,11 @@ pub struct Settings {
     pub replicas: usize,
     pub replace_after: u64,
     pub suspend: bool,
+    pub peer_tls: bool,
+    /// Root's. It comes with client TLS.
+    pub password: Option<u8>,
+    /// Counts the requests for new CAs.
+    pub rotation: u8,
     pub members: Members,
 }
 
@@ -76,6 +84,10 @@ impl Members {
         Template::new(MemberSettings {
             version: self.version,
             priority_class_name: format!("{flaw}{}", self.variant),
+            options: Options {
+                quota_backend_bytes: Some((QUOTA * u64::from(self.gibibytes)).cast_signed()),
+                ..Default::default()
+            },
             storage: Storage {
                 medium: if self.in_memory {
                     Medium::Memory
@@ -98,7 +110,15 @@ pub fn describe(template: &Template) -> String {
         .get(1..)
         .unwrap_or_default();
     let flaw = Flaw::of(template).map_or(String::new(), |flaw| format!(" {flaw:?}"));
-    format!("{}/{variant}{flaw}", template.version())
+    let tls = &template.tls;
+    let peers = tls.peer_trust.as_ref().map_or("", |_| {
+        if tls.peer_https() {
+            " https"
+        } else {
+            " dials https"
+        }
+    });
+    format!("{}/{variant}{flaw}{peers}", template.version())
 }
 
 impl World {
@@ -106,15 +126,7 @@ impl World {
         change(&mut self.settings);
         let settings = self.settings;
         let template = settings.members.template();
-        trace!(
-            self,
-            "spec: {} replicas of {}, {} GiB of class {}, suspend {}",
-            settings.replicas,
-            describe(&template),
-            settings.members.gibibytes,
-            settings.members.class,
-            settings.suspend
-        );
+        trace!(self, "spec: {settings:?}");
         self.spec = Spec {
             name: CLUSTER.into(),
             namespace: "n".into(),
@@ -126,6 +138,8 @@ impl World {
             suspend: settings.suspend,
             ..Default::default()
         };
+        // An edit ends every backoff.
+        (self.refusals, self.audit.writes) = Default::default();
         self.audit.size = self.audit.size.min(settings.replicas);
     }
 }

@@ -8,6 +8,7 @@ use super::{
     settings::Flaw,
     world::{Claim, SECOND, Slot, Time, World, trace},
 };
+use crate::agent_api::{ClusterId, Parent};
 use crate::controllers::cluster::{
     model::{
         Backups, ClusterState, NodeState, Observation, Part, Phase, Restoration, Stage, UNCLAIMED,
@@ -26,12 +27,21 @@ const ESTABLISHED: Time = 10 * SECOND;
 const TO_BE_SEEN: Duration = Duration::from_mins(6);
 const TO_COMMIT: Duration = Duration::from_mins(61);
 
+/// Where the backup in `spec.bootstrap.restore` came from.
+pub const PARENT: Parent = Parent {
+    timeline: ClusterId(u64::MAX),
+    revision: 0,
+    time: jiff::Timestamp::UNIX_EPOCH,
+};
+
 #[derive(Default)]
 pub struct Timelines {
     /// The highest revision that any client has seen.
     pub highest_seen: i64,
     /// A cluster state has been lost, and with it the memory of earlier restores.
     pub forgotten: bool,
+    /// It was lost before a claim had a copy of its ancestry.
+    pub ancestry_lost: bool,
     /// The UIDs of the requests that a person has forced.
     pub forced: BTreeSet<String>,
     serving_since: Option<Time>,
@@ -168,7 +178,7 @@ impl World {
         }
         self.judge_age(call, new, commits, old.is_none());
         let saved = (self.restores.snapshots.get(&new.uid))
-            .is_some_and(|&end| end <= self.now && end >= self.faults.no_store_until);
+            .is_some_and(|&(_, end)| end <= self.now && end >= self.faults.no_store_until);
         let must_save = !new.recover && !forced && self.env.backups == Backups::Snapshots;
         let could_save = call.basis.truth.quorum_runs && !surprised && self.is_untampered();
         if commits && must_save && could_save && !saved {
@@ -191,8 +201,9 @@ impl World {
         self.audit.timelines.owed_by_volume = volumes.collect();
         let backed_up = self.the_raft().and_then(|raft| self.rafts[raft].backed_up);
         let seen = |slot: usize| call.basis.observation.members.get(&self.slots[slot].name);
-        let voters =
-            (0..self.slots.len()).filter(|&slot| self.votes(slot) && self.holds_data(slot));
+        let voters = (0..self.slots.len()).filter(|&slot| {
+            self.votes(slot) && self.holds_data(slot) && !self.is_quarantined(slot)
+        });
         let told = voters.filter_map(|slot| {
             let member_state = state
                 .member(&self.slots[slot].name)
@@ -324,10 +335,44 @@ impl World {
         }
     }
 
+    pub fn note_state_loss(&mut self) {
+        let Some(restores) = self.state().map(|state| &state.restores) else {
+            return;
+        };
+        let claims = self.slots.iter().filter_map(|slot| slot.claim.as_ref());
+        let mut copies = claims
+            .filter(|it| it.retained.is_none() && !it.terminating)
+            .peekable();
+        let copied = copies.peek().is_some() && copies.all(|it| it.ancestry == restores.ancestry);
+        self.audit.timelines.ancestry_lost |= !copied || restores.current.is_some();
+    }
+
+    /// Whether the cluster state names the backup that the cluster began with, and each cluster that
+    /// a restore has replaced since. They decide which backups are this cluster's.
+    pub fn knows_ancestry(&self, raft: usize) -> bool {
+        let known = &self.audit.timelines;
+        let before = |new: &usize| {
+            known
+                .successors
+                .iter()
+                .find(|(_, it)| *it == new)
+                .map(|(old, _)| *old)
+        };
+        let replaced = std::iter::successors(before(&raft), before);
+        let ids = replaced.map(|old| ClusterId(self.rafts[old].membership.cluster_id));
+        let recorded = self.state().map(|state| &state.restores.ancestry);
+        known.ancestry_lost
+            || recorded.is_some_and(|it| {
+                ids.eq(it.predecessors.iter().copied())
+                    && it.parent == self.env.restore.then_some(PARENT)
+            })
+    }
+
     pub fn is_rightly_retained(&self, claim: &Claim) -> bool {
         let exists = |uid| self.restores.requests.iter().any(|r| r.facts.uid == uid);
         let label = claim.retained.as_deref();
-        label == Some(UNCLAIMED) || label.and_then(retained_for).is_some_and(exists)
+        matches!(label, Some(UNCLAIMED | "corrupt"))
+            || label.and_then(retained_for).is_some_and(exists)
     }
 }
 

@@ -9,6 +9,7 @@ use super::{
     settings::Settings,
 };
 use crate::{
+    agent_api::Ancestry,
     api::{OnQuorumLoss, Version, names},
     controllers::cluster::model::{
         Backups, ClusterState, Fault, ObjectFacts, PodState, Spec, Template,
@@ -51,6 +52,8 @@ pub struct Environment {
     pub lenient_add: bool,
     /// The manager crashes, and its calls lose their replies or land late.
     pub unreliable: bool,
+    /// Clients connect, and write nothing.
+    pub idle: bool,
     pub restore: bool,
     pub backups: Backups,
     pub on_quorum_loss: Option<OnQuorumLoss>,
@@ -58,6 +61,15 @@ pub struct Environment {
     pub needs_login: bool,
     /// When the faults have stopped, a person recovers from a lost quorum.
     pub attended: bool,
+    /// The spec may ask for TLS and authentication. Real keys make such a history slow.
+    pub has_secrets: bool,
+    pub defrag_policy: bool,
+    pub restarts_to_defragment: bool,
+    pub hash_checks: bool,
+    /// etcd compares its data with a peer's when it starts.
+    pub initial_check: bool,
+    /// Damaged files show only as a crash, and an agent can read them.
+    pub file_checks: bool,
 }
 
 #[derive(Default)]
@@ -85,6 +97,8 @@ pub struct World {
     pub selected: u32,
     pub restores: Restores,
     pub lifecycle: super::lifecycle::Lifecycle,
+    pub maintenance: super::maintenance::Maintenance,
+    pub security: super::security::Security,
     pub faults: ActiveFaults,
     pub audit: Audit,
     pub trace: Option<Vec<String>>,
@@ -112,13 +126,18 @@ pub struct Slot {
     pub lingers_on: Option<usize>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Data {
     pub raft: usize,
     pub id: MemberId,
     /// The length of its log.
     pub index: u64,
+    /// etcd cannot start on it.
     pub corrupt: bool,
+    /// It differs from the other members' data.
+    pub diverged: bool,
+    /// Of the database file.
+    pub size: u64,
 }
 
 #[derive(Default)]
@@ -152,10 +171,16 @@ pub struct Pod {
     pub process: Option<Process>,
     /// Why etcd last exited, until the kubelet has reported it.
     pub exit: Option<Fault>,
+    pub skips_initial_check: bool,
+    /// When the Pod that reads its files was made, and when that ends.
+    pub file_check: Option<(Timestamp, Time)>,
 }
 
 #[derive(Clone, Copy, Default)]
 pub struct Process {
+    pub started: Time,
+    /// It answers nobody meanwhile.
+    pub defragments_until: Option<Time>,
     pub version: Version,
     /// Its client port answers only once it has had a leader.
     pub published: bool,
@@ -184,6 +209,9 @@ pub struct Claim {
     pub cannot_grow_to: Option<u64>,
     pub needs_remount: bool,
     pub ran: Option<Version>,
+    /// The scheme of its peer URL.
+    pub https: bool,
+    pub ancestry: Ancestry,
     pub timeline: u32,
     pub retained: Option<String>,
 }
@@ -193,6 +221,8 @@ pub struct Node {
     pub off_until: Time,
     pub cut_until: Time,
     pub drained_until: Time,
+    /// Meanwhile it is cordoned, and no Pod is evicted.
+    pub only_cordoned: bool,
     /// The last time that the control plane heard from it.
     pub heard: Time,
     pub deleted: bool,
@@ -201,6 +231,10 @@ pub struct Node {
 }
 
 impl Node {
+    pub fn cordon(&mut self, until: Time, drain: bool) {
+        (self.drained_until, self.only_cordoned) = (until, !drain);
+    }
+
     pub fn is_on(&self, now: Time) -> bool {
         !self.deleted && now >= self.off_until
     }
@@ -270,6 +304,7 @@ impl World {
             self.land_late_calls();
             self.run_kubernetes();
             self.run_etcd();
+            self.run_maintenance();
             self.note_returns();
             self.note_service();
             self.report_readiness();

@@ -29,9 +29,13 @@ impl<A> Permit<A> {
         &self.action
     }
 
-    /// `None` if the observation that it rests on is too old.
+    /// Whether the observation that it rests on is recent enough.
+    pub fn is_valid(&self, now: Timestamp) -> bool {
+        now <= self.valid_until
+    }
+
     pub fn redeem(self, now: Timestamp) -> Option<A> {
-        (now <= self.valid_until).then_some(self.action)
+        self.is_valid(now).then_some(self.action)
     }
 }
 
