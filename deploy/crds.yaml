@@ -49,7 +49,7 @@ spec:
                     type: object
                     x-kubernetes-validations:
                     - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                      rule: self.all(key, !format.qualifiedName().validate(key.lowerAscii()).hasValue())
+                      rule: self.all(key, key.matches('^([A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?([.][A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                     - message: keys and values together can have at most 245760 characters
                       rule: self.map(key, size(key) + size(self[key])).sum() <= 245760
                   env:
@@ -142,7 +142,7 @@ spec:
                     type: object
                     x-kubernetes-validations:
                     - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                      rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                      rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                   nodeSelector:
                     additionalProperties:
                       maxLength: 63
@@ -153,7 +153,7 @@ spec:
                     type: object
                     x-kubernetes-validations:
                     - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                      rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                      rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                   resources:
                     description: The agent container's resources.
                     properties:
@@ -642,6 +642,8 @@ spec:
             - message: maxBackupAge must be above zero
               rule: '!has(self.maxBackupAge) || self.maxBackupAge.matches(''[1-9]'')'
           status:
+            default:
+              observedGeneration: -1
             description: How the copy went.
             nullable: true
             properties:
@@ -691,6 +693,10 @@ spec:
                 description: The newest backup, as the target names it.
                 nullable: true
                 type: string
+              observedGeneration:
+                description: -1 until the operator has seen the object.
+                format: int64
+                type: integer
               phase:
                 description: Pending, Started, and in the end Complete or Failed.
                 enum:
@@ -777,7 +783,7 @@ spec:
                     type: object
                     x-kubernetes-validations:
                     - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                      rule: self.all(key, !format.qualifiedName().validate(key.lowerAscii()).hasValue())
+                      rule: self.all(key, key.matches('^([A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?([.][A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                     - message: keys and values together can have at most 245760 characters
                       rule: self.map(key, size(key) + size(self[key])).sum() <= 245760
                   labels:
@@ -790,7 +796,7 @@ spec:
                     type: object
                     x-kubernetes-validations:
                     - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                      rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                      rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                 type: object
               affinity:
                 description: |-
@@ -1312,7 +1318,7 @@ spec:
                     type: object
                     x-kubernetes-validations:
                     - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                      rule: self.all(key, !format.qualifiedName().validate(key.lowerAscii()).hasValue())
+                      rule: self.all(key, key.matches('^([A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?([.][A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                     - message: keys and values together can have at most 245760 characters
                       rule: self.map(key, size(key) + size(self[key])).sum() <= 245760
                   env:
@@ -1405,7 +1411,7 @@ spec:
                     type: object
                     x-kubernetes-validations:
                     - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                      rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                      rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                   nodeSelector:
                     additionalProperties:
                       maxLength: 63
@@ -1416,7 +1422,7 @@ spec:
                     type: object
                     x-kubernetes-validations:
                     - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                      rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                      rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                   resources:
                     description: The agent container's resources.
                     properties:
@@ -1505,18 +1511,16 @@ spec:
                     type: string
                   continuous:
                     description: Also archive every revision between snapshots, for restores to a point in time.
-                    nullable: true
                     properties:
                       flushInterval:
-                        default: 5s
-                        description: 'How long a write may wait before it is uploaded: 100ms to 24h.'
+                        description: 'How long a write may wait before it is uploaded: 100ms to 24h. 5s unless set.'
                         maxLength: 32
                         pattern: ^([0-9]{1,9}(\.[0-9]+)?(ms|s|m|h|d|w))+$
                         type: string
                     type: object
                     x-kubernetes-validations:
                     - message: flushInterval must be from 100ms to 24h
-                      rule: 'self.flushInterval.matches(''[dw]'') ? self.flushInterval == ''1d'' : duration(self.flushInterval) >= duration(''100ms'') && duration(self.flushInterval) <= duration(''24h'')'
+                      rule: '!has(self.flushInterval) || (self.flushInterval.matches(''[dw]'') ? self.flushInterval == ''1d'' : duration(self.flushInterval) >= duration(''100ms'') && duration(self.flushInterval) <= duration(''24h''))'
                   destination:
                     description: The cluster's backup folder. No other cluster may write to it.
                     properties:
@@ -2079,7 +2083,7 @@ spec:
                     type: object
                     x-kubernetes-validations:
                     - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                      rule: self.all(key, !format.qualifiedName().validate(key.lowerAscii()).hasValue())
+                      rule: self.all(key, key.matches('^([A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?([.][A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                     - message: keys and values together can have at most 245760 characters
                       rule: self.map(key, size(key) + size(self[key])).sum() <= 245760
                   type:
@@ -2113,16 +2117,14 @@ spec:
                     nullable: true
                     type: string
                   quorumLossAfter:
-                    default: 10m
-                    description: 'How long the quorum must be lost before onQuorumLoss: Recover acts.'
+                    description: 'How long the quorum must be lost before onQuorumLoss: Recover acts. 10m unless set.'
                     maxLength: 32
                     pattern: ^([0-9]{1,9}(\.[0-9]+)?(ms|s|m|h|d|w))+$
                     type: string
                   replaceAfter:
-                    default: 5m
                     description: |-
                       How long a member may stay unreachable before it is replaced. A member whose data is
-                      known to be lost does not wait.
+                      known to be lost does not wait. 5m unless set.
                     maxLength: 32
                     pattern: ^([0-9]{1,9}(\.[0-9]+)?(ms|s|m|h|d|w))+$
                     type: string
@@ -2322,7 +2324,7 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                  rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                  rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
               options:
                 description: etcd's own settings.
                 properties:
@@ -2562,7 +2564,6 @@ spec:
                         type: array
                       managed:
                         description: Have the operator issue the certificates, from a CA of its own.
-                        nullable: true
                         properties:
                           caValidity:
                             description: 'How long the CA lasts: 3650d unless set, and at least 1m. It is rotated when a third is left.'
@@ -2571,8 +2572,7 @@ spec:
                             pattern: ^([0-9]{1,9}(\.[0-9]+)?(ms|s|m|h|d|w))+$
                             type: string
                           requireClientCert:
-                            default: true
-                            description: Whether every client needs a certificate.
+                            description: Whether every client needs a certificate. true unless set.
                             type: boolean
                           validity:
                             description: |-
@@ -2834,6 +2834,8 @@ spec:
             - message: 'bootstrap.restore needs a volume: storage.medium cannot be Memory'
               rule: '!has(self.bootstrap) || !has(self.bootstrap.restore) || self.storage.medium != ''Memory'''
           status:
+            default:
+              observedGeneration: -1
             description: What the operator last saw.
             nullable: true
             properties:
@@ -3026,7 +3028,7 @@ spec:
                         type: object
                         x-kubernetes-validations:
                         - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                          rule: self.all(key, !format.qualifiedName().validate(key.lowerAscii()).hasValue())
+                          rule: self.all(key, key.matches('^([A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?([.][A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                         - message: keys and values together can have at most 245760 characters
                           rule: self.map(key, size(key) + size(self[key])).sum() <= 245760
                       labels:
@@ -3039,7 +3041,7 @@ spec:
                         type: object
                         x-kubernetes-validations:
                         - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                          rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                          rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                     type: object
                   affinity:
                     description: The Pods' affinity.
@@ -3572,7 +3574,7 @@ spec:
                     type: object
                     x-kubernetes-validations:
                     - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                      rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                      rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                   options:
                     description: etcd's own settings.
                     properties:
@@ -3964,6 +3966,8 @@ spec:
             - message: clusterRef.name must name an EtcdCluster
               rule: size(self.clusterRef.name) > 0
           status:
+            default:
+              observedGeneration: -1
             description: How the defragmentation went.
             nullable: true
             properties:
@@ -4063,6 +4067,10 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              observedGeneration:
+                description: -1 until the operator has seen the object.
+                format: int64
+                type: integer
               phase:
                 description: Pending, Running, and in the end Complete or Failed.
                 enum:
@@ -4142,7 +4150,7 @@ spec:
                     type: object
                     x-kubernetes-validations:
                     - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                      rule: self.all(key, !format.qualifiedName().validate(key.lowerAscii()).hasValue())
+                      rule: self.all(key, key.matches('^([A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?([.][A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                     - message: keys and values together can have at most 245760 characters
                       rule: self.map(key, size(key) + size(self[key])).sum() <= 245760
                   labels:
@@ -4155,7 +4163,7 @@ spec:
                     type: object
                     x-kubernetes-validations:
                     - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                      rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                      rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                 type: object
               affinity:
                 description: |-
@@ -4706,7 +4714,7 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                  rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                  rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
               options:
                 description: etcd's own settings.
                 properties:
@@ -5254,6 +5262,8 @@ spec:
             - version
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: What the operator last saw of this member.
             nullable: true
             properties:
@@ -5298,6 +5308,10 @@ spec:
                 description: etcd's member ID, in hexadecimal.
                 nullable: true
                 type: string
+              observedGeneration:
+                description: -1 until the operator has seen the object.
+                format: int64
+                type: integer
               podName:
                 description: The member's Pod.
                 nullable: true
@@ -5682,6 +5696,8 @@ spec:
             - message: 'of a restore''s spec only force can change: create another EtcdRestore'
               rule: 'self.clusterRef == oldSelf.clusterRef && has(self.recover) == has(oldSelf.recover) && (has(self.clusterID) ? has(oldSelf.clusterID) && self.clusterID == oldSelf.clusterID : !has(oldSelf.clusterID)) && (has(self.source) ? has(oldSelf.source) && self.source == oldSelf.source : !has(oldSelf.source)) && (has(self.snapshotRef) ? has(oldSelf.snapshotRef) && self.snapshotRef == oldSelf.snapshotRef : !has(oldSelf.snapshotRef)) && (has(self.target) ? has(oldSelf.target) && self.target == oldSelf.target : !has(oldSelf.target)) && (has(self.timeline) ? has(oldSelf.timeline) && self.timeline == oldSelf.timeline : !has(oldSelf.timeline)) && (has(self.identitySecretRef) ? has(oldSelf.identitySecretRef) && self.identitySecretRef == oldSelf.identitySecretRef : !has(oldSelf.identitySecretRef))'
           status:
+            default:
+              observedGeneration: -1
             description: How the restore went.
             nullable: true
             properties:
@@ -5727,6 +5743,10 @@ spec:
                   - type
                   type: object
                 type: array
+              observedGeneration:
+                description: -1 until the operator has seen the object.
+                format: int64
+                type: integer
               phase:
                 description: Pending, Started, and in the end Complete or Failed.
                 enum:
@@ -5838,6 +5858,8 @@ spec:
               optionalOldSelf: true
               rule: oldSelf.hasValue() || !self.accepted
           status:
+            default:
+              observedGeneration: -1
             description: The hub writes the state and its message, and the site the rest.
             nullable: true
             properties:
@@ -5900,10 +5922,49 @@ spec:
                   type: object
                 maxItems: 2000
                 type: array
+              conditions:
+                description: Ready, which is true while the site is Connected.
+                items:
+                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition transitioned from one status to another.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating details about the transition.
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation that the condition was set based upon.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                maxItems: 1
+                type: array
               message:
                 description: Why it is in that state.
                 maxLength: 1024
                 type: string
+              observedGeneration:
+                description: The generation of the spec that the state describes.
+                format: int64
+                nullable: true
+                type: integer
               omitted:
                 description: How many of the healthiest clusters did not fit.
                 format: int64
@@ -6237,6 +6298,8 @@ spec:
             - message: clusterRef.name must name an EtcdCluster
               rule: size(self.clusterRef.name) > 0
           status:
+            default:
+              observedGeneration: -1
             description: How the snapshot went.
             nullable: true
             properties:
@@ -6306,6 +6369,10 @@ spec:
                   - type
                   type: object
                 type: array
+              observedGeneration:
+                description: -1 until the operator has seen the object.
+                format: int64
+                type: integer
               phase:
                 description: Pending, Started, and in the end Complete or Failed.
                 enum:
@@ -6429,6 +6496,8 @@ spec:
             - message: 'secretName cannot change: delete the EtcdUser and create it again'
               rule: has(self.secretName) == has(oldSelf.secretName) && (!has(self.secretName) || self.secretName == oldSelf.secretName)
           status:
+            default:
+              observedGeneration: -1
             description: Whether the user is in place.
             nullable: true
             properties:
@@ -6465,6 +6534,11 @@ spec:
                   - type
                   type: object
                 type: array
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                format: int64
+                nullable: true
+                type: integer
               secretName:
                 description: The Secret that holds the credentials.
                 nullable: true

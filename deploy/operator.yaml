@@ -104,6 +104,7 @@ rules:
   - watch
   - create
   - patch
+  - delete
 - apiGroups:
   - networking.k8s.io
   resources:

@@ -45,7 +45,7 @@ spec:
                     type: object
                     x-kubernetes-validations:
                     - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                      rule: self.all(key, !format.qualifiedName().validate(key.lowerAscii()).hasValue())
+                      rule: self.all(key, key.matches('^([A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?([.][A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                     - message: keys and values together can have at most 245760 characters
                       rule: self.map(key, size(key) + size(self[key])).sum() <= 245760
                   env:
@@ -138,7 +138,7 @@ spec:
                     type: object
                     x-kubernetes-validations:
                     - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                      rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                      rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                   nodeSelector:
                     additionalProperties:
                       maxLength: 63
@@ -149,7 +149,7 @@ spec:
                     type: object
                     x-kubernetes-validations:
                     - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                      rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                      rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                   resources:
                     description: The agent container's resources.
                     properties:
@@ -638,6 +638,8 @@ spec:
             - message: maxBackupAge must be above zero
               rule: '!has(self.maxBackupAge) || self.maxBackupAge.matches(''[1-9]'')'
           status:
+            default:
+              observedGeneration: -1
             description: How the copy went.
             nullable: true
             properties:
@@ -687,6 +689,10 @@ spec:
                 description: The newest backup, as the target names it.
                 nullable: true
                 type: string
+              observedGeneration:
+                description: -1 until the operator has seen the object.
+                format: int64
+                type: integer
               phase:
                 description: Pending, Started, and in the end Complete or Failed.
                 enum:

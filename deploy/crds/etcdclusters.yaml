@@ -54,7 +54,7 @@ spec:
                     type: object
                     x-kubernetes-validations:
                     - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                      rule: self.all(key, !format.qualifiedName().validate(key.lowerAscii()).hasValue())
+                      rule: self.all(key, key.matches('^([A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?([.][A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                     - message: keys and values together can have at most 245760 characters
                       rule: self.map(key, size(key) + size(self[key])).sum() <= 245760
                   labels:
@@ -67,7 +67,7 @@ spec:
                     type: object
                     x-kubernetes-validations:
                     - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                      rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                      rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                 type: object
               affinity:
                 description: |-
@@ -589,7 +589,7 @@ spec:
                     type: object
                     x-kubernetes-validations:
                     - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                      rule: self.all(key, !format.qualifiedName().validate(key.lowerAscii()).hasValue())
+                      rule: self.all(key, key.matches('^([A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?([.][A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                     - message: keys and values together can have at most 245760 characters
                       rule: self.map(key, size(key) + size(self[key])).sum() <= 245760
                   env:
@@ -682,7 +682,7 @@ spec:
                     type: object
                     x-kubernetes-validations:
                     - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                      rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                      rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                   nodeSelector:
                     additionalProperties:
                       maxLength: 63
@@ -693,7 +693,7 @@ spec:
                     type: object
                     x-kubernetes-validations:
                     - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                      rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                      rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                   resources:
                     description: The agent container's resources.
                     properties:
@@ -782,18 +782,16 @@ spec:
                     type: string
                   continuous:
                     description: Also archive every revision between snapshots, for restores to a point in time.
-                    nullable: true
                     properties:
                       flushInterval:
-                        default: 5s
-                        description: 'How long a write may wait before it is uploaded: 100ms to 24h.'
+                        description: 'How long a write may wait before it is uploaded: 100ms to 24h. 5s unless set.'
                         maxLength: 32
                         pattern: ^([0-9]{1,9}(\.[0-9]+)?(ms|s|m|h|d|w))+$
                         type: string
                     type: object
                     x-kubernetes-validations:
                     - message: flushInterval must be from 100ms to 24h
-                      rule: 'self.flushInterval.matches(''[dw]'') ? self.flushInterval == ''1d'' : duration(self.flushInterval) >= duration(''100ms'') && duration(self.flushInterval) <= duration(''24h'')'
+                      rule: '!has(self.flushInterval) || (self.flushInterval.matches(''[dw]'') ? self.flushInterval == ''1d'' : duration(self.flushInterval) >= duration(''100ms'') && duration(self.flushInterval) <= duration(''24h''))'
                   destination:
                     description: The cluster's backup folder. No other cluster may write to it.
                     properties:
@@ -1356,7 +1354,7 @@ spec:
                     type: object
                     x-kubernetes-validations:
                     - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                      rule: self.all(key, !format.qualifiedName().validate(key.lowerAscii()).hasValue())
+                      rule: self.all(key, key.matches('^([A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?([.][A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                     - message: keys and values together can have at most 245760 characters
                       rule: self.map(key, size(key) + size(self[key])).sum() <= 245760
                   type:
@@ -1390,16 +1388,14 @@ spec:
                     nullable: true
                     type: string
                   quorumLossAfter:
-                    default: 10m
-                    description: 'How long the quorum must be lost before onQuorumLoss: Recover acts.'
+                    description: 'How long the quorum must be lost before onQuorumLoss: Recover acts. 10m unless set.'
                     maxLength: 32
                     pattern: ^([0-9]{1,9}(\.[0-9]+)?(ms|s|m|h|d|w))+$
                     type: string
                   replaceAfter:
-                    default: 5m
                     description: |-
                       How long a member may stay unreachable before it is replaced. A member whose data is
-                      known to be lost does not wait.
+                      known to be lost does not wait. 5m unless set.
                     maxLength: 32
                     pattern: ^([0-9]{1,9}(\.[0-9]+)?(ms|s|m|h|d|w))+$
                     type: string
@@ -1599,7 +1595,7 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                  rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                  rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
               options:
                 description: etcd's own settings.
                 properties:
@@ -1839,7 +1835,6 @@ spec:
                         type: array
                       managed:
                         description: Have the operator issue the certificates, from a CA of its own.
-                        nullable: true
                         properties:
                           caValidity:
                             description: 'How long the CA lasts: 3650d unless set, and at least 1m. It is rotated when a third is left.'
@@ -1848,8 +1843,7 @@ spec:
                             pattern: ^([0-9]{1,9}(\.[0-9]+)?(ms|s|m|h|d|w))+$
                             type: string
                           requireClientCert:
-                            default: true
-                            description: Whether every client needs a certificate.
+                            description: Whether every client needs a certificate. true unless set.
                             type: boolean
                           validity:
                             description: |-
@@ -2111,6 +2105,8 @@ spec:
             - message: 'bootstrap.restore needs a volume: storage.medium cannot be Memory'
               rule: '!has(self.bootstrap) || !has(self.bootstrap.restore) || self.storage.medium != ''Memory'''
           status:
+            default:
+              observedGeneration: -1
             description: What the operator last saw.
             nullable: true
             properties:
@@ -2303,7 +2299,7 @@ spec:
                         type: object
                         x-kubernetes-validations:
                         - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                          rule: self.all(key, !format.qualifiedName().validate(key.lowerAscii()).hasValue())
+                          rule: self.all(key, key.matches('^([A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?([.][A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                         - message: keys and values together can have at most 245760 characters
                           rule: self.map(key, size(key) + size(self[key])).sum() <= 245760
                       labels:
@@ -2316,7 +2312,7 @@ spec:
                         type: object
                         x-kubernetes-validations:
                         - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                          rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                          rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                     type: object
                   affinity:
                     description: The Pods' affinity.
@@ -2849,7 +2845,7 @@ spec:
                     type: object
                     x-kubernetes-validations:
                     - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                      rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                      rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                   options:
                     description: etcd's own settings.
                     properties:

@@ -99,6 +99,8 @@ spec:
             - message: clusterRef.name must name an EtcdCluster
               rule: size(self.clusterRef.name) > 0
           status:
+            default:
+              observedGeneration: -1
             description: How the defragmentation went.
             nullable: true
             properties:
@@ -198,6 +200,10 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              observedGeneration:
+                description: -1 until the operator has seen the object.
+                format: int64
+                type: integer
               phase:
                 description: Pending, Running, and in the end Complete or Failed.
                 enum:

@@ -50,7 +50,7 @@ spec:
                     type: object
                     x-kubernetes-validations:
                     - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                      rule: self.all(key, !format.qualifiedName().validate(key.lowerAscii()).hasValue())
+                      rule: self.all(key, key.matches('^([A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?([.][A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                     - message: keys and values together can have at most 245760 characters
                       rule: self.map(key, size(key) + size(self[key])).sum() <= 245760
                   labels:
@@ -63,7 +63,7 @@ spec:
                     type: object
                     x-kubernetes-validations:
                     - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                      rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                      rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                 type: object
               affinity:
                 description: |-
@@ -614,7 +614,7 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                  rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                  rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
               options:
                 description: etcd's own settings.
                 properties:
@@ -1162,6 +1162,8 @@ spec:
             - version
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: What the operator last saw of this member.
             nullable: true
             properties:
@@ -1206,6 +1208,10 @@ spec:
                 description: etcd's member ID, in hexadecimal.
                 nullable: true
                 type: string
+              observedGeneration:
+                description: -1 until the operator has seen the object.
+                format: int64
+                type: integer
               podName:
                 description: The member's Pod.
                 nullable: true

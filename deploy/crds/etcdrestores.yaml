@@ -339,6 +339,8 @@ spec:
             - message: 'of a restore''s spec only force can change: create another EtcdRestore'
               rule: 'self.clusterRef == oldSelf.clusterRef && has(self.recover) == has(oldSelf.recover) && (has(self.clusterID) ? has(oldSelf.clusterID) && self.clusterID == oldSelf.clusterID : !has(oldSelf.clusterID)) && (has(self.source) ? has(oldSelf.source) && self.source == oldSelf.source : !has(oldSelf.source)) && (has(self.snapshotRef) ? has(oldSelf.snapshotRef) && self.snapshotRef == oldSelf.snapshotRef : !has(oldSelf.snapshotRef)) && (has(self.target) ? has(oldSelf.target) && self.target == oldSelf.target : !has(oldSelf.target)) && (has(self.timeline) ? has(oldSelf.timeline) && self.timeline == oldSelf.timeline : !has(oldSelf.timeline)) && (has(self.identitySecretRef) ? has(oldSelf.identitySecretRef) && self.identitySecretRef == oldSelf.identitySecretRef : !has(oldSelf.identitySecretRef))'
           status:
+            default:
+              observedGeneration: -1
             description: How the restore went.
             nullable: true
             properties:
@@ -384,6 +386,10 @@ spec:
                   - type
                   type: object
                 type: array
+              observedGeneration:
+                description: -1 until the operator has seen the object.
+                format: int64
+                type: integer
               phase:
                 description: Pending, Started, and in the end Complete or Failed.
                 enum:

@@ -61,6 +61,8 @@ spec:
               optionalOldSelf: true
               rule: oldSelf.hasValue() || !self.accepted
           status:
+            default:
+              observedGeneration: -1
             description: The hub writes the state and its message, and the site the rest.
             nullable: true
             properties:
@@ -123,10 +125,49 @@ spec:
                   type: object
                 maxItems: 2000
                 type: array
+              conditions:
+                description: Ready, which is true while the site is Connected.
+                items:
+                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition transitioned from one status to another.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating details about the transition.
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation that the condition was set based upon.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                maxItems: 1
+                type: array
               message:
                 description: Why it is in that state.
                 maxLength: 1024
                 type: string
+              observedGeneration:
+                description: The generation of the spec that the state describes.
+                format: int64
+                nullable: true
+                type: integer
               omitted:
                 description: How many of the healthiest clusters did not fit.
                 format: int64

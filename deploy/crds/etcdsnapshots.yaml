@@ -302,6 +302,8 @@ spec:
             - message: clusterRef.name must name an EtcdCluster
               rule: size(self.clusterRef.name) > 0
           status:
+            default:
+              observedGeneration: -1
             description: How the snapshot went.
             nullable: true
             properties:
@@ -371,6 +373,10 @@ spec:
                   - type
                   type: object
                 type: array
+              observedGeneration:
+                description: -1 until the operator has seen the object.
+                format: int64
+                type: integer
               phase:
                 description: Pending, Started, and in the end Complete or Failed.
                 enum:

@@ -94,6 +94,8 @@ spec:
             - message: 'secretName cannot change: delete the EtcdUser and create it again'
               rule: has(self.secretName) == has(oldSelf.secretName) && (!has(self.secretName) || self.secretName == oldSelf.secretName)
           status:
+            default:
+              observedGeneration: -1
             description: Whether the user is in place.
             nullable: true
             properties:
@@ -130,6 +132,11 @@ spec:
                   - type
                   type: object
                 type: array
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                format: int64
+                nullable: true
+                type: integer
               secretName:
                 description: The Secret that holds the credentials.
                 nullable: true

@@ -96,7 +96,7 @@ pub struct Encryption {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
-    {"rule": "self.flushInterval.matches('[dw]') ? self.flushInterval == '1d' : duration(self.flushInterval) >= duration('100ms') && duration(self.flushInterval) <= duration('24h')",
+    {"rule": "!has(self.flushInterval) || (self.flushInterval.matches('[dw]') ? self.flushInterval == '1d' : duration(self.flushInterval) >= duration('100ms') && duration(self.flushInterval) <= duration('24h'))",
      "message": "flushInterval must be from 100ms to 24h"},
 ]))]
 pub struct Continuous {

@@ -1,6 +1,6 @@
 use super::{EtcdCluster, EtcdMember, EtcdRestore, EtcdSnapshot};
 use kube::CustomResourceExt;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// The fields that hold Kubernetes' own types, or a copy of the spec. `docs/api.md` reads it too.
 const BORROWED: &str = include_str!("borrowed.txt");
@@ -28,8 +28,46 @@ fn definitions() -> impl Iterator<Item = Value> {
         let mut crd = serde_json::to_value(crd).expect("a CRD is JSON");
         shorten(&mut crd, 0);
         super::limits::bound_integers(&mut crd);
+        start_unobserved(&mut crd);
+        keep_switches_empty(&mut crd);
         crd
     })
+}
+
+/// An object such as `managed: {}` must stay empty when stored. Server-side apply would take away
+/// its defaulted fields, and leave null in its place.
+fn keep_switches_empty(crd: &mut Value) {
+    for path in ["tls.client.managed", "backup.continuous", "healing"] {
+        let spec = "/spec/versions/0/schema/openAPIV3Schema/properties/spec";
+        let pointer = format!("{spec}/properties/{}", path.replace('.', "/properties/"));
+        let Some(Value::Object(switch)) = crd.pointer_mut(&pointer) else {
+            continue;
+        };
+        // Null would turn it off without a word.
+        switch.remove("nullable");
+        let fields = switch["properties"].as_object_mut().into_iter().flatten();
+        for field in fields.filter_map(|(_, field)| field.as_object_mut()) {
+            if let (Some(default), Some(Value::String(text))) =
+                (field.remove("default"), field.get_mut("description"))
+            {
+                *text = format!(
+                    "{text} {} unless set.",
+                    default.to_string().trim_matches('"')
+                );
+            }
+        }
+    }
+}
+
+/// Helm and Flux take an object without a status for ready.
+fn start_unobserved(crd: &mut Value) {
+    let status =
+        &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"];
+    status["default"] = json!({"observedGeneration": -1});
+    let field = &mut status["properties"]["observedGeneration"];
+    if field.is_null() {
+        *field = json!({"type": "integer", "format": "int64", "description": "-1 until the operator has seen the object."});
+    }
 }
 
 /// Kubernetes' own types bring pages of prose, and `kubectl apply` must fit a whole CRD into one

@@ -163,7 +163,9 @@ impl EtcdDefrag {
     }
 
     pub fn is_open(&self) -> bool {
-        !self.is_finished() && self.metadata.deletion_timestamp.is_none()
+        !self.is_finished()
+            && self.metadata.deletion_timestamp.is_none()
+            && !super::is_restored_request(self)
     }
 
     /// Of one cluster's open EtcdDefrags, the least runs first.

@@ -38,8 +38,16 @@ pub fn above_zero(field: &str) -> Value {
     })
 }
 
-const KEY_SYNTAX: &str =
-    "a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'";
+/// By pattern, since CEL's `format.qualifiedName` needs Kubernetes 1.32. `letters` are those that
+/// the prefix may have.
+fn key_syntax(letters: &str) -> Value {
+    let label = format!("[{letters}0-9]([-{letters}0-9]*[{letters}0-9])?");
+    let name = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?";
+    json!({
+        "rule": format!("self.all(key, key.matches('^({label}([.]{label})*/)?{name}$') && key.indexOf('/') <= 253)"),
+        "message": "a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'",
+    })
+}
 
 fn label_map(entries: usize) -> Schema {
     json_schema!({
@@ -51,7 +59,7 @@ fn label_map(entries: usize) -> Schema {
             "pattern": "^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$",
         },
         "x-kubernetes-validations": [
-            {"rule": "self.all(key, !format.qualifiedName().validate(key).hasValue())", "message": KEY_SYNTAX},
+            key_syntax("a-z"),
         ],
     })
 }
@@ -71,7 +79,7 @@ pub fn annotations(_: &mut SchemaGenerator) -> Schema {
         "maxProperties": 256,
         "additionalProperties": {"type": "string"},
         "x-kubernetes-validations": [
-            {"rule": "self.all(key, !format.qualifiedName().validate(key.lowerAscii()).hasValue())", "message": KEY_SYNTAX},
+            key_syntax("A-Za-z"),
             {"rule": "self.map(key, size(key) + size(self[key])).sum() <= 245760",
              "message": "keys and values together can have at most 245760 characters"},
         ],

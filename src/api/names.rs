@@ -20,6 +20,8 @@ pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 pub const TASK_ANNOTATION: &str = "etcd-operator.cozystack.io/task";
 /// On an EtcdCluster: its own UID once it has formed. A copied manifest does not inherit that.
 pub const INITIALIZED_ANNOTATION: &str = "etcd-operator.cozystack.io/born";
+/// On a request that runs once: `NAME@UID`, from when the operator first saw it.
+pub const SEEN_ANNOTATION: &str = "etcd-operator.cozystack.io/seen";
 /// On an EtcdCluster: a new value restarts the members, one at a time.
 pub const RESTART_ANNOTATION: &str = "etcd-operator.cozystack.io/restart";
 /// On an EtcdCluster that got a NetworkPolicy by default when it was new, and so keeps one.
@@ -60,7 +62,7 @@ pub const APPLIED_ANNOTATION: &str = "etcd-operator.cozystack.io/applied-metadat
 pub const CAUSE_ANNOTATION: &str = "etcd-operator.cozystack.io/cause";
 /// On the same: when it fell due.
 pub const DUE_ANNOTATION: &str = "etcd-operator.cozystack.io/due";
-/// On the same: the generation that the cluster had.
+/// On the same, and on an agent's Job: the generation that the cluster had.
 pub const GENERATION_ANNOTATION: &str = "etcd-operator.cozystack.io/cluster-generation";
 /// On an EtcdCluster that is to refuse writes: `SNAPSHOT@UID`. A person removes it.
 pub const FROZEN_ANNOTATION: &str = "etcd-operator.cozystack.io/frozen-by";
@@ -118,6 +120,11 @@ pub fn active_tls(cluster: &str) -> String {
 
 pub fn ca(cluster: &str) -> String {
     format!("{cluster}-ca")
+}
+
+/// From which the Secret of the CAs is made again if it is deleted.
+pub fn ca_copy(cluster: &str) -> String {
+    format!("{cluster}-ca-copy")
 }
 
 /// In place of [`ca`], where only the peers need a CA and the user has a Secret of that name.

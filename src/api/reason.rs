@@ -114,6 +114,7 @@ pub enum Reason {
     NotInDNS,
     NotObserved,
     NotOwnFolder,
+    NotRunAgain,
     NotTheSite,
     ObjectRefused,
     ObjectUnreadable,

@@ -48,7 +48,18 @@ pub enum Driver {
 // No field has a type that could fail to parse once the schema has passed it: a site could
 // otherwise make its object unreadable, and so vanish from the hub's view.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct EtcdSiteStatus {
+    /// The generation of the spec that the state describes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub observed_generation: Option<i64>,
+    /// Ready, which is true while the site is Connected.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(
+        with = "Vec<k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition>",
+        length(max = 1)
+    )]
+    pub conditions: Vec<serde_json::Value>,
     /// Pending, Refused, Unknown or Connected. The clusters are current only while Connected.
     #[serde(default, skip_serializing_if = "is_default")]
     pub state: Option<SiteState>,

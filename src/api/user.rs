@@ -72,6 +72,9 @@ pub enum KeyAccess {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct EtcdUserStatus {
+    /// The generation of the spec that this status describes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub observed_generation: Option<i64>,
     /// Ready, whose message names the cause of a wait.
     #[serde(default, skip_serializing_if = "is_default")]
     pub conditions: Vec<Condition>,

@@ -2,7 +2,10 @@
 //! defragmentation, because its gate must permit each member.
 
 use crate::{
-    api::{DefragOutcome, DefragPhase, EtcdCluster, EtcdDefrag, EtcdDefragStatus, Reason},
+    api::{
+        DefragOutcome, DefragPhase, EtcdCluster, EtcdDefrag, EtcdDefragStatus, NOT_RUN_AGAIN,
+        Reason, is_restored_request,
+    },
     runtime::{
         Context, Key, Next,
         conditions::{self, Condition},
@@ -16,7 +19,7 @@ use kube::{
     api::{DeleteParams, Patch, Preconditions},
     runtime::events::EventType,
 };
-use serde_json::json;
+use serde_json::{Value, json};
 use std::{sync::Arc, time::Duration};
 
 /// Clusters do not wake their EtcdDefrags.
@@ -32,7 +35,8 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Result<Next> {
     let Some(defrag) = context.defrags.get(&key) else {
         return Ok(Next::OnChange);
     };
-    if !defrag.is_open() {
+    if defrag.is_finished() || defrag.metadata.deletion_timestamp.is_some() {
+        object::mark_seen(&context, &*defrag).await;
         return expire(&context, &defrag).await;
     }
     let cluster_key = Key::new(&key.namespace, &defrag.spec.cluster_ref.name);
@@ -47,7 +51,9 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Result<Next> {
     let status = next_status(&defrag, cluster.as_deref(), ahead, Timestamp::now());
     if let Some(status) = status.filter(|status| defrag.status.as_ref() != Some(status)) {
         let as_observed = json!({"resourceVersion": defrag.resource_version()});
-        let patch = Patch::Merge(json!({"metadata": as_observed, "status": status}));
+        let mut patch = json!({"metadata": as_observed, "status": status});
+        patch["status"]["observedGeneration"] = Value::Null;
+        let patch = Patch::Merge(patch);
         let api = context.api::<EtcdDefrag>(&key.namespace);
         let written = took_effect(
             api.patch_status(&key.name, &Default::default(), &patch)
@@ -85,6 +91,7 @@ fn next_status(
     );
     let ready = cluster.ok().and_then(|cluster| cluster.condition("Ready"));
     let (reason, cause) = match (cluster, ahead, ready) {
+        _ if is_restored_request(defrag) => (Reason::NotRunAgain, NOT_RUN_AGAIN.into()),
         (Err(missing), ..) => missing.explain(name),
         (_, Some(ahead), _) => (
             Reason::Queued,
@@ -116,14 +123,17 @@ fn next_status(
         (_, true) => STALL_LIMIT,
         (_, false) => START_LIMIT,
     };
-    let message = if waited > limit {
+    let message = if waited > limit || reason == Reason::NotRunAgain {
         status.phase = Some(DefragPhase::Failed);
         status.completed_at = Some(conditions::time(now));
         let rows = status.members.iter_mut();
         for row in rows.filter(|row| row.outcome == DefragOutcome::Pending) {
             (row.outcome, row.reason) = (DefragOutcome::Skipped, Some(Reason::Aborted.into()));
         }
-        format!("gave up after {limit:#}: {cause}")
+        match reason {
+            Reason::NotRunAgain => cause,
+            _ => format!("gave up after {limit:#}: {cause}"),
+        }
     } else if running {
         return None;
     } else {
@@ -131,7 +141,8 @@ fn next_status(
         cause
     };
     let (ready, generation) = (Condition::no(reason, message), defrag.metadata.generation);
-    conditions::set(&mut status.conditions, "Ready", ready, generation, now);
+    let failed = status.phase == Some(DefragPhase::Failed);
+    conditions::set_ready(&mut status.conditions, ready, failed, generation, now);
     Some(status)
 }
 

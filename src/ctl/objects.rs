@@ -160,7 +160,7 @@ struct TaskStatus {
 
 impl Task {
     pub fn has_status(&self) -> bool {
-        self.status.is_some()
+        (self.status.as_ref()).is_some_and(|it| it.phase.is_some() || !it.conditions.is_empty())
     }
 
     pub fn phase(&self) -> Option<&str> {

@@ -40,6 +40,21 @@ pub fn set(
     write(conditions, kind, status, new, generation, now);
 }
 
+/// Sets Ready, and with `is_stalled` the condition on which Helm and Flux stop waiting.
+pub fn set_ready(
+    conditions: &mut Vec<meta::Condition>,
+    ready: Condition,
+    is_stalled: bool,
+    generation: Option<i64>,
+    now: Timestamp,
+) {
+    set(conditions, "Ready", ready.clone(), generation, now);
+    match is_stalled {
+        true => write(conditions, "Stalled", "True", ready, generation, now),
+        false => conditions.retain(|it| it.type_ != "Stalled"),
+    }
+}
+
 fn write(
     conditions: &mut Vec<meta::Condition>,
     kind: &str,

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use k8s_openapi::api::{
     batch::v1::Job,
-    core::v1::{ContainerState, ContainerStateTerminated, ContainerStatus, Event, Pod},
+    core::v1::{ContainerState, ContainerStateTerminated, ContainerStatus, Pod},
 };
 use k8s_openapi::{NamespaceResourceScope, apimachinery::pkg::apis::meta::v1::Condition};
 use kube::{Resource, ResourceExt, api::ListParams, runtime::events::EventType};
@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     agent_api::{Report, Retention},
-    api::{Reason, SnapshotPhase, Span},
+    api::{EtcdCluster, NOT_RUN_AGAIN, Reason, SnapshotPhase, Span, names},
 };
 
 /// A Job's name becomes a label value on its Pods.
@@ -65,6 +65,10 @@ impl Outcome {
             reason,
             message,
         }
+    }
+
+    pub fn not_run_again() -> Self {
+        Self::new(SnapshotPhase::Failed, Reason::NotRunAgain, NOT_RUN_AGAIN)
     }
 
     /// `ready` is the task's Ready condition so far, and `done` the reason for success.
@@ -129,6 +133,13 @@ pub async fn create(context: &Context, mut job: Job) -> Result<Result<(), Refusa
     Ok(object::create(context, &job).await?)
 }
 
+/// Whether the cluster's spec has changed since the Job was made. The change may be what lets a
+/// blocked Pod start, and a Job's template cannot be edited.
+pub fn is_outdated(job: &Job, cluster: &EtcdCluster) -> bool {
+    let made_for = job.annotations().get(names::GENERATION_ANNOTATION);
+    made_for.is_some_and(|it| it.parse().ok() < cluster.metadata.generation)
+}
+
 /// Writes the task's status if it differs from `old`, with an Event if the task has finished.
 pub async fn record<K, S>(
     context: &Context,
@@ -145,6 +156,7 @@ where
         return Ok(());
     }
     context.write_status(task, new).await?;
+    object::mark_seen(context, task).await;
     let kind = match outcome.phase {
         SnapshotPhase::Complete => EventType::Normal,
         SnapshotPhase::Failed => EventType::Warning,
@@ -189,24 +201,9 @@ pub async fn observe(context: &Context, job: &Job) -> Result<Progress> {
     if progress != Progress::Starting {
         return Ok(progress);
     }
-    // A refused Pod and a volume that does not mount show only in Events.
     let subject = pods.last().and_then(ResourceExt::uid).unwrap_or(uid);
-    let warnings =
-        ListParams::default().fields(&format!("type=Warning,involvedObject.uid={subject}"));
-    let events = match context.api::<Event>(&namespace).list(&warnings).await {
-        Ok(events) => events.items,
-        Err(error) => {
-            tracing::debug!("cannot read the Job's Events: {error}");
-            Vec::new()
-        }
-    };
-    let blocking = events
-        .into_iter()
-        .filter(|event| event.reason.as_deref() != Some("FailedScheduling"));
-    let latest = blocking.max_by_key(ResourceExt::creation_timestamp);
-    Ok(latest
-        .and_then(|event| event.message)
-        .map_or(progress, Progress::Blocked))
+    let warning = object::latest_warning(context, &namespace, &subject).await;
+    Ok(warning.map_or(progress, Progress::Blocked))
 }
 
 /// `pods` are oldest first.
@@ -258,7 +255,7 @@ fn state(pod: &Pod) -> Option<&ContainerState> {
 
 /// The agent's container, among any that a webhook has injected.
 fn container(pod: &Pod) -> Option<&ContainerStatus> {
-    let role = pod.labels().get(crate::api::names::MEMBER_LABEL);
+    let role = pod.labels().get(names::MEMBER_LABEL);
     let statuses = pod.status.as_ref()?.container_statuses.as_ref()?;
     statuses.iter().find(|status| Some(&status.name) == role)
 }
@@ -318,7 +315,7 @@ mod tests {
     #[test]
     fn the_cause_comes_from_the_newest_pod_that_knows_one() {
         let pod = |status: Value| -> Pod {
-            let labels = json!({crate::api::names::MEMBER_LABEL: "agent"});
+            let labels = json!({names::MEMBER_LABEL: "agent"});
             from_value(json!({"metadata": {"labels": labels}, "status": status})).unwrap()
         };
         let agent = |state: Value| {

@@ -1,12 +1,12 @@
 //! Predicates and API calls that apply to an object of any kind.
 
 use super::{Context, Key, cache::Kind};
-use crate::api::{EtcdCluster, Reason};
+use crate::api::{EtcdCluster, Reason, is_restored_request, names, seen_mark};
 use anyhow::Result;
-use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::{NamespaceResourceScope, api::core::v1::Event};
 use kube::{
     Resource, ResourceExt,
-    api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
+    api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
 };
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -85,6 +85,45 @@ where
     api.patch(&key.name, &PatchParams::default(), &patch)
         .await
         .map(drop)
+}
+
+/// Marks a request, so that it is not taken for new once a backup tool has restored it. A policy
+/// that refuses this holds up no request.
+pub async fn mark_seen<K>(context: &Context, request: &K)
+where
+    K: Kind + Resource<Scope = NamespaceResourceScope>,
+{
+    let mark = seen_mark(request);
+    if is_restored_request(request)
+        || request.annotations().get(names::SEEN_ANNOTATION) == Some(&mark)
+    {
+        return;
+    }
+    let metadata = json!({"uid": request.uid(), "annotations": {names::SEEN_ANNOTATION: mark}});
+    let (key, patch) = (
+        Key::of(request),
+        Patch::Merge(json!({"metadata": metadata})),
+    );
+    let api = context.api::<K>(&key.namespace);
+    if let Err(error) = api.patch(&key.name, &PatchParams::default(), &patch).await {
+        tracing::warn!("cannot annotate {} {key}: {error}", K::kind(&()));
+    }
+}
+
+/// The latest Warning about an object. A refused Pod, and a volume that is not provisioned or does
+/// not mount, show nowhere else.
+pub async fn latest_warning(context: &Context, namespace: &str, uid: &str) -> Option<String> {
+    let warnings = ListParams::default().fields(&format!("type=Warning,involvedObject.uid={uid}"));
+    let events = context.api::<Event>(namespace).list(&warnings).await;
+    let events = events
+        .inspect_err(|error| tracing::debug!("cannot read Events: {error}"))
+        .ok()?;
+    let blocking = events
+        .into_iter()
+        .filter(|event| event.reason.as_deref() != Some("FailedScheduling"));
+    blocking
+        .max_by_key(ResourceExt::creation_timestamp)?
+        .message
 }
 
 /// Why an object's EtcdCluster cannot be used.

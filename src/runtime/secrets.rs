@@ -151,7 +151,7 @@ impl Secrets {
         secret.metadata.owner_references = metadata.owner_references;
         secret.data = Some(data);
         let (key, params) = (Key::of(&secret), PostParams::default());
-        let written = match current {
+        let written = match secret.metadata.resource_version {
             Some(_) => self.api(&key).replace(&key.name, &params, &secret).await,
             None => self.api(&key).create(&params, &secret).await,
         };

@@ -116,6 +116,10 @@ fn s3_builder(location: &Location, s3: &S3) -> Result<AmazonS3Builder> {
         }
     } else {
         allow_ambient(location, "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")?;
+        // object_store leaves out the suffix of the regions in China.
+        if let Some(region) = &s3.region {
+            builder = builder.with_config(AmazonS3ConfigKey::StsEndpoint, aws_url("sts", region));
+        }
         for (name, value) in ambient(&AWS_IDENTITY) {
             builder = builder.with_config(name.parse()?, value);
         }
@@ -137,6 +141,7 @@ pub(super) fn gcs(
         builder = builder.with_base_url(base(&parse_endpoint(endpoint)?));
     }
     if let Some(key) = &location.credentials.gcs_service_account_key {
+        refuse_external_account(key.expose_secret().as_bytes())?;
         // A parser's message may quote the key.
         let client = builder
             .with_service_account_key(key.expose_secret())
@@ -148,9 +153,20 @@ pub(super) fn gcs(
     }
     allow_ambient(location, secret::GCS_SERVICE_ACCOUNT_KEY)?;
     for (_, path) in ambient(&["GOOGLE_APPLICATION_CREDENTIALS"]) {
+        refuse_external_account(&std::fs::read(&path).with_context(|| format!("read {path}"))?)?;
         builder = builder.with_application_credentials(path);
     }
     Ok(Arc::new(builder.build()?))
+}
+
+fn refuse_external_account(credentials: &[u8]) -> Result<()> {
+    let json = serde_json::from_slice::<serde_json::Value>(credentials).unwrap_or_default();
+    ensure!(
+        json["type"] != "external_account",
+        "Google credentials of the type external_account are not supported: use a service account's key, \
+         workload identity on GKE, or HMAC keys with s3 and the endpoint storage.googleapis.com"
+    );
+    Ok(())
 }
 
 pub(super) fn azure(
@@ -267,6 +283,11 @@ fn base(url: &Url) -> &str {
     url.as_str().trim_end_matches('/')
 }
 
+fn aws_url(service: &str, region: &str) -> String {
+    let suffix = if region.starts_with("cn-") { ".cn" } else { "" };
+    format!("https://{service}.{region}.amazonaws.com{suffix}")
+}
+
 /// The URL to call, and whether it has the bucket in its host name. As in AWS's SDKs, a bucket
 /// that cannot be part of the host name goes in the path unasked.
 fn s3_endpoint(s3: &S3, region: &str) -> Result<(Url, bool)> {
@@ -276,10 +297,7 @@ fn s3_endpoint(s3: &S3, region: &str) -> Result<(Url, bool)> {
             .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)),
         "{region:?} is not the name of a region"
     );
-    let aws = format!(
-        "https://s3.{region}.amazonaws.com{}",
-        if region.starts_with("cn-") { ".cn" } else { "" }
-    );
+    let aws = aws_url("s3", region);
     let mut url = parse_endpoint(s3.endpoint.as_deref().unwrap_or(&aws))?;
     let fits = |c: char| {
         c.is_ascii_lowercase()
@@ -327,6 +345,23 @@ mod tests {
             let (url, virtual_hosted) = s3_endpoint(&s3, "eu-west-1").unwrap();
             assert_eq!((base(&url), virtual_hosted), (want, want.contains("//b.")));
         }
+    }
+
+    #[test]
+    fn regions_in_china_have_their_own_token_service() {
+        for (region, want) in [
+            ("cn-north-1", "https://sts.cn-north-1.amazonaws.com.cn"),
+            ("eu-west-1", "https://sts.eu-west-1.amazonaws.com"),
+        ] {
+            assert_eq!(aws_url("sts", region), want);
+        }
+    }
+
+    #[test]
+    fn an_external_account_is_named() {
+        let refusal = refuse_external_account(br#"{"type": "external_account"}"#).unwrap_err();
+        assert!(refusal.to_string().contains("HMAC keys"));
+        refuse_external_account(br#"{"type": "service_account"}"#).unwrap();
     }
 
     #[test]

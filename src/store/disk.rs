@@ -200,8 +200,9 @@ fn explain(error: io::Error) -> anyhow::Error {
             anyhow!("{error}; enlarge the volume or keep fewer backups")
         }
         ErrorKind::PermissionDenied => anyhow!(
-            "{error}; user {} needs access to the folder",
-            rustix::process::geteuid().as_raw()
+            "{error}; give the folder to user {} or group {}: most drivers apply no fsGroup to a ReadWriteMany claim",
+            rustix::process::geteuid().as_raw(),
+            rustix::process::getegid().as_raw()
         ),
         _ => error.into(),
     }

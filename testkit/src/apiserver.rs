@@ -66,14 +66,18 @@ pub fn kubeconfig(address: &str, ca: &Path, token: &str) -> Value {
 
 /// To be run in a folder that [`configure`] has filled. `flags` override the common ones.
 pub fn command(etcd: &str, flags: &str) -> Result<Command> {
+    let mut command = testbed::tool("kube-apiserver")?;
+    command.args(arguments(etcd, flags));
+    Ok(command)
+}
+
+pub fn arguments(etcd: &str, flags: &str) -> Vec<String> {
     let common = "--tls-cert-file=apiserver.crt --tls-private-key-file=apiserver.key
         --token-auth-file=tokens.csv --service-account-issuer=https://kubernetes.default.svc
         --service-account-key-file=accounts.pub --service-account-signing-key-file=accounts.key
         --enable-priority-and-fairness=false --profiling=false";
-    let mut command = testbed::tool("kube-apiserver")?;
-    command.arg(format!("--etcd-servers={etcd}"));
-    command.args(common.split_whitespace().chain(flags.split_whitespace()));
-    Ok(command)
+    let all = format!("--etcd-servers={etcd} {common} {flags}");
+    all.split_whitespace().map(String::from).collect()
 }
 
 /// Runs a [`command`] as a child of this process, and waits until a GET of `ready` succeeds.

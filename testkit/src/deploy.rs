@@ -58,7 +58,7 @@ pub fn render(chart: &Path, namespace: &str, values: &Value) -> Result<String> {
     output(helm.arg("--values").arg(file.path()))
 }
 
-fn helm(namespace: &Namespace) -> Result<Command> {
+pub fn helm(namespace: &Namespace) -> Result<Command> {
     let mut helm = Command::new(tools::helm()?);
     helm.arg("--kubeconfig").arg(&namespace.kubeconfig);
     helm.args(["--namespace", &namespace.name]);

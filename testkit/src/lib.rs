@@ -1,6 +1,6 @@
 //! What tests, the demo and the benchmarks run against. Never shipped.
 
-mod apiserver;
+pub mod apiserver;
 pub mod cargo;
 pub mod deploy;
 pub mod harness;

@@ -92,6 +92,10 @@ pub fn kubectl() -> Result<PathBuf> {
     conda_program("kubernetes-client=1.34", "kubectl")
 }
 
+pub fn lua() -> Result<PathBuf> {
+    conda_program("lua=5.4", "lua")
+}
+
 pub fn helm() -> Result<PathBuf> {
     conda_program("kubernetes-helm=4", "helm")
 }

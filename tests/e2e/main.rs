@@ -17,6 +17,7 @@ mod manager;
 mod monitoring;
 mod network_policy;
 mod nodes;
+mod platforms;
 mod previous_release;
 mod restore;
 mod rolling;

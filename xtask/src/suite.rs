@@ -65,6 +65,8 @@ pub fn e2e(args: &[String]) -> Result<()> {
     build.args(["test", "--workspace", "--test=e2e", "--no-run"]);
     let tests = cargo::executable(build, "e2e", &[])?;
     let image = testbed::up_with_operator(false)?;
+    // Nothing can be installed from inside the testbed.
+    tools::lua()?;
     let chosen = output(
         Command::new(&tests)
             .args(["--ignored", "--list"])

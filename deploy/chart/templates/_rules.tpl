@@ -31,10 +31,10 @@
 - apiGroups: [""]
   resources: [pods/eviction]
   verbs: [create]
-# Keep drains from taking a quorum.
+# Keep drains from taking a quorum. Owning a restored budget again may demand delete.
 - apiGroups: [policy]
   resources: [poddisruptionbudgets]
-  verbs: [get, list, watch, create, patch]
+  verbs: [get, list, watch, create, patch, delete]
 # Keep other namespaces away from a cluster without TLS.
 - apiGroups: [networking.k8s.io]
   resources: [networkpolicies]
@@ -60,7 +60,7 @@
 - apiGroups: [discovery.k8s.io]
   resources: [endpointslices]
   verbs: [list]
-# Learn why an agent's Pod cannot start.
+# Learn why a Pod cannot start, or a volume is not provisioned.
 - apiGroups: [""]
   resources: [events]
   verbs: [list]

@@ -4,7 +4,7 @@ use super::plan;
 use crate::{
     api::{
         Backup, BackupFailure, BackupStatus, EtcdCluster, EtcdSnapshot, Reason, SnapshotPhase,
-        names,
+        is_restored_request, names,
     },
     runtime::{backups, conditions},
 };
@@ -43,7 +43,7 @@ impl<'a> History<'a> {
         all: &'a [Arc<EtcdSnapshot>],
     ) -> Self {
         let mut all = Vec::from_iter(all.iter().map(|snapshot| &**snapshot));
-        all.retain(|snapshot| snapshot.metadata.deletion_timestamp.is_none());
+        all.retain(|it| it.metadata.deletion_timestamp.is_none() && !is_restored_request(*it));
         all.sort_by_key(|snapshot| moment(snapshot));
         let is_ours = |snapshot: &&EtcdSnapshot| {
             let created = snapshot.creation_timestamp();

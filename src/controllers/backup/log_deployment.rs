@@ -71,7 +71,11 @@ pub async fn deploy(
         let hash = deployment.annotations().get(names::TEMPLATE_ANNOTATION);
         (hash.cloned(), deployment.spec.as_ref().map(|s| s.replicas))
     };
-    if existing.as_deref().map(hash) == Some(hash(&wanted)) {
+    // One that was restored with its namespace has lost its owner.
+    let owned = existing
+        .as_deref()
+        .filter(|it| object::belongs_to(*it, cluster));
+    if owned.map(hash) == Some(hash(&wanted)) {
         return Ok(());
     }
     if let Some(pvc) = &backup.destination.pvc {

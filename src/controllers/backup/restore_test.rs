@@ -114,6 +114,9 @@ async fn follow(
             return Ok(());
         }
         Progress::Failed { cause, summary } => cause.unwrap_or(summary),
+        Progress::Blocked(_) if job::is_outdated(job, cluster) && !cluster.spec.suspend => {
+            return object::delete(context, job).await;
+        }
         Progress::Blocked(cause) if now.duration_since(time.0) > START_LIMIT => cause,
         _ => return Ok(()),
     };

@@ -35,6 +35,9 @@ pub fn is_finished(copy: &EtcdBackupCopy) -> bool {
 
 /// The Job to create, or why there is none. A copy can be repeated, so a lost Job is made again.
 pub fn start(copy: &EtcdBackupCopy, name: &str, settings: &Settings) -> Result<Job, Outcome> {
+    if crate::api::is_restored_request(copy) {
+        return Err(Outcome::not_run_again());
+    }
     if copy.spec.source.folder_id() == copy.spec.target.folder_id() {
         let cause = "source and target are the same folder";
         return Err(Outcome::new(Failed, Reason::SameFolder, cause));
@@ -145,7 +148,16 @@ pub fn status(
             message: outcome.message.clone(),
         };
         let generation = copy.metadata.generation;
-        conditions::set(&mut status.conditions, kind, condition, generation, now);
+        match kind {
+            "Ready" => conditions::set_ready(
+                &mut status.conditions,
+                condition,
+                outcome.phase == Failed,
+                generation,
+                now,
+            ),
+            _ => conditions::set(&mut status.conditions, kind, condition, generation, now),
+        }
     }
     if !matches!(
         outcome.reason,

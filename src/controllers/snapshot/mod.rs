@@ -4,7 +4,10 @@ mod plan;
 
 use crate::{
     agent_api::{Retention, SnapshotJob},
-    api::{Compression, DefragPhase, EtcdCluster, EtcdDefrag, EtcdSnapshot, Location, names},
+    api::{
+        Compression, DefragPhase, EtcdCluster, EtcdDefrag, EtcdSnapshot, Location, Reason,
+        SnapshotPhase, is_restored_request, names,
+    },
     runtime::{
         Context, Key, Next,
         access::{self, AgentAccess},
@@ -38,6 +41,11 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Result<Next> {
     if let Some(finished) = cached.finished_at() {
         return clean_up(&context, &cached, finished).await;
     }
+    // One that the operator asked for is only a record, of which the backup folder has its own.
+    if is_restored_request(&*cached) && cached.annotations().contains_key(names::CAUSE_ANNOTATION) {
+        object::delete(&context, &*cached).await?;
+        return Ok(Next::OnChange);
+    }
     let cluster_key = Key::new(&key.namespace, &cached.spec.cluster_ref.name);
     let Some(cluster) = object::cluster(&context, &cluster_key).await? else {
         return Ok(Next::After(POLL));
@@ -53,8 +61,19 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Result<Next> {
         return Ok(Next::OnChange);
     };
     let (name, cluster) = (job_key(&key).name, cluster.as_deref());
+    let mut outdated = None;
     let result = match job::find(&context, &snapshot, &name).await? {
-        Found::Ours(job) => plan::follow(&snapshot, &name, job::observe(&context, &job).await?),
+        Found::Ours(job) => match job::observe(&context, &job).await? {
+            Progress::Blocked(_) if cluster.is_ok_and(|it| job::is_outdated(&job, it)) => {
+                outdated = Some(job);
+                let message = format!("Replacing Job {name}, since the cluster's spec has changed");
+                (
+                    Outcome::new(SnapshotPhase::Pending, Reason::PodCannotStart, message),
+                    None,
+                )
+            }
+            progress => plan::follow(&snapshot, &name, progress),
+        },
         Found::Foreign(taken) => (
             start(&context, &snapshot, cluster, Some(taken)).await?,
             None,
@@ -71,6 +90,10 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Result<Next> {
         outcome,
     )
     .await?;
+    // After the status: a snapshot that has started and has no Job fails.
+    if let Some(job) = outdated {
+        object::delete(&context, &*job).await?;
+    }
     Ok(Next::After(POLL))
 }
 

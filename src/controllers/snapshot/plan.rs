@@ -4,6 +4,7 @@ use crate::{
     agent_api::Report,
     api::{
         Artifact, EtcdCluster, EtcdSnapshot, EtcdSnapshotStatus, Location, Reason, SnapshotPhase,
+        is_restored_request,
     },
     runtime::{
         backups,
@@ -71,6 +72,9 @@ impl Facts<'_> {
 
 pub fn start<'a>(facts: &Facts<'a>) -> Step<'a> {
     let name = &facts.snapshot.spec.cluster_ref.name;
+    if is_restored_request(facts.snapshot) {
+        return Step::Report(Outcome::not_run_again());
+    }
     if facts.snapshot.phase() == Some(SnapshotPhase::Started) {
         let message =
             "the Job was deleted before its result was recorded; create another EtcdSnapshot";
@@ -225,10 +229,10 @@ pub fn status(
         reason: outcome.reason,
         message: outcome.message,
     };
-    conditions::set(
+    conditions::set_ready(
         &mut status.conditions,
-        READY,
         condition,
+        outcome.phase == SnapshotPhase::Failed,
         snapshot.metadata.generation,
         now,
     );

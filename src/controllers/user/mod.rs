@@ -42,9 +42,12 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> anyhow::Result<Next> 
     };
 
     let mut status = EtcdUserStatus {
+        observed_generation: user.metadata.generation,
         secret_name: Some(credentials::secret_name(&user)),
         ..user.status.clone().unwrap_or_default()
     };
+    // Only a person can change these.
+    let is_stalled = matches!(&outcome, Err(Obstacle(why)) if matches!(why.reason, Reason::UserExists | Reason::SecretExists));
     let wait = match &outcome {
         Ok(_) => {
             let renewal = found
@@ -53,15 +56,12 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> anyhow::Result<Next> 
                 .and_then(credentials::renewal_interval);
             renewal.map_or(RESYNC, |interval| interval.min(RESYNC))
         }
-        // Only a person can change these.
-        Err(Obstacle(why)) if matches!(why.reason, Reason::UserExists | Reason::SecretExists) => {
-            5 * WAITING
-        }
+        Err(_) if is_stalled => 5 * WAITING,
         Err(_) => WAITING,
     };
     let ready = outcome.unwrap_or_else(|Obstacle(condition)| condition);
     let (generation, now) = (user.metadata.generation, Timestamp::now());
-    conditions::set(&mut status.conditions, "Ready", ready, generation, now);
+    conditions::set_ready(&mut status.conditions, ready, is_stalled, generation, now);
     if user.status.as_ref() != Some(&status) {
         context.write_status(&*user, &status).await?;
     }

@@ -147,7 +147,10 @@ pub fn job<C: Contract, T: Resource<DynamicType = ()>>(
 ) -> Job {
     let mut meta = cluster_metadata::<C>(cluster, name);
     meta.owner_references = Some(metadata::owned_by(task));
-    meta.annotations.get_or_insert_default().insert(
+    let annotations = meta.annotations.get_or_insert_default();
+    let generation = cluster.metadata.generation;
+    annotations.extend(generation.map(|it| (names::GENERATION_ANNOTATION.into(), it.to_string())));
+    annotations.insert(
         names::TASK_ANNOTATION.into(),
         format!("{}/{}", T::kind(&()), task.name_any()),
     );

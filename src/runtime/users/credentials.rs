@@ -63,17 +63,29 @@ pub async fn read(
     context.secrets.get(reader, name).await
 }
 
-/// The user's Secret, if it exists. One that this very object does not own is never touched.
+/// The user's Secret, if it exists. Another's is never touched.
 pub async fn current(context: &Context, user: &EtcdUser) -> Result<Option<Arc<Secret>>, Obstacle> {
     let name = secret_name(user);
     let secret = read(context, user, &name).await?;
-    if secret.as_deref().is_none_or(|s| belongs_to(s, user)) {
+    if secret
+        .as_deref()
+        .is_none_or(|s| belongs_to(s, user) || is_restored_with(s, user))
+    {
         return Ok(secret);
     }
     let message = format!(
         "Secret {name} exists and is not this EtcdUser's; delete it, or use another secretName"
     );
     Err(Obstacle::new(Reason::SecretExists, message))
+}
+
+/// A backup tool keeps the EtcdUser's finalizer, and drops the Secret's owner.
+fn is_restored_with(secret: &Secret, user: &EtcdUser) -> bool {
+    let account = account_in(secret, &user.name_any());
+    super::is_provided(user)
+        && secret.owner_references().is_empty()
+        && value(secret, "endpoints").is_some()
+        && account.is_some_and(|account| text(secret, "username") == Some(&account.login.user))
 }
 
 fn text<'a>(secret: &'a Secret, key: &str) -> Option<&'a str> {
@@ -181,7 +193,8 @@ pub async fn store(
     let common_name = account.common_name.clone();
     data.extend(secrets::data(common_name.map(|name| (COMMON_NAME, name))));
 
-    if current.and_then(|secret| secret.data.as_ref()) != Some(&data) {
+    let owned = current.filter(|secret| belongs_to(*secret, user));
+    if owned.and_then(|secret| secret.data.as_ref()) != Some(&data) {
         let metadata = ObjectMeta {
             name: Some(secret_name(user)),
             namespace: user.namespace(),

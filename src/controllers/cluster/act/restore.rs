@@ -12,7 +12,7 @@ use crate::{
         render::{change::Change, restore::RestoreInputs},
         status::restore::of_restore,
     },
-    runtime::{Context, Key, access},
+    runtime::{Context, Key, access, object},
 };
 use jiff::Timestamp;
 use k8s_openapi::api::batch::v1::Job;
@@ -79,6 +79,7 @@ pub(super) async fn report(
     let status = of_restore(restore, progress, record, Timestamp::now());
     let change = Change::status::<EtcdRestore>(&ObjectRef::of(restore), &status);
     super::apply::apply(&context.client, &Key::of(restore).namespace, change).await?;
+    object::mark_seen(context, restore).await;
     let kind = match progress.phase {
         RestorePhase::Complete => EventType::Normal,
         RestorePhase::Failed => EventType::Warning,

@@ -9,7 +9,7 @@ use crate::{
     controllers::cluster::{
         model::{AuthChange, managed_ports},
         plan::security::certificates::next_active_tls,
-        render::secrets::{authorities_data, is_up_to_date, published_secrets, secret_metadata},
+        render::secrets::{authorities_data, is_up_to_date, secret_metadata, secrets_to_publish},
     },
     etcd::Login,
     pki::Authority,
@@ -20,7 +20,6 @@ use crate::{
     },
 };
 use k8s_openapi::api::core::v1::Secret;
-use std::collections::BTreeMap;
 
 impl Actor<'_> {
     async fn store(&self, name: &str, current: Option<&Secret>, data: SecretData) -> Outcome {
@@ -75,8 +74,7 @@ impl Actor<'_> {
 
     pub(super) async fn publish_certificates(&self, name: &str) -> Outcome {
         let inputs = &self.observed.secrets;
-        let wanted =
-            BTreeMap::from_iter(published_secrets(&inputs.cluster, &inputs.stored)).remove(name);
+        let wanted = secrets_to_publish(inputs).remove(name);
         match (wanted, inputs.published.get(name)) {
             (Some(data), Some(Ok(current))) => self.store(name, current.as_deref(), data).await,
             _ => Err(StepError::Stale),

@@ -55,6 +55,8 @@ pub struct RestoreRequest {
     pub progress: Option<RestoreProgress>,
     /// A manager has seen it, even if `progress` is absent because the spec has changed since.
     pub has_status: bool,
+    /// A backup tool has brought it back with its namespace.
+    pub restored: bool,
 }
 
 impl RestoreRequest {

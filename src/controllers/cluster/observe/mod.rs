@@ -95,6 +95,9 @@ pub async fn observe(
         members.entry(name.clone()).or_default().volume =
             Some(volume::facts(claim, pod, &spec, now));
     }
+    if depth == Depth::Full {
+        volume::explain_unbound(context, &spec.namespace, &mut members).await;
+    }
     for (name, member) in &objects.members {
         members.entry(name.clone()).or_default().object = Some(ObjectFacts {
             reference: ObjectRef::of(&**member),

@@ -72,8 +72,13 @@ fn etcd_container(status: &PodStatus) -> Option<&ContainerStatus> {
         .max_by_key(|c| (c.name == names::CONTAINER, c.image.contains("etcd")))
 }
 
+/// Karpenter and cluster-autoscaler taint the node that they drain, and need not cordon it.
 pub fn is_cordoned(node: &Node) -> bool {
-    node.spec.as_ref().and_then(|spec| spec.unschedulable) == Some(true)
+    const DRAINING: [&str; 2] = ["karpenter.sh/disrupted", "ToBeDeletedByClusterAutoscaler"];
+    node.spec.as_ref().is_some_and(|spec| {
+        let mut taints = spec.taints.iter().flatten();
+        spec.unschedulable == Some(true) || taints.any(|it| DRAINING.contains(&&*it.key))
+    })
 }
 
 pub fn is_ready(pod: &Pod) -> bool {

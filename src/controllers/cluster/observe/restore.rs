@@ -171,6 +171,7 @@ pub fn request(restore: &EtcdRestore) -> RestoreRequest {
         force: restore.spec.force,
         source: BackupSource::None,
         has_status: progress.is_some(),
+        restored: crate::api::is_restored_request(restore),
         progress: progress.filter(|progress| {
             // A condition must be written again for a new generation.
             let conditions = restore.status.iter().flat_map(|status| &status.conditions);
@@ -360,9 +361,12 @@ fn last_snapshot(snapshot: &EtcdSnapshot) -> LastSnapshot {
     let status = snapshot.status.clone().unwrap_or_default();
     match status.phase {
         Some(SnapshotPhase::Complete) => LastSnapshot::Complete(asked),
-        Some(SnapshotPhase::Failed) => {
-            LastSnapshot::Failed(status.conditions.into_iter().map(|c| c.message).collect())
-        }
+        Some(SnapshotPhase::Failed) => LastSnapshot::Failed(
+            snapshot
+                .ready()
+                .map(|it| it.message.clone())
+                .unwrap_or_default(),
+        ),
         _ => LastSnapshot::Running(asked),
     }
 }

@@ -2,7 +2,8 @@
 
 use crate::{
     api::{Size, names},
-    controllers::cluster::model::{ObjectRef, Spec, VolumeFacts},
+    controllers::cluster::model::{Fault, MemberFacts, ObjectRef, PodState, Spec, VolumeFacts},
+    runtime::{Context, conditions::clipped, object},
 };
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, PersistentVolumeClaimStatus, Pod};
@@ -60,6 +61,23 @@ pub fn facts(
         lineage: annotation(names::LINEAGE_ANNOTATION).cloned(),
         ancestry: annotation(names::ANCESTRY_ANNOTATION)
             .and_then(|json| serde_json::from_str(json).ok()),
+    }
+}
+
+/// The scheduler says only that a claim is not bound. Its provisioner says why.
+pub async fn explain_unbound(
+    context: &Context,
+    namespace: &str,
+    members: &mut BTreeMap<String, MemberFacts>,
+) {
+    for facts in members.values_mut() {
+        if let (Some(pod), Some(volume)) = (&mut facts.pod, &facts.volume)
+            && let PodState::Failing(Fault::Unschedulable, why) = &mut pod.state
+            && let (None, Some(uid)) = (volume.capacity, &volume.reference.uid)
+            && let Some(warning) = object::latest_warning(context, namespace, uid).await
+        {
+            *why = format!("its volume is not provisioned: {}", clipped(warning, 400));
+        }
     }
 }
 

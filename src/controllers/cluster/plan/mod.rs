@@ -16,6 +16,7 @@ pub mod orphans;
 mod refusals;
 mod report;
 mod restore;
+mod restored;
 pub mod rule;
 pub mod security;
 pub mod step;
@@ -91,7 +92,10 @@ pub fn plan(
 ) -> anyhow::Result<Plan> {
     let certificates = security::certificates::resolve(secrets, observation)?;
     // Until this is done, the objects do not say where the members' data is.
-    if let Some(takeover) = Next::quietly(adopt::steps(objects)) {
+    let takeover = Next::quietly(adopt::steps(objects));
+    if let Some(takeover) =
+        takeover.or_else(|| Next::quietly(restored::steps(observation, objects)))
+    {
         return Ok(Plan {
             next: observation.or_blocked(takeover),
             sync: Vec::new(),

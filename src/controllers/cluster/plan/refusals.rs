@@ -95,7 +95,23 @@ pub fn report(observation: &Observation, next: Next) -> Next {
         ),
     };
     match observation.refusals.lasting(observation.now) {
-        Some(refusal) if !says_more => Next::Wait(Wait::Refused(refusal.clone())),
+        Some(refusal) if !says_more => {
+            Next::Wait(Wait::Refused(with_advice(observation, refusal.clone())))
+        }
         _ => next,
     }
+}
+
+fn with_advice(observation: &Observation, mut refusal: Refusal) -> Refusal {
+    let members = observation.members.values();
+    let retained =
+        members.filter_map(|facts| facts.volume.as_ref().filter(|it| it.retained.is_some()));
+    let retained = Vec::from_iter(retained.map(|volume| &*volume.reference.name)).join(", ");
+    let about = |words| refusal.message.contains(words);
+    if about("PersistentVolumeClaim") && about("exceeded quota") && !retained.is_empty() {
+        refusal.message += &format!(
+            "; the retained claims {retained} count too: delete their EtcdRestore, or raise the quota"
+        );
+    }
+    refusal
 }

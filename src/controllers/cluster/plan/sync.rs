@@ -3,13 +3,13 @@
 
 use super::{maintenance::consistency, step::Step};
 use crate::{
-    agent_api::InspectJob,
+    agent_api::{InspectJob, SurvivorJob},
     api::{EtcdMember, MemberTls, names},
     controllers::cluster::{
         model::{BackupFolder, Check, Member, ObjectRef, Objects, Observation, View},
         render::{self, change::Change, inspect::job_name, member::member_status},
     },
-    runtime::{Settings, active_tls::ActiveTls, agent_pod, metadata, object},
+    runtime::{Settings, active_tls::ActiveTls, agent_pod, job, metadata, object},
 };
 use k8s_openapi::api::{
     batch::v1::Job,
@@ -114,12 +114,7 @@ fn member(view: &View, member: &Member, objects: &Objects) -> impl Iterator<Item
             Change::relabel(&**object, &wanted.metadata)
         }
     });
-    let pod = pod.and_then(|pod| {
-        Change::relabel(
-            &**pod,
-            &metadata::for_object(cluster, name, Some(name), &[]),
-        )
-    });
+    let pod = pod.and_then(|pod| Change::relabel(&**pod, &metadata::for_member_pod(cluster, name)));
     let claim = claim.and_then(|claim| {
         Change::relabel(
             &**claim,
@@ -204,7 +199,8 @@ fn service(objects: &Objects, wanted: Service, may_reselect: bool) -> Option<Cha
     }
 }
 
-/// Deletes the Jobs that list the backup folder, if their answer is not needed or will not come.
+/// Deletes the Jobs that list the backup folder, if their answer is not needed or will not come, and
+/// those of a recovery that have not started under an earlier spec.
 fn spent_jobs(
     observation: &Observation,
     objects: &Objects,
@@ -215,12 +211,15 @@ fn spent_jobs(
         BackupFolder::Irrelevant | BackupFolder::Unanswered(_) => None,
         _ => (cluster.spec.backup.as_ref()).map(|backup| job_name(settings, cluster, backup)),
     };
-    let role = agent_pod::role::<InspectJob>();
     let spent = objects.jobs.iter().filter(move |job| {
-        job.labels().get(names::MEMBER_LABEL) == Some(&role)
-            && object::belongs_to(&***job, cluster)
-            && job.metadata.name != needed
-            && job.metadata.deletion_timestamp.is_none()
+        let is = |role| job.labels().get(names::MEMBER_LABEL) == Some(&role);
+        let has_started =
+            (job.status.iter()).any(|it| it.ready > Some(0) || it.succeeded > Some(0));
+        let inspects = is(agent_pod::role::<InspectJob>()) && object::belongs_to(&***job, cluster);
+        let is_blocked = is(agent_pod::role::<SurvivorJob>()) && !has_started;
+        job.metadata.deletion_timestamp.is_none()
+            && ((inspects && job.metadata.name != needed)
+                || (is_blocked && job::is_outdated(job, cluster)))
     });
     spent.map(|job| Change::delete::<Job>(ObjectRef::of(&**job).any_version(), None))
 }

@@ -29,7 +29,7 @@ pub fn pod(
     manager: &Settings,
 ) -> anyhow::Result<Pod> {
     let (stored, settings) = (member.state, &*member.state.template.settings);
-    let mut metadata = metadata::for_object(cluster, &stored.name, Some(&stored.name), &[]);
+    let mut metadata = metadata::for_member_pod(cluster, &stored.name);
     let (voter, serving) = view.labels(member);
     let labels = metadata.labels.get_or_insert_default();
     labels.extend(voter.then(|| (names::ROLE_LABEL.into(), names::VOTER.into())));

@@ -2,7 +2,7 @@
 
 use crate::{
     api::{EtcdCluster, names},
-    controllers::cluster::model::managed_ports,
+    controllers::cluster::model::{SecurityInputs, managed_ports},
     pki::Leaf,
     runtime::{
         active_tls::{self, ActiveTls, Port},
@@ -16,6 +16,8 @@ use kube::{
     api::{ApiResource, GroupVersionKind},
 };
 
+use std::collections::BTreeMap;
+
 /// The key that holds the last value of the rotation annotation that was acted on.
 const ROTATION: &str = "rotation";
 
@@ -27,7 +29,7 @@ pub fn secret_metadata(cluster: &EtcdCluster, name: &str) -> ObjectMeta {
             .iter()
             .any(|ca| name == ca(&cluster.name_any()))
     {
-        metadata.owner_references = None;
+        metadata::retain(&mut metadata);
     }
     metadata
 }
@@ -53,6 +55,16 @@ pub fn published_secrets(
         all.push((names::peer_tls(&name), copy(port, &port.leaf)));
     }
     all
+}
+
+/// Those, and the copy of the CAs' Secret.
+pub fn secrets_to_publish(inputs: &SecurityInputs) -> BTreeMap<String, SecretData> {
+    let authorities = (inputs.authorities.as_ref()).and_then(|(_, it)| it.as_ref()?.data.clone());
+    let copy = authorities.map(|data| (names::ca_copy(&inputs.cluster.name_any()), data));
+    published_secrets(&inputs.cluster, &inputs.stored)
+        .into_iter()
+        .chain(copy)
+        .collect()
 }
 
 /// Whether a Secret of the operator's has this data, and the metadata that it should.

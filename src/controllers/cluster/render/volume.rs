@@ -23,7 +23,7 @@ pub fn claim(
     );
     // Until the cluster has formed they may be blank, and the next could not resume from them.
     if cluster.spec.retains_data() && state.initialized {
-        metadata.owner_references = None;
+        metadata::retain(&mut metadata);
     }
     metadata
         .labels

@@ -207,6 +207,15 @@ pub fn with_work(
         }
     };
     status.observed_generation = generation;
+    // Only for what a person must end. A quota or a slow registry may pass by itself.
+    let is_stalled = matches!(
+        progressing.reason,
+        Reason::DeadlineExceeded
+            | Reason::VersionRefused
+            | Reason::BackupsExist
+            | Reason::RetainedClaimsExist
+            | Reason::DataGone
+    );
     conditions::set(
         &mut status.conditions,
         "Progressing",
@@ -214,7 +223,7 @@ pub fn with_work(
         generation,
         now,
     );
-    conditions::set(&mut status.conditions, "Ready", ready, generation, now);
+    conditions::set_ready(&mut status.conditions, ready, is_stalled, generation, now);
     status
 }
 

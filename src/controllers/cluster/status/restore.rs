@@ -21,14 +21,14 @@ pub fn of_restore(
         reason: progress.reason,
         message: progress.message.clone(),
     };
-    conditions::set(
+    status.conditions.retain(|ready| ready.type_ == "Ready");
+    conditions::set_ready(
         &mut status.conditions,
-        "Ready",
         ready,
+        progress.phase == RestorePhase::Failed,
         restore.metadata.generation,
         now,
     );
-    status.conditions.retain(|ready| ready.type_ == "Ready");
     if let Some(record) = record {
         status.replaced_cluster_id = record.replaced_id.map(hex);
         status.warnings = record.warnings.clone();

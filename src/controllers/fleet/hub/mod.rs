@@ -18,11 +18,11 @@ use serde_json::json;
 
 use super::view;
 use crate::{
-    api::{Driver, EtcdSite, SiteState},
+    api::{Driver, EtcdSite, Reason, SiteState},
     runtime::{
         Key, Next, Queue,
         cache::{Cache, Change, Watch},
-        conditions::clipped,
+        conditions::{self, Condition, clipped},
         untyped,
     },
 };
@@ -139,12 +139,27 @@ impl Controller {
 
     async fn publish(&self, site: &EtcdSite, state: SiteState, message: &str) -> Result<()> {
         let message = clipped(message.into(), 1024);
-        let status = site.status.as_ref();
-        if status.is_some_and(|status| status.state == Some(state) && status.message == message) {
+        let (status, generation) = (
+            site.status.clone().unwrap_or_default(),
+            site.metadata.generation,
+        );
+        if status.state == Some(state)
+            && status.message == message
+            && status.observed_generation == generation
+        {
             return Ok(());
         }
+        let ready = match state {
+            SiteState::Connected => Condition::yes(Reason::SiteAdmitted, &message),
+            SiteState::Pending => Condition::no(Reason::SiteNotAccepted, &message),
+            SiteState::Refused => Condition::no(Reason::SiteRefused, &message),
+            SiteState::Unknown => Condition::no(Reason::SiteSilent, &message),
+        };
+        let mut all = Vec::new();
+        conditions::set(&mut all, "Ready", ready, generation, Timestamp::now());
         tracing::info!(?state, "{message}");
-        let patch = Patch::Merge(json!({"status": {"state": state, "message": message}}));
+        let status = json!({"state": state, "message": message, "observedGeneration": generation, "conditions": all});
+        let patch = Patch::Merge(json!({"status": status}));
         let (name, params) = (site.name_any(), PatchParams::default());
         let patched = self.api.patch_status(&name, &params, &patch).await;
         patched.map(drop).context("write the site's state")

@@ -103,6 +103,9 @@ impl Open {
                 });
                 (login, leaf.not_after())
             }
+            (Driver::Certificate, None, Some(_)) if is_overdue(request, Timestamp::now()) => bail!(
+                "the hub approved the request and issued no certificate, as on EKS; use the token driver"
+            ),
             (Driver::Token, _, Some(sealed)) => {
                 let token = Token::open(sealed, &self.reader).context(
                     "the request was approved without a token; leave that to the hub's manager",
@@ -119,5 +122,27 @@ impl Open {
             },
             term: Term::new(Timestamp::now(), expires_at),
         }))
+    }
+}
+
+/// A signer answers within seconds of the approval.
+fn is_overdue(request: &Request, now: Timestamp) -> bool {
+    let approved =
+        request::condition(request, "Approved").and_then(|it| it.last_update_time.as_ref());
+    approved.is_some_and(|at| now.duration_since(at.0).as_secs() > 60)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_certificate_is_overdue_a_minute_after_its_approval() {
+        let approved =
+            json!({"type": "Approved", "status": "True", "lastUpdateTime": Timestamp::UNIX_EPOCH});
+        let request =
+            serde_json::from_value(json!({"status": {"conditions": [approved]}})).unwrap();
+        let after = |seconds| is_overdue(&request, Timestamp::constant(seconds, 0));
+        assert_eq!((after(30), after(90)), (false, true));
     }
 }

@@ -20,6 +20,8 @@ pub struct Authorities {
     problem: Option<Problem>,
     /// Where they are kept: the name, and the Secret if it exists.
     pub secret: Option<(String, Option<Arc<Secret>>)>,
+    /// Its copy, unless another Secret has that name.
+    pub copy: Option<Option<Arc<Secret>>>,
 }
 
 impl Authorities {
@@ -51,6 +53,14 @@ pub(super) async fn observe(
     match stored {
         Err(taken) => found.problem = Some(taken),
         Ok(secret) => {
+            // A new CA would shut out every client that holds the old one.
+            let copy = reader.own(&names::ca_copy(&reader.key.name)).await?.ok();
+            let from_copy = copy.iter().flatten().next().map(|copy| Secret {
+                data: copy.data.clone(),
+                ..Secret::default()
+            });
+            let secret = secret.or(from_copy.map(Arc::new));
+            found.copy = copy;
             found.by_port = BTreeMap::from_iter(ports.iter().filter_map(|(port, _)| {
                 let ca = active_tls::authority(secret.as_ref()?, port).ok()?;
                 (now < ca.stored().not_after()).then_some((*port, ca))

@@ -102,6 +102,8 @@ pub async fn observe(
     for (name, _) in published_secrets(&cluster, &stored) {
         published.insert(name.clone(), reader.own(&name).await?);
     }
+    let copy = authorities.copy.clone();
+    published.extend(copy.map(|copy| (names::ca_copy(&reader.key.name), Ok(copy))));
     Ok(SecurityInputs {
         sources: source::read(&reader, &authorities, &listed, observation.now).await?,
         auth: auth::observe(&reader, connections, observation, &stored).await?,

@@ -348,10 +348,10 @@ fn report(
     };
     status.phase = Some(phase);
     status.completed_at = (phase != DefragPhase::Running).then(|| conditions::time(view.now));
-    conditions::set(
+    conditions::set_ready(
         &mut status.conditions,
-        "Ready",
         condition,
+        phase == DefragPhase::Failed,
         run.generation,
         view.now,
     );

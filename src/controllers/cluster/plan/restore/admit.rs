@@ -5,7 +5,7 @@ use super::{
     survivors::{Data, ON_FENCED_NODE, skipped},
 };
 use crate::{
-    api::{Reason, RestorePhase},
+    api::{NOT_RUN_AGAIN, Reason, RestorePhase},
     controllers::cluster::{
         model::{
             BackupSource, Check, ClusterState, Member, MemberState, Phase, Restoration,
@@ -41,7 +41,9 @@ fn refusal(view: &View, request: &RestoreRequest) -> Option<(Reason, String)> {
     let (restores, cluster) = (&view.state.restores, &view.spec.name);
     let once = Check::RestoreOnce.is_on();
     let other_id = request.cluster_id.zip(view.cluster_id()).filter(|_| once);
-    Some(if request.phase() == RestorePhase::Started {
+    Some(if request.restored {
+        (Reason::NotRunAgain, NOT_RUN_AGAIN.into())
+    } else if request.phase() == RestorePhase::Started {
         let message = "The cluster state was lost while this restore ran, so it is not run again; \
                        if the cluster's status.clusterID still equals this restore's status.replacedClusterID, create another EtcdRestore";
         (Reason::RecordLost, message.into())

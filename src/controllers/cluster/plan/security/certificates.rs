@@ -19,8 +19,8 @@ use crate::{
         render::{
             change::{Change, Operation},
             secrets::{
-                authorities_data, certificate_resource, is_up_to_date, published_secrets,
-                requested_rotation,
+                authorities_data, certificate_resource, is_up_to_date, requested_rotation,
+                secrets_to_publish,
             },
         },
     },
@@ -148,7 +148,7 @@ fn store_authorities(inputs: &SecurityInputs, now: Timestamp) -> Option<Step> {
 }
 
 fn publish(inputs: &SecurityInputs) -> impl Iterator<Item = Step> {
-    let wanted = published_secrets(&inputs.cluster, &inputs.stored).into_iter();
+    let wanted = secrets_to_publish(inputs).into_iter();
     wanted.filter_map(|(secret, data)| {
         let current = inputs.published.get(&secret)?.as_ref().ok()?;
         (!is_up_to_date(&inputs.cluster, current.as_deref(), &data))
