@@ -45,6 +45,8 @@ impl<'a> Plugin<'a> {
         command
             .env("KUBECONFIG", &self.t.kubeconfig)
             .env("HOME", self.home.path())
+            // Its own 5 s do not hold on a loaded machine.
+            .env("ETCDCTL_COMMAND_TIMEOUT", "60s")
             .env("TMPDIR", self.home.path());
         command
             .current_dir(&self.home)

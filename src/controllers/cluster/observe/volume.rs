@@ -73,6 +73,7 @@ pub async fn explain_unbound(
     for facts in members.values_mut() {
         if let (Some(pod), Some(volume)) = (&mut facts.pod, &facts.volume)
             && let PodState::Failing(Fault::Unschedulable, why) = &mut pod.state
+            && why.contains("unbound")
             && let (None, Some(uid)) = (volume.capacity, &volume.reference.uid)
             && let Some(warning) = object::latest_warning(context, namespace, uid).await
         {

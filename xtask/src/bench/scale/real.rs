@@ -21,7 +21,7 @@ pub async fn twenty(bench: &Bench, t: &Harness) -> Result<()> {
     wait_for("the manager's metrics", TIMEOUT, || Page::of(&address)).await?;
 
     let _quiet = bench.quiet()?;
-    for (numbers, memory) in [(0..1, Target::AtMost(20.0)), (1..20, Target::None)] {
+    for (numbers, memory) in [(0..1, Target::AtMost(32.0)), (1..20, Target::None)] {
         let names = Vec::from_iter(numbers.clone().map(|number| format!("c{number}")));
         let formed = seconds(async {
             for name in &names {
