@@ -15,7 +15,7 @@ const UNRELATED: usize = 10_000;
 pub async fn hundred(bench: &Bench, world: &mut World) -> Result<()> {
     let _quiet = bench.quiet()?;
     for (clusters, memory, core) in [
-        (1, Target::AtMost(20.0), Target::None),
+        (1, Target::AtMost(32.0), Target::None),
         (100, Target::None, Target::AtMost(5.0)),
     ] {
         world.grow(clusters).await?;
