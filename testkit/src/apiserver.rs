@@ -87,7 +87,8 @@ pub async fn start(folder: &Path, mut command: Command, ready: &str) -> Result<S
     let server = Server::spawn(command, &log)?;
     let client = connect(&folder.join("kubeconfig")).await?;
     let answers = || async {
-        let request = kube::core::Request::new("").get(ready, &Default::default())?;
+        // `get` takes only a name, with no slash.
+        let request = kube::core::Request::new(format!("/{ready}")).list(&Default::default())?;
         Ok(client.request_text(request).await?)
     };
     let waited = wait_for("kube-apiserver", TIMEOUT, answers).await;
