@@ -67,8 +67,10 @@ pub fn install(yaml: &str) -> Result<()> {
 }
 
 /// Where the old schema knows fields that the new one lacks, it is the later of the two, and its
-/// rules stay with them.
+/// rules stay with them. A rule to which the new one adds an alternative is the exception.
 fn keep_fields(new: &mut Value, old: &Value) {
+    const RULES: &str = "x-kubernetes-validations";
+    let own = new[RULES].as_array().cloned().unwrap_or_default();
     let mut behind = false;
     for (name, old_field) in old["properties"].as_object().into_iter().flatten() {
         match new["properties"].get_mut(name) {
@@ -76,9 +78,21 @@ fn keep_fields(new: &mut Value, old: &Value) {
             None => (new["properties"][name], behind) = (old_field.clone(), true),
         }
     }
-    for key in ["x-kubernetes-validations", "required"] {
+    for key in [RULES, "required"] {
         if let (true, Some(rules)) = (behind, old.get(key)) {
             new[key] = rules.clone();
+        }
+    }
+    let text = |rule: &Value| rule["rule"].as_str().unwrap_or_default().to_owned();
+    let kept = new.get_mut(RULES).and_then(Value::as_array_mut);
+    for rule in kept
+        .into_iter()
+        .flatten()
+        .filter(|rule| !own.contains(rule))
+    {
+        let start = text(rule) + " || ";
+        if let Some(wider) = own.iter().find(|it| text(it).starts_with(&start)) {
+            *rule = wider.clone();
         }
     }
 }
