@@ -1483,6 +1483,11 @@ spec:
                 description: etcd's own authentication.
                 nullable: true
                 properties:
+                  allowPlaintext:
+                    description: |-
+                      Allow authentication without tls.client. Whoever can read the network then sees the
+                      passwords and the data.
+                    type: boolean
                   enabled:
                     description: Whether clients must identify themselves as a user of etcd.
                     type: boolean
@@ -2819,8 +2824,8 @@ spec:
               rule: quantity(string(self.storage.size)).isGreaterThan(quantity('0'))
             - message: 'storage.size must be at least 64Mi in memory: etcd sets 64 MB aside for its log when it starts'
               rule: self.storage.medium != 'Memory' || !quantity(string(self.storage.size)).isLessThan(quantity('64Mi'))
-            - message: auth.enabled needs tls.client, so that no password travels in the clear
-              rule: '!(has(self.auth) && has(self.auth.enabled) && self.auth.enabled) || (has(self.tls) && has(self.tls.client))'
+            - message: auth.enabled needs tls.client, so that no password travels in the clear; to accept that, set auth.allowPlaintext
+              rule: '!(has(self.auth) && has(self.auth.enabled) && self.auth.enabled) || (has(self.tls) && has(self.tls.client)) || (has(self.auth.allowPlaintext) && self.auth.allowPlaintext)'
             - message: auth.enabled needs auth.rootCredentialsSecretRef
               rule: '!(has(self.auth) && has(self.auth.enabled) && self.auth.enabled) || has(self.auth.rootCredentialsSecretRef)'
             - message: 'storage.medium cannot change: take a snapshot and restore it into a new cluster'
@@ -6479,6 +6484,38 @@ spec:
                     rule: has(self.key) != has(self.prefix)
                 maxItems: 256
                 type: array
+              rootRole:
+                description: |-
+                  Also grant etcd's role root: every key, and the management of users and members. Some
+                  releases allow the Status call to no other role.
+                type: boolean
+              secretKeys:
+                description: Other names for the certificates' entries in the Secret.
+                properties:
+                  ca:
+                    default: ca.crt
+                    description: The CAs that the members' certificate is checked against.
+                    maxLength: 253
+                    pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                    type: string
+                  cert:
+                    default: tls.crt
+                    description: The user's certificate.
+                    maxLength: 253
+                    pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                    type: string
+                  key:
+                    default: tls.key
+                    description: Its private key.
+                    maxLength: 253
+                    pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: give ca, cert and key three different names
+                  rule: self.ca != self.cert && self.ca != self.key && self.cert != self.key
+                - message: 'the Secret already has endpoints, username, password and commonName: choose another name'
+                  rule: '[self.ca, self.cert, self.key].all(name, !(name in [''endpoints'', ''username'', ''password'', ''commonName'']))'
               secretName:
                 description: The Secret to create; named as this object unless set.
                 maxLength: 253
@@ -6502,7 +6539,7 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: Ready, whose message names the cause of a wait.
+                description: Ready, whose message names the cause of a wait, and ReleaseSufficient.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:

@@ -754,6 +754,11 @@ spec:
                 description: etcd's own authentication.
                 nullable: true
                 properties:
+                  allowPlaintext:
+                    description: |-
+                      Allow authentication without tls.client. Whoever can read the network then sees the
+                      passwords and the data.
+                    type: boolean
                   enabled:
                     description: Whether clients must identify themselves as a user of etcd.
                     type: boolean
@@ -2090,8 +2095,8 @@ spec:
               rule: quantity(string(self.storage.size)).isGreaterThan(quantity('0'))
             - message: 'storage.size must be at least 64Mi in memory: etcd sets 64 MB aside for its log when it starts'
               rule: self.storage.medium != 'Memory' || !quantity(string(self.storage.size)).isLessThan(quantity('64Mi'))
-            - message: auth.enabled needs tls.client, so that no password travels in the clear
-              rule: '!(has(self.auth) && has(self.auth.enabled) && self.auth.enabled) || (has(self.tls) && has(self.tls.client))'
+            - message: auth.enabled needs tls.client, so that no password travels in the clear; to accept that, set auth.allowPlaintext
+              rule: '!(has(self.auth) && has(self.auth.enabled) && self.auth.enabled) || (has(self.tls) && has(self.tls.client)) || (has(self.auth.allowPlaintext) && self.auth.allowPlaintext)'
             - message: auth.enabled needs auth.rootCredentialsSecretRef
               rule: '!(has(self.auth) && has(self.auth.enabled) && self.auth.enabled) || has(self.auth.rootCredentialsSecretRef)'
             - message: 'storage.medium cannot change: take a snapshot and restore it into a new cluster'

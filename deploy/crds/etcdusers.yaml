@@ -77,6 +77,38 @@ spec:
                     rule: has(self.key) != has(self.prefix)
                 maxItems: 256
                 type: array
+              rootRole:
+                description: |-
+                  Also grant etcd's role root: every key, and the management of users and members. Some
+                  releases allow the Status call to no other role.
+                type: boolean
+              secretKeys:
+                description: Other names for the certificates' entries in the Secret.
+                properties:
+                  ca:
+                    default: ca.crt
+                    description: The CAs that the members' certificate is checked against.
+                    maxLength: 253
+                    pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                    type: string
+                  cert:
+                    default: tls.crt
+                    description: The user's certificate.
+                    maxLength: 253
+                    pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                    type: string
+                  key:
+                    default: tls.key
+                    description: Its private key.
+                    maxLength: 253
+                    pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: give ca, cert and key three different names
+                  rule: self.ca != self.cert && self.ca != self.key && self.cert != self.key
+                - message: 'the Secret already has endpoints, username, password and commonName: choose another name'
+                  rule: '[self.ca, self.cert, self.key].all(name, !(name in [''endpoints'', ''username'', ''password'', ''commonName'']))'
               secretName:
                 description: The Secret to create; named as this object unless set.
                 maxLength: 253
@@ -100,7 +132,7 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: Ready, whose message names the cause of a wait.
+                description: Ready, whose message names the cause of a wait, and ReleaseSufficient.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:

@@ -160,6 +160,10 @@ pub struct Auth {
     /// A Secret whose key `password` is root's password. It may change.
     #[serde(default, skip_serializing_if = "is_default")]
     pub root_credentials_secret_ref: Option<Reference>,
+    /// Allow authentication without tls.client. Whoever can read the network then sees the
+    /// passwords and the data.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub allow_plaintext: bool,
 }
 
 /// How one member uses TLS.
@@ -216,6 +220,11 @@ impl super::EtcdClusterSpec {
     pub fn peer_tls(&self) -> Option<&PeerTls> {
         let peer = self.tls.as_ref()?.peer.as_ref();
         peer.filter(|peer| !peer.plaintext)
+    }
+
+    /// Whether passwords are meant to travel without TLS.
+    pub fn has_plaintext_login(&self) -> bool {
+        self.client_tls().is_none() && self.auth.as_ref().is_some_and(|it| it.allow_plaintext)
     }
 
     /// The Secret with root's password, if authentication is asked for.

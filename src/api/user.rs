@@ -38,10 +38,50 @@ pub struct EtcdUserSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 253), pattern(r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
     pub secret_name: Option<String>,
+    /// Other names for the certificates' entries in the Secret.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub secret_keys: SecretKeys,
     /// All that the user may do. Anything else is revoked.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 256))]
     pub permissions: Vec<Permission>,
+    /// Also grant etcd's role root: every key, and the management of users and members. Some
+    /// releases allow the Status call to no other role.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub root_role: bool,
+}
+
+/// Kubernetes refuses `.`, and whatever starts with `..`.
+const SECRET_KEY: &str = r"^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "self.ca != self.cert && self.ca != self.key && self.cert != self.key",
+     "message": "give ca, cert and key three different names"},
+    {"rule": "[self.ca, self.cert, self.key].all(name, !(name in ['endpoints', 'username', 'password', 'commonName']))",
+     "message": "the Secret already has endpoints, username, password and commonName: choose another name"},
+]))]
+pub struct SecretKeys {
+    /// The CAs that the members' certificate is checked against.
+    #[schemars(length(max = 253), pattern(SECRET_KEY))]
+    pub ca: String,
+    /// The user's certificate.
+    #[schemars(length(max = 253), pattern(SECRET_KEY))]
+    pub cert: String,
+    /// Its private key.
+    #[schemars(length(max = 253), pattern(SECRET_KEY))]
+    pub key: String,
+}
+
+impl Default for SecretKeys {
+    fn default() -> Self {
+        Self {
+            ca: "ca.crt".into(),
+            cert: "tls.crt".into(),
+            key: "tls.key".into(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -75,7 +115,7 @@ pub struct EtcdUserStatus {
     /// The generation of the spec that this status describes.
     #[serde(default, skip_serializing_if = "is_default")]
     pub observed_generation: Option<i64>,
-    /// Ready, whose message names the cause of a wait.
+    /// Ready, whose message names the cause of a wait, and ReleaseSufficient.
     #[serde(default, skip_serializing_if = "is_default")]
     pub conditions: Vec<Condition>,
     /// The Secret that holds the credentials.

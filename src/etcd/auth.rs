@@ -101,16 +101,20 @@ impl Admin {
         Ok(())
     }
 
-    /// Leaves a user with this role and no other. Says whether that was a change.
-    pub async fn set_role(&mut self, user: &str, role: &str) -> Result<bool> {
+    /// Leaves a user with these roles and no others. Says whether that was a change.
+    pub async fn set_roles(&mut self, user: &str, roles: &[&str]) -> Result<bool> {
         let held = call!(self, "UserGet", user_get(user));
-        for other in held.roles().iter().filter(|other| *other != role) {
-            call!(self, "UserRevokeRole", user_revoke_role(user, other));
+        let held = Vec::from_iter(held.roles().iter().map(String::as_str));
+        let mut changed = false;
+        for role in held.iter().filter(|role| !roles.contains(role)) {
+            call!(self, "UserRevokeRole", user_revoke_role(user, *role));
+            changed = true;
         }
-        if !held.roles().iter().any(|name| name == role) {
-            call!(self, "UserGrantRole", user_grant_role(user, role));
+        for role in roles.iter().filter(|role| !held.contains(role)) {
+            call!(self, "UserGrantRole", user_grant_role(user, *role));
+            changed = true;
         }
-        Ok(held.roles() != [role])
+        Ok(changed)
     }
 
     /// Leaves a role with these permissions and no others. Says whether that was a change.

@@ -18,7 +18,7 @@ const AGENT_FOLDER: &str = "/etc/etcd/pki";
 /// The certificates and login that the manager uses for a cluster.
 pub async fn security(context: &Context, cluster: &EtcdCluster) -> anyhow::Result<Security> {
     let (key, needs) = (Key::of(cluster), Needs::of(context, cluster));
-    if !needs.tls {
+    if !needs.tls && !needs.plaintext_login {
         return Ok(Security::default());
     }
     let reader = Reader {
@@ -33,9 +33,12 @@ pub async fn security(context: &Context, cluster: &EtcdCluster) -> anyhow::Resul
     let ActiveTls {
         client, password, ..
     } = active_tls.unwrap_or_default();
-    // No password is sent without TLS.
-    let Some(port) = client else {
-        return Ok(Security::default());
+    let Some(port) = client.filter(|_| needs.tls) else {
+        let password = password.filter(|_| needs.plaintext_login);
+        return Ok(Security {
+            tls: None,
+            login: password.map(|text| Login::root(&text)),
+        });
     };
     let operator = port.operator.as_ref();
     let is_root = needs.certificate_counts
@@ -58,6 +61,8 @@ struct Needs {
     certificate: bool,
     /// Every member takes the name in a client's certificate for its user.
     certificate_counts: bool,
+    /// The password may be sent without TLS.
+    plaintext_login: bool,
 }
 
 impl Needs {
@@ -67,8 +72,13 @@ impl Needs {
         let running = Vec::from_iter(members.filter_map(|pod| tls_of(pod)));
         let asked = cluster.spec.client_tls();
         let certificate = asked.is_some_and(ClientTls::requires_client_cert);
+        // Members go on asking for it until they have followed a spec that no longer allows that.
+        let auth_enabled = cluster.status.as_ref().is_some_and(|it| it.auth_enabled);
+        let tls = asked.is_some() || running.iter().any(MemberTls::client_https);
+        let any_plain = !tls || running.iter().any(|tls| !tls.client_https());
         Self {
-            tls: asked.is_some() || running.iter().any(MemberTls::client_https),
+            plaintext_login: cluster.spec.has_plaintext_login() || (auth_enabled && any_plain),
+            tls,
             certificate: certificate || running.iter().any(|tls| tls.client_mtls),
             certificate_counts: certificate && running.iter().all(|tls| tls.client_mtls),
         }
@@ -160,7 +170,7 @@ pub fn for_agent(context: &Context, cluster: &EtcdCluster) -> AgentAccess {
         endpoints,
         ..Default::default()
     };
-    if needs.tls {
+    if needs.tls || needs.login(cluster) {
         access.secure(cluster, &needs);
     }
     access
@@ -174,7 +184,10 @@ impl AgentAccess {
             value: Some(value),
             value_from: None,
         };
-        let mut files = vec![("ETCD_TLS_CA_PATH", active_tls::ca_key(CLIENT), "ca.crt")];
+        let mut files = Vec::new();
+        if needs.tls {
+            files.push(("ETCD_TLS_CA_PATH", active_tls::ca_key(CLIENT), "ca.crt"));
+        }
         if needs.certificate {
             files.push((
                 "ETCD_TLS_CERT_PATH",

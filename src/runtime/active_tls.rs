@@ -5,7 +5,7 @@
 
 use super::secrets::{self, SecretData, value};
 use crate::{
-    api::Lifetimes,
+    api::{Lifetimes, MemberTls},
     pki::{Authority, Bundle, Flaw, Leaf, Usage},
 };
 use anyhow::ensure;
@@ -111,6 +111,13 @@ impl ActiveTls {
             next_password: text(NEXT_PASSWORD),
             requested: text(REQUESTED).is_some(),
         })
+    }
+
+    /// Whether this CA has signed the members' certificate for clients, and every member trusts it.
+    pub fn has_switched_to(&self, authority: &Authority, in_use: &[MemberTls]) -> bool {
+        let trusts = |id| (self.bundles.get(id)).is_some_and(|it| it.includes(&authority.bundle()));
+        (self.client.as_ref()).is_some_and(|port| authority.signed(&port.leaf))
+            && in_use.iter().flat_map(|tls| &tls.client_trust).all(trusts)
     }
 
     pub fn data(&self) -> SecretData {

@@ -45,6 +45,11 @@ subjects:
     namespace: {{ .Release.Namespace | quote }}
 {{- end }}
 
+{{/* As a JSON list. The value may also be one string, with commas. */}}
+{{- define "operator.watchNamespaces" -}}
+{{ .Values.manager.watchNamespaces | default list | join "," | nospace | splitList "," | compact | uniq | toJson }}
+{{- end }}
+
 {{/* On unless turned off, also under `helm upgrade --reuse-values` from values that lack the key. */}}
 {{- define "operator.secureMetrics" -}}
 {{ if dig "enabled" true (.Values.kubeRbacProxy | default dict) }}true{{ end }}

@@ -32,7 +32,7 @@ spec:
             {{- if include "operator.secureMetrics" . }}
             - --metrics-secure
             {{- end }}
-            {{- with .Values.manager.watchNamespaces }}
+            {{- with include "operator.watchNamespaces" . | fromJsonArray }}
             - {{ printf "--watch-namespace=%s" (join "," .) | quote }}
             {{- end }}
             {{- if .Values.fleet.site.name }}

@@ -10,8 +10,8 @@ metadata:
     {{- end }}
 spec:
   namespaceSelector:
-    {{- if $.Values.manager.watchNamespaces }}
-    matchNames: {{ toJson $.Values.manager.watchNamespaces }}
+    {{- with include "operator.watchNamespaces" $ | fromJsonArray }}
+    matchNames: {{ toJson . }}
     {{- else }}
     any: true
     {{- end }}

@@ -1,5 +1,6 @@
 {{- $global := include "operator.globalName" . | quote }}
-{{- $everywhere := empty .Values.manager.watchNamespaces }}
+{{- $watched := include "operator.watchNamespaces" . | fromJsonArray }}
+{{- $everywhere := empty $watched }}
 {{- if .Values.serviceAccount.create }}
 ---
 apiVersion: v1
@@ -29,7 +30,7 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ include "operator.fullname" . | quote }}}
 {{ include "operator.subjects" . }}
 
-{{- range .Values.manager.watchNamespaces | default list | uniq }}
+{{- range $watched }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

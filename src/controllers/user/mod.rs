@@ -3,8 +3,10 @@
 //! The role's name marks the user as ours. It is made before the user and removed after it, so a
 //! user without it is somebody else's at every moment, and is left alone.
 
+mod release;
+
 use crate::{
-    api::{EtcdCluster, EtcdUser, EtcdUserStatus, Reason, names},
+    api::{EtcdCluster, EtcdUser, EtcdUserStatus, Reason, Version, names},
     etcd::{Admin, Connection, ROOT},
     runtime::{
         Context, Key, Next, access,
@@ -47,7 +49,7 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> anyhow::Result<Next> 
         ..user.status.clone().unwrap_or_default()
     };
     // Only a person can change these.
-    let is_stalled = matches!(&outcome, Err(Obstacle(why)) if matches!(why.reason, Reason::UserExists | Reason::SecretExists));
+    let is_stalled = matches!(&outcome, Err(Obstacle(why)) if matches!(why.reason, Reason::UserExists | Reason::SecretExists | Reason::SecretKeyMissing));
     let wait = match &outcome {
         Ok(_) => {
             let renewal = found
@@ -59,13 +61,37 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> anyhow::Result<Next> 
         Err(_) if is_stalled => 5 * WAITING,
         Err(_) => WAITING,
     };
-    let ready = outcome.unwrap_or_else(|Obstacle(condition)| condition);
+    let mut ready = outcome.unwrap_or_else(|Obstacle(condition)| condition);
     let (generation, now) = (user.metadata.generation, Timestamp::now());
+    if let Ok(cluster) = found.as_deref() {
+        let sufficient = release::judge(&user.spec, &running(&context, cluster));
+        if ready.holds && !sufficient.holds {
+            ready.message = format!("{}. {}", ready.message, sufficient.message);
+        }
+        conditions::set(
+            &mut status.conditions,
+            "ReleaseSufficient",
+            sufficient,
+            generation,
+            now,
+        );
+    }
     conditions::set_ready(&mut status.conditions, ready, is_stalled, generation, now);
     if user.status.as_ref() != Some(&status) {
         context.write_status(&*user, &status).await?;
     }
     Ok(Next::After(wait.mul_f64(0.8 + 0.4 * fastrand::f64())))
+}
+
+/// The releases that the members run or, while none has said, the one that they will.
+fn running(context: &Context, cluster: &EtcdCluster) -> Vec<Version> {
+    let members = context.members.of(&Key::of(cluster));
+    let reported =
+        (members.iter()).filter_map(|it| it.status.as_ref()?.version.as_ref()?.parse().ok());
+    let mut versions = Vec::from_iter(reported);
+    versions.extend(versions.is_empty().then_some(cluster.spec.members.version));
+    versions.sort();
+    versions
 }
 
 enum Action<'a> {
@@ -150,6 +176,7 @@ async fn provide(
             .event(user, EventType::Normal, Reason::Applied, message)
             .await;
     }
+    credentials::check_secret_keys(user, cluster)?;
     Ok(Condition::yes(
         Reason::Reconciled,
         credentials::describe(user, cluster),

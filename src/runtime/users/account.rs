@@ -6,7 +6,7 @@
 
 use crate::{
     api::{EtcdUser, KeyAccess, Permission},
-    etcd::{self, Admin, Connection, Grants, Login},
+    etcd::{self, Admin, Connection, Grants, Login, ROOT},
 };
 use etcd_client::PermissionType;
 use kube::ResourceExt;
@@ -97,8 +97,10 @@ impl Account {
         }
         let grants = grants(&user.spec.permissions);
         changed |= admin.set_grants(&role, &grants).await?;
+        let root = user.spec.root_role.then_some(ROOT);
+        let roles = Vec::from_iter(root.into_iter().chain([&*role]));
         for user in wanted {
-            changed |= admin.set_role(user, &role).await?;
+            changed |= admin.set_roles(user, &roles).await?;
         }
         Ok(changed)
     }

@@ -7,7 +7,7 @@ use super::{
     named,
 };
 use crate::{
-    api::{EtcdCluster, EtcdUser, Reason, names},
+    api::{EtcdCluster, EtcdUser, Reason, SecretKeys, names},
     etcd::Login,
     pki::{Leaf, Request, Usage},
     runtime::{
@@ -43,6 +43,23 @@ pub fn describe(user: &EtcdUser, cluster: &EtcdCluster) -> String {
         "The credentials are in Secret {}{caveat}",
         secret_name(user)
     )
+}
+
+/// Whoever renames the certificate's entries expects them, so their absence is an error.
+pub fn check_secret_keys(user: &EtcdUser, cluster: &EtcdCluster) -> Result<(), Obstacle> {
+    let (asked, usual) = (&user.spec.secret_keys, SecretKeys::default());
+    let tls = cluster.spec.client_tls();
+    let issues = tls.is_some_and(|tls| tls.managed.is_some() && tls.requires_client_cert());
+    let lacking = match (asked.cert != usual.cert || asked.key != usual.key, tls) {
+        (true, _) if !issues => format!("{} and {}", asked.cert, asked.key),
+        (_, None) if asked.ca != usual.ca => asked.ca.clone(),
+        _ => return Ok(()),
+    };
+    let message = format!(
+        "Secret {} lacks {lacking}, since the operator issues no client certificates for this cluster; set its spec.tls.client to {{managed: {{}}}}, or remove spec.secretKeys",
+        secret_name(user)
+    );
+    Err(Obstacle::new(Reason::SecretKeyMissing, message))
 }
 
 /// How often to reconcile, so that a certificate is renewed well inside the last third of its life.
@@ -93,8 +110,11 @@ fn text<'a>(secret: &'a Secret, key: &str) -> Option<&'a str> {
     (!text.is_empty()).then_some(text)
 }
 
-pub fn leaf(secret: &Secret) -> Option<Leaf> {
-    Leaf::parse(value(secret, "tls.crt")?, value(secret, "tls.key")?).ok()
+/// The Secret may be from before `secretKeys` was set.
+pub fn leaf(user: &EtcdUser, secret: &Secret) -> Option<Leaf> {
+    let under =
+        |keys: &SecretKeys| Leaf::parse(value(secret, &keys.cert)?, value(secret, &keys.key)?).ok();
+    under(&user.spec.secret_keys).or_else(|| under(&SecretKeys::default()))
 }
 
 /// No edit of the Secret can name another's user.
@@ -147,13 +167,26 @@ pub async fn store(
     let active = read(context, user, &names::active_tls(&key.name)).await?;
     let active = active.map(|secret| ActiveTls::parse(&secret)).transpose()?;
     let port = active.and_then(|active_tls| active_tls.client);
-    let port = port.context("the cluster has no certificates yet")?;
+    let port = match cluster.spec.has_plaintext_login() {
+        true => None,
+        false => Some(port.context("the cluster has no certificates yet")?),
+    };
+    let (scheme, keys) = (
+        port.as_ref().map_or("http", |_| "https"),
+        &user.spec.secret_keys,
+    );
     let (service, namespace) = (names::client_service(&key.name), &key.namespace);
-    let endpoint = format!("https://{service}.{namespace}.svc:{}", names::CLIENT_PORT);
-    let mut data = secrets::data([("endpoints", endpoint), ("ca.crt", port.trust.pem())]);
+    let endpoint = format!(
+        "{scheme}://{service}.{namespace}.svc:{}",
+        names::CLIENT_PORT
+    );
+    let mut data = secrets::data([("endpoints", endpoint)]);
+    data.extend(secrets::data(
+        port.iter().map(|port| (&*keys.ca, port.trust.pem())),
+    ));
 
     let managed = cluster.spec.client_tls().and_then(|t| t.managed.as_ref());
-    if let Some(managed) = managed.filter(|managed| managed.require_client_cert) {
+    if let Some((managed, port)) = managed.filter(|it| it.require_client_cert).zip(port) {
         let lacking = "the cluster has no CA yet";
         let stored = read(context, user, &names::ca(&key.name)).await?;
         let stored = stored.context(lacking)?;
@@ -179,11 +212,14 @@ pub async fn store(
             names.any(|name| request(name).is_met_by(leaf, now))
                 && (authority.signed(leaf) || !authority.signed(&port.leaf))
         };
-        let leaf = match current.and_then(leaf).filter(good) {
+        let leaf = match current.and_then(|it| leaf(user, it)).filter(good) {
             Some(leaf) => leaf,
             None => authority.issue(&request(&common_name), now)?,
         };
-        data.extend(secrets::data(active_tls::pair("tls", &leaf)));
+        data.extend(secrets::data([
+            (&*keys.cert, leaf.cert_pem()),
+            (&*keys.key, leaf.key_pem().into()),
+        ]));
         account.common_name = Some(common_name);
     }
     data.extend(secrets::data([

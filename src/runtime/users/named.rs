@@ -34,7 +34,7 @@ pub async fn record(
     cluster: &EtcdCluster,
     secret: &Secret,
 ) -> kube::Result<()> {
-    let named = leaf(secret).filter(|leaf| leaf.common_name() == user.metadata.name);
+    let named = leaf(user, secret).filter(|leaf| leaf.common_name() == user.metadata.name);
     let Some(until) = named.map(|leaf| leaf.not_after()) else {
         return Ok(());
     };

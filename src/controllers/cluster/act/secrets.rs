@@ -7,7 +7,7 @@ use super::{
 use crate::{
     api::names,
     controllers::cluster::{
-        model::{AuthChange, managed_ports},
+        model::{AuthChange, managed_ports, tls_in_use},
         plan::security::certificates::next_active_tls,
         render::secrets::{authorities_data, is_up_to_date, secret_metadata, secrets_to_publish},
     },
@@ -35,7 +35,7 @@ impl Actor<'_> {
         let (inputs, now) = (&self.observed.secrets, self.observed.observation.now);
         let (name, secret) = inputs.authorities.as_ref().ok_or(StepError::Stale)?;
         let (cluster, secret) = (&*inputs.cluster, secret.as_deref());
-        let mut data = authorities_data(cluster, secret);
+        let mut data = authorities_data(inputs, secret, &tls_in_use(&self.observed.observation));
         for (port, lifetimes) in managed_ports(cluster) {
             if let Some(lifetimes) = lifetimes.filter(|_| renew.contains(&port)) {
                 let current = secret.and_then(|secret| active_tls::authority(secret, port).ok());

@@ -27,7 +27,7 @@ pub struct Objects {
     pub network_policy: Option<Arc<NetworkPolicy>>,
     /// Every NetworkPolicy of the namespace, read only where they decide on the default one.
     pub namespace_policies: Vec<Arc<NetworkPolicy>>,
-    /// The Services that another operator's EtcdMembers name, read only during a takeover.
+    /// The Services in inherited members' names that are not this cluster's yet. No cache has them.
     pub inherited_services: Vec<Arc<Service>>,
     pub jobs: Vec<Arc<Job>>,
     pub unreadable: Vec<Unreadable>,

@@ -89,7 +89,7 @@ pub fn resolve<'a>(
     }
     let can_dial = |tls: &MemberTls| tls.peer_secret_ref.is_some() || tls.peer_auto_tls;
     if existing.adopted && existing.https != Some(true) && !in_use.iter().any(can_dial) {
-        let message = "The adopted members' peer port is in plain text, which bypasses client TLS; set spec.tls.peer to {managed: {}}, or to {plaintext: true} to be able to return to the StatefulSet";
+        let message = "The adopted members' peer port is in plain text, which bypasses client TLS and authentication; set spec.tls.peer to {managed: {}}, or to {plaintext: true} to be able to return to the StatefulSet";
         let condition = Condition::yes(Reason::PeersInPlaintext, message);
         return (Cow::Borrowed(cluster), Some(condition));
     }

@@ -56,9 +56,11 @@ pub async fn add(context: &Context, objects: &mut Objects) -> anyhow::Result<()>
                 .is_some_and(|it| is_owned_by_a_member(&**it))
     };
     let members = objects.members.iter().filter(|(name, _)| inherited(name));
-    for name in
-        BTreeSet::from_iter(members.filter_map(|(_, it)| Origin::read(it.annotations()).service))
-    {
+    let of_members = members.filter_map(|(_, it)| Origin::read(it.annotations()).service);
+    let of_claims = (objects.claims.values())
+        .filter_map(|it| Origin::read(it.annotations()).service)
+        .filter(|name| !objects.services.contains_key(name));
+    for name in BTreeSet::from_iter(of_members.chain(of_claims)) {
         let service = untyped::get(context.api(&key.namespace), &name)
             .await?
             .transpose()?;

@@ -136,6 +136,7 @@ fn services(view: &View, objects: &Objects) -> Vec<Change> {
         may_reselect,
     );
     let headless = (view.members.iter()).map(|m| view.spec.service_of(m.name()).to_owned());
+    let headless = headless.filter(|name| !is_provided(objects, name));
     let headless = BTreeSet::from_iter(headless.chain([cluster.headless_service()]));
     let headless = headless
         .iter()
@@ -147,6 +148,16 @@ fn services(view: &View, objects: &Objects) -> Vec<Change> {
         .chain(adopted)
         .filter_map(|it| service(objects, it, true));
     client.into_iter().chain(others).collect()
+}
+
+/// Whether somebody else keeps this Service for the members' old names, as Cozystack's chart does.
+fn is_provided(objects: &Objects, name: &str) -> bool {
+    let mut inherited = objects.inherited_services.iter();
+    inherited.any(|it| {
+        it.name_any() == name
+            && it.owner_references().is_empty()
+            && render::service::names_members(it, &objects.cluster)
+    })
 }
 
 fn service(objects: &Objects, wanted: Service, may_reselect: bool) -> Option<Change> {

@@ -68,6 +68,8 @@ pub fn member_status(
         _ => Condition::no(Reason::Unhealthy, problem()),
     };
     let mut conditions = object.status.clone().unwrap_or_default().conditions;
+    // cozystack's operator leaves this one, and nothing would keep it true.
+    conditions.retain(|condition| condition.type_ != "VersionDrifted");
     conditions::set(
         &mut conditions,
         "Ready",

@@ -1,8 +1,8 @@
 //! The Secrets that the operator writes for a cluster.
 
 use crate::{
-    api::{EtcdCluster, names},
-    controllers::cluster::model::{SecurityInputs, managed_ports},
+    api::{EtcdCluster, MemberTls, names},
+    controllers::cluster::model::{CertificateSource, SecurityInputs, managed_ports},
     pki::Leaf,
     runtime::{
         active_tls::{self, ActiveTls, Port},
@@ -20,6 +20,9 @@ use std::collections::BTreeMap;
 
 /// The key that holds the last value of the rotation annotation that was acted on.
 const ROTATION: &str = "rotation";
+/// The client CA for those who issue certificates themselves, as Kamaji does. In a rotation it stays
+/// the old one for as long as some member would refuse the new one's certificates.
+const CLIENT_SIGNER: &str = "client-signer";
 
 /// The CA stays with the data, so that clients still trust the cluster that resumes.
 pub fn secret_metadata(cluster: &EtcdCluster, name: &str) -> ObjectMeta {
@@ -87,9 +90,27 @@ pub fn requested_rotation<'a>(
 }
 
 /// The CAs' Secret, before any new CA is put into it.
-pub fn authorities_data(cluster: &EtcdCluster, secret: Option<&Secret>) -> SecretData {
+pub fn authorities_data(
+    inputs: &SecurityInputs,
+    secret: Option<&Secret>,
+    in_use: &[MemberTls],
+) -> SecretData {
     let mut data = secret.and_then(|it| it.data.clone()).unwrap_or_default();
-    let asked = requested_rotation(cluster, secret);
+    if let CertificateSource::Managed { authority, .. } = &inputs.sources.client
+        && inputs.stored.has_switched_to(authority, in_use)
+    {
+        data.extend(secrets::data([
+            (
+                active_tls::cert_key(CLIENT_SIGNER),
+                authority.bundle().pem(),
+            ),
+            (
+                active_tls::key_key(CLIENT_SIGNER),
+                authority.stored().key_pem().into(),
+            ),
+        ]));
+    }
+    let asked = requested_rotation(&inputs.cluster, secret);
     data.extend(secrets::data(asked.map(|asked| (ROTATION, asked.clone()))));
     data.extend(secrets::data([("format", "1".into())]));
     data

@@ -28,6 +28,21 @@ pub fn headless(cluster: &EtcdCluster, service: &str) -> Service {
     }
 }
 
+/// Whether a Service does what [`headless`] would.
+pub fn names_members(service: &Service, cluster: &EtcdCluster) -> bool {
+    let (spec, labels) = (
+        service.spec.clone().unwrap_or_default(),
+        metadata::cluster_labels(&cluster.name_any()),
+    );
+    let selector = spec.selector.unwrap_or_default();
+    spec.cluster_ip.as_deref() == Some("None")
+        && spec.publish_not_ready_addresses == Some(true)
+        && !selector.is_empty()
+        && selector
+            .iter()
+            .all(|(key, value)| labels.get(key) == Some(value))
+}
+
 /// Sends clients to the established voters of one timeline.
 pub fn client(cluster: &EtcdCluster, timeline: u32) -> Service {
     let (name, asked) = (cluster.name_any(), &cluster.spec.client_service);

@@ -65,6 +65,7 @@ pub fn translate(
     }
     if let Some(secret) = &source.root_secret {
         spec["auth"] = json!({"enabled": true, "rootCredentialsSecretRef": {"name": secret}});
+        spec["auth"]["allowPlaintext"] = json!(source.client.is_none().then_some(true));
     }
     let mut annotations = json!({names::ADOPTING_ANNOTATION: serde_json::to_string(plan)?});
     match &source.peers {

@@ -7,7 +7,7 @@ use super::source::{Peers, Source};
 
 #[derive(Args)]
 pub struct AcceptedRisks {
-    /// Whether peers that talk in plain text get TLS. Needed where clients use TLS
+    /// Whether peers that talk in plain text get TLS. Needed where clients use TLS or a login
     #[arg(long, value_name = "CHOICE")]
     pub peer_tls: Option<PeerChoice>,
     /// Go on without the certificate revocation lists, so that revoked certificates work again
@@ -19,6 +19,9 @@ pub struct AcceptedRisks {
     /// Let a client certificate log in as the user in its common name, with no password
     #[arg(long)]
     allow_certificate_login: bool,
+    /// Let the operator and its agents send root's password without TLS, as the clients do theirs
+    #[arg(long)]
+    allow_plaintext_password: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -68,8 +71,12 @@ impl AcceptedRisks {
         {
             missing.push("the operator sets --client-cert-auth, so a certificate would log in as the user in its common name: check who has one, and add --allow-certificate-login".into());
         }
-        if plain && client.is_some() && self.peer_tls.is_none() && !exists {
-            missing.push("the peer port is in plain text, which bypasses client TLS: add --peer-tls=managed to close it, or --peer-tls=plaintext to be able to return to the StatefulSet".into());
+        if source.root_secret.is_some() && client.is_none() && !self.allow_plaintext_password {
+            missing.push("etcd has authentication on without TLS, so the operator would send root's password in the clear: give the client port TLS first, or add --allow-plaintext-password".into());
+        }
+        let guarded = client.is_some() || source.root_secret.is_some();
+        if plain && guarded && self.peer_tls.is_none() && !exists {
+            missing.push("the peer port is in plain text, which bypasses client TLS and authentication: add --peer-tls=managed to close it, or --peer-tls=plaintext to be able to return to the StatefulSet".into());
         }
         Ok(missing)
     }

@@ -1,6 +1,6 @@
 //! Reads the cluster to adopt, from its Pods and from etcd itself. It changes nothing.
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use k8s_openapi::api::{
     apps::v1::StatefulSet,
     core::v1::{PersistentVolumeClaim, Pod},
@@ -93,7 +93,7 @@ impl Source {
         let login = login(kube, options).await?;
         let security = Security {
             tls: client.as_ref().map(Client::tls),
-            login: (client.as_ref().and(login.as_ref())).map(|(_, login)| login.clone()),
+            login: login.as_ref().map(|(_, login)| login.clone()),
         };
 
         let (mut running, mut root_secret) = (Vec::new(), None);
@@ -263,11 +263,6 @@ async fn root_secret_of(
     login: Option<&(String, Login)>,
     losses: &mut Losses,
 ) -> Result<Option<String>> {
-    let Some(client) = client else {
-        bail!(
-            "etcd has authentication on without TLS, and the operator sends no password in the clear; first give its client port TLS, or run `etcdctl auth disable` and set spec.tls and spec.auth after the adoption"
-        );
-    };
     if let Some((secret, login)) = login {
         let accepted = link.call(link.etcd.accepts(login)).await?;
         ensure!(
@@ -277,8 +272,7 @@ async fn root_secret_of(
         return Ok(Some(secret.clone()));
     }
     let holder = client
-        .identity
-        .as_ref()
+        .and_then(|client| client.identity.as_ref())
         .and_then(|(_, leaf)| leaf.common_name());
     ensure!(
         member.flags.is_on("client-cert-auth") && holder.as_deref() == Some(ROOT),

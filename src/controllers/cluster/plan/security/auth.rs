@@ -54,7 +54,8 @@ pub fn findings(
         .cloned()
         .or_else(|| rejected.then(|| rejection(cluster)));
     let unsettled = state.is_none() || action.is_some() || rejected;
-    action.take_if(|action| *action == AuthChange::Enable && !encrypted);
+    let may_enable = encrypted || cluster.spec.has_plaintext_login();
+    action.take_if(|action| *action == AuthChange::Enable && !may_enable);
 
     // What the status knows of other data says nothing of restored data.
     let formed_id = stored.and_then(|state| state.cluster_id);

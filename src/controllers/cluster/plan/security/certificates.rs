@@ -30,7 +30,6 @@ use crate::{
         conditions::Condition,
     },
 };
-use jiff::Timestamp;
 
 /// What the active TLS Secret should hold next.
 pub fn next_active_tls(
@@ -65,7 +64,9 @@ pub fn resolve(
     })?;
     let in_use = tls_in_use(observation);
     let asked = cluster.spec.client_tls().is_some() || cluster.spec.peer_tls().is_some();
-    let concerned = asked || in_use.iter().any(|tls| *tls != MemberTls::default());
+    let concerned = asked
+        || cluster.spec.root_secret().is_some()
+        || in_use.iter().any(|tls| *tls != MemberTls::default());
     let taken = inputs.active.as_ref().err().filter(|_| concerned);
     let problem = taken
         .or(inputs.certificates.problem.as_ref())
@@ -79,14 +80,14 @@ pub fn resolve(
     let lacks_password = cluster.spec.root_secret().is_some() && stored.password.is_none();
     let resuming = in_use.is_empty();
     let cannot_resume = inputs.existing.refusal(cluster).filter(|_| resuming);
-    let certificates = asked.then(
-        || match problem.as_ref().or(inputs.refused_names.as_ref()) {
+    let certificates = (asked || inputs.plaintext_peers.is_some()).then(|| {
+        match problem.as_ref().or(inputs.refused_names.as_ref()) {
             Some(problem) => Condition::no(problem.reason, &problem.message),
             None => (inputs.plaintext_peers.clone())
                 .filter(|_| phase == RotationPhase::Current)
                 .unwrap_or_else(|| phase.condition(inputs.sources.advice.as_deref())),
-        },
-    );
+        }
+    });
     observation.security = SecurityFacts {
         blocks_bootstrap: (lacking || lacks_password || cannot_resume.is_some()) && resuming,
         unreachable: unreachable(observation, auth.problem.as_ref(), problem.as_ref()),
@@ -121,7 +122,7 @@ pub fn resolve(
                 (!is_up_to_date(cluster, secret, &next.data())).then_some(Step::StoreActiveTls)
             }
         });
-    let steps = store_authorities(inputs, now)
+    let steps = store_authorities(inputs, observation)
         .into_iter()
         .chain(publish(inputs));
     Ok(steps
@@ -132,7 +133,8 @@ pub fn resolve(
 
 /// Replaces a CA that is missing, old or asked to go. Its successor only becomes a source, which
 /// is taken up as a user's new CA would be.
-fn store_authorities(inputs: &SecurityInputs, now: Timestamp) -> Option<Step> {
+fn store_authorities(inputs: &SecurityInputs, observation: &Observation) -> Option<Step> {
+    let now = observation.now;
     let (cluster, secret) = (&*inputs.cluster, inputs.authorities.as_ref()?.1.as_deref());
     let asked = requested_rotation(cluster, secret).is_some();
     let renew = Vec::from_iter(managed_ports(cluster).into_iter().filter_map(
@@ -142,8 +144,8 @@ fn store_authorities(inputs: &SecurityInputs, now: Timestamp) -> Option<Step> {
             (asked || current.is_none_or(|ca| ca.is_due(validity, now))).then_some(port)
         },
     ));
-    let due =
-        !renew.is_empty() || !is_up_to_date(cluster, secret, &authorities_data(cluster, secret));
+    let data = authorities_data(inputs, secret, &tls_in_use(observation));
+    let due = !renew.is_empty() || !is_up_to_date(cluster, secret, &data);
     due.then_some(Step::StoreAuthorities { renew })
 }
 

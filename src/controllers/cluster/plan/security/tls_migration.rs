@@ -86,6 +86,7 @@ fn client(cluster: &EtcdCluster, active_tls: &ActiveTls, standing: &Standing) ->
                 ..MemberTls::default()
             }
         }
+        (None, _) if cluster.spec.has_plaintext_login() => MemberTls::default(),
         // TLS stays until authentication is off, so that no password travels in the clear.
         (None, _) if active_tls.password.is_none() => MemberTls::default(),
         _ => {

@@ -229,3 +229,30 @@ fn a_active_secret_lost_in_a_rotation_lets_pods_start_and_convicts_no_quorum() -
     assert_eq!(model.dead(), [1, 0]);
     Ok(())
 }
+
+#[test]
+fn others_sign_with_a_new_client_ca_only_once_every_member_trusts_it() -> Result<()> {
+    let now = Timestamp::now();
+    let old = Authority::generate("old", 99 * HOUR, None, now)?;
+    let new = Authority::generate("new", 99 * HOUR, Some(&old), now)?;
+    let both = new.bundle().with_valid_of(&old.bundle(), now);
+    let trusting = |bundle: &crate::pki::Bundle| MemberTls {
+        client_trust: Some(bundle.id()),
+        ..MemberTls::default()
+    };
+    let mut port = Model::formed(managed(&old)).port();
+    let mut switched = |issuer: &Authority, last_member| {
+        port.leaf = Model::formed(managed(issuer)).port().leaf;
+        let active_tls = ActiveTls {
+            client: Some(port.clone()),
+            bundles: [old.bundle(), both.clone()].map(|it| (it.id(), it)).into(),
+            ..ActiveTls::default()
+        };
+        active_tls.has_switched_to(&new, &[trusting(&both), trusting(&last_member)])
+    };
+    assert!(!switched(&old, both.clone()));
+    // A certificate that falls due meanwhile is issued by the new CA, through the cross-signed one.
+    assert!(!switched(&new, old.bundle()));
+    assert!(switched(&new, both.clone()));
+    Ok(())
+}

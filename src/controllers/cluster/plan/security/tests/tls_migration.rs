@@ -121,3 +121,19 @@ fn client_tls_stays_until_authentication_is_off() {
     active_tls.password = Some("secret".into());
     assert_eq!(wanted(&off, &active_tls, &standing), secured);
 }
+
+#[test]
+fn client_tls_goes_under_authentication_where_plaintext_is_allowed() {
+    let (mut active_tls, mut cluster) = (active_tls(), cluster(json!({"client": {"managed": {}}})));
+    active_tls.password = Some("secret".into());
+    let auth = json!({"enabled": true, "allowPlaintext": true});
+    cluster.spec.auth = serde_json::from_value(auth).unwrap();
+    let secured = wanted(&cluster, &active_tls, &Standing::default());
+    assert!(secured.client_https());
+    let standing = Standing {
+        in_use: vec![secured],
+        ..Standing::default()
+    };
+    cluster.spec.tls = None;
+    assert!(!wanted(&cluster, &active_tls, &standing).client_https());
+}
