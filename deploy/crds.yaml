@@ -153,7 +153,43 @@ spec:
                     type: object
                     x-kubernetes-validations:
                     - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                      rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
+                      rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                  podTemplate:
+                    description: |-
+                      Merged over each agent's Pod. A container named agent stands for the agent's own. The
+                      manager's --pod-overrides decides which fields it may set.
+                    properties:
+                      metadata:
+                        description: Labels and annotations for the Pods.
+                        properties:
+                          annotations:
+                            additionalProperties:
+                              type: string
+                            description: Annotations to add. The operator's own keys win.
+                            maxProperties: 256
+                            type: object
+                            x-kubernetes-validations:
+                            - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                              rule: self.all(key, !format.qualifiedName().validate(key.lowerAscii()).hasValue())
+                            - message: keys and values together can have at most 245760 characters
+                              rule: self.map(key, size(key) + size(self[key])).sum() <= 245760
+                          labels:
+                            additionalProperties:
+                              maxLength: 63
+                              pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                              type: string
+                            description: Labels to add. The operator's own keys win.
+                            maxProperties: 256
+                            type: object
+                            x-kubernetes-validations:
+                            - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                              rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                        type: object
+                      spec:
+                        description: Part of a Pod's spec. Containers, volumes and variables are merged by name.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                    type: object
                   resources:
                     description: The agent container's resources.
                     properties:
@@ -1422,7 +1458,43 @@ spec:
                     type: object
                     x-kubernetes-validations:
                     - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                      rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
+                      rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                  podTemplate:
+                    description: |-
+                      Merged over each agent's Pod. A container named agent stands for the agent's own. The
+                      manager's --pod-overrides decides which fields it may set.
+                    properties:
+                      metadata:
+                        description: Labels and annotations for the Pods.
+                        properties:
+                          annotations:
+                            additionalProperties:
+                              type: string
+                            description: Annotations to add. The operator's own keys win.
+                            maxProperties: 256
+                            type: object
+                            x-kubernetes-validations:
+                            - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                              rule: self.all(key, !format.qualifiedName().validate(key.lowerAscii()).hasValue())
+                            - message: keys and values together can have at most 245760 characters
+                              rule: self.map(key, size(key) + size(self[key])).sum() <= 245760
+                          labels:
+                            additionalProperties:
+                              maxLength: 63
+                              pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                              type: string
+                            description: Labels to add. The operator's own keys win.
+                            maxProperties: 256
+                            type: object
+                            x-kubernetes-validations:
+                            - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                              rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                        type: object
+                      spec:
+                        description: Part of a Pod's spec. Containers, volumes and variables are merged by name.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                    type: object
                   resources:
                     description: The agent container's resources.
                     properties:
@@ -2134,6 +2206,13 @@ spec:
                     pattern: ^([0-9]{1,9}(\.[0-9]+)?(ms|s|m|h|d|w))+$
                     type: string
                 type: object
+              image:
+                description: |-
+                  The etcd image, with a tag or digest, in place of the manager's. It must hold the release in
+                  version, and needs a manager with --pod-overrides=all.
+                maxLength: 512
+                pattern: ^$|^[^\s@]+(:\w[\w.-]*|@[a-z0-9]+:[0-9a-f]{32,})$
+                type: string
               imagePullSecrets:
                 description: Secrets for pulling the etcd and operator images.
                 items:
@@ -2380,6 +2459,42 @@ spec:
                     minimum: 1
                     nullable: true
                     type: integer
+                type: object
+              podTemplate:
+                description: |-
+                  Merged over each member's Pod, whose container is named etcd. The manager's --pod-overrides
+                  decides which fields it may set.
+                properties:
+                  metadata:
+                    description: Labels and annotations for the Pods.
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Annotations to add. The operator's own keys win.
+                        maxProperties: 256
+                        type: object
+                        x-kubernetes-validations:
+                        - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                          rule: self.all(key, !format.qualifiedName().validate(key.lowerAscii()).hasValue())
+                        - message: keys and values together can have at most 245760 characters
+                          rule: self.map(key, size(key) + size(self[key])).sum() <= 245760
+                      labels:
+                        additionalProperties:
+                          maxLength: 63
+                          pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                          type: string
+                        description: Labels to add. The operator's own keys win.
+                        maxProperties: 256
+                        type: object
+                        x-kubernetes-validations:
+                        - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                          rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                    type: object
+                  spec:
+                    description: Part of a Pod's spec. Containers, volumes and variables are merged by name.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                 type: object
               priorityClassName:
                 description: The Pods' priority class.
@@ -2844,6 +2959,22 @@ spec:
             description: What the operator last saw.
             nullable: true
             properties:
+              assignedIDs:
+                description: The IDs of its OpenShift namespace, if members and agents run under those.
+                nullable: true
+                properties:
+                  group:
+                    description: Their runAsGroup, and the Pods' fsGroup.
+                    format: int64
+                    type: integer
+                  user:
+                    description: The containers' runAsUser.
+                    format: int64
+                    type: integer
+                required:
+                - group
+                - user
+                type: object
               authEnabled:
                 description: Whether etcd has authentication on.
                 type: boolean
@@ -3555,6 +3686,11 @@ spec:
                             type: array
                         type: object
                     type: object
+                  image:
+                    description: The etcd image, with a tag or digest, in place of the manager's.
+                    maxLength: 512
+                    pattern: ^$|^[^\s@]+(:\w[\w.-]*|@[a-z0-9]+:[0-9a-f]{32,})$
+                    type: string
                   imagePullSecrets:
                     description: Secrets for pulling the etcd and operator images.
                     items:
@@ -3624,6 +3760,40 @@ spec:
                         minimum: 1
                         nullable: true
                         type: integer
+                    type: object
+                  podTemplate:
+                    description: Merged over each member's Pod, whose container is named etcd.
+                    properties:
+                      metadata:
+                        description: Labels and annotations for the Pods.
+                        properties:
+                          annotations:
+                            additionalProperties:
+                              type: string
+                            description: Annotations to add.
+                            maxProperties: 256
+                            type: object
+                            x-kubernetes-validations:
+                            - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                              rule: self.all(key, !format.qualifiedName().validate(key.lowerAscii()).hasValue())
+                            - message: keys and values together can have at most 245760 characters
+                              rule: self.map(key, size(key) + size(self[key])).sum() <= 245760
+                          labels:
+                            additionalProperties:
+                              maxLength: 63
+                              pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                              type: string
+                            description: Labels to add.
+                            maxProperties: 256
+                            type: object
+                            x-kubernetes-validations:
+                            - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                              rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                        type: object
+                      spec:
+                        description: Part of a Pod's spec.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
                     type: object
                   priorityClassName:
                     description: The Pods' priority class.
@@ -4692,6 +4862,13 @@ spec:
               dormant:
                 description: Whether this member is stopped because its cluster is paused.
                 type: boolean
+              image:
+                description: |-
+                  The etcd image, with a tag or digest, in place of the manager's. It must hold the release in
+                  version, and needs a manager with --pod-overrides=all.
+                maxLength: 512
+                pattern: ^$|^[^\s@]+(:\w[\w.-]*|@[a-z0-9]+:[0-9a-f]{32,})$
+                type: string
               imagePullSecrets:
                 description: Secrets for pulling the etcd and operator images.
                 items:
@@ -4770,6 +4947,42 @@ spec:
                     minimum: 1
                     nullable: true
                     type: integer
+                type: object
+              podTemplate:
+                description: |-
+                  Merged over each member's Pod, whose container is named etcd. The manager's --pod-overrides
+                  decides which fields it may set.
+                properties:
+                  metadata:
+                    description: Labels and annotations for the Pods.
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Annotations to add. The operator's own keys win.
+                        maxProperties: 256
+                        type: object
+                        x-kubernetes-validations:
+                        - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                          rule: self.all(key, !format.qualifiedName().validate(key.lowerAscii()).hasValue())
+                        - message: keys and values together can have at most 245760 characters
+                          rule: self.map(key, size(key) + size(self[key])).sum() <= 245760
+                      labels:
+                        additionalProperties:
+                          maxLength: 63
+                          pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                          type: string
+                        description: Labels to add. The operator's own keys win.
+                        maxProperties: 256
+                        type: object
+                        x-kubernetes-validations:
+                        - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                          rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                    type: object
+                  spec:
+                    description: Part of a Pod's spec. Containers, volumes and variables are merged by name.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                 type: object
               priorityClassName:
                 description: The Pods' priority class.

@@ -25,6 +25,9 @@ namespace:
 manager:
   # Empty watches all namespaces. Otherwise the manager gets a Role in each of these.
   watchNamespaces: []
+  # restricted lets a podTemplate set only harmless fields. all also allows spec.image, containers,
+  # host paths and ServiceAccounts, and so lets whoever writes an EtcdCluster run any Pod.
+  podOverrides: restricted
   # Further flags, such as --zap-log-level=debug.
   extraArgs: []
   # Further variables, as in a container's env.

@@ -149,7 +149,43 @@ spec:
                     type: object
                     x-kubernetes-validations:
                     - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                      rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
+                      rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                  podTemplate:
+                    description: |-
+                      Merged over each agent's Pod. A container named agent stands for the agent's own. The
+                      manager's --pod-overrides decides which fields it may set.
+                    properties:
+                      metadata:
+                        description: Labels and annotations for the Pods.
+                        properties:
+                          annotations:
+                            additionalProperties:
+                              type: string
+                            description: Annotations to add. The operator's own keys win.
+                            maxProperties: 256
+                            type: object
+                            x-kubernetes-validations:
+                            - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                              rule: self.all(key, !format.qualifiedName().validate(key.lowerAscii()).hasValue())
+                            - message: keys and values together can have at most 245760 characters
+                              rule: self.map(key, size(key) + size(self[key])).sum() <= 245760
+                          labels:
+                            additionalProperties:
+                              maxLength: 63
+                              pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                              type: string
+                            description: Labels to add. The operator's own keys win.
+                            maxProperties: 256
+                            type: object
+                            x-kubernetes-validations:
+                            - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                              rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                        type: object
+                      spec:
+                        description: Part of a Pod's spec. Containers, volumes and variables are merged by name.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                    type: object
                   resources:
                     description: The agent container's resources.
                     properties:

@@ -587,6 +587,13 @@ spec:
               dormant:
                 description: Whether this member is stopped because its cluster is paused.
                 type: boolean
+              image:
+                description: |-
+                  The etcd image, with a tag or digest, in place of the manager's. It must hold the release in
+                  version, and needs a manager with --pod-overrides=all.
+                maxLength: 512
+                pattern: ^$|^[^\s@]+(:\w[\w.-]*|@[a-z0-9]+:[0-9a-f]{32,})$
+                type: string
               imagePullSecrets:
                 description: Secrets for pulling the etcd and operator images.
                 items:
@@ -665,6 +672,42 @@ spec:
                     minimum: 1.0
                     nullable: true
                     type: integer
+                type: object
+              podTemplate:
+                description: |-
+                  Merged over each member's Pod, whose container is named etcd. The manager's --pod-overrides
+                  decides which fields it may set.
+                properties:
+                  metadata:
+                    description: Labels and annotations for the Pods.
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Annotations to add. The operator's own keys win.
+                        maxProperties: 256
+                        type: object
+                        x-kubernetes-validations:
+                        - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                          rule: self.all(key, !format.qualifiedName().validate(key.lowerAscii()).hasValue())
+                        - message: keys and values together can have at most 245760 characters
+                          rule: self.map(key, size(key) + size(self[key])).sum() <= 245760
+                      labels:
+                        additionalProperties:
+                          maxLength: 63
+                          pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                          type: string
+                        description: Labels to add. The operator's own keys win.
+                        maxProperties: 256
+                        type: object
+                        x-kubernetes-validations:
+                        - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
+                          rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                    type: object
+                  spec:
+                    description: Part of a Pod's spec. Containers, volumes and variables are merged by name.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                 type: object
               priorityClassName:
                 description: The Pods' priority class.

@@ -2,6 +2,7 @@
 
 mod access;
 pub mod check;
+pub mod check_image;
 pub mod copy;
 pub mod inspect;
 pub mod log;

@@ -233,6 +233,9 @@ pub struct EtcdClusterStatus {
         skip_serializing_if = "is_default"
     )]
     pub previous_cluster_ids: Vec<String>,
+    /// The IDs of its OpenShift namespace, if members and agents run under those.
+    #[serde(default, rename = "assignedIDs", skip_serializing_if = "is_default")]
+    pub assigned_ids: Option<super::AssignedIds>,
     /// The state of spec.backup.
     #[serde(default, skip_serializing_if = "is_default")]
     pub backup: Option<super::BackupStatus>,

@@ -44,6 +44,8 @@ pub const PEER_SCHEME_ANNOTATION: &str = "etcd-operator.cozystack.io/peer-scheme
 pub const RESTORING_ANNOTATION: &str = "etcd-operator.cozystack.io/restoring";
 /// On a volume of a cluster whose unset quota follows the volume's size.
 pub const DEFAULT_QUOTA_ANNOTATION: &str = "etcd-operator.cozystack.io/default-quota";
+/// On a volume of a cluster that runs under the IDs which OpenShift assigns to its namespace.
+pub const ASSIGNED_IDS_ANNOTATION: &str = "etcd-operator.cozystack.io/assigned-ids";
 /// On a volume: where its data was restored from, as JSON.
 pub const ANCESTRY_ANNOTATION: &str = "etcd-operator.cozystack.io/ancestry";
 /// On a volume: the names of the latest EtcdRestores that its cluster has carried out.
@@ -85,7 +87,7 @@ pub const DATA_DIR: &str = "/var/lib/etcd";
 pub const CLIENT_PORT: u16 = 2379;
 pub const PEER_PORT: u16 = 2380;
 pub const METRICS_PORT: u16 = 2381;
-/// The user and group of every container.
+/// The user and group of every container, unless the namespace assigns others.
 pub const USER_ID: i64 = 65532;
 
 pub fn member(cluster: &str, ordinal: u32) -> String {

@@ -4,7 +4,7 @@ use super::{Reference, Size, Version, is_default, limits};
 use k8s_openapi::api::core::v1::{
     Affinity, EnvVar, ResourceRequirements, Toleration, TopologySpreadConstraint,
 };
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -47,6 +47,43 @@ pub struct MemberSettings {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 32))]
     pub image_pull_secrets: Vec<Reference>,
+    /// The etcd image, with a tag or digest, in place of the manager's. It must hold the release in
+    /// version, and needs a manager with --pod-overrides=all.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(
+        length(max = 512),
+        pattern(r"^$|^[^\s@]+(:\w[\w.-]*|@[a-z0-9]+:[0-9a-f]{32,})$")
+    )]
+    pub image: String,
+    /// Merged over each member's Pod, whose container is named etcd. The manager's --pod-overrides
+    /// decides which fields it may set.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pod_template: PodTemplate,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PodTemplate {
+    /// Labels and annotations for the Pods.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub metadata: Metadata,
+    /// Part of a Pod's spec. Containers, volumes and variables are merged by name.
+    // Untyped: a Pod's schema would not fit the CRD, and a mistake must not make a cluster unreadable.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(schema_with = "any_object")]
+    pub spec: serde_json::Map<String, serde_json::Value>,
+}
+
+fn any_object(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}
+
+/// What OpenShift assigns to a namespace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct AssignedIds {
+    /// The containers' runAsUser.
+    pub user: i64,
+    /// Their runAsGroup, and the Pods' fsGroup.
+    pub group: i64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -193,4 +230,8 @@ pub struct Agents {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 128))]
     pub env: Vec<EnvVar>,
+    /// Merged over each agent's Pod. A container named agent stands for the agent's own. The
+    /// manager's --pod-overrides decides which fields it may set.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pod_template: PodTemplate,
 }

@@ -127,6 +127,7 @@ pub enum Reason {
     PeerTLSRequired,
     PeersInPlaintext,
     PodCannotStart,
+    PodTemplateRefused,
     PreparingUpgrade,
     Promoting,
     Queued,

@@ -10,7 +10,7 @@ use anyhow::{Result, bail, ensure};
 use clap::{ArgAction, CommandFactory, FromArgMatches, Parser, builder::BoolishValueParser};
 
 use super::{discovery, fleet::FleetFlags, logging::LogFlags, server::BindAddress};
-use crate::runtime::Settings;
+use crate::runtime::{Settings, pod_template::PodOverrides};
 
 const DEFAULT_ETCD_REPOSITORY: &str = "quay.io/coreos/etcd";
 /// What kubebuilder's manifests hold until an image is put in.
@@ -61,6 +61,10 @@ pub struct Flags {
     /// Where etcd images come from; the tag is v<spec.version> [default: quay.io/coreos/etcd]
     #[arg(long, value_name = "REPOSITORY", env = "ETCD_IMAGE_REPOSITORY")]
     etcd_image_repository: Option<String>,
+
+    /// What the author of an EtcdCluster may set through podTemplate, and whether spec.image
+    #[arg(long, value_name = "LEVEL", default_value = "restricted")]
+    pod_overrides: PodOverrides,
 
     /// Comma-separated namespaces to manage [default: all]
     #[arg(long, value_name = "NAMESPACES", env = "WATCH_NAMESPACE")]
@@ -141,6 +145,7 @@ impl Flags {
             cluster_domain,
             operator_image: operator_image.map(Into::into),
             etcd_image_repository: repository.into(),
+            pod_overrides: self.pod_overrides,
             namespaces: self.namespaces()?,
             cluster_selector: given(&self.cluster_selector).map(Into::into),
             instance: discovery::host_name(),

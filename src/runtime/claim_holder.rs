@@ -1,9 +1,12 @@
 //! Keeps a Job on the node that has its ReadWriteOnce claim attached. The scheduler does not, and
 //! on another node the Job's Pod would wait until the holder ends.
 
-use k8s_openapi::api::{
-    batch::v1::Job,
-    core::v1::{Affinity, PersistentVolumeClaim, Pod, PodSpec},
+use k8s_openapi::{
+    DeepMerge,
+    api::{
+        batch::v1::Job,
+        core::v1::{Affinity, PersistentVolumeClaim, Pod, PodSpec},
+    },
 };
 use kube::{ResourceExt, api::ListParams};
 use serde_json::json;
@@ -39,7 +42,7 @@ pub async fn join(context: &Context, job: &mut Job) -> anyhow::Result<()> {
     let affinity = match holder(context, &namespace, &exclusive).await? {
         Some(holder) => {
             // No other node will do, wherever agents usually go.
-            pod.node_selector = None;
+            (pod.node_selector, pod.affinity) = (None, None);
             let tolerations = pod.tolerations.get_or_insert_default();
             tolerations.extend(holder.tolerations.into_iter().flatten());
             let name =
@@ -54,7 +57,7 @@ pub async fn join(context: &Context, job: &mut Job) -> anyhow::Result<()> {
             json!({"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}})
         }
     };
-    pod.affinity = Some(serde_json::from_value::<Affinity>(affinity)?);
+    (pod.affinity).merge_from(Some(serde_json::from_value::<Affinity>(affinity)?));
     Ok(())
 }
 

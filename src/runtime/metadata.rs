@@ -71,16 +71,6 @@ pub fn for_object(
     }
 }
 
-/// The metadata of a member's Pod that changes in place.
-pub fn for_member_pod(cluster: &EtcdCluster, member: &str) -> ObjectMeta {
-    let mut metadata = for_object(cluster, member, Some(member), &[]);
-    // cluster-autoscaler removes no node with a Pod whose controller it does not know.
-    let annotations = metadata.annotations.get_or_insert_default();
-    (annotations.entry("cluster-autoscaler.kubernetes.io/safe-to-evict".into()))
-        .or_insert("true".into());
-    metadata
-}
-
 /// Lets an object outlive its cluster. Argo CD may take one that has no owner for its own, by the
 /// label `app.kubernetes.io/instance`.
 pub fn retain(metadata: &mut ObjectMeta) {

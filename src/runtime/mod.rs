@@ -3,6 +3,7 @@
 pub mod access;
 pub mod active_tls;
 pub mod agent_pod;
+pub mod assigned_ids;
 pub mod background_tasks;
 pub mod backups;
 mod by_key;
@@ -16,6 +17,7 @@ pub mod gauges;
 pub mod job;
 pub mod metadata;
 pub mod object;
+pub mod pod_template;
 mod priority_queues;
 mod queue;
 mod reconcile_metrics;

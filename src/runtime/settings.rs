@@ -1,9 +1,13 @@
+use super::pod_template::PodOverrides;
+use crate::api::MemberSettings;
+
 /// What the manager's flags tell the controllers.
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
     pub cluster_domain: String,
     pub operator_image: Option<String>,
     pub etcd_image_repository: String,
+    pub pod_overrides: PodOverrides,
     /// Empty for all namespaces.
     pub namespaces: Vec<String>,
     pub cluster_selector: Option<String>,
@@ -16,7 +20,15 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn etcd_image(&self, version: crate::api::Version) -> String {
-        format!("{}:v{version}", self.etcd_image_repository)
+    pub fn etcd_image(&self, member: &MemberSettings) -> String {
+        match self.uses_own_image(member) {
+            true => member.image.clone(),
+            false => format!("{}:v{}", self.etcd_image_repository, member.version),
+        }
+    }
+
+    /// A member's stored settings may name an image that this manager does not allow.
+    pub fn uses_own_image(&self, member: &MemberSettings) -> bool {
+        !member.image.is_empty() && self.pod_overrides == PodOverrides::All
     }
 }

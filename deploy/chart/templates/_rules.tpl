@@ -60,6 +60,10 @@
 - apiGroups: [discovery.k8s.io]
   resources: [endpointslices]
   verbs: [list]
+# Read the user and group IDs that OpenShift assigns. In a Role, this covers its own namespace.
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [get]
 # Learn why a Pod cannot start, or a volume is not provisioned.
 - apiGroups: [""]
   resources: [events]

@@ -29,6 +29,9 @@ spec:
           args:
             - --leader-elect
             - {{ printf "--etcd-image-repository=%s" .Values.etcdImage.repository | quote }}
+            {{- if ne (.Values.manager.podOverrides | default "restricted") "restricted" }}
+            - {{ print "--pod-overrides=" .Values.manager.podOverrides | quote }}
+            {{- end }}
             {{- if include "operator.secureMetrics" . }}
             - --metrics-secure
             {{- end }}

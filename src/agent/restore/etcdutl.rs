@@ -88,7 +88,7 @@ fn is_executable(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
 }
 
-/// Copies this executable to DIR/manager, for a container of the etcd image to run beside its etcdutl
+/// Copies this executable to DIR/manager, for a container of the etcd image to run
 #[derive(Parser)]
 #[command(name = "install-tools", version, no_binary_name = true)]
 struct InstallTools {

@@ -18,7 +18,7 @@ use crate::{
     runtime::{
         Context, Key,
         access::{self, AgentAccess},
-        agent_pod::{self, Attachments, StoreUse},
+        agent_pod::{self, Attachments, Platform, StoreUse},
         job, object,
     },
 };
@@ -66,7 +66,8 @@ pub async fn deploy(
         Some(known) if !is_failing => Some(known.clone()),
         _ => keys_version(context, &Key::of(cluster), backup).await?,
     };
-    let mut wanted = render(cluster, backup, flush_interval, keys, access, image)?;
+    let platform = Platform::of(image, &context.settings, cluster);
+    let mut wanted = render(cluster, backup, flush_interval, keys, access, platform)?;
     let hash = |deployment: &Deployment| {
         let hash = deployment.annotations().get(names::TEMPLATE_ANNOTATION);
         (hash.cloned(), deployment.spec.as_ref().map(|s| s.replicas))
@@ -132,7 +133,7 @@ fn render(
     flush_interval: Duration,
     keys: Option<String>,
     access: AgentAccess,
-    image: &str,
+    platform: Platform,
 ) -> Result<Deployment> {
     let mut attached = Attachments::default();
     let mut etcd = attached.etcd(access);
@@ -147,10 +148,9 @@ fn render(
         lineage: cluster.status.as_ref().and_then(|s| s.lineage.clone()),
         ..LogJob::new(etcd, attached.store(&backup.destination, StoreUse::Write))
     };
-    let mut pod = agent_pod::pod(&work, &cluster.spec.agents, attached, image);
-    pod.image_pull_secrets = Some(agent_pod::pull_secrets(cluster));
-    pod.tolerations = Some(tolerations(&cluster.spec.agents.tolerations));
-    for container in &mut pod.containers {
+    let mut pod = agent_pod::cluster_pod(&work, cluster, attached, platform);
+    pod.tolerations = pod.tolerations.as_deref().map(tolerations);
+    if let Some(container) = pod.containers.first_mut() {
         container.ports = Some(vec![ContainerPort {
             name: Some("agent-metrics".into()),
             container_port: LogJob::PORT.into(),
@@ -227,7 +227,15 @@ mod tests {
         let spec = json!({"version": "3.6.14", "agents": agents, "backup": backup});
         let cluster = from_value(json!({"metadata": {"name": "c"}, "spec": spec})).unwrap();
         let (backup, access) = (from_value(backup).unwrap(), AgentAccess::default());
-        let made = render(&cluster, &backup, Duration::from_secs(5), None, access, "i").unwrap();
+        let made = render(
+            &cluster,
+            &backup,
+            Duration::from_secs(5),
+            None,
+            access,
+            Platform::default(),
+        )
+        .unwrap();
         let mut all = made.spec?.template.spec?.tolerations?.into_iter();
         (all.find(|it| it.key.as_ref().is_none_or(|key| key == taint)))?.toleration_seconds
     }

@@ -5,7 +5,7 @@ use crate::{
     api::{Backup, BackupFailure, BackupStatus, EtcdCluster, Reason, names, parse_cluster_id},
     runtime::{
         Context, Key,
-        agent_pod::{self, Attachments, StoreUse},
+        agent_pod::{self, Attachments, Platform, StoreUse},
         conditions,
         job::{self, Progress},
         object,
@@ -23,7 +23,7 @@ use kube::{ResourceExt, runtime::events::EventType};
 /// On the Job: the folder that it tests.
 const FOLDER_ANNOTATION: &str = "etcd-operator.cozystack.io/trial-of";
 const RETRY: SignedDuration = SignedDuration::from_hours(1);
-const SCRATCH: &str = "scratch";
+const SCRATCH: &str = "restore-test";
 
 pub async fn sync(
     context: &Context,
@@ -65,7 +65,8 @@ pub async fn sync(
     }
     let image = context.settings.operator_image.as_deref();
     let image = image.context("a restore test needs the manager's --operator-image")?;
-    Ok(job::create(context, render(cluster, backup, status, image)).await??)
+    let platform = Platform::of(image, &context.settings, cluster);
+    Ok(job::create(context, render(cluster, backup, status, platform)).await??)
 }
 
 /// When the last test with a result began.
@@ -129,7 +130,12 @@ async fn follow(
     Ok(())
 }
 
-fn render(cluster: &EtcdCluster, backup: &Backup, status: &BackupStatus, image: &str) -> Job {
+fn render(
+    cluster: &EtcdCluster,
+    backup: &Backup,
+    status: &BackupStatus,
+    platform: Platform,
+) -> Job {
     let mut attached = Attachments::default();
     attached.volumes.push(Volume {
         name: SCRATCH.into(),
@@ -150,7 +156,7 @@ fn render(cluster: &EtcdCluster, backup: &Backup, status: &BackupStatus, image: 
     let state = format!("{uid:?} {} {last_attempt:?}", status.folder);
     let suffix = format!("trial-{}", job::fingerprint(&state));
     let name = job::name(&cluster.name_any(), &suffix);
-    let mut job = agent_pod::job(&name, cluster, cluster, &work, attached, image);
+    let mut job = agent_pod::job(&name, cluster, cluster, &work, attached, platform);
     (job.annotations_mut()).insert(FOLDER_ANNOTATION.into(), status.folder.clone());
     if let Some(spec) = &mut job.spec {
         // The agent retries the store itself, and a damaged backup stays damaged.

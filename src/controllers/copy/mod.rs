@@ -5,7 +5,7 @@ mod plan;
 use crate::{
     api::{EtcdBackupCopy, SnapshotPhase},
     runtime::{
-        Context, Key, Next,
+        Context, Key, Next, assigned_ids,
         job::{self, Found, Outcome, Progress},
         object,
     },
@@ -57,7 +57,8 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Result<Next> {
 }
 
 async fn start(context: &Context, copy: &EtcdBackupCopy, name: &str) -> Result<Outcome> {
-    let job = match plan::start(copy, name, &context.settings) {
+    let assignment = assigned_ids::read(context, &Key::of(copy).namespace).await?;
+    let job = match plan::start(copy, name, &context.settings, assignment.map(|it| it.ids)) {
         Ok(job) => job,
         Err(outcome) => return Ok(outcome),
     };

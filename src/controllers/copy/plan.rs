@@ -3,16 +3,17 @@
 use crate::{
     agent_api::{Contract, CopyJob, CopyReport, Report, text},
     api::{
-        EtcdBackupCopy, EtcdBackupCopyStatus, Reason,
+        AssignedIds, EtcdBackupCopy, EtcdBackupCopyStatus, Reason,
         SnapshotPhase::{self, Complete, Failed},
         names,
     },
     runtime::{
         Settings,
-        agent_pod::{self, Attachments, StoreUse},
+        agent_pod::{self, Attachments, Platform, StoreUse},
         conditions::{self, Condition},
         job::{self, Outcome, Progress},
         metadata,
+        pod_template::{self, Subject},
     },
 };
 use jiff::Timestamp;
@@ -34,7 +35,12 @@ pub fn is_finished(copy: &EtcdBackupCopy) -> bool {
 }
 
 /// The Job to create, or why there is none. A copy can be repeated, so a lost Job is made again.
-pub fn start(copy: &EtcdBackupCopy, name: &str, settings: &Settings) -> Result<Job, Outcome> {
+pub fn start(
+    copy: &EtcdBackupCopy,
+    name: &str,
+    settings: &Settings,
+    ids: Option<AssignedIds>,
+) -> Result<Job, Outcome> {
     if crate::api::is_restored_request(copy) {
         return Err(Outcome::not_run_again());
     }
@@ -42,14 +48,20 @@ pub fn start(copy: &EtcdBackupCopy, name: &str, settings: &Settings) -> Result<J
         let cause = "source and target are the same folder";
         return Err(Outcome::new(Failed, Reason::SameFolder, cause));
     }
+    let (path, template) = ("spec.agents.podTemplate", &copy.spec.agents.pod_template);
+    if let Some(cause) =
+        pod_template::refusal(path, template, Subject::Agent, settings.pod_overrides)
+    {
+        return Err(Outcome::new(Failed, Reason::PodTemplateRefused, cause));
+    }
     let image = settings
         .operator_image
         .as_ref()
         .ok_or_else(Outcome::no_image)?;
-    Ok(render(copy, name, image))
+    Ok(render(copy, name, Platform::new(image, settings, ids)))
 }
 
-fn render(copy: &EtcdBackupCopy, name: &str, image: &str) -> Job {
+fn render(copy: &EtcdBackupCopy, name: &str, platform: Platform) -> Job {
     let spec = &copy.spec;
     let wait = spec.wait_for_final_snapshot.as_ref().filter(|w| w.enabled);
     let mut attached = Attachments::default();
@@ -69,6 +81,9 @@ fn render(copy: &EtcdBackupCopy, name: &str, image: &str) -> Job {
             value_from: None,
         });
     }
+    let (own, template) = (&mut agents.metadata, &spec.agents.pod_template.metadata);
+    own.labels.extend(template.labels.clone());
+    own.annotations.extend(template.annotations.clone());
     let users = |mut map: BTreeMap<String, String>| {
         map.retain(|key, _| !key.starts_with(names::PREFIX));
         map
@@ -87,7 +102,7 @@ fn render(copy: &EtcdBackupCopy, name: &str, image: &str) -> Job {
         owner_references: Some(metadata::owned_by(copy)),
         ..ObjectMeta::default()
     };
-    let pod = agent_pod::pod(&work, &agents, attached, image);
+    let pod = agent_pod::pod(&work, &agents, attached, platform);
     let mut job = agent_pod::job_of::<CopyJob>(meta, pod, &agents);
     if let Some(spec) = job.spec.as_mut().filter(|_| wait.is_some()) {
         // Each retry would wait the whole timeout again, so only an eviction gets one.
@@ -182,7 +197,7 @@ mod tests {
         let wait = json!({"enabled": true, "timeout": "2d"});
         let spec = json!({"source": source, "target": target, "waitForFinalSnapshot": wait});
         let copy = from_value(json!({"metadata": {"name": "c", "uid": "1"}, "spec": spec}));
-        let job = json!(render(&copy.unwrap(), "c-copy", "operator"));
+        let job = json!(render(&copy.unwrap(), "c-copy", Platform::default()));
         assert!(job["spec"]["activeDeadlineSeconds"].as_i64() > Some(54 * 3600));
         job["spec"]["template"]["spec"].clone()
     }

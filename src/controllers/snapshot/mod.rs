@@ -11,7 +11,7 @@ use crate::{
     runtime::{
         Context, Key, Next,
         access::{self, AgentAccess},
-        agent_pod::{self, Attachments, StoreUse},
+        agent_pod::{self, Attachments, Platform, StoreUse},
         backups,
         job::{self, Found, Outcome, Progress},
         object::{self, NoCluster, Refusal},
@@ -130,7 +130,10 @@ async fn start(
             cluster,
             folder,
             image,
-        } => render(snapshot, cluster, folder, access, image),
+        } => {
+            let platform = Platform::of(image, &context.settings, cluster);
+            render(snapshot, cluster, folder, access, platform)
+        }
     };
     let name = job.name_any();
     Ok(match job::create(context, job).await? {
@@ -184,7 +187,7 @@ fn render(
     cluster: &EtcdCluster,
     folder: &Location,
     access: AgentAccess,
-    image: &str,
+    platform: Platform,
 ) -> Job {
     let spec = &snapshot.spec;
     // Only in the cluster's own folder does it prune, refuse other clusters' backups and inherit compression.
@@ -219,7 +222,7 @@ fn render(
         cluster,
         &work,
         attached,
-        image,
+        platform,
     )
 }
 
@@ -274,7 +277,13 @@ mod tests {
         let snapshot: EtcdSnapshot = from_value(object("s", spec)).unwrap();
         let cluster = from_value(object("c", cluster)).unwrap();
         let folder = snapshot.spec.destination.as_ref().unwrap();
-        let job = render(&snapshot, &cluster, folder, AgentAccess::default(), "image");
+        let job = render(
+            &snapshot,
+            &cluster,
+            folder,
+            AgentAccess::default(),
+            Platform::default(),
+        );
         let env = job.spec?.template.spec?.containers.remove(0).env?;
         let mut env = env.into_iter();
         env.find(|var| var.name == "SNAPSHOT_AGE_RECIPIENTS")?.value

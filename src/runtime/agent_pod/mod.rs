@@ -1,6 +1,7 @@
 //! Pure builders for whatever runs an agent: Jobs, and a member's init containers.
 
 mod attachments;
+pub mod image_check;
 
 use k8s_openapi::{
     api::{
@@ -16,15 +17,27 @@ use k8s_openapi::{
 use kube::{Resource, ResourceExt};
 
 pub use self::attachments::{Attachments, StoreUse, codecs, target};
-use super::metadata;
+use super::{
+    Settings, assigned_ids, metadata,
+    pod_template::{self, PodOverrides, Subject},
+};
 use crate::{
     agent_api::{self, Contract, RestoreJob},
-    api::{self, Agents, EtcdCluster, Version, names},
+    api::{self, Agents, AssignedIds, EtcdCluster, Version, names},
 };
 
 const EXECUTABLE: &str = "/manager";
 /// Not "etcd", which would make an agent's Pod look like a member.
 pub const APP: &str = "etcd-agent";
+pub const RESTORE_CONTAINER: &str = "restore";
+pub const TOOLS_CONTAINER: &str = "install-tools";
+/// The operator's init containers, among any of a user or a webhook.
+pub const INIT_CONTAINERS: [&str; 4] = [
+    image_check::INSTALL_CONTAINER,
+    image_check::CONTAINER,
+    TOOLS_CONTAINER,
+    RESTORE_CONTAINER,
+];
 const TOOLS_VOLUME: &str = "restore-tools";
 const TOOLS_MOUNT: &str = "/tools";
 /// From this version on, the member's own `etcdutl` writes the data directory.
@@ -32,6 +45,30 @@ const FIRST_NOT_NATIVE: Version = Version::new(3, 8, 0);
 const JOB_RETRIES: i32 = 3;
 /// What a Job may take beyond its agent's own limit, to be scheduled and pull its image.
 const JOB_START_SECONDS: i64 = 300;
+
+/// What the manager and the namespace decide about an agent's Pod.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Platform<'a> {
+    pub image: &'a str,
+    pub overrides: PodOverrides,
+    pub ids: Option<AssignedIds>,
+}
+
+impl<'a> Platform<'a> {
+    pub fn new(image: &'a str, manager: &Settings, ids: Option<AssignedIds>) -> Self {
+        Self {
+            image,
+            overrides: manager.pod_overrides,
+            ids,
+        }
+    }
+
+    /// An agent runs under the IDs of its cluster.
+    pub fn of(image: &'a str, manager: &Settings, cluster: &EtcdCluster) -> Self {
+        let ids = cluster.status.as_ref().and_then(|it| it.assigned_ids);
+        Self::new(image, manager, ids)
+    }
+}
 
 /// The member that a restore creates.
 #[derive(Clone, Debug)]
@@ -96,7 +133,7 @@ pub fn init_parts(
     // No memory limit: a data volume in memory counts against the container that fills it.
     let resources = resources(agents, None);
     let mut restore = Container {
-        name: "restore".into(),
+        name: RESTORE_CONTAINER.into(),
         resources: Some(resources.clone()),
         ..container(&work, agents, &attached, operator_image)
     };
@@ -106,7 +143,6 @@ pub fn init_parts(
         service_account: attached.service_account,
     };
     if member.version >= FIRST_NOT_NATIVE {
-        // etcd's image has no shell, so the agent copies itself to where that image can run it.
         let tools = mount(TOOLS_VOLUME, TOOLS_MOUNT);
         parts.volumes.push(Volume {
             name: TOOLS_VOLUME.into(),
@@ -114,10 +150,8 @@ pub fn init_parts(
             ..Volume::default()
         });
         parts.containers.push(Container {
-            env: Some(vec![literal("TOOLS_DEST_DIR", TOOLS_MOUNT)]),
-            volume_mounts: Some(vec![tools.clone()]),
             resources: Some(resources),
-            ..confined("install-tools", operator_image)
+            ..install_tools(TOOLS_VOLUME, operator_image)
         });
         restore.image = Some(member.etcd_image.clone());
         restore.command = Some(vec![
@@ -136,6 +170,15 @@ pub fn init_parts(
     parts
 }
 
+/// etcd's image has no shell, so the executable copies itself to where that image can run it.
+fn install_tools(volume: &str, operator_image: &str) -> Container {
+    Container {
+        env: Some(vec![literal("TOOLS_DEST_DIR", TOOLS_MOUNT)]),
+        volume_mounts: Some(vec![mount(volume, TOOLS_MOUNT)]),
+        ..confined(TOOLS_CONTAINER, operator_image)
+    }
+}
+
 /// The Job `name`, which does `work` for `task` and is owned by it.
 pub fn job<C: Contract, T: Resource<DynamicType = ()>>(
     name: &str,
@@ -143,7 +186,7 @@ pub fn job<C: Contract, T: Resource<DynamicType = ()>>(
     cluster: &EtcdCluster,
     work: &C,
     attached: Attachments,
-    operator_image: &str,
+    platform: Platform,
 ) -> Job {
     let mut meta = cluster_metadata::<C>(cluster, name);
     meta.owner_references = Some(metadata::owned_by(task));
@@ -154,33 +197,47 @@ pub fn job<C: Contract, T: Resource<DynamicType = ()>>(
         names::TASK_ANNOTATION.into(),
         format!("{}/{}", T::kind(&()), task.name_any()),
     );
-    let agents = &cluster.spec.agents;
-    let mut pod = pod(work, agents, attached, operator_image);
-    pod.image_pull_secrets = Some(pull_secrets(cluster));
-    job_of::<C>(meta, pod, agents)
+    let pod = cluster_pod(work, cluster, attached, platform);
+    job_of::<C>(meta, pod, &cluster.spec.agents)
 }
 
 /// The metadata of an agent that works for a cluster.
 pub fn cluster_metadata<C: Contract>(cluster: &EtcdCluster, name: &str) -> ObjectMeta {
-    let extra = [&cluster.spec.agents.metadata];
+    let agents = &cluster.spec.agents;
+    let extra = [&agents.metadata, &agents.pod_template.metadata];
     let mut meta = metadata::for_object(cluster, name, Some(&role::<C>()), &extra);
     let labels = meta.labels.get_or_insert_default();
     labels.insert(names::APP_LABEL.into(), APP.into());
     meta
 }
 
-pub fn pull_secrets(cluster: &EtcdCluster) -> Vec<LocalObjectReference> {
-    let secrets = cluster.spec.members.image_pull_secrets.iter();
-    let reference = |name: &String| LocalObjectReference { name: name.clone() };
-    secrets.map(|secret| reference(&secret.name)).collect()
+/// The Pod of an agent that works for a cluster.
+pub fn cluster_pod<C: Contract>(
+    work: &C,
+    cluster: &EtcdCluster,
+    attached: Attachments,
+    platform: Platform,
+) -> PodSpec {
+    let mut pod = pod(work, &cluster.spec.agents, attached, platform);
+    let secrets = pod.image_pull_secrets.get_or_insert_default();
+    for secret in &cluster.spec.members.image_pull_secrets {
+        let name = secret.name.clone();
+        secrets.push(LocalObjectReference { name });
+    }
+    pod
 }
 
-/// A Pod whose one container does `work`.
-pub fn pod<C: Contract>(work: &C, agents: &Agents, attached: Attachments, image: &str) -> PodSpec {
-    PodSpec {
+/// A Pod whose first container does `work`.
+pub fn pod<C: Contract>(
+    work: &C,
+    agents: &Agents,
+    attached: Attachments,
+    platform: Platform,
+) -> PodSpec {
+    let mut pod = PodSpec {
         containers: vec![Container {
             resources: Some(resources(agents, Some("256Mi"))),
-            ..container(work, agents, &attached, image)
+            ..container(work, agents, &attached, platform.image)
         }],
         volumes: Some(attached.volumes),
         service_account_name: attached.service_account,
@@ -191,7 +248,15 @@ pub fn pod<C: Contract>(work: &C, agents: &Agents, attached: Attachments, image:
         tolerations: Some(agents.tolerations.clone()),
         security_context: Some(pod_security()),
         ..PodSpec::default()
-    }
+    };
+    assigned_ids::apply(&mut pod, platform.ids);
+    pod_template::apply(
+        &mut pod,
+        &agents.pod_template,
+        Subject::Agent,
+        platform.overrides,
+    );
+    pod
 }
 
 /// The Pods get the labels and annotations of `meta`.

@@ -12,7 +12,7 @@ use crate::{
         plan::gate::permit::Destroy,
         render::{self, change::Change},
     },
-    runtime::job,
+    runtime::{agent_pod::Platform, job},
 };
 use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim, Pod};
 use kube::{api::PostParams, runtime::events::EventType};
@@ -127,7 +127,11 @@ impl Actor<'_> {
             self.cluster(),
             &self.observed.observation.spec,
             beside,
-            image,
+            Platform::new(
+                image,
+                &self.context.settings,
+                self.view()?.state.assigned_ids,
+            ),
         )))
     }
 
@@ -138,7 +142,8 @@ impl Actor<'_> {
             .backup
             .as_ref()
             .ok_or(StepError::Stale)?;
-        let job = render::inspect::job(&self.context.settings, self.cluster(), backup)?;
+        let ids = self.view()?.state.assigned_ids;
+        let job = render::inspect::job(&self.context.settings, self.cluster(), backup, ids)?;
         job::create(self.context, job)
             .await?
             .map_err(|refusal| StepError::refused(refusal.to_string()))

@@ -80,6 +80,7 @@ pub async fn publish(
                 Reason::DeadlineExceeded
                 | Reason::BootstrapFailed
                 | Reason::VersionRefused
+                | Reason::PodTemplateRefused
                 | Reason::ObjectRefused
                 | Reason::ObjectUnreadable
                 | Reason::MetricsUnreachable

@@ -5,7 +5,7 @@ use super::{
     SecurityFacts, Template,
 };
 use crate::{
-    api::{Origin, Version, names},
+    api::{AssignedIds, Origin, Version, names},
     etcd::{MemberId, Membership, Status},
     runtime::{
         refusals::{Refusal, Refusals, Write},
@@ -52,6 +52,8 @@ pub struct Observation {
     pub not_in_dns: Option<String>,
     /// When the Services were last touched for that.
     pub services_touched: Option<Timestamp>,
+    /// The namespace's IDs, if this cluster is to run under them. `None` changes nothing.
+    pub assigned_ids: Option<AssignedIds>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -66,6 +68,10 @@ pub struct Spec {
     pub template: Template,
     /// The same, with an unset quota left to etcd.
     pub template_without_quota: Template,
+    /// Why the members may not get the spec's `podTemplate` or `image`.
+    pub template_refusal: Option<String>,
+    /// What agents do not get of `agents.podTemplate`, and why.
+    pub agents_refusal: Option<String>,
     /// The value of the annotation that asks for a restart.
     pub restart: Option<String>,
     pub replace_after: Duration,
@@ -213,6 +219,8 @@ pub struct PeerMetrics {
 pub struct PodFacts {
     pub reference: ObjectRef,
     pub state: PodState,
+    /// What it waits for although nothing has failed, such as a volume or a sidecar.
+    pub holdup: Option<String>,
     /// The kubelet itself reports that the etcd container does not run.
     pub stopped: bool,
     pub ready: bool,

@@ -5,7 +5,10 @@
 //! rebuilt from the volumes, Pods and EtcdMembers.
 
 use super::{MaintenanceState, RestoreState, Template};
-use crate::{api::Version, etcd::MemberId};
+use crate::{
+    api::{AssignedIds, Version},
+    etcd::MemberId,
+};
 use anyhow::{Context, ensure};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -29,6 +32,9 @@ pub struct ClusterState {
     /// Whether an unset quota follows the volume's size. A cluster that another operator formed
     /// keeps etcd's default, which its data may already depend on.
     pub default_quota: bool,
+    /// What its Pods run under, if not the operator's usual user.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub assigned_ids: Option<AssignedIds>,
     /// No member's name is used twice.
     pub next_ordinal: u32,
     /// The size that the cluster has reached. Losing voters does not lower it, so that the

@@ -23,7 +23,7 @@ pub struct View<'a> {
     pub members: Vec<Member<'a>>,
     /// The template that members should have.
     pub wanted: &'a Template,
-    /// Why the spec's version may not be applied. Meanwhile no member is rolled.
+    /// Why the spec's version or template may not be applied. Meanwhile no member is rolled.
     pub refusal: Option<String>,
     /// The refusal lasts only until a snapshot has been taken.
     pub awaits_backup: bool,
@@ -121,8 +121,9 @@ impl<'a> View<'a> {
             .collect();
 
         let asked = spec.template_for(state);
-        let refusal =
-            version::refusal(&members, &asked.settings).filter(|_| Check::Versions.is_on());
+        let refusal = spec.template_refusal.clone().or_else(|| {
+            version::refusal(&members, &asked.settings).filter(|_| Check::Versions.is_on())
+        });
         let backup =
             version::awaited_backup(spec, &members, asked.version()).filter(|_| state.initialized);
         let awaits_backup = refusal.is_none() && backup.is_some();
@@ -402,6 +403,7 @@ impl<'a> Member<'a> {
                 Fault::FailedInitialCheck => format!("differs from a peer: {detail}"),
                 Fault::Crashed | Fault::UnknownRaftEntry => format!("crashes: {detail}"),
             },
+            _ if let Some(holdup) = &pod.holdup => format!("is not ready: {holdup}"),
             PodState::Starting if pod.restoring => "is being restored".into(),
             PodState::Starting | PodState::WaitingToStart => "is starting".into(),
             PodState::Ended => "was stopped by its node".into(),

@@ -1,15 +1,18 @@
 //! Turns a cluster's objects and its members' answers into an [`Observation`].
 
 mod ask;
+mod assigned_ids;
 mod bootstrap;
 mod crash;
 mod dns;
 pub mod health_check;
 mod history;
+mod holdup;
 mod maintenance;
 mod nodes;
 mod objects;
 pub mod orphans;
+mod overrides;
 mod placement;
 mod pod;
 pub mod restore;
@@ -62,6 +65,8 @@ pub async fn observe(
     let cluster = &*objects.cluster;
     let mut spec = spec(cluster);
     spec.backup_first = crate::runtime::backups::comes_first(context, cluster);
+    spec.template_refusal = overrides::of_members(cluster, &context.settings);
+    spec.agents_refusal = overrides::of_agents(cluster, &context.settings);
     for (name, claim) in &objects.claims {
         let origin = Origin::read(claim.annotations());
         if origin != Origin::default() {
@@ -87,8 +92,9 @@ pub async fn observe(
             .uid
             .as_ref()
             .is_some_and(|uid| resolving.contains(uid));
-        members.entry(name.clone()).or_default().pod =
-            Some(pod::facts(pod, node.as_deref(), resolves));
+        let mut facts = pod::facts(pod, node.as_deref(), resolves);
+        facts.holdup = holdup::of(context, pod, &facts.state, now).await;
+        members.entry(name.clone()).or_default().pod = Some(facts);
     }
     for (name, claim) in &objects.claims {
         let pod = objects.pods.get(name).map(|pod| &**pod);
@@ -141,6 +147,7 @@ pub async fn observe(
             .get(&Key::of(cluster), cluster.metadata.generation),
         unreadable: objects.unreadable.clone(),
         not_in_dns: None,
+        assigned_ids: None,
         services_touched: (objects.services.values())
             .filter_map(|it| it.annotations().get(names::TOUCH_ANNOTATION)?.parse().ok())
             .max(),
@@ -157,6 +164,7 @@ pub async fn observe(
             .inspect_err(|error| tracing::debug!("no EndpointSlices: {error}"))
             .ok()
             .flatten();
+        observation.assigned_ids = assigned_ids::observe(context, &objects, &observation).await?;
     }
     // A port that is closed while the cluster is idle must show before it is needed.
     let key = Key::of(cluster);
@@ -200,6 +208,8 @@ fn spec(cluster: &EtcdCluster) -> Spec {
         replicas: cluster.spec.replicas.try_into().unwrap_or(0),
         template: Template::with_default_quota(cluster.spec.members.clone()).restarted(restart),
         template_without_quota: Template::new(cluster.spec.members.clone()).restarted(restart),
+        template_refusal: None,
+        agents_refusal: None,
         restart: restart.cloned(),
         replace_after: cluster.spec.healing.replace_after.duration(),
         backup_first: false,

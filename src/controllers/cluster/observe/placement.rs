@@ -3,7 +3,7 @@
 use crate::{
     api::{MemberSettings, names},
     controllers::cluster::model::{Observation, Place},
-    runtime::Context,
+    runtime::{Context, pod_template},
 };
 use k8s_openapi::api::core::v1::{
     Node, NodeSelectorRequirement, NodeSelectorTerm, Taint, Toleration,
@@ -20,7 +20,7 @@ pub fn eligible_nodes(context: &Context, observation: &Observation) -> Vec<Place
     if !shared {
         return Vec::new();
     }
-    let settings = &observation.spec.template.settings;
+    let settings = &pod_template::effective(&observation.spec.template.settings);
     let nodes = context.nodes.each().filter(|node| admits(node, settings));
     let mut places = Vec::from_iter(nodes.map(|node| Place {
         node: node.name_any(),

@@ -4,13 +4,13 @@ use crate::{
     agent_api::Report,
     api::names,
     controllers::cluster::model::{Fault, ObjectRef, PodFacts, PodState, RESTORE_KEY_SUFFIX},
-    runtime::conditions::clipped,
+    runtime::{
+        agent_pod::{INIT_CONTAINERS, RESTORE_CONTAINER, image_check},
+        conditions::clipped,
+    },
 };
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Node, Pod, PodStatus};
 use kube::ResourceExt;
-
-pub const RESTORE_CONTAINER: &str = "restore";
-const TOOLS_CONTAINER: &str = "install-tools";
 
 pub fn facts(pod: &Pod, node: Option<&Node>, resolves: bool) -> PodFacts {
     let status = pod.status.clone().unwrap_or_default();
@@ -27,6 +27,7 @@ pub fn facts(pod: &Pod, node: Option<&Node>, resolves: bool) -> PodFacts {
     PodFacts {
         reference: ObjectRef::of(pod),
         state: state(&status, resolves),
+        holdup: None,
         stopped: is_stopped(pod),
         ready: is_ready(pod),
         terminating: pod.metadata.deletion_timestamp.is_some(),
@@ -131,7 +132,7 @@ fn state(status: &PodStatus, resolves: bool) -> PodState {
             return PodState::Failing(Fault::CannotStart, why);
         }
         // A sidecar that has restarted says nothing of the member.
-        if ![RESTORE_CONTAINER, TOOLS_CONTAINER].contains(&&*init.name) {
+        if !INIT_CONTAINERS.contains(&&*init.name) {
             let waiting = init.state.as_ref().and_then(|state| state.waiting.as_ref());
             let crashes =
                 waiting.is_some_and(|it| it.reason.as_deref() == Some("CrashLoopBackOff"));
@@ -151,7 +152,11 @@ fn state(status: &PodStatus, resolves: bool) -> PodState {
             let cause = Report::from_message(end.message.as_deref().unwrap_or_default())
                 .err()
                 .filter(|cause| !cause.is_empty());
-            return PodState::Failing(Fault::RestoreFailed, cause.unwrap_or_else(|| exit(end)));
+            let fault = match &*init.name {
+                image_check::INSTALL_CONTAINER | image_check::CONTAINER => Fault::CannotStart,
+                _ => Fault::RestoreFailed,
+            };
+            return PodState::Failing(fault, cause.unwrap_or_else(|| exit(end)));
         }
     }
     let Some(etcd) = etcd_container(status) else {

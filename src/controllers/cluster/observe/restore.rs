@@ -13,9 +13,9 @@ use crate::{
         server_name, snapshot_name,
     },
     runtime::{
-        Context, Key, access,
+        Context, Key, access, agent_pod,
         job::{self, Progress},
-        object,
+        object, pod_template,
         untyped::{self, Unreadable},
     },
 };
@@ -110,7 +110,7 @@ fn settings(context: &Context, cluster: &EtcdCluster) -> RestoreFacts {
     let variables = &cluster.spec.agents.env;
     let timeout = variables.iter().rfind(|var| var.name == "AGENT_TIMEOUT");
     let timeout = timeout.and_then(|var| text::duration(var.value.as_ref()?.trim()).ok());
-    let members = &cluster.spec.members;
+    let members = pod_template::effective(&cluster.spec.members);
     let apart = members.affinity.pod_anti_affinity.iter();
     let mut required = apart.flat_map(|a| &a.required_during_scheduling_ignored_during_execution);
     let mut spread = members.topology_spread_constraints.iter();
@@ -262,7 +262,7 @@ fn build(pod: &Pod) -> BuildState {
     let statuses = pod.status.iter().flat_map(|s| &s.init_container_statuses);
     let Some(init) = statuses
         .flatten()
-        .find(|init| init.name == super::pod::RESTORE_CONTAINER)
+        .find(|init| init.name == agent_pod::RESTORE_CONTAINER)
     else {
         return waiting;
     };

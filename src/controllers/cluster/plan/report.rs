@@ -10,11 +10,8 @@ pub fn lost_quorum(view: &View) -> Option<Next> {
 /// A refusal comes first: it holds back the rest of the spec, which may be what would repair a
 /// member.
 pub fn unhealthy(view: &View) -> Option<Next> {
-    if let Some(refusal) = view.refusal.clone() {
-        return Some(Next::Wait(match view.awaits_backup {
-            true => Wait::Backup(refusal),
-            false => Wait::VersionRefused(refusal),
-        }));
+    if let Some(wait) = view.spec_refused() {
+        return Some(Next::Wait(wait));
     }
     let member = view.members.iter().find(|member| !member.healthy)?;
     Some(Next::Wait(Wait::Member {
@@ -33,8 +30,12 @@ pub fn metrics_unreachable(view: &View) -> Option<Next> {
     view.metrics_unreachable().map(Next::Wait)
 }
 
-/// Ready must mean that the members match the spec, and not that no rule had anything to do.
+/// Ready must mean that the Pods match the spec, and not that no rule had anything to do.
 pub fn outdated(view: &View) -> Option<Next> {
+    // Backups and healing need agents, so those go on without the refused fields.
+    if let Some(refusal) = view.spec.agents_refusal.clone() {
+        return Some(Next::Wait(Wait::AgentTemplateRefused(refusal)));
+    }
     let (voters, replicas) = (view.voters().count(), view.spec.replicas);
     let difference = |member: &Member| match view.replacement_reason(member) {
         Some(reason) => Some(format!("it must be replaced because {reason}")),

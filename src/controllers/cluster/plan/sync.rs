@@ -114,7 +114,8 @@ fn member(view: &View, member: &Member, objects: &Objects) -> impl Iterator<Item
             Change::relabel(&**object, &wanted.metadata)
         }
     });
-    let pod = pod.and_then(|pod| Change::relabel(&**pod, &metadata::for_member_pod(cluster, name)));
+    let pod =
+        pod.and_then(|pod| Change::relabel(&**pod, &render::pod::metadata(cluster, member.state)));
     let claim = claim.and_then(|claim| {
         Change::relabel(
             &**claim,

@@ -37,6 +37,10 @@ pub enum Wait {
     #[error("{0}")]
     VersionRefused(String),
     #[error("{0}")]
+    TemplateRefused(String),
+    #[error("Agents run without part of their template: {0}")]
+    AgentTemplateRefused(String),
+    #[error("{0}")]
     Security(Problem),
     #[error("{0}")]
     Backup(String),
@@ -108,6 +112,7 @@ impl Wait {
             Self::DataGone => Reason::DataGone,
             Self::Security(problem) => problem.reason,
             Self::VersionRefused(_) => Reason::VersionRefused,
+            Self::TemplateRefused(_) | Self::AgentTemplateRefused(_) => Reason::PodTemplateRefused,
             Self::Backup(_) => crate::runtime::backups::WAITING,
             Self::Forming { .. } => Reason::Forming,
             Self::BootstrapFailed { .. } => Reason::BootstrapFailed,
@@ -244,6 +249,16 @@ impl BootstrapWait {
 }
 
 impl View<'_> {
+    /// Why the members do not get the spec's settings, if they do not.
+    pub fn spec_refused(&self) -> Option<Wait> {
+        let refusal = self.refusal.clone()?;
+        Some(match self.spec.template_refusal {
+            Some(_) => Wait::TemplateRefused(refusal),
+            None if self.awaits_backup => Wait::Backup(refusal),
+            None => Wait::VersionRefused(refusal),
+        })
+    }
+
     /// Why no quorum answers, if none does.
     pub fn without_quorum(&self) -> Option<Wait> {
         if self.membership.is_some() {

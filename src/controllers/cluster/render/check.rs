@@ -5,7 +5,7 @@ use crate::{
     api::{EtcdCluster, names},
     controllers::cluster::model::Spec,
     runtime::{
-        agent_pod::{self, Attachments},
+        agent_pod::{self, Attachments, Platform},
         metadata,
     },
 };
@@ -19,7 +19,7 @@ pub fn name(member: &str) -> String {
 }
 
 /// It runs beside the member's Pod and goes with it, so it never holds the volume elsewhere.
-pub fn pod(cluster: &EtcdCluster, spec: &Spec, member: &Pod, operator_image: &str) -> Pod {
+pub fn pod(cluster: &EtcdCluster, spec: &Spec, member: &Pod, platform: Platform) -> Pod {
     let (member_name, beside) = (member.name_any(), member.spec.clone().unwrap_or_default());
     let origin = spec.origin(&member_name);
     let mut attached = Attachments::default();
@@ -41,16 +41,24 @@ pub fn pod(cluster: &EtcdCluster, spec: &Spec, member: &Pod, operator_image: &st
         data_dir: origin.data_dir(names::DATA_DIR).into(),
     };
     let mut pod = PodSpec {
-        node_name: beside.node_name,
+        node_name: beside.node_name.clone(),
         node_selector: None,
-        tolerations: beside.tolerations,
-        // Another fsGroup or SELinux level would take the files from the member.
-        security_context: beside.security_context,
-        image_pull_secrets: Some(agent_pod::pull_secrets(cluster)),
+        affinity: None,
+        tolerations: beside.tolerations.clone(),
         restart_policy: Some("Never".into()),
-        ..agent_pod::pod(&work, &cluster.spec.agents, attached, operator_image)
+        ..agent_pod::cluster_pod(&work, cluster, attached, platform)
     };
-    super::pod::run_as(Some(&mut pod), origin.user);
+    // Another operator's Pod may leave its user to its image.
+    match member
+        .annotations()
+        .contains_key(names::TEMPLATE_ANNOTATION)
+    {
+        true => super::pod::read_as(&mut pod, &beside),
+        false => {
+            pod.security_context = beside.security_context;
+            super::pod::run_as(&mut pod, origin.user);
+        }
+    }
     let mut metadata = agent_pod::cluster_metadata::<CheckJob>(cluster, &name(&member_name));
     metadata.owner_references = Some(metadata::owned_by(member));
     Pod {

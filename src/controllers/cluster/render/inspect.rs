@@ -2,10 +2,10 @@
 
 use crate::{
     agent_api::InspectJob,
-    api::{Backup, EtcdCluster},
+    api::{AssignedIds, Backup, EtcdCluster},
     runtime::{
         Settings,
-        agent_pod::{self, Attachments, StoreUse},
+        agent_pod::{self, Attachments, Platform, StoreUse},
         job,
     },
 };
@@ -23,7 +23,12 @@ pub fn job_name(settings: &Settings, cluster: &EtcdCluster, backup: &Backup) -> 
     job::name(&cluster.name_any(), &suffix)
 }
 
-pub fn job(settings: &Settings, cluster: &EtcdCluster, backup: &Backup) -> anyhow::Result<Job> {
+pub fn job(
+    settings: &Settings,
+    cluster: &EtcdCluster,
+    backup: &Backup,
+    ids: Option<AssignedIds>,
+) -> anyhow::Result<Job> {
     let image = settings.operator_image.as_deref().context(
         "spec.backup needs the operator's image: start the manager with --operator-image or OPERATOR_IMAGE",
     )?;
@@ -32,6 +37,11 @@ pub fn job(settings: &Settings, cluster: &EtcdCluster, backup: &Backup) -> anyho
     let location = attached.store(&backup.destination.as_folder(), StoreUse::Write);
     let (name, work) = (job_name(settings, cluster, backup), InspectJob { location });
     Ok(agent_pod::job(
-        &name, cluster, cluster, &work, attached, image,
+        &name,
+        cluster,
+        cluster,
+        &work,
+        attached,
+        Platform::new(image, settings, ids),
     ))
 }

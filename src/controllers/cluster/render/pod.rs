@@ -4,10 +4,12 @@ use crate::{
     controllers::cluster::model::{Member, MemberState, Stage, View},
     runtime::{
         Settings,
-        agent_pod::{self, InitParts, RestoreTarget},
-        metadata,
+        agent_pod::{self, InitParts, RestoreTarget, image_check},
+        assigned_ids, metadata,
+        pod_template::{self, Subject},
     },
 };
+use anyhow::Context as _;
 use k8s_openapi::{
     api::core::v1::{
         Affinity, ConfigMapKeySelector, Container, ContainerPort, EmptyDirVolumeSource, EnvVar,
@@ -17,10 +19,11 @@ use k8s_openapi::{
     },
     apimachinery::pkg::{
         api::resource::Quantity,
-        apis::meta::v1::{LabelSelector, LabelSelectorRequirement},
+        apis::meta::v1::{LabelSelector, LabelSelectorRequirement, ObjectMeta},
         util::intstr::IntOrString,
     },
 };
+use kube::ResourceExt;
 
 pub fn pod(
     cluster: &EtcdCluster,
@@ -28,39 +31,56 @@ pub fn pod(
     member: &Member,
     manager: &Settings,
 ) -> anyhow::Result<Pod> {
+    let stored = member.state;
+    let restore = cluster.spec.restore();
+    let Some(restore) = restore.filter(|_| stored.stage == Stage::Restoring) else {
+        return with_init(cluster, view, member, manager, InitParts::default());
+    };
+    let settings = &*stored.template.settings;
+    let target = RestoreTarget {
+        name: stored.name.clone(),
+        peer_url: view.spec.peer_url_of(stored),
+        token: view.state.token.clone(),
+        etcd_image: manager.etcd_image(settings),
+        version: settings.version,
+    };
+    // The agent refuses a backup that would not fit the quota, be it the default one.
+    let mut resolved = cluster.clone();
+    resolved.spec.members = settings.clone();
+    let init =
+        agent_pod::restore_init(&resolved, restore, &target, super::restore::image(manager)?);
+    let mut pod = with_init(cluster, view, member, manager, init)?;
+    (pod.annotations_mut()).insert(names::RESTORING_ANNOTATION.into(), "true".into());
+    Ok(pod)
+}
+
+/// What a member's Pod has of its cluster and its template, and keeps while it runs.
+pub fn metadata(cluster: &EtcdCluster, member: &MemberState) -> ObjectMeta {
+    let template = &member.template.settings.pod_template.metadata;
+    let mut metadata = metadata::for_object(cluster, &member.name, Some(&member.name), &[template]);
+    // cluster-autoscaler removes no node with a Pod whose controller it does not know.
+    let annotations = metadata.annotations.get_or_insert_default();
+    (annotations.entry("cluster-autoscaler.kubernetes.io/safe-to-evict".into())).or_insert("true".into());
+    metadata
+}
+
+pub fn with_init(
+    cluster: &EtcdCluster,
+    view: &View,
+    member: &Member,
+    manager: &Settings,
+    init: InitParts,
+) -> anyhow::Result<Pod> {
     let (stored, settings) = (member.state, &*member.state.template.settings);
-    let mut metadata = metadata::for_member_pod(cluster, &stored.name);
+    let mut metadata = metadata(cluster, stored);
     let (voter, serving) = view.labels(member);
     let labels = metadata.labels.get_or_insert_default();
     labels.extend(voter.then(|| (names::ROLE_LABEL.into(), names::VOTER.into())));
     labels.extend(serving.then(|| (names::SERVING_LABEL.into(), view.state.timeline.to_string())));
-    let annotations = metadata.annotations.get_or_insert_default();
-    annotations.insert(
+    metadata.annotations.get_or_insert_default().insert(
         names::TEMPLATE_ANNOTATION.into(),
         stored.template.hash.to_string(),
     );
-
-    let image = manager.etcd_image(settings.version);
-    let mut init = InitParts::default();
-    if let Some(restore) = cluster
-        .spec
-        .restore()
-        .filter(|_| stored.stage == Stage::Restoring)
-    {
-        annotations.insert(names::RESTORING_ANNOTATION.into(), "true".into());
-        let operator_image = super::restore::image(manager)?;
-        let target = RestoreTarget {
-            name: stored.name.clone(),
-            peer_url: view.spec.peer_url_of(stored),
-            token: view.state.token.clone(),
-            etcd_image: image.clone(),
-            version: settings.version,
-        };
-        // The agent refuses a backup that would not fit the quota, be it the default one.
-        let mut resolved = cluster.clone();
-        resolved.spec.members = settings.clone();
-        init = agent_pod::restore_init(&resolved, restore, &target, operator_image);
-    }
 
     let pull_secrets = settings
         .image_pull_secrets
@@ -84,7 +104,7 @@ pub fn pod(
             .filter(|name| !name.is_empty()),
         image_pull_secrets: Some(pull_secrets.collect()),
         init_containers: Some(init.containers),
-        containers: vec![container(view, stored, image)],
+        containers: vec![container(view, stored, manager.etcd_image(settings))],
         volumes: Some(
             [data_volume(view, stored)]
                 .into_iter()
@@ -98,14 +118,70 @@ pub fn pod(
         spec: Some(spec),
         status: None,
     };
-    run_as(pod.spec.as_mut(), view.spec.origin(&stored.name).user);
     super::tls::attach(&mut pod, &view.spec.name, &stored.template.tls);
+    let spec = pod.spec.get_or_insert_default();
+    customize(spec, view, &stored.name, settings, manager);
+    if manager.uses_own_image(settings) {
+        let image = (manager.operator_image.as_deref())
+            .context("spec.image needs the manager's --operator-image")?;
+        image_check::add(spec, settings.version, image);
+    }
     Ok(pod)
 }
 
+/// Each of these goes over those before it.
+fn customize(
+    spec: &mut PodSpec,
+    view: &View,
+    member: &str,
+    settings: &MemberSettings,
+    manager: &Settings,
+) {
+    assigned_ids::apply(spec, view.state.assigned_ids);
+    run_as(spec, view.spec.origin(member).user);
+    pod_template::apply(
+        spec,
+        &settings.pod_template,
+        Subject::Member,
+        manager.pod_overrides,
+    );
+}
+
+/// The part of a member's Pod that decides who owns its files.
+pub fn owner(view: &View, member: &str, manager: &Settings) -> PodSpec {
+    let mut spec = PodSpec {
+        security_context: Some(agent_pod::pod_security()),
+        containers: vec![Container {
+            name: names::CONTAINER.into(),
+            security_context: Some(agent_pod::container_security()),
+            ..Default::default()
+        }],
+        ..Default::default()
+    };
+    let template = (view.state.member(member)).map_or(view.wanted, |it| &it.template);
+    customize(&mut spec, view, member, &template.settings, manager);
+    spec
+}
+
+/// Only a member's own user may be able to read its files, and another fsGroup or SELinux level
+/// would take them from it.
+pub fn read_as(agent: &mut PodSpec, member: &PodSpec) {
+    agent.security_context.clone_from(&member.security_context);
+    let etcd = (member.containers.iter()).find(|it| it.name == names::CONTAINER);
+    let etcd = etcd.and_then(|etcd| etcd.security_context.as_ref());
+    if let Some((agent, etcd)) = agent.containers.first_mut().zip(etcd) {
+        let own = agent.security_context.get_or_insert_default();
+        (own.run_as_user, own.run_as_group) = (etcd.run_as_user, etcd.run_as_group);
+        own.run_as_non_root = etcd.run_as_non_root;
+        own.se_linux_options.clone_from(&etcd.se_linux_options);
+        // It may have left that to the Pod's context, which is now the member's.
+        own.seccomp_profile = own.seccomp_profile.take().or(etcd.seccomp_profile.clone());
+    }
+}
+
 /// Gives every container the user that owns an adopted member's files.
-pub fn run_as(spec: Option<&mut PodSpec>, user: Option<i64>) {
-    let Some((spec, user)) = spec.zip(user) else {
+pub fn run_as(spec: &mut PodSpec, user: Option<i64>) {
+    let Some(user) = user else {
         return;
     };
     let init = spec.init_containers.iter_mut().flatten();
@@ -212,8 +288,8 @@ fn variables(view: &View, member: &MemberState) -> Vec<EnvVar> {
     // A stack dump would push the cause of a crash out of the termination message.
     variables.push(literal("GOTRACEBACK", "none"));
     // Go's collector does not see the container's limit, and would let the heap grow past it.
-    let limits = member.template.settings.resources.limits.as_ref();
-    let limit = limits
+    let resources = pod_template::effective(&member.template.settings).resources;
+    let limit = (resources.limits.as_ref())
         .and_then(|limits| limits.get("memory"))
         .map(|limit| Size(limit.clone()).bytes());
     variables.extend(

@@ -10,9 +10,9 @@ use crate::{
     runtime::{
         Settings,
         access::{self, AgentAccess},
-        agent_pod::{self, Attachments, RestoreTarget, StoreUse},
+        agent_pod::{self, Attachments, Platform, RestoreTarget, StoreUse},
         backups::ancestry,
-        metadata,
+        metadata, pod_template,
     },
 };
 use age::secrecy::ExposeSecret;
@@ -56,29 +56,30 @@ impl RestoreInputs<'_> {
         let (record, spec) = (self.record, self.view.spec);
         let state = record.successor(self.view.state);
         let future = View::new(self.view.observation, &state);
-        let mut pod = render::pod::pod(self.cluster, &future, &future.members[0], self.manager)?;
-        pod.labels_mut()
-            .insert(names::RETAINED_LABEL.into(), BUILDING.into());
-        // No template has this hash, so the Pod is rolled once the cluster has grown.
-        pod.annotations_mut()
-            .insert(names::TEMPLATE_ANNOTATION.into(), "restored".into());
-
         let (work, attached) = self.work(source, members);
         let version = record.member.template.version();
         let target = RestoreTarget {
             name: record.member.name.clone(),
             peer_url: spec.peer_url_of(&record.member),
             token: record.token.clone(),
-            etcd_image: self.manager.etcd_image(version),
+            etcd_image: self.manager.etcd_image(&record.member.template.settings),
             version,
         };
         let mut resolved = self.cluster.clone();
         resolved.spec.members = (*record.member.template.settings).clone();
         let init = agent_pod::init_parts(&resolved, work, attached, &target, image(self.manager)?);
-        let parts = pod.spec.get_or_insert_default();
-        parts.service_account_name = init.service_account;
-        parts.init_containers = Some(init.containers);
-        parts.volumes.get_or_insert_default().extend(init.volumes);
+        let mut pod = render::pod::with_init(
+            self.cluster,
+            &future,
+            &future.members[0],
+            self.manager,
+            init,
+        )?;
+        pod.labels_mut()
+            .insert(names::RETAINED_LABEL.into(), BUILDING.into());
+        // No template has this hash, so the Pod is rolled once the cluster has grown.
+        pod.annotations_mut()
+            .insert(names::TEMPLATE_ANNOTATION.into(), "restored".into());
         Ok(pod)
     }
 
@@ -166,26 +167,25 @@ impl RestoreInputs<'_> {
             data_dir: attach_survivor(&mut attached, self.view, member),
             serve: listen.map(|address| self.link(&mut attached, address)),
         };
+        let platform = Platform::new(
+            image(self.manager)?,
+            self.manager,
+            self.view.state.assigned_ids,
+        );
+        let mut job = agent_pod::job(name, self.request, self.cluster, &work, attached, platform);
+        let template = &mut job.spec.get_or_insert_default().template;
+        let pod = template.spec.get_or_insert_default();
         // It goes where the volume is, which is where members go, even if that node is cordoned.
-        let mut placed = self.cluster.clone();
-        placed.spec.agents.node_selector.clear();
-        placed.spec.agents.tolerations = placed.spec.members.tolerations.clone();
-        placed.spec.agents.tolerations.push(Toleration {
+        (pod.node_selector, pod.affinity) = (None, None);
+        pod.topology_spread_constraints = None;
+        let mut tolerations = pod_template::effective(&self.cluster.spec.members).tolerations;
+        tolerations.push(Toleration {
             key: Some("node.kubernetes.io/unschedulable".into()),
             operator: Some("Exists".into()),
             ..Default::default()
         });
-        let mut job = agent_pod::job(
-            name,
-            self.request,
-            &placed,
-            &work,
-            attached,
-            image(self.manager)?,
-        );
-        let pod = job.spec.as_mut().and_then(|job| job.template.spec.as_mut());
-        // Only its own user may be able to read an adopted member's files.
-        render::pod::run_as(pod, self.view.spec.origin(member).user);
+        pod.tolerations = Some(tolerations);
+        render::pod::read_as(pod, &render::pod::owner(self.view, member, self.manager));
         Ok(job)
     }
 }

@@ -2,9 +2,9 @@
 
 use super::*;
 use crate::{
-    api::{EtcdCluster, MemberTls, Origin},
+    api::{AssignedIds, EtcdCluster, MemberTls, Origin},
     controllers::cluster::model::{ClusterState, MemberState, Observation, Stage, Template, View},
-    runtime::Settings,
+    runtime::{Settings, agent_pod::Platform, pod_template::PodOverrides},
 };
 use insta::assert_snapshot;
 use k8s_openapi::api::core::v1::Pod;
@@ -48,13 +48,25 @@ impl Case {
     }
 
     fn pod(&self) -> Pod {
+        self.pod_under(PodOverrides::Restricted)
+    }
+
+    fn pod_under(&self, pod_overrides: PodOverrides) -> Pod {
         let settings = Settings {
+            pod_overrides,
             operator_image: Some("operator:1".into()),
             etcd_image_repository: "etcd".into(),
             ..Default::default()
         };
         let view = View::new(&self.observation, &self.state);
         pod::pod(&self.cluster, &view, &view.members[0], &settings).unwrap()
+    }
+}
+
+fn platform() -> Platform<'static> {
+    Platform {
+        image: "operator:1",
+        ..Default::default()
     }
 }
 
@@ -111,8 +123,57 @@ fn adopted_pod_and_its_check() {
 
     member.metadata.uid = Some("uid-of-c-0".into());
     member.spec.as_mut().unwrap().node_name = Some("node1".into());
-    let check = check::pod(&case.cluster, &case.observation.spec, &member, "operator:1");
+    let check = check::pod(&case.cluster, &case.observation.spec, &member, platform());
     assert_snapshot!("check_pod", yaml(check));
+}
+
+#[test]
+fn pod_with_a_template_and_an_image() {
+    let etcd = json!({"name": "etcd", "resources": {"limits": {"memory": "1Gi"}}});
+    let spec = json!({
+        "securityContext": {"runAsUser": 1234, "fsGroup": 1234},
+        "containers": [{"name": "exporter", "image": "exporter:1"}, etcd],
+    });
+    let template = json!({"metadata": {"labels": {"team": "a"}}, "spec": spec});
+    let case = Case::established(json!({"image": "vendor/etcd:1", "podTemplate": template}));
+    assert_snapshot!(yaml(case.pod_under(PodOverrides::All)));
+
+    // As when the stored settings were edited, or the manager's flag has changed.
+    let restricted = case.pod().spec.unwrap();
+    let images = Vec::from_iter(restricted.containers.iter().flat_map(|it| &it.image));
+    assert_eq!(images, ["etcd:v3.6.6"]);
+    assert_eq!(restricted.security_context.unwrap().run_as_user, Some(1234));
+}
+
+#[test]
+fn whatever_opens_a_members_files_runs_as_its_user() {
+    let user = |pod: &k8s_openapi::api::core::v1::PodSpec| {
+        let shared = pod.security_context.clone().unwrap();
+        let init = pod.init_containers.iter().flatten();
+        let users = init.chain(&pod.containers).map(|container| {
+            let own = container.security_context.as_ref().unwrap();
+            (own.run_as_user.or(shared.run_as_user), shared.fs_group)
+        });
+        Vec::from_iter(std::collections::BTreeSet::from_iter(users))
+    };
+    let security = json!({"securityContext": {"runAsUser": 7}});
+    let of_etcd = json!({"containers": [{"name": "etcd", "securityContext": {"runAsUser": 7}}]});
+    for (spec, expected) in [(json!({}), 1000), (security, 7), (of_etcd, 7)] {
+        let restore = json!({"source": {"pvc": {"claimName": "b"}}});
+        let spec = json!({"podTemplate": {"spec": spec}, "bootstrap": {"restore": restore}});
+        let mut case = Case::new(spec, Stage::Restoring, MemberTls::default());
+        case.state.assigned_ids = Some(AssignedIds {
+            user: 1000,
+            group: 2000,
+        });
+        let member = case.pod();
+        let check = check::pod(&case.cluster, &case.observation.spec, &member, platform());
+        let view = View::new(&case.observation, &case.state);
+        let owner = pod::owner(&view, "c-0", &Settings::default());
+        for pod in [member.spec.unwrap(), check.spec.unwrap(), owner] {
+            assert_eq!(user(&pod), [(Some(expected), Some(2000))]);
+        }
+    }
 }
 
 #[test]

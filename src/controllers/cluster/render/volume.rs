@@ -47,6 +47,10 @@ pub fn claim(
             state.default_quota.then(|| "true".into()),
         ),
         (
+            names::ASSIGNED_IDS_ANNOTATION,
+            state.assigned_ids.map(|_| "true".into()),
+        ),
+        (
             names::LINEAGE_ANNOTATION,
             state.initialized.then(|| state.lineage.clone()),
         ),

@@ -54,6 +54,8 @@ pub fn of_cluster(
         .as_ref()
         .map(|view| view.state.token.clone())
         .or(status.cluster_token);
+    status.assigned_ids =
+        (view.as_ref()).map_or(status.assigned_ids, |view| view.state.assigned_ids);
     status.cluster_id = formed
         .and_then(|view| view.state.cluster_id)
         .map(|id| format!("{id:016x}"))
@@ -260,7 +262,11 @@ fn health(
                 Condition::no(Reason::QuorumLost, wait.to_string()),
                 lost(wait).1,
             ),
-            Next::Wait(wait @ (Wait::BootstrapFailed { .. } | Wait::VersionRefused(_))) => (
+            Next::Wait(
+                wait @ (Wait::BootstrapFailed { .. }
+                | Wait::VersionRefused(_)
+                | Wait::TemplateRefused(_)),
+            ) => (
                 Condition::no(Reason::BootstrapFailed, wait.to_string()),
                 fine(),
             ),

@@ -64,6 +64,9 @@ pub fn first_state(observation: &Observation) -> Next {
     if bare && let Some(refusal) = version::check(ran, None, spec.template.version()) {
         return Next::Wait(Wait::VersionRefused(refusal));
     }
+    if bare && let Some(refusal) = &spec.template_refusal {
+        return Next::Wait(Wait::TemplateRefused(refusal.clone()));
+    }
     let token = facts()
         .find_map(|facts| facts.object.as_ref())
         .filter(|_| has_data)
@@ -88,6 +91,7 @@ pub fn first_state(observation: &Observation) -> Next {
                     .as_ref()
                     .is_some_and(|pod| *pod.template == *spec.template.hash)
             }),
+        assigned_ids: observation.assigned_ids,
         next_ordinal: 0,
         size: 0,
         failed_joins: 0,
@@ -185,8 +189,8 @@ fn initial_size(view: &View) -> usize {
 }
 
 fn plan_initial_members(view: &View) -> Option<Next> {
-    if let Some(refusal) = &view.refusal {
-        return Some(Next::Wait(Wait::VersionRefused(refusal.clone())));
+    if let Some(wait) = view.spec_refused() {
+        return Some(Next::Wait(wait));
     }
     let stage = if view.spec.restore {
         Stage::Restoring

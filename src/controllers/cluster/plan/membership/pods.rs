@@ -116,6 +116,11 @@ pub fn recreate(view: &View) -> Option<Next> {
                 PodState::Failing(..) if retemplate && !member.runs(&wanted) => {
                     "to recreate it with the current spec"
                 }
+                PodState::Starting
+                    if pod.holdup.is_some() && retemplate && !member.runs(&wanted) =>
+                {
+                    "to recreate it with the current spec"
+                }
                 // With a quorum, the roll does this.
                 PodState::Running
                     if retemplate
@@ -223,4 +228,52 @@ pub fn provide(view: &View) -> Option<Next> {
         );
     }
     Next::quietly(steps)
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::controllers::cluster::{
+        model::{Fault, PodState},
+        plan::fixture::Fixture,
+    };
+    use serde_json::{Value, json};
+
+    fn spec(template: Value) -> Value {
+        json!({"version": "3.5.30", "podTemplate": {"spec": template}})
+    }
+
+    #[test]
+    fn a_refused_template_reaches_no_member_and_a_lost_one_is_replaced() {
+        let mut cluster = Fixture::running(spec(json!({})));
+        let working = cluster.view().wanted.clone();
+        cluster.0.spec.template_refusal = Some("refused".into());
+        cluster.ask_for(spec(json!({"hostPID": true})));
+        assert_eq!(cluster.reason(), "PodTemplateRefused");
+
+        cluster.crash(1, Fault::Crashed);
+        cluster.facts(1).pod = None;
+        cluster.record();
+        assert_eq!(cluster.reason(), "CreatingPod");
+        cluster.start(1);
+        cluster.facts(2).object = None;
+        cluster.record();
+        let members = &cluster.state().members;
+        assert!(members.len() == 4 && members.iter().all(|it| it.template == working));
+    }
+
+    #[test]
+    fn a_pod_that_its_template_holds_up_is_made_again_once_the_spec_is_corrected() {
+        let mut cluster = Fixture::running(spec(json!({})));
+        cluster.ask_for(spec(json!({"volumes": [{"name": "missing"}]})));
+        cluster.give_wanted(1);
+        cluster.crash(1, Fault::CannotStart);
+        let pod = cluster.facts(1).pod.as_mut().unwrap();
+        (pod.state, pod.holdup) = (PodState::Starting, Some("no such ConfigMap".into()));
+        cluster.record();
+        assert_ne!(cluster.reason(), "RecreatingPod");
+        assert!(cluster.view().problems().contains("no such ConfigMap"));
+
+        cluster.ask_for(spec(json!({})));
+        assert_eq!(cluster.reason(), "RecreatingPod");
+    }
 }

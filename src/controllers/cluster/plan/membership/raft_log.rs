@@ -159,6 +159,9 @@ fn template(view: &View, series: Version) -> Option<Template> {
         .iter()
         .map(|m| &m.state.template)
         .filter(|t| t.version().series() == series);
+    // The spec's image holds the next release.
+    let same = (present.clone()).find(|it| it.version() == settings.version);
+    settings.image = same.map(|it| it.settings.image.clone()).unwrap_or_default();
     let present = Vec::from_iter(present.map(|template| &template.settings.options.extra_args));
     let is_new = |flag: &String| present.iter().any(|flags| !flags.contains_key(flag));
     let options = &mut settings.options;

@@ -23,6 +23,7 @@ pub fn retire(view: &View) -> Option<Next> {
 
 pub fn record(view: &View) -> Option<Next> {
     let mut state = view.state.clone();
+    state.assigned_ids = view.observation.assigned_ids.or(state.assigned_ids);
     for (stored, member) in state
         .members
         .iter_mut()
@@ -47,7 +48,9 @@ pub fn record(view: &View) -> Option<Next> {
             }
             _ => {}
         }
-        stored.known_good |= member.healthy && member.runs(&stored.template);
+        // A learner is healthy without being ready, and its sidecar may never let it be.
+        let held_up = member.pod().is_some_and(|pod| pod.holdup.is_some());
+        stored.known_good |= member.healthy && member.runs(&stored.template) && !held_up;
 
         // A member that its peers hear and its kubelet finds ready is only out of our own reach.
         // Without a quorum the clock stops, so that after a blackout nobody is replaced at once.
