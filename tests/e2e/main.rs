@@ -18,6 +18,7 @@ mod monitoring;
 mod network_policy;
 mod nodes;
 mod platforms;
+mod pods;
 mod previous_release;
 mod restore;
 mod rolling;

@@ -1,4 +1,4 @@
-//! Admission policies and webhooks that act on the manager's writes in one test's namespace.
+//! Admission policies and webhooks that act in one test's namespace.
 
 use std::sync::Arc;
 
@@ -22,6 +22,10 @@ const BINDING: &str = "ValidatingAdmissionPolicyBinding";
 const WEBHOOK: &str = "MutatingWebhookConfiguration";
 /// A dry run with this name shows when the API server has loaded a configuration.
 const PROBE: &str = "admission-probe";
+const IS_POD: &str = "request.resource.resource == 'pods'";
+
+/// A namespace selector, rules and match conditions.
+type Scope = (Value, Value, Value);
 
 /// Serves until it is dropped. After that, the API server admits writes unchanged.
 pub struct Webhook {
@@ -31,16 +35,33 @@ pub struct Webhook {
 impl Harness {
     /// Denies the manager one operation, such as `DELETE`, on a resource, such as `pods`.
     pub async fn deny(&self, operation: &str, resource: &str) -> Result<()> {
-        let (selector, rules, conditions) = self.scope(&[operation], &[resource]);
+        let scope = self.scope(&[operation], &[resource], &self.is_manager());
+        let never = json!({"expression": "false", "message": DENIED});
+        self.policy(scope, vec![never]).await
+    }
+
+    /// Admits anybody's new Pod only if each of these CEL expressions holds.
+    pub async fn require_of_pods(&self, expressions: &[&str]) -> Result<()> {
+        let probe = json!({"expression": format!("request.name != '{PROBE}'"), "message": DENIED});
+        let of_pods = expressions.iter().map(|expression| {
+            let of_pod = format!("request.resource.resource != 'pods' || ({expression})");
+            json!({"expression": of_pod, "message": format!("{DENIED}: {expression}")})
+        });
+        let scope = self.scope(&["CREATE"], &["pods"], IS_POD);
+        self.policy(scope, of_pods.chain([probe]).collect()).await
+    }
+
+    async fn policy(&self, scope: Scope, validations: Vec<Value>) -> Result<()> {
+        let (selector, rules, conditions) = scope;
         let policy = json!({
             "matchConstraints": {"namespaceSelector": selector, "resourceRules": rules},
             "matchConditions": conditions,
-            "validations": [{"expression": "false", "message": DENIED}],
+            "validations": validations,
         });
         self.configure(POLICY, "spec", policy).await?;
         let binding = json!({"policyName": self.name, "validationActions": ["Deny"]});
         self.configure(BINDING, "spec", binding).await?;
-        self.wait_until_probe_is_denied().await
+        self.wait_until_probe_is_denied(POLICY).await
     }
 
     /// Ends [`Harness::deny`].
@@ -53,6 +74,32 @@ impl Harness {
         &self,
         operations: &[&str],
         resources: &[&str],
+        review: impl Fn(Value) -> F + Send + Sync + 'static,
+    ) -> Result<Webhook>
+    where
+        F: Future<Output = Result<Value>> + Send,
+    {
+        let scope = self.scope(operations, resources, &self.is_manager());
+        self.serve(scope, review).await
+    }
+
+    /// Passes the spec of anybody's new Pod to `mutate`.
+    pub async fn mutate_pods(
+        &self,
+        mutate: impl Fn(&mut Value) + Send + Sync + 'static,
+    ) -> Result<Webhook> {
+        let review = move |mut request: Value| {
+            let mut spec = request["object"]["spec"].take();
+            mutate(&mut spec);
+            async move { Ok(json!([{"op": "replace", "path": "/spec", "value": spec}])) }
+        };
+        self.serve(self.scope(&["CREATE"], &["pods"], IS_POD), review)
+            .await
+    }
+
+    async fn serve<F>(
+        &self,
+        (selector, rules, conditions): Scope,
         review: impl Fn(Value) -> F + Send + Sync + 'static,
     ) -> Result<Webhook>
     where
@@ -84,7 +131,6 @@ impl Harness {
             }
         });
 
-        let (selector, rules, conditions) = self.scope(operations, resources);
         let ca = BASE64_STANDARD.encode(std::fs::read(pki.ca())?);
         let webhooks = json!([{
             "name": "webhook.testbed.invalid",
@@ -98,16 +144,22 @@ impl Harness {
             "timeoutSeconds": 30,
         }]);
         self.configure(WEBHOOK, "webhooks", webhooks).await?;
-        self.wait_until_probe_is_denied().await?;
+        self.wait_until_probe_is_denied("admission webhook").await?;
         Ok(Webhook { _server: server })
     }
 
-    /// The namespace selector, rules and conditions for the manager's writes and for the probe.
-    fn scope(&self, operations: &[&str], resources: &[&str]) -> (Value, Value, Value) {
+    fn is_manager(&self) -> String {
+        format!(
+            "request.userInfo.username == 'system:serviceaccount:{}:{MANAGER}'",
+            self.name
+        )
+    }
+
+    /// The writes of which `condition` holds, and the probe.
+    fn scope(&self, operations: &[&str], resources: &[&str], condition: &str) -> Scope {
         let rule = |operations: &[&str], resources: &[&str]| json!({"apiGroups": ["*"], "apiVersions": ["*"], "operations": operations, "resources": resources});
-        let manager = format!("system:serviceaccount:{}:{MANAGER}", self.name);
         let expression = format!(
-            "request.userInfo.username == '{manager}' || request.resource.resource == 'serviceaccounts' && request.name == '{PROBE}'"
+            "{condition} || request.resource.resource == 'serviceaccounts' && request.name == '{PROBE}'"
         );
         (
             json!({"matchLabels": {"kubernetes.io/metadata.name": self.name}}),
@@ -115,7 +167,7 @@ impl Harness {
                 rule(operations, resources),
                 rule(&["CREATE"], &["serviceaccounts"])
             ]),
-            json!([{"name": "manager", "expression": expression}]),
+            json!([{"name": "scope", "expression": expression}]),
         )
     }
 
@@ -132,11 +184,15 @@ impl Harness {
         .await
     }
 
-    async fn wait_until_probe_is_denied(&self) -> Result<()> {
+    /// `by` is how the API server names the refuser.
+    async fn wait_until_probe_is_denied(&self, by: &str) -> Result<()> {
         wait_until("the admission rule to apply", TIMEOUT, || async {
             let probe = ["create", "serviceaccount", PROBE, "--dry-run=server"];
             let refusal = self.kubectl(&probe).await.err();
-            Ok(refusal.is_some_and(|error| format!("{error:#}").contains(DENIED)))
+            let refusal = refusal
+                .map(|error| format!("{error:#}"))
+                .unwrap_or_default();
+            Ok(refusal.contains(DENIED) && refusal.contains(by))
         })
         .await
     }
