@@ -60,7 +60,8 @@ pub fn metadata(cluster: &EtcdCluster, member: &MemberState) -> ObjectMeta {
     let mut metadata = metadata::for_object(cluster, &member.name, Some(&member.name), &[template]);
     // cluster-autoscaler removes no node with a Pod whose controller it does not know.
     let annotations = metadata.annotations.get_or_insert_default();
-    (annotations.entry("cluster-autoscaler.kubernetes.io/safe-to-evict".into())).or_insert("true".into());
+    (annotations.entry("cluster-autoscaler.kubernetes.io/safe-to-evict".into()))
+        .or_insert("true".into());
     metadata
 }
 
