@@ -153,7 +153,7 @@ spec:
                     type: object
                     x-kubernetes-validations:
                     - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                      rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                      rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                   podTemplate:
                     description: |-
                       Merged over each agent's Pod. A container named agent stands for the agent's own. The
@@ -170,7 +170,7 @@ spec:
                             type: object
                             x-kubernetes-validations:
                             - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                              rule: self.all(key, !format.qualifiedName().validate(key.lowerAscii()).hasValue())
+                              rule: self.all(key, key.matches('^([A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?([.][A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                             - message: keys and values together can have at most 245760 characters
                               rule: self.map(key, size(key) + size(self[key])).sum() <= 245760
                           labels:
@@ -183,7 +183,7 @@ spec:
                             type: object
                             x-kubernetes-validations:
                             - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                              rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                              rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                         type: object
                       spec:
                         description: Part of a Pod's spec. Containers, volumes and variables are merged by name.
@@ -1458,7 +1458,7 @@ spec:
                     type: object
                     x-kubernetes-validations:
                     - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                      rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                      rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                   podTemplate:
                     description: |-
                       Merged over each agent's Pod. A container named agent stands for the agent's own. The
@@ -1475,7 +1475,7 @@ spec:
                             type: object
                             x-kubernetes-validations:
                             - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                              rule: self.all(key, !format.qualifiedName().validate(key.lowerAscii()).hasValue())
+                              rule: self.all(key, key.matches('^([A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?([.][A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                             - message: keys and values together can have at most 245760 characters
                               rule: self.map(key, size(key) + size(self[key])).sum() <= 245760
                           labels:
@@ -1488,7 +1488,7 @@ spec:
                             type: object
                             x-kubernetes-validations:
                             - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                              rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                              rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                         type: object
                       spec:
                         description: Part of a Pod's spec. Containers, volumes and variables are merged by name.
@@ -2476,7 +2476,7 @@ spec:
                         type: object
                         x-kubernetes-validations:
                         - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                          rule: self.all(key, !format.qualifiedName().validate(key.lowerAscii()).hasValue())
+                          rule: self.all(key, key.matches('^([A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?([.][A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                         - message: keys and values together can have at most 245760 characters
                           rule: self.map(key, size(key) + size(self[key])).sum() <= 245760
                       labels:
@@ -2489,7 +2489,7 @@ spec:
                         type: object
                         x-kubernetes-validations:
                         - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                          rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                          rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                     type: object
                   spec:
                     description: Part of a Pod's spec. Containers, volumes and variables are merged by name.
@@ -3775,7 +3775,7 @@ spec:
                             type: object
                             x-kubernetes-validations:
                             - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                              rule: self.all(key, !format.qualifiedName().validate(key.lowerAscii()).hasValue())
+                              rule: self.all(key, key.matches('^([A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?([.][A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                             - message: keys and values together can have at most 245760 characters
                               rule: self.map(key, size(key) + size(self[key])).sum() <= 245760
                           labels:
@@ -3788,7 +3788,7 @@ spec:
                             type: object
                             x-kubernetes-validations:
                             - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                              rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                              rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                         type: object
                       spec:
                         description: Part of a Pod's spec.
@@ -4964,7 +4964,7 @@ spec:
                         type: object
                         x-kubernetes-validations:
                         - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                          rule: self.all(key, !format.qualifiedName().validate(key.lowerAscii()).hasValue())
+                          rule: self.all(key, key.matches('^([A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?([.][A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                         - message: keys and values together can have at most 245760 characters
                           rule: self.map(key, size(key) + size(self[key])).sum() <= 245760
                       labels:
@@ -4977,7 +4977,7 @@ spec:
                         type: object
                         x-kubernetes-validations:
                         - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                          rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                          rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                     type: object
                   spec:
                     description: Part of a Pod's spec. Containers, volumes and variables are merged by name.

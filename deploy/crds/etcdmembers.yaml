@@ -689,7 +689,7 @@ spec:
                         type: object
                         x-kubernetes-validations:
                         - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                          rule: self.all(key, !format.qualifiedName().validate(key.lowerAscii()).hasValue())
+                          rule: self.all(key, key.matches('^([A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?([.][A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                         - message: keys and values together can have at most 245760 characters
                           rule: self.map(key, size(key) + size(self[key])).sum() <= 245760
                       labels:
@@ -702,7 +702,7 @@ spec:
                         type: object
                         x-kubernetes-validations:
                         - message: a key is at most 63 letters, digits, '-', '_' and '.', after an optional DNS name and '/'
-                          rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                          rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                     type: object
                   spec:
                     description: Part of a Pod's spec. Containers, volumes and variables are merged by name.
