@@ -82,6 +82,28 @@ fn watching_some_namespaces_needs_no_right_beyond_them() -> Result<()> {
 }
 
 #[test]
+fn cozystacks_spellings_of_the_values_work() -> Result<()> {
+    let with = |namespaces: Value| {
+        render(json!({
+            "crds": {"enabled": false},
+            "manager": {"watchNamespaces": namespaces},
+            "metrics": {"podMonitor": {"enabled": true}},
+            "metricsService": {"port": 8443},
+            "kubeRbacProxy": {"enabled": true, "image": {"tag": "v0.22.0"}, "resources": {"limits": {"cpu": "500m"}}},
+        }))
+    };
+    let objects = with(json!("a, b,"))?;
+    assert_eq!(objects, with(json!(["a", "b"]))?);
+    assert_eq!(of_kind(&objects, "Role").len(), 3);
+    assert_eq!(
+        of_kind(&objects, "Service")[0]["spec"]["ports"][0]["port"],
+        8443
+    );
+    assert_eq!(with(json!(""))?, with(json!([]))?);
+    Ok(())
+}
+
+#[test]
 fn crds_are_kept_unless_the_values_say_otherwise() -> Result<()> {
     let policies = |values| -> Result<Vec<Value>> {
         let objects = render(values)?;
@@ -183,7 +205,11 @@ fn the_manager_soon_leaves_a_lost_node_unless_the_values_name_that_taint() -> Re
 #[test]
 fn the_examples_name_one_release_and_the_first_has_tls() -> Result<()> {
     let mut versions = std::collections::BTreeSet::new();
-    for text in deploy::manifests("examples")?.values() {
+    let consumers = deploy::manifests("examples/consumers")?;
+    for text in deploy::manifests("examples")?
+        .values()
+        .chain(consumers.values())
+    {
         let objects = deploy::parse(text)?;
         let clusters = of_kind(&objects, CLUSTER).into_iter();
         versions.extend(clusters.map(|cluster| cluster["spec"]["version"].to_string()));

@@ -3,6 +3,7 @@
 mod admission;
 mod backup;
 mod consistency;
+mod consumers;
 mod ctl;
 mod damage;
 mod deploy;

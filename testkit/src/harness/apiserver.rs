@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use super::{EtcdAccess, Namespace, etcd::Tls};
 use crate::apiserver::{self, STANDALONE};
-use crate::local::{Pki, Port};
+use crate::local::{Issued, Pki, Port};
 use crate::process::Server;
 
 /// Listens on loopback until it is dropped. It has no controllers and no nodes.
@@ -20,6 +20,44 @@ pub struct ApiServer {
     certificates: Option<TempDir>,
 }
 
+impl ApiServer {
+    /// On the etcd at the URL `etcd`, with the three TLS flags and `flags`.
+    pub async fn with_certificate(etcd: &str, holder: &Issued, flags: &[&str]) -> Result<Self> {
+        let folder = tempfile::tempdir()?;
+        let mut flags = Vec::from_iter(flags.iter().map(|flag| flag.to_string()));
+        for (flag, text) in [
+            ("ca", &holder.ca),
+            ("cert", &holder.cert),
+            ("key", &holder.key),
+        ] {
+            let path = folder.path().join(flag);
+            fs::write(&path, text)?;
+            flags.push(format!("--etcd-{flag}file={}", path.display()));
+        }
+        let mut server = Self::start(etcd, &flags).await?;
+        server.certificates = Some(folder);
+        Ok(server)
+    }
+
+    async fn start(etcd: &str, flags: &[String]) -> Result<Self> {
+        let (port, folder) = (Port::reserve()?, tempfile::tempdir()?);
+        apiserver::configure(folder.path(), &Pki::new()?, &port.address(), &["127.0.0.1"])?;
+        let own = format!(
+            "{STANDALONE} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={}",
+            port.number(),
+        );
+        let mut command = apiserver::command(etcd, &own)?;
+        command.args(flags);
+        let server = apiserver::start(folder.path(), command, "api/v1/namespaces/default").await?;
+        Ok(Self {
+            default: Namespace::open(&folder.path().join("kubeconfig"), "default").await?,
+            _server: server,
+            _held: (port, folder),
+            certificates: None,
+        })
+    }
+}
+
 impl EtcdAccess {
     /// As root by certificate if the operator issues one, else with no TLS.
     pub async fn apiserver(&self) -> Result<ApiServer> {
@@ -27,42 +65,33 @@ impl EtcdAccess {
             return self.apiserver_with("http", &[]).await;
         };
         let secret: Secret = serde_json::from_value(self.namespace.get("Secret", &name).await?)?;
-        let (data, folder) = (secret.data.unwrap_or_default(), tempfile::tempdir()?);
-        let mut flags = Vec::new();
-        for (flag, key) in [("ca", "ca.crt"), ("cert", "tls.crt"), ("key", "tls.key")] {
-            let path = folder.path().join(key);
+        let data = secret.data.unwrap_or_default();
+        let entry = |key: &str| {
             let value = data
                 .get(key)
                 .with_context(|| format!("{name} has no {key}"))?;
-            fs::write(&path, &value.0)?;
-            flags.push(format!("--etcd-{flag}file={}", path.display()));
-        }
-        let mut server = self.apiserver_with("https", &flags).await?;
-        server.certificates = Some(folder);
-        Ok(server)
+            anyhow::Ok(String::from_utf8(value.0.clone())?)
+        };
+        let root = Issued {
+            ca: entry("ca.crt")?,
+            cert: entry("tls.crt")?,
+            key: entry("tls.key")?,
+        };
+        ApiServer::with_certificate(&self.url("https").await?, &root, &[]).await
     }
 
     /// `flags` are further ones for kube-apiserver, such as `--etcd-cafile=PATH`.
     pub async fn apiserver_with(&self, scheme: &str, flags: &[String]) -> Result<ApiServer> {
-        let (port, folder) = (Port::reserve()?, tempfile::tempdir()?);
-        apiserver::configure(folder.path(), &Pki::new()?, &port.address(), &["127.0.0.1"])?;
+        ApiServer::start(&self.url(scheme).await?, flags).await
+    }
 
-        // DNS caches a miss, so the name must exist before its first lookup.
+    /// DNS caches a miss, so the name must exist before its first lookup.
+    async fn url(&self, scheme: &str) -> Result<String> {
         let service = format!("{}-client", self.cluster);
         self.namespace.wait("Service", &service, |_| true).await?;
-        let etcd = format!("{scheme}://{service}.{}.svc:2379", self.namespace.name);
-        let own = format!(
-            "{STANDALONE} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={}",
-            port.number(),
-        );
-        let mut command = apiserver::command(&etcd, &own)?;
-        command.args(flags);
-        let server = apiserver::start(folder.path(), command, "api/v1/namespaces/default").await?;
-        Ok(ApiServer {
-            default: Namespace::open(&folder.path().join("kubeconfig"), "default").await?,
-            _server: server,
-            _held: (port, folder),
-            certificates: None,
-        })
+        Ok(format!(
+            "{scheme}://{service}.{}.svc:2379",
+            self.namespace.name
+        ))
     }
 }

@@ -526,3 +526,34 @@ fn long_a_paused_cluster_resumes_and_a_backup_restores_only_when_asked() {
         Ok(())
     });
 }
+
+#[test]
+#[ignore = "needs the testbed: cargo xtask e2e"]
+fn long_a_headless_service_that_cozystacks_chart_keeps_is_left_alone() {
+    harness::test_without_manager(Access::Shared, async |t| {
+        let left = Left {
+            name: "c",
+            members: &["c-0"],
+            migrated: true,
+            ..Left::default()
+        };
+        let pods = left.form(t).await?;
+        let metadata =
+            json!({"name": "c-headless", "labels": {"app.kubernetes.io/managed-by": "Helm"}});
+        let spec = headless_spec(&json!({CLUSTER_LABEL: "c"}));
+        t.apply_json(object("v1", "Service", metadata, spec))
+            .await?;
+        let service = t.get("Service", "c-headless").await?;
+        ensure!(owner_kinds(&service).is_empty());
+
+        t.install_manager(json!({})).await?;
+        rolled_once(t, &pods, "data").await?;
+        let now = t.get("Service", "c-headless").await?;
+        ensure!(now == service, "{now}");
+
+        // The member's name still needs it.
+        t.delete("Service", "c-headless").await?;
+        let is_ours = |service: &Value| owner_kinds(service) == [CLUSTER];
+        t.wait("Service", "c-headless", is_ours).await.map(drop)
+    });
+}

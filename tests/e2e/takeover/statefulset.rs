@@ -235,3 +235,41 @@ fn a_charts_cluster_is_adopted_given_back_and_adopted_again() {
         t.etcd("c").verify(&never_stalled(writer).await?).await
     });
 }
+
+#[test]
+#[ignore = "needs the testbed: cargo xtask e2e"]
+fn long_a_charts_cluster_keeps_its_password_without_tls_if_that_is_allowed() {
+    harness::test(async |t| {
+        let pods = form_charted(t).await?;
+        let mut client = t.etcd("app").client().await?;
+        client.user_add("root", "chart", None).await?;
+        client.user_grant_role("root", "root").await?;
+        client.auth_enable().await?;
+        t.create_secret("root", &[("password", "chart")]).await?;
+        let writer = t.etcd("app").with_login("root", "chart").writer().await?;
+
+        let (adopt, apply) = (Adopt::new(t)?, "c --apply --wait=false -s root");
+        let flags = ["--allow-plaintext-password", "--peer-tls=plaintext"];
+        adopt.refuses("c --apply", "with -s").await?;
+        for (given, missing) in [(flags[0], flags[1]), (flags[1], flags[0])] {
+            adopt.refuses(&format!("{apply} {given}"), missing).await?;
+        }
+        adopt
+            .succeeds(&format!("{apply} {}", flags.join(" ")))
+            .await?;
+        rolled_once(t, &pods, "store").await?;
+        t.delete("EtcdMember", "c-2").await?;
+        t.wait_gone(CLAIM, "store-c-2").await?;
+        ready(t, &["c-3"]).await?;
+        ensure!(t.wait_ready(CLUSTER, "c").await?["status"]["authEnabled"] == true);
+
+        let root = t.etcd("c").with_login("root", "chart");
+        root.verify(&never_stalled(writer).await?).await?;
+        let refusal = format!(
+            "{:?}",
+            t.etcd("c").dial_service().await?.get("key", None).await
+        );
+        ensure!(refusal.contains("user name is empty"), "{refusal}");
+        Ok(())
+    });
+}
