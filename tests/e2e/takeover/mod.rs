@@ -1,6 +1,7 @@
 //! Clusters that another operator or a StatefulSet has formed.
 
 mod aenix;
+mod original;
 mod reference;
 mod statefulset;
 mod weakening;
