@@ -13,7 +13,7 @@ use crate::{
         model::{
             AuthChange, AuthInputs, AuthState, CertificateSource, CertificateSources, ISSUING,
             Observation, Problem, RootPassword, SecurityInputs, login_denied, managed_ports,
-            peers::ExistingPeers,
+            peers::ExistingPeers, tls_in_use,
         },
         plan::{
             security::certificates::{next_active_tls, resolve},
@@ -288,7 +288,7 @@ impl World {
     pub fn store_authorities(&mut self, basis: &Basis, renew: &[&'static str]) -> Outcome {
         let (inputs, mut authorities) = (basis.secrets()?, self.security.authorities.clone());
         let (name, seen) = inputs.authorities.as_ref().ok_or(StepError::Stale)?;
-        let mut data = authorities_data(&inputs.cluster, seen.as_deref());
+        let mut data = authorities_data(inputs, seen.as_deref(), &tls_in_use(&basis.observation));
         for port in renew {
             let validity = active_tls::ca_validity(&Default::default());
             let next =

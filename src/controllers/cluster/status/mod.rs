@@ -214,6 +214,7 @@ pub fn with_work(
         progressing.reason,
         Reason::DeadlineExceeded
             | Reason::VersionRefused
+            | Reason::PodTemplateRefused
             | Reason::BackupsExist
             | Reason::RetainedClaimsExist
             | Reason::DataGone
