@@ -272,7 +272,10 @@ pub fn template(meta: &ObjectMeta, pod: PodSpec) -> PodTemplateSpec {
 }
 
 /// A Job that runs `pod` until it succeeds, with a few retries.
-pub fn job_of<C: Contract>(meta: ObjectMeta, mut pod: PodSpec, agents: &Agents) -> Job {
+pub fn job_of<C: Contract>(mut meta: ObjectMeta, mut pod: PodSpec, agents: &Agents) -> Job {
+    // A Job that is restored without its status would run again.
+    let labels = meta.labels.get_or_insert_default();
+    labels.insert("velero.io/exclude-from-backup".into(), "true".into());
     pod.restart_policy = Some("Never".into());
     Job {
         spec: Some(JobSpec {

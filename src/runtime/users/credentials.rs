@@ -25,6 +25,8 @@ use kube::{ResourceExt, api::ObjectMeta};
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 const COMMON_NAME: &str = "commonName";
+/// On the Secret: the name of its EtcdUser.
+const USER_ANNOTATION: &str = "etcd-operator.cozystack.io/user";
 
 pub fn secret_name(user: &EtcdUser) -> String {
     user.spec.secret_name.clone().unwrap_or(user.name_any())
@@ -96,13 +98,13 @@ pub async fn current(context: &Context, user: &EtcdUser) -> Result<Option<Arc<Se
     Err(Obstacle::new(Reason::SecretExists, message))
 }
 
-/// A backup tool keeps the EtcdUser's finalizer, and drops the Secret's owner.
+/// A backup tool drops the Secret's owner, and keeps its annotations.
 fn is_restored_with(secret: &Secret, user: &EtcdUser) -> bool {
-    let account = account_in(secret, &user.name_any());
-    super::is_provided(user)
-        && secret.owner_references().is_empty()
-        && value(secret, "endpoints").is_some()
-        && account.is_some_and(|account| text(secret, "username") == Some(&account.login.user))
+    super::is_provided(user) && secret.owner_references().is_empty() && is_made_for(secret, user)
+}
+
+fn is_made_for(secret: &Secret, user: &EtcdUser) -> bool {
+    secret.annotations().get(USER_ANNOTATION) == Some(&user.name_any())
 }
 
 fn text<'a>(secret: &'a Secret, key: &str) -> Option<&'a str> {
@@ -229,12 +231,13 @@ pub async fn store(
     let common_name = account.common_name.clone();
     data.extend(secrets::data(common_name.map(|name| (COMMON_NAME, name))));
 
-    let owned = current.filter(|secret| belongs_to(*secret, user));
+    let owned = current.filter(|secret| belongs_to(*secret, user) && is_made_for(secret, user));
     if owned.and_then(|secret| secret.data.as_ref()) != Some(&data) {
         let metadata = ObjectMeta {
             name: Some(secret_name(user)),
             namespace: user.namespace(),
             owner_references: Some(metadata::owned_by(user)),
+            annotations: Some([(USER_ANNOTATION.into(), user.name_any())].into()),
             ..ObjectMeta::default()
         };
         context.secrets.put(current, metadata, data).await?;

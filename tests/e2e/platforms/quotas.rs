@@ -29,7 +29,13 @@ fn a_refused_volume_or_job_is_named_and_follows_the_corrected_spec() {
         };
         t.wait(SNAPSHOT, "s", quotes).await?;
         edit(t, json!({"agents": agents("256Mi")})).await?;
-        t.wait_ready(SNAPSHOT, "s").await.map(drop)
+        t.wait_ready(SNAPSHOT, "s").await?;
+        let job = t.get("Job", "s-snapshot").await?;
+        ensure!(
+            job["spec"]["template"]["metadata"]["labels"]["velero.io/exclude-from-backup"]
+                == "true"
+        );
+        Ok(())
     });
 }
 
