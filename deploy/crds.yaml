@@ -446,12 +446,60 @@ spec:
                     minLength: 1
                     nullable: true
                     type: string
+                  url:
+                    description: One snapshot behind an HTTPS URL, only as the source of a restore.
+                    nullable: true
+                    properties:
+                      caSecretRef:
+                        description: A Secret whose ca.crt is trusted for the server.
+                        nullable: true
+                        properties:
+                          key:
+                            description: The entry, if it is not the usual one.
+                            maxLength: 253
+                            nullable: true
+                            pattern: ^[-._a-zA-Z0-9]+$
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      secretRef:
+                        description: A Secret whose entry `url` holds the URL, such as a presigned one.
+                        properties:
+                          key:
+                            description: The entry, if it is not the usual one.
+                            maxLength: 253
+                            nullable: true
+                            pattern: ^[-._a-zA-Z0-9]+$
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      sha256:
+                        description: The SHA-256 that the file must have, in hex.
+                        maxLength: 80
+                        nullable: true
+                        pattern: ^\s*(sha256:)?[0-9a-fA-F]{64}\s*$
+                        type: string
+                    required:
+                    - secretRef
+                    type: object
                 type: object
                 x-kubernetes-validations:
-                - message: set exactly one of s3, pvc, gcs and azure
-                  rule: '[has(self.s3), has(self.pvc), has(self.gcs), has(self.azure)].exists_one(given, given)'
+                - message: set exactly one of s3, pvc, gcs and azure, or for a source url
+                  rule: '[has(self.s3), has(self.pvc), has(self.gcs), has(self.azure), has(self.url)].exists_one(given, given)'
                 - message: the store needs a credentialsSecretRef, or serviceAccountName beside it for workload identity
-                  rule: has(self.pvc) || has(self.serviceAccountName) || (has(self.s3) && has(self.s3.credentialsSecretRef)) || (has(self.gcs) && has(self.gcs.credentialsSecretRef)) || (has(self.azure) && has(self.azure.credentialsSecretRef))
+                  rule: has(self.pvc) || has(self.url) || has(self.serviceAccountName) || (has(self.s3) && has(self.s3.credentialsSecretRef)) || (has(self.gcs) && has(self.gcs.credentialsSecretRef)) || (has(self.azure) && has(self.azure.credentialsSecretRef))
               target:
                 description: The folder to write to. What it already has is skipped.
                 properties:
@@ -639,12 +687,60 @@ spec:
                     minLength: 1
                     nullable: true
                     type: string
+                  url:
+                    description: One snapshot behind an HTTPS URL, only as the source of a restore.
+                    nullable: true
+                    properties:
+                      caSecretRef:
+                        description: A Secret whose ca.crt is trusted for the server.
+                        nullable: true
+                        properties:
+                          key:
+                            description: The entry, if it is not the usual one.
+                            maxLength: 253
+                            nullable: true
+                            pattern: ^[-._a-zA-Z0-9]+$
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      secretRef:
+                        description: A Secret whose entry `url` holds the URL, such as a presigned one.
+                        properties:
+                          key:
+                            description: The entry, if it is not the usual one.
+                            maxLength: 253
+                            nullable: true
+                            pattern: ^[-._a-zA-Z0-9]+$
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      sha256:
+                        description: The SHA-256 that the file must have, in hex.
+                        maxLength: 80
+                        nullable: true
+                        pattern: ^\s*(sha256:)?[0-9a-fA-F]{64}\s*$
+                        type: string
+                    required:
+                    - secretRef
+                    type: object
                 type: object
                 x-kubernetes-validations:
-                - message: set exactly one of s3, pvc, gcs and azure
-                  rule: '[has(self.s3), has(self.pvc), has(self.gcs), has(self.azure)].exists_one(given, given)'
+                - message: set exactly one of s3, pvc, gcs and azure, or for a source url
+                  rule: '[has(self.s3), has(self.pvc), has(self.gcs), has(self.azure), has(self.url)].exists_one(given, given)'
                 - message: the store needs a credentialsSecretRef, or serviceAccountName beside it for workload identity
-                  rule: has(self.pvc) || has(self.serviceAccountName) || (has(self.s3) && has(self.s3.credentialsSecretRef)) || (has(self.gcs) && has(self.gcs.credentialsSecretRef)) || (has(self.azure) && has(self.azure.credentialsSecretRef))
+                  rule: has(self.pvc) || has(self.url) || has(self.serviceAccountName) || (has(self.s3) && has(self.s3.credentialsSecretRef)) || (has(self.gcs) && has(self.gcs.credentialsSecretRef)) || (has(self.azure) && has(self.azure.credentialsSecretRef))
               waitForFinalSnapshot:
                 description: Wait until the source's newest snapshot is a final one.
                 nullable: true
@@ -675,6 +771,10 @@ spec:
               rule: '!has(self.source.serviceAccountName) || !has(self.target.serviceAccountName) || self.source.serviceAccountName == self.target.serviceAccountName'
             - message: 'the key of target must leave room for the backups'' names: use at most 768 bytes'
               rule: (!has(self.target.s3) || !has(self.target.s3.key) || size(bytes(self.target.s3.key)) <= 768) && (!has(self.target.gcs) || !has(self.target.gcs.key) || size(bytes(self.target.gcs.key)) <= 768) && (!has(self.target.azure) || !has(self.target.azure.key) || size(bytes(self.target.azure.key)) <= 768)
+            - message: 'a url names one snapshot to restore: give source as s3, pvc, gcs or azure'
+              rule: '!has(self.source) || !has(self.source.url)'
+            - message: 'a url names one snapshot to restore: give target as s3, pvc, gcs or azure'
+              rule: '!has(self.target) || !has(self.target.url)'
             - message: maxBackupAge must be above zero
               rule: '!has(self.maxBackupAge) || self.maxBackupAge.matches(''[1-9]'')'
           status:
@@ -1785,12 +1885,60 @@ spec:
                         minLength: 1
                         nullable: true
                         type: string
+                      url:
+                        description: One snapshot behind an HTTPS URL, only as the source of a restore.
+                        nullable: true
+                        properties:
+                          caSecretRef:
+                            description: A Secret whose ca.crt is trusted for the server.
+                            nullable: true
+                            properties:
+                              key:
+                                description: The entry, if it is not the usual one.
+                                maxLength: 253
+                                nullable: true
+                                pattern: ^[-._a-zA-Z0-9]+$
+                                type: string
+                              name:
+                                description: The Secret's name.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          secretRef:
+                            description: A Secret whose entry `url` holds the URL, such as a presigned one.
+                            properties:
+                              key:
+                                description: The entry, if it is not the usual one.
+                                maxLength: 253
+                                nullable: true
+                                pattern: ^[-._a-zA-Z0-9]+$
+                                type: string
+                              name:
+                                description: The Secret's name.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          sha256:
+                            description: The SHA-256 that the file must have, in hex.
+                            maxLength: 80
+                            nullable: true
+                            pattern: ^\s*(sha256:)?[0-9a-fA-F]{64}\s*$
+                            type: string
+                        required:
+                        - secretRef
+                        type: object
                     type: object
                     x-kubernetes-validations:
-                    - message: set exactly one of s3, pvc, gcs and azure
-                      rule: '[has(self.s3), has(self.pvc), has(self.gcs), has(self.azure)].exists_one(given, given)'
+                    - message: set exactly one of s3, pvc, gcs and azure, or for a source url
+                      rule: '[has(self.s3), has(self.pvc), has(self.gcs), has(self.azure), has(self.url)].exists_one(given, given)'
                     - message: the store needs a credentialsSecretRef, or serviceAccountName beside it for workload identity
-                      rule: has(self.pvc) || has(self.serviceAccountName) || (has(self.s3) && has(self.s3.credentialsSecretRef)) || (has(self.gcs) && has(self.gcs.credentialsSecretRef)) || (has(self.azure) && has(self.azure.credentialsSecretRef))
+                      rule: has(self.pvc) || has(self.url) || has(self.serviceAccountName) || (has(self.s3) && has(self.s3.credentialsSecretRef)) || (has(self.gcs) && has(self.gcs.credentialsSecretRef)) || (has(self.azure) && has(self.azure.credentialsSecretRef))
                   encryption:
                     description: Encrypt with age before anything leaves the agent.
                     nullable: true
@@ -1825,17 +1973,407 @@ spec:
                     required:
                     - recipients
                     type: object
+                  mirrors:
+                    description: Further folders. Each gets snapshots and a log of its own from etcd, on the same schedules.
+                    items:
+                      properties:
+                        destination:
+                          description: Its folder. No other cluster may write to it.
+                          properties:
+                            azure:
+                              description: A container of Azure Blob Storage.
+                              nullable: true
+                              properties:
+                                account:
+                                  description: The storage account.
+                                  maxLength: 63
+                                  minLength: 1
+                                  type: string
+                                container:
+                                  description: The container, which must exist.
+                                  maxLength: 63
+                                  minLength: 1
+                                  type: string
+                                credentialsSecretRef:
+                                  description: A Secret with AZURE_STORAGE_KEY or AZURE_STORAGE_SAS_TOKEN.
+                                  nullable: true
+                                  properties:
+                                    name:
+                                      default: ''
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                  type: object
+                                  x-kubernetes-map-type: atomic
+                                endpoint:
+                                  description: The account's URL; in Azure's public cloud unless set.
+                                  maxLength: 2048
+                                  type: string
+                                key:
+                                  description: For a backup, the folder. For a restore, one blob or, ending in `/`, a folder.
+                                  maxLength: 1024
+                                  type: string
+                              required:
+                              - account
+                              - container
+                              type: object
+                            gcs:
+                              description: A bucket of Google Cloud Storage.
+                              nullable: true
+                              properties:
+                                bucket:
+                                  description: The bucket, which must exist.
+                                  maxLength: 255
+                                  minLength: 1
+                                  type: string
+                                credentialsSecretRef:
+                                  description: A Secret with GCS_SERVICE_ACCOUNT_KEY, the JSON key.
+                                  nullable: true
+                                  properties:
+                                    name:
+                                      default: ''
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                  type: object
+                                  x-kubernetes-map-type: atomic
+                                endpoint:
+                                  description: The service's URL; Google's unless set.
+                                  maxLength: 2048
+                                  type: string
+                                key:
+                                  description: For a backup, the folder. For a restore, one object or, ending in `/`, a folder.
+                                  maxLength: 1024
+                                  type: string
+                              required:
+                              - bucket
+                              type: object
+                            pvc:
+                              description: A volume in the same namespace.
+                              nullable: true
+                              properties:
+                                claimName:
+                                  description: The PersistentVolumeClaim.
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                                subPath:
+                                  description: For a backup, the folder. For a restore, one file or, ending in `/`, a folder.
+                                  maxLength: 1024
+                                  type: string
+                              required:
+                              - claimName
+                              type: object
+                              x-kubernetes-validations:
+                              - message: a name in subPath can have at most 255 characters
+                                rule: '!has(self.subPath) || !self.subPath.matches(''[^/]{256}'')'
+                            s3:
+                              description: A bucket of S3, or of a store with its API.
+                              nullable: true
+                              properties:
+                                bucket:
+                                  description: The bucket, which must exist.
+                                  maxLength: 255
+                                  minLength: 1
+                                  type: string
+                                caSecretRef:
+                                  description: A Secret whose ca.crt is trusted for the endpoint.
+                                  nullable: true
+                                  properties:
+                                    key:
+                                      description: The entry, if it is not the usual one.
+                                      maxLength: 253
+                                      nullable: true
+                                      pattern: ^[-._a-zA-Z0-9]+$
+                                      type: string
+                                    name:
+                                      description: The Secret's name.
+                                      maxLength: 253
+                                      minLength: 1
+                                      type: string
+                                  required:
+                                  - name
+                                  type: object
+                                checksum:
+                                  description: Whether uploads carry a checksum header. Unless set, once the store has demanded one.
+                                  enum:
+                                  - auto
+                                  - sha256
+                                  - none
+                                  type: string
+                                credentialsSecretRef:
+                                  description: A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
+                                  nullable: true
+                                  properties:
+                                    name:
+                                      default: ''
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                  type: object
+                                  x-kubernetes-map-type: atomic
+                                endpoint:
+                                  description: The store's URL; AWS unless set.
+                                  maxLength: 2048
+                                  minLength: 1
+                                  type: string
+                                forcePathStyle:
+                                  description: Put the bucket in the path, not in the host name, as MinIO and Ceph usually need.
+                                  type: boolean
+                                insecureSkipVerify:
+                                  description: Accept any certificate from the endpoint.
+                                  type: boolean
+                                key:
+                                  description: For a backup, the folder. For a restore, one object or, ending in `/`, a folder.
+                                  maxLength: 1024
+                                  type: string
+                                region:
+                                  description: The region that requests are signed for.
+                                  maxLength: 255
+                                  type: string
+                                serverSideEncryption:
+                                  description: Have the store encrypt what it receives.
+                                  nullable: true
+                                  properties:
+                                    algorithm:
+                                      description: AES256 or aws:kms.
+                                      enum:
+                                      - AES256
+                                      - aws:kms
+                                      type: string
+                                    kmsKeyID:
+                                      description: The key for aws:kms; the bucket's own unless set.
+                                      maxLength: 2048
+                                      minLength: 1
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - algorithm
+                                  type: object
+                                  x-kubernetes-validations:
+                                  - message: kmsKeyID needs the algorithm aws:kms
+                                    rule: '!has(self.kmsKeyID) || self.algorithm == ''aws:kms'''
+                              required:
+                              - bucket
+                              type: object
+                            serviceAccountName:
+                              description: |-
+                                Run the agent as this ServiceAccount and use its workload identity. Without it, an agent
+                                never looks for ambient credentials.
+                              maxLength: 253
+                              minLength: 1
+                              nullable: true
+                              type: string
+                            url:
+                              description: One snapshot behind an HTTPS URL, only as the source of a restore.
+                              nullable: true
+                              properties:
+                                caSecretRef:
+                                  description: A Secret whose ca.crt is trusted for the server.
+                                  nullable: true
+                                  properties:
+                                    key:
+                                      description: The entry, if it is not the usual one.
+                                      maxLength: 253
+                                      nullable: true
+                                      pattern: ^[-._a-zA-Z0-9]+$
+                                      type: string
+                                    name:
+                                      description: The Secret's name.
+                                      maxLength: 253
+                                      minLength: 1
+                                      type: string
+                                  required:
+                                  - name
+                                  type: object
+                                secretRef:
+                                  description: A Secret whose entry `url` holds the URL, such as a presigned one.
+                                  properties:
+                                    key:
+                                      description: The entry, if it is not the usual one.
+                                      maxLength: 253
+                                      nullable: true
+                                      pattern: ^[-._a-zA-Z0-9]+$
+                                      type: string
+                                    name:
+                                      description: The Secret's name.
+                                      maxLength: 253
+                                      minLength: 1
+                                      type: string
+                                  required:
+                                  - name
+                                  type: object
+                                sha256:
+                                  description: The SHA-256 that the file must have, in hex.
+                                  maxLength: 80
+                                  nullable: true
+                                  pattern: ^\s*(sha256:)?[0-9a-fA-F]{64}\s*$
+                                  type: string
+                              required:
+                              - secretRef
+                              type: object
+                          type: object
+                          x-kubernetes-validations:
+                          - message: set exactly one of s3, pvc, gcs and azure, or for a source url
+                            rule: '[has(self.s3), has(self.pvc), has(self.gcs), has(self.azure), has(self.url)].exists_one(given, given)'
+                          - message: the store needs a credentialsSecretRef, or serviceAccountName beside it for workload identity
+                            rule: has(self.pvc) || has(self.url) || has(self.serviceAccountName) || (has(self.s3) && has(self.s3.credentialsSecretRef)) || (has(self.gcs) && has(self.gcs.credentialsSecretRef)) || (has(self.azure) && has(self.azure.credentialsSecretRef))
+                        encryption:
+                          description: Its keys; those of spec.backup.encryption unless set.
+                          nullable: true
+                          properties:
+                            identitySecretRef:
+                              description: A Secret whose entry `identity` decrypts. Only restores read it.
+                              nullable: true
+                              properties:
+                                key:
+                                  description: The entry, if it is not the usual one.
+                                  maxLength: 253
+                                  nullable: true
+                                  pattern: ^[-._a-zA-Z0-9]+$
+                                  type: string
+                                name:
+                                  description: The Secret's name.
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            recipients:
+                              description: age public keys. Any one of their identities decrypts.
+                              items:
+                                maxLength: 4096
+                                pattern: ^\s*age1[0-9a-z]+\s*$
+                                type: string
+                              maxItems: 32
+                              minItems: 1
+                              type: array
+                          required:
+                          - recipients
+                          type: object
+                        name:
+                          description: Names its condition MirrorHealthy.NAME, its metrics and its objects.
+                          maxLength: 20
+                          minLength: 1
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        retention:
+                          description: Which backups it keeps; as spec.backup.retention unless set.
+                          nullable: true
+                          properties:
+                            daily:
+                              description: The same for days.
+                              format: int32
+                              maximum: 2147483647
+                              minimum: 1
+                              nullable: true
+                              type: integer
+                            hourly:
+                              description: Also keep the newest of each of the last so many hours that have one, in timeZone.
+                              format: int32
+                              maximum: 2147483647
+                              minimum: 1
+                              nullable: true
+                              type: integer
+                            logMaxAge:
+                              description: Keep only the log that a restore to the last this long needs, such as 7d.
+                              maxLength: 32
+                              nullable: true
+                              pattern: ^([0-9]{1,9}(\.[0-9]+)?(ms|s|m|h|d|w))+$
+                              type: string
+                            maxAge:
+                              description: Keep them up to this age, such as 30d.
+                              maxLength: 32
+                              nullable: true
+                              pattern: ^([0-9]{1,9}(\.[0-9]+)?(ms|s|m|h|d|w))+$
+                              type: string
+                            maxCount:
+                              description: Keep up to this many, the newest.
+                              format: int32
+                              maximum: 2147483647
+                              minimum: 1
+                              nullable: true
+                              type: integer
+                            monthly:
+                              description: The same for months.
+                              format: int32
+                              maximum: 2147483647
+                              minimum: 1
+                              nullable: true
+                              type: integer
+                            weekly:
+                              description: The same for weeks, which start on Monday.
+                              format: int32
+                              maximum: 2147483647
+                              minimum: 1
+                              nullable: true
+                              type: integer
+                          type: object
+                          x-kubernetes-validations:
+                          - message: maxAge must be above zero
+                            rule: '!has(self.maxAge) || self.maxAge.matches(''[1-9]'')'
+                          - message: logMaxAge must be above zero
+                            rule: '!has(self.logMaxAge) || self.logMaxAge.matches(''[1-9]'')'
+                      required:
+                      - destination
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - message: 'the key of destination must leave room for the backups'' names: use at most 768 bytes'
+                        rule: (!has(self.destination.s3) || !has(self.destination.s3.key) || size(bytes(self.destination.s3.key)) <= 768) && (!has(self.destination.gcs) || !has(self.destination.gcs.key) || size(bytes(self.destination.gcs.key)) <= 768) && (!has(self.destination.azure) || !has(self.destination.azure.key) || size(bytes(self.destination.azure.key)) <= 768)
+                      - message: 'a url names one snapshot to restore: give destination as s3, pvc, gcs or azure'
+                        rule: '!has(self.destination) || !has(self.destination.url)'
+                    maxItems: 3
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
                   retention:
                     description: Which backups to keep; all unless set. The newest always stays.
                     properties:
+                      daily:
+                        description: The same for days.
+                        format: int32
+                        maximum: 2147483647
+                        minimum: 1
+                        nullable: true
+                        type: integer
+                      hourly:
+                        description: Also keep the newest of each of the last so many hours that have one, in timeZone.
+                        format: int32
+                        maximum: 2147483647
+                        minimum: 1
+                        nullable: true
+                        type: integer
+                      logMaxAge:
+                        description: Keep only the log that a restore to the last this long needs, such as 7d.
+                        maxLength: 32
+                        nullable: true
+                        pattern: ^([0-9]{1,9}(\.[0-9]+)?(ms|s|m|h|d|w))+$
+                        type: string
                       maxAge:
-                        description: Keep none older than this, such as 30d.
+                        description: Keep them up to this age, such as 30d.
                         maxLength: 32
                         nullable: true
                         pattern: ^([0-9]{1,9}(\.[0-9]+)?(ms|s|m|h|d|w))+$
                         type: string
                       maxCount:
-                        description: Keep no more than this many, the newest.
+                        description: Keep up to this many, the newest.
+                        format: int32
+                        maximum: 2147483647
+                        minimum: 1
+                        nullable: true
+                        type: integer
+                      monthly:
+                        description: The same for months.
+                        format: int32
+                        maximum: 2147483647
+                        minimum: 1
+                        nullable: true
+                        type: integer
+                      weekly:
+                        description: The same for weeks, which start on Monday.
                         format: int32
                         maximum: 2147483647
                         minimum: 1
@@ -1845,6 +2383,8 @@ spec:
                     x-kubernetes-validations:
                     - message: maxAge must be above zero
                       rule: '!has(self.maxAge) || self.maxAge.matches(''[1-9]'')'
+                    - message: logMaxAge must be above zero
+                      rule: '!has(self.logMaxAge) || self.logMaxAge.matches(''[1-9]'')'
                   schedule:
                     default: 0 * * * *
                     description: When to take snapshots, in cron's five fields or as @hourly, @daily or @weekly.
@@ -1877,6 +2417,8 @@ spec:
                   rule: '!has(self.verifySchedule) || !has(self.encryption) || has(self.encryption.identitySecretRef)'
                 - message: 'the key of destination must leave room for the backups'' names: use at most 768 bytes'
                   rule: (!has(self.destination.s3) || !has(self.destination.s3.key) || size(bytes(self.destination.s3.key)) <= 768) && (!has(self.destination.gcs) || !has(self.destination.gcs.key) || size(bytes(self.destination.gcs.key)) <= 768) && (!has(self.destination.azure) || !has(self.destination.azure.key) || size(bytes(self.destination.azure.key)) <= 768)
+                - message: 'a url names one snapshot to restore: give destination as s3, pvc, gcs or azure'
+                  rule: '!has(self.destination) || !has(self.destination.url)'
               bootstrap:
                 description: How the cluster starts. It cannot change later.
                 nullable: true
@@ -2101,12 +2643,60 @@ spec:
                             minLength: 1
                             nullable: true
                             type: string
+                          url:
+                            description: One snapshot behind an HTTPS URL, only as the source of a restore.
+                            nullable: true
+                            properties:
+                              caSecretRef:
+                                description: A Secret whose ca.crt is trusted for the server.
+                                nullable: true
+                                properties:
+                                  key:
+                                    description: The entry, if it is not the usual one.
+                                    maxLength: 253
+                                    nullable: true
+                                    pattern: ^[-._a-zA-Z0-9]+$
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                              secretRef:
+                                description: A Secret whose entry `url` holds the URL, such as a presigned one.
+                                properties:
+                                  key:
+                                    description: The entry, if it is not the usual one.
+                                    maxLength: 253
+                                    nullable: true
+                                    pattern: ^[-._a-zA-Z0-9]+$
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                              sha256:
+                                description: The SHA-256 that the file must have, in hex.
+                                maxLength: 80
+                                nullable: true
+                                pattern: ^\s*(sha256:)?[0-9a-fA-F]{64}\s*$
+                                type: string
+                            required:
+                            - secretRef
+                            type: object
                         type: object
                         x-kubernetes-validations:
-                        - message: set exactly one of s3, pvc, gcs and azure
-                          rule: '[has(self.s3), has(self.pvc), has(self.gcs), has(self.azure)].exists_one(given, given)'
+                        - message: set exactly one of s3, pvc, gcs and azure, or for a source url
+                          rule: '[has(self.s3), has(self.pvc), has(self.gcs), has(self.azure), has(self.url)].exists_one(given, given)'
                         - message: the store needs a credentialsSecretRef, or serviceAccountName beside it for workload identity
-                          rule: has(self.pvc) || has(self.serviceAccountName) || (has(self.s3) && has(self.s3.credentialsSecretRef)) || (has(self.gcs) && has(self.gcs.credentialsSecretRef)) || (has(self.azure) && has(self.azure.credentialsSecretRef))
+                          rule: has(self.pvc) || has(self.url) || has(self.serviceAccountName) || (has(self.s3) && has(self.s3.credentialsSecretRef)) || (has(self.gcs) && has(self.gcs.credentialsSecretRef)) || (has(self.azure) && has(self.azure.credentialsSecretRef))
                       target:
                         description: An earlier state of the folder than its newest.
                         nullable: true
@@ -2148,6 +2738,8 @@ spec:
                       rule: '!has(self.source.gcs) || (has(self.source.gcs.key) && size(self.source.gcs.key) > 0)'
                     - message: source.azure.key must name a snapshot, or a backup folder ending in /
                       rule: '!has(self.source.azure) || (has(self.source.azure.key) && size(self.source.azure.key) > 0)'
+                    - message: 'a url names one snapshot: target and timeline need a backup folder'
+                      rule: '!has(self.source.url) || !(has(self.target) || has(self.timeline))'
                 type: object
               clientService:
                 description: The Service through which clients reach the members.
@@ -3150,6 +3742,108 @@ spec:
                   restored continues its backup's. A backup folder belongs to one lineage.
                 nullable: true
                 type: string
+              mirrors:
+                description: The same for each of spec.backup.mirrors.
+                items:
+                  description: What the backup folder is known to hold.
+                  properties:
+                    failures:
+                      description: How many snapshots have failed since.
+                      format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
+                      type: integer
+                    folder:
+                      description: The folder that the rest describes.
+                      type: string
+                    lastFailure:
+                      description: The last of those.
+                      nullable: true
+                      properties:
+                        message:
+                          description: The cause.
+                          type: string
+                        time:
+                          description: When it failed.
+                          format: date-time
+                          type: string
+                      required:
+                      - message
+                      - time
+                      type: object
+                    lastSnapshotClusterID:
+                      description: The cluster ID that it was taken under.
+                      nullable: true
+                      type: string
+                    lastSnapshotFinal:
+                      description: Whether it is marked final.
+                      type: boolean
+                    lastSnapshotInDoubt:
+                      description: |-
+                        Whether a member has been found corrupt since, so that it may hold the damage. Another
+                        snapshot follows once the members agree.
+                      type: boolean
+                    lastSnapshotRevision:
+                      description: It holds every write up to this revision.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    lastSnapshotSizeBytes:
+                      description: Its size in the store.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    lastSnapshotTime:
+                      description: When the newest good snapshot was taken.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    lastSnapshotURI:
+                      description: Where it is.
+                      nullable: true
+                      type: string
+                    lastVerifiedTime:
+                      description: When a restore test last succeeded.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    name:
+                      description: The mirror's name.
+                      type: string
+                    restorableFrom:
+                      description: With continuous backup, the earliest moment that can be restored.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    restorableTo:
+                      description: The latest moment that can be restored, updated once a minute.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    since:
+                      description: Since when backups go to that folder.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    verifyFailure:
+                      description: The last restore test, if it failed.
+                      nullable: true
+                      properties:
+                        message:
+                          description: The cause.
+                          type: string
+                        time:
+                          description: When it failed.
+                          format: date-time
+                          type: string
+                      required:
+                      - message
+                      - time
+                      type: object
+                  required:
+                  - name
+                  type: object
+                type: array
               observed:
                 description: The settings that the operator is working towards.
                 nullable: true
@@ -5246,12 +5940,60 @@ spec:
                         minLength: 1
                         nullable: true
                         type: string
+                      url:
+                        description: One snapshot behind an HTTPS URL, only as the source of a restore.
+                        nullable: true
+                        properties:
+                          caSecretRef:
+                            description: A Secret whose ca.crt is trusted for the server.
+                            nullable: true
+                            properties:
+                              key:
+                                description: The entry, if it is not the usual one.
+                                maxLength: 253
+                                nullable: true
+                                pattern: ^[-._a-zA-Z0-9]+$
+                                type: string
+                              name:
+                                description: The Secret's name.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          secretRef:
+                            description: A Secret whose entry `url` holds the URL, such as a presigned one.
+                            properties:
+                              key:
+                                description: The entry, if it is not the usual one.
+                                maxLength: 253
+                                nullable: true
+                                pattern: ^[-._a-zA-Z0-9]+$
+                                type: string
+                              name:
+                                description: The Secret's name.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          sha256:
+                            description: The SHA-256 that the file must have, in hex.
+                            maxLength: 80
+                            nullable: true
+                            pattern: ^\s*(sha256:)?[0-9a-fA-F]{64}\s*$
+                            type: string
+                        required:
+                        - secretRef
+                        type: object
                     type: object
                     x-kubernetes-validations:
-                    - message: set exactly one of s3, pvc, gcs and azure
-                      rule: '[has(self.s3), has(self.pvc), has(self.gcs), has(self.azure)].exists_one(given, given)'
+                    - message: set exactly one of s3, pvc, gcs and azure, or for a source url
+                      rule: '[has(self.s3), has(self.pvc), has(self.gcs), has(self.azure), has(self.url)].exists_one(given, given)'
                     - message: the store needs a credentialsSecretRef, or serviceAccountName beside it for workload identity
-                      rule: has(self.pvc) || has(self.serviceAccountName) || (has(self.s3) && has(self.s3.credentialsSecretRef)) || (has(self.gcs) && has(self.gcs.credentialsSecretRef)) || (has(self.azure) && has(self.azure.credentialsSecretRef))
+                      rule: has(self.pvc) || has(self.url) || has(self.serviceAccountName) || (has(self.s3) && has(self.s3.credentialsSecretRef)) || (has(self.gcs) && has(self.gcs.credentialsSecretRef)) || (has(self.azure) && has(self.azure.credentialsSecretRef))
                   target:
                     description: An earlier state of the folder than its newest.
                     nullable: true
@@ -5293,6 +6035,8 @@ spec:
                   rule: '!has(self.source.gcs) || (has(self.source.gcs.key) && size(self.source.gcs.key) > 0)'
                 - message: source.azure.key must name a snapshot, or a backup folder ending in /
                   rule: '!has(self.source.azure) || (has(self.source.azure.key) && size(self.source.azure.key) > 0)'
+                - message: 'a url names one snapshot: target and timeline need a backup folder'
+                  rule: '!has(self.source.url) || !(has(self.target) || has(self.timeline))'
               storage:
                 default:
                   medium: ''
@@ -5864,12 +6608,60 @@ spec:
                     minLength: 1
                     nullable: true
                     type: string
+                  url:
+                    description: One snapshot behind an HTTPS URL, only as the source of a restore.
+                    nullable: true
+                    properties:
+                      caSecretRef:
+                        description: A Secret whose ca.crt is trusted for the server.
+                        nullable: true
+                        properties:
+                          key:
+                            description: The entry, if it is not the usual one.
+                            maxLength: 253
+                            nullable: true
+                            pattern: ^[-._a-zA-Z0-9]+$
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      secretRef:
+                        description: A Secret whose entry `url` holds the URL, such as a presigned one.
+                        properties:
+                          key:
+                            description: The entry, if it is not the usual one.
+                            maxLength: 253
+                            nullable: true
+                            pattern: ^[-._a-zA-Z0-9]+$
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      sha256:
+                        description: The SHA-256 that the file must have, in hex.
+                        maxLength: 80
+                        nullable: true
+                        pattern: ^\s*(sha256:)?[0-9a-fA-F]{64}\s*$
+                        type: string
+                    required:
+                    - secretRef
+                    type: object
                 type: object
                 x-kubernetes-validations:
-                - message: set exactly one of s3, pvc, gcs and azure
-                  rule: '[has(self.s3), has(self.pvc), has(self.gcs), has(self.azure)].exists_one(given, given)'
+                - message: set exactly one of s3, pvc, gcs and azure, or for a source url
+                  rule: '[has(self.s3), has(self.pvc), has(self.gcs), has(self.azure), has(self.url)].exists_one(given, given)'
                 - message: the store needs a credentialsSecretRef, or serviceAccountName beside it for workload identity
-                  rule: has(self.pvc) || has(self.serviceAccountName) || (has(self.s3) && has(self.s3.credentialsSecretRef)) || (has(self.gcs) && has(self.gcs.credentialsSecretRef)) || (has(self.azure) && has(self.azure.credentialsSecretRef))
+                  rule: has(self.pvc) || has(self.url) || has(self.serviceAccountName) || (has(self.s3) && has(self.s3.credentialsSecretRef)) || (has(self.gcs) && has(self.gcs.credentialsSecretRef)) || (has(self.azure) && has(self.azure.credentialsSecretRef))
               target:
                 description: An earlier state of the folder than its newest.
                 nullable: true
@@ -5909,6 +6701,8 @@ spec:
               rule: '!has(self.source) || !has(self.snapshotRef)'
             - message: 'a snapshot has one state: target and timeline need a backup folder'
               rule: '!has(self.snapshotRef) || !(has(self.target) || has(self.timeline))'
+            - message: 'a url names one snapshot: target and timeline need a backup folder'
+              rule: '!has(self.source) || !has(self.source.url) || !(has(self.target) || has(self.timeline))'
             - message: 'recover finds the newest state by itself: leave out source, snapshotRef, target and timeline'
               rule: '!has(self.recover) || !(has(self.source) || has(self.snapshotRef) || has(self.target) || has(self.timeline))'
             - message: 'of a restore''s spec only force can change: create another EtcdRestore'
@@ -6454,12 +7248,60 @@ spec:
                     minLength: 1
                     nullable: true
                     type: string
+                  url:
+                    description: One snapshot behind an HTTPS URL, only as the source of a restore.
+                    nullable: true
+                    properties:
+                      caSecretRef:
+                        description: A Secret whose ca.crt is trusted for the server.
+                        nullable: true
+                        properties:
+                          key:
+                            description: The entry, if it is not the usual one.
+                            maxLength: 253
+                            nullable: true
+                            pattern: ^[-._a-zA-Z0-9]+$
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      secretRef:
+                        description: A Secret whose entry `url` holds the URL, such as a presigned one.
+                        properties:
+                          key:
+                            description: The entry, if it is not the usual one.
+                            maxLength: 253
+                            nullable: true
+                            pattern: ^[-._a-zA-Z0-9]+$
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      sha256:
+                        description: The SHA-256 that the file must have, in hex.
+                        maxLength: 80
+                        nullable: true
+                        pattern: ^\s*(sha256:)?[0-9a-fA-F]{64}\s*$
+                        type: string
+                    required:
+                    - secretRef
+                    type: object
                 type: object
                 x-kubernetes-validations:
-                - message: set exactly one of s3, pvc, gcs and azure
-                  rule: '[has(self.s3), has(self.pvc), has(self.gcs), has(self.azure)].exists_one(given, given)'
+                - message: set exactly one of s3, pvc, gcs and azure, or for a source url
+                  rule: '[has(self.s3), has(self.pvc), has(self.gcs), has(self.azure), has(self.url)].exists_one(given, given)'
                 - message: the store needs a credentialsSecretRef, or serviceAccountName beside it for workload identity
-                  rule: has(self.pvc) || has(self.serviceAccountName) || (has(self.s3) && has(self.s3.credentialsSecretRef)) || (has(self.gcs) && has(self.gcs.credentialsSecretRef)) || (has(self.azure) && has(self.azure.credentialsSecretRef))
+                  rule: has(self.pvc) || has(self.url) || has(self.serviceAccountName) || (has(self.s3) && has(self.s3.credentialsSecretRef)) || (has(self.gcs) && has(self.gcs.credentialsSecretRef)) || (has(self.azure) && has(self.azure.credentialsSecretRef))
               encryption:
                 description: Encrypt with age. Unless set, to the recipients of the cluster's spec.backup.encryption.
                 nullable: true
@@ -6515,6 +7357,8 @@ spec:
               rule: self == oldSelf
             - message: clusterRef.name must name an EtcdCluster
               rule: size(self.clusterRef.name) > 0
+            - message: 'a url names one snapshot to restore: give destination as s3, pvc, gcs or azure'
+              rule: '!has(self.destination) || !has(self.destination.url)'
           status:
             default:
               observedGeneration: -1
@@ -6587,6 +7431,248 @@ spec:
                   - type
                   type: object
                 type: array
+              destination:
+                description: The folder that it is written to, where spec.destination leaves that to the cluster.
+                nullable: true
+                properties:
+                  azure:
+                    description: A container of Azure Blob Storage.
+                    nullable: true
+                    properties:
+                      account:
+                        description: The storage account.
+                        maxLength: 63
+                        minLength: 1
+                        type: string
+                      container:
+                        description: The container, which must exist.
+                        maxLength: 63
+                        minLength: 1
+                        type: string
+                      credentialsSecretRef:
+                        description: A Secret with AZURE_STORAGE_KEY or AZURE_STORAGE_SAS_TOKEN.
+                        nullable: true
+                        properties:
+                          name:
+                            default: ''
+                            description: The object's name.
+                            maxLength: 253
+                            type: string
+                        type: object
+                        x-kubernetes-map-type: atomic
+                      endpoint:
+                        description: The account's URL; in Azure's public cloud unless set.
+                        maxLength: 2048
+                        type: string
+                      key:
+                        description: For a backup, the folder. For a restore, one blob or, ending in `/`, a folder.
+                        maxLength: 1024
+                        type: string
+                    required:
+                    - account
+                    - container
+                    type: object
+                  gcs:
+                    description: A bucket of Google Cloud Storage.
+                    nullable: true
+                    properties:
+                      bucket:
+                        description: The bucket, which must exist.
+                        maxLength: 255
+                        minLength: 1
+                        type: string
+                      credentialsSecretRef:
+                        description: A Secret with GCS_SERVICE_ACCOUNT_KEY, the JSON key.
+                        nullable: true
+                        properties:
+                          name:
+                            default: ''
+                            description: The object's name.
+                            maxLength: 253
+                            type: string
+                        type: object
+                        x-kubernetes-map-type: atomic
+                      endpoint:
+                        description: The service's URL; Google's unless set.
+                        maxLength: 2048
+                        type: string
+                      key:
+                        description: For a backup, the folder. For a restore, one object or, ending in `/`, a folder.
+                        maxLength: 1024
+                        type: string
+                    required:
+                    - bucket
+                    type: object
+                  pvc:
+                    description: A volume in the same namespace.
+                    nullable: true
+                    properties:
+                      claimName:
+                        description: The PersistentVolumeClaim.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      subPath:
+                        description: For a backup, the folder. For a restore, one file or, ending in `/`, a folder.
+                        maxLength: 1024
+                        type: string
+                    required:
+                    - claimName
+                    type: object
+                    x-kubernetes-validations:
+                    - message: a name in subPath can have at most 255 characters
+                      rule: '!has(self.subPath) || !self.subPath.matches(''[^/]{256}'')'
+                  s3:
+                    description: A bucket of S3, or of a store with its API.
+                    nullable: true
+                    properties:
+                      bucket:
+                        description: The bucket, which must exist.
+                        maxLength: 255
+                        minLength: 1
+                        type: string
+                      caSecretRef:
+                        description: A Secret whose ca.crt is trusted for the endpoint.
+                        nullable: true
+                        properties:
+                          key:
+                            description: The entry, if it is not the usual one.
+                            maxLength: 253
+                            nullable: true
+                            pattern: ^[-._a-zA-Z0-9]+$
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      checksum:
+                        description: Whether uploads carry a checksum header. Unless set, once the store has demanded one.
+                        enum:
+                        - auto
+                        - sha256
+                        - none
+                        type: string
+                      credentialsSecretRef:
+                        description: A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
+                        nullable: true
+                        properties:
+                          name:
+                            default: ''
+                            description: The object's name.
+                            maxLength: 253
+                            type: string
+                        type: object
+                        x-kubernetes-map-type: atomic
+                      endpoint:
+                        description: The store's URL; AWS unless set.
+                        maxLength: 2048
+                        minLength: 1
+                        type: string
+                      forcePathStyle:
+                        description: Put the bucket in the path, not in the host name, as MinIO and Ceph usually need.
+                        type: boolean
+                      insecureSkipVerify:
+                        description: Accept any certificate from the endpoint.
+                        type: boolean
+                      key:
+                        description: For a backup, the folder. For a restore, one object or, ending in `/`, a folder.
+                        maxLength: 1024
+                        type: string
+                      region:
+                        description: The region that requests are signed for.
+                        maxLength: 255
+                        type: string
+                      serverSideEncryption:
+                        description: Have the store encrypt what it receives.
+                        nullable: true
+                        properties:
+                          algorithm:
+                            description: AES256 or aws:kms.
+                            enum:
+                            - AES256
+                            - aws:kms
+                            type: string
+                          kmsKeyID:
+                            description: The key for aws:kms; the bucket's own unless set.
+                            maxLength: 2048
+                            minLength: 1
+                            nullable: true
+                            type: string
+                        required:
+                        - algorithm
+                        type: object
+                        x-kubernetes-validations:
+                        - message: kmsKeyID needs the algorithm aws:kms
+                          rule: '!has(self.kmsKeyID) || self.algorithm == ''aws:kms'''
+                    required:
+                    - bucket
+                    type: object
+                  serviceAccountName:
+                    description: |-
+                      Run the agent as this ServiceAccount and use its workload identity. Without it, an agent
+                      never looks for ambient credentials.
+                    maxLength: 253
+                    minLength: 1
+                    nullable: true
+                    type: string
+                  url:
+                    description: One snapshot behind an HTTPS URL, only as the source of a restore.
+                    nullable: true
+                    properties:
+                      caSecretRef:
+                        description: A Secret whose ca.crt is trusted for the server.
+                        nullable: true
+                        properties:
+                          key:
+                            description: The entry, if it is not the usual one.
+                            maxLength: 253
+                            nullable: true
+                            pattern: ^[-._a-zA-Z0-9]+$
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      secretRef:
+                        description: A Secret whose entry `url` holds the URL, such as a presigned one.
+                        properties:
+                          key:
+                            description: The entry, if it is not the usual one.
+                            maxLength: 253
+                            nullable: true
+                            pattern: ^[-._a-zA-Z0-9]+$
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      sha256:
+                        description: The SHA-256 that the file must have, in hex.
+                        maxLength: 80
+                        nullable: true
+                        pattern: ^\s*(sha256:)?[0-9a-fA-F]{64}\s*$
+                        type: string
+                    required:
+                    - secretRef
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: set exactly one of s3, pvc, gcs and azure, or for a source url
+                  rule: '[has(self.s3), has(self.pvc), has(self.gcs), has(self.azure), has(self.url)].exists_one(given, given)'
+                - message: the store needs a credentialsSecretRef, or serviceAccountName beside it for workload identity
+                  rule: has(self.pvc) || has(self.url) || has(self.serviceAccountName) || (has(self.s3) && has(self.s3.credentialsSecretRef)) || (has(self.gcs) && has(self.gcs.credentialsSecretRef)) || (has(self.azure) && has(self.azure.credentialsSecretRef))
               observedGeneration:
                 description: -1 until the operator has seen the object.
                 format: int64

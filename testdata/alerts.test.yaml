@@ -189,6 +189,30 @@ tests:
       - expr: *EtcdBackupLogLagging
         eval_time: 10m
         exp_samples: [{labels: '{cluster="bad"}', value: 1}]
+  - name: EtcdMirrorFailing
+    interval: 1m
+    input_series:
+      - {series: 'etcd_operator_mirror_healthy{namespace="n",cluster="bad",mirror="a"}', values: '0x200'}
+      - {series: 'etcd_operator_mirror_healthy{namespace="n",cluster="bad",mirror="b"}', values: '1x200'}
+      - {series: 'etcd_operator_mirror_healthy{namespace="n",cluster="good",mirror="a"}', values: '1x200'}
+    promql_expr_test:
+      - expr: &EtcdMirrorFailing 'count by (cluster) (ALERTS{alertname="EtcdMirrorFailing",alertstate="firing"})'
+        eval_time: 4m
+      - expr: *EtcdMirrorFailing
+        eval_time: 5m
+        exp_samples: [{labels: '{cluster="bad"}', value: 1}]
+  - name: EtcdMirrorLagging
+    interval: 1m
+    input_series:
+      - {series: 'etcd_operator_mirror_log_lag_seconds{namespace="n",cluster="bad",mirror="a"}', values: '301x200'}
+      - {series: 'etcd_operator_mirror_log_lag_seconds{namespace="n",cluster="bad",mirror="b"}', values: '10x200'}
+      - {series: 'etcd_operator_mirror_log_lag_seconds{namespace="n",cluster="good",mirror="a"}', values: '10x200'}
+    promql_expr_test:
+      - expr: &EtcdMirrorLagging 'count by (cluster) (ALERTS{alertname="EtcdMirrorLagging",alertstate="firing"})'
+        eval_time: 9m
+      - expr: *EtcdMirrorLagging
+        eval_time: 10m
+        exp_samples: [{labels: '{cluster="bad"}', value: 1}]
   - name: EtcdCertificateExpiring
     interval: 1m
     input_series:

@@ -442,12 +442,60 @@ spec:
                     minLength: 1
                     nullable: true
                     type: string
+                  url:
+                    description: One snapshot behind an HTTPS URL, only as the source of a restore.
+                    nullable: true
+                    properties:
+                      caSecretRef:
+                        description: A Secret whose ca.crt is trusted for the server.
+                        nullable: true
+                        properties:
+                          key:
+                            description: The entry, if it is not the usual one.
+                            maxLength: 253
+                            nullable: true
+                            pattern: ^[-._a-zA-Z0-9]+$
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      secretRef:
+                        description: A Secret whose entry `url` holds the URL, such as a presigned one.
+                        properties:
+                          key:
+                            description: The entry, if it is not the usual one.
+                            maxLength: 253
+                            nullable: true
+                            pattern: ^[-._a-zA-Z0-9]+$
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      sha256:
+                        description: The SHA-256 that the file must have, in hex.
+                        maxLength: 80
+                        nullable: true
+                        pattern: ^\s*(sha256:)?[0-9a-fA-F]{64}\s*$
+                        type: string
+                    required:
+                    - secretRef
+                    type: object
                 type: object
                 x-kubernetes-validations:
-                - message: set exactly one of s3, pvc, gcs and azure
-                  rule: '[has(self.s3), has(self.pvc), has(self.gcs), has(self.azure)].exists_one(given, given)'
+                - message: set exactly one of s3, pvc, gcs and azure, or for a source url
+                  rule: '[has(self.s3), has(self.pvc), has(self.gcs), has(self.azure), has(self.url)].exists_one(given, given)'
                 - message: the store needs a credentialsSecretRef, or serviceAccountName beside it for workload identity
-                  rule: has(self.pvc) || has(self.serviceAccountName) || (has(self.s3) && has(self.s3.credentialsSecretRef)) || (has(self.gcs) && has(self.gcs.credentialsSecretRef)) || (has(self.azure) && has(self.azure.credentialsSecretRef))
+                  rule: has(self.pvc) || has(self.url) || has(self.serviceAccountName) || (has(self.s3) && has(self.s3.credentialsSecretRef)) || (has(self.gcs) && has(self.gcs.credentialsSecretRef)) || (has(self.azure) && has(self.azure.credentialsSecretRef))
               target:
                 description: The folder to write to. What it already has is skipped.
                 properties:
@@ -635,12 +683,60 @@ spec:
                     minLength: 1
                     nullable: true
                     type: string
+                  url:
+                    description: One snapshot behind an HTTPS URL, only as the source of a restore.
+                    nullable: true
+                    properties:
+                      caSecretRef:
+                        description: A Secret whose ca.crt is trusted for the server.
+                        nullable: true
+                        properties:
+                          key:
+                            description: The entry, if it is not the usual one.
+                            maxLength: 253
+                            nullable: true
+                            pattern: ^[-._a-zA-Z0-9]+$
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      secretRef:
+                        description: A Secret whose entry `url` holds the URL, such as a presigned one.
+                        properties:
+                          key:
+                            description: The entry, if it is not the usual one.
+                            maxLength: 253
+                            nullable: true
+                            pattern: ^[-._a-zA-Z0-9]+$
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      sha256:
+                        description: The SHA-256 that the file must have, in hex.
+                        maxLength: 80
+                        nullable: true
+                        pattern: ^\s*(sha256:)?[0-9a-fA-F]{64}\s*$
+                        type: string
+                    required:
+                    - secretRef
+                    type: object
                 type: object
                 x-kubernetes-validations:
-                - message: set exactly one of s3, pvc, gcs and azure
-                  rule: '[has(self.s3), has(self.pvc), has(self.gcs), has(self.azure)].exists_one(given, given)'
+                - message: set exactly one of s3, pvc, gcs and azure, or for a source url
+                  rule: '[has(self.s3), has(self.pvc), has(self.gcs), has(self.azure), has(self.url)].exists_one(given, given)'
                 - message: the store needs a credentialsSecretRef, or serviceAccountName beside it for workload identity
-                  rule: has(self.pvc) || has(self.serviceAccountName) || (has(self.s3) && has(self.s3.credentialsSecretRef)) || (has(self.gcs) && has(self.gcs.credentialsSecretRef)) || (has(self.azure) && has(self.azure.credentialsSecretRef))
+                  rule: has(self.pvc) || has(self.url) || has(self.serviceAccountName) || (has(self.s3) && has(self.s3.credentialsSecretRef)) || (has(self.gcs) && has(self.gcs.credentialsSecretRef)) || (has(self.azure) && has(self.azure.credentialsSecretRef))
               waitForFinalSnapshot:
                 description: Wait until the source's newest snapshot is a final one.
                 nullable: true
@@ -671,6 +767,10 @@ spec:
               rule: '!has(self.source.serviceAccountName) || !has(self.target.serviceAccountName) || self.source.serviceAccountName == self.target.serviceAccountName'
             - message: 'the key of target must leave room for the backups'' names: use at most 768 bytes'
               rule: (!has(self.target.s3) || !has(self.target.s3.key) || size(bytes(self.target.s3.key)) <= 768) && (!has(self.target.gcs) || !has(self.target.gcs.key) || size(bytes(self.target.gcs.key)) <= 768) && (!has(self.target.azure) || !has(self.target.azure.key) || size(bytes(self.target.azure.key)) <= 768)
+            - message: 'a url names one snapshot to restore: give source as s3, pvc, gcs or azure'
+              rule: '!has(self.source) || !has(self.source.url)'
+            - message: 'a url names one snapshot to restore: give target as s3, pvc, gcs or azure'
+              rule: '!has(self.target) || !has(self.target.url)'
             - message: maxBackupAge must be above zero
               rule: '!has(self.maxBackupAge) || self.maxBackupAge.matches(''[1-9]'')'
           status:

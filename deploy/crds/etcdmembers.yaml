@@ -971,12 +971,60 @@ spec:
                         minLength: 1
                         nullable: true
                         type: string
+                      url:
+                        description: One snapshot behind an HTTPS URL, only as the source of a restore.
+                        nullable: true
+                        properties:
+                          caSecretRef:
+                            description: A Secret whose ca.crt is trusted for the server.
+                            nullable: true
+                            properties:
+                              key:
+                                description: The entry, if it is not the usual one.
+                                maxLength: 253
+                                nullable: true
+                                pattern: ^[-._a-zA-Z0-9]+$
+                                type: string
+                              name:
+                                description: The Secret's name.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          secretRef:
+                            description: A Secret whose entry `url` holds the URL, such as a presigned one.
+                            properties:
+                              key:
+                                description: The entry, if it is not the usual one.
+                                maxLength: 253
+                                nullable: true
+                                pattern: ^[-._a-zA-Z0-9]+$
+                                type: string
+                              name:
+                                description: The Secret's name.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          sha256:
+                            description: The SHA-256 that the file must have, in hex.
+                            maxLength: 80
+                            nullable: true
+                            pattern: ^\s*(sha256:)?[0-9a-fA-F]{64}\s*$
+                            type: string
+                        required:
+                        - secretRef
+                        type: object
                     type: object
                     x-kubernetes-validations:
-                    - message: set exactly one of s3, pvc, gcs and azure
-                      rule: '[has(self.s3), has(self.pvc), has(self.gcs), has(self.azure)].exists_one(given, given)'
+                    - message: set exactly one of s3, pvc, gcs and azure, or for a source url
+                      rule: '[has(self.s3), has(self.pvc), has(self.gcs), has(self.azure), has(self.url)].exists_one(given, given)'
                     - message: the store needs a credentialsSecretRef, or serviceAccountName beside it for workload identity
-                      rule: has(self.pvc) || has(self.serviceAccountName) || (has(self.s3) && has(self.s3.credentialsSecretRef)) || (has(self.gcs) && has(self.gcs.credentialsSecretRef)) || (has(self.azure) && has(self.azure.credentialsSecretRef))
+                      rule: has(self.pvc) || has(self.url) || has(self.serviceAccountName) || (has(self.s3) && has(self.s3.credentialsSecretRef)) || (has(self.gcs) && has(self.gcs.credentialsSecretRef)) || (has(self.azure) && has(self.azure.credentialsSecretRef))
                   target:
                     description: An earlier state of the folder than its newest.
                     nullable: true
@@ -1018,6 +1066,8 @@ spec:
                   rule: '!has(self.source.gcs) || (has(self.source.gcs.key) && size(self.source.gcs.key) > 0)'
                 - message: source.azure.key must name a snapshot, or a backup folder ending in /
                   rule: '!has(self.source.azure) || (has(self.source.azure.key) && size(self.source.azure.key) > 0)'
+                - message: 'a url names one snapshot: target and timeline need a backup folder'
+                  rule: '!has(self.source.url) || !(has(self.target) || has(self.timeline))'
               storage:
                 default:
                   medium: ''

@@ -8,14 +8,14 @@ use clap::Parser;
 
 /// Fails unless the etcd on the PATH has this version
 #[derive(Parser)]
-#[command(name = "check-image", no_binary_name = true)]
+#[command(name = "check-image", version, no_binary_name = true)]
 struct CheckImage {
     /// Such as 3.6.14
-    version: String,
+    release: String,
 }
 
 pub fn main(args: Vec<OsString>) -> ExitCode {
-    let expected = CheckImage::parse_from(args).version;
+    let expected = CheckImage::parse_from(args).release;
     match ask().and_then(|output| compare(&output, &expected)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

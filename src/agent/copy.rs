@@ -23,7 +23,7 @@ pub async fn run(job: CopyJob) -> Result<Report> {
         None => Catalog::read(&source).await?,
     };
     let report = catalog
-        .copy_to(&target, job.limits, Timestamp::now())
+        .copy_to(&target, &job.limits, Timestamp::now())
         .await?;
     ensure!(
         report.newest_is_final || job.wait_for_final.is_none(),

@@ -8,9 +8,7 @@ use etcd_client::{EventType, WatchOptions};
 use futures::TryStreamExt;
 use jiff::Timestamp;
 
-use crate::agent_api::{
-    Ancestry, ClusterId, FolderReport, Report, Retention, SnapshotJob, SnapshotReport,
-};
+use crate::agent_api::{Ancestry, ClusterId, FolderReport, Report, SnapshotJob, SnapshotReport};
 use crate::etcd::{self, CALL_TIMEOUT, Cluster, Connection, Freeze, SnapshotSource};
 use crate::store::{Catalog, Draft, Encoder, Folder, Manifest, Revisions, Uploaded, Writer};
 
@@ -63,7 +61,7 @@ async fn take(job: &SnapshotJob, folder: &Folder) -> Result<Manifest> {
     };
     let (mut replaces, sequence) = match owns_folder(job) {
         true => prepare_folder(job, folder, &writer, &connection).await?,
-        false => (Vec::new(), None),
+        false => folder.check_endpoint().await.map(|()| (Vec::new(), None))?,
     };
     replaces.retain(|id| *id != timeline && !job.ancestry.predecessors.contains(id));
     replaces.truncate(Ancestry::REMEMBERED);
@@ -97,6 +95,7 @@ async fn take(job: &SnapshotJob, folder: &Folder) -> Result<Manifest> {
         is_final: job.is_final,
         compression: job.codecs.compression,
         recipients: job.codecs.recipients.clone(),
+        retention: owns_folder(job).then(|| job.retention.clone()),
         stored,
         snapshot,
     };
@@ -149,15 +148,9 @@ async fn prepare_folder(
         );
     }
     let sequence = catalog.next_sequence();
-    // The age limit applies only after a success, or failing runs would delete all but one backup.
-    // Two stay, since only their sizes are known to be right.
-    let by_count = Retention {
-        max_age: None,
-        max_count: job.retention.max_count.map(|count| count.max(2)),
-    };
     catalog
-        .prune_timelines(&own, by_count, "", Timestamp::now())
-        .await?;
+        .make_room(&own, &job.retention, Timestamp::now())
+        .await;
     Ok((own, Some(sequence)))
 }
 
@@ -211,7 +204,7 @@ async fn apply_retention(job: &SnapshotJob, folder: &Folder, newest: &Manifest) 
             .await?
             .prune(
                 &newest.lineage,
-                job.retention,
+                &job.retention,
                 &newest.object,
                 Timestamp::now(),
             )

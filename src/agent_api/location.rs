@@ -35,6 +35,9 @@ pub struct Location {
     /// Parts or ranges in flight, 1 to 64 (default: 6)
     #[arg(long, env = "STORE_PARALLEL", value_parser = parallel)]
     pub parallel: Option<usize>,
+    /// The SHA-256 that the one file to read must have, as it is stored
+    #[arg(long, env = "STORE_SHA256", value_parser = sha256)]
+    pub sha256: Option<String>,
     /// Read by the agent, never rendered.
     #[command(flatten)]
     pub credentials: Credentials,
@@ -55,6 +58,8 @@ pub enum Place {
     Pvc {
         mount: PathBuf,
     },
+    /// One file, whose URL is among the credentials.
+    Url,
 }
 
 #[derive(Args, Clone, Debug, Default, PartialEq)]
@@ -113,6 +118,20 @@ pub struct Credentials {
     /// File with a SAS token
     #[arg(long = "azure-sas-token-file", env = secret::AZURE_STORAGE_SAS_TOKEN)]
     pub azure_sas_token: Option<SecretString>,
+    /// File with the https:// URL of a snapshot to read, such as a presigned one
+    #[arg(long = "snapshot-url-file", env = secret::URL)]
+    pub url: Option<SecretString>,
+}
+
+/// Also as a status shows it, or as `sha256sum` prints it.
+fn sha256(text: &str) -> Result<String> {
+    let word = text.split_whitespace().next().unwrap_or_default();
+    let hex = word.to_ascii_lowercase().replace("sha256:", "");
+    ensure!(
+        hex.len() == 64 && hex::decode(&hex).is_ok(),
+        "want 64 hexadecimal digits"
+    );
+    Ok(hex)
 }
 
 fn parallel(text: &str) -> Result<usize> {
@@ -136,7 +155,7 @@ impl Place {
             Self::S3(_) => &[AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_SESSION_TOKEN],
             Self::Gcs { .. } => &[GCS_SERVICE_ACCOUNT_KEY],
             Self::Azure { .. } => &[AZURE_STORAGE_KEY, AZURE_STORAGE_SAS_TOKEN],
-            Self::Pvc { .. } => &[],
+            Self::Pvc { .. } | Self::Url => &[],
         }
     }
 }
@@ -171,6 +190,6 @@ impl Location {
     }
 
     pub fn names_folder(&self) -> bool {
-        self.key.is_empty() || self.key.ends_with('/')
+        self.place != Place::Url && (self.key.is_empty() || self.key.ends_with('/'))
     }
 }

@@ -2,16 +2,16 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{Checksum, Env, Location, Place, S3, ServerSideEncryption, Values, Var};
+use super::{Checksum, Env, Location, Place, S3, ServerSideEncryption, Values, Var, secret};
 
 /// The settings that make up a location's place and key. Which of them apply depends on the kind
 /// of store, so they are read by name.
 #[derive(clap::Args)]
 struct Address {
-    /// s3://BUCKET/KEY, gs://BUCKET/KEY, az://CONTAINER/KEY or a path; replaces the kind, bucket and key below
+    /// s3://BUCKET/KEY, gs://BUCKET/KEY, az://CONTAINER/KEY, a path or, to read, https://; replaces the kind, bucket and key below
     #[arg(env = "STORE_URL")]
     url: Option<String>,
-    /// s3, gcs, azure or pvc
+    /// s3, gcs, azure, pvc or url
     #[arg(long, env = "SNAPSHOT_DEST_KIND")]
     kind: Option<String>,
     /// URL of the GCS service (default: Google)
@@ -60,16 +60,25 @@ impl Location {
         [Var::of::<Address>(), Var::of::<S3>(), Var::of::<Self>()].concat()
     }
 
+    pub(super) fn is_given(values: &Values) -> bool {
+        let names = ["STORE_URL", "SNAPSHOT_DEST_KIND", secret::URL];
+        names.iter().any(|name| values.get(name).is_some())
+    }
+
     pub(super) fn read(values: &Values) -> Result<Self> {
         let (place, key) = match values.get("STORE_URL") {
             Some(url) => from_url(url, values)?,
             None => from_kind(values)?,
         };
-        let location = Self {
+        let mut location = Self {
             place,
             key,
             ..values.parse()?
         };
+        if let (Place::Url, Some(url)) = (&location.place, values.get("STORE_URL")) {
+            location.credentials.url = Some(url.as_str().into());
+        }
+        values.refuse_empty("STORE_SHA256", "to check no hash")?;
         location.segments()?;
         Ok(location)
     }
@@ -99,6 +108,7 @@ impl Location {
                 env.set("PVC_MOUNT_PATH", mount.display());
                 ("pvc", "PVC_SUBPATH")
             }
+            Place::Url => ("url", ""),
         };
         env.set("SNAPSHOT_DEST_KIND", kind);
         env.set(key_variable, &self.key);
@@ -107,6 +117,7 @@ impl Location {
         env.switch("STORE_WORKLOAD_IDENTITY", self.workload_identity);
         env.duration("STORE_RETRY_FOR", self.retry_for);
         env.maybe("STORE_PARALLEL", self.parallel);
+        env.maybe("STORE_SHA256", self.sha256.as_ref());
     }
 }
 
@@ -157,7 +168,12 @@ impl S3 {
 }
 
 fn from_kind(values: &Values) -> Result<(Place, String)> {
-    let Some(kind) = values.get("SNAPSHOT_DEST_KIND") else {
+    let implied = values.get(secret::URL).map(|_| "url");
+    let Some(kind) = values
+        .get("SNAPSHOT_DEST_KIND")
+        .map(String::as_str)
+        .or(implied)
+    else {
         bail!(
             "no location: give {} (s3://, gs://, az:// or a path), or set {}",
             values.label("STORE_URL"),
@@ -170,8 +186,9 @@ fn from_kind(values: &Values) -> Result<(Place, String)> {
         "gcs" => ("GCS_BUCKET", "GCS_KEY"),
         "azure" => ("AZURE_CONTAINER", "AZURE_BLOB_KEY"),
         "pvc" => ("PVC_MOUNT_PATH", "PVC_SUBPATH"),
+        "url" => return Ok((Place::Url, String::new())),
         _ => bail!(
-            "{} is {kind:?}: want s3, gcs, azure or pvc",
+            "{} is {kind:?}: want s3, gcs, azure, pvc or url",
             values.label("SNAPSHOT_DEST_KIND")
         ),
     };
@@ -191,8 +208,9 @@ fn from_url(url: &str, values: &Values) -> Result<(Place, String)> {
         "gs" | "gcs" => "gcs",
         "az" | "azure" => "azure",
         "file" => return from_path(rest),
+        "https" => return Ok((Place::Url, String::new())),
         _ => bail!(
-            "a location starts with s3://, gs:// or az://, or is a path, not {scheme}://; a service's address goes in {}",
+            "a location starts with s3://, gs://, az:// or, for one snapshot to read, https://, or is a path, not {scheme}://; a service's address goes in {}",
             values.label("S3_ENDPOINT")
         ),
     };

@@ -12,8 +12,10 @@ mod inspect;
 mod location;
 mod location_vars;
 mod log;
+mod mirror;
 mod report;
 mod restore;
+mod retention;
 mod revision;
 mod snapshot;
 mod survivor;
@@ -27,13 +29,15 @@ pub use etcd::EtcdAccess;
 pub use inspect::{InspectJob, InspectReport};
 pub use location::{Checksum, Credentials, Location, Place, S3, ServerSideEncryption};
 pub use log::{LogGap, LogJob, LogPoint, LogState, LogStatus, LogWindow};
+pub use mirror::Mirror;
 pub use report::{
     CopyReport, FolderReport, Report, RestoreReport, RestoreSource, RestoreTestReport,
     SnapshotReport,
 };
 pub use restore::{RestoreJob, Target};
+pub use retention::Retention;
 pub use revision::default_bump;
-pub use snapshot::{Codecs, Compression, Retention, SnapshotJob};
+pub use snapshot::{Codecs, Compression, SnapshotJob};
 pub use survivor::{SurvivorJob, SurvivorLink, SurvivorReport};
 pub use vars::{Contract, Env, Invocation, Values, Var};
 
@@ -46,6 +50,7 @@ pub mod secret {
     pub const GCS_SERVICE_ACCOUNT_KEY: &str = "GCS_SERVICE_ACCOUNT_KEY";
     pub const AZURE_STORAGE_KEY: &str = "AZURE_STORAGE_KEY";
     pub const AZURE_STORAGE_SAS_TOKEN: &str = "AZURE_STORAGE_SAS_TOKEN";
+    pub const URL: &str = "SNAPSHOT_URL";
 }
 
 #[cfg(test)]

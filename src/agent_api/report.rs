@@ -76,6 +76,9 @@ pub struct RestoreReport {
     /// The point in a backup's timeline that the new cluster starts from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parent: Option<Parent>,
+    /// The name of the mirror that the data came from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mirror: Option<String>,
     /// A backup that may hold a later revision could not be used.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub backup_may_be_newer: bool,

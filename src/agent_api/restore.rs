@@ -8,7 +8,8 @@ use clap::Args;
 use jiff::Timestamp;
 
 use super::{
-    ClusterId, Contract, Env, EtcdAccess, Location, Rollback, SurvivorLink, Values, Var, text,
+    ClusterId, Contract, Env, EtcdAccess, Location, Mirror, Place, Rollback, SurvivorLink, Values,
+    Var, text,
 };
 
 const DEFAULT_DATA_DIR: &str = "/var/lib/etcd";
@@ -19,6 +20,12 @@ pub struct RestoreJob {
     /// One object or, ending in `/`, a backup folder.
     #[arg(skip)]
     pub location: Option<Location>,
+    /// Further folders with the same cluster's backups.
+    #[arg(skip)]
+    pub mirrors: Vec<Mirror>,
+    /// With mirrors (--mirror1-url, and so on): should the folder be unreadable or emptied, it held no later revision than this
+    #[arg(long, env = "RESTORE_HELD_UP_TO")]
+    pub held_up_to: Option<i64>,
     /// Running members, which need no quorum.
     #[arg(skip)]
     pub from_members: Option<EtcdAccess>,
@@ -124,6 +131,8 @@ impl Default for RestoreJob {
     fn default() -> Self {
         Self {
             location: None,
+            mirrors: Vec::new(),
+            held_up_to: None,
             from_members: None,
             from_data_dirs: Vec::new(),
             from_survivor: None,
@@ -161,6 +170,7 @@ impl Contract for RestoreJob {
             Var::of::<Rollback>(),
             Var::of::<EtcdAccess>(),
             Location::variables(),
+            Mirror::variables(),
         ]
         .concat()
     }
@@ -188,6 +198,7 @@ impl Contract for RestoreJob {
             from_members: selectors.from_members.then(|| values.parse()).transpose()?,
             from_survivor: SurvivorLink::read(values)?,
             rollback: values.parse_if("RESTORE_ROLLBACK_OF")?,
+            mirrors: Mirror::read_all(values)?,
             target,
             ..values.parse()?
         };
@@ -195,14 +206,17 @@ impl Contract for RestoreJob {
             target == Target::Newest || !job.has_survivors(),
             "a member has only its newest state; restore to a revision or a time from the backup folder alone"
         );
-        let has_location = values.get("STORE_URL").or(values.get("SNAPSHOT_DEST_KIND"));
-        if has_location.is_some() || !job.has_survivors() {
+        if Location::is_given(values) || !job.has_survivors() {
             let location = job.location.insert(Location::read(values)?);
             ensure!(
-                !location.key.is_empty(),
+                !location.key.is_empty() || location.place == Place::Url,
                 "the source has no key: name the snapshot's object, or a backup folder ending in `/`"
             );
         }
+        ensure!(
+            job.mirrors.is_empty() || job.location.as_ref().is_some_and(Location::names_folder),
+            "a mirror stands in for a backup folder; name that, ending in `/`, or restore from the mirror alone"
+        );
         Ok(job)
     }
 
@@ -210,6 +224,8 @@ impl Contract for RestoreJob {
         if let Some(location) = &self.location {
             location.write(env);
         }
+        Mirror::write_all(&self.mirrors, env);
+        env.maybe("RESTORE_HELD_UP_TO", self.held_up_to);
         if let Some(members) = &self.from_members {
             env.switch("RESTORE_FROM_MEMBERS", true);
             members.write(env);

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use serde::{Deserialize, Serialize};
 
-use super::{Ancestry, ClusterId, Contract, Env, EtcdAccess, Location, Values, Var, text};
+use super::{Ancestry, ClusterId, Contract, Env, EtcdAccess, Location, Retention, Values, Var};
 
 #[derive(Args, Clone, Debug, Default)]
 pub struct SnapshotJob {
@@ -63,28 +63,12 @@ pub enum Compression {
     Zstd,
 }
 
-/// A backup goes when it is past either limit. The newest good one always stays.
-#[derive(Args, Clone, Copy, Debug, Default, PartialEq)]
-pub struct Retention {
-    /// No more than this many backups, the newest
-    #[arg(long, env = "BACKUP_MAX_COUNT", value_parser = max_count)]
-    pub max_count: Option<usize>,
-    /// No backups older than this, such as 30d, but for the newest
-    #[arg(long, env = "BACKUP_MAX_AGE", value_parser = text::duration)]
-    pub max_age: Option<Duration>,
-}
-
 fn name(text: &str) -> Result<String> {
     ensure!(
         !text.contains('/') && !text.contains(char::is_control),
         "a name is one line without `/`; folders go in the location"
     );
     Ok(text.into())
-}
-
-fn max_count(text: &str) -> Result<usize> {
-    let count = text.parse().ok().filter(|&count| count > 0);
-    count.context("want a whole number of at least 1; leave it out for no limit")
 }
 
 impl SnapshotJob {
@@ -150,16 +134,5 @@ impl Codecs {
             (self.compression == Compression::Zstd).then_some("zstd"),
         );
         env.set("SNAPSHOT_AGE_RECIPIENTS", self.recipients.join(","));
-    }
-}
-
-impl Retention {
-    pub fn is_set(&self) -> bool {
-        *self != Self::default()
-    }
-
-    pub(super) fn write(&self, env: &mut Env) {
-        env.maybe("BACKUP_MAX_COUNT", self.max_count);
-        env.duration("BACKUP_MAX_AGE", self.max_age);
     }
 }

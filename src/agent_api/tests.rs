@@ -67,6 +67,12 @@ fn an_agent_reads_what_the_controller_wrote() {
     let retention = Retention {
         max_count: Some(3),
         max_age: Some(Duration::from_hours(720)),
+        hourly: Some(24),
+        daily: Some(7),
+        weekly: Some(4),
+        monthly: Some(12),
+        time_zone: Some("Europe/Berlin".into()),
+        log_max_age: Some(Duration::from_hours(48)),
     };
     let ancestry = Ancestry {
         parent: Some(Parent {
@@ -100,7 +106,7 @@ fn an_agent_reads_what_the_controller_wrote() {
             take_over_from: Some(ClusterId(0xc)),
             exclusive: true,
             is_final: true,
-            retention,
+            retention: retention.clone(),
         });
         let etcd = EtcdAccess {
             endpoints: vec!["a:2379".into()],
@@ -125,6 +131,13 @@ fn an_agent_reads_what_the_controller_wrote() {
             ..LogJob::new(etcd.clone(), location.clone())
         });
         survives(RestoreJob {
+            mirrors: vec![Mirror {
+                location: other.clone(),
+                name: Some("offsite".into()),
+                identity_path: Some("/other".into()),
+                held_up_to: Some(0),
+            }],
+            held_up_to: Some(7),
             data_dir: "/d".into(),
             member_name: Some("m".into()),
             initial_cluster: Some("m=http://m:2380".into()),
@@ -142,7 +155,7 @@ fn an_agent_reads_what_the_controller_wrote() {
         survives(CopyJob {
             source: location,
             target: other,
-            limits: retention,
+            limits: retention.clone(),
             wait_for_final: Some(Duration::from_mins(30)),
         });
     }
@@ -204,8 +217,8 @@ fn mistakes_are_named() {
             &["--kind=s3", "--s3-bucket=s3://b"],
             "not the name of a bucket",
         ),
-        (&["--kind=ftp"], "want s3, gcs, azure or pvc"),
-        (&["https://minio/b/k"], "--s3-endpoint"),
+        (&["--kind=ftp"], "want s3, gcs, azure, pvc or url"),
+        (&["http://minio/b/k"], "--s3-endpoint"),
         (&["s3://b/../k"], "`..`"),
         (&["s3://b/k", "--time=2026-12-25 10:00"], "no zone"),
         (

@@ -58,6 +58,7 @@ pub struct Var {
     pub(super) flag: String,
     pub(super) help: String,
     kind: Kind,
+    is_hidden: bool,
 }
 
 impl Var {
@@ -79,6 +80,7 @@ impl Var {
                 _ if is(TypeId::of::<SecretString>()) => Kind::Secret,
                 _ => Kind::Value,
             },
+            is_hidden: false,
         }
     }
 
@@ -95,10 +97,20 @@ impl Var {
         }
     }
 
+    /// Leaves it out of `--help`. An argument without a flag gets one.
+    pub(super) fn hidden(mut self) -> Self {
+        if self.kind == Kind::Positional {
+            (self.kind, self.flag) = (Kind::Value, self.flag.to_lowercase().replace('_', "-"));
+        }
+        self.is_hidden = true;
+        self
+    }
+
     /// The flag, taking any text. It has no `env`, so `--help` cannot show a variable's value.
     fn arg(&self) -> Arg {
         let (name, flag, help) = (&self.name, &self.flag, &self.help);
-        let arg = Arg::new(name).help(format!("{help} [env: {name}]"));
+        let arg = Arg::new(name).hide(self.is_hidden);
+        let arg = arg.help(format!("{help} [env: {name}]"));
         match self.kind {
             Kind::Value => arg.long(flag).value_name("VALUE"),
             Kind::Switch => arg

@@ -1,4 +1,4 @@
-use super::{EtcdClusterSpec, Location, SecretFile, Span, is_default, limits};
+use super::{EtcdClusterSpec, EtcdClusterStatus, Location, SecretFile, Span, is_default, limits};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
     {"rule": "!has(self.verifySchedule) || !has(self.encryption) || has(self.encryption.identitySecretRef)",
      "message": "a restore test of encrypted backups needs encryption.identitySecretRef"},
     limits::folder_key("destination"),
+    limits::no_url("destination"),
 ]))]
 pub struct Backup {
     /// The cluster's backup folder. No other cluster may write to it.
@@ -44,7 +45,67 @@ pub struct Backup {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 18), pattern(r"^(0x)?[0-9a-fA-F]{1,16}$"))]
     pub take_over_from: Option<String>,
+    /// Further folders. Each gets snapshots and a log of its own from etcd, on the same schedules.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 3), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub mirrors: Vec<Mirror>,
+    /// The mirror that this stands for, in what [`Self::folders`] returns.
+    #[serde(skip)]
+    pub mirror: Option<String>,
 }
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = [
+    limits::folder_key("destination"),
+    limits::no_url("destination"),
+]))]
+pub struct Mirror {
+    /// Names its condition MirrorHealthy.NAME, its metrics and its objects.
+    #[schemars(length(min = 1, max = 20), pattern(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
+    pub name: String,
+    /// Its folder. No other cluster may write to it.
+    pub destination: Location,
+    /// Which backups it keeps; as spec.backup.retention unless set.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retention: Option<Retention>,
+    /// Its keys; those of spec.backup.encryption unless set.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub encryption: Option<Encryption>,
+}
+
+impl Backup {
+    /// The settings of the first folder and then of each mirror, as if each were the only one.
+    pub fn folders(&self) -> Vec<Self> {
+        let first = Self {
+            mirrors: Vec::new(),
+            ..self.clone()
+        };
+        let mirrors = Vec::from_iter(self.mirrors.iter().cloned().map(|mirror| Self {
+            mirror: Some(mirror.name),
+            destination: mirror.destination,
+            retention: mirror.retention.unwrap_or_else(|| self.retention.clone()),
+            encryption: mirror.encryption.or_else(|| self.encryption.clone()),
+            ..first.clone()
+        }));
+        [first].into_iter().chain(mirrors).collect()
+    }
+
+    /// The key that opens its backups.
+    pub fn identity(&self) -> Option<&SecretFile> {
+        self.encryption.as_ref()?.identity_secret_ref.as_ref()
+    }
+
+    /// The type of the condition that reports on it.
+    pub fn condition_type(&self) -> String {
+        match &self.mirror {
+            Some(name) => format!("{MIRROR_HEALTHY}{name}"),
+            None => "BackupHealthy".into(),
+        }
+    }
+}
+
+/// Precedes a mirror's name in the type of its condition.
+pub const MIRROR_HEALTHY: &str = "MirrorHealthy.";
 
 fn default_schedule() -> String {
     "0 * * * *".into()
@@ -53,22 +114,61 @@ fn default_schedule() -> String {
 impl EtcdClusterSpec {
     /// The key that opens the cluster's own backups.
     pub fn backup_identity(&self) -> Option<&SecretFile> {
-        let encryption = self.backup.as_ref()?.encryption.as_ref()?;
-        encryption.identity_secret_ref.as_ref()
+        self.backup.as_ref()?.identity()
+    }
+
+    pub fn backup_folders(&self) -> Vec<Backup> {
+        self.backup
+            .as_ref()
+            .map(Backup::folders)
+            .unwrap_or_default()
+    }
+
+    /// The settings of `folder`, if it is one of the cluster's own.
+    pub fn backup_to(&self, folder: &Location) -> Option<Backup> {
+        let mut all = self.backup_folders().into_iter();
+        all.find(|own| own.destination.folder_id() == folder.folder_id())
     }
 }
 
+impl EtcdClusterStatus {
+    /// Of the first folder, and then of each mirror.
+    pub fn backups(&self) -> impl Iterator<Item = &BackupStatus> {
+        (self.backup.iter()).chain(self.mirrors.iter().map(|mirror| &mirror.backup))
+    }
+}
+
+/// A backup stays while it is within both maxCount and maxAge, or while a tier keeps it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = [limits::above_zero("maxAge")]))]
+#[schemars(extend("x-kubernetes-validations" = [limits::above_zero("maxAge"), limits::above_zero("logMaxAge")]))]
 pub struct Retention {
-    /// Keep no more than this many, the newest.
+    /// Keep up to this many, the newest.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(range(min = 1))]
     pub max_count: Option<i32>,
-    /// Keep none older than this, such as 30d.
+    /// Keep them up to this age, such as 30d.
     #[serde(default, skip_serializing_if = "is_default")]
     pub max_age: Option<Span>,
+    /// Also keep the newest of each of the last so many hours that have one, in timeZone.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(min = 1))]
+    pub hourly: Option<i32>,
+    /// The same for days.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(min = 1))]
+    pub daily: Option<i32>,
+    /// The same for weeks, which start on Monday.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(min = 1))]
+    pub weekly: Option<i32>,
+    /// The same for months.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(min = 1))]
+    pub monthly: Option<i32>,
+    /// Keep only the log that a restore to the last this long needs, such as 7d.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub log_max_age: Option<Span>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -179,6 +279,14 @@ pub struct BackupStatus {
     /// The latest moment that can be restored, updated once a minute.
     #[serde(default, skip_serializing_if = "is_default")]
     pub restorable_to: Option<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct MirrorStatus {
+    /// The mirror's name.
+    pub name: String,
+    #[serde(flatten)]
+    pub backup: BackupStatus,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -27,6 +27,8 @@ use serde::{Deserialize, Serialize};
     {"rule": "!has(self.source.serviceAccountName) || !has(self.target.serviceAccountName) || self.source.serviceAccountName == self.target.serviceAccountName",
      "message": "one Pod does the copy, so source and target cannot name different ServiceAccounts"},
     limits::folder_key("target"),
+    limits::no_url("source"),
+    limits::no_url("target"),
     limits::above_zero("maxBackupAge"),
 ]))]
 pub struct EtcdBackupCopySpec {

@@ -239,6 +239,9 @@ pub struct EtcdClusterStatus {
     /// The state of spec.backup.
     #[serde(default, skip_serializing_if = "is_default")]
     pub backup: Option<super::BackupStatus>,
+    /// The same for each of spec.backup.mirrors.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mirrors: Vec<super::MirrorStatus>,
     /// The label selector of the members' Pods.
     #[serde(default, skip_serializing_if = "is_default")]
     pub selector: Option<String>,

@@ -30,6 +30,13 @@ pub fn folder_key(field: &str) -> Value {
     })
 }
 
+pub fn no_url(field: &str) -> Value {
+    json!({
+        "rule": format!("!has(self.{field}) || !has(self.{field}.url)"),
+        "message": format!("a url names one snapshot to restore: give {field} as s3, pvc, gcs or azure"),
+    })
+}
+
 /// For a span that an agent would refuse at zero.
 pub fn above_zero(field: &str) -> Value {
     json!({

@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
-    {"rule": "[has(self.s3), has(self.pvc), has(self.gcs), has(self.azure)].exists_one(given, given)",
-     "message": "set exactly one of s3, pvc, gcs and azure"},
-    {"rule": "has(self.pvc) || has(self.serviceAccountName) || (has(self.s3) && has(self.s3.credentialsSecretRef)) || (has(self.gcs) && has(self.gcs.credentialsSecretRef)) || (has(self.azure) && has(self.azure.credentialsSecretRef))",
+    {"rule": "[has(self.s3), has(self.pvc), has(self.gcs), has(self.azure), has(self.url)].exists_one(given, given)",
+     "message": "set exactly one of s3, pvc, gcs and azure, or for a source url"},
+    {"rule": "has(self.pvc) || has(self.url) || has(self.serviceAccountName) || (has(self.s3) && has(self.s3.credentialsSecretRef)) || (has(self.gcs) && has(self.gcs.credentialsSecretRef)) || (has(self.azure) && has(self.azure.credentialsSecretRef))",
      "message": "the store needs a credentialsSecretRef, or serviceAccountName beside it for workload identity"},
 ]))]
 pub struct Location {
@@ -26,6 +26,9 @@ pub struct Location {
     /// A container of Azure Blob Storage.
     #[serde(default, skip_serializing_if = "is_default")]
     pub azure: Option<AzureLocation>,
+    /// One snapshot behind an HTTPS URL, only as the source of a restore.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub url: Option<UrlLocation>,
     /// Run the agent as this ServiceAccount and use its workload identity. Without it, an agent
     /// never looks for ambient credentials.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -84,6 +87,10 @@ impl Location {
 
     /// The same for all spellings of one folder, whatever the credentials.
     pub fn folder_id(&self) -> String {
+        if let Some(url) = &self.url {
+            let SecretFile { name, key } = &url.secret_ref;
+            return format!("url/{name}/{}", key.as_deref().unwrap_or("url"));
+        }
         let (kind, host, root) = match (&self.s3, &self.pvc, &self.gcs, &self.azure) {
             (Some(s3), ..) => ("s3", &*s3.endpoint, &*s3.bucket),
             (_, Some(pvc), ..) => ("pvc", "", &*pvc.claim_name),
@@ -223,6 +230,20 @@ pub struct AzureLocation {
     pub credentials_secret_ref: Option<Reference>,
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct UrlLocation {
+    /// A Secret whose entry `url` holds the URL, such as a presigned one.
+    pub secret_ref: SecretFile,
+    /// The SHA-256 that the file must have, in hex.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 80), pattern(r"^\s*(sha256:)?[0-9a-fA-F]{64}\s*$"))]
+    pub sha256: Option<String>,
+    /// A Secret whose ca.crt is trusted for the server.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ca_secret_ref: Option<SecretFile>,
+}
+
 /// One entry of a Secret in the same namespace.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SecretFile {
@@ -265,6 +286,8 @@ pub struct PointInTime {
      "message": "source.gcs.key must name a snapshot, or a backup folder ending in /"},
     {"rule": "!has(self.source.azure) || (has(self.source.azure.key) && size(self.source.azure.key) > 0)",
      "message": "source.azure.key must name a snapshot, or a backup folder ending in /"},
+    {"rule": "!has(self.source.url) || !(has(self.target) || has(self.timeline))",
+     "message": "a url names one snapshot: target and timeline need a backup folder"},
 ]))]
 pub struct Restore {
     /// One snapshot, or a backup folder for its newest state.

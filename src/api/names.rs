@@ -3,6 +3,18 @@
 pub const PREFIX: &str = "etcd-operator.cozystack.io/";
 pub const MANAGER: &str = "etcd-operator";
 
+pub const RESTORE_CONTAINER: &str = "restore";
+pub const TOOLS_CONTAINER: &str = "install-tools";
+pub const INSTALL_CHECK_CONTAINER: &str = "install-check";
+pub const CHECK_IMAGE_CONTAINER: &str = "check-image";
+/// The operator's init containers, among any of a user or a webhook.
+pub const INIT_CONTAINERS: [&str; 4] = [
+    INSTALL_CHECK_CONTAINER,
+    CHECK_IMAGE_CONTAINER,
+    TOOLS_CONTAINER,
+    RESTORE_CONTAINER,
+];
+
 pub const CLUSTER_LABEL: &str = "etcd-operator.cozystack.io/cluster";
 pub const MEMBER_LABEL: &str = "app.kubernetes.io/component";
 pub const APP_LABEL: &str = "app.kubernetes.io/name";
@@ -14,6 +26,8 @@ pub const SERVING_LABEL: &str = "etcd-operator.cozystack.io/serving";
 pub const TIMELINE_LABEL: &str = "etcd-operator.cozystack.io/timeline";
 /// On a volume or Pod that is no member's and must not become one. Its value says why it is there.
 pub const RETAINED_LABEL: &str = "etcd-operator.cozystack.io/kept";
+/// On what works for one of `spec.backup.mirrors`: its name.
+pub const MIRROR_LABEL: &str = "etcd-operator.cozystack.io/mirror";
 pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 
 /// On an agent's Job and Pod: the `Kind/name` of the object that it works for.

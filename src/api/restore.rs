@@ -28,6 +28,8 @@ use serde::{Deserialize, Serialize};
     {"rule": "!has(self.source) || !has(self.snapshotRef)", "message": "set source or snapshotRef, not both"},
     {"rule": "!has(self.snapshotRef) || !(has(self.target) || has(self.timeline))",
      "message": "a snapshot has one state: target and timeline need a backup folder"},
+    {"rule": "!has(self.source) || !has(self.source.url) || !(has(self.target) || has(self.timeline))",
+     "message": "a url names one snapshot: target and timeline need a backup folder"},
     {"rule": "!has(self.recover) || !(has(self.source) || has(self.snapshotRef) || has(self.target) || has(self.timeline))",
      "message": "recover finds the newest state by itself: leave out source, snapshotRef, target and timeline"},
     {"rule": "self.clusterRef == oldSelf.clusterRef && has(self.recover) == has(oldSelf.recover) && (has(self.clusterID) ? has(oldSelf.clusterID) && self.clusterID == oldSelf.clusterID : !has(oldSelf.clusterID)) && (has(self.source) ? has(oldSelf.source) && self.source == oldSelf.source : !has(oldSelf.source)) && (has(self.snapshotRef) ? has(oldSelf.snapshotRef) && self.snapshotRef == oldSelf.snapshotRef : !has(oldSelf.snapshotRef)) && (has(self.target) ? has(oldSelf.target) && self.target == oldSelf.target : !has(oldSelf.target)) && (has(self.timeline) ? has(oldSelf.timeline) && self.timeline == oldSelf.timeline : !has(oldSelf.timeline)) && (has(self.identitySecretRef) ? has(oldSelf.identitySecretRef) && self.identitySecretRef == oldSelf.identitySecretRef : !has(oldSelf.identitySecretRef))",

@@ -26,6 +26,7 @@ use serde::{Deserialize, Serialize};
 #[schemars(extend("x-kubernetes-validations" = [
     {"rule": "self == oldSelf", "message": "a snapshot's spec cannot change: create another EtcdSnapshot"},
     {"rule": "size(self.clusterRef.name) > 0", "message": "clusterRef.name must name an EtcdCluster"},
+    limits::no_url("destination"),
 ]))]
 pub struct EtcdSnapshotSpec {
     /// The cluster to back up.
@@ -60,6 +61,9 @@ pub struct EtcdSnapshotStatus {
     /// Ready, whose message names the cause of a wait or failure.
     #[serde(default, skip_serializing_if = "is_default")]
     pub conditions: Vec<Condition>,
+    /// The folder that it is written to, where spec.destination leaves that to the cluster.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub destination: Option<Location>,
     /// The object that was stored.
     #[serde(default, skip_serializing_if = "is_default")]
     pub artifact: Option<Artifact>,
@@ -104,6 +108,12 @@ impl SnapshotPhase {
 impl EtcdSnapshot {
     pub fn phase(&self) -> Option<SnapshotPhase> {
         self.status.as_ref()?.phase
+    }
+
+    /// Its folder, once that no longer follows the cluster's spec.
+    pub fn destination(&self) -> Option<&Location> {
+        let recorded = self.status.as_ref().and_then(|it| it.destination.as_ref());
+        self.spec.destination.as_ref().or(recorded)
     }
 
     pub fn ready(&self) -> Option<&Condition> {

@@ -22,7 +22,7 @@ pub use database::{Database, Version};
 pub(crate) use draft::Draft;
 pub use error::Error;
 pub(crate) use membership::Membership;
-pub(crate) use receive::Trailer;
+pub(crate) use receive::{Trailer, size_by_header};
 pub(crate) use staging::Staging;
 pub(crate) use stopped::{IfRunning, LockedDatabase};
 

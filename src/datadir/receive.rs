@@ -113,3 +113,8 @@ impl Write for Receiver {
         Ok(())
     }
 }
+
+/// The bytes of the database that starts with `head`, which holds its first 65 KiB or all of it.
+pub fn size_by_header(head: &[u8]) -> Result<u64> {
+    Meta::current(head).map(|meta| meta.size())
+}

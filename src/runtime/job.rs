@@ -187,6 +187,7 @@ pub fn limits(max_count: Option<i32>, max_age: Option<&Span>) -> Retention {
     Retention {
         max_count: max_count.and_then(|count| count.try_into().ok()),
         max_age: max_age.map(Span::duration),
+        ..Retention::default()
     }
 }
 

@@ -15,7 +15,7 @@ pub(super) type Reply<'a, T> = BoxFuture<'a, Result<T>>;
 pub(super) type Chunks = BoxStream<'static, Result<Bytes>>;
 
 /// One object of a folder.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
     pub name: String,
     pub size: u64,
@@ -60,7 +60,7 @@ pub(super) trait Backend: Send + Sync {
     /// Succeeds if the object is already gone.
     fn delete<'a>(&'a self, key: &'a str) -> Reply<'a, ()>;
 
-    /// Only a file system keeps a folder that has no objects.
+    /// For a store that keeps a folder which has no objects.
     fn remove_if_empty<'a>(&'a self, _folder: &'a str) -> Reply<'a, ()> {
         Box::pin(async { Ok(()) })
     }

@@ -1,19 +1,34 @@
 //! The backups that a folder holds, by what their manifests say.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
+use tokio::sync::Mutex;
 
 use super::digest::Hasher;
 use super::manifest::{self, Manifest};
+use super::retry::{Failure, is_unreachable};
 use super::{Damaged, Entry, Folder, succession};
 
 const PARALLEL_READS: usize = 16;
+/// More manifests than this that get no answer mean that the store is down.
+const MAX_UNANSWERED: usize = 3;
+
+/// What each manifest file held when it was listed as this, so that it is read once.
+pub(super) type ManifestCache = Arc<Mutex<BTreeMap<String, (Entry, Content)>>>;
+
+#[derive(Clone)]
+pub(super) enum Content {
+    Manifest(Box<Manifest>),
+    Unparsable(String),
+    Archived(String),
+}
 
 pub struct Catalog {
-    pub(super) folder: Folder,
+    pub folder: Folder,
     /// The newest data first: each timeline before those that it follows, and within one by revision.
     pub(super) manifests: Vec<Manifest>,
     pub(super) objects: BTreeMap<String, Entry>,
@@ -23,48 +38,38 @@ pub struct Catalog {
 
 impl Catalog {
     pub async fn read(folder: &Folder) -> Result<Self> {
-        let objects: BTreeMap<_, _> = folder
-            .list()
-            .await?
-            .into_iter()
-            .map(|entry| (entry.name.clone(), entry))
-            .collect();
-        let files: Vec<_> = objects
-            .values()
-            .filter(|entry| entry.name.ends_with(manifest::SUFFIX))
-            .cloned()
-            .collect();
-        let read = |entry: Entry| async move {
-            let too_large = entry.size > manifest::SIZE_LIMIT;
-            let bytes = if too_large {
-                Some(Default::default())
-            } else {
-                folder.get(&entry.name, manifest::SIZE_LIMIT).await?
-            };
-            anyhow::Ok(bytes.map(|bytes| (entry, bytes)))
-        };
-        let mut files = stream::iter(files)
-            .map(read)
-            .buffer_unordered(PARALLEL_READS);
-        let (mut manifests, mut unreadable) = (Vec::new(), Vec::new());
-        while let Some(file) = files.try_next().await? {
-            let Some((entry, bytes)) = file else { continue };
-            match Manifest::parse(
-                entry
-                    .name
-                    .strip_suffix(manifest::SUFFIX)
-                    .unwrap_or_default(),
-                &bytes,
-            ) {
-                Ok(manifest) => manifests.push(manifest),
-                // Without an object of its name, it is some other program's file.
-                Err(error) if has_object(&objects, &entry.name) => {
-                    unreadable.push((
-                        entry.modified,
-                        format!("{}: {error:#}", folder.uri(&entry.name)),
-                    ));
+        let objects = folder.list().await?.into_iter();
+        let objects = BTreeMap::from_iter(objects.map(|entry| (entry.name.clone(), entry)));
+        let mut cache = folder.manifests.lock().await;
+        cache.retain(|name, (entry, _)| objects.get(name) == Some(entry));
+        let is_new =
+            |it: &&Entry| it.name.ends_with(manifest::SUFFIX) && !cache.contains_key(&it.name);
+        let read = |entry: Entry| async move { (read_manifest(folder, &entry).await, entry) };
+        let new = Vec::from_iter(objects.values().filter(is_new).cloned());
+        let mut files = stream::iter(new).map(read).buffer_unordered(PARALLEL_READS);
+        let (mut manifests, mut unreadable, mut unanswered) = (Vec::new(), Vec::new(), 0);
+        while let Some((content, entry)) = files.next().await {
+            match content {
+                Ok(content) => cache.extend(content.map(|it| (entry.name.clone(), (entry, it)))),
+                Err(error) => {
+                    unanswered += usize::from(is_unreachable(&error));
+                    if unanswered > MAX_UNANSWERED {
+                        return Err(error);
+                    }
+                    let why = format!("{}: {}", folder.uri(&entry.name), error.root_cause());
+                    unreadable.push((entry.modified, why));
                 }
-                Err(_) => {}
+            }
+        }
+        let names = BTreeSet::from_iter(objects.keys().filter_map(|it| manifest::backup_name(it)));
+        for (file, (entry, content)) in cache.iter() {
+            match content {
+                Content::Manifest(manifest) => manifests.push((**manifest).clone()),
+                // Without an object of its name, it is some other program's file.
+                Content::Unparsable(_) if !names.contains(backup_of(file)) => {}
+                Content::Unparsable(why) | Content::Archived(why) => {
+                    unreadable.push((entry.modified, format!("{}: {why}", folder.uri(file))));
+                }
             }
         }
         succession::sort(&mut manifests);
@@ -130,21 +135,50 @@ impl Catalog {
              choose one with RESTORE_TIMELINE (--timeline)",
             Vec::from_iter(newest.iter().take(4).map(describe)).join(" and ")
         );
-        let snapshots = self
-            .objects
-            .values()
-            .filter(|entry| manifest::backup_name(&entry.name).is_some());
-        match (
-            newest.first().copied(),
-            snapshots.max_by_key(|entry| entry.modified),
-        ) {
-            (Some(newest), _) => Ok(newest),
-            (None, None) => bail!("{uri} holds no backup"),
-            (None, Some(entry)) => bail!(
+        newest
+            .first()
+            .copied()
+            .ok_or_else(|| self.has_no_manifest())
+    }
+
+    /// Other programs' backups have no manifest to say which is the newest.
+    fn has_no_manifest(&self) -> anyhow::Error {
+        let uri = self.folder.uri("");
+        let is_gardeners = |entry: &&Entry| entry.name.starts_with("Full-");
+        let is_snapshot = |entry: &&Entry| entry.size > 0 && !entry.name.ends_with(".json");
+        let likely = |entry: &&Entry| {
+            let is_db = manifest::backup_name(&entry.name).is_some();
+            (is_gardeners(entry), is_db, entry.modified)
+        };
+        match self.objects.values().filter(is_snapshot).max_by_key(likely) {
+            None => anyhow!("{uri} holds no backup"),
+            Some(full) if is_gardeners(&full) => anyhow!(
+                "{uri} is a store of Gardener's etcd-backup-restore, whose Incr objects cannot be replayed; \
+                 name one Full, such as {}, which lacks the writes after it",
+                self.folder.uri(&full.name)
+            ),
+            Some(entry) => anyhow!(
                 "{uri} holds no backup with a manifest; name one snapshot's object, such as {}",
                 self.folder.uri(&entry.name)
             ),
         }
+    }
+
+    /// Whether the manifest of the backup `name` is there, in a class that cannot be read.
+    pub(super) async fn has_archived(&self, name: &str) -> bool {
+        let cache = self.folder.manifests.lock().await;
+        matches!(
+            cache.get(&Manifest::file_name(name)),
+            Some((_, Content::Archived(_)))
+        )
+    }
+
+    /// Names a manifest that cannot be read, if there is one.
+    pub fn warning(&self) -> Option<String> {
+        let ((_, why), count) = (self.unreadable.first()?, self.unreadable.len());
+        Some(format!(
+            "{count} of the manifests cannot be read, and their backups stay; the first: {why}"
+        ))
     }
 
     /// Fails if an unreadable manifest may be newer than `newest`. A copy writes in any
@@ -165,7 +199,7 @@ impl Catalog {
     }
 
     /// Refuses a folder with backups of a cluster that `lineage` does not descend from.
-    pub(super) fn check_lineage(&self, lineage: &str) -> Result<()> {
+    pub fn check_lineage(&self, lineage: &str) -> Result<()> {
         let Some(other) = self
             .manifests
             .iter()
@@ -204,6 +238,7 @@ impl Catalog {
                     );
                 }
                 Err(cause) if cause.is::<Damaged>() => {}
+                Err(cause) if Failure::behind(&cause).is_some_and(Failure::is_archived) => {}
                 Err(cause) => {
                     return anyhow!(
                         "{error:#}; the backup before it could not be checked: {cause:#}"
@@ -215,7 +250,7 @@ impl Catalog {
     }
 
     /// Reads a backup and compares its hash, which needs no key.
-    async fn verify(&self, manifest: &Manifest) -> Result<()> {
+    pub(super) async fn verify(&self, manifest: &Manifest) -> Result<()> {
         let mut chunks = self.folder.read(self.entry(manifest)?);
         let mut hasher = Hasher::new();
         while let Some(chunk) = chunks.try_next().await? {
@@ -229,11 +264,27 @@ impl Catalog {
     }
 }
 
-fn has_object(objects: &BTreeMap<String, Entry>, manifest_file: &str) -> bool {
-    let name = manifest_file.strip_suffix(manifest::SUFFIX);
-    objects
-        .keys()
-        .any(|object| manifest::backup_name(object) == name)
+fn backup_of(manifest_file: &str) -> &str {
+    (manifest_file.strip_suffix(manifest::SUFFIX)).unwrap_or_default()
+}
+
+/// Nothing if it has been deleted since the listing.
+async fn read_manifest(folder: &Folder, file: &Entry) -> Result<Option<Content>> {
+    let bytes = match file.size {
+        ..=manifest::SIZE_LIMIT => folder.get(&file.name, manifest::SIZE_LIMIT).await,
+        _ => Ok(Some(Default::default())),
+    };
+    if let Err(error) = &bytes
+        && let Some(failure) = Failure::behind(error).filter(|it| it.is_archived())
+    {
+        return Ok(Some(Content::Archived(failure.to_string())));
+    }
+    Ok(bytes?.map(
+        |bytes| match Manifest::parse(backup_of(&file.name), &bytes) {
+            Ok(manifest) => Content::Manifest(manifest.into()),
+            Err(error) => Content::Unparsable(format!("{error:#}")),
+        },
+    ))
 }
 
 pub(super) fn check_size(entry: &Entry, manifest: &Manifest) -> Result<(), Damaged> {

@@ -6,18 +6,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey, Checksum as Algorithm};
 use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
 use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::list::PaginatedListStore;
 use object_store::multipart::MultipartStore;
 use object_store::{Certificate, ClientOptions, ObjectStore, RetryConfig};
+use rustls::pki_types::{CertificateDer, pem::PemObject};
 use secrecy::ExposeSecret;
-use url::{Host, Url};
 
-use super::retry::Connector;
-use crate::agent_api::{Checksum, Location, S3, ServerSideEncryption, secret};
+use super::connector::Connector;
+use super::endpoint::{aws_url, base, parse_endpoint, s3_endpoint};
+use crate::agent_api::{Checksum, Location, S3, ServerSideEncryption, secret, text};
 
 pub(super) trait Client: ObjectStore + MultipartStore + PaginatedListStore {}
 
@@ -27,6 +28,8 @@ impl<T: ObjectStore + MultipartStore + PaginatedListStore> Client for T {}
 pub(super) struct Clients {
     pub usual: Arc<dyn Client>,
     pub with_sha256: Option<Arc<dyn Client>>,
+    /// Azure with a hierarchical namespace keeps a folder that has no objects.
+    pub may_have_directories: bool,
 }
 
 impl From<Arc<dyn Client>> for Clients {
@@ -34,6 +37,7 @@ impl From<Arc<dyn Client>> for Clients {
         Self {
             usual,
             with_sha256: None,
+            may_have_directories: false,
         }
     }
 }
@@ -65,6 +69,7 @@ pub(super) fn s3(location: &Location, s3: &S3) -> Result<Clients> {
         options(location)?.with_no_system_certificates(in_the_clear && !location.workload_identity);
     let builder = s3_builder(location, s3)?
         .with_client_options(options)
+        .with_http_connector(Connector::to(&endpoint))
         .with_region(region)
         .with_endpoint(base(&endpoint))
         .with_virtual_hosted_style_request(virtual_hosted)
@@ -90,7 +95,6 @@ pub(super) fn s3(location: &Location, s3: &S3) -> Result<Clients> {
 fn s3_builder(location: &Location, s3: &S3) -> Result<AmazonS3Builder> {
     let mut builder = AmazonS3Builder::new()
         .with_retry(no_retries())
-        .with_http_connector(Connector)
         .with_bucket_name(&s3.bucket)
         // Not every S3-compatible store has the bulk call.
         .with_disable_bulk_delete(true);
@@ -132,14 +136,13 @@ pub(super) fn gcs(
     bucket: &str,
     endpoint: Option<&str>,
 ) -> Result<Arc<dyn Client>> {
+    let endpoint = parse_endpoint(endpoint.unwrap_or("storage.googleapis.com"))?;
     let mut builder = GoogleCloudStorageBuilder::new()
         .with_client_options(options(location)?)
         .with_retry(no_retries())
-        .with_http_connector(Connector)
+        .with_http_connector(Connector::to(&endpoint))
+        .with_base_url(base(&endpoint))
         .with_bucket_name(bucket);
-    if let Some(endpoint) = endpoint {
-        builder = builder.with_base_url(base(&parse_endpoint(endpoint)?));
-    }
     if let Some(key) = &location.credentials.gcs_service_account_key {
         refuse_external_account(key.expose_secret().as_bytes())?;
         // A parser's message may quote the key.
@@ -174,16 +177,19 @@ pub(super) fn azure(
     account: &str,
     container: &str,
     endpoint: Option<&str>,
-) -> Result<Arc<dyn Client>> {
+) -> Result<Clients> {
+    let public = format!(
+        "{}.blob.core.windows.net",
+        header_safe(account, "the Azure account")?
+    );
+    let endpoint = parse_endpoint(endpoint.unwrap_or(&public))?;
     let mut builder = MicrosoftAzureBuilder::new()
         .with_client_options(options(location)?)
         .with_retry(no_retries())
-        .with_http_connector(Connector)
-        .with_account(header_safe(account, "the Azure account")?)
+        .with_http_connector(Connector::to(&endpoint))
+        .with_endpoint(base(&endpoint).to_owned())
+        .with_account(account)
         .with_container_name(container);
-    if let Some(endpoint) = endpoint {
-        builder = builder.with_endpoint(base(&parse_endpoint(endpoint)?).to_owned());
-    }
     let client = if let Some(key) = &location.credentials.azure_key {
         let client = builder.with_access_key(key.expose_secret()).build().ok();
         client.context("AZURE_STORAGE_KEY is not an account key, which is base64 text")?
@@ -202,7 +208,10 @@ pub(super) fn azure(
         }
         builder.build()?
     };
-    Ok(Arc::new(client))
+    Ok(Clients {
+        may_have_directories: true,
+        ..Clients::from(Arc::new(client) as Arc<dyn Client>)
+    })
 }
 
 fn allow_ambient(location: &Location, keys: &str) -> Result<()> {
@@ -245,117 +254,32 @@ fn options(location: &Location) -> Result<ClientOptions> {
         .with_connect_timeout(Duration::from_secs(10))
         .with_allow_http(true)
         .with_allow_invalid_certificates(location.insecure_skip_verify);
-    if let Some(path) = &location.ca_path {
-        let pem = std::fs::read_to_string(path)
-            .with_context(|| format!("read the store's CA {}", path.display()))?;
-        let certificates =
-            Certificate::from_pem_bundle(crate::agent_api::text::strip_line(&pem).as_bytes())
-                .unwrap_or_default();
-        ensure!(
-            !certificates.is_empty(),
-            "the store's CA {} holds no PEM certificate",
-            path.display()
-        );
-        options = certificates
-            .into_iter()
-            .fold(options, ClientOptions::with_root_certificate);
+    for der in authorities(location)? {
+        options = options.with_root_certificate(Certificate::from_der(&der)?);
     }
     Ok(options)
 }
 
-fn parse_endpoint(text: &str) -> Result<Url> {
-    ensure!(
-        !text.contains(['@', '?']),
-        "the endpoint holds a login or a query; give the address alone, and keys as credentials"
-    );
-    let url = if text.contains("://") {
-        Url::parse(text)
-    } else {
-        Url::parse(&format!("https://{text}"))
+/// The CAs to trust beside the system's.
+pub(super) fn authorities(location: &Location) -> Result<Vec<CertificateDer<'static>>> {
+    let Some(path) = &location.ca_path else {
+        return Ok(Vec::new());
     };
-    match url {
-        Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
-        _ => bail!("the endpoint {text:?} is not an http:// or https:// URL"),
-    }
-}
-
-fn base(url: &Url) -> &str {
-    url.as_str().trim_end_matches('/')
-}
-
-fn aws_url(service: &str, region: &str) -> String {
-    let suffix = if region.starts_with("cn-") { ".cn" } else { "" };
-    format!("https://{service}.{region}.amazonaws.com{suffix}")
-}
-
-/// The URL to call, and whether it has the bucket in its host name. As in AWS's SDKs, a bucket
-/// that cannot be part of the host name goes in the path unasked.
-fn s3_endpoint(s3: &S3, region: &str) -> Result<(Url, bool)> {
+    let pem = std::fs::read_to_string(path)
+        .with_context(|| format!("read the store's CA {}", path.display()))?;
+    let certificates = CertificateDer::pem_slice_iter(text::strip_line(&pem).as_bytes());
+    let certificates = Vec::from_iter(certificates.map_while(Result::ok));
     ensure!(
-        region
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)),
-        "{region:?} is not the name of a region"
+        !certificates.is_empty(),
+        "the store's CA {} holds no PEM certificate",
+        path.display()
     );
-    let aws = aws_url("s3", region);
-    let mut url = parse_endpoint(s3.endpoint.as_deref().unwrap_or(&aws))?;
-    let fits = |c: char| {
-        c.is_ascii_lowercase()
-            || c.is_ascii_digit()
-            || c == '-'
-            || (c == '.' && url.scheme() == "http")
-    };
-    match url.host() {
-        Some(Host::Domain(host))
-            if !s3.force_path_style && host != "localhost" && s3.bucket.chars().all(fits) =>
-        {
-            let host = format!("{}.{host}", s3.bucket);
-            url.set_host(Some(&host))
-                .with_context(|| format!("{host:?} is not a host name"))?;
-            Ok((url, true))
-        }
-        _ => Ok((url, false)),
-    }
+    Ok(certificates)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn the_bucket_goes_where_it_can() {
-        for (endpoint, bucket, force_path_style, want) in [
-            (None, "b", false, "https://b.s3.eu-west-1.amazonaws.com"),
-            (None, "a.b", false, "https://s3.eu-west-1.amazonaws.com"),
-            (
-                Some("minio.test:9000/"),
-                "b",
-                false,
-                "https://b.minio.test:9000",
-            ),
-            (Some("http://minio.test//"), "b", true, "http://minio.test"),
-            (Some("http://[::1]:9000"), "b", false, "http://[::1]:9000"),
-        ] {
-            let s3 = S3 {
-                endpoint: endpoint.map(Into::into),
-                bucket: bucket.into(),
-                force_path_style,
-                ..S3::default()
-            };
-            let (url, virtual_hosted) = s3_endpoint(&s3, "eu-west-1").unwrap();
-            assert_eq!((base(&url), virtual_hosted), (want, want.contains("//b.")));
-        }
-    }
-
-    #[test]
-    fn regions_in_china_have_their_own_token_service() {
-        for (region, want) in [
-            ("cn-north-1", "https://sts.cn-north-1.amazonaws.com.cn"),
-            ("eu-west-1", "https://sts.eu-west-1.amazonaws.com"),
-        ] {
-            assert_eq!(aws_url("sts", region), want);
-        }
-    }
 
     #[test]
     fn an_external_account_is_named() {

@@ -153,9 +153,9 @@ impl Identities {
     /// The content of `input`, decrypted and decompressed as its first bytes ask. A wrong identity
     /// fails here, before anything is read from the result.
     pub fn decode<'a>(&self, input: impl BufRead + Send + 'a) -> Result<Box<dyn Read + Send + 'a>> {
-        let (head, input) = peek(input)?;
-        let (head, input): (_, Box<dyn Read + Send + 'a>) = if head.starts_with(AGE_MAGIC) {
-            let (head, decrypted) = peek(self.decrypt(input)?)?;
+        let (head, input) = peek(input, AGE_MAGIC.len())?;
+        let (head, input): (_, Box<dyn Read + Send + 'a>) = if is_encrypted(&head) {
+            let (head, decrypted) = peek(self.decrypt(input)?, ZSTD_MAGIC.len())?;
             (head, Box::new(decrypted))
         } else {
             (head, Box::new(input))
@@ -168,7 +168,7 @@ impl Identities {
         )?))
     }
 
-    fn decrypt<R: BufRead>(&self, input: R) -> Result<age::stream::StreamReader<R>> {
+    pub(super) fn decrypt<R: BufRead>(&self, input: R) -> Result<age::stream::StreamReader<R>> {
         ensure!(
             !self.0.is_empty(),
             "it is encrypted; give the age identity (identitySecretRef, RESTORE_AGE_IDENTITY_PATH)"
@@ -190,18 +190,19 @@ impl Identities {
     }
 }
 
+pub(super) fn is_encrypted(head: &[u8]) -> bool {
+    head.starts_with(AGE_MAGIC)
+}
+
 pub(super) fn is_encoded(head: &[u8]) -> bool {
-    head.starts_with(AGE_MAGIC) || head.starts_with(ZSTD_MAGIC)
+    is_encrypted(head) || head.starts_with(ZSTD_MAGIC)
 }
 
 type Peeked<R> = (Vec<u8>, io::Chain<Cursor<Vec<u8>>, R>);
 
 /// The first bytes, and a reader that starts with them again.
-fn peek<R: Read>(mut input: R) -> io::Result<Peeked<R>> {
+pub(super) fn peek<R: Read>(mut input: R, length: usize) -> io::Result<Peeked<R>> {
     let mut head = Vec::new();
-    input
-        .by_ref()
-        .take(AGE_MAGIC.len() as u64)
-        .read_to_end(&mut head)?;
+    input.by_ref().take(length as u64).read_to_end(&mut head)?;
     Ok((head.clone(), Cursor::new(head).chain(input)))
 }

@@ -1,10 +1,13 @@
 //! Copies backups between folders as they are stored, which needs no key.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::Timestamp;
 
+use super::retry::Failure;
 use super::{Catalog, Damaged, Draft, Folder, Manifest};
-use crate::agent_api::{CopyReport, Retention};
+use crate::agent_api::{ClusterId, CopyReport, Retention};
 
 impl Catalog {
     /// Clears `final` in each backup of `target` whose cluster has gone on in this folder.
@@ -33,7 +36,7 @@ impl Catalog {
     pub async fn copy_to(
         &self,
         target: &Folder,
-        limits: Retention,
+        limits: &Retention,
         now: Timestamp,
     ) -> Result<CopyReport> {
         let newest = self
@@ -41,11 +44,8 @@ impl Catalog {
             .first()
             .with_context(|| format!("{} holds no backup with a manifest", self.folder.uri("")))?;
         let mut present = Catalog::read(target).await?;
-        if let Some(other) = present.manifests.iter().find(|other| {
-            self.manifests
-                .iter()
-                .all(|own| own.lineage != other.lineage)
-        }) {
+        let lineages = BTreeSet::from_iter(self.manifests.iter().map(|own| &own.lineage));
+        if let Some(other) = (present.manifests.iter()).find(|it| !lineages.contains(&it.lineage)) {
             bail!(
                 "{} holds backups of another cluster (lineage {}); copy to a folder of its own",
                 target.uri(""),
@@ -58,18 +58,29 @@ impl Catalog {
             ..CopyReport::default()
         };
         let mut damage = self.check_is_newest(Some(newest)).err();
-        let mut wanted = self.partition(|_| true, limits, now).0;
+        let mut wanted = BTreeSet::new();
+        let mut want = |of: &dyn Fn(ClusterId) -> bool| {
+            let kept = self.judge(of, limits, now).into_iter();
+            wanted.extend(kept.filter_map(|(it, rules)| rules.first().map(|_| &it.object)));
+        };
+        want(&|_| true);
         // A clone's backups must not crowd out the original's.
         for timeline in self.succession(None).await?.newest() {
-            for manifest in self.partition(|id| id == timeline, limits, now).0 {
-                if !wanted.contains(&manifest) {
-                    wanted.push(manifest);
-                }
-            }
+            want(&|id| id == timeline);
         }
-        for manifest in wanted {
+        let failures = present.clear_leftovers(now).await;
+        let warnings = failures.first().map(|error| format!("{error:#}"));
+        for warning in [warnings, self.warning(), present.warning()]
+            .iter()
+            .flatten()
+        {
+            tracing::warn!("{warning}");
+        }
+        let twins = BTreeMap::from_iter(present.manifests.iter().map(|it| (it.name(), it)));
+        for manifest in (self.manifests.iter()).filter(|it| wanted.contains(&it.object)) {
             let uri = self.folder.uri(&manifest.object);
-            match self.copy_one(manifest, &present).await {
+            let twin = twins.get(manifest.name()).copied();
+            match self.copy_one(manifest, twin, &present).await {
                 Ok(true) => {
                     tracing::info!("copied {uri}");
                     report.copied += 1;
@@ -83,10 +94,13 @@ impl Catalog {
                 Err(error) if error.is::<Damaged>() => {
                     damage = damage.or(Some(anyhow!("{uri} is damaged: {error:#}")))
                 }
+                Err(error) if Failure::behind(&error).is_some_and(Failure::is_archived) => {
+                    damage = damage.or(Some(error))
+                }
                 Err(error) => return Err(error),
             }
         }
-        report.bytes += super::history::copy_log(&self.folder, target).await?;
+        report.bytes += super::history::copy_log(&self.folder, target, limits, now).await?;
         if newest.is_final {
             // The cluster may have gone on during the copy.
             let source = Catalog::read(&self.folder).await?;
@@ -106,12 +120,16 @@ impl Catalog {
     }
 
     /// Says false if the target has it already.
-    async fn copy_one(&self, manifest: &Manifest, present: &Catalog) -> Result<bool> {
+    async fn copy_one(
+        &self,
+        manifest: &Manifest,
+        twin: Option<&Manifest>,
+        present: &Catalog,
+    ) -> Result<bool> {
         let target = &present.folder;
-        let twin = present
-            .manifests
-            .iter()
-            .find(|other| other.name() == manifest.name());
+        if present.entry(manifest).is_ok() && present.has_archived(manifest.name()).await {
+            return Ok(false);
+        }
         if let Some(twin) = twin {
             ensure!(
                 (&twin.object, &twin.stored) == (&manifest.object, &manifest.stored),

@@ -1,24 +1,26 @@
-//! A snapshot on its way back: fetched, decrypted, decompressed and checked in one pass.
+//! A snapshot on its way back: fetched, decrypted, unpacked and checked in one pass.
 
-use std::io::{self, BufRead, Read, Write};
-use std::sync::mpsc;
+use std::io::{self, Read, Write};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use bytes::{Buf, Bytes};
-use futures::StreamExt;
-use futures::stream::{AbortHandle, BoxStream};
-use tokio::runtime::Handle;
-use tokio::task::spawn_blocking;
+use bytes::Bytes;
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::{JoinHandle, spawn_blocking};
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::buffer::Pool;
 use super::digest::SnapshotHasher;
 use super::retry::Failure;
+use super::stored::{Origin, Stored, Transfer};
+use super::web::Web;
 use super::{
-    Catalog, Damaged, Digest, Entry, Folder, Identities, MIB, Manifest, catalog, codec, manifest,
+    Catalog, Damaged, Digest, Folder, Identities, MIB, Manifest, catalog, manifest, unpack,
 };
+use crate::agent_api::Location;
+use crate::datadir;
 
-/// Follows the page header that a bbolt file starts with.
-const BBOLT_MAGIC: [u8; 4] = 0xED0C_DAED_u32.to_le_bytes();
+/// bbolt grows a member's `db` file 16 MiB ahead of its pages.
+const PREALLOCATION: u64 = 17 << 20;
 
 /// An opened snapshot: it exists, the identity fits, and it starts like an etcd database.
 /// Dropping it stops the transfer.
@@ -26,11 +28,13 @@ pub struct Download {
     pub uri: String,
     /// Absent for a snapshot that another tool made.
     pub manifest: Option<Manifest>,
-    /// How many bytes the sink will get, where that is known.
+    /// About how many bytes the sink will get, where that is known.
     pub size: Option<u64>,
-    first: Bytes,
-    rest: Content,
-    transfer: StopOnDrop,
+    /// Nothing but the database's own header says what it unpacks to.
+    pub is_packed_by_another: bool,
+    chunks: mpsc::Receiver<Bytes>,
+    checker: JoinHandle<Result<Verified>>,
+    transfer: DropGuard,
 }
 
 /// What a finished download was found to be.
@@ -51,12 +55,19 @@ impl Download {
         let entry = catalog
             .entry(manifest)
             .map_err(|damage| explain(damage.into(), &catalog.folder.uri(&manifest.object)))?;
-        Self::start(&catalog.folder, entry, Some(manifest.clone()), identities).await
+        let origin = Origin::Object(catalog.folder.clone(), entry.clone());
+        Self::start(origin, Some(manifest.clone()), None, identities).await
+    }
+
+    pub(super) async fn open_url(location: &Location, identities: &Identities) -> Result<Self> {
+        let origin = Origin::Url(Web::open(location).await?);
+        Self::start(origin, None, location.sha256.clone(), identities).await
     }
 
     pub(super) async fn open_object(
         folder: &Folder,
         object: &str,
+        sha256: Option<String>,
         identities: &Identities,
     ) -> Result<Self> {
         // A reply to HEAD has no body to name a cause in, so the manifest's GET goes first.
@@ -68,9 +79,8 @@ impl Download {
             Ok(manifest) => (manifest.filter(|manifest| manifest.object == object), None),
             // A policy may allow the one object alone. etcd's trailer still verifies it.
             Err(error)
-                if error
-                    .downcast_ref::<Failure>()
-                    .is_some_and(|failure| failure.status != Some(403)) =>
+                if Failure::behind(&error)
+                    .is_some_and(|it| it.status != Some(403) && !it.is_archived()) =>
             {
                 return Err(error);
             }
@@ -90,100 +100,163 @@ impl Download {
         if let Some(manifest) = &manifest {
             catalog::check_size(&entry, manifest)
                 .map_err(|damage| explain(damage.into(), &folder.uri(object)))?;
+            check_sha256(&manifest.stored, sha256.as_deref())
+                .map_err(|error| explain(error, &folder.uri(object)))?;
         }
-        Self::start(folder, &entry, manifest, identities).await
+        let sha256 = sha256.filter(|_| manifest.is_none());
+        Self::start(
+            Origin::Object(folder.clone(), entry),
+            manifest,
+            sha256,
+            identities,
+        )
+        .await
     }
 
     async fn start(
-        folder: &Folder,
-        entry: &Entry,
+        origin: Origin,
         manifest: Option<Manifest>,
+        sha256: Option<String>,
         identities: &Identities,
     ) -> Result<Self> {
-        let uri = folder.uri(&entry.name);
-        let (chunks, transfer) = futures::stream::abortable(folder.read(entry));
-        let transfer = StopOnDrop(transfer);
-        let stored = Stored {
-            chunks: chunks.boxed(),
-            runtime: Handle::current(),
-            current: Bytes::new(),
-            left: entry.size,
+        let (uri, stored_size, stop) = (origin.uri(), origin.size(), CancellationToken::new());
+        let stored = Stored::new(origin, stop.clone(), sha256.is_some());
+        let (transfer, identities) = (stop.drop_guard(), identities.clone());
+        let ((sink, chunks), (opened, is_open)) = (mpsc::channel(1), oneshot::channel());
+        let check = Check {
+            expected: manifest.as_ref().map(|it| it.snapshot.clone()),
+            hasher: SnapshotHasher::new(),
+            opened: Some(opened),
+            sink,
         };
-        let identities = identities.clone();
-        let opened = spawn_blocking(move || Content::open(stored, &identities)).await?;
-        let (first, rest) = opened.map_err(|error| explain(error, &uri))?;
-        let size = match (&manifest, &rest) {
-            (Some(manifest), _) => Some(manifest.snapshot.size),
-            (None, Content::Raw(_)) => Some(entry.size),
-            (None, Content::Decoded(..)) => None,
+        let checker = spawn_blocking(move || check.run(stored, &identities, sha256.as_deref()));
+        let Ok(unpacked) = is_open.await else {
+            let error = checker
+                .await?
+                .err()
+                .context("it was read without a start")?;
+            return Err(explain(error, &uri));
         };
+        let written = manifest.as_ref().map(|it| it.snapshot.size);
         Ok(Self {
             uri,
+            size: written.or(unpacked).or(stored_size),
+            is_packed_by_another: unpacked.is_some(),
             manifest,
-            size,
-            first,
-            rest,
+            chunks,
+            checker,
             transfer,
         })
     }
 
     /// Writes the snapshot file, trailer included, to `sink` on a thread of its own. What was
     /// written can be trusted only if this succeeds.
-    pub async fn write_to<W: Write + Send + 'static>(self, sink: W) -> Result<(W, Verified)> {
-        let Self {
-            uri,
-            manifest,
-            first,
-            rest,
-            transfer,
-            ..
-        } = self;
-        let expected = manifest.as_ref().map(|manifest| manifest.snapshot.clone());
-        let (sender, receiver) = mpsc::sync_channel(1);
-        let checker = spawn_blocking(move || check(first, rest, expected, sender));
-        let writer = spawn_blocking(move || drain(receiver, sink));
+    pub async fn write_to<W: Write + Send + 'static>(self, mut sink: W) -> Result<(W, Verified)> {
+        let (uri, mut chunks) = (self.uri, self.chunks);
+        let writer = spawn_blocking(move || {
+            while let Some(chunk) = chunks.blocking_recv() {
+                sink.write_all(&chunk)?;
+            }
+            sink.flush().map(|()| sink)
+        });
         let sink = writer.await?.with_context(|| format!("write out {uri}"))?;
-        let checked = checker.await?.map_err(|error| explain(error, &uri));
-        drop(transfer);
+        let checked = self.checker.await?.map_err(|error| explain(error, &uri));
+        drop(self.transfer);
         Ok((sink, checked?))
     }
 }
 
-/// The stored bytes are not hashed: if what they decode to has the right hash, they were right.
-fn check(
-    first: Bytes,
-    mut rest: Content,
+/// Hashes the snapshot on its way to the writer.
+struct Check {
     expected: Option<Digest>,
-    sink: mpsc::SyncSender<Bytes>,
-) -> Result<Verified> {
-    let mut hasher = SnapshotHasher::new();
-    let mut room = expected.as_ref().map_or(u64::MAX, |expected| expected.size);
-    let mut chunk = first;
-    while !chunk.is_empty() {
-        room = room
-            .checked_sub(chunk.len() as u64)
-            .ok_or_else(|| Damaged("it unpacks to more than its manifest says".into()))?;
-        sink.send(chunk.clone()).context("the writer stopped")?;
-        hasher.update(&chunk);
-        drop(chunk);
-        chunk = rest.next()?;
-    }
-    let (snapshot, has_trailer) = hasher.finish()?;
-    ensure!(
-        expected.is_none_or(|expected| expected == snapshot),
-        Damaged("its hash is not the one in its manifest".into())
-    );
-    Ok(Verified {
-        snapshot,
-        has_trailer,
-    })
+    hasher: SnapshotHasher,
+    /// Gets the database's size, where only its header gives that.
+    opened: Option<oneshot::Sender<Option<u64>>>,
+    sink: mpsc::Sender<Bytes>,
 }
 
-fn drain<W: Write>(chunks: mpsc::Receiver<Bytes>, mut sink: W) -> io::Result<W> {
-    for chunk in chunks {
-        sink.write_all(&chunk)?;
+impl Check {
+    /// A manifest's stored bytes are not hashed: if what they decode to has the right hash, they
+    /// were right.
+    fn run(
+        mut self,
+        mut stored: Stored,
+        keys: &Identities,
+        sha256: Option<&str>,
+    ) -> Result<Verified> {
+        if unpack::is_database(stored.head(unpack::HEAD)?) {
+            self.pass(stored.next(MIB)?, None, || stored.next(MIB))?;
+        } else {
+            unpack::unpack(&mut stored, keys, &mut |content| {
+                self.pass_unpacked(content)
+            })?;
+        }
+        if let Some(stored) = stored.finish()? {
+            check_sha256(&stored, sha256)?;
+        }
+        let (snapshot, has_trailer) = self.hasher.finish()?;
+        ensure!(
+            self.expected.is_none_or(|expected| expected == snapshot),
+            Damaged("its hash is not the one in its manifest".into())
+        );
+        Ok(Verified {
+            snapshot,
+            has_trailer,
+        })
     }
-    sink.flush().map(|()| sink)
+
+    fn pass_unpacked(&mut self, content: &mut dyn Read) -> Result<()> {
+        let pool = Pool::new(MIB);
+        let mut next = || {
+            let mut buffer = pool.take();
+            content
+                .take(buffer.room() as u64)
+                .read_to_end(&mut buffer)?;
+            Ok(buffer.freeze())
+        };
+        let first = next()?;
+        let size = self
+            .expected
+            .is_none()
+            .then(|| datadir::size_by_header(&first));
+        let size = size.transpose().map_err(|it| Damaged(it.to_string()))?;
+        self.pass(first, size, next)
+    }
+
+    fn pass(
+        &mut self,
+        mut chunk: Bytes,
+        size_by_header: Option<u64>,
+        mut next: impl FnMut() -> io::Result<Bytes>,
+    ) -> Result<()> {
+        if let Some(opened) = self.opened.take() {
+            let _ = opened.send(size_by_header);
+        }
+        let (mut room, says) = match (&self.expected, size_by_header) {
+            (Some(expected), _) => (expected.size, "its manifest"),
+            (None, Some(size)) => (size + PREALLOCATION, "the database's own header"),
+            (None, None) => (u64::MAX, ""),
+        };
+        while !chunk.is_empty() {
+            room = (room.checked_sub(chunk.len() as u64))
+                .ok_or_else(|| Damaged(format!("it unpacks to more than {says} says")))?;
+            (self.sink.blocking_send(chunk.clone())).context("the writer stopped")?;
+            self.hasher.update(&chunk);
+            drop(chunk);
+            chunk = next()?;
+        }
+        Ok(())
+    }
+}
+
+fn check_sha256(stored: &Digest, wanted: Option<&str>) -> Result<()> {
+    match wanted {
+        Some(wanted) if wanted != stored.sha256 => bail!(
+            "its SHA-256 is {}, and not {wanted}: it is another file, or altered",
+            stored.sha256
+        ),
+        _ => Ok(()),
+    }
 }
 
 /// Tells a failed transfer, which comes through the decoders as an I/O error, from their complaints.
@@ -218,105 +291,11 @@ async fn not_found(folder: &Folder, object: &str) -> anyhow::Error {
         return anyhow!("{uri} is a folder; end it with `/` to restore its newest backup");
     }
     let entries = folder.list().await.unwrap_or_default();
-    match entries.iter().find(|entry| {
-        entry.name.starts_with(object) && manifest::backup_name(&entry.name).is_some()
-    }) {
+    match entries
+        .iter()
+        .find(|entry| entry.name.starts_with(object) && !entry.name.ends_with(".json"))
+    {
         Some(entry) => anyhow!("{uri} does not exist, but {} does", folder.uri(&entry.name)),
         None => anyhow!("{uri} does not exist"),
-    }
-}
-
-struct StopOnDrop(AbortHandle);
-
-impl Drop for StopOnDrop {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("{0:#}")]
-struct Transfer(anyhow::Error);
-
-/// The object's bytes, for a thread that may block.
-struct Stored {
-    chunks: BoxStream<'static, Result<Bytes>>,
-    runtime: Handle,
-    current: Bytes,
-    left: u64,
-}
-
-impl BufRead for Stored {
-    fn fill_buf(&mut self) -> io::Result<&[u8]> {
-        if self.current.is_empty() && self.left > 0 {
-            // Gives the used buffer back before another is taken.
-            self.current = Bytes::new();
-            let next = self
-                .runtime
-                .block_on(self.chunks.next())
-                .unwrap_or_else(|| Err(anyhow!("the download was stopped")));
-            self.current = next.map_err(|error| io::Error::other(Transfer(error)))?;
-            self.left -= self.current.len() as u64;
-        }
-        Ok(&self.current)
-    }
-
-    fn consume(&mut self, count: usize) {
-        self.current.advance(count);
-    }
-}
-
-impl Read for Stored {
-    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        let count = self.fill_buf()?.read(into)?;
-        self.consume(count);
-        Ok(count)
-    }
-}
-
-/// The snapshot file's bytes.
-enum Content {
-    /// Passed on without a copy.
-    Raw(Stored),
-    Decoded(Box<dyn Read + Send>, Pool),
-}
-
-impl Content {
-    /// Returns the first chunk too, which shows what kind of file this is.
-    fn open(mut stored: Stored, identities: &Identities) -> Result<(Bytes, Self)> {
-        let mut content = if codec::is_encoded(stored.fill_buf()?) {
-            Self::Decoded(identities.decode(stored)?, Pool::new(MIB))
-        } else {
-            Self::Raw(stored)
-        };
-        let first = content.next()?;
-        if first.get(16..20) == Some(&BBOLT_MAGIC) {
-            return Ok((first, content));
-        }
-        let what = match &first[..] {
-            [] => "it is empty",
-            [0x1f, 0x8b, ..] => "it is a gzip file, not an etcd snapshot; unpack it first",
-            [b'{', ..] => "it is JSON, not an etcd snapshot; name the .db object beside it",
-            text if text.starts_with(b"-----BEGIN AGE") => {
-                "it is armored age text; encrypt it without --armor"
-            }
-            _ => "it is not an etcd snapshot",
-        };
-        bail!(Damaged(what.into()))
-    }
-
-    /// Empty at the end.
-    fn next(&mut self) -> io::Result<Bytes> {
-        match self {
-            Self::Raw(stored) => {
-                let length = stored.fill_buf()?.len().min(MIB);
-                Ok(stored.current.split_to(length))
-            }
-            Self::Decoded(reader, pool) => {
-                let mut buffer = pool.take();
-                reader.take(buffer.room() as u64).read_to_end(&mut buffer)?;
-                Ok(buffer.freeze())
-            }
-        }
     }
 }

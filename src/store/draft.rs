@@ -1,19 +1,15 @@
 //! A backup between its first byte and its manifest.
 //!
-//! A writer first leaves a claim, `NAME.pending.json`. It shows whose an object without a manifest
-//! is, and it names the unfinished upload, so that whoever comes after a kill can clear both. A
-//! second writer of the same name takes the claim over, and the first then fails.
+//! A writer first leaves a [`Claim`]. A second writer of the same name takes it over, and the first
+//! then fails.
 
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use super::{Entry, Folder, Manifest, manifest};
-
-pub(super) const CLAIM_SUFFIX: &str = ".pending.json";
-const CLAIM_FORMAT: u32 = 1;
+use super::claim::Claim;
+use super::{Folder, Manifest, manifest};
 
 /// Each running clean-up holds a receiver.
 static CLEAN_UPS: LazyLock<watch::Sender<()>> = LazyLock::new(watch::Sender::default);
@@ -21,67 +17,6 @@ static CLEAN_UPS: LazyLock<watch::Sender<()>> = LazyLock::new(watch::Sender::def
 /// Waits until the drafts that were dropped unfinished have cleared up after themselves.
 pub async fn finish_clean_ups() {
     CLEAN_UPS.closed().await;
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Claim {
-    format: u32,
-    /// Differs for every run.
-    writer: String,
-    uid: Option<String>,
-    pub object: String,
-    pub upload: Option<String>,
-    /// Set just before the object appears.
-    size: Option<u64>,
-}
-
-impl Claim {
-    /// A file that does not parse, or names another backup, is no claim.
-    pub async fn load(folder: &Folder, name: &str) -> Result<Option<Self>> {
-        let bytes = folder
-            .get(&format!("{name}{CLAIM_SUFFIX}"), manifest::SIZE_LIMIT)
-            .await?;
-        let claim = bytes.and_then(|bytes| serde_json::from_slice::<Self>(&bytes).ok());
-        Ok(claim.filter(|claim| {
-            claim.format == CLAIM_FORMAT && manifest::backup_name(&claim.object) == Some(name)
-        }))
-    }
-
-    fn name(&self) -> &str {
-        manifest::backup_name(&self.object).unwrap_or(&self.object)
-    }
-
-    /// Whether this claim's writer made the object.
-    pub fn wrote(&self, entry: &Entry) -> bool {
-        self.object == entry.name && self.size == Some(entry.size)
-    }
-
-    pub fn file_name(&self) -> String {
-        format!("{}{CLAIM_SUFFIX}", self.name())
-    }
-
-    async fn save(&self, folder: &Folder) -> Result<()> {
-        folder
-            .put(&self.file_name(), serde_json::to_vec(self)?.into())
-            .await
-    }
-
-    async fn is_held(&self, folder: &Folder) -> Result<bool> {
-        Ok(Self::load(folder, self.name())
-            .await?
-            .is_some_and(|claim| claim.writer == self.writer))
-    }
-
-    pub async fn abort_upload(&self, folder: &Folder) -> Result<()> {
-        let Some(upload) = &self.upload else {
-            return Ok(());
-        };
-        let aborted = folder
-            .backend
-            .abort(&folder.key(&self.object), upload)
-            .await;
-        aborted.with_context(|| format!("abort the upload of {}", folder.uri(&self.object)))
-    }
 }
 
 /// Dropped before [`Draft::commit`], it removes its upload and its claim.
@@ -130,7 +65,7 @@ impl Draft {
             folder.stat(&manifest).await?.is_none(),
             taken(folder, &manifest)
         );
-        let earlier = Claim::load(folder, name).await?;
+        let (earlier, files) = Claim::load(folder, name).await?;
         if let Some(entry) = folder.stat(object).await? {
             ensure!(
                 earlier
@@ -145,17 +80,9 @@ impl Draft {
         {
             tracing::warn!("{error:#}");
         }
-        let claim = Claim {
-            format: CLAIM_FORMAT,
-            writer: super::random_token(),
-            uid: uid.map(Into::into),
-            object: object.into(),
-            upload: None,
-            size: None,
-        };
-        let draft = Self {
+        let mut draft = Self {
             folder: folder.clone(),
-            claim,
+            claim: Claim::new(object, uid, files),
         };
         draft.claim.save(folder).await?;
         Ok(draft)
@@ -175,11 +102,7 @@ impl Draft {
     /// The last check before the object appears: multipart uploads have no put-if-absent.
     pub(super) async fn prepare_to_publish(&mut self, size: u64) -> Result<()> {
         let Self { folder, claim, .. } = self;
-        ensure!(
-            claim.is_held(folder).await?,
-            "another run took over {}; give each snapshot its own name",
-            folder.uri(&claim.object)
-        );
+        ensure!(claim.is_held(folder).await?, claim.lost(folder));
         ensure!(
             folder.stat(&claim.object).await?.is_none(),
             taken(folder, &claim.object)
@@ -221,7 +144,7 @@ impl Draft {
             bail!(taken(folder, &Manifest::file_name(claim.name())));
         }
         // Keys that may not delete still make good backups.
-        if let Err(error) = folder.delete(&claim.file_name()).await {
+        if let Err(error) = claim.remove(folder).await {
             tracing::warn!("{error:#}");
         }
         Ok(())
@@ -235,7 +158,7 @@ impl Drop for Draft {
             claim.abort_upload(&folder).await?;
             // Once the object may exist the claim stays, to say whose it is.
             if claim.size.is_none() && claim.is_held(&folder).await? {
-                folder.delete(&claim.file_name()).await?;
+                claim.remove(&folder).await?;
             }
             anyhow::Ok(())
         };

@@ -28,6 +28,10 @@ const MOST_SLACK: Duration = Duration::from_secs(1);
 impl Folder {
     /// The object's bytes. The first chunk is a whole range, and a broken transfer resumes.
     pub fn read(&self, entry: &Entry) -> BoxStream<'static, Result<Bytes>> {
+        self.read_from(entry, 0)
+    }
+
+    pub(super) fn read_from(&self, entry: &Entry, start: u64) -> BoxStream<'static, Result<Bytes>> {
         let source = Source {
             folder: self.clone(),
             entry: entry.clone(),
@@ -36,7 +40,7 @@ impl Folder {
         let (sender, chunks) = mpsc::channel(1);
         // A set, because it stops its task when dropped.
         let mut task = JoinSet::new();
-        task.spawn(async move { source.send_all(&sender).await });
+        task.spawn(async move { source.send_all(start, &sender).await });
         let next = |(mut chunks, mut task): (mpsc::Receiver<Bytes>, JoinSet<Result<()>>)| async move {
             match chunks.recv().await {
                 Some(chunk) => Ok(Some((chunk, (chunks, task)))),
@@ -59,10 +63,10 @@ struct Source {
 }
 
 impl Source {
-    async fn send_all(&self, chunks: &mpsc::Sender<Bytes>) -> Result<()> {
+    async fn send_all(&self, start: u64, chunks: &mpsc::Sender<Bytes>) -> Result<()> {
         let size = self.entry.size;
-        let mut offset = size.min(RANGE_SIZE as u64);
-        self.send_ranges(0..offset, chunks).await?;
+        let mut offset = size.min(start.saturating_add(RANGE_SIZE as u64));
+        self.send_ranges(start..offset, chunks).await?;
         if offset < size
             && let Err(why) = self.send_stream(&mut offset, chunks).await
         {

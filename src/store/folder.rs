@@ -3,16 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow, bail};
 use bytes::Bytes;
 
 use super::backend::{Backend, Entry};
-use super::client;
+use super::catalog::ManifestCache;
 use super::disk::Disk;
 use super::remote::Remote;
+use super::retry::is_unreachable;
+use super::{client, endpoint};
 use crate::agent_api::{Location, Place};
 
-const RETRY_FOR: Duration = Duration::from_mins(1);
+pub(super) const RETRY_FOR: Duration = Duration::from_mins(1);
 const PARALLEL: usize = 6;
 
 /// Cheap to clone. Every request has a deadline and is retried.
@@ -20,6 +22,9 @@ const PARALLEL: usize = 6;
 pub struct Folder {
     pub(super) backend: Arc<dyn Backend>,
     pub(super) parallel: usize,
+    pub(super) manifests: ManifestCache,
+    /// What to change if a listing fails.
+    remedy: Option<Arc<str>>,
     /// Such as `s3://bucket`.
     root_uri: String,
     /// Without a slash at either end.
@@ -61,24 +66,37 @@ impl Folder {
                 endpoint,
             } => (
                 format!("az://{container}"),
-                remote(client::azure(location, account, container, endpoint.as_deref())?.into()),
+                remote(client::azure(
+                    location,
+                    account,
+                    container,
+                    endpoint.as_deref(),
+                )?),
+            ),
+            Place::Url => bail!(
+                "a folder starts with s3://, gs:// or az://, or is a path, and a URL can only name one snapshot to read; \
+                 a service's address goes in S3_ENDPOINT (--s3-endpoint)"
             ),
             Place::Pvc { mount } => {
                 let disk = Disk::open(mount)?;
                 (disk.uri(), Arc::new(disk) as _)
             }
         };
+        let path = segments.join("/");
         Ok(Self {
             backend,
+            manifests: ManifestCache::default(),
+            remedy: endpoint::remedy(&location.place, &path).map(Into::into),
             parallel: location.parallel.unwrap_or(PARALLEL),
             root_uri,
-            path: segments.join("/"),
+            path,
         })
     }
 
     pub fn child(&self, name: &str) -> Self {
         Self {
             path: self.key(name),
+            manifests: ManifestCache::default(),
             ..self.clone()
         }
     }
@@ -102,7 +120,7 @@ impl Folder {
             .backend
             .list(&self.path)
             .await
-            .with_context(|| format!("list {}", self.uri("")))?;
+            .map_err(|error| self.cannot_list(error))?;
         entries.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(entries)
     }
@@ -112,9 +130,25 @@ impl Folder {
             .backend
             .subfolders(&self.path)
             .await
-            .with_context(|| format!("list {}", self.uri("")))?;
+            .map_err(|error| self.cannot_list(error))?;
         names.sort();
         Ok(names)
+    }
+
+    /// Where the endpoint may take objects that it cannot list, finds that out.
+    pub async fn check_endpoint(&self) -> Result<()> {
+        match self.remedy {
+            Some(_) => self.list().await.map(drop),
+            None => Ok(()),
+        }
+    }
+
+    fn cannot_list(&self, error: anyhow::Error) -> anyhow::Error {
+        let error = error.context(format!("list {}", self.uri("")));
+        match &self.remedy {
+            Some(remedy) if !is_unreachable(&error) => anyhow!("{error:#}; {remedy}"),
+            _ => error,
+        }
     }
 
     pub async fn stat(&self, name: &str) -> Result<Option<Entry>> {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Damaged, Digest, Folder};
-use crate::agent_api::{Ancestry, ClusterId, Compression, LogPoint};
+use crate::agent_api::{Ancestry, ClusterId, Compression, LogPoint, Retention};
 
 pub(super) const SUFFIX: &str = ".manifest.json";
 pub(super) const SIZE_LIMIT: u64 = 1 << 20;
@@ -44,6 +44,9 @@ pub struct Manifest {
     pub is_final: bool,
     pub compression: Compression,
     pub recipients: Vec<String>,
+    /// What its writer applied to the folder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retention: Option<Retention>,
     /// The object as it is stored.
     pub stored: Digest,
     /// The file that `etcdutl` takes, once decrypted and decompressed.

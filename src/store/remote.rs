@@ -15,15 +15,12 @@ use object_store::multipart::PartId;
 use object_store::path::Path;
 use object_store::{GetOptions, GetResult, ObjectMeta, ObjectStoreExt, PutMode};
 use tokio::sync::Mutex;
-use tokio::time::timeout;
 
 use super::backend::{Backend, Chunks, Entry, Part, Reply};
 use super::buffer::Buffer;
 use super::client::{Client, Clients};
-use super::retry::{Failure, retry};
+use super::retry::{Failure, IDLE_TIMEOUT, retry, within};
 
-/// The longest pause in a reply.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 /// For a whole listing, and for joining the parts of an upload.
 const LONG_TIMEOUT: Duration = Duration::from_mins(10);
 /// In bytes a second. Progress is not visible on the way out, so a write has a deadline instead.
@@ -35,6 +32,7 @@ pub(super) struct Remote {
     with_checksums: Option<Arc<dyn Client>>,
     needs_checksums: AtomicBool,
     lacks_conditional_writes: AtomicBool,
+    may_have_directories: bool,
     timeout: Duration,
 }
 
@@ -45,6 +43,7 @@ impl Remote {
             with_checksums: clients.with_sha256,
             needs_checksums: false.into(),
             lacks_conditional_writes: false.into(),
+            may_have_directories: clients.may_have_directories,
             timeout,
         }
     }
@@ -93,6 +92,28 @@ impl Remote {
                 objects.len()
             );
         }
+    }
+
+    /// Where keys may list only one folder, Ceph answers 403 for an object that is not there.
+    async fn unless_absent<T>(&self, key: &str, reply: Result<T, Failure>) -> Result<Option<T>> {
+        if matches!(&reply, Err(failure) if failure.status == Some(403) && !failure.is_archived()) {
+            let request = || {
+                let options = PaginatedListOptions {
+                    delimiter: Some("/".into()),
+                    ..Default::default()
+                };
+                self.client().list_paginated(Some(key), options)
+            };
+            // The key sorts before all others that start with it.
+            if let Ok(page) = self.call(IDLE_TIMEOUT, request).await
+                && (page.page_token.is_none_or(|token| token.is_empty())
+                    || !page.result.objects.is_empty())
+                && (page.result.objects.iter()).all(|object| object.location.as_ref() != key)
+            {
+                return Ok(None);
+            }
+        }
+        if_found(reply)
     }
 
     async fn open_range(
@@ -171,9 +192,10 @@ impl Remote {
                 return Ok(true);
             };
             match failure.status {
-                Some(304 | 409 | 412) if conditional => {
+                // A store that forbids overwriting may say so before it looks at the condition.
+                Some(304 | 403 | 409 | 412) if conditional => {
                     // Azure answers 409 for a container that is disabled or being deleted, too.
-                    let Some(existing) = self.stat(key).await? else {
+                    let Ok(Some(existing)) = self.stat(key).await else {
                         return Err(failure.into());
                     };
                     // An earlier try may have arrived though its answer did not.
@@ -220,7 +242,8 @@ impl Backend for Remote {
     fn stat<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Entry>> {
         Box::pin(async move {
             let path = Path::parse(key)?;
-            Ok(if_found(self.call(IDLE_TIMEOUT, || self.client().head(&path)).await)?.map(entry))
+            let reply = self.call(IDLE_TIMEOUT, || self.client().head(&path)).await;
+            Ok(self.unless_absent(key, reply).await?.map(entry))
         })
     }
 
@@ -237,7 +260,8 @@ impl Backend for Remote {
                 let limit = transfer_limit(reply.meta.size);
                 Ok(within(limit, reply.bytes()).await??)
             };
-            if_found(self.call(Duration::MAX, request).await)
+            let reply = self.call(Duration::MAX, request).await;
+            self.unless_absent(key, reply).await
         })
     }
 
@@ -297,6 +321,14 @@ impl Backend for Remote {
             )
             .map(drop)
         })
+    }
+
+    /// Deleting a directory fails while it holds anything.
+    fn remove_if_empty<'a>(&'a self, folder: &'a str) -> Reply<'a, ()> {
+        match self.may_have_directories {
+            true => self.delete(folder),
+            false => Box::pin(async { Ok(()) }),
+        }
     }
 
     fn start<'a>(&'a self, key: &'a str) -> Reply<'a, String> {
@@ -366,16 +398,6 @@ impl Backend for Remote {
             .map(drop)
         })
     }
-}
-
-async fn within<T>(limit: Duration, work: impl Future<Output = T>) -> Result<T, Failure> {
-    let outcome = timeout(limit, work).await;
-    outcome.map_err(|_| {
-        Failure::transient(format!(
-            "the store did not answer within {} s",
-            limit.as_secs()
-        ))
-    })
 }
 
 fn transfer_limit(size: u64) -> Duration {

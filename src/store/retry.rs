@@ -7,14 +7,11 @@ use std::error::Error;
 use std::time::{Duration, Instant};
 
 use backon::{ExponentialBuilder, Retryable};
-use futures::TryStreamExt;
-use object_store::ClientOptions;
-use object_store::client::{
-    HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
-    ReqwestConnector,
-};
+use object_store::client::HttpError;
 
-const ERROR_BODY_LIMIT: usize = 64 << 10;
+/// The longest pause in a reply.
+pub(super) const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+const ARCHIVED: [&str; 3] = ["InvalidObjectState", "BlobArchived", "BlobBeingRehydrated"];
 /// The jitter adds up to as much again.
 const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(50))
@@ -55,11 +52,31 @@ impl Failure {
             && !matches!(self.code.as_str(), "NoSuchBucket" | "ContainerNotFound")
     }
 
+    /// The object is in a storage class that cannot be read.
+    pub fn is_archived(&self) -> bool {
+        ARCHIVED.contains(&self.code.as_str())
+    }
+
+    pub fn behind(error: &anyhow::Error) -> Option<&Self> {
+        error.downcast_ref()
+    }
+
+    /// A token service's status says nothing about any object.
+    pub fn of_token_service(self, host: &str) -> Self {
+        let answer = self.message.trim_start_matches("the store ");
+        Self {
+            transient: self.transient,
+            ..Self::permanent(format!(
+                "cannot get credentials: the token service at {host} {answer}"
+            ))
+        }
+    }
+
     pub fn mentions(&self, lowercase: &str) -> bool {
         self.message.to_ascii_lowercase().contains(lowercase)
     }
 
-    fn of_reply(status: Option<u16>, body: &str) -> Self {
+    pub fn of_reply(status: Option<u16>, body: &str) -> Self {
         let code = element(body, "Code").unwrap_or_default();
         let detail = element(body, "Message")
             .unwrap_or(body)
@@ -69,6 +86,9 @@ impl Failure {
         let detail = &detail[..detail.floor_char_boundary(300)];
         let remedy = match (status, code) {
             (_, "NoSuchBucket" | "ContainerNotFound") => "; create it, or correct its name",
+            _ if ARCHIVED.contains(&code) => {
+                "; it is archived: move it to a class that can be read"
+            }
             (_, "RequestTimeTooSkewed") => "; this host's clock is wrong",
             (_, "AuthorizationHeaderMalformed") | (Some(301), _) => "; check the region",
             (Some(401 | 403), _) => "; check the credentials and what they may do",
@@ -99,7 +119,7 @@ impl Failure {
         }
     }
 
-    fn of_transport(error: &(dyn Error + 'static)) -> Self {
+    pub fn of_transport(error: &(dyn Error + 'static)) -> Self {
         let cause = causes(error)
             .last()
             .map(ToString::to_string)
@@ -147,42 +167,26 @@ fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn
     std::iter::successors(Some(error), |&error| error.source())
 }
 
-fn element<'a>(xml: &'a str, name: &str) -> Option<&'a str> {
+pub(super) fn element<'a>(xml: &'a str, name: &str) -> Option<&'a str> {
     Some(xml.split_once(&format!("<{name}>"))?.1.split_once('<')?.0)
 }
 
-/// Makes HTTP clients that turn an error status into a [`Failure`]. `object_store` would keep the
-/// status and the body in a private type.
-#[derive(Debug)]
-pub(super) struct Connector;
-
-impl HttpConnector for Connector {
-    fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
-        let inner = ReqwestConnector::default().connect(options)?;
-        Ok(HttpClient::new(CheckStatus(inner)))
-    }
+/// Whether the store gave no answer although it was asked again and again.
+pub fn is_unreachable(error: &anyhow::Error) -> bool {
+    Failure::behind(error).is_some_and(|failure| failure.transient)
 }
 
-#[derive(Debug)]
-struct CheckStatus(HttpClient);
-
-#[async_trait::async_trait]
-impl HttpService for CheckStatus {
-    async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
-        let response = self.0.execute(request).await?;
-        let status = response.status();
-        if status.is_success() {
-            return Ok(response);
-        }
-        let (mut chunks, mut body) = (response.into_body().bytes_stream(), Vec::new());
-        while body.len() < ERROR_BODY_LIMIT
-            && let Some(chunk) = chunks.try_next().await?
-        {
-            body.extend_from_slice(&chunk);
-        }
-        let failure = Failure::of_reply(Some(status.as_u16()), &String::from_utf8_lossy(&body));
-        Err(HttpError::new(HttpErrorKind::Unknown, failure))
-    }
+pub(super) async fn within<T>(
+    limit: Duration,
+    work: impl Future<Output = T>,
+) -> Result<T, Failure> {
+    let outcome = tokio::time::timeout(limit, work).await;
+    outcome.map_err(|_| {
+        Failure::transient(format!(
+            "the store did not answer within {} s",
+            limit.as_secs()
+        ))
+    })
 }
 
 /// Repeats `request` with growing waits, until `limit` has passed since its first failure.

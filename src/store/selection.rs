@@ -3,17 +3,18 @@
 use anyhow::{Context, Result, ensure};
 
 use super::{Choice, Damaged, Download, Folder, History, Identities, Route};
-use crate::agent_api::{Location, Target};
+use crate::agent_api::{Location, Place, Target};
 
 pub struct Selection {
-    pub folder: Folder,
     pub identities: Identities,
     pub found: Found,
+    location: Location,
 }
 
 pub enum Found {
-    /// The location names this object.
-    Object(String),
+    /// The location names this object of this folder.
+    Object(Folder, String),
+    Url,
     /// The location is a folder, and this route leads to the target.
     Route(Box<History>, Route),
 }
@@ -26,26 +27,38 @@ impl Selection {
         choice: Choice<'_>,
         identities: Identities,
     ) -> Result<Self> {
-        let (folder, object) = Folder::locate(location)?;
-        let found = match object {
-            Some(name) => {
+        let located = (location.place != Place::Url).then(|| Folder::locate(location));
+        let found = match located.transpose()? {
+            None => {
+                ensure!(
+                    target == Target::Newest,
+                    "a revision or a time needs a backup folder, and a URL names one snapshot"
+                );
+                Found::Url
+            }
+            Some((folder, Some(name))) => {
                 ensure!(
                     target == Target::Newest,
                     "a revision or a time needs a backup folder, and {} names one object; end the folder's name with `/`",
                     folder.uri(&name)
                 );
-                Found::Object(name)
+                Found::Object(folder, name)
             }
-            None => {
+            Some((folder, None)) => {
+                ensure!(
+                    location.sha256.is_none(),
+                    "a SHA-256 is that of one file, and {} is a folder; name the object",
+                    folder.uri("")
+                );
                 let history = History::read(&folder).await?;
                 let route = history.route(target, choice, &identities).await?;
                 Found::Route(history.into(), route)
             }
         };
         Ok(Self {
-            folder,
             identities,
             found,
+            location: location.clone(),
         })
     }
 
@@ -56,9 +69,14 @@ impl Selection {
         consume: impl AsyncFn(Download) -> Result<T>,
     ) -> Result<(T, Option<anyhow::Error>)> {
         let (catalog, route) = match &self.found {
-            Found::Object(name) => {
-                let download = Download::open_object(&self.folder, name, &self.identities).await?;
-                return Ok((consume(download).await?, None));
+            Found::Object(folder, name) => {
+                let sha256 = self.location.sha256.clone();
+                let download = Download::open_object(folder, name, sha256, &self.identities);
+                return Ok((consume(download.await?).await?, None));
+            }
+            Found::Url => {
+                let download = Download::open_url(&self.location, &self.identities);
+                return Ok((consume(download.await?).await?, None));
             }
             Found::Route(history, route) => (&history.catalog, route),
         };

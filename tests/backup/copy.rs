@@ -7,6 +7,7 @@ use testkit::local::{Etcd, Minio};
 use crate::folder::{backdate, edit, flip_a_bit};
 use crate::proxy::{Action, Proxy};
 use crate::support::{AgeKey, Store, fill, unfinished_uploads, write};
+use crate::timelines::log_goes_on;
 
 #[tokio::test]
 async fn a_copy_takes_what_is_asked_for_and_can_be_run_again() -> Result<()> {
@@ -158,5 +159,39 @@ async fn a_copy_waits_for_the_final_snapshot() -> Result<()> {
             .contains(r#"newest="s3://backups/new/last.db""#)
     );
     assert_eq!(store.restore("new/").restores().await?.revision, revision);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_copy_replaces_a_short_segment_and_clears_what_a_killed_one_left() -> Result<()> {
+    let (etcd, from, to) = (Etcd::start().await?, TempDir::new()?, TempDir::new()?);
+    let (source, target) = (Store::disk(from.path()), Store::disk(to.path()));
+    let snapshot = source.snapshot(&etcd, "", "s").uploads().await?;
+    log_goes_on(&source, &snapshot).await?;
+    source.copy("", &target, "").copies().await?;
+    let mut segment = to.path().join("log");
+    while segment.is_dir() {
+        segment = segment.read_dir()?.next().unwrap()?.path();
+    }
+    let whole = std::fs::read(&segment)?;
+    edit(&segment, |bytes| bytes.truncate(9))?;
+    let claim =
+        r#"{"format":1,"writer":"w","uid":"u","object":"gone.db","upload":"1","size":null}"#;
+    let left = [
+        to.path().join("gone.pending.json"),
+        to.path().join("gone.pending.1.json"),
+        to.path().join(".1.etcd-partial"),
+        segment.with_file_name(".2.etcd-partial"),
+    ];
+    for path in &left {
+        std::fs::write(path, claim)?;
+        std::fs::File::open(path)?.set_modified(std::time::UNIX_EPOCH)?;
+    }
+    let report = source.copy("", &target, "").copies().await?;
+    assert_eq!(
+        (report.bytes, std::fs::read(&segment)?),
+        (whole.len() as u64, whole)
+    );
+    assert!(left.iter().all(|path| !path.exists()));
     Ok(())
 }

@@ -35,13 +35,14 @@ pub fn backdate(folder: &Path, name: &str, days: i64) -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_failed_run_leaves_an_older_backup_beside_one_that_may_be_damaged() -> Result<()> {
+async fn a_failed_run_leaves_an_older_backup_beside_one_that_is_damaged() -> Result<()> {
     let (etcd, volume) = (Etcd::start().await?, TempDir::new()?);
     let store = Store::disk(volume.path());
     for name in ["older", "newer"] {
         store.snapshot(&etcd, "", name).uploads().await?;
     }
     fs::write(volume.path().join("taken.db"), "another program's")?;
+    flip_a_bit(volume.path().join("newer.db"))?;
     let only_one = store.with("BACKUP_MAX_COUNT", 1);
     only_one
         .snapshot(&etcd, "", "taken")
@@ -50,6 +51,56 @@ async fn a_failed_run_leaves_an_older_backup_beside_one_that_may_be_damaged() ->
     assert_eq!(store.backups("").await?, ["newer", "older"]);
     only_one.snapshot(&etcd, "", "newest").uploads().await?;
     assert_eq!(store.backups("").await?, ["newest"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_count_of_one_makes_room_before_the_snapshot() -> Result<()> {
+    let (etcd, minio) = (Etcd::start().await?, Minio::start().await?);
+    let store = Store::s3(&minio.s3);
+    for name in ["older", "newer"] {
+        store.snapshot(&etcd, "f", name).uploads().await?;
+    }
+    let full = Proxy::start(&minio.s3.endpoint, |request| {
+        match request.method() == "PUT" {
+            true => Action::Refuse(507, "XMinioStorageFull"),
+            false => Action::Pass,
+        }
+    });
+    let full = full.await?;
+    let only_one = store
+        .with("BACKUP_MAX_COUNT", 1)
+        .with("S3_ENDPOINT", &full.url);
+    only_one
+        .snapshot(&etcd, "f", "next")
+        .fails("StorageFull")
+        .await?;
+    assert_eq!(store.backups("f").await?, ["newer"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn tiers_prune_and_the_plugin_names_the_rule_that_keeps_each_backup() -> Result<()> {
+    let (etcd, volume) = (Etcd::start().await?, TempDir::new()?);
+    let store = Store::disk(volume.path());
+    for (name, days) in [("a", 200), ("b", 100), ("c", 60), ("d", 60), ("e", 0)] {
+        write(&etcd, 1).await?;
+        store.snapshot(&etcd, "", name).uploads().await?;
+        backdate(volume.path(), name, days)?;
+    }
+    let rules = [
+        "--keep-monthly=3",
+        "--max-count=2",
+        "--time-zone=Asia/Tokyo",
+    ];
+    store.snapshot(&etcd, "", "f").args(rules).uploads().await?;
+    assert_eq!(store.backups("").await?, ["f", "e", "d", "b"]);
+    let table = store.plugin(&["backups", &store.url("")])?;
+    let rules = table.lines().skip(1).take(4);
+    assert_eq!(
+        Vec::from_iter(rules.filter_map(|row| row.split_whitespace().last())),
+        ["newest,maxCount,monthly", "maxCount", "monthly", "monthly"]
+    );
     Ok(())
 }
 
@@ -115,12 +166,12 @@ async fn retention_keeps_the_latest_good_backups_of_its_own_lineage() -> Result<
     );
     backdate(volume.path(), "r2", 2)?;
     let an_hour = Retention {
-        max_count: None,
         max_age: Some(Duration::from_hours(1)),
+        ..Retention::default()
     };
     Catalog::read(&store.folder("")?)
         .await?
-        .prune("prod", an_hour, "", Timestamp::now())
+        .prune("prod", &an_hour, "", Timestamp::now())
         .await?;
     assert_eq!(
         store.names("").await?,
@@ -174,13 +225,13 @@ async fn retention_clears_what_killed_runs_left() -> Result<()> {
             store.names("f").await?.len(),
             unfinished_uploads(&minio.s3).await?
         ),
-        (5, 1)
+        (8, 1)
     );
 
     let tomorrow = Timestamp::now() + SignedDuration::from_hours(24);
     let report = Catalog::read(&store.folder("f")?)
         .await?
-        .prune(&lineage, Retention::default(), "", tomorrow)
+        .prune(&lineage, &Retention::default(), "", tomorrow)
         .await?;
     assert_eq!(store.names("f").await?, ["good.db", "good.manifest.json"]);
     assert_eq!(
@@ -275,12 +326,42 @@ async fn the_sample_of_format_1_restores() -> Result<()> {
     let folder = Store::disk(volume.path()).folder("")?;
     Catalog::read(&folder)
         .await?
-        .prune("sample", Retention::default(), "", Timestamp::MAX)
+        .prune("sample", &Retention::default(), "", Timestamp::MAX)
         .await?;
     assert!(
         unfinished
             .iter()
             .all(|name| !volume.path().join(name).exists())
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_restore_starts_again_when_its_snapshot_is_pruned() -> Result<()> {
+    let (etcd, minio) = (Etcd::start().await?, Minio::start().await?);
+    let store = Store::s3(&minio.s3).with("BACKUP_MAX_COUNT", 1);
+    store.snapshot(&etcd, "f", "old").uploads().await?;
+    let rule = |request: &mut object_store::client::HttpRequest| match request
+        .uri()
+        .path()
+        .ends_with("old.db")
+    {
+        true => Action::Hold,
+        false => Action::Pass,
+    };
+    let proxy = Proxy::start(&minio.s3.endpoint, rule).await?;
+    let restore = store
+        .with("S3_ENDPOINT", &proxy.url)
+        .restore("f/")
+        .spawn()?;
+    proxy.until_holding().await?;
+    let revision = write(&etcd, 1).await?;
+    store.snapshot(&etcd, "f", "new").uploads().await?;
+    proxy.release();
+    let said = restore.succeeds().await?.stdout;
+    assert!(
+        said.contains(&format!("new.db\" at revision {revision};")),
+        "{said}"
     );
     Ok(())
 }

@@ -2,9 +2,13 @@
 
 mod copy;
 mod folder;
+mod formats;
+mod policies;
 mod proxy;
+mod requests;
 mod s3;
 mod snapshot;
 mod stores;
 mod support;
 mod timelines;
+mod url;

@@ -32,6 +32,8 @@ pub enum Action {
     DropReply,
     /// Closes the connection half-way through the reply's body.
     CutReply,
+    /// Changes the store's reply.
+    Edit(fn(&mut StatusCode, &mut String)),
     /// Passes once [`Proxy::release`] is called.
     Hold,
 }
@@ -179,10 +181,11 @@ async fn relay(State(shared): State<Arc<Shared>>, request: Request) -> Response 
     let Ok(reply) = shared.client.execute(request).await else {
         hang_up()
     };
-    let (head, body) = reply.into_parts();
+    let (mut head, body) = reply.into_parts();
     let Ok(body) = body.bytes().await else {
         hang_up()
     };
+    head.headers.remove("transfer-encoding");
     let body = match action {
         Action::DropReply => hang_up(),
         Action::CutReply => {
@@ -194,6 +197,16 @@ async fn relay(State(shared): State<Arc<Shared>>, request: Request) -> Response 
             Body::from_stream(
                 stream::iter([Ok(body.slice(..body.len() / 2))]).chain(stream::once(cut)),
             )
+        }
+        Action::Edit(edit) => {
+            let mut text = String::from_utf8_lossy(&body).into_owned();
+            edit(&mut head.status, &mut text);
+            if text == String::from_utf8_lossy(&body) {
+                Body::from(body)
+            } else {
+                head.headers.remove("content-length");
+                Body::from(text)
+            }
         }
         _ => Body::from(body),
     };

@@ -271,7 +271,10 @@ async fn a_run_that_breaks_off_leaves_nothing() -> Result<()> {
     etcd.restart().await?;
     let (_proxy, mut agent) = stalled(&etcd, &[]).await?;
     agent.child.kill().await?;
-    assert_eq!(store.names("f").await?, ["s.pending.json"]);
+    assert_eq!(
+        store.names("f").await?,
+        ["s.pending.1.json", "s.pending.json"]
+    );
     store.restore("f/").fails("holds no backup").await?;
     store.snapshot(&etcd, "f", "s").uploads().await?;
     assert_eq!(store.names("f").await?, ["s.db", "s.manifest.json"]);
@@ -356,10 +359,14 @@ async fn only_the_same_uid_may_finish_what_a_run_began() -> Result<()> {
         .args(["--uid=own"])
         .fails("AccessDenied")
         .await?;
-    assert_eq!(
-        (store.names("f").await?, store.backups("f").await?),
-        (vec!["s.db".into(), "s.pending.json".into()], vec![])
-    );
+    let left = [
+        "s.db",
+        "s.pending.1.json",
+        "s.pending.2.json",
+        "s.pending.json",
+    ];
+    assert_eq!(store.names("f").await?, left);
+    assert_eq!(store.backups("f").await?, [""; 0]);
     store
         .snapshot(&etcd, "f", "s")
         .args(["--uid=other"])

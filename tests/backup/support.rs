@@ -107,6 +107,17 @@ impl Store {
         ])
     }
 
+    /// What `kubectl etcd` prints.
+    pub fn plugin(&self, args: &[&str]) -> Result<String> {
+        let mut plugin = std::process::Command::new(std::env::var("CARGO_BIN_EXE_etcd-operator")?);
+        plugin
+            .env_clear()
+            .envs(self.env.clone())
+            .arg("ctl")
+            .args(args);
+        Ok(String::from_utf8(stdout(&mut plugin)?)?)
+    }
+
     pub fn copy(&self, from: &str, target: &Store, to: &str) -> Agent {
         Agent::new("copy")
             .envs("SOURCE_", &self.env)
@@ -131,6 +142,7 @@ pub struct Running {
 
 pub struct Success {
     pub stdout: String,
+    pub stderr: String,
     pub report: Report,
 }
 
@@ -247,6 +259,7 @@ impl Running {
         let (code, stdout, stderr, message) = self.finish().await?;
         ensure!(code == Some(0), "exit {code:?}: {stderr}");
         Ok(Success {
+            stderr,
             stdout,
             report: Report::from_message(&message).map_err(anyhow::Error::msg)?,
         })
@@ -266,7 +279,9 @@ impl Running {
         );
         ensure!(stderr.lines().any(|line| line == message), "{stderr}");
         ensure!(
-            !stderr.contains("testpassword") && !stderr.contains("AGE-SECRET-KEY-1"),
+            !stderr.contains("testpassword")
+                && !stderr.contains("AGE-SECRET-KEY-1")
+                && !stderr.contains("X-Amz-"),
             "a secret leaked: {stderr}"
         );
         Ok(message)

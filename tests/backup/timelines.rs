@@ -6,14 +6,14 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result};
 use etcd_operator::agent_api::{LogPoint, SnapshotReport};
 use etcd_operator::store::Encoder;
-use etcd_operator::store::log::{Log, Revision, Segment};
+use etcd_operator::store::log::{Event, Log, Revision, Segment};
 use jiff::Timestamp;
 use tempfile::TempDir;
 use testkit::local::{Etcd, Minio};
 
 use crate::folder::{backdate, edit};
 use crate::proxy::{Action, Proxy};
-use crate::support::{Store, stdout, write};
+use crate::support::{Store, write};
 
 /// A folder as a cluster's own agents use it.
 fn own_folder(volume: &TempDir, max_count: usize) -> Store {
@@ -42,20 +42,27 @@ async fn restores(store: &Store, flags: &[&str]) -> Result<String> {
 }
 
 /// Archives the revision after a snapshot's, as a log agent would.
-async fn log_goes_on(store: &Store, snapshot: &SnapshotReport) -> Result<()> {
+pub async fn log_goes_on(store: &Store, snapshot: &SnapshotReport) -> Result<()> {
     let timeline = u64::from_str_radix(&snapshot.timeline, 16)?;
     let (revision, time) = (snapshot.revision + 1, Timestamp::now());
     let segment = Segment {
         timeline,
         revisions: vec![Revision {
             number: revision,
+            events: vec![Event {
+                is_delete: true,
+                // In protobuf, the key `k`.
+                key_value: b"\x0a\x01k"[..].into(),
+            }],
             ..Revision::default()
         }],
         leases: Vec::new(),
     };
     let encoder = Encoder::new(&Default::default())?;
     let (entry, stored) = Log::encode(&segment, LogPoint { revision, time }, &encoder)?;
-    let log = Log::new(&store.folder("")?, timeline);
+    let key = snapshot.uri.split_once(&store.root).map_or("", |it| it.1);
+    let folder = key.rsplit_once('/').map_or("", |it| it.0);
+    let log = Log::new(&store.folder(folder.trim_matches('/'))?, timeline);
     log.write(&entry, stored).await
 }
 
@@ -295,9 +302,8 @@ async fn the_plugin_inspects_the_snapshot_and_the_log_that_a_restore_takes() -> 
     let store = Store::disk(volume.path());
     let snapshot = store.snapshot(&etcd, "", "s").uploads().await?;
     log_goes_on(&store, &snapshot).await?;
-    let mut plugin = std::process::Command::new(std::env::var("CARGO_BIN_EXE_etcd-operator")?);
-    let output = stdout(plugin.args(["ctl", "inspect", &store.url(""), "-ojson"]))?;
-    let summary: serde_json::Value = serde_json::from_slice(&output)?;
+    let output = store.plugin(&["inspect", &store.url(""), "-ojson"])?;
+    let summary: serde_json::Value = serde_json::from_str(&output)?;
     assert_eq!(summary["uri"], snapshot.uri);
     assert_eq!(summary["logRevision"], snapshot.revision + 1);
     Ok(())

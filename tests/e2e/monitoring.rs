@@ -171,6 +171,7 @@ fn long_every_query_of_the_dashboard_finds_data_and_series_end_with_their_cluste
             "schedule": "@every 30s",
             "verifySchedule": "@every 30s",
             "continuous": {},
+            "mirrors": [{"name": "m", "destination": t.s3_location("mirror")}],
         });
         let maintenance = json!({"consistencyCheckInterval": "5s"});
         let writer = running(t, json!({"backup": backup, "maintenance": maintenance})).await?;

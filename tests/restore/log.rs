@@ -1,6 +1,6 @@
 //! The log through outages, gaps, damage, retention and copies.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use etcd_client::{DeleteOptions, Txn, TxnOp};
 use etcd_operator::agent_api::{LogState, LogStatus};
 use jiff::{SignedDuration, Timestamp};
@@ -583,5 +583,29 @@ async fn a_snapshot_with_a_slow_clock_brings_no_later_write() -> Result<()> {
     std::fs::write(path, manifest.to_string())?;
     let target = format!("--time={time}");
     assert_eq!(reached(&archive, &etcd, &[&target])?, revision);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_window_that_the_plugin_prints_can_be_restored_at_both_ends() -> Result<()> {
+    let (etcd, archive) = (Etcd::start().await?, Archive::on_disk()?);
+    let agent = archive.log_agent([&etcd])?;
+    let taken = archive.snapshot(&etcd, "s", &[])?.time.as_second();
+    let is_long = |it: &LogStatus| {
+        it.archived
+            .is_some_and(|end| end.time.as_second() > taken + 1)
+    };
+    agent.until("a window", is_long).await?;
+    let folder = format!("{}/", archive.folder().display());
+    let listing =
+        testkit::process::output(crate::support::agent("ctl").args(["backups", &folder]))?;
+    let window = listing
+        .split_once("Restorable from ")
+        .context("no window")?
+        .1;
+    for time in window.split(' ').step_by(2).take(2) {
+        let member = Etcd::new(&etcd.build)?;
+        restored(archive.restore(&member).arg(format!("--time={time}")))?;
+    }
     Ok(())
 }

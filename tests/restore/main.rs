@@ -4,6 +4,7 @@ mod archive;
 mod compaction;
 mod faults;
 mod log;
+mod mirrors;
 mod native;
 mod recover;
 mod replay;

@@ -131,6 +131,22 @@ groups:
         annotations:
           summary: "The continuous backup of etcd {{ $labels.namespace }}/{{ $labels.cluster }} is {{ $value | humanizeDuration }} behind."
           runbook: docs/runbook.md#etcdbackuploglagging
+      - alert: EtcdMirrorFailing
+        expr: |-
+          max by (namespace, cluster, mirror) (etcd_operator_mirror_healthy) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The mirror {{ $labels.mirror }} of etcd {{ $labels.namespace }}/{{ $labels.cluster }} is not healthy."
+          runbook: docs/runbook.md#etcdmirrorfailing
+      - alert: EtcdMirrorLagging
+        expr: |-
+          max by (namespace, cluster, mirror) (etcd_operator_mirror_log_lag_seconds) > 300
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The mirror {{ $labels.mirror }} of etcd {{ $labels.namespace }}/{{ $labels.cluster }} is {{ $value | humanizeDuration }} behind."
+          runbook: docs/runbook.md#etcdmirrorlagging
       - alert: EtcdCertificateExpiring
         expr: |-
           min by (namespace, cluster, certificate) (etcd_operator_certificate_expiry_timestamp_seconds) - time() < 7 * 86400

@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
+use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
@@ -23,7 +24,7 @@ use self::status::{Component, Reporter};
 use self::upload::Uploader;
 use crate::agent_api::{ClusterId, LogJob, LogPoint, LogState, LogStatus, Report};
 use crate::etcd::Connection;
-use crate::store::log::Log;
+use crate::store::log::{ListedHours, Log};
 use crate::store::{Catalog, Encoder, Folder, InUse, Timeline};
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -32,8 +33,12 @@ const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const READING_INTERVAL: Duration = Duration::from_millis(500);
 /// The folder's listing is compared once in this many flush intervals.
 const FLUSHES_PER_CHECK: u32 = 6;
-/// The whole log is listed when the snapshots change, and this often.
-const FULL_LIST_INTERVAL: Duration = Duration::from_hours(1);
+/// The log is listed when the snapshots change, and this often.
+const LOG_LIST_INTERVAL: Duration = Duration::from_hours(1);
+/// Each look at the folder is a request that the store charges for.
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// Only a person ends a refusal.
+const LONGEST_PAUSE_IF_REFUSED: Duration = Duration::from_mins(1);
 /// Fits in a Pod's default grace period.
 const LAST_FLUSH_LIMIT: Duration = Duration::from_secs(15);
 
@@ -60,6 +65,7 @@ struct Agent {
     encoder: Arc<Encoder>,
     reporter: Reporter,
     stop: CancellationToken,
+    hours: Mutex<ListedHours>,
 }
 
 pub async fn run(job: LogJob) -> Result<Report> {
@@ -71,6 +77,7 @@ pub async fn run(job: LogJob) -> Result<Report> {
         encoder: Encoder::new(&job.codecs)?.into(),
         reporter: Reporter::new(job.flush_interval),
         stop: CancellationToken::new(),
+        hours: Mutex::default(),
         job,
     };
     agent.reporter.serve(&agent.job.metrics_address).await?;
@@ -87,7 +94,7 @@ pub async fn run(job: LogJob) -> Result<Report> {
 
 impl Agent {
     async fn run(&self) {
-        let mut blocker = None;
+        let (mut blocker, mut failing_since) = (None, None);
         while let Some(prepared) = self
             .stop
             .run_until_cancelled(self.prepare(&mut blocker))
@@ -95,6 +102,7 @@ impl Agent {
         {
             let ended = async {
                 let (member, timeline, start) = prepared?;
+                failing_since = None;
                 self.archive(member, timeline, start)
                     .await
                     .map(|met| met.map(|met| (timeline, met)))
@@ -103,10 +111,15 @@ impl Agent {
                 Ok(met) => blocker = met,
                 Err(error) => self.reporter.fail(Component::Folder, &error),
             }
-            self.stop
-                .run_until_cancelled(sleep(self.poll_interval()))
-                .await;
+            let since = *failing_since.get_or_insert_with(Instant::now);
+            let pause = self.pause(since, LONGEST_PAUSE);
+            self.stop.run_until_cancelled(sleep(pause)).await;
         }
+    }
+
+    /// Grows with the time for which nothing has changed.
+    fn pause(&self, since: Instant, longest: Duration) -> Duration {
+        (since.elapsed() / 5).clamp(self.poll_interval(), longest)
     }
 
     fn poll_interval(&self) -> Duration {
@@ -118,7 +131,7 @@ impl Agent {
         &self,
         blocker: &mut Option<(u64, Blocker)>,
     ) -> Result<(Connection, u64, LogPoint)> {
-        let mut examined = None;
+        let (mut examined, mut refusal, since) = (None, None, Instant::now());
         loop {
             let source = choose_member(&self.job.etcd).await?;
             self.reporter.succeed(Component::Etcd);
@@ -143,26 +156,41 @@ impl Agent {
                 ),
             };
             let now = Some((id, self.listing().await?));
-            self.reporter.succeed(Component::Folder);
-
             if now != examined {
                 examined = now;
-                let (timeline, is_admitted) = self.timeline(id).await?;
-                let start = timeline.resume_point(gap).filter(|_| is_admitted);
+                let (timeline, admission) = self.timeline(id).await?;
+                let start = timeline.resume_point(gap).filter(|_| admission.is_ok());
                 self.publish_window(&timeline, start);
-                if let Some(start) = start {
-                    tracing::info!(
-                        "archiving timeline {id:x} after revision {}",
-                        start.revision
-                    );
-                    return Ok((source.connection, id, start));
+                refusal = admission.err();
+                match (start, &refusal) {
+                    (Some(start), _) => {
+                        self.reporter.succeed(Component::Folder);
+                        tracing::info!(
+                            "archiving timeline {id:x} after revision {}",
+                            start.revision
+                        );
+                        return Ok((source.connection, id, start));
+                    }
+                    (None, Some(refusal)) if refusal.is::<InUse>() => tracing::warn!("{refusal}"),
+                    (None, Some(_)) => {}
+                    (None, None) => tracing::info!(
+                        "waiting for a snapshot of timeline {id:x} in {}",
+                        self.folder.uri("")
+                    ),
                 }
-                tracing::info!(
-                    "waiting for a snapshot of timeline {id:x} in {}",
-                    self.folder.uri("")
-                );
             }
-            sleep(2 * self.poll_interval()).await;
+            // Where another timeline has the folder, a snapshot may yet take it over.
+            let longest = match refusal.as_ref().filter(|it| !it.is::<InUse>()) {
+                Some(refusal) => {
+                    self.reporter.fail(Component::Folder, refusal);
+                    LONGEST_PAUSE_IF_REFUSED
+                }
+                None => {
+                    self.reporter.succeed(Component::Folder);
+                    LONGEST_PAUSE
+                }
+            };
+            sleep(self.poll_interval() + self.pause(since, longest)).await;
         }
     }
 
@@ -225,9 +253,9 @@ impl Agent {
                     return Ok(true);
                 }
                 let archived = self.reporter.status().archived.unwrap_or_default();
-                let (timeline, is_admitted) = self.timeline(id).await?;
-                (examined, due) = (now, Instant::now() + FULL_LIST_INTERVAL);
-                let whole = is_admitted && timeline.reaches(archived.revision);
+                let (timeline, admission) = self.timeline(id).await?;
+                (examined, due) = (now, Instant::now() + LOG_LIST_INTERVAL);
+                let whole = admission.is_ok() && timeline.reaches(archived.revision);
                 if whole {
                     self.publish_window(&timeline, self.reporter.status().archived);
                 }
@@ -257,23 +285,21 @@ impl Agent {
             .collect())
     }
 
-    /// Also says whether the log may go on. Where another timeline has the folder, it waits for a
-    /// snapshot that takes the folder over.
-    async fn timeline(&self, id: u64) -> Result<(Timeline, bool)> {
+    /// Also says why the log may not go on in this folder.
+    async fn timeline(&self, id: u64) -> Result<(Timeline, Result<()>)> {
         let catalog = Catalog::read(&self.folder).await?;
         let admission = match &self.job.lineage {
-            Some(lineage) => catalog.admit_recorded(lineage, ClusterId(id)).await,
             None => Ok(()),
+            Some(lineage) => match catalog.check_lineage(lineage) {
+                Ok(()) => match catalog.admit_recorded(lineage, ClusterId(id)).await {
+                    Err(error) if !error.is::<InUse>() => return Err(error),
+                    admission => admission,
+                },
+                refused => refused,
+            },
         };
-        let is_admitted = match admission {
-            Err(refusal) if refusal.is::<InUse>() => {
-                tracing::warn!("{refusal}");
-                false
-            }
-            other => other.map(|()| true)?,
-        };
-        let timeline = Timeline::read(&catalog, id).await;
-        Ok((timeline.context("read the log")?, is_admitted))
+        let timeline = Timeline::read(&catalog, id, &mut *self.hours.lock().await).await;
+        Ok((timeline.context("read the log")?, admission))
     }
 
     /// Publishes the window that ends at `archived` or, if the log cannot go on, the newest one.

@@ -2,6 +2,7 @@
 
 mod backup;
 mod etcdutl;
+mod folders;
 mod source;
 mod survivor;
 pub mod transfer;
@@ -145,11 +146,12 @@ fn membership(job: &RestoreJob) -> Result<Membership> {
         .is_some_and(|location| !location.names_folder());
     let repeatable = (names_object || matches!(job.target, Target::Revision(_)))
         && !job.has_survivors()
+        && job.mirrors.is_empty()
         && job.revision_floor.is_none();
     ensure!(
         repeatable || membership.members().len() == 1,
         "each member of the initial cluster must restore the very same state, and this source can change between their runs; \
-         name one object or a revision, without a revision floor, or restore one member and add the others"
+         name one object or a revision, without a revision floor or mirrors, or restore one member and add the others"
     );
     ensure!(
         job.bump_revision.is_some() || membership.members().len() == 1,

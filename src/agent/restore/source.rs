@@ -3,13 +3,13 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 
 use super::backup::Backup;
+use super::folders::{self, Candidate};
 use super::survivor::{LiveMember, ServedMember, StoppedMember, proves_no_data};
-use crate::agent_api::{Location, RestoreJob, RestoreReport};
+use crate::agent_api::{RestoreJob, RestoreReport, Target};
 use crate::datadir::{Database, Draft, Staging, Version};
-use crate::store::{Folder, History};
 
 /// A source's state in the staging folder, before it becomes a new cluster's.
 pub struct Staged {
@@ -34,66 +34,65 @@ impl Staged {
     }
 }
 
-enum Source {
+enum Source<'a> {
     Live(LiveMember),
     Stopped(StoppedMember),
     Served(ServedMember),
-    Backup(Box<Backup>),
+    /// With the name of its mirror.
+    Backup(&'a Backup<'a>, Option<&'a str>),
 }
 
-impl Source {
+impl Source<'_> {
     fn revision(&self) -> i64 {
         match self {
             Self::Live(member) => member.revision,
             Self::Stopped(member) => member.revision,
             Self::Served(member) => member.revision,
-            Self::Backup(backup) => backup.revision(),
+            Self::Backup(backup, _) => backup.revision(),
         }
     }
 
-    async fn stage(&self, job: &RestoreJob, staging: &Arc<Staging>) -> Result<Staged> {
+    async fn stage(&self, staging: &Arc<Staging>) -> Result<Staged> {
         match self {
             Self::Live(member) => member.stage(staging).await,
             Self::Stopped(member) => member.stage(staging).await,
             Self::Served(member) => member.stage(staging).await,
-            Self::Backup(backup) => backup.stage(job, staging).await,
+            Self::Backup(backup, mirror) => {
+                let mut staged = backup.stage(staging).await?;
+                if let Some(name) = mirror {
+                    staged.report.mirror = Some((*name).into());
+                    (staged.report.warnings).insert(0, format!("restored from the mirror {name}"));
+                }
+                Ok(staged)
+            }
         }
     }
 }
 
 /// A source that could not be used.
 struct Failure {
-    error: anyhow::Error,
+    cause: String,
     /// The highest revision that it may hold.
     at_most: i64,
     is_backup: bool,
 }
 
 impl Failure {
-    fn of_member(error: anyhow::Error, at_most: i64) -> Self {
+    fn of_member(error: &anyhow::Error, at_most: i64) -> Self {
         Self {
-            at_most: if proves_no_data(&error) { 0 } else { at_most },
-            error,
+            cause: format!("{error:#}"),
+            at_most: if proves_no_data(error) { 0 } else { at_most },
             is_backup: false,
         }
     }
 
-    fn of_backup(error: anyhow::Error, at_most: i64) -> Self {
+    fn of_backup(error: &anyhow::Error, mirror: Option<&str>, at_most: i64) -> Self {
+        let whose = mirror.map(|name| format!("the mirror {name}: "));
         Self {
-            error,
+            cause: format!("{}{error:#}", whose.unwrap_or_default()),
             at_most,
             is_backup: true,
         }
-    }
-}
-
-/// The highest revision that a folder may hold, where no way to its newest state was found.
-async fn highest_in(location: &Location, timeline: Option<u64>) -> i64 {
-    let read = async { History::read(&Folder::locate(location)?.0).await };
-    match read.await {
-        Ok(history) if timeline.is_some_and(|id| !history.has_timeline(id)) => 0,
-        Ok(history) => history.highest_revision(),
-        Err(_) => i64::MAX,
     }
 }
 
@@ -123,53 +122,109 @@ pub async fn stage(job: &RestoreJob, staging: &Arc<Staging>, new_cluster: u64) -
     for member in found {
         match member {
             Ok(member) => sources.push(member),
-            Err(error) => failures.push(Failure::of_member(error, i64::MAX)),
+            Err(error) => failures.push(Failure::of_member(&error, i64::MAX)),
         }
     }
-    let (mut highest, mut known_timeline, mut lineage) = (0, timeline == Some(new_cluster), None);
-    if let Some(location) = &job.location {
-        let backup = Backup::find(job, location, timeline).await;
-        if let Ok(backup) = &backup {
-            highest = backup.highest_revision();
-            known_timeline |= backup.has_timeline(new_cluster);
-            lineage = backup.lineage();
-        }
-        match backup {
-            Ok(backup) => sources.push(Source::Backup(backup.into())),
-            Err(error) if sources.is_empty() => failures.push(Failure::of_backup(error, i64::MAX)),
-            Err(error) => {
-                let at_most = highest_in(location, timeline).await;
-                failures.push(Failure::of_backup(error, at_most));
-            }
+    let folders = folders::find(job, timeline, job.target).await;
+    let one_is_found = folders.iter().any(|folder| folder.found.is_ok());
+    let is_newest = job.target == Target::Newest;
+    for folder in &folders {
+        let Err(error) = &folder.found else { continue };
+        // Every folder that reaches a revision or a time has the same state there.
+        let at_most = match is_newest && (one_is_found || !sources.is_empty()) {
+            true => folder.at_most(one_is_found).await,
+            false => 0,
+        };
+        failures.push(Failure::of_backup(error, folder.mirror.as_deref(), at_most));
+    }
+    sources.extend(backups(&folders));
+    if is_newest {
+        // At equal revisions a member stays ahead of the backup: it has the latest users and leases too.
+        sources.sort_by_key(|source| Reverse(source.revision()));
+    }
+    let mut staged = first_that_works(job, &sources, staging, &mut failures).await;
+    let mut newest = Vec::new();
+    if staged.is_none() && !is_newest && !job.mirrors.is_empty() {
+        newest = folders::find(job, timeline, Target::Newest).await;
+        let short = short_of_the_target(job, &folders[0], &newest);
+        staged = first_that_works(job, &short, staging, &mut failures).await;
+        if let Some(staged) = &mut staged {
+            let (uri, revision) = (&staged.report.uri, staged.draft.revision());
+            let short = format!(
+                "no folder reaches the target, and the mirror with {uri} ends before it, at revision {revision}"
+            );
+            ensure!(
+                job.force,
+                "{short}; set RESTORE_FORCE (--force) to restore that: {}",
+                failures[0].cause
+            );
+            staged.report.backup_may_be_newer = true;
+            staged.report.warn(short);
         }
     }
+    let Some(mut staged) = staged else {
+        let causes = Vec::from_iter(failures.iter().map(|failure| failure.cause.as_str()));
+        return Err(match causes[..] {
+            [only] => anyhow!("{only}"),
+            _ => anyhow!("no source can be restored: {}", causes.join("; ")),
+        });
+    };
+    let all =
+        Vec::from_iter((folders.iter().chain(&newest)).filter_map(|it| it.found.as_ref().ok()));
+    let highest = all.iter().map(|backup| backup.highest_revision());
+    staged.highest_revision =
+        (highest.chain(sources.iter().map(Source::revision))).fold(0, i64::max);
+    staged.known_timeline =
+        timeline == Some(new_cluster) || all.iter().any(|it| it.has_timeline(new_cluster));
+    staged.report.restored_revision = staged.draft.revision();
+    let lineage = all.iter().find_map(|backup| backup.lineage().cloned());
+    staged.report.lineage = staged.report.lineage.or(lineage);
+    report_failures(job, &mut staged.report, failures)?;
+    Ok(staged)
+}
 
-    // At equal revisions a member stays ahead of the backup: it has the latest users and leases too.
-    sources.sort_by_key(|source| Reverse(source.revision()));
-    for source in &sources {
-        match source.stage(job, staging).await {
-            Ok(mut staged) => {
-                staged.highest_revision = highest.max(sources[0].revision());
-                staged.known_timeline = known_timeline;
-                staged.report.restored_revision = staged.draft.revision();
-                staged.report.lineage = staged.report.lineage.or(lineage);
-                report_failures(job, &mut staged.report, failures)?;
-                return Ok(staged);
-            }
-            Err(error) => failures.push(match source {
-                Source::Backup(_) => Failure::of_backup(error, source.revision()),
-                _ => Failure::of_member(error, source.revision()),
-            }),
-        }
-    }
-    let causes: Vec<_> = failures
-        .iter()
-        .map(|failure| format!("{:#}", failure.error))
-        .collect();
-    Err(match &causes[..] {
-        [only] => anyhow!("{only}"),
-        all => anyhow!("no source can be restored: {}", all.join("; ")),
+fn backups<'a>(folders: &'a [Candidate]) -> impl Iterator<Item = Source<'a>> {
+    (folders.iter()).filter_map(|it| {
+        Some(Source::Backup(
+            it.found.as_ref().ok()?,
+            it.mirror.as_deref(),
+        ))
     })
+}
+
+async fn first_that_works(
+    job: &RestoreJob,
+    sources: &[Source<'_>],
+    staging: &Arc<Staging>,
+    failures: &mut Vec<Failure>,
+) -> Option<Staged> {
+    for source in sources {
+        let at_most = match job.target {
+            Target::Newest => source.revision(),
+            _ => 0,
+        };
+        failures.push(match (source.stage(staging).await, source) {
+            (Ok(staged), _) => return Some(staged),
+            (Err(error), Source::Backup(_, mirror)) => Failure::of_backup(&error, *mirror, at_most),
+            (Err(error), _) => Failure::of_member(&error, at_most),
+        });
+    }
+    None
+}
+
+/// The newest states of the mirrors that end before the target, the furthest first. There are none
+/// if the first folder is whole, since the target is then simply wrong.
+fn short_of_the_target<'a>(
+    job: &RestoreJob,
+    first: &Candidate<'_>,
+    newest: &'a [Candidate<'_>],
+) -> Vec<Source<'a>> {
+    let is_whole = first.found.is_err() && newest[0].found.is_ok();
+    let mut short = Vec::from_iter(backups(&newest[1..]).filter(|source| {
+        !is_whole && matches!(source, Source::Backup(it, _) if it.ends_before(job.target))
+    }));
+    short.sort_by_key(|source| Reverse(source.revision()));
+    short
 }
 
 fn report_failures(
@@ -179,19 +234,19 @@ fn report_failures(
 ) -> Result<()> {
     let restored = report.restored_revision;
     for Failure {
-        error,
+        cause,
         at_most,
         is_backup,
     } in failures
     {
         if at_most > restored && !job.force {
             bail!(
-                "{error:#}; that source may be newer than revision {restored} of {}: repair it, leave it out, or set RESTORE_FORCE (--force)",
+                "{cause}; that source may be newer than revision {restored} of {}: repair it, leave it out, or set RESTORE_FORCE (--force)",
                 report.uri
             );
         }
         report.backup_may_be_newer |= is_backup && at_most > restored;
-        report.warn(format!("skipped a source: {error:#}"));
+        report.warn(format!("skipped a source: {cause}"));
     }
     Ok(())
 }

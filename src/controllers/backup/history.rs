@@ -1,6 +1,6 @@
 //! The EtcdSnapshots of a cluster's own folder, and what they add to `status.backup`.
 
-use super::plan;
+use super::{mirror_of, plan};
 use crate::{
     api::{
         Backup, BackupFailure, BackupStatus, EtcdCluster, EtcdSnapshot, Reason, SnapshotPhase,
@@ -20,7 +20,7 @@ pub struct History<'a> {
     pub backup: &'a Backup,
     /// Those of the present folder, oldest first.
     pub snapshots: Vec<&'a EtcdSnapshot>,
-    /// Those that the operator asked for, in whichever folder, oldest first.
+    /// Those that the operator asked for, also in earlier folders, oldest first.
     automatic: Vec<&'a EtcdSnapshot>,
 }
 
@@ -48,15 +48,20 @@ impl<'a> History<'a> {
         let is_ours = |snapshot: &&EtcdSnapshot| {
             let created = snapshot.creation_timestamp();
             // An earlier cluster of this name, or an earlier folder, may have left some behind.
-            match &snapshot.spec.destination {
+            match snapshot.destination() {
                 Some(folder) => {
                     folder.folder_id() == status.folder && created >= cluster.creation_timestamp()
                 }
-                None => created >= status.since,
+                None => created >= status.since && backup.mirror.is_none(),
             }
         };
         let snapshots = all.iter().copied().filter(is_ours).collect();
-        all.retain(|snapshot| backups::is_automatic(snapshot, cluster));
+        // Those of a mirror that has been removed fall to the first folder.
+        let mirrors = || cluster.spec.backup.iter().flat_map(|it| &it.mirrors);
+        all.retain(|snapshot| {
+            let mirror = mirror_of(*snapshot).filter(|name| mirrors().any(|it| it.name == **name));
+            backups::is_automatic(snapshot, cluster) && mirror == backup.mirror.as_ref()
+        });
         Self {
             cluster,
             backup,

@@ -6,12 +6,15 @@ use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 
-use super::log_deployment::{FOLDER_ANNOTATION, deploy, deployment_key, remove};
+use super::{
+    log_deployment::{FOLDER_ANNOTATION, component, deploy, deployment_key},
+    mirror_of,
+};
 use crate::{
     agent_api::{LogJob, LogState, LogStatus, LogWindow},
     api::{Backup, BackupStatus, EtcdCluster, names},
     etcd::http,
-    runtime::{Context, Key, access, agent_pod, conditions, job},
+    runtime::{Context, Key, access, conditions, job},
 };
 
 /// How far the window's end moves before that is worth a write.
@@ -46,15 +49,11 @@ pub async fn sync(
     }
     let id = cluster.status.as_ref().and_then(|s| s.cluster_id.as_ref());
     let (Some(continuous), Some(id), 1..) = (continuous, id, cluster.spec.replicas) else {
-        let problem = remove(context, cluster).await.err();
-        return Log {
-            problem: problem.map(|error| Problem::Failing(format!("{error:#}"))),
-            ..Log::default()
-        };
+        return Log::default();
     };
     let mut log = Log::default();
     let mut end = status.restorable_to.as_ref().map(|time| time.0);
-    match ask(context, cluster, status).await {
+    match ask(context, cluster, backup, status).await {
         Ok(reported)
             if reported
                 .timeline
@@ -122,18 +121,21 @@ pub(super) fn show(window: Option<LogWindow>, status: &mut BackupStatus) {
 }
 
 /// Asks the newest Pod that writes to the present folder.
-async fn ask(context: &Context, cluster: &EtcdCluster, status: &BackupStatus) -> Result<LogStatus> {
-    let (role, pods) = (
-        agent_pod::role::<LogJob>(),
-        context.pods.of(&Key::of(cluster)),
-    );
+async fn ask(
+    context: &Context,
+    cluster: &EtcdCluster,
+    backup: &Backup,
+    status: &BackupStatus,
+) -> Result<LogStatus> {
+    let (role, pods) = (component(backup), context.pods.of(&Key::of(cluster)));
     let agents = pods.iter().filter(|pod| {
         pod.labels().get(names::MEMBER_LABEL) == Some(&role)
+            && mirror_of(&***pod) == backup.mirror.as_ref()
             && pod.annotations().get(FOLDER_ANNOTATION) == Some(&status.folder)
             && pod.metadata.deletion_timestamp.is_none()
     });
     let Some(pod) = agents.max_by_key(|pod| pod.creation_timestamp()) else {
-        let deployment = context.deployments.get(&deployment_key(cluster));
+        let deployment = context.deployments.get(&deployment_key(cluster, backup));
         let conditions = deployment.and_then(|d| d.status.as_ref()?.conditions.clone());
         let refusal = (conditions.into_iter().flatten()).find(|c| c.type_ == "ReplicaFailure");
         match refusal.and_then(|condition| condition.message) {

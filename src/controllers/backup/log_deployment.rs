@@ -12,6 +12,7 @@ use k8s_openapi::{
 };
 use kube::{ResourceExt, api::PostParams};
 
+use super::{is_duplicate, mirror_label, name_prefix};
 use crate::{
     agent_api::LogJob,
     api::{Backup, Continuous, EtcdCluster, names},
@@ -34,9 +35,15 @@ const LOST_NODE_TAINTS: [&str; 2] = [
 ];
 const LEAVE_LOST_NODE_SECONDS: i64 = 20;
 
-pub fn deployment_key(cluster: &EtcdCluster) -> Key {
-    let key = Key::of(cluster);
-    Key::new(&key.namespace, &format!("{}-log-agent", key.name))
+pub fn deployment_key(cluster: &EtcdCluster, backup: &Backup) -> Key {
+    let name = format!("{}-log-agent", name_prefix(cluster, backup));
+    Key::new(&Key::of(cluster).namespace, &name)
+}
+
+/// A mirror's differs, or the first folder's Deployment would select its Pod too.
+pub fn component(backup: &Backup) -> String {
+    let whose = backup.mirror.as_ref().map_or("", |_| "mirror-");
+    format!("{whose}{}", agent_pod::role::<LogJob>())
 }
 
 pub async fn deploy(
@@ -46,7 +53,7 @@ pub async fn deploy(
     continuous: &Continuous,
     is_failing: bool,
 ) -> Result<()> {
-    let key = deployment_key(cluster);
+    let key = deployment_key(cluster, backup);
     let flush_interval = continuous.flush_interval.duration();
     ensure!(
         (Duration::from_millis(100)..=Duration::from_hours(24)).contains(&flush_interval),
@@ -158,13 +165,21 @@ fn render(
         }]);
     }
     let mut metadata =
-        agent_pod::cluster_metadata::<LogJob>(cluster, &deployment_key(cluster).name);
+        agent_pod::cluster_metadata::<LogJob>(cluster, &deployment_key(cluster, backup).name);
+    let labels = metadata.labels.get_or_insert_default();
+    labels.insert(names::MEMBER_LABEL.into(), component(backup));
+    labels.extend(mirror_label(backup));
     let annotations = metadata.annotations.get_or_insert_default();
     annotations.insert(FOLDER_ANNOTATION.into(), backup.destination.folder_id());
     // Variables are read once, so new keys need a new Pod.
     annotations.extend(keys.map(|keys| (KEYS_ANNOTATION.into(), keys)));
     let mut selected = metadata.labels.clone().unwrap_or_default();
-    let identifying = [names::CLUSTER_LABEL, names::APP_LABEL, names::MEMBER_LABEL];
+    let identifying = [
+        names::CLUSTER_LABEL,
+        names::APP_LABEL,
+        names::MEMBER_LABEL,
+        names::MIRROR_LABEL,
+    ];
     selected.retain(|key, _| identifying.contains(&key.as_str()));
     let spec = DeploymentSpec {
         replicas: Some(1),
@@ -206,13 +221,27 @@ fn tolerations(given: &[Toleration]) -> Vec<Toleration> {
     ours.chain(given.iter().cloned()).collect()
 }
 
-pub async fn remove(context: &Context, cluster: &EtcdCluster) -> Result<()> {
-    match context.deployments.get(&deployment_key(cluster)) {
-        Some(ours) if object::belongs_to(&*ours, cluster) && !cluster.spec.suspend => {
-            object::delete(context, &*ours).await
+/// Deletes the Deployments for which the spec has no folder, or no members to follow.
+pub async fn remove_unwanted(context: &Context, cluster: &EtcdCluster) -> Result<()> {
+    let has_formed = (cluster.status.as_ref()).is_some_and(|it| it.cluster_id.is_some());
+    let mut wanted = cluster.spec.backup_folders();
+    wanted.retain(|it| {
+        it.continuous.is_some()
+            && has_formed
+            && cluster.spec.replicas > 0
+            && !is_duplicate(cluster, it)
+    });
+    for deployment in context.deployments.of(&Key::of(cluster)) {
+        let is_wanted = |it| deployment_key(cluster, it) == Key::of(&*deployment);
+        if deployment.annotations().contains_key(FOLDER_ANNOTATION)
+            && object::belongs_to(&*deployment, cluster)
+            && !wanted.iter().any(is_wanted)
+            && !cluster.spec.suspend
+        {
+            object::delete(context, &*deployment).await?;
         }
-        _ => Ok(()),
     }
+    Ok(())
 }
 
 #[cfg(test)]

@@ -1,5 +1,5 @@
-//! The controller of `spec.backup`: schedules, restore tests and the log agent. Its key is the
-//! cluster's.
+//! The controller of `spec.backup`: schedules, restore tests and the log agent, for the first folder
+//! and for each mirror alike. Its key is the cluster's.
 
 mod health;
 mod history;
@@ -12,15 +12,18 @@ mod restore_test;
 mod tests;
 
 use crate::{
-    api::{Backup, EtcdCluster, EtcdSnapshot, Reason},
+    api::{Backup, BackupStatus, EtcdCluster, EtcdSnapshot, Reason, names},
     runtime::{
         Context, Key, Next,
-        backups::{self, Report},
+        backups::{FolderReport, Report},
+        conditions::Condition,
+        gauges::Sample,
         object,
         schedule::Schedule,
     },
 };
 use anyhow::{Context as _, Result};
+use futures::future::join_all;
 use history::History;
 use jiff::Timestamp;
 use kube::{ResourceExt, api::ListParams, runtime::events::EventType};
@@ -37,21 +40,21 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Result<Next> {
         return Ok(Next::OnChange);
     };
     let before = context.backups.get(&cluster);
-    let mut report = before.clone().unwrap_or_else(|| Report {
+    let folders = cluster.spec.backup_folders();
+    let runs = (folders.iter()).map(|backup| run(&context, &cluster, backup, before.as_ref()));
+    let mut report = Report {
         uid: cluster.uid(),
-        status: cluster.status.as_ref().and_then(|s| s.backup.clone()),
-        ..Report::default()
-    });
-    report.generation = cluster.metadata.generation;
-
-    let tidied = match &cluster.spec.backup {
-        Some(backup) => run(&context, &cluster, backup, &mut report).await,
-        None => {
-            (report.status, report.healthy) = (None, None);
-            context.gauges.set(&key, metrics::GROUP, Vec::new());
-            log_deployment::remove(&context, &cluster).await
-        }
+        generation: cluster.metadata.generation,
+        folders: Vec::new(),
     };
+    let mut tidied = log_deployment::remove_unwanted(&context, &cluster).await;
+    let mut samples = Vec::new();
+    for outcome in join_all(runs).await {
+        report.folders.push(outcome.report);
+        samples.extend(outcome.samples);
+        tidied = tidied.and(outcome.tidied);
+    }
+    context.gauges.set(&key, metrics::GROUP, samples);
     if before.as_ref() != Some(&report) {
         context.backups.set(&key, report.clone());
         match before {
@@ -59,7 +62,7 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Result<Next> {
             // A manager that has just started has a first report for every cluster.
             None => context.wakers.clusters.remind(key),
         }
-        emit_events(&context, &cluster, before, report).await;
+        emit_events(&context, &cluster, before.unwrap_or_default(), report).await;
     }
     tidied?;
     Ok(match cluster.spec.backup.is_none() {
@@ -68,15 +71,51 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Result<Next> {
     })
 }
 
-/// Each part goes on whatever becomes of the others, and what stops one is reported.
+struct Outcome {
+    report: FolderReport,
+    samples: Vec<Sample>,
+    tidied: Result<()>,
+}
+
+/// One folder. Each part goes on whatever becomes of the others, and what stops one is reported.
 async fn run(
     context: &Context,
     cluster: &EtcdCluster,
     backup: &Backup,
-    report: &mut Report,
-) -> Result<()> {
-    let (key, now) = (Key::of(cluster), Timestamp::now());
-    let mut status = history::carried_over(report.status.take(), backup, now);
+    before: Option<&Report>,
+) -> Outcome {
+    let (key, now, id) = (
+        Key::of(cluster),
+        Timestamp::now(),
+        backup.destination.folder_id(),
+    );
+    let published = || cluster.status.iter().flat_map(|status| status.backups());
+    // By folder, so that a mirror which becomes the first keeps what is known of it.
+    let earlier = before.and_then(|it| it.folders.iter().find(|it| it.status.folder == id));
+    let known = match before {
+        Some(_) => earlier.map(|it| &it.status),
+        None => published().find(|status| status.folder == id),
+    };
+    let mut status = history::carried_over(known.cloned(), backup, now);
+    let report = |status, healthy, log_failing_since| FolderReport {
+        mirror: backup.mirror.clone(),
+        condition_type: backup.condition_type(),
+        status,
+        healthy,
+        log_failing_since,
+    };
+    if is_duplicate(cluster, backup) {
+        let cause = "its destination is that of spec.backup or of another mirror; give it a folder of its own";
+        let (status, healthy) = (
+            BackupStatus::default(),
+            Condition::no(Reason::CannotStart, cause),
+        );
+        return Outcome {
+            samples: metrics::samples(backup, &status, &healthy, None),
+            report: report(status, healthy, None),
+            tidied: Ok(()),
+        };
+    }
     let snapshots = context.snapshots.of(&key);
     let history = History::new(cluster, backup, &status, &snapshots);
     let last_snapshot = status.last_snapshot_time.clone();
@@ -87,8 +126,8 @@ async fn run(
     }
 
     let log = log::sync(context, cluster, backup, &mut status).await;
-    let since = report.log_failing_since.unwrap_or(now);
-    report.log_failing_since = log.problem.is_some().then_some(since);
+    let since = earlier.and_then(|it| it.log_failing_since).unwrap_or(now);
+    let log_failing_since = log.problem.is_some().then_some(since);
     let restore_test = restore_test::sync(context, cluster, backup, &mut status).await;
 
     let schedule = Schedule::parse(&backup.schedule, &backup.time_zone);
@@ -116,25 +155,46 @@ async fn run(
         now,
     };
     let healthy = health::condition(&facts);
-    let samples = metrics::samples(&status, &healthy, log.lag);
-    context.gauges.set(&key, metrics::GROUP, samples);
-
-    let published = cluster.status.as_ref().and_then(|s| s.backup.as_ref()) == Some(&status);
-    (report.status, report.healthy) = (Some(status), Some(healthy));
+    let mut tidied = Ok(());
     // A result is deleted only once the cluster's status holds it.
-    if published && !cluster.spec.suspend {
+    if published().any(|it| *it == status) && !cluster.spec.suspend {
         for snapshot in history.surplus() {
-            object::delete(context, snapshot).await?;
+            tidied = tidied.and(object::delete(context, snapshot).await);
         }
     }
-    Ok(())
+    Outcome {
+        samples: metrics::samples(backup, &status, &healthy, log.lag),
+        report: report(status, healthy, log_failing_since),
+        tidied,
+    }
+}
+
+/// Whether an earlier one of the cluster's folders is the same.
+fn is_duplicate(cluster: &EtcdCluster, backup: &Backup) -> bool {
+    (cluster.spec.backup_to(&backup.destination)).is_some_and(|it| it.mirror != backup.mirror)
+}
+
+/// Of a mirror's objects, so that they differ from the first folder's.
+fn name_prefix(cluster: &EtcdCluster, backup: &Backup) -> String {
+    match &backup.mirror {
+        Some(mirror) => format!("{}-mirror-{mirror}", cluster.name_any()),
+        None => cluster.name_any(),
+    }
+}
+
+fn mirror_of(object: &impl ResourceExt) -> Option<&String> {
+    object.labels().get(names::MIRROR_LABEL)
+}
+
+fn mirror_label(backup: &Backup) -> Option<(String, String)> {
+    Some((names::MIRROR_LABEL.into(), backup.mirror.clone()?))
 }
 
 async fn request(context: &Context, history: &History<'_>, need: &Need) -> Result<()> {
     let key = Key::of(history.cluster);
     let snapshots = context.api::<EtcdSnapshot>(&key.namespace);
     // The cache may not show the last request yet, which may have had another cause and name.
-    let selector = format!("{}={}", crate::api::names::CLUSTER_LABEL, key.name);
+    let selector = format!("{}={}", names::CLUSTER_LABEL, key.name);
     let live = snapshots
         .list_metadata(&ListParams::default().labels(&selector))
         .await?;
@@ -149,20 +209,22 @@ async fn request(context: &Context, history: &History<'_>, need: &Need) -> Resul
     Ok(object::create(context, &plan::snapshot(history, need)).await??)
 }
 
-/// An Event for each change of BackupHealthy's reason.
-async fn emit_events(
-    context: &Context,
-    cluster: &EtcdCluster,
-    before: Option<Report>,
-    now: Report,
-) {
-    let published = (cluster.condition(backups::HEALTHY)).map(|it| Reason::of(&it.reason));
-    let old = before.and_then(|it| Some(it.healthy?.reason)).or(published);
-    if let Some(new) = now.healthy.filter(|new| Some(new.reason) != old) {
+/// An Event for each change of a folder's reason.
+async fn emit_events(context: &Context, cluster: &EtcdCluster, before: Report, now: Report) {
+    for folder in now.folders {
+        let published =
+            (cluster.condition(&folder.condition_type)).map(|it| Reason::of(&it.reason));
+        let old = before.folders.iter().find(|it| it.mirror == folder.mirror);
+        let new = folder.healthy;
+        if old.map(|it| it.healthy.reason).or(published) == Some(new.reason) {
+            continue;
+        }
         let kind = match new.holds || new.reason == Reason::AwaitingFirstSnapshot {
             true => EventType::Normal,
             false => EventType::Warning,
         };
-        context.event(cluster, kind, new.reason, new.message).await;
+        let whose = folder.mirror.map(|name| format!("mirror {name}: "));
+        let message = whose.unwrap_or_default() + &new.message;
+        context.event(cluster, kind, new.reason, message).await;
     }
 }

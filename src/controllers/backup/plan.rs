@@ -7,7 +7,10 @@
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 
-use super::history::{History, moment};
+use super::{
+    history::{History, moment},
+    mirror_label, name_prefix,
+};
 use crate::{
     api::{Backup, BackupStatus, EtcdCluster, EtcdSnapshot, EtcdSnapshotSpec, Reference, names},
     runtime::{backups, job, metadata, schedule::Schedule},
@@ -67,7 +70,10 @@ pub fn need(
     if cluster.spec.replicas == 0 || backups::frozen_by(cluster).is_some() {
         return None;
     }
-    let (name, uid) = (cluster.name_any(), cluster.uid().unwrap_or_default());
+    let name = name_prefix(cluster, history.backup);
+    // Each folder has its own offset, so that etcd seldom streams two snapshots at once.
+    let uid =
+        cluster.uid().unwrap_or_default() + history.backup.mirror.as_deref().unwrap_or_default();
     let taken = status.last_snapshot_time.as_ref().map(|time| time.0);
     let failed = status.last_failure.as_ref().map(|failure| failure.time.0);
     let attempted = taken.max(failed);
@@ -162,6 +168,7 @@ pub fn snapshot(history: &History, need: &Need) -> EtcdSnapshot {
         (names::DUE_ANNOTATION, format!("{:.0}", need.due)),
         (names::GENERATION_ANNOTATION, generation.to_string()),
     ];
+    (metadata.labels.get_or_insert_default()).extend(mirror_label(history.backup));
     let annotations = metadata.annotations.get_or_insert_default();
     annotations.extend(added.map(|(key, value)| (key.to_owned(), value)));
     EtcdSnapshot {

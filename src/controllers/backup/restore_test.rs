@@ -1,5 +1,6 @@
 //! Restore tests: a Job restores the folder's newest state to scratch space, and checks it.
 
+use super::{mirror_label, mirror_of, name_prefix};
 use crate::{
     agent_api::{Report, RestoreJob},
     api::{Backup, BackupFailure, BackupStatus, EtcdCluster, Reason, names, parse_cluster_id},
@@ -32,14 +33,18 @@ pub async fn sync(
     status: &mut BackupStatus,
 ) -> Result<()> {
     let key = Key::of(cluster);
-    let Some(pattern) = &backup.verify_schedule else {
+    // A mirror's identity may be kept away from the cluster.
+    let can_open = backup.encryption.is_none() || backup.identity().is_some();
+    let Some(pattern) = backup.verify_schedule.as_ref().filter(|_| can_open) else {
         status.verify_failure = None;
         return Ok(());
     };
     let schedule = Schedule::parse(pattern, &backup.time_zone).context("verifySchedule")?;
     let mut jobs = context.jobs.of(&key);
     jobs.retain(|job| {
-        job.annotations().contains_key(FOLDER_ANNOTATION) && object::belongs_to(&**job, cluster)
+        job.annotations().contains_key(FOLDER_ANNOTATION)
+            && mirror_of(&**job) == backup.mirror.as_ref()
+            && object::belongs_to(&**job, cluster)
     });
     jobs.sort_by_key(|job| job.creation_timestamp());
     let newest = jobs.pop();
@@ -149,15 +154,16 @@ fn render(
         restore_test: true,
         timeline: (status.last_snapshot_cluster_id.as_deref()).and_then(parse_cluster_id),
         data_dir: names::DATA_DIR.into(),
-        identity_path: attached.identity(cluster.spec.backup_identity()),
+        identity_path: attached.identity(backup.identity()),
         ..RestoreJob::new(attached.store(&backup.destination.as_folder(), StoreUse::Read))
     };
     let (uid, last_attempt) = (cluster.uid(), last_attempt(status));
     let state = format!("{uid:?} {} {last_attempt:?}", status.folder);
     let suffix = format!("trial-{}", job::fingerprint(&state));
-    let name = job::name(&cluster.name_any(), &suffix);
+    let name = job::name(&name_prefix(cluster, backup), &suffix);
     let mut job = agent_pod::job(&name, cluster, cluster, &work, attached, platform);
     (job.annotations_mut()).insert(FOLDER_ANNOTATION.into(), status.folder.clone());
+    job.labels_mut().extend(mirror_label(backup));
     if let Some(spec) = &mut job.spec {
         // The agent retries the store itself, and a damaged backup stays damaged.
         spec.backoff_limit = Some(1);

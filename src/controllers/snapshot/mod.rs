@@ -3,7 +3,7 @@
 mod plan;
 
 use crate::{
-    agent_api::{Retention, SnapshotJob},
+    agent_api::SnapshotJob,
     api::{
         Compression, DefragPhase, EtcdCluster, EtcdDefrag, EtcdSnapshot, Location, Reason,
         SnapshotPhase, is_restored_request, names,
@@ -34,6 +34,9 @@ const POLL: Duration = Duration::from_secs(3);
 /// take the result away while no manager runs.
 const KEEP_JOB: Duration = Duration::from_secs(600);
 
+/// On the Job: the folder that the cluster's spec named when it was made.
+const DESTINATION_ANNOTATION: &str = "etcd-operator.cozystack.io/destination";
+
 pub async fn reconcile(context: Arc<Context>, key: Key) -> Result<Next> {
     let Some(cached) = context.snapshots.get(&key) else {
         return Ok(Next::OnChange);
@@ -62,7 +65,13 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Result<Next> {
     };
     let (name, cluster) = (job_key(&key).name, cluster.as_deref());
     let mut outdated = None;
-    let result = match job::find(&context, &snapshot, &name).await? {
+    let found = job::find(&context, &snapshot, &name).await?;
+    let destination = match &found {
+        Found::Ours(job) => job.annotations().get(DESTINATION_ANNOTATION),
+        _ => None,
+    };
+    let destination = destination.and_then(|json| serde_json::from_str(json).ok());
+    let result = match found {
         Found::Ours(job) => match job::observe(&context, &job).await? {
             Progress::Blocked(_) if cluster.is_ok_and(|it| job::is_outdated(&job, it)) => {
                 outdated = Some(job);
@@ -81,7 +90,8 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Result<Next> {
         Found::Absent => (start(&context, &snapshot, cluster, None).await?, None),
     };
     let outcome = result.0.clone();
-    let status = plan::status(&snapshot, result, Timestamp::now());
+    let mut status = plan::status(&snapshot, result, Timestamp::now());
+    status.destination = destination.filter(|_| outdated.is_none());
     job::record(
         &context,
         &snapshot,
@@ -190,12 +200,15 @@ fn render(
     platform: Platform,
 ) -> Job {
     let spec = &snapshot.spec;
-    // Only in the cluster's own folder does it prune, refuse other clusters' backups and inherit compression.
-    let backup = cluster.spec.backup.as_ref();
-    let own = backup.filter(|backup| backup.destination.folder_id() == folder.folder_id());
+    // Only in one of the cluster's own folders does it prune, refuse other clusters' backups and
+    // inherit compression.
+    let own = cluster.spec.backup_to(folder);
+    let own = own.as_ref();
     let compression = spec.compression.or(own.map(|backup| backup.compression));
-    let inherited = backup.and_then(|backup| backup.encryption.as_ref());
-    let retention = own.map(|backup| &backup.retention);
+    let inherited = (own.or(cluster.spec.backup.as_ref())).and_then(|it| it.encryption.as_ref());
+    let recorded = serde_json::to_string(folder)
+        .ok()
+        .filter(|_| spec.destination.is_none());
     let mut attached = Attachments::default();
     let etcd = attached.etcd(access);
     let folder = attached.store(folder, StoreUse::Write);
@@ -207,23 +220,23 @@ fn render(
         exclusive: own.is_some(),
         ancestry: backups::ancestry::of(cluster),
         take_over_from: own.and_then(|backup| backup.take_over_from.as_ref()?.parse().ok()),
-        retention: retention.map_or_else(Retention::default, |keep| {
-            job::limits(keep.max_count, keep.max_age.as_ref())
-        }),
+        retention: own.map(agent_pod::retention).unwrap_or_default(),
         is_final: spec.is_final,
         uid: snapshot.uid(),
         lineage: cluster.status.as_ref().and_then(|s| s.lineage.clone()),
         cluster: Some(Key::of(cluster).to_string()),
         ..SnapshotJob::new(etcd, folder, snapshot.name_any())
     };
-    agent_pod::job(
+    let mut job = agent_pod::job(
         &job_key(&Key::of(snapshot)).name,
         snapshot,
         cluster,
         &work,
         attached,
         platform,
-    )
+    );
+    (job.annotations_mut()).extend(recorded.map(|json| (DESTINATION_ANNOTATION.into(), json)));
+    job
 }
 
 /// Deletes the Job, and with a TTL the EtcdSnapshot, each in its time. The backup stays.

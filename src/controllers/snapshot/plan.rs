@@ -160,20 +160,19 @@ fn is_frozen(cluster: &EtcdCluster) -> bool {
     backups::frozen_by(cluster).is_some() && cluster.is(backups::FROZEN)
 }
 
-/// Snapshots into the cluster's own folder go one at a time, oldest first, since each prunes it
+/// Snapshots into one of the cluster's own folders go one at a time, oldest first, since each prunes it
 /// and a final one must be its newest.
 pub fn ahead(
     snapshot: &EtcdSnapshot,
     cluster: &EtcdCluster,
     all: &[Arc<EtcdSnapshot>],
 ) -> Option<String> {
-    let own = cluster.spec.backup.as_ref()?.destination.folder_id();
-    let shares = |s: &EtcdSnapshot| {
-        s.spec
-            .destination
-            .as_ref()
-            .is_none_or(|d| d.folder_id() == own)
-    };
+    let first = &cluster.spec.backup.as_ref()?.destination;
+    let own = cluster
+        .spec
+        .backup_to(snapshot.destination().unwrap_or(first))?;
+    let own = own.destination.folder_id();
+    let shares = |s: &EtcdSnapshot| s.destination().unwrap_or(first).folder_id() == own;
     let place = |s: &EtcdSnapshot| {
         let waits = s.phase() != Some(SnapshotPhase::Started);
         (waits, s.creation_timestamp(), s.name_any())
@@ -184,7 +183,7 @@ pub fn ahead(
             && other.finished_at().is_none()
             && shares(other)
     });
-    let first = others.find(|other| shares(snapshot) && place(other) < place(snapshot))?;
+    let first = others.find(|other| place(other) < place(snapshot))?;
     Some(first.name_any())
 }
 

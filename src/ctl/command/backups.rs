@@ -1,23 +1,26 @@
 //! `backups`: what can be restored, from the folder itself where that is in reach.
 
-use anyhow::{Context, Result};
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
 use clap::Args;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{status::timeline, store};
 use crate::{
-    agent_api::Location,
-    api::{BackupStatus, EtcdCluster, EtcdClusterStatus, EtcdSnapshot, Reason},
+    agent_api::{Location, Retention},
+    api::{BackupStatus, EtcdCluster, EtcdClusterStatus, EtcdSnapshot, Reason, names},
     ctl::{
         client::{Cluster, Kube},
         objects::{Meta, kind, readable},
         options::Options,
-        term::{self, BAD, GOOD, PLAIN, Table, paint, units},
+        term::{self, BAD, GOOD, PLAIN, Table, WARN, paint, units},
     },
-    store::{Folder, History},
+    runtime::agent_pod,
+    store::{Folder, History, Rule},
 };
 
 #[derive(Args)]
@@ -25,6 +28,9 @@ pub struct Backups {
     /// The EtcdCluster; or, with no Kubernetes, a folder: s3://BUCKET/KEY, gs://, az:// or ./PATH
     #[arg(value_name = "CLUSTER|FOLDER")]
     cluster: Option<String>,
+    /// List this one of the cluster's spec.backup.mirrors
+    #[arg(long, value_name = "NAME")]
+    mirror: Option<String>,
 }
 
 #[derive(Default, Serialize)]
@@ -46,6 +52,8 @@ struct Backup {
     revision: Option<i64>,
     size_bytes: u64,
     timeline: String,
+    /// The rules of retention that keep it, if they are known. With none, it is about to go.
+    kept_by: Option<Vec<Rule>>,
 }
 
 #[derive(Serialize)]
@@ -62,23 +70,41 @@ impl Backups {
             Some(url)
                 if url.contains("://") || url.starts_with(['/', '.']) || url.ends_with('/') =>
             {
-                in_folder(&store::at(url)?).await?
+                in_folder(&store::at(Some(url))?, None).await?
             }
             None if options.all_namespaces => return overview(options).await,
-            name => of_cluster(&Cluster::open(options, name).await?).await?,
+            name => {
+                let mirror = self.mirror.as_deref().map(str::trim);
+                of_cluster(&Cluster::open(options, name).await?, mirror).await?
+            }
         };
         term::show(options, &listing, listing.text())
     }
 }
 
-async fn of_cluster(cluster: &Cluster) -> Result<Listing> {
+async fn of_cluster(cluster: &Cluster, mirror: Option<&str>) -> Result<Listing> {
     let object = cluster
         .object()
         .inspect_err(|error| term::warn(&error.to_string()));
-    if let Some(backup) = object.ok().and_then(|it| it.spec.backup.as_ref()) {
+    let folders = object
+        .map(|it| it.spec.backup_folders())
+        .unwrap_or_default();
+    let mirrors = Vec::from_iter(folders.iter().filter_map(|it| it.mirror.as_deref()));
+    match mirror {
+        Some(name) => ensure!(
+            mirrors.contains(&name),
+            "{} has no mirror {name:?}; spec.backup.mirrors has [{}]",
+            cluster.name,
+            mirrors.join(", ")
+        ),
+        None if mirrors.is_empty() => {}
+        None => term::info(format!("--mirror lists a mirror: {}", mirrors.join(", "))),
+    }
+    if let Some(backup) = folders.iter().find(|it| it.mirror.as_deref() == mirror) {
         let read = async {
             let (location, _ca) = store::of(cluster, &backup.destination).await?;
-            let listing = tokio::time::timeout(cluster.options.timeout(), in_folder(&location));
+            let listing = in_folder(&location, Some(agent_pod::retention(backup)));
+            let listing = tokio::time::timeout(cluster.options.timeout(), listing);
             listing.await.context("the store is slow to answer")?
         };
         match read.await {
@@ -90,7 +116,13 @@ async fn of_cluster(cluster: &Cluster) -> Result<Listing> {
     }
     let snapshots = readable::<EtcdSnapshot>(&cluster.owned(&kind::<EtcdSnapshot>()).await?);
     let mut backups = Vec::from_iter(snapshots.into_iter().filter_map(|snapshot| {
-        let artifact = snapshot.status?.artifact?;
+        let of = snapshot
+            .metadata
+            .labels
+            .as_ref()
+            .and_then(|it| it.get(names::MIRROR_LABEL));
+        let is_wanted = of.map(String::as_str) == mirror;
+        let artifact = snapshot.status.filter(|_| is_wanted)?.artifact?;
         Some(Backup {
             name: snapshot.metadata.name?,
             uri: artifact.uri,
@@ -98,11 +130,16 @@ async fn of_cluster(cluster: &Cluster) -> Result<Listing> {
             revision: artifact.revision,
             size_bytes: artifact.size_bytes.map_or(0, i64::unsigned_abs),
             timeline: artifact.cluster_id.unwrap_or_default(),
+            kept_by: None,
         })
     }));
     let status = cluster.status().cloned().unwrap_or_default();
     newest_first(&mut backups, &status);
-    let window = status.backup.and_then(|backup| backup.window());
+    let of_mirror = (status.mirrors.iter()).find(|it| Some(&*it.name) == mirror);
+    let backup = of_mirror
+        .map(|it| &it.backup)
+        .or(status.backup.as_ref().filter(|_| mirror.is_none()));
+    let window = backup.and_then(BackupStatus::window);
     Ok(Listing {
         folder: None,
         backups,
@@ -125,12 +162,23 @@ fn newest_first(backups: &mut [Backup], status: &EtcdClusterStatus) {
     });
 }
 
-async fn in_folder(location: &Location) -> Result<Listing> {
+/// Without a `retention`, goes by the one that the newest backup's writer applied.
+async fn in_folder(location: &Location, retention: Option<Retention>) -> Result<Listing> {
     let folder = Folder::open(location)?;
     let history = History::read(&folder).await?;
     for flaw in history.catalog.flaws() {
         term::warn(&format!("left out {flaw}"));
     }
+    let retention = retention.or_else(|| {
+        history
+            .catalog
+            .backups()
+            .find_map(|it| it.retention.clone())
+    });
+    let judged = retention
+        .iter()
+        .flat_map(|it| history.catalog.kept_by(it, Timestamp::now()));
+    let mut kept_by = BTreeMap::from_iter(judged.map(|(it, rules)| (&it.object, rules)));
     let backups = history.catalog.backups().map(|manifest| Backup {
         name: manifest.object.clone(),
         uri: folder.uri(&manifest.object),
@@ -138,6 +186,7 @@ async fn in_folder(location: &Location) -> Result<Listing> {
         revision: Some(manifest.revision.at_least),
         size_bytes: manifest.stored.size,
         timeline: manifest.timeline.clone(),
+        kept_by: kept_by.remove(&manifest.object),
     });
     let mut windows = Vec::new();
     for timeline in history.timelines() {
@@ -166,7 +215,7 @@ impl Listing {
             };
         }
         let now = Timestamp::now();
-        let mut table = Table::new("NAME, TIME, AGE, REVISION, SIZE, TIMELINE");
+        let mut table = Table::new("NAME, TIME, AGE, REVISION, SIZE, TIMELINE, KEPT BY");
         for backup in &self.backups {
             table.row(vec![
                 paint(PLAIN, &backup.name),
@@ -175,6 +224,11 @@ impl Listing {
                 backup.revision.map(|r| r.to_string()).unwrap_or_default(),
                 units::size(backup.size_bytes),
                 paint(PLAIN, &backup.timeline),
+                match backup.kept_by.as_deref() {
+                    None => String::new(),
+                    Some([]) => paint(WARN, "none"),
+                    Some(rules) => Vec::from_iter(rules.iter().map(Rule::to_string)).join(","),
+                },
             ]);
         }
         let mut lines = vec![table.to_string(), String::new()];
@@ -184,7 +238,12 @@ impl Listing {
                 .map(|folder| format!("In {}", paint(PLAIN, folder))),
         );
         for window in &self.windows {
-            let (from, to) = (units::moment(window.from), units::moment(window.to));
+            // Rounded inwards, so that `--time` takes both.
+            let from = window.from + SignedDuration::from_nanos(999_999_999);
+            let (from, to) = match from.as_second() <= window.to.as_second() {
+                true => (units::moment(from), units::moment(window.to)),
+                false => (window.from.to_string(), window.to.to_string()),
+            };
             let revisions = window
                 .revisions
                 .map(|(a, b)| format!(" (revisions {a} to {b})"));
@@ -252,6 +311,7 @@ mod tests {
             revision: Some(revision),
             size_bytes: 0,
             timeline: timeline.into(),
+            kept_by: None,
         });
         let status = json!({"clusterID": "b", "previousClusterIDs": ["a"]});
         newest_first(&mut backups, &serde_json::from_value(status).unwrap());

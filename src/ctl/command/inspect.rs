@@ -24,10 +24,10 @@ use crate::{
 
 #[derive(Args)]
 pub struct Inspect {
-    /// A snapshot, compressed or encrypted too; a member's db file; or a backup folder, for its
-    /// newest. A path, s3://BUCKET/KEY, gs:// or az://
+    /// A snapshot, packed or encrypted too; a member's db file; or a backup folder, for its
+    /// newest. A path, s3://BUCKET/KEY, gs://, az:// or https:// [default: $SNAPSHOT_URL]
     #[arg(value_name = "FILE|URL")]
-    file: String,
+    file: Option<String>,
     /// The age identity that decrypts it
     #[arg(short, long, value_name = "FILE")]
     identity: Option<PathBuf>,
@@ -36,18 +36,19 @@ pub struct Inspect {
 impl Inspect {
     pub async fn run(self, options: &Options) -> Result<()> {
         let identities = Identities::load(self.identity.as_deref())?;
-        let location = store::at(&self.file)?;
+        let location = store::at(self.file.as_deref())?;
         let selection =
             Selection::find(&location, Target::Newest, Choice::Newest, identities).await?;
         let fetch = async |download: Download| {
             let origin = (download.uri.clone(), download.manifest.clone());
             let progress = Progress::bytes(download.size.unwrap_or(0));
-            let (database, verified) = match Database::open(Path::new(&self.file)) {
-                Ok(in_place) => {
+            let in_place = self.file.as_ref().map(Path::new).map(Database::open);
+            let (database, verified) = match in_place {
+                Some(Ok(in_place)) => {
                     let sink = progress.bar.wrap_write(io::sink());
                     (in_place, download.write_to(sink).await?.1)
                 }
-                Err(_) => {
+                _ => {
                     let scratch =
                         NamedTempFile::new().context("make a scratch file; set TMPDIR")?;
                     let sink = progress.bar.wrap_write(scratch.reopen()?);

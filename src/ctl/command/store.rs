@@ -15,9 +15,10 @@ use crate::{
 /// A person is waiting, and a store inside Kubernetes is often out of reach.
 const RETRY_FOR: Duration = Duration::from_secs(2);
 
-/// A URL or path, with the endpoint and keys from the variables that the agents read.
-pub fn at(url: &str) -> Result<Location> {
-    let args = ["--".into(), url.into()];
+/// A URL or path. The endpoint, the keys and a URL that is left out come from the variables that the
+/// agents read.
+pub fn at(url: Option<&str>) -> Result<Location> {
+    let args = ["--"].into_iter().chain(url).map(Into::into);
     let InspectJob { mut location } = Invocation::parse(args, |name| std::env::var_os(name))?.job;
     location.retry_for.get_or_insert(RETRY_FOR);
     Ok(location)

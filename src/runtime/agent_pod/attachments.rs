@@ -9,8 +9,8 @@ use k8s_openapi::api::core::v1::{
 
 use super::mount;
 use crate::{
-    agent_api::{self, Checksum, Codecs, Place, ServerSideEncryption, Target, secret},
-    api::{self, S3Checksum, SecretFile, SseAlgorithm},
+    agent_api::{self, Checksum, Codecs, Place, Retention, ServerSideEncryption, Target, secret},
+    api::{self, S3Checksum, SecretFile, Span, SseAlgorithm},
     runtime::access::AgentAccess,
 };
 
@@ -54,11 +54,18 @@ impl Attachments {
         location: &api::Location,
         usage: StoreUse,
     ) -> agent_api::Location {
-        let tag = prefix.to_lowercase().replace('_', "-");
+        let tag = tag(prefix);
         let set = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
         let (place, credentials) = if let Some(pvc) = &location.pvc {
             let mount = self.claim(&tag, &pvc.claim_name, usage);
             (Place::Pvc { mount }, None)
+        } else if let Some(url) = &location.url {
+            let key = url.secret_ref.key.as_deref().unwrap_or("url");
+            self.env.push(EnvVar {
+                name: format!("{prefix}{}", secret::URL),
+                ..credential(prefix, &url.secret_ref.name, key)
+            });
+            (Place::Url, None)
         } else if let Some(gcs) = &location.gcs {
             let place = Place::Gcs {
                 bucket: gcs.bucket.clone(),
@@ -100,11 +107,14 @@ impl Attachments {
                 .extend(keys.map(|key| credential(prefix, &credentials.name, key)));
         }
         let mut attached = agent_api::Location::new(place, location.key());
-        if let Some(s3) = &location.s3 {
-            attached.insecure_skip_verify = s3.insecure_skip_verify;
-            attached.ca_path = (s3.ca_secret_ref.as_ref())
-                .map(|ca| self.secret_file(&format!("{tag}store-ca"), ca, "ca.crt"));
-        }
+        let (s3, url) = (location.s3.as_ref(), location.url.as_ref());
+        attached.insecure_skip_verify = s3.is_some_and(|s3| s3.insecure_skip_verify);
+        attached.sha256 = url.and_then(|url| url.sha256.clone());
+        let ca = s3
+            .map(|s3| &s3.ca_secret_ref)
+            .or(url.map(|url| &url.ca_secret_ref));
+        attached.ca_path = (ca.and_then(Option::as_ref))
+            .map(|ca| self.secret_file(&format!("{tag}store-ca"), ca, "ca.crt"));
         if let Some(account) = &location.service_account_name {
             attached.workload_identity = true;
             self.service_account = Some(account.clone());
@@ -114,7 +124,28 @@ impl Attachments {
 
     /// Attaches the key that decrypts backups, and returns its path.
     pub fn identity(&mut self, secret: Option<&SecretFile>) -> Option<PathBuf> {
-        secret.map(|secret| self.secret_file("age-identity", secret, "identity"))
+        self.prefixed_identity("", secret)
+    }
+
+    pub fn prefixed_identity(
+        &mut self,
+        prefix: &str,
+        secret: Option<&SecretFile>,
+    ) -> Option<PathBuf> {
+        let volume = format!("{}age-identity", tag(prefix));
+        secret.map(|secret| self.secret_file(&volume, secret, "identity"))
+    }
+
+    /// Lets the Pod start without the Secrets attached so far, so that the agent can go on to
+    /// another store.
+    pub fn make_secrets_optional(&mut self) {
+        let keys = self
+            .env
+            .iter_mut()
+            .filter_map(|it| it.value_from.as_mut()?.secret_key_ref.as_mut());
+        keys.for_each(|key| key.optional = Some(true));
+        let volumes = self.volumes.iter_mut().filter_map(|it| it.secret.as_mut());
+        volumes.for_each(|volume| volume.optional = Some(true));
     }
 
     /// A claim that is attached twice gets one volume: a Pod that lists it twice never starts. Only
@@ -164,6 +195,11 @@ impl Attachments {
     }
 }
 
+/// A prefix of variables, as one of volumes.
+fn tag(prefix: &str) -> String {
+    prefix.to_lowercase().replace('_', "-")
+}
+
 /// Required where the store cannot do without it, so that the kubelet names a missing Secret.
 fn credential(prefix: &str, secret: &str, key: &str) -> EnvVar {
     let optional = [
@@ -194,6 +230,29 @@ pub fn codecs(compression: api::Compression, encryption: Option<&api::Encryption
         },
         recipients: recipients.map(|key| key.trim().to_owned()).collect(),
     }
+}
+
+/// In a zone that is not known no tier can be judged, so everything stays.
+pub fn retention(backup: &api::Backup) -> Retention {
+    let (keep, zone) = (&backup.retention, backup.time_zone.trim());
+    let count = |count: Option<i32>| count?.try_into().ok();
+    let mut retention = Retention {
+        max_count: count(keep.max_count),
+        max_age: keep.max_age.as_ref().map(Span::duration),
+        hourly: count(keep.hourly),
+        daily: count(keep.daily),
+        weekly: count(keep.weekly),
+        monthly: count(keep.monthly),
+        time_zone: None,
+        log_max_age: keep.log_max_age.as_ref().map(Span::duration),
+    };
+    if retention.has_tiers() && !zone.is_empty() {
+        if jiff::tz::TimeZone::get(zone).is_err() {
+            return Retention::default();
+        }
+        retention.time_zone = Some(zone.into());
+    }
+    retention
 }
 
 pub fn target(point: Option<api::PointInTime>) -> Target {

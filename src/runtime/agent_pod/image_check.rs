@@ -1,11 +1,9 @@
 //! The init containers that keep a member from starting in an image with another etcd.
 
 use super::{EXECUTABLE, TOOLS_MOUNT, confined, install_tools, mount};
-use crate::api::Version;
+use crate::api::{Version, names};
 use k8s_openapi::api::core::v1::{Container, EmptyDirVolumeSource, PodSpec, Volume};
 
-pub const INSTALL_CONTAINER: &str = "install-check";
-pub const CONTAINER: &str = "check-image";
 const VOLUME: &str = "image-check";
 
 /// They run before every other container, without the data volume. They ask for what etcd's
@@ -18,14 +16,17 @@ pub fn add(pod: &mut PodSpec, version: Version, operator_image: &str) {
         image_pull_policy: etcd.image_pull_policy.clone(),
         command: Some(vec![
             format!("{TOOLS_MOUNT}{EXECUTABLE}"),
-            CONTAINER.into(),
+            names::CHECK_IMAGE_CONTAINER.into(),
             version.to_string(),
         ]),
         volume_mounts: Some(vec![mount(VOLUME, TOOLS_MOUNT)]),
-        ..confined(CONTAINER, etcd.image.as_deref().unwrap_or_default())
+        ..confined(
+            names::CHECK_IMAGE_CONTAINER,
+            etcd.image.as_deref().unwrap_or_default(),
+        )
     };
     let install = Container {
-        name: INSTALL_CONTAINER.into(),
+        name: names::INSTALL_CHECK_CONTAINER.into(),
         ..install_tools(VOLUME, operator_image)
     };
     let both = [install, check].map(|container| Container {

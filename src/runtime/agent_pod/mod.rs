@@ -16,7 +16,7 @@ use k8s_openapi::{
 };
 use kube::{Resource, ResourceExt};
 
-pub use self::attachments::{Attachments, StoreUse, codecs, target};
+pub use self::attachments::{Attachments, StoreUse, codecs, retention, target};
 use super::{
     Settings, assigned_ids, metadata,
     pod_template::{self, PodOverrides, Subject},
@@ -29,15 +29,6 @@ use crate::{
 const EXECUTABLE: &str = "/manager";
 /// Not "etcd", which would make an agent's Pod look like a member.
 pub const APP: &str = "etcd-agent";
-pub const RESTORE_CONTAINER: &str = "restore";
-pub const TOOLS_CONTAINER: &str = "install-tools";
-/// The operator's init containers, among any of a user or a webhook.
-pub const INIT_CONTAINERS: [&str; 4] = [
-    image_check::INSTALL_CONTAINER,
-    image_check::CONTAINER,
-    TOOLS_CONTAINER,
-    RESTORE_CONTAINER,
-];
 const TOOLS_VOLUME: &str = "restore-tools";
 const TOOLS_MOUNT: &str = "/tools";
 /// From this version on, the member's own `etcdutl` writes the data directory.
@@ -133,7 +124,7 @@ pub fn init_parts(
     // No memory limit: a data volume in memory counts against the container that fills it.
     let resources = resources(agents, None);
     let mut restore = Container {
-        name: RESTORE_CONTAINER.into(),
+        name: names::RESTORE_CONTAINER.into(),
         resources: Some(resources.clone()),
         ..container(&work, agents, &attached, operator_image)
     };
@@ -175,7 +166,7 @@ fn install_tools(volume: &str, operator_image: &str) -> Container {
     Container {
         env: Some(vec![literal("TOOLS_DEST_DIR", TOOLS_MOUNT)]),
         volume_mounts: Some(vec![mount(volume, TOOLS_MOUNT)]),
-        ..confined(TOOLS_CONTAINER, operator_image)
+        ..confined(names::TOOLS_CONTAINER, operator_image)
     }
 }
 

@@ -4,6 +4,7 @@
 //! it. Without a report, as just after a failover, it leaves those parts as they are.
 
 pub mod ancestry;
+pub mod standing;
 
 use super::{
     Context, Key,
@@ -11,7 +12,8 @@ use super::{
     conditions::{self, Condition},
 };
 use crate::api::{
-    BackupStatus, EtcdCluster, EtcdClusterStatus, EtcdSnapshot, Reason, SnapshotPhase, names,
+    BackupStatus, EtcdCluster, EtcdClusterStatus, EtcdSnapshot, MIRROR_HEALTHY, MirrorStatus,
+    Reason, SnapshotPhase, names,
 };
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -25,9 +27,16 @@ pub const WAITING: Reason = Reason::WaitingForBackup;
 pub struct Report {
     pub uid: Option<String>,
     pub generation: Option<i64>,
-    pub status: Option<BackupStatus>,
-    pub healthy: Option<Condition>,
+    /// The first folder, and then each mirror.
+    pub folders: Vec<FolderReport>,
+}
 
+#[derive(Clone, Debug, PartialEq)]
+pub struct FolderReport {
+    pub mirror: Option<String>,
+    pub status: BackupStatus,
+    pub condition_type: String,
+    pub healthy: Condition,
     /// Since when the log agent has been failing.
     pub log_failing_since: Option<Timestamp>,
 }
@@ -49,11 +58,29 @@ impl Reports {
         let Some(report) = self.get(cluster) else {
             return status;
         };
-        status.backup = report.status;
         let (all, now) = (&mut status.conditions, Timestamp::now());
-        match report.healthy {
-            Some(healthy) => conditions::set(all, HEALTHY, healthy, report.generation, now),
-            None => all.retain(|condition| condition.type_ != HEALTHY),
+        all.retain(|it| {
+            let is_ours = it.type_ == HEALTHY || it.type_.starts_with(MIRROR_HEALTHY);
+            !is_ours
+                || report
+                    .folders
+                    .iter()
+                    .any(|folder| folder.condition_type == it.type_)
+        });
+        (status.backup, status.mirrors) = (None, Vec::new());
+        for folder in report.folders {
+            conditions::set(
+                all,
+                &folder.condition_type,
+                folder.healthy,
+                report.generation,
+                now,
+            );
+            let backup = folder.status;
+            match folder.mirror {
+                Some(name) => status.mirrors.push(MirrorStatus { name, backup }),
+                None => status.backup = Some(backup),
+            }
         }
         status
     }

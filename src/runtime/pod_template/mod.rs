@@ -5,7 +5,7 @@ mod rules;
 #[cfg(test)]
 mod tests;
 
-use super::agent_pod::RESTORE_CONTAINER;
+use crate::api::names::RESTORE_CONTAINER;
 use crate::api::{MemberSettings, PodTemplate, names};
 pub use check::refusal;
 use k8s_openapi::{

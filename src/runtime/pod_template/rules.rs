@@ -4,10 +4,7 @@
 //! is: `etcd`, `agent`, `restore` or `added`.
 
 use super::Subject;
-use crate::{
-    api::names,
-    runtime::agent_pod::{INIT_CONTAINERS, RESTORE_CONTAINER},
-};
+use crate::api::names::{self, INIT_CONTAINERS, RESTORE_CONTAINER};
 use serde_json::Value;
 
 pub enum Objection {

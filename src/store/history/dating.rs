@@ -30,7 +30,7 @@ pub(super) struct Dating<'a> {
 impl<'a> Dating<'a> {
     pub async fn new(log: Log, timeline: &'a Timeline, identities: &'a Identities) -> Result<Self> {
         Ok(Self {
-            entries: log.entries().await?,
+            entries: log.entries_from(i64::MIN).await?,
             log,
             timeline,
             identities,

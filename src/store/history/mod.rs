@@ -52,7 +52,7 @@ impl History {
         let mut timelines: Vec<Timeline> = Vec::new();
         for id in Vec::from_iter(with_snapshots.chain(Log::timelines(folder).await?)) {
             if timelines.iter().all(|known| known.id != id) {
-                timelines.push(Timeline::read(&catalog, id).await?);
+                timelines.push(Timeline::read(&catalog, id, &mut Default::default()).await?);
             }
         }
         Ok(Self { catalog, timelines })
@@ -218,10 +218,22 @@ impl History {
             .timelines
             .iter()
             .filter(|timeline| only.is_none_or(|id| id == timeline.id));
-        timelines
-            .take(3)
-            .map(|timeline| format!("; {timeline}"))
-            .collect()
+        let offers = timelines.take(3).map(ToString::to_string);
+        String::from_iter((offers.chain(self.catalog.warning())).map(|it| format!("; {it}")))
+    }
+
+    /// Whether all that the folder has of the route's timeline comes before `target`.
+    pub fn ends_before(&self, route: &Route, target: Target) -> bool {
+        let id = route.bases[0].cluster_id();
+        let snapshots = (self.catalog.manifests.iter()).filter(|it| it.cluster_id() == id);
+        let timelines = self.timelines.iter().filter(|it| it.id == id.0);
+        let mut ends = (snapshots.map(|it| (it.revision.at_most, it.time)))
+            .chain((timelines.flat_map(|it| &it.runs)).map(|run| (run.last, run.end().time)));
+        ends.all(|(revision, time)| match target {
+            Target::Newest => false,
+            Target::Revision(wanted) => revision < wanted,
+            Target::Time(wanted) => time < wanted,
+        })
     }
 }
 
@@ -229,7 +241,7 @@ impl Route {
     /// The segments that hold the revisions after `revision`, up to the route's last.
     pub async fn read_after(&self, revision: i64, identities: &Identities) -> Result<Reader> {
         let entries = if revision < self.last_revision {
-            self.log.entries().await?
+            self.log.entries_from(revision).await?
         } else {
             Vec::new()
         };

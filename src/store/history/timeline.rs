@@ -5,7 +5,7 @@ use std::fmt;
 use anyhow::Result;
 
 use crate::agent_api::{LogPoint, LogWindow, Target};
-use crate::store::log::{Entry, Log, parse_timeline};
+use crate::store::log::{Entry, ListedHours, Log, parse_timeline};
 use crate::store::{Catalog, Manifest};
 
 pub struct Timeline {
@@ -16,12 +16,16 @@ pub struct Timeline {
 }
 
 impl Timeline {
-    pub async fn read(catalog: &Catalog, id: u64) -> Result<Self> {
+    pub async fn read(catalog: &Catalog, id: u64, listed: &mut ListedHours) -> Result<Self> {
         let ours = |snapshot: &&Manifest| parse_timeline(&snapshot.timeline) == Some(id);
+        let snapshots = Vec::from_iter(catalog.backups().filter(ours).cloned());
+        let newest = snapshots
+            .first()
+            .map_or(i64::MAX, |it| it.revision.at_least);
         Ok(Self {
             id,
-            snapshots: catalog.backups().filter(ours).cloned().collect(),
-            runs: Log::new(&catalog.folder, id).runs().await?,
+            snapshots,
+            runs: Log::new(&catalog.folder, id).runs(listed, newest).await?,
         })
     }
 
@@ -38,7 +42,7 @@ impl Timeline {
     }
 
     /// The snapshots from which the log leads to the target, best first.
-    pub(super) fn bases(&self, target: Target) -> Vec<Manifest> {
+    pub(in crate::store) fn bases(&self, target: Target) -> Vec<Manifest> {
         let leads_there = |snapshot: &&Manifest| {
             let (reach, own) = (self.reach(snapshot), snapshot.revision);
             match target {

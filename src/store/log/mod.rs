@@ -2,10 +2,12 @@
 //! under `log/TIMELINE/HOUR/`. Names say what segments hold, so planning needs no key.
 
 mod reader;
+mod runs;
 mod segment;
 
 pub use reader::Reader;
 pub(super) use reader::{fetch, open};
+pub use runs::ListedHours;
 pub use segment::{Event, Lease, MAX_REVISION_BYTES, Revision, Segment, TARGET_BYTES};
 
 use anyhow::Result;
@@ -58,7 +60,7 @@ impl Entry {
         format!("{}/{first:019}-{last:019}-{until}.{extension}", self.hour())
     }
 
-    fn parse(hour: &str, name: &str) -> Option<Self> {
+    pub(super) fn parse(hour: &str, name: &str) -> Option<Self> {
         let (numbers, extension) = name.split_once('.')?;
         let mut numbers = numbers.split('-').map(|number| number.parse().ok());
         let entry = Self {
@@ -121,25 +123,17 @@ impl Log {
         self.folder.delete(&entry.path()).await
     }
 
-    /// The segments of each hour, oldest hour first.
-    pub(super) async fn hours(
+    /// Lists each of these hours, in their order.
+    pub(super) fn list(
         &self,
-    ) -> Result<impl Stream<Item = Result<(String, Vec<Entry>)>> + use<>> {
+        hours: Vec<String>,
+    ) -> impl Stream<Item = Result<(String, Vec<super::Entry>)>> + use<> {
         let folder = self.folder.clone();
         let list = move |hour: String| {
             let folder = folder.child(&hour);
-            async move {
-                let objects = folder.list().await?;
-                let entries = objects
-                    .iter()
-                    .filter_map(|object| Entry::parse(&hour, &object.name));
-                let entries = entries.collect();
-                Ok((hour, entries))
-            }
+            async move { Ok((hour, folder.list().await?)) }
         };
-        Ok(stream::iter(self.folder.subfolders().await?)
-            .map(list)
-            .buffered(PARALLEL))
+        stream::iter(hours).map(list).buffered(PARALLEL)
     }
 
     /// The highest revision and the latest time in the last hour that has a segment.
@@ -159,38 +153,19 @@ impl Log {
         Ok(None)
     }
 
-    /// Every segment, by first revision.
-    pub(super) async fn entries(&self) -> Result<Vec<Entry>> {
-        let mut entries: Vec<_> = self
-            .hours()
-            .await?
-            .map_ok(|(_, entries)| entries)
-            .try_concat()
-            .await?;
+    /// The segments that end at `revision` or later, by first revision.
+    pub(super) async fn entries_from(&self, revision: i64) -> Result<Vec<Entry>> {
+        let mut hours = std::pin::pin!(self.list(self.folder.subfolders().await?));
+        let mut entries = Vec::new();
+        while let Some((hour, objects)) = hours.try_next().await? {
+            let all = objects
+                .iter()
+                .filter_map(|it| Entry::parse(&hour, &it.name));
+            entries.extend(all.filter(|entry| entry.last >= revision));
+        }
         entries.sort();
         Ok(entries)
     }
-
-    /// The stretches without a hole, in memory that does not grow with their length.
-    pub(super) async fn runs(&self) -> Result<Vec<Entry>> {
-        let add = |runs: Vec<Entry>, (_, hour): (String, Vec<Entry>)| async {
-            Ok(join([runs, hour].concat()))
-        };
-        self.hours().await?.try_fold(Vec::new(), add).await
-    }
-}
-
-/// Joins entries that touch or overlap, as those of two agents do.
-fn join(mut entries: Vec<Entry>) -> Vec<Entry> {
-    entries.sort();
-    entries.dedup_by(|next, run| {
-        let touches = next.first <= run.last + 1;
-        if touches {
-            (run.last, run.until) = (run.last.max(next.last), run.until.max(next.until));
-        }
-        touches
-    });
-    entries
 }
 
 pub(super) fn parse_timeline(hex: &str) -> Option<u64> {

@@ -91,7 +91,7 @@ fn overlaps_and_quiet_spells_join_and_holes_do_not() {
         entry(21, 20, 70),
     ];
     assert_eq!(
-        join(entries),
+        runs::join(entries),
         [entry(2, 9, 50), entry(11, 12, 60), entry(21, 20, 70)]
     );
 }

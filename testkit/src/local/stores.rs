@@ -113,14 +113,58 @@ impl S3Server {
 }
 
 impl S3 {
-    /// Signs a request with this server's keys.
-    pub fn sign(&self, request: &mut HttpRequest) -> Result<()> {
-        let keys = AwsCredential {
+    fn keys(&self) -> AwsCredential {
+        AwsCredential {
             key_id: self.access_key.into(),
             secret_key: self.secret_key.into(),
             token: None,
+        }
+    }
+
+    /// Signs a request with this server's keys.
+    pub fn sign(&self, request: &mut HttpRequest) -> Result<()> {
+        Ok(AwsAuthorizer::new(&self.keys(), "s3", self.region).try_authorize(request, None)?)
+    }
+
+    /// The variables of temporary keys for which MinIO allows only these statements.
+    pub async fn keys_allowing(
+        &self,
+        statements: serde_json::Value,
+    ) -> Result<Vec<(&'static str, String)>> {
+        let policy = serde_json::json!({"Version": "2012-10-17", "Statement": statements});
+        let policy = String::from_iter(policy.to_string().bytes().map(|it| format!("%{it:02X}")));
+        let form = format!("Action=AssumeRole&Version=2011-06-15&Policy={policy}");
+        let kind = [("content-type", "application/x-www-form-urlencoded")];
+        let mut request = request("POST", &format!("{}/", self.endpoint), &kind, &form)?;
+        AwsAuthorizer::new(&self.keys(), "sts", self.region).try_authorize(&mut request, None)?;
+        let reply = send(request).await?;
+        let value = |(variable, element)| {
+            let rest = reply
+                .split_once(&format!("<{element}>"))
+                .context("no keys")?
+                .1;
+            Ok((variable, rest.split('<').next().unwrap_or_default().into()))
         };
-        Ok(AwsAuthorizer::new(&keys, "s3", self.region).try_authorize(request, None)?)
+        let names = [
+            ("AWS_ACCESS_KEY_ID", "AccessKeyId"),
+            ("AWS_SECRET_ACCESS_KEY", "SecretAccessKey"),
+            ("AWS_SESSION_TOKEN", "SessionToken"),
+        ];
+        names.into_iter().map(value).collect()
+    }
+
+    /// A URL that gets `key` through `endpoint`, which stands in front of this server.
+    pub async fn presigned(&self, endpoint: &str, key: &str) -> Result<String> {
+        use object_store::signer::Signer;
+        let store = object_store::aws::AmazonS3Builder::new()
+            .with_endpoint(endpoint)
+            .with_bucket_name(self.bucket)
+            .with_region(self.region)
+            .with_access_key_id(self.access_key)
+            .with_secret_access_key(self.secret_key);
+        let (store, key) = (store.build()?, key.into());
+        let hour = std::time::Duration::from_hours(1);
+        Ok(store.signed_url("GET".parse()?, &key, hour).await?.into())
     }
 
     /// Any S3 call, such as `GET` of `bucket?uploads`. Returns the reply's headers and body as text.

@@ -1,7 +1,9 @@
 //! Restores in place, made with the manifests and commands of docs/disaster-recovery.md.
 
+mod mirrors;
 mod quorum;
 mod rollback;
+mod sources;
 mod volumes;
 
 use crate::support::*;

@@ -195,6 +195,45 @@ pub async fn lag(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
+/// Each folder has a store and an agent of its own, as the manager deploys them.
+pub async fn mirror_lag(bench: &Bench) -> Result<()> {
+    let count = (WRITES_PER_SECOND * WRITE_FOR) as usize;
+    for (what, first_is_down) in [("both stores up", false), ("first store down", true)] {
+        let (etcd, mut first, mirror) =
+            tokio::try_join!(Etcd::start(), Minio::start(), Minio::start())?;
+        let folder = |minio: &Minio| [minio.s3.agent_env(), vec![("S3_KEY", "c/".into())]].concat();
+        let _first_agent = Agent::start(bench, &etcd, folder(&first)).await?;
+        let agent = Agent::start(bench, &etcd, folder(&mirror)).await?;
+        if first_is_down {
+            first.kill();
+        }
+        let _quiet = bench.quiet()?;
+        let writes = (0..count).map(|i| (format!("/small/{}", i % 10_000), format!("{i:01000}")));
+        let (rate, lag) = write_and_follow(&etcd, &agent, writes.collect()).await?;
+        ensure_restores(bench, folder(&mirror), count as i64 + 1)?;
+        let steady = Target::AtLeast(f64::from(WRITES_PER_SECOND) * 0.98);
+        bench.figure(
+            format!("{what}: writes a second"),
+            rate,
+            "",
+            steady,
+            "values of 1,000 bytes",
+        );
+        let (target, detail) = (
+            Target::AtMost(FLUSH_SECONDS + 10.0),
+            format!("flush interval {FLUSH_SECONDS} s"),
+        );
+        bench.figure(
+            format!("{what}: the mirror's longest wait"),
+            lag,
+            "s",
+            target,
+            detail,
+        );
+    }
+    Ok(())
+}
+
 /// The rate that etcd kept up, and the longest time from a write's reply until it was archived.
 async fn write_and_follow(
     etcd: &Etcd,

@@ -5,10 +5,12 @@
 mod agents;
 pub mod data;
 mod defrag;
+mod folder;
 mod link;
 mod log;
 pub mod measure;
 pub mod members;
+mod packed;
 mod quotas;
 mod restore;
 mod scale;
@@ -33,10 +35,13 @@ const BENCHMARKS: &[Benchmark] = &[
     ("snapshot", "snapshot-agent to MinIO, against etcdctl and an upload", |bench| block_on(agents::snapshot(bench))),
     ("restore", "restore-agent from MinIO, against a download and etcdutl", |bench| block_on(agents::restore(bench))),
     ("codecs", "snapshot-agent with zstd and age, against the commands", |bench| block_on(agents::codecs(bench))),
+    ("packed", "restore-agent on a packed file, against the stock tool and etcdutl", |bench| block_on(packed::restore(bench))),
+    ("folder", "listing, copying and pruning ten times the backups", |bench| block_on(folder::growth(bench))),
     ("latency", "parallel parts and ranges over a 100 ms round trip, against one stream", |bench| block_on(agents::latency(bench))),
     ("replay", "replaying the log offline, against feeding it to etcd", |bench| block_on(log::replay(bench))),
     ("quotas", "replaying ten quotas' worth of log, against feeding it to etcd", |bench| block_on(quotas::replay(bench))),
     ("log-lag", "how far log-agent is behind at 2,000 writes a second", |bench| block_on(log::lag(bench))),
+    ("mirror-lag", "the same for a mirror, beside the first folder and while that is down", |bench| block_on(log::mirror_lag(bench))),
     ("form", "three members Ready, against a StatefulSet", |bench| on_testbed(bench, "form", members::form)),
     ("heal", "replacing a wiped member, growing, and noticing lost quorum", |bench| on_testbed(bench, "heal", members::heal)),
     ("roll", "a client's longest wait in a roll, against a StatefulSet's rollout", |bench| on_testbed(bench, "roll", members::roll)),

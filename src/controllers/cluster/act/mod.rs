@@ -20,7 +20,7 @@ use super::{
 use crate::{
     api::{EtcdCluster, EtcdDefrag, EtcdRestore, names},
     etcd::CALL_TIMEOUT,
-    runtime::{Context, users},
+    runtime::{Context, backups::standing, users},
 };
 use error::{Outcome, StepError};
 use futures::future::BoxFuture;
@@ -193,8 +193,10 @@ impl Actor<'_> {
             }
             Step::EndServing => self.delete_job(server_name).await,
             Step::TakeLastSnapshot => {
-                let snapshot =
-                    render::requests::last_snapshot(&self.restore_inputs(&self.view()?)?)?;
+                let snapshot = render::requests::last_snapshot(
+                    &self.restore_inputs(&self.view()?)?,
+                    &standing::of(self.context, self.cluster()),
+                )?;
                 self.apply(Change::create(&snapshot)).await
             }
             Step::Apply(change) => self.apply(*change).await,

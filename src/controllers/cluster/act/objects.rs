@@ -136,17 +136,14 @@ impl Actor<'_> {
     }
 
     pub(super) async fn inspect_folder(&self) -> Outcome {
-        let backup = self
-            .cluster()
-            .spec
-            .backup
-            .as_ref()
-            .ok_or(StepError::Stale)?;
         let ids = self.view()?.state.assigned_ids;
-        let job = render::inspect::job(&self.context.settings, self.cluster(), backup, ids)?;
-        job::create(self.context, job)
-            .await?
-            .map_err(|refusal| StepError::refused(refusal.to_string()))
+        for backup in self.cluster().spec.backup_folders() {
+            let job = render::inspect::job(&self.context.settings, self.cluster(), &backup, ids)?;
+            job::create(self.context, job)
+                .await?
+                .map_err(|refusal| StepError::refused(refusal.to_string()))?;
+        }
+        Ok(())
     }
 
     pub(super) async fn touch_services(&self, member: &str) -> Outcome {

@@ -64,8 +64,10 @@ impl Actor<'_> {
             Some(format!("{scheme}://{host}:{port}"))
         }));
         let source = self.observed.restores.sources.get(&inputs.record.uid);
-        self.apply(Change::create(&inputs.pod(source, members)?))
-            .await
+        self.apply(Change::create(
+            &inputs.pod(source.map_or(&[], Vec::as_slice), members)?,
+        ))
+        .await
     }
 }
 

@@ -30,10 +30,13 @@ pub async fn observe(
         let mut claims = objects.claims.values();
         claims.any(|claim| claim.annotations().get(names::RESTORED_ANNOTATION) == Some(&id))
     });
-    let folder = match &cluster.spec.backup {
-        Some(backup) if would_start_empty(observation) => folder(context, cluster, backup).await?,
-        _ => BackupFolder::Irrelevant,
-    };
+    let mut findings = Vec::new();
+    for backup in cluster.spec.backup_folders() {
+        if would_start_empty(observation) {
+            findings.push(folder(context, cluster, &backup).await?);
+        }
+    }
+    let folder = findings.into_iter().max_by_key(urgency).unwrap_or_default();
     let claims = objects.claims.values();
     let done = claims.filter_map(|claim| claim.annotations().get(names::RESTORES_ANNOTATION));
     let done = done.max_by_key(|names| names.len());
@@ -46,6 +49,18 @@ pub async fn observe(
         folder,
         claims_are_restored,
     })
+}
+
+/// Of the first folder and the mirrors, the highest speaks for all.
+fn urgency(finding: &BackupFolder) -> u8 {
+    match finding {
+        BackupFolder::Irrelevant | BackupFolder::Empty => 0,
+        BackupFolder::Checking => 1,
+        BackupFolder::Unreadable(_) => 2,
+        BackupFolder::Unanswered(_) => 3,
+        BackupFolder::Unchecked => 4,
+        BackupFolder::HasBackups { .. } => 5,
+    }
 }
 
 async fn folder(context: &Context, cluster: &EtcdCluster, backup: &Backup) -> Result<BackupFolder> {

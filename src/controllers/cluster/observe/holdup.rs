@@ -4,7 +4,7 @@ use super::pod::node_name;
 use crate::{
     api::names,
     controllers::cluster::model::PodState,
-    runtime::{Context, agent_pod::INIT_CONTAINERS, conditions::clipped, object},
+    runtime::{Context, conditions::clipped, object},
 };
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
@@ -44,7 +44,7 @@ fn unfinished_init_container(status: &PodStatus) -> Option<String> {
     conditions.find(|it| it.type_ == "Initialized" && it.status == "False")?;
     let mut all = status.init_container_statuses.iter().flatten();
     let current = all.rfind(|it| it.state.as_ref().is_some_and(|it| it.waiting.is_none()))?;
-    (!INIT_CONTAINERS.contains(&&*current.name))
+    (!names::INIT_CONTAINERS.contains(&&*current.name))
         .then(|| format!("it waits for its init container {}", current.name))
 }
 

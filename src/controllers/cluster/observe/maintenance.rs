@@ -5,7 +5,7 @@ use crate::{
     agent_api::Report,
     api::{
         DefragPhase, DefragPolicy, EtcdCluster, EtcdDefrag, EtcdSnapshot, Reason, Size,
-        SnapshotPhase, Span,
+        SnapshotPhase, Span, names,
     },
     controllers::cluster::model::{
         DefragCall, DefragRun, DefragSchedule, FileCheck, FinishedRun, LastCheck, MaintenanceFacts,
@@ -194,6 +194,15 @@ fn checks(objects: &Objects) -> BTreeMap<String, FileCheck> {
 }
 
 fn may_stream(snapshot: &EtcdSnapshot) -> bool {
+    // A mirror that is down must hold nothing up.
+    let is_mirrors = snapshot.labels().contains_key(names::MIRROR_LABEL);
+    if is_mirrors
+        && snapshot
+            .ready()
+            .is_some_and(|it| it.reason == Reason::Retrying)
+    {
+        return false;
+    }
     snapshot.status.as_ref().is_some_and(|status| {
         status.phase == Some(SnapshotPhase::Started)
             && (status.conditions.iter()).all(|c| c.reason != Reason::PodCannotStart)

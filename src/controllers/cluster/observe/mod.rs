@@ -16,6 +16,7 @@ mod overrides;
 mod placement;
 mod pod;
 pub mod restore;
+mod restore_source;
 mod security;
 mod unlabelled;
 mod volume;

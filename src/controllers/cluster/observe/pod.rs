@@ -4,10 +4,7 @@ use crate::{
     agent_api::Report,
     api::names,
     controllers::cluster::model::{Fault, ObjectRef, PodFacts, PodState, RESTORE_KEY_SUFFIX},
-    runtime::{
-        agent_pod::{INIT_CONTAINERS, RESTORE_CONTAINER, image_check},
-        conditions::clipped,
-    },
+    runtime::conditions::clipped,
 };
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Node, Pod, PodStatus};
 use kube::ResourceExt;
@@ -16,7 +13,7 @@ pub fn facts(pod: &Pod, node: Option<&Node>, resolves: bool) -> PodFacts {
     let status = pod.status.clone().unwrap_or_default();
     let annotation = |key| pod.annotations().get(key);
     let restored = (status.init_container_statuses.iter().flatten())
-        .filter(|init| init.name == RESTORE_CONTAINER)
+        .filter(|init| init.name == names::RESTORE_CONTAINER)
         .find_map(|init| {
             match Report::from_message(init.state.as_ref()?.terminated.as_ref()?.message.as_ref()?)
             {
@@ -132,7 +129,7 @@ fn state(status: &PodStatus, resolves: bool) -> PodState {
             return PodState::Failing(Fault::CannotStart, why);
         }
         // A sidecar that has restarted says nothing of the member.
-        if !INIT_CONTAINERS.contains(&&*init.name) {
+        if !names::INIT_CONTAINERS.contains(&&*init.name) {
             let waiting = init.state.as_ref().and_then(|state| state.waiting.as_ref());
             let crashes =
                 waiting.is_some_and(|it| it.reason.as_deref() == Some("CrashLoopBackOff"));
@@ -153,7 +150,7 @@ fn state(status: &PodStatus, resolves: bool) -> PodState {
                 .err()
                 .filter(|cause| !cause.is_empty());
             let fault = match &*init.name {
-                image_check::INSTALL_CONTAINER | image_check::CONTAINER => Fault::CannotStart,
+                names::INSTALL_CHECK_CONTAINER | names::CHECK_IMAGE_CONTAINER => Fault::CannotStart,
                 _ => Fault::RestoreFailed,
             };
             return PodState::Failing(fault, cause.unwrap_or_else(|| exit(end)));

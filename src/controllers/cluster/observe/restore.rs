@@ -1,10 +1,10 @@
 //! Reads a cluster's EtcdRestores, and the Pods and Jobs of the one under way.
 
-use super::{Depth, nodes};
+use super::{Depth, nodes, restore_source};
 use crate::{
     agent_api::{Report, SurvivorJob, SurvivorReport, text},
     api::{
-        EtcdCluster, EtcdRestore, EtcdSnapshot, Location, Reason, RestorePhase, SnapshotPhase,
+        EtcdCluster, EtcdRestore, EtcdSnapshot, Reason, RestorePhase, SnapshotPhase, names,
         parse_cluster_id,
     },
     controllers::cluster::model::{
@@ -12,8 +12,10 @@ use crate::{
         RestoreFacts, RestoreProgress, RestoreRequest, SurvivorRead, SurvivorServer, reader_name,
         server_name, snapshot_name,
     },
+    controllers::cluster::render::restore_source::RestoreFrom,
     runtime::{
-        Context, Key, access, agent_pod,
+        Context, Key, access,
+        backups::standing::{self, Standing},
         job::{self, Progress},
         object, pod_template,
         untyped::{self, Unreadable},
@@ -32,7 +34,8 @@ use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Duration};
 #[derive(Default)]
 pub struct RestoreObjects {
     pub objects: BTreeMap<String, Arc<EtcdRestore>>,
-    pub sources: BTreeMap<String, Location>,
+    /// The backup that each names, and then its mirrors.
+    pub sources: BTreeMap<String, Vec<RestoreFrom>>,
 }
 
 pub async fn observe(
@@ -69,9 +72,10 @@ pub async fn observe(
     for restore in found {
         let mut request = request(&restore);
         if request.is_open() {
-            request.source = match source(context, cluster, &restore).await? {
-                Ok((location, source)) => {
-                    restores.sources.insert(request.uid.clone(), location);
+            let floor = current.map_or(0, |record| record.floor);
+            request.source = match restore_source::find(context, cluster, &restore, floor).await? {
+                Ok((folders, source)) => {
+                    restores.sources.insert(request.uid.clone(), folders);
                     source
                 }
                 Err(source) => source,
@@ -105,8 +109,7 @@ pub async fn live(
 }
 
 fn settings(context: &Context, cluster: &EtcdCluster) -> RestoreFacts {
-    // The condition gives a failing log agent some grace, and a restore must not.
-    let log_failing = context.backups.get(cluster).map(|r| r.log_failing_since);
+    let folders = standing::of(context, cluster);
     let variables = &cluster.spec.agents.env;
     let timeout = variables.iter().rfind(|var| var.name == "AGENT_TIMEOUT");
     let timeout = timeout.and_then(|var| text::duration(var.value.as_ref()?.trim()).ok());
@@ -121,10 +124,10 @@ fn settings(context: &Context, cluster: &EtcdCluster) -> RestoreFacts {
             None => Backups::None,
             Some(backup) if backup.continuous.is_none() => Backups::Snapshots,
             Some(_) => Backups::Continuous {
-                healthy: cluster.is("BackupHealthy") && log_failing == Some(None),
+                healthy: folders.iter().any(|folder| folder.is_healthy),
             },
         },
-        log_current_until: log_current_until(cluster, log_failing.flatten()),
+        log_current_until: folders.iter().filter_map(log_current_until).max(),
         agent_timeout: timeout.unwrap_or_default(),
         needs_login: access::needs_login(context, cluster),
         on_quorum_loss: cluster.spec.healing.on_quorum_loss,
@@ -133,19 +136,17 @@ fn settings(context: &Context, cluster: &EtcdCluster) -> RestoreFacts {
     }
 }
 
-fn log_current_until(cluster: &EtcdCluster, failing_since: Option<Timestamp>) -> Option<Timestamp> {
+fn log_current_until(folder: &Standing) -> Option<Timestamp> {
     // The status follows the log once a minute, and an idle log moves once in seven flushes.
-    let continuous = cluster.spec.backup.as_ref()?.continuous.as_ref()?;
+    let continuous = folder.backup.continuous.as_ref()?;
     let lag = Duration::from_mins(1) + continuous.flush_interval.duration().checked_mul(7)?;
-    let shown = cluster
-        .status
-        .as_ref()?
-        .backup
-        .as_ref()?
-        .restorable_to
-        .as_ref()?;
+    let shown = folder.status?.restorable_to.as_ref()?;
     let until = shown.0.checked_add(lag).ok()?;
-    Some(failing_since.map_or(until, |since| since.min(until)))
+    Some(
+        folder
+            .log_failing_since
+            .map_or(until, |since| since.min(until)),
+    )
 }
 
 pub fn request(restore: &EtcdRestore) -> RestoreRequest {
@@ -182,87 +183,12 @@ pub fn request(restore: &EtcdRestore) -> RestoreRequest {
     }
 }
 
-/// Where the backup is, or why that cannot be said.
-async fn source(
-    context: &Context,
-    cluster: &EtcdCluster,
-    restore: &EtcdRestore,
-) -> kube::Result<Result<(Location, BackupSource), BackupSource>> {
-    let own = cluster.spec.backup.as_ref().map(|b| &b.destination);
-    let location = match (&restore.spec.source, &restore.spec.snapshot_ref) {
-        (Some(source), _) if source.key().trim().is_empty() => Err(BackupSource::Unusable(
-            "spec.source has no key or subPath; name a snapshot, or a backup folder ending in /"
-                .into(),
-        )),
-        (Some(source), _) => Ok(source.clone()),
-        (None, Some(reference)) => {
-            // Listed by name, which keeps a user's text out of the URL's path.
-            let api = context.api::<EtcdSnapshot>(&Key::of(cluster).namespace);
-            let name = reference.name.replace([',', '=', '!', '\\'], "_");
-            let named = ListParams::default().fields(&format!("metadata.name={name}"));
-            let mut unreadable = Vec::new();
-            match untyped::list(api, &named, &mut unreadable).await?.first() {
-                Some(snapshot) => of_snapshot(context, snapshot),
-                None if let Some(why) = unreadable.pop() => {
-                    Err(BackupSource::Awaited(why.to_string()))
-                }
-                None => Err(BackupSource::Unusable(format!(
-                    "There is no EtcdSnapshot {:?}; name its object in spec.source instead",
-                    reference.name
-                ))),
-            }
-        }
-        (None, None) => own.map(Location::as_folder).ok_or(BackupSource::None),
-    };
-    Ok(location.map(|location| {
-        let folder = location.key().rsplit_once('/').map_or("", |split| split.0);
-        let folder = location.with_key(folder).folder_id();
-        match own.is_none_or(|own| own.folder_id() == folder) {
-            true => (location, BackupSource::Own),
-            false => (location, BackupSource::Foreign),
-        }
-    }))
-}
-
-fn of_snapshot(context: &Context, snapshot: &EtcdSnapshot) -> Result<Location, BackupSource> {
-    let (key, status) = (
-        Key::of(snapshot),
-        snapshot.status.clone().unwrap_or_default(),
-    );
-    let name = &key.name;
-    let artifact = match (status.phase, status.artifact) {
-        (Some(SnapshotPhase::Complete), Some(artifact)) => artifact,
-        (Some(SnapshotPhase::Complete | SnapshotPhase::Failed), _) => {
-            let why = format!("EtcdSnapshot {name} has stored nothing; name another");
-            return Err(BackupSource::Unusable(why));
-        }
-        _ => {
-            let why = format!("Waiting for EtcdSnapshot {name} to complete");
-            return Err(BackupSource::Awaited(why));
-        }
-    };
-    let of_cluster = || {
-        let cluster = Key::new(&key.namespace, &snapshot.spec.cluster_ref.name);
-        let cluster = context.clusters.get(&cluster)?;
-        Some(cluster.spec.backup.as_ref()?.destination.clone())
-    };
-    let folder = snapshot.spec.destination.clone().or_else(of_cluster);
-    let folder = folder.ok_or_else(|| {
-        BackupSource::Unusable(format!(
-            "No spec names the folder of EtcdSnapshot {name} any more; set spec.source to {}",
-            artifact.uri
-        ))
-    })?;
-    let object = artifact.uri.rsplit('/').next().unwrap_or_default();
-    Ok(folder.with_key(&format!("{}{object}", folder.as_folder().key())))
-}
-
 fn build(pod: &Pod) -> BuildState {
     let waiting = BuildState::Waiting(moment(pod.creation_timestamp()));
     let statuses = pod.status.iter().flat_map(|s| &s.init_container_statuses);
     let Some(init) = statuses
         .flatten()
-        .find(|init| init.name == agent_pod::RESTORE_CONTAINER)
+        .find(|init| init.name == names::RESTORE_CONTAINER)
     else {
         return waiting;
     };
@@ -383,18 +309,20 @@ mod tests {
     #[test]
     fn the_log_is_current_until_its_window_or_its_agent_says_otherwise() {
         let at = |time: &str| format!("2026-12-25T{time}Z").parse::<Timestamp>().ok();
-        let cluster = |shown: Option<Timestamp>| -> EtcdCluster {
-            let folder = json!({"pvc": {"claimName": "b"}});
-            let backup = json!({"destination": folder, "schedule": "@daily", "continuous": {}});
-            let spec = json!({"version": "3.6.0", "backup": backup});
-            let status = json!({"backup": {"restorableTo": shown}});
-            from_value(json!({"metadata": {}, "spec": spec, "status": status})).unwrap()
+        let until = |shown: Option<Timestamp>, log_failing_since| {
+            let backup = json!({"destination": {"pvc": {"claimName": "b"}}, "continuous": {}});
+            log_current_until(&Standing {
+                backup: from_value(backup).unwrap(),
+                status: Some(&from_value(json!({"restorableTo": shown})).unwrap()),
+                is_healthy: false,
+                log_failing_since,
+            })
         };
-        let shown = cluster(at("10:00:00"));
-        assert_eq!(log_current_until(&shown, None), at("10:01:35"));
-        assert_eq!(log_current_until(&shown, at("10:00:20")), at("10:00:20"));
+        let shown = at("10:00:00");
+        assert_eq!(until(shown, None), at("10:01:35"));
+        assert_eq!(until(shown, at("10:00:20")), at("10:00:20"));
         // A manager that has just started takes the failure for a new one.
-        assert_eq!(log_current_until(&shown, at("18:00:00")), at("10:01:35"));
-        assert_eq!(log_current_until(&cluster(None), None), None);
+        assert_eq!(until(shown, at("18:00:00")), at("10:01:35"));
+        assert_eq!(until(None, None), None);
     }
 }

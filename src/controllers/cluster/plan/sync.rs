@@ -220,9 +220,14 @@ fn spent_jobs(
 ) -> impl Iterator<Item = Change> {
     let cluster = &*objects.cluster;
     let needed = match observation.bootstrap.folder {
-        BackupFolder::Irrelevant | BackupFolder::Unanswered(_) => None,
-        _ => (cluster.spec.backup.as_ref()).map(|backup| job_name(settings, cluster, backup)),
+        BackupFolder::Irrelevant | BackupFolder::Unanswered(_) => Vec::new(),
+        _ => cluster.spec.backup_folders(),
     };
+    let needed = Vec::from_iter(
+        needed
+            .iter()
+            .map(|backup| job_name(settings, cluster, backup)),
+    );
     let spent = objects.jobs.iter().filter(move |job| {
         let is = |role| job.labels().get(names::MEMBER_LABEL) == Some(&role);
         let has_started =
@@ -230,7 +235,7 @@ fn spent_jobs(
         let inspects = is(agent_pod::role::<InspectJob>()) && object::belongs_to(&***job, cluster);
         let is_blocked = is(agent_pod::role::<SurvivorJob>()) && !has_started;
         job.metadata.deletion_timestamp.is_none()
-            && ((inspects && job.metadata.name != needed)
+            && ((inspects && !needed.contains(&job.name_any()))
                 || (is_blocked && job::is_outdated(job, cluster)))
     });
     spent.map(|job| Change::delete::<Job>(ObjectRef::of(&**job).any_version(), None))

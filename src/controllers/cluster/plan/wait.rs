@@ -219,16 +219,16 @@ pub enum BootstrapWait {
         label = names::CLUSTER_LABEL
     )]
     RetainedClaims { cluster: String, namespace: String },
-    #[error("Checking that spec.backup.destination holds no backups, before starting empty")]
+    #[error("Checking that no folder of spec.backup holds backups, before starting empty")]
     Checking,
     #[error(
-        "spec.backup.destination cannot be read, and no member starts empty while it may hold backups: {0}; correct the destination or its credentials"
+        "A folder of spec.backup cannot be read, and no member starts empty while it may hold backups: {0}; correct the destination or its credentials"
     )]
     Unreadable(String),
     #[error(
         "{uri} holds backups, so this new cluster does not start empty; \
          to fill it from them, create an EtcdRestore or run `kubectl etcd restore {cluster} -n {namespace}`; \
-         to start empty, name another folder in spec.backup.destination"
+         to start empty, name another folder in spec.backup"
     )]
     BackupsExist {
         uri: String,

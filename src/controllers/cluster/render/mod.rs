@@ -11,6 +11,7 @@ pub mod network_policy;
 pub mod pod;
 pub mod requests;
 pub mod restore;
+pub mod restore_source;
 pub mod secrets;
 pub mod service;
 #[cfg(test)]

@@ -6,8 +6,8 @@ use crate::{
         DefragRule, EtcdCluster, EtcdDefrag, EtcdDefragSpec, EtcdRestore, EtcdRestoreSpec,
         EtcdSnapshot, Recover, Reference,
     },
-    controllers::cluster::model::{View, snapshot_name},
-    runtime::metadata,
+    controllers::cluster::model::{BuildState, View, snapshot_name},
+    runtime::{backups::standing::Standing, metadata},
 };
 use kube::ResourceExt;
 use serde_json::json;
@@ -44,11 +44,24 @@ pub fn recovery(cluster: &EtcdCluster, name: &str, cluster_id: u64) -> EtcdResto
     }
 }
 
-pub fn last_snapshot(inputs: &RestoreInputs) -> anyhow::Result<EtcdSnapshot> {
-    let View { spec, .. } = inputs.view;
+/// Into the first folder, unless the data came from a mirror or only a mirror is healthy.
+pub fn last_snapshot(inputs: &RestoreInputs, folders: &[Standing]) -> anyhow::Result<EtcdSnapshot> {
+    let View {
+        spec, observation, ..
+    } = inputs.view;
     let name = snapshot_name(inputs.record);
-    let asked = serde_json::from_value(json!({"clusterRef": {"name": spec.name}}))?;
-    let mut snapshot = EtcdSnapshot::new(&name, asked);
+    let used = match &observation.restores.build {
+        Some(BuildState::Done(_, report)) if report.mirror.is_some() => {
+            folders.iter().find(|it| it.backup.mirror == report.mirror)
+        }
+        _ => None,
+    };
+    let folder = used.or(folders.iter().find(|it| it.is_healthy));
+    let destination = folder
+        .filter(|it| it.backup.mirror.is_some())
+        .map(|it| &it.backup.destination);
+    let asked = json!({"clusterRef": {"name": spec.name}, "destination": destination});
+    let mut snapshot = EtcdSnapshot::new(&name, serde_json::from_value(asked)?);
     snapshot.metadata = metadata::for_object(inputs.cluster, &name, None, &[]);
     snapshot.metadata.owner_references = Some(metadata::owned_by(inputs.request));
     Ok(snapshot)

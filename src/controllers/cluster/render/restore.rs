@@ -2,15 +2,18 @@
 
 use crate::{
     agent_api::{RestoreJob, SurvivorJob, SurvivorLink},
-    api::{EtcdCluster, EtcdRestore, Location, names, parse_cluster_id},
+    api::{EtcdCluster, EtcdRestore, names, parse_cluster_id},
     controllers::cluster::{
         model::{BUILDING, Restoration, SurvivorServer, View, reader_name, server_name},
-        render,
+        render::{
+            self,
+            restore_source::{self, RestoreFrom},
+        },
     },
     runtime::{
         Settings,
         access::{self, AgentAccess},
-        agent_pod::{self, Attachments, Platform, RestoreTarget, StoreUse},
+        agent_pod::{self, Attachments, Platform, RestoreTarget},
         backups::ancestry,
         metadata, pod_template,
     },
@@ -52,7 +55,7 @@ impl RestoreInputs<'_> {
 
     /// An ordinary Pod that waits to start, with an init container, so that etcd starts the moment
     /// that it may.
-    pub fn pod(&self, source: Option<&Location>, members: AgentAccess) -> Result<Pod> {
+    pub fn pod(&self, source: &[RestoreFrom], members: AgentAccess) -> Result<Pod> {
         let (record, spec) = (self.record, self.view.spec);
         let state = record.successor(self.view.state);
         let future = View::new(self.view.observation, &state);
@@ -83,9 +86,10 @@ impl RestoreInputs<'_> {
         Ok(pod)
     }
 
-    fn work(&self, source: Option<&Location>, members: AgentAccess) -> (RestoreJob, Attachments) {
+    fn work(&self, source: &[RestoreFrom], members: AgentAccess) -> (RestoreJob, Attachments) {
         let (record, asked) = (self.record, &self.request.spec);
-        let mut attached = Attachments::default();
+        let (backups, mut attached) =
+            restore_source::attach(source, asked.identity_secret_ref.as_ref());
         let restore_key = ConfigMapKeySelector {
             name: names::state_config_map(&self.view.spec.name),
             key: self.view.state.restores.restore_key().unwrap_or_default(),
@@ -99,11 +103,7 @@ impl RestoreInputs<'_> {
                 ..Default::default()
             }),
         });
-        let identity = asked.identity_secret_ref.as_ref();
-        let identity = source.and(identity.or(self.cluster.spec.backup_identity()));
         let work = RestoreJob {
-            location: source.map(|source| attached.store(source, StoreUse::Read)),
-            identity_path: attached.identity(identity),
             from_members: (!members.endpoints.is_empty()).then(|| attached.etcd(members)),
             from_survivor: match &self.view.observation.restores.server {
                 Some(SurvivorServer::Listening(address)) if !record.survivors.is_empty() => {
@@ -124,7 +124,7 @@ impl RestoreInputs<'_> {
             // A cluster that was created again has no floor, so the agent goes by its clock and
             // folder.
             bump_revision: record.replaced_id.map(|_| BUMP),
-            ..RestoreJob::default()
+            ..backups
         };
         (work, attached)
     }

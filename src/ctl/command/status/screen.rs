@@ -242,7 +242,7 @@ impl Page {
             let is_abnormal = match condition.type_.as_str() {
                 "Ready" | "Available" | "Initialized" | "BackupHealthy" => false,
                 "Progressing" => condition.reason == Reason::DeadlineExceeded,
-                kind if kind.ends_with("Healthy") || kind.ends_with("Ready") => {
+                kind if kind.contains("Healthy") || kind.ends_with("Ready") => {
                     condition.status == "False"
                 }
                 _ => condition.status == "True",
@@ -273,7 +273,14 @@ fn fullest_node(facts: &Facts) -> Option<(usize, &String)> {
 
 fn describe(condition: &Condition, now: Timestamp) -> String {
     let since = units::age(condition.last_transition_time.0, now);
-    format!("{} ({since}): {}", condition.reason, condition.message)
+    let mirror = condition.type_.strip_prefix(crate::api::MIRROR_HEALTHY);
+    let whose = mirror
+        .map(|name| format!("mirror {name}: "))
+        .unwrap_or_default();
+    format!(
+        "{whose}{} ({since}): {}",
+        condition.reason, condition.message
+    )
 }
 
 fn role(member: &Member) -> String {

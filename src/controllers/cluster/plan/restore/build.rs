@@ -83,7 +83,7 @@ impl Run<'_> {
             );
         }
         let (Some(pod), Some(build)) = (&facts.pod, &view.observation.restores.build) else {
-            return self.create_first(facts.volume.is_some());
+            return self.create_first_member(facts.volume.is_some());
         };
         let lost_volume = !view.spec.in_memory() && facts.volume.is_none_or(|v| v.terminating);
         if lost_volume || view.node(&pod.node) != NodeState::Alive {
@@ -123,7 +123,7 @@ impl Run<'_> {
         })
     }
 
-    fn create_first(&self, has_volume: bool) -> Option<Next> {
+    fn create_first_member(&self, has_volume: bool) -> Option<Next> {
         let (view, name) = (self.view, &self.record.member.name);
         let lack = match &self.request?.source {
             BackupSource::Unusable(why) | BackupSource::Awaited(why) => Some(why.clone()),
