@@ -17,6 +17,19 @@ metadata:
   name: etcd-operator
   namespace: etcd-operator-system
 ---
+apiVersion: v1
+data:
+  catalog.yaml: |
+    []
+kind: ConfigMap
+metadata:
+  labels:
+    app.kubernetes.io/instance: etcd-operator
+    app.kubernetes.io/name: etcd-operator
+    app.kubernetes.io/version: 0.1.0
+  name: etcd-operator-catalog
+  namespace: etcd-operator-system
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -306,6 +319,7 @@ spec:
       - args:
         - --leader-elect
         - --etcd-image-repository=quay.io/coreos/etcd
+        - --etcd-catalog=/etcd-catalog/catalog.yaml
         - --metrics-secure
         command:
         - /manager
@@ -355,6 +369,10 @@ spec:
             - ALL
           readOnlyRootFilesystem: true
         terminationMessagePolicy: FallbackToLogsOnError
+        volumeMounts:
+        - mountPath: /etcd-catalog
+          name: etcd-catalog
+          readOnly: true
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true
@@ -370,3 +388,8 @@ spec:
         key: node.kubernetes.io/unreachable
         operator: Exists
         tolerationSeconds: 20
+      volumes:
+      - configMap:
+          name: etcd-operator-catalog
+          optional: true
+        name: etcd-catalog

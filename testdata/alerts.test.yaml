@@ -213,6 +213,82 @@ tests:
       - expr: *EtcdMirrorLagging
         eval_time: 10m
         exp_samples: [{labels: '{cluster="bad"}', value: 1}]
+  - name: EtcdClusterSlowMember
+    interval: 1m
+    input_series:
+      - {series: 'etcd_operator_member_slow{namespace="n",cluster="bad",member="a"}', values: '1x200'}
+      - {series: 'etcd_operator_member_slow{namespace="n",cluster="good",member="a"}', values: '0x200'}
+    promql_expr_test:
+      - expr: &EtcdClusterSlowMember 'count by (cluster) (ALERTS{alertname="EtcdClusterSlowMember",alertstate="firing"})'
+        eval_time: 9m
+      - expr: *EtcdClusterSlowMember
+        eval_time: 15m
+        exp_samples: [{labels: '{cluster="bad"}', value: 1}]
+  - name: EtcdClusterSlowCommit
+    interval: 1m
+    input_series:
+      - {series: 'etcd_disk_backend_commit_duration_seconds_bucket{namespace="n",cluster="bad",member="a",le="0.2"}', values: '0x200'}
+      - {series: 'etcd_disk_backend_commit_duration_seconds_bucket{namespace="n",cluster="good",member="a",le="0.2"}', values: '0+60x200'}
+      - {series: 'etcd_disk_backend_commit_duration_seconds_bucket{namespace="n",cluster="bad",member="a",le="1"}', values: '0+60x200'}
+      - {series: 'etcd_disk_backend_commit_duration_seconds_bucket{namespace="n",cluster="good",member="a",le="1"}', values: '0+60x200'}
+      - {series: 'etcd_disk_backend_commit_duration_seconds_bucket{namespace="n",cluster="bad",member="a",le="+Inf"}', values: '0+60x200'}
+      - {series: 'etcd_disk_backend_commit_duration_seconds_bucket{namespace="n",cluster="good",member="a",le="+Inf"}', values: '0+60x200'}
+    promql_expr_test:
+      - expr: &EtcdClusterSlowCommit 'count by (cluster) (ALERTS{alertname="EtcdClusterSlowCommit",alertstate="firing"})'
+        eval_time: 9m
+      - expr: *EtcdClusterSlowCommit
+        eval_time: 15m
+        exp_samples: [{labels: '{cluster="bad"}', value: 1}]
+  - name: EtcdClusterSlowNetwork
+    interval: 1m
+    input_series:
+      - {series: 'etcd_network_peer_round_trip_time_seconds_bucket{namespace="n",cluster="bad",member="a",le="0.1"}', values: '0x200'}
+      - {series: 'etcd_network_peer_round_trip_time_seconds_bucket{namespace="n",cluster="good",member="a",le="0.1"}', values: '0+2x200'}
+      - {series: 'etcd_network_peer_round_trip_time_seconds_bucket{namespace="n",cluster="bad",member="a",le="1"}', values: '0+2x200'}
+      - {series: 'etcd_network_peer_round_trip_time_seconds_bucket{namespace="n",cluster="good",member="a",le="1"}', values: '0+2x200'}
+      - {series: 'etcd_network_peer_round_trip_time_seconds_bucket{namespace="n",cluster="bad",member="a",le="+Inf"}', values: '0+2x200'}
+      - {series: 'etcd_network_peer_round_trip_time_seconds_bucket{namespace="n",cluster="good",member="a",le="+Inf"}', values: '0+2x200'}
+    promql_expr_test:
+      - expr: &EtcdClusterSlowNetwork 'count by (cluster) (ALERTS{alertname="EtcdClusterSlowNetwork",alertstate="firing"})'
+        eval_time: 9m
+      - expr: *EtcdClusterSlowNetwork
+        eval_time: 15m
+        exp_samples: [{labels: '{cluster="bad"}', value: 1}]
+  - name: EtcdClusterOverloaded
+    interval: 1m
+    input_series:
+      - {series: 'etcd_server_proposals_committed_total{namespace="n",cluster="bad",member="a"}', values: '2000x200'}
+      - {series: 'etcd_server_proposals_committed_total{namespace="n",cluster="good",member="a"}', values: '2000x200'}
+      - {series: 'etcd_server_proposals_applied_total{namespace="n",cluster="bad",member="a"}', values: '900x200'}
+      - {series: 'etcd_server_proposals_applied_total{namespace="n",cluster="good",member="a"}', values: '1990x200'}
+    promql_expr_test:
+      - expr: &EtcdClusterOverloaded 'count by (cluster) (ALERTS{alertname="EtcdClusterOverloaded",alertstate="firing"})'
+        eval_time: 4m
+      - expr: *EtcdClusterOverloaded
+        eval_time: 10m
+        exp_samples: [{labels: '{cluster="bad"}', value: 1}]
+  - name: EtcdClusterFailedProposals
+    interval: 1m
+    input_series:
+      - {series: 'etcd_server_proposals_failed_total{namespace="n",cluster="bad",member="a"}', values: '0+600x200'}
+      - {series: 'etcd_server_proposals_failed_total{namespace="n",cluster="good",member="a"}', values: '0+6x200'}
+    promql_expr_test:
+      - expr: &EtcdClusterFailedProposals 'count by (cluster) (ALERTS{alertname="EtcdClusterFailedProposals",alertstate="firing"})'
+        eval_time: 9m
+      - expr: *EtcdClusterFailedProposals
+        eval_time: 15m
+        exp_samples: [{labels: '{cluster="bad"}', value: 1}]
+  - name: EtcdRolloutStuck
+    interval: 1m
+    input_series:
+      - {series: 'etcd_operator_cluster_rollout_halted{namespace="n",cluster="bad"}', values: '1x200'}
+      - {series: 'etcd_operator_cluster_rollout_halted{namespace="n",cluster="good"}', values: '0x200'}
+    promql_expr_test:
+      - expr: &EtcdRolloutStuck 'count by (cluster) (ALERTS{alertname="EtcdRolloutStuck",alertstate="firing"})'
+        eval_time: 4m
+      - expr: *EtcdRolloutStuck
+        eval_time: 10m
+        exp_samples: [{labels: '{cluster="bad"}', value: 1}]
   - name: EtcdCertificateExpiring
     interval: 1m
     input_series:

@@ -10,6 +10,13 @@ etcdImage:
   # Members run this repository's tag v<spec.version>.
   repository: quay.io/coreos/etcd
 
+# The release that spec.version: "3.6" means, one for each minor version. Editing an entry upgrades the
+# clusters that follow it.
+etcdCatalog: []
+# - version: 3.6.14
+#   image: registry.example/etcd:v3.6.14   # optional
+#   digest: sha256:...                     # optional
+
 # One replica leads. The others wait to take over.
 replicaCount: 1
 
@@ -28,6 +35,11 @@ manager:
   # restricted lets a podTemplate set only harmless fields. all also allows spec.image, containers,
   # host paths and ServiceAccounts, and so lets whoever writes an EtcdCluster run any Pod.
   podOverrides: restricted
+  # When voluntary work may start on clusters that name no window, such as
+  # {schedule: "0 2 * * 6", duration: 3h, timeZone: Europe/Berlin}. Empty is always.
+  maintenanceWindows: []
+  # How many clusters may do voluntary work at once. 0 is no limit.
+  maxConcurrentRollouts: 0
   # Further flags, such as --zap-log-level=debug.
   extraArgs: []
   # Further variables, as in a container's env.

@@ -31,6 +31,10 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.version
+      name: Running
+      priority: 1
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].message
       name: Message
       priority: 1
@@ -1955,7 +1959,7 @@ spec:
                 maxItems: 32
                 type: array
               maintenance:
-                description: Defragmentation, and the comparison of the members' data.
+                description: Maintenance windows, defragmentation, and the comparison of the members' data.
                 properties:
                   consistencyCheckInterval:
                     description: How often the members' data is compared; 1h unless set, and never at 0s.
@@ -2029,6 +2033,34 @@ spec:
                     nullable: true
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                     x-kubernetes-int-or-string: true
+                  windows:
+                    description: |-
+                      When rolls, upgrades, moves of volumes or voters and routine defragmentation may start.
+                      Unset, the manager's default applies, which is always unless it is set.
+                    items:
+                      properties:
+                        duration:
+                          description: How long it stays open.
+                          maxLength: 32
+                          pattern: ^([0-9]{1,9}(\.[0-9]+)?(ms|s|m|h|d|w))+$
+                          type: string
+                        schedule:
+                          description: When it opens, as a cron schedule such as "0 2 * * 6".
+                          maxLength: 128
+                          minLength: 1
+                          type: string
+                        timeZone:
+                          description: The schedule's time zone, such as Europe/Berlin; UTC unless set.
+                          maxLength: 64
+                          minLength: 1
+                          nullable: true
+                          type: string
+                      required:
+                      - duration
+                      - schedule
+                      type: object
+                    maxItems: 16
+                    type: array
                 type: object
               networkPolicy:
                 description: |-
@@ -2648,9 +2680,11 @@ spec:
                 maxItems: 32
                 type: array
               version:
-                description: The etcd version, such as 3.6.14. Raise it by one minor version at a time.
+                description: |-
+                  The etcd release, such as 3.6.14. In an EtcdCluster's spec, "3.6" follows the manager's
+                  catalog. Raise or lower it by one minor version at a time.
                 maxLength: 20
-                pattern: ^\d{1,6}\.\d{1,6}\.\d{1,6}$
+                pattern: ^\d{1,6}\.\d{1,6}(\.\d{1,6})?$
                 type: string
             required:
             - version
@@ -2661,7 +2695,9 @@ spec:
             - message: 'the operator reads the cause of a crash from a log in JSON: remove logger and log-format from options.extraArgs'
               rule: '!has(self.options) || !has(self.options.extraArgs) || ((!(''logger'' in self.options.extraArgs) || self.options.extraArgs[''logger''].matches(''^zap[[:space:]]*$'')) && (!(''log-format'' in self.options.extraArgs) || self.options.extraArgs[''log-format''].matches(''^json[[:space:]]*$'')))'
             - message: version must be 3.4.0 or a later 3.x
-              rule: self.version.matches('^3[.]([4-9]|[1-9][0-9]+)[.]')
+              rule: self.version.matches('^3[.]([4-9]|[1-9][0-9]+)([.]|$)')
+            - message: 'image holds one release: name that in version, such as 3.6.14'
+              rule: '!has(self.image) || self.image == '''' || self.version.matches(''[.].*[.]'')'
             - message: storage.size must be above zero
               rule: quantity(string(self.storage.size)).isGreaterThan(quantity('0'))
             - message: 'storage.size must be at least 64Mi in memory: etcd sets 64 MB aside for its log when it starts'
@@ -2806,6 +2842,18 @@ spec:
                 maximum: 2147483647
                 minimum: -2147483648
                 type: integer
+              catalog:
+                description: What it has of the manager's catalog.
+                properties:
+                  images:
+                    description: The images from the catalog that members have, or are to get.
+                    items:
+                      type: string
+                    type: array
+                  release:
+                    description: The catalog's entry for spec.version, as the operator last read it.
+                    type: string
+                type: object
               clusterID:
                 description: etcd's cluster ID, in hexadecimal.
                 nullable: true
@@ -3794,7 +3842,7 @@ spec:
                     maxItems: 32
                     type: array
                   version:
-                    description: The etcd version, such as 3.6.14.
+                    description: The etcd release, such as 3.6.14.
                     maxLength: 20
                     pattern: ^\d{1,6}\.\d{1,6}\.\d{1,6}$
                     type: string
@@ -3844,8 +3892,82 @@ spec:
                 - revision
                 - time
                 type: object
+              rollout:
+                description: The latest voluntary work.
+                nullable: true
+                properties:
+                  changes:
+                    description: What changes, such as "version 3.6.14", or a field with a hash of its new value.
+                    items:
+                      type: string
+                    type: array
+                  halt:
+                    description: The changes that left this cluster unhealthy, and start on no other until they are resumed.
+                    nullable: true
+                    properties:
+                      changes:
+                        description: As in rollout.changes.
+                        items:
+                          type: string
+                        type: array
+                      message:
+                        description: What was wrong with it.
+                        type: string
+                      since:
+                        description: When the cluster got stuck.
+                        format: date-time
+                        type: string
+                    required:
+                    - changes
+                    - message
+                    - since
+                    type: object
+                  heldUpSince:
+                    description: Since when it has waited for a member, a snapshot that fails or a write that is refused.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  message:
+                    description: The same in a sentence.
+                    type: string
+                  phase:
+                    description: Waiting, Running, Stuck or Done.
+                    enum:
+                    - Stuck
+                    - Running
+                    - Waiting
+                    - Done
+                    type: string
+                  reason:
+                    description: Why it is in this phase, in one word.
+                    type: string
+                  since:
+                    description: When these changes were first seen.
+                    format: date-time
+                    type: string
+                  startedAt:
+                    description: When it last began to run.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  startsAt:
+                    description: When the window that it waits for opens.
+                    format: date-time
+                    nullable: true
+                    type: string
+                required:
+                - changes
+                - message
+                - phase
+                - reason
+                - since
+                type: object
               selector:
                 description: The label selector of the members' Pods.
+                nullable: true
+                type: string
+              version:
+                description: The oldest etcd release that a member runs.
                 nullable: true
                 type: string
             type: object

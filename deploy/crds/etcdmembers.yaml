@@ -1244,7 +1244,9 @@ spec:
                 maxItems: 32
                 type: array
               version:
-                description: The etcd version, such as 3.6.14. Raise it by one minor version at a time.
+                description: |-
+                  The etcd release, such as 3.6.14. In an EtcdCluster's spec, "3.6" follows the manager's
+                  catalog. Raise or lower it by one minor version at a time.
                 maxLength: 20
                 pattern: ^\d{1,6}\.\d{1,6}\.\d{1,6}$
                 type: string

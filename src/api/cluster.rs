@@ -30,6 +30,7 @@ use std::collections::BTreeMap;
     printcolumn = r#"{"name":"Leader","type":"string","jsonPath":".status.leader"}"#,
     printcolumn = r#"{"name":"Status","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Running","type":"string","priority":1,"jsonPath":".status.version"}"#,
     printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
 )]
 #[serde(rename_all = "camelCase")]
@@ -38,8 +39,10 @@ use std::collections::BTreeMap;
      "message": "a cluster in memory cannot pause at 0 replicas: its data would be lost"},
     {"rule": "!has(self.options) || !has(self.options.extraArgs) || ((!('logger' in self.options.extraArgs) || self.options.extraArgs['logger'].matches('^zap[[:space:]]*$')) && (!('log-format' in self.options.extraArgs) || self.options.extraArgs['log-format'].matches('^json[[:space:]]*$')))",
      "message": "the operator reads the cause of a crash from a log in JSON: remove logger and log-format from options.extraArgs"},
-    {"rule": "self.version.matches('^3[.]([4-9]|[1-9][0-9]+)[.]')",
+    {"rule": "self.version.matches('^3[.]([4-9]|[1-9][0-9]+)([.]|$)')",
      "message": "version must be 3.4.0 or a later 3.x"},
+    {"rule": "!has(self.image) || self.image == '' || self.version.matches('[.].*[.]')",
+     "message": "image holds one release: name that in version, such as 3.6.14"},
     {"rule": "quantity(string(self.storage.size)).isGreaterThan(quantity('0'))",
      "message": "storage.size must be above zero"},
     {"rule": "self.storage.medium != 'Memory' || !quantity(string(self.storage.size)).isLessThan(quantity('64Mi'))",
@@ -64,7 +67,7 @@ pub struct EtcdClusterSpec {
     #[schemars(range(min = 0, max = 15))]
     pub replicas: i32,
     #[serde(flatten)]
-    pub members: MemberSettings,
+    pub members: MemberSettings<super::AskedVersion>,
     /// Labels and annotations for every object of the cluster. They change in place.
     #[serde(default, skip_serializing_if = "is_default")]
     pub additional_metadata: Metadata,
@@ -98,7 +101,7 @@ pub struct EtcdClusterSpec {
     /// When broken members are replaced, and what follows a lost quorum.
     #[serde(default, skip_serializing_if = "is_default")]
     pub healing: Healing,
-    /// Defragmentation, and the comparison of the members' data.
+    /// Maintenance windows, defragmentation, and the comparison of the members' data.
     #[serde(default, skip_serializing_if = "is_default")]
     pub maintenance: super::Maintenance,
     /// After this long without reaching the spec, Progressing reports DeadlineExceeded. The
@@ -204,6 +207,15 @@ pub struct EtcdClusterStatus {
     /// The number of members whose data is lost.
     #[serde(default, skip_serializing_if = "is_default")]
     pub broken_members: i32,
+    /// The oldest etcd release that a member runs.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub version: Option<String>,
+    /// What it has of the manager's catalog.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub catalog: super::CatalogStatus,
+    /// The latest voluntary work.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rollout: Option<super::RolloutStatus>,
     /// Whether etcd has authentication on.
     #[serde(default, skip_serializing_if = "is_default")]
     pub auth_enabled: bool,

@@ -7,6 +7,11 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Maintenance {
+    /// When rolls, upgrades, moves of volumes or voters and routine defragmentation may start.
+    /// Unset, the manager's default applies, which is always unless it is set.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 16))]
+    pub windows: Vec<MaintenanceWindow>,
     /// Creates EtcdDefrags. Unset, only a full quota does.
     #[serde(default, skip_serializing_if = "is_default")]
     pub defrag: Option<DefragPolicy>,
@@ -35,6 +40,20 @@ pub struct DefragPolicy {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(min = 1, max = 128))]
     pub schedule: Option<String>,
+    /// The schedule's time zone, such as Europe/Berlin; UTC unless set.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(min = 1, max = 64))]
+    pub time_zone: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct MaintenanceWindow {
+    /// When it opens, as a cron schedule such as "0 2 * * 6".
+    #[schemars(length(min = 1, max = 128))]
+    pub schedule: String,
+    /// How long it stays open.
+    pub duration: Span,
     /// The schedule's time zone, such as Europe/Berlin; UTC unless set.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(min = 1, max = 64))]

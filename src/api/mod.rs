@@ -16,6 +16,7 @@ mod pod_settings;
 mod reason;
 mod request;
 mod restore;
+mod rollout;
 mod site;
 mod snapshot;
 #[cfg(test)]
@@ -39,6 +40,7 @@ pub use pod_settings::*;
 pub use reason::Reason;
 pub use request::*;
 pub use restore::*;
+pub use rollout::*;
 pub use site::*;
 pub use snapshot::*;
 pub use tls::*;

@@ -28,6 +28,8 @@ pub const TIMELINE_LABEL: &str = "etcd-operator.cozystack.io/timeline";
 pub const RETAINED_LABEL: &str = "etcd-operator.cozystack.io/kept";
 /// On what works for one of `spec.backup.mirrors`: its name.
 pub const MIRROR_LABEL: &str = "etcd-operator.cozystack.io/mirror";
+/// On an EtcdCluster: a number, of which the lower gets a change first.
+pub const ROLLOUT_ORDER_LABEL: &str = "etcd-operator.cozystack.io/rollout-order";
 pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 
 /// On an agent's Job and Pod: the `Kind/name` of the object that it works for.
@@ -38,6 +40,10 @@ pub const INITIALIZED_ANNOTATION: &str = "etcd-operator.cozystack.io/born";
 pub const SEEN_ANNOTATION: &str = "etcd-operator.cozystack.io/seen";
 /// On an EtcdCluster: a new value restarts the members, one at a time.
 pub const RESTART_ANNOTATION: &str = "etcd-operator.cozystack.io/restart";
+/// On an EtcdCluster: its `status.rollout.since`, to start those changes at once.
+pub const ROLLOUT_NOW_ANNOTATION: &str = "etcd-operator.cozystack.io/rollout-now";
+/// On an EtcdCluster: its `status.rollout.halt.since`, to let other clusters have those changes.
+pub const ROLLOUT_RESUME_ANNOTATION: &str = "etcd-operator.cozystack.io/rollout-resume";
 /// On an EtcdCluster that got a NetworkPolicy by default when it was new, and so keeps one.
 pub const NETWORK_POLICY_ANNOTATION: &str = "etcd-operator.cozystack.io/network-policy";
 /// On a Pod: the hash of the settings that it was made from.

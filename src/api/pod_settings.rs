@@ -1,6 +1,6 @@
 //! What users can say about the Pods of members and agents.
 
-use super::{Reference, Size, Version, is_default, limits};
+use super::{AskedVersion, Reference, Size, Version, is_default, limits};
 use k8s_openapi::api::core::v1::{
     Affinity, EnvVar, ResourceRequirements, Toleration, TopologySpreadConstraint,
 };
@@ -11,9 +11,10 @@ use std::collections::BTreeMap;
 /// The settings that shape a member's Pod. A change to any of them rolls the members.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct MemberSettings {
-    /// The etcd version, such as 3.6.14. Raise it by one minor version at a time.
-    pub version: Version,
+pub struct MemberSettings<V = Version> {
+    /// The etcd release, such as 3.6.14. In an EtcdCluster's spec, "3.6" follows the manager's
+    /// catalog. Raise or lower it by one minor version at a time.
+    pub version: V,
     /// Where each member keeps its data.
     #[serde(default)]
     pub storage: Storage,
@@ -59,6 +60,39 @@ pub struct MemberSettings {
     /// decides which fields it may set.
     #[serde(default, skip_serializing_if = "is_default")]
     pub pod_template: PodTemplate,
+}
+
+impl<V> MemberSettings<V> {
+    pub fn with_version<W>(self, version: W) -> MemberSettings<W> {
+        MemberSettings {
+            version,
+            storage: self.storage,
+            options: self.options,
+            resources: self.resources,
+            affinity: self.affinity,
+            topology_spread_constraints: self.topology_spread_constraints,
+            node_selector: self.node_selector,
+            tolerations: self.tolerations,
+            priority_class_name: self.priority_class_name,
+            image_pull_secrets: self.image_pull_secrets,
+            image: self.image,
+            pod_template: self.pod_template,
+        }
+    }
+}
+
+impl MemberSettings {
+    /// As a spec would ask for them.
+    pub fn asked(&self) -> MemberSettings<AskedVersion> {
+        (self.clone()).with_version(AskedVersion::Release(self.version))
+    }
+}
+
+impl MemberSettings<AskedVersion> {
+    /// With the oldest release that they can mean.
+    pub fn without_catalog(&self) -> MemberSettings {
+        self.clone().with_version(self.version.at_least())
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -18,6 +18,11 @@ impl Size {
 
     /// Rounded up to whole bytes. What admission would refuse counts as zero.
     pub fn bytes(&self) -> u64 {
+        self.amount().ceil() as u64
+    }
+
+    /// To a thousandth, as CPUs are counted.
+    pub fn amount(&self) -> f64 {
         let text = self.0.0.as_str();
         let scales = [
             ("Ki", 1024f64),
@@ -41,8 +46,7 @@ impl Size {
             .find_map(|(suffix, scale)| Some((text.strip_suffix(suffix)?, *scale)))
             .unwrap_or((text, 1.0));
         // Rounding first drops the error of binary fractions: 1.1G is not a byte more.
-        let millibytes = (number.parse::<f64>().unwrap_or(0.0) * scale * 1e3).round();
-        (millibytes / 1e3).ceil() as u64
+        (number.parse::<f64>().unwrap_or(0.0) * scale * 1e3).round() / 1e3
     }
 }
 
@@ -159,6 +163,59 @@ impl JsonSchema for Version {
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
         json_schema!({"type": "string", "maxLength": 20, "pattern": r"^\d{1,6}\.\d{1,6}\.\d{1,6}$"})
+    }
+}
+
+/// What an EtcdCluster asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub enum AskedVersion {
+    Release(Version),
+    /// The catalog's release of this minor version.
+    Minor(Version),
+}
+
+impl AskedVersion {
+    /// The oldest release that it can mean.
+    pub fn at_least(self) -> Version {
+        let (Self::Release(version) | Self::Minor(version)) = self;
+        version
+    }
+}
+
+impl TryFrom<String> for AskedVersion {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        Ok(match text.matches('.').count() {
+            1 => Self::Minor(text.parse()?),
+            _ => Self::Release(text.parse()?),
+        })
+    }
+}
+
+impl From<AskedVersion> for String {
+    fn from(version: AskedVersion) -> Self {
+        version.to_string()
+    }
+}
+
+impl fmt::Display for AskedVersion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Release(version) => version.fmt(f),
+            Self::Minor(version) => write!(f, "{}.{}", version.major, version.minor),
+        }
+    }
+}
+
+impl JsonSchema for AskedVersion {
+    fn schema_name() -> Cow<'static, str> {
+        "AskedVersion".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": "string", "maxLength": 20, "pattern": r"^\d{1,6}\.\d{1,6}(\.\d{1,6})?$"})
     }
 }
 

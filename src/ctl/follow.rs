@@ -11,7 +11,11 @@ use super::{
     objects::{Meta, Object, Task, kind},
     term::{self, Progress},
 };
-use crate::{agent_api::text, api::EtcdCluster, runtime::cache::Kind};
+use crate::{
+    agent_api::text,
+    api::{EtcdCluster, Reason},
+    runtime::cache::Kind,
+};
 
 const POLL: Duration = Duration::from_millis(500);
 /// The API server may depend on the very cluster that is being restarted.
@@ -166,12 +170,22 @@ impl Waiting {
                 return Ok(Poll::Failed(format!("{} was deleted", cluster.name)));
             };
             let ready = object.condition("Ready");
-            let message =
-                match ready.filter(|it| it.observed_generation == object.metadata.generation) {
-                    Some(ready) if ready.status != "True" => ready.message.clone(),
-                    Some(_) if gone == old.len() => return Ok(Poll::Done(object.raw.into())),
-                    _ => "waiting for the operator".into(),
-                };
+            let message = match ready
+                .filter(|it| it.observed_generation == object.metadata.generation)
+            {
+                Some(ready) if ready.status != "True" => ready.message.clone(),
+                Some(_) if gone == old.len() => return Ok(Poll::Done(object.raw.into())),
+                // Only a restart replaces Pods, and only that is held.
+                Some(ready)
+                    if kind::<K>().kind == "Pod" && Reason::of(&ready.reason).defers_rollout() =>
+                {
+                    return Ok(Poll::Failed(format!(
+                        "the request stands. {}",
+                        ready.message
+                    )));
+                }
+                _ => "waiting for the operator".into(),
+            };
             let done = match (old, &object.status) {
                 ([], Some(status)) => status.ready_members.unsigned_abs().into(),
                 _ => gone as u64,

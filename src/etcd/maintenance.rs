@@ -1,4 +1,4 @@
-//! Status, compaction and defragmentation.
+//! Status, compaction, defragmentation and downgrades.
 
 use std::time::Duration;
 
@@ -19,6 +19,10 @@ pub struct Status {
     pub cluster_id: u64,
     pub leader: Option<MemberId>,
     pub version: String,
+    /// The oldest minor version that can open its files. Empty before 3.6.
+    pub storage_version: String,
+    /// The target of a downgrade that is enabled. No release before 3.6 tells.
+    pub downgrade_target: Option<String>,
     pub revision: i64,
     pub term: u64,
     pub raft_index: u64,
@@ -62,6 +66,8 @@ impl Connection {
             cluster_id: status.header.cluster_id,
             leader: (status.leader != 0).then_some(MemberId(status.leader)),
             version: status.version,
+            storage_version: status.storage_version,
+            downgrade_target: status.downgrade.enabled.then_some(status.downgrade.target),
             revision: status.header.revision,
             term: status.raft_term,
             raft_index: status.raft_index,
@@ -93,6 +99,24 @@ impl Connection {
         connection.call(wire::DEFRAGMENT, ()).await
     }
 
+    /// Has the leader lower the cluster version to `series`, and every member convert its storage.
+    pub async fn enable_downgrade(&self, series: String) -> Result<()> {
+        let request = wire::DowngradeRequest {
+            action: 1,
+            version: series,
+        };
+        self.call(wire::DOWNGRADE, request).await
+    }
+
+    /// Only 3.6 and later take this. They report success even where it has failed.
+    pub async fn cancel_downgrade(&self) -> Result<()> {
+        let request = wire::DowngradeRequest {
+            action: 2,
+            version: String::new(),
+        };
+        self.call(wire::DOWNGRADE, request).await
+    }
+
     /// Hashes this member's keys up to `revision`, or all of them for 0.
     pub async fn hash_kv(&self, revision: i64) -> Result<KvHash> {
         let request = wire::HashKvRequest { revision };
@@ -106,13 +130,18 @@ impl Connection {
     /// Drops history before `revision`, and waits until this member has freed its pages.
     /// A repeat is harmless.
     pub async fn compact(&self, revision: i64) -> Result<()> {
+        match self.compact_once(revision).await {
+            Err(Error::Compacted(_)) => Ok(()),
+            result => result,
+        }
+    }
+
+    /// The same, but fails if the history already starts there or later.
+    pub async fn compact_once(&self, revision: i64) -> Result<()> {
         let request = wire::CompactRequest {
             revision,
             physical: true,
         };
-        match self.call(wire::COMPACT, request).await {
-            Err(Error::Compacted(_)) => Ok(()),
-            result => result,
-        }
+        self.call(wire::COMPACT, request).await
     }
 }

@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeSet, net::SocketAddr, time::Duration};
 
-use super::{Error, MemberId, Result, http};
+use super::{Error, MemberId, Result, http, latency::Latencies};
 
 /// etcd's page is about 150 KiB, and under 1 MiB with `--metrics=extensive`.
 pub(super) const PAGE_LIMIT: usize = 8 << 20;
@@ -30,6 +30,7 @@ pub struct MemberMetrics {
     /// Zero if the history has never been compacted.
     pub compact_revision: Option<i64>,
     pub leader_changes: u64,
+    pub latencies: Latencies,
 }
 
 /// Reads `http://ADDRESS/metrics`, a line at a time.
@@ -79,17 +80,26 @@ impl Page {
     }
 
     fn sample(&mut self, line: &str) -> Option<()> {
-        let (series, value) = line.strip_prefix("etcd_")?.rsplit_once(' ')?;
-        let (name, labels) = series.split_once('{').unwrap_or((series, ""));
+        let (name, rest) = line.split_once(['{', ' '])?;
+        // Most of the page is buckets, comments and other counters of gRPC.
+        let is_read = name.starts_with("etcd_")
+            || name.starts_with("process_")
+            || name == "grpc_server_started_total";
+        if !is_read || name.ends_with("_bucket") {
+            return None;
+        }
+        let (labels, value) = rest.rsplit_once(' ').unwrap_or(("", rest));
         let label = |key: &str| {
             let (_, rest) = labels.split_once(key)?;
             Some(rest.strip_prefix("=\"")?.split_once('"')?.0)
         };
         // Large gauges are printed like 1.2345678e+07.
-        let number = value.parse::<f64>().ok()? as u64;
-        let set = number > 0;
+        let value = value.parse::<f64>().ok()?;
+        let (number, set) = (value as u64, value >= 1.0);
         let member_metrics = &mut self.member_metrics;
-        match name {
+        let peer = label("To").and_then(|id| id.parse().ok());
+        member_metrics.latencies.sample(name, peer, value);
+        match name.strip_prefix("etcd_")? {
             "server_has_leader" => (member_metrics.has_leader, self.is_etcd) = (set, true),
             "server_is_leader" => member_metrics.is_leader = set,
             "server_is_learner" => member_metrics.is_learner = set,

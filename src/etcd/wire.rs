@@ -44,6 +44,7 @@ pub const MEMBER_UPDATE: Method = Method::raft("/etcdserverpb.Cluster/MemberUpda
 pub const MEMBER_REMOVE: Method = Method::raft("/etcdserverpb.Cluster/MemberRemove");
 pub const MOVE_LEADER: Method = Method::raft("/etcdserverpb.Maintenance/MoveLeader");
 pub const ALARM: Method = Method::raft("/etcdserverpb.Maintenance/Alarm");
+pub const DOWNGRADE: Method = Method::raft("/etcdserverpb.Maintenance/Downgrade");
 pub const STATUS: Method = Method::local("/etcdserverpb.Maintenance/Status");
 pub const DEFRAGMENT: Method = Method::local("/etcdserverpb.Maintenance/Defragment");
 pub const HASH_KV: Method = Method::local("/etcdserverpb.Maintenance/HashKV");
@@ -125,6 +126,15 @@ messages! {
         db_size_in_use: u64 = (uint64, tag = "9"),
         is_learner: bool = (bool, tag = "10"),
         storage_version: String = (string, tag = "11"),
+        downgrade: DowngradeInfo = (message, required, tag = "13"),
+    }
+    DowngradeInfo {
+        enabled: bool = (bool, tag = "1"),
+        target: String = (string, tag = "2"),
+    }
+    DowngradeRequest {
+        action: i32 = (int32, tag = "1"),
+        version: String = (string, tag = "2"),
     }
     AlarmRequest {
         action: i32 = (int32, tag = "1"),

@@ -6,11 +6,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::{ArgAction, CommandFactory, FromArgMatches, Parser, builder::BoolishValueParser};
 
 use super::{discovery, fleet::FleetFlags, logging::LogFlags, server::BindAddress};
-use crate::runtime::{Settings, pod_template::PodOverrides};
+use crate::runtime::{Settings, pod_template::PodOverrides, windows::Window};
 
 const DEFAULT_ETCD_REPOSITORY: &str = "quay.io/coreos/etcd";
 /// What kubebuilder's manifests hold until an image is put in.
@@ -61,6 +61,20 @@ pub struct Flags {
     /// Where etcd images come from; the tag is v<spec.version> [default: quay.io/coreos/etcd]
     #[arg(long, value_name = "REPOSITORY", env = "ETCD_IMAGE_REPOSITORY")]
     etcd_image_repository: Option<String>,
+
+    /// The release of each minor version, for clusters whose spec.version names no more. It is read
+    /// again when it changes
+    #[arg(long, value_name = "FILE")]
+    etcd_catalog: Option<String>,
+
+    /// When voluntary work may start on clusters that name no window, such as
+    /// "0 2 * * 6 3h Europe/Berlin"; repeatable [default: always]
+    #[arg(long, value_name = "SCHEDULE DURATION [ZONE]")]
+    maintenance_window: Vec<String>,
+
+    /// How many clusters may do voluntary work at once; 0 is no limit
+    #[arg(long, value_name = "COUNT", default_value = "0")]
+    max_concurrent_rollouts: usize,
 
     /// What the author of an EtcdCluster may set through podTemplate, and whether spec.image
     #[arg(long, value_name = "LEVEL", default_value = "restricted")]
@@ -141,7 +155,14 @@ impl Flags {
             "the cluster domain {cluster_domain:?} is not a DNS name; set --cluster-domain to one \
              like cluster.local"
         );
+        let windows = (self.maintenance_window.iter()).filter(|line| !line.trim().is_empty());
+        let windows = windows.map(|line| {
+            Window::parse(line).with_context(|| format!("--maintenance-window {line:?}"))
+        });
         Ok(Settings {
+            etcd_catalog: given(&self.etcd_catalog).map(Into::into),
+            windows: windows.collect::<Result<_>>()?,
+            max_concurrent_rollouts: Some(self.max_concurrent_rollouts).filter(|it| *it > 0),
             cluster_domain,
             operator_image: operator_image.map(Into::into),
             etcd_image_repository: repository.into(),

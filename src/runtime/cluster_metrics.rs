@@ -21,6 +21,9 @@ metrics! {
     COMPARED = gauge("cluster_consistency_check_timestamp_seconds", "When the members' data was last compared");
     DEFRAG_FAILED = gauge("cluster_defrag_failed", "1 if the newest finished EtcdDefrag failed");
     CORRUPT_VOLUMES = gauge("cluster_corrupt_volumes", "Volumes retained from corrupt members");
+    ROLLOUT = gauge("cluster_rollout", "1 for the phase of its voluntary work");
+    HALTED = gauge("cluster_rollout_halted", "1 while a change that failed here starts on no other cluster");
+    SLOW = gauge("member_slow", "1 while the member's disk or network is slow");
     UP = gauge("member_healthy", "1 if the member is healthy");
     LEADS = gauge("member_leader", "1 if the member leads");
     SIZE = gauge("member_db_size_bytes", "The database file, which counts against the quota");

@@ -4,6 +4,7 @@ use super::{
     cache::{Cache, Kind, Watch},
     checked::Checked,
     conditions::clipped,
+    etcd_catalog::EtcdCatalog,
     gauges::Gauges,
     secrets::Secrets,
     watches::{NotLeading, Wakers, Watches},
@@ -43,6 +44,9 @@ pub struct Context {
     pub comparisons: BackgroundTasks<etcd::Result<Option<etcd::Finding>>>,
     pub revisions: super::revisions::Revisions,
     pub refusals: super::refusals::RefusalsByCluster,
+    pub etcd_catalog: EtcdCatalog,
+    pub rollouts: super::rollouts::Rollouts,
+    pub slow_members: super::slow_members::SlowMembers,
     pub defrags: Cache<EtcdDefrag>,
     pub wakers: Wakers,
     pub clusters: Cache<EtcdCluster>,
@@ -86,7 +90,12 @@ impl Context {
         };
         let clusters = watches.start(clusters, |wakers, c| wakers.backups.wake(Key::of(c)));
         super::reconcile_metrics::register(registry);
+        let (all, queue) = (clusters.clone(), wakers.clusters.clone());
+        let wake_all = move || all.each().for_each(|it| queue.wake(Key::of(&*it)));
         Self {
+            etcd_catalog: EtcdCatalog::start(&settings, wake_all),
+            rollouts: Default::default(),
+            slow_members: Default::default(),
             gauges: Gauges::register(registry, clusters.clone()),
             defragmentations: BackgroundTasks::new(&wakers.clusters),
             comparisons: BackgroundTasks::new(&wakers.clusters),
@@ -175,6 +184,7 @@ impl Context {
         self.comparisons.forget(cluster);
         self.revisions.forget(cluster);
         self.refusals.forget(cluster);
+        self.slow_members.forget(cluster);
     }
 
     pub async fn synced(&self) {

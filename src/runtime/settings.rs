@@ -7,6 +7,10 @@ pub struct Settings {
     pub cluster_domain: String,
     pub operator_image: Option<String>,
     pub etcd_image_repository: String,
+    pub etcd_catalog: Option<std::path::PathBuf>,
+    /// For the clusters that name none.
+    pub windows: Vec<super::windows::Window>,
+    pub max_concurrent_rollouts: Option<usize>,
     pub pod_overrides: PodOverrides,
     /// Empty for all namespaces.
     pub namespaces: Vec<String>,
@@ -20,15 +24,16 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn etcd_image(&self, member: &MemberSettings) -> String {
-        match self.uses_own_image(member) {
+    pub fn etcd_image(&self, member: &MemberSettings, from_catalog: &[String]) -> String {
+        match self.uses_own_image(member, from_catalog) {
             true => member.image.clone(),
             false => format!("{}:v{}", self.etcd_image_repository, member.version),
         }
     }
 
     /// A member's stored settings may name an image that this manager does not allow.
-    pub fn uses_own_image(&self, member: &MemberSettings) -> bool {
-        !member.image.is_empty() && self.pod_overrides == PodOverrides::All
+    pub fn uses_own_image(&self, member: &MemberSettings, from_catalog: &[String]) -> bool {
+        !member.image.is_empty()
+            && (self.pod_overrides == PodOverrides::All || from_catalog.contains(&member.image))
     }
 }

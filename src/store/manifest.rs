@@ -135,3 +135,26 @@ pub(super) fn backup_name(object: &str) -> Option<&str> {
         .iter()
         .find_map(|suffix| object.strip_suffix(suffix))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_manifest_with_its_retention_opens_whole() {
+        let sample = include_bytes!("../../testdata/manifest-v1-retention.json");
+        let retention = Manifest::parse("nightly", sample).unwrap().retention;
+        let days = |days: u64| Some(std::time::Duration::from_hours(days * 24));
+        let expected = Retention {
+            max_count: Some(3),
+            max_age: days(30),
+            hourly: Some(24),
+            daily: Some(7),
+            weekly: Some(4),
+            monthly: Some(12),
+            time_zone: Some("Europe/Berlin".into()),
+            log_max_age: days(7),
+        };
+        assert_eq!(retention, Some(expected));
+    }
+}

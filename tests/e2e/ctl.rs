@@ -1,149 +1,18 @@
 //! `kubectl etcd`, run by the real kubectl.
 
-use std::{path::Path, process::Stdio};
+use std::process::Stdio;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 use testkit::{
     TIMEOUT,
     harness::{self, Harness, MANAGER, MANAGER_PODS, ROOT_PASSWORD},
-    tools::{self, Release},
     wait_for, wait_until,
 };
-use tokio::{
-    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
-    process::Command,
-};
+use tokio::io::{AsyncBufReadExt, BufReader};
 
+use crate::plugin::Plugin;
 use crate::support::{CLUSTER, ids, pod_uids};
-
-/// The plugin, installed in a folder that is also where it runs.
-struct Plugin<'a> {
-    t: &'a Harness,
-    home: tempfile::TempDir,
-}
-
-impl<'a> Plugin<'a> {
-    /// With a ready cluster `c`, which has TLS and a login unless `spec` says otherwise.
-    async fn with_cluster(t: &'a Harness, spec: Value) -> Result<Self> {
-        t.create_cluster("c", spec).await?;
-        let home = tempfile::tempdir()?;
-        let link = |to: &Path, name| std::os::unix::fs::symlink(to, home.path().join(name));
-        let executable = Path::new(env!("CARGO_BIN_EXE_etcd-operator"));
-        link(executable, "kubectl-etcd")?;
-        link(executable, "kubectl_complete-etcd")?;
-        link(&tools::kubectl()?, "kubectl")?;
-        link(&tools::etcd(Release::Newest)?.etcdctl(), "etcdctl")?;
-        t.wait_ready(CLUSTER, "c").await?;
-        Ok(Self { t, home })
-    }
-
-    fn program(&self, name: &str) -> Command {
-        let mut command = Command::new(name);
-        let path = format!("{}:/usr/bin:/bin", self.home.path().display());
-        command.env_clear().env("PATH", path).env("TERM", "xterm");
-        command
-            .env("KUBECONFIG", &self.t.kubeconfig)
-            .env("HOME", self.home.path())
-            // Its own 5 s do not hold on a loaded machine.
-            .env("ETCDCTL_COMMAND_TIMEOUT", "60s")
-            .env("TMPDIR", self.home.path());
-        command
-            .current_dir(&self.home)
-            .stdin(Stdio::null())
-            .kill_on_drop(true);
-        command
-    }
-
-    /// A loaded machine may take longer than a member is usually given.
-    fn words(&self, line: &str) -> String {
-        let timeout = if line.contains("--request-timeout") {
-            ""
-        } else {
-            "--request-timeout=30s"
-        };
-        format!("etcd -n {} {timeout} {line}", self.t.name)
-    }
-
-    fn command(&self, line: &str) -> Command {
-        let mut kubectl = self.program("kubectl");
-        kubectl.args(self.words(line).split_whitespace());
-        kubectl
-    }
-
-    /// Stdout and stderr, once it has ended with `code`.
-    async fn ends(&self, code: i32, line: &str) -> Result<(String, String)> {
-        let output = self.command(line).output().await?;
-        let [stdout, stderr] =
-            [output.stdout, output.stderr].map(|b| String::from_utf8_lossy(&b).into_owned());
-        let both = format!("$ kubectl etcd {line}\n{stderr}{stdout}");
-        println!("{both}");
-        ensure!(
-            output.status.code() == Some(code) && !both.contains('\x1b'),
-            "{}: {both}",
-            output.status
-        );
-        Ok((stdout, stderr))
-    }
-
-    async fn says(&self, line: &str, words: &[&str]) -> Result<String> {
-        let (text, _) = self.ends(0, line).await?;
-        let flat = Vec::from_iter(text.split_whitespace()).join(" ");
-        ensure!(
-            words.iter().all(|w| flat.contains(w)),
-            "wanted {words:?} from {line}: {text}"
-        );
-        Ok(text)
-    }
-
-    async fn comes_to_say(&self, line: &str, words: &[&str]) -> Result<String> {
-        wait_for(line, TIMEOUT, || self.says(line, words)).await
-    }
-
-    async fn json(&self, line: &str) -> Result<Value> {
-        Ok(serde_json::from_str(
-            &self.ends(0, &format!("-o json {line}")).await?.0,
-        )?)
-    }
-
-    async fn refuses(&self, line: &str, words: &str) -> Result<()> {
-        let (_, error) = self.ends(1, line).await?;
-        ensure!(
-            error.contains(words) && error.lines().count() == 1,
-            "wanted {words:?}: {error}"
-        );
-        Ok(())
-    }
-
-    /// All that a terminal shows when `typed` is typed into it.
-    async fn on_a_terminal(&self, line: &str, typed: &str) -> Result<String> {
-        let mut script = self.program("script");
-        script.args(["-qc", &format!("kubectl {}", self.words(line)), "/dev/null"]);
-        let mut child = script
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()?;
-        let mut keyboard = child.stdin.take().context("no stdin")?;
-        keyboard.write_all(typed.as_bytes()).await?;
-        Ok(String::from_utf8(child.wait_with_output().await?.stdout)?)
-    }
-
-    async fn put(&self, value: &str) -> Result<i64> {
-        let reply = self
-            .says(
-                &format!("connect -- etcdctl put /app/key {value} -w json"),
-                &[],
-            )
-            .await?;
-        let revision = serde_json::from_str::<Value>(&reply)?["header"]["revision"].as_i64();
-        revision.context("no revision")
-    }
-
-    async fn holds(&self, value: &str) -> Result<()> {
-        let line = "connect -- etcdctl get /app/key --print-value-only";
-        self.says(line, &[value]).await.map(drop)
-    }
-}
 
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
@@ -203,6 +72,13 @@ fn it_sees_a_cluster_with_the_manager_down_and_quorum_lost() {
         k.comes_to_say("status", &["Healthy", "the manager is down"])
             .await?;
         k.refuses("restart", "the manager is down").await?;
+        let own = format!("{} c 3/3 {leader}", t.name);
+        let all = k.says("status -A", &[&own]).await?;
+        let row = all.lines().find(|row| row.starts_with(&t.name));
+        ensure!(row.is_some_and(|row| row.ends_with("ManagerDown")));
+        k.says("compact --yes", &["Compacted"]).await?;
+        let (_, error) = k.ends(1, "compact --yes --revision 1").await?;
+        ensure!(error.contains("is already compacted"));
         let transferee = k.json(&format!("forfeit-leadership -p {leader}")).await?;
         ensure!(
             transferee["leader"] != leader && transferee["leader"] == t.etcd("c").leader().await?
@@ -227,6 +103,8 @@ fn it_sees_a_cluster_with_the_manager_down_and_quorum_lost() {
         k.says("members -p c-2", &[&format!("{id} c-2"), "c-0", "c-1"])
             .await?;
         k.refuses("compact -p c-2", "needs a quorum").await?;
+        let line = "connect --request-timeout 5s -- etcdctl endpoint status";
+        k.says(line, &[&id, "no leader"]).await?;
         let (_, warning) = k.ends(0, "snapshot -p c-2 last.db").await?;
         ensure!(warning.contains("may lack the latest writes"));
         ensure!(k.json("inspect last.db").await?["revision"] == revision);
@@ -373,7 +251,7 @@ fn it_maintains_a_member_as_the_older_plugin_did() {
                 .contains("Compacted")
         );
         ensure!(client.get("/app/key", old()).await.is_err());
-        k.says("compact -p c-0", &["Compacted"]).await?;
+        k.says("compact -p c-0", &["was already compacted"]).await?;
         wait_for("the space to come back", TIMEOUT, || async {
             ensure!(k.json("defrag -p c-0").await?["dbSizeAfter"].as_u64() < Some(1 << 20));
             Ok(())
@@ -531,6 +409,14 @@ fn long_it_rolls_back() {
             "every later write is lost",
         )
         .await?;
+        for (line, words) in [
+            ("restore --yes", "name an earlier one with --time"),
+            ("restore --yes --revision 999", "only at revision"),
+            ("restore --yes --time 2020-01-01T00:00:00Z", "is outside"),
+            ("restore --yes --timeline abc", "abc"),
+        ] {
+            k.refuses(line, words).await?;
+        }
         ensure!(t.list("EtcdRestore", "").await?.is_empty());
         k.says(&format!("restore --time {time} --yes"), &["Restored c"])
             .await?;

@@ -24,7 +24,9 @@ fn rendered(namespace: &str, kind: &str) -> Result<Value> {
         "metrics": {"serviceMonitor": on, "podMonitor": on, "dashboard": on, "prometheusRule": rule},
     });
     let objects = deploy::parse(&deploy::render_chart(namespace, &values)?)?;
-    let found = objects.into_iter().find(|object| object["kind"] == kind);
+    let found = objects
+        .into_iter()
+        .find(|object| object["kind"] == kind && !harness::name_of(object).ends_with("-catalog"));
     found.with_context(|| format!("the chart has no {kind}"))
 }
 

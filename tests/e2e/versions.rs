@@ -7,7 +7,7 @@ use testkit::harness::{self, Harness};
 use testkit::tools;
 
 /// The newest release of each of these minor versions, or `None` if one is missing.
-fn releases<const N: usize>(series: [&str; N]) -> Result<Option<[String; N]>> {
+pub fn releases<const N: usize>(series: [&str; N]) -> Result<Option<[String; N]>> {
     let builds = series
         .into_iter()
         .map(tools::etcd_of)

@@ -60,11 +60,13 @@ fn short_campaign() -> Result<()> {
 }
 
 pub fn e2e(args: &[String]) -> Result<()> {
+    let (release, args): (Vec<_>, Vec<_>) = args.iter().partition(|it| *it == "--release");
+    let args = &args;
     say_releases()?;
     let mut build = cargo::command();
     build.args(["test", "--workspace", "--test=e2e", "--no-run"]);
     let tests = cargo::executable(build, "e2e", &[])?;
-    let image = testbed::up_with_operator(false)?;
+    let image = testbed::up_with_operator(!release.is_empty())?;
     // Nothing can be installed from inside the testbed.
     tools::lua()?;
     let chosen = output(

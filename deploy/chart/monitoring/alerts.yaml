@@ -45,6 +45,57 @@ groups:
         annotations:
           summary: "The disk of {{ $labels.member }} in etcd {{ $labels.namespace }}/{{ $labels.cluster }} is slow."
           runbook: docs/runbook.md#etcdclusterslowdisk
+      - alert: EtcdClusterSlowMember
+        expr: |-
+          max by (namespace, cluster, member) (etcd_operator_member_slow) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.member }} in etcd {{ $labels.namespace }}/{{ $labels.cluster }} is slow."
+          runbook: docs/runbook.md#etcdclusterslowmember
+      - alert: EtcdClusterSlowCommit
+        expr: |-
+          histogram_quantile(0.99, sum by (namespace, cluster, member, le) (
+            rate(etcd_disk_backend_commit_duration_seconds_bucket{member!=""}[5m]))) > 0.25
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.member }} in etcd {{ $labels.namespace }}/{{ $labels.cluster }} is slow to commit its database."
+          runbook: docs/runbook.md#etcdclusterslowcommit
+      - alert: EtcdClusterSlowNetwork
+        expr: |-
+          histogram_quantile(0.99, sum by (namespace, cluster, member, le) (
+            rate(etcd_network_peer_round_trip_time_seconds_bucket{member!=""}[5m]))) > 0.15
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.member }} in etcd {{ $labels.namespace }}/{{ $labels.cluster }} is slow to reach a peer."
+          runbook: docs/runbook.md#etcdclusterslownetwork
+      - alert: EtcdClusterOverloaded
+        expr: |-
+          max by (namespace, cluster, member) (
+            etcd_server_proposals_committed_total{member!=""} - etcd_server_proposals_applied_total) > 1000
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.member }} in etcd {{ $labels.namespace }}/{{ $labels.cluster }} cannot apply writes as fast as they come."
+          runbook: docs/runbook.md#etcdclusteroverloaded
+      - alert: EtcdClusterFailedProposals
+        expr: |-
+          max by (namespace, cluster, member) (rate(etcd_server_proposals_failed_total{member!=""}[5m])) > 5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Writes through {{ $labels.member }} in etcd {{ $labels.namespace }}/{{ $labels.cluster }} fail."
+          runbook: docs/runbook.md#etcdclusterfailedproposals
+      - alert: EtcdRolloutStuck
+        expr: |-
+          max by (namespace, cluster) (etcd_operator_cluster_rollout{phase="Stuck"} or etcd_operator_cluster_rollout_halted) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A change has left etcd {{ $labels.namespace }}/{{ $labels.cluster }} unhealthy, or is still halted because it did."
+          runbook: docs/runbook.md#etcdrolloutstuck
       - alert: EtcdClusterQuotaNearlyFull
         expr: |-
           max by (namespace, cluster) (etcd_operator_member_db_size_bytes / etcd_operator_member_quota_bytes) > 0.8

@@ -29,6 +29,13 @@ spec:
           args:
             - --leader-elect
             - {{ printf "--etcd-image-repository=%s" .Values.etcdImage.repository | quote }}
+            - --etcd-catalog=/etcd-catalog/catalog.yaml
+            {{- range .Values.manager.maintenanceWindows }}
+            - {{ printf "--maintenance-window=%s %s %s" (required "each of manager.maintenanceWindows needs a schedule" .schedule) (required "each of manager.maintenanceWindows needs a duration" .duration) (.timeZone | default "UTC") | quote }}
+            {{- end }}
+            {{- with .Values.manager.maxConcurrentRollouts }}
+            - {{ print "--max-concurrent-rollouts=" . | quote }}
+            {{- end }}
             {{- if ne (.Values.manager.podOverrides | default "restricted") "restricted" }}
             - {{ print "--pod-overrides=" .Values.manager.podOverrides | quote }}
             {{- end }}
@@ -81,10 +88,15 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           terminationMessagePolicy: FallbackToLogsOnError
-      {{- if .Values.fleet.site.name }}
           volumeMounts:
+            - {name: etcd-catalog, mountPath: /etcd-catalog, readOnly: true}
+            {{- if .Values.fleet.site.name }}
             - {name: hub-bootstrap, mountPath: /hub-bootstrap, readOnly: true}
+            {{- end }}
       volumes:
+        - name: etcd-catalog
+          configMap: {name: {{ print (include "operator.fullname" .) "-catalog" | quote }}, optional: true}
+      {{- if .Values.fleet.site.name }}
         - name: hub-bootstrap
           # Optional, since the clusters must run without it.
           secret: {secretName: {{ quote .Values.fleet.site.bootstrapSecret }}, optional: true}

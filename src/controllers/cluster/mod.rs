@@ -10,4 +10,5 @@ mod render;
 mod sim;
 mod status;
 
+pub use model::log_allowance;
 pub use reconcile::reconcile;

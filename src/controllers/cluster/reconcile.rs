@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     api::{EtcdCluster, EtcdClusterStatus, Reason, names},
-    runtime::{Context, Key, Next as Requeue, refusals::Refusals},
+    runtime::{Context, Key, Next as Requeue, refusals::Refusals, rollouts},
 };
 use futures::future::join_all;
 use jiff::Timestamp;
@@ -55,6 +55,7 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> anyhow::Result<Requeu
         &context.claims.of(&key),
     );
     context.gauges.set(&key, "object", samples);
+    rollouts::wake_next_after(&context, &cluster);
     // From the cache, so that every list below is younger than the last step of the adoption.
     if is_being_adopted(&cluster) {
         queue.end_quiet(&key);
@@ -244,11 +245,9 @@ async fn idle_for(context: &Context, key: &Key, cluster: Arc<EtcdCluster>) -> Op
     let objects = Objects::cached(context, cluster.clone());
     let versions = objects.versions();
     let settled = cluster.condition("Progressing").is_some_and(|progressing| {
+        let reason = Reason::of(&progressing.reason);
         progressing.observed_generation == cluster.metadata.generation
-            && matches!(
-                Reason::of(&progressing.reason),
-                Reason::Reconciled | Reason::Paused
-            )
+            && (matches!(reason, Reason::Reconciled | Reason::Paused) || reason.defers_rollout())
     });
     // A member whose Pod has failed may hang, and asking it twice would delay the response.
     let intact = cluster.status.as_ref()?.ready_members <= objects.ready_pods() as i32;
@@ -280,6 +279,7 @@ async fn idle_for(context: &Context, key: &Key, cluster: Arc<EtcdCluster>) -> Op
     };
     let wait = match &plan.next {
         Next::Settled | Next::Wait(Wait::Paused) => IDLE_POLL,
+        Next::Wait(wait) if wait.reason().defers_rollout() => IDLE_POLL,
         Next::Wait(wait) if depth == Depth::Full => {
             wait.poll(status::age_of_work(&cluster, observed.observation.now))
         }

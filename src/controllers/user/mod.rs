@@ -89,7 +89,11 @@ fn running(context: &Context, cluster: &EtcdCluster) -> Vec<Version> {
     let reported =
         (members.iter()).filter_map(|it| it.status.as_ref()?.version.as_ref()?.parse().ok());
     let mut versions = Vec::from_iter(reported);
-    versions.extend(versions.is_empty().then_some(cluster.spec.members.version));
+    versions.extend(
+        versions
+            .is_empty()
+            .then_some(cluster.spec.members.version.at_least()),
+    );
     versions.sort();
     versions
 }

@@ -67,16 +67,12 @@ impl Link {
 
     /// Prefers the port-forward's own failure, and leaves out the loopback address.
     pub fn explain(&self, error: etcd::Error) -> anyhow::Error {
-        let last_error = self.tunnel.last_error.borrow().clone();
-        if let (etcd::Error::Unreachable(_), Some(last_error)) = (&error, last_error) {
-            return anyhow!(last_error);
-        }
         let endpoint = self.etcd.endpoint().to_string();
         let message = error.to_string().replace(&endpoint, &self.pod);
-        match error {
+        self.tunnel.explain(match error {
             etcd::Error::Auth(_) => anyhow!("{message}; -s names a Secret with another login"),
             _ => anyhow!(message),
-        }
+        })
     }
 }
 

@@ -39,6 +39,14 @@ pub struct Certificate {
     pub not_after: Timestamp,
 }
 
+impl Certificate {
+    /// Whoever renews it would have by now.
+    pub fn is_near_its_end(&self, now: Timestamp) -> bool {
+        let end = self.not_after.as_second();
+        (end - now.as_second()) * 5 < end - self.not_before.as_second()
+    }
+}
+
 /// The entries of a Secret that belong together.
 struct Layout {
     cert: String,

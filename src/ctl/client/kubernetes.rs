@@ -223,10 +223,11 @@ impl Kube {
         let opened = timeout(self.timeout, pods.portforward(pod, &[port])).await;
         let cause = match opened {
             Ok(Ok(forwarder)) => return Ok(forwarder),
-            Ok(Err(error)) => error.to_string(),
+            Ok(Err(kube::Error::Api(status))) => format!("{}: {}", status.code, status.message),
+            Ok(Err(error)) => anyhow::Error::from(error).root_cause().to_string(),
             Err(_) => format!("no answer in {:?}", self.timeout),
         };
-        if cause.contains("403") {
+        if cause.starts_with("403") || cause.contains("403 Forbidden") {
             bail!("you may not port-forward to {pod}; ask for get and create on pods/portforward");
         }
         bail!("cannot port-forward to {pod} ({cause}); check that it and its node are running")

@@ -1,15 +1,22 @@
 //! Whether a manager watches a namespace.
 
-use std::time::Duration;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::{apps::v1::Deployment, coordination::v1::Lease};
+use kube::api::DynamicObject;
 use serde::Serialize;
 
 use super::Kube;
 use crate::{
     api::names,
-    ctl::objects::{Meta, Object},
+    ctl::{
+        objects::{Meta, Object},
+        term,
+    },
 };
 
 /// A Lease that is older has no holder, however wrong this machine's clock is likely to be.
@@ -40,6 +47,41 @@ impl Manager {
             None if !another_leads(&everywhere, &deployments).await? => Some(Self::default()),
             found => found,
         }
+    }
+
+    /// By namespace, why the status of these clusters is old, where it is known to be.
+    pub async fn down_for(kube: &Kube, clusters: &[DynamicObject]) -> BTreeMap<String, String> {
+        let labels = format!("{}={}", names::APP_LABEL, names::MANAGER);
+        let everywhere = kube.within("");
+        let (deployments, is_all) = match everywhere.list(&labels).await {
+            Ok(all) => (all, true),
+            Err(_) => (kube.list(&labels).await.unwrap_or_default(), false),
+        };
+        let namespaces = BTreeSet::from_iter(clusters.iter().map(Meta::namespace));
+        let found = Vec::from_iter(
+            namespaces
+                .iter()
+                .map(|it| (it, Self::among(&deployments, it))),
+        );
+        let none_else = is_all
+            && found.iter().any(|it| it.1.is_none())
+            && another_leads(&everywhere, &deployments).await == Some(false);
+        let down = found.into_iter().filter_map(|(namespace, manager)| {
+            let manager = manager.or(none_else.then(Self::default))?;
+            (!manager.running).then(|| ((*namespace).to_owned(), manager.is_down()))
+        });
+        down.collect()
+    }
+
+    /// The same, with a warning for each cause.
+    pub async fn warn_where_down(kube: &Kube, clusters: &[DynamicObject]) -> BTreeSet<String> {
+        let down = Self::down_for(kube, clusters).await;
+        for cause in BTreeSet::from_iter(down.values()) {
+            term::warn(&format!(
+                "{cause}, so what is shown of its clusters is what it last saw"
+            ));
+        }
+        down.into_keys().collect()
     }
 
     fn among(deployments: &[Object<Deployment>], namespace: &str) -> Option<Self> {

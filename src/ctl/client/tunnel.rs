@@ -67,6 +67,12 @@ impl Tunnel {
             accepting,
         })
     }
+
+    /// The port-forward's own failure, if it is the cause.
+    pub fn explain(&self, error: impl Into<anyhow::Error>) -> anyhow::Error {
+        let own = self.last_error.borrow().clone();
+        own.map_or_else(|| error.into(), anyhow::Error::msg)
+    }
 }
 
 impl Drop for Tunnel {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::Args;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -11,10 +11,10 @@ use serde_json::{Value, json};
 
 use super::{status::timeline, store};
 use crate::{
-    agent_api::{Location, Retention},
+    agent_api::Retention,
     api::{BackupStatus, EtcdCluster, EtcdClusterStatus, EtcdSnapshot, Reason, names},
     ctl::{
-        client::{Cluster, Kube},
+        client::{Cluster, Kube, Manager},
         objects::{Meta, kind, readable},
         options::Options,
         term::{self, BAD, GOOD, PLAIN, Table, WARN, paint, units},
@@ -70,7 +70,8 @@ impl Backups {
             Some(url)
                 if url.contains("://") || url.starts_with(['/', '.']) || url.ends_with('/') =>
             {
-                in_folder(&store::at(Some(url))?, None).await?
+                let folder = Folder::open(&store::at(Some(url))?)?;
+                listing(&History::read(&folder).await?, None)
             }
             None if options.all_namespaces => return overview(options).await,
             name => {
@@ -101,14 +102,8 @@ async fn of_cluster(cluster: &Cluster, mirror: Option<&str>) -> Result<Listing> 
         None => term::info(format!("--mirror lists a mirror: {}", mirrors.join(", "))),
     }
     if let Some(backup) = folders.iter().find(|it| it.mirror.as_deref() == mirror) {
-        let read = async {
-            let (location, _ca) = store::of(cluster, &backup.destination).await?;
-            let listing = in_folder(&location, Some(agent_pod::retention(backup)));
-            let listing = tokio::time::timeout(cluster.options.timeout(), listing);
-            listing.await.context("the store is slow to answer")?
-        };
-        match read.await {
-            Ok(listing) => return Ok(listing),
+        match store::history(cluster, &backup.destination).await {
+            Ok(history) => return Ok(listing(&history, Some(agent_pod::retention(backup)))),
             Err(error) => term::warn(&format!(
                 "the backup folder cannot be read from here ({error:#}); these are the EtcdSnapshots, whose backups may have been pruned"
             )),
@@ -163,9 +158,8 @@ fn newest_first(backups: &mut [Backup], status: &EtcdClusterStatus) {
 }
 
 /// Without a `retention`, goes by the one that the newest backup's writer applied.
-async fn in_folder(location: &Location, retention: Option<Retention>) -> Result<Listing> {
-    let folder = Folder::open(location)?;
-    let history = History::read(&folder).await?;
+fn listing(history: &History, retention: Option<Retention>) -> Listing {
+    let folder = &history.catalog.folder;
     for flaw in history.catalog.flaws() {
         term::warn(&format!("left out {flaw}"));
     }
@@ -199,11 +193,11 @@ async fn in_folder(location: &Location, retention: Option<Retention>) -> Result<
             revisions: Some((window.from.revision, window.to.revision)),
         }));
     }
-    Ok(Listing {
+    Listing {
         folder: Some(folder.uri("")),
         backups: backups.collect(),
         windows,
-    })
+    }
 }
 
 impl Listing {
@@ -260,7 +254,9 @@ impl Listing {
 }
 
 async fn overview(options: &Options) -> Result<()> {
-    let clusters = Cluster::candidates(&Kube::connect(options).await?, None).await?;
+    let kube = Kube::connect(options).await?;
+    let clusters = Cluster::candidates(&kube, None).await?;
+    let unwatched = Manager::warn_where_down(&kube, &clusters).await;
     let mut table = Table::new("NAMESPACE, NAME, SNAPSHOT, ARCHIVED, VERIFIED, STATUS");
     let (now, mut items) = (Timestamp::now(), Vec::<Value>::new());
     for cluster in readable::<EtcdCluster>(&clusters) {
@@ -269,9 +265,12 @@ async fn overview(options: &Options) -> Result<()> {
             let time = backup.and_then(|backup| field(backup).as_ref());
             time.map(|time| units::age(time.0, now)).unwrap_or_default()
         };
-        let reason = cluster
-            .condition("BackupHealthy")
-            .map_or(Reason::NotConfigured.as_str(), |it| &it.reason);
+        let is_old = unwatched.contains(cluster.namespace());
+        let reason = match cluster.condition("BackupHealthy") {
+            None => Reason::NotConfigured.as_str(),
+            Some(_) if is_old => Reason::ManagerDown.as_str(),
+            Some(condition) => &condition.reason,
+        };
         table.row(vec![
             cluster.namespace().into(),
             cluster.name().into(),
@@ -279,7 +278,7 @@ async fn overview(options: &Options) -> Result<()> {
             age(|it| &it.restorable_to),
             age(|it| &it.last_verified_time),
             paint(
-                if cluster.is("BackupHealthy") {
+                if cluster.is("BackupHealthy") && !is_old {
                     GOOD
                 } else {
                     BAD

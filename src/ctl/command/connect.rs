@@ -38,11 +38,20 @@ pub struct Connect {
 impl Connect {
     pub async fn run(self, options: &Options) -> Result<()> {
         let cluster = Cluster::open(options, self.which.cluster.as_deref()).await?;
-        let (link, _) = cluster.best().await?;
+        let (link, status) = cluster.best().await?;
         let pod = cluster.pod(&link.pod).context("the member has no Pod")?;
-        let security = cluster.security(pod).await?;
+        let mut security = cluster.security(pod).await?;
+        if status.leader.is_none() {
+            // A login needs a quorum, and etcdctl would wait for it before any request.
+            security.login = None;
+            term::warn(&format!(
+                "{} has no leader, so this goes to {} alone, without a login; only its status and serializable reads work",
+                cluster.name, link.pod
+            ));
+        }
         let to = match &cluster.chosen {
             Some(pod) => Destination::Pod(pod.clone()),
+            None if status.leader.is_none() => Destination::Pod(link.pod.clone()),
             None => Destination::Cluster(cluster.name.clone()),
         };
         let local = self.port.unwrap_or(0);

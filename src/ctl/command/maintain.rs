@@ -139,10 +139,19 @@ impl Compact {
         let etcd = link
             .etcd
             .with_timeout(options.request_timeout.unwrap_or(COMPACTION_TIMEOUT));
-        link.call(etcd.compact(revision)).await?;
+        let text = match etcd.compact_once(revision).await {
+            Ok(()) => {
+                format!("Compacted {name} at revision {revision}; `defrag` gives the space back")
+            }
+            Err(crate::etcd::Error::Compacted(_)) if revision == present => {
+                format!("{name} was already compacted at revision {revision}")
+            }
+            Err(crate::etcd::Error::Compacted(_)) => anyhow::bail!(
+                "{name} is already compacted at revision {revision} or later, so nothing was done; give a later one, or none"
+            ),
+            Err(error) => return Err(link.explain(error)),
+        };
         drop(progress);
-        let text =
-            format!("Compacted {name} at revision {revision}; `defrag` gives the space back");
         term::show(options, &json!({"compactRevision": revision}), text)
     }
 }

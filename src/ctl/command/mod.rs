@@ -3,12 +3,14 @@
 mod adopt;
 mod backups;
 mod connect;
+mod doctor;
 mod fleet;
 mod inspect;
 mod maintain;
 mod members;
 mod report;
 mod restore;
+mod rollout;
 mod snapshot;
 mod status;
 mod store;
@@ -26,6 +28,13 @@ use super::{
 pub enum Command {
     /// Show a cluster's health, and what the operator is doing or waiting for
     Status(status::Status),
+    /// Find why a cluster is slow, and what keeps it from being fit for production
+    ///
+    /// Watches the members for three seconds, and changes nothing. Exits with 3 if there is a finding.
+    Doctor(Which),
+    /// Show or steer upgrades and other voluntary work
+    #[command(subcommand)]
+    Rollout(rollout::Rollout),
     /// On a hub: list every cluster of every site, worst first
     Fleet,
     /// List the members as etcd knows them
@@ -78,6 +87,8 @@ pub enum Command {
 pub async fn run(command: Command, options: &Options) -> Result<()> {
     match command {
         Command::Status(command) => command.run(options).await,
+        Command::Doctor(which) => doctor::run(which, options).await,
+        Command::Rollout(command) => command.run(options).await,
         Command::Fleet => fleet::list(options).await,
         Command::Members(which) => members::list(which, options).await,
         Command::Snapshot(command) => command.run(options).await,

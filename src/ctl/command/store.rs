@@ -10,6 +10,7 @@ use crate::{
     api,
     ctl::client::Cluster,
     runtime::agent_pod::{Attachments, StoreUse},
+    store::{Folder, History},
 };
 
 /// A person is waiting, and a store inside Kubernetes is often out of reach.
@@ -24,11 +25,16 @@ pub fn at(url: Option<&str>) -> Result<Location> {
     Ok(location)
 }
 
+/// What one of a cluster's backup folders holds, if it is in reach from here.
+pub async fn history(cluster: &Cluster, destination: &api::Location) -> Result<History> {
+    let (location, _ca) = of(cluster, destination).await?;
+    let folder = Folder::open(&location)?;
+    let read = tokio::time::timeout(cluster.options.timeout(), History::read(&folder));
+    read.await.context("the store is slow to answer")?
+}
+
 /// A cluster's backup folder with the keys in its Secrets, and the file that holds the store's CA.
-pub async fn of(
-    cluster: &Cluster,
-    destination: &api::Location,
-) -> Result<(Location, NamedTempFile)> {
+async fn of(cluster: &Cluster, destination: &api::Location) -> Result<(Location, NamedTempFile)> {
     ensure!(destination.pvc.is_none(), "it is on a volume");
     ensure!(
         destination.service_account_name.is_none(),

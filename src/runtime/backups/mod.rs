@@ -13,7 +13,7 @@ use super::{
 };
 use crate::api::{
     BackupStatus, EtcdCluster, EtcdClusterStatus, EtcdSnapshot, MIRROR_HEALTHY, MirrorStatus,
-    Reason, SnapshotPhase, names,
+    Reason, RolloutPhase, SnapshotPhase, Version, names,
 };
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -93,21 +93,29 @@ pub fn is_automatic(snapshot: &EtcdSnapshot, cluster: &EtcdCluster) -> bool {
         && owners.any(|owner| Some(&owner.uid) == cluster.metadata.uid.as_ref())
 }
 
-/// Whether a snapshot has been taken since the spec last changed.
+/// Whether a snapshot has been taken since the spec last changed, and its rollout began.
 pub fn serves_this_spec(snapshot: &EtcdSnapshot, cluster: &EtcdCluster) -> bool {
     let generation = snapshot.annotations().get(names::GENERATION_ANNOTATION);
+    let due = snapshot.annotations().get(names::DUE_ANNOTATION);
+    let due = due.and_then(|text| text.parse::<Timestamp>().ok());
+    let is_recent = cluster.rollout().is_none_or(|it| match it.phase {
+        RolloutPhase::Waiting => false,
+        RolloutPhase::Done => true,
+        _ => due >= it.started_at.as_ref().map(|time| time.0),
+    });
     is_automatic(snapshot, cluster)
+        && is_recent
         && snapshot.status.as_ref().and_then(|status| status.phase) == Some(SnapshotPhase::Complete)
         && generation.and_then(|text| text.parse().ok()) == cluster.metadata.generation
 }
 
 /// Whether a change of version, if the spec asks for one, has yet to get its snapshot.
-pub fn comes_first(context: &Context, cluster: &EtcdCluster) -> bool {
+pub fn comes_first(context: &Context, cluster: &EtcdCluster, version: Version) -> bool {
     let waived = cluster.annotations().get(names::SKIP_BACKUP_ANNOTATION);
     let waived = waived.and_then(|version| version.trim().trim_start_matches('v').parse().ok());
     // A frozen cluster has its final snapshot, and a later one would hide that.
     cluster.spec.backup.is_some()
-        && waived != Some(cluster.spec.members.version)
+        && waived != Some(version)
         && frozen_by(cluster).is_none()
         && !(context.snapshots.of(&Key::of(cluster)).iter())
             .any(|snapshot| serves_this_spec(snapshot, cluster))

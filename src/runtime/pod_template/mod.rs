@@ -113,7 +113,7 @@ fn keep_variables(merged: &mut Container, ours: &Container) {
 }
 
 /// The settings with what their template says of placement and of etcd's resources.
-pub fn effective(settings: &MemberSettings) -> MemberSettings {
+pub fn effective<V: Clone>(settings: &MemberSettings<V>) -> MemberSettings<V> {
     let mut settings = settings.clone();
     if settings.pod_template.spec.is_empty() {
         return settings;

@@ -228,7 +228,7 @@ fn placement_sees_the_template() {
     let template = json!({"spec": {"nodeSelector": {"pool": "b"}}});
     let tolerations = json!([{"operator": "Exists"}]);
     let settings = json!({"version": "3.6.14", "nodeSelector": {"pool": "a"}, "tolerations": tolerations, "podTemplate": template});
-    let effective = effective(&from_value(settings).unwrap());
+    let effective = effective::<crate::api::Version>(&from_value(settings).unwrap());
     assert_eq!(json!(effective.node_selector), json!({"pool": "b"}));
     assert_eq!(json!(effective.tolerations), tolerations);
 }

@@ -80,6 +80,21 @@ impl History {
         self.timelines.iter().any(|timeline| timeline.id == id)
     }
 
+    /// Fails, with what can be restored, if no timeline or not the named one leads to `target`.
+    pub fn check_holds(&self, target: Target, named: Option<u64>) -> Result<()> {
+        if let Some(id) = named.filter(|id| !self.has_timeline(*id)) {
+            return Err(self.lacks(ClusterId(id)));
+        }
+        let mut eligible = (self.timelines.iter()).filter(|it| named.is_none_or(|id| id == it.id));
+        ensure!(
+            target == Target::Newest || eligible.any(|it| !it.bases(target).is_empty()),
+            "that is outside what {} can restore{}",
+            self.catalog.folder.uri(""),
+            self.offer(named)
+        );
+        Ok(())
+    }
+
     pub async fn route(
         &self,
         target: Target,

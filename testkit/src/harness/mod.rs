@@ -18,6 +18,7 @@ mod apiserver;
 mod control_plane;
 mod dump;
 mod etcd;
+mod limits;
 mod namespace;
 mod partition;
 mod volume;

@@ -37,12 +37,17 @@ pub struct Writer {
 impl EtcdAccess {
     /// Starts a writer, and returns after its first acknowledged write.
     pub async fn writer(&self) -> Result<Writer> {
+        self.writer_with(PAUSE).await
+    }
+
+    /// The same with another pause between writes, where many must share a machine.
+    pub async fn writer_with(&self, pause: Duration) -> Result<Writer> {
         let (sender, writes) = watch::channel(Writes {
             prefix: format!("/writer/{:08x}/", fastrand::u32(..)),
             ..Writes::default()
         });
         let mut task = JoinSet::new();
-        task.spawn(write(self.clone(), sender));
+        task.spawn(write(self.clone(), sender, pause));
         let mut writer = Writer {
             access: self.clone(),
             writes,
@@ -89,7 +94,7 @@ impl Writer {
     }
 }
 
-async fn write(access: EtcdAccess, writes: watch::Sender<Writes>) {
+async fn write(access: EtcdAccess, writes: watch::Sender<Writes>, pause: Duration) {
     let prefix = writes.borrow().prefix.clone();
     let (mut connection, mut last) = (None, None);
     for number in 0_u64.. {
@@ -113,7 +118,7 @@ async fn write(access: EtcdAccess, writes: watch::Sender<Writes>) {
             }
             _ => writes.send_modify(|writes| writes.failed += 1),
         }
-        sleep(PAUSE).await;
+        sleep(pause).await;
     }
 }
 

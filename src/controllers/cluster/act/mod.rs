@@ -65,6 +65,14 @@ impl Actor<'_> {
             Step::RemoveMember(permit) => self.remove(redeem(permit)?.0).await,
             Step::UpdatePeerUrl { id, url } => Ok(self.leader()?.update_peer_url(id, &url).await?),
             Step::MoveLeader(permit) => Ok(self.leader()?.move_leader(redeem(permit)?.0).await?),
+            Step::EnableDowngrade(permit) => {
+                let series = crate::api::AskedVersion::Minor(redeem(permit)?.0);
+                Ok(self.leader()?.enable_downgrade(series.into()).await?)
+            }
+            Step::CancelDowngrade { via } => {
+                let member = observed(&self.observed.connections, &via)?;
+                Ok(member.cancel_downgrade().await?)
+            }
             Step::AppendEntries { count } => Ok(self.leader()?.append_entries(count).await?),
             Step::Defragment(permit) => self.start_defragmenting(redeem(permit)?.0),
             Step::Compact(permit) => {

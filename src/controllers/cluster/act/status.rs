@@ -41,6 +41,14 @@ pub async fn publish(
     }
     let cluster = &**cluster;
     let written = context.write_status(cluster, &status).await?;
+    if let Some(halt) = written.halt().filter(|halt| cluster.halt() != Some(halt)) {
+        let message = format!(
+            "{} starts on no other cluster until `kubectl etcd rollout resume`: {}",
+            halt.changes.join(", "),
+            halt.message
+        );
+        (context.event(cluster, EventType::Warning, Reason::RolloutHalted, message)).await;
+    }
     if cluster.condition("Frozen").is_some()
         && status.conditions.iter().all(|it| it.type_ != "Frozen")
     {
@@ -66,7 +74,7 @@ pub async fn publish(
         ) {
             ("Ready" | "Frozen", "True", _) => EventType::Normal,
             ("Degraded", "True", _)
-            | ("PlacementHealthy" | "Frozen", "False", _)
+            | ("PlacementHealthy" | "LatencyHealthy" | "Frozen", "False", _)
             | (
                 "Progressing",
                 _,

@@ -9,6 +9,7 @@ use crate::{
     etcd::{MemberId, Membership, Status},
     runtime::{
         refusals::{Refusal, Refusals, Write},
+        slow_members::Slowness,
         untyped::Unreadable,
     },
 };
@@ -42,6 +43,9 @@ pub struct Observation {
     pub budget: Option<usize>,
     pub security: SecurityFacts,
     pub restores: RestoreFacts,
+    pub rollout: super::RolloutFacts,
+    /// `None` is not measured yet.
+    pub slow_members: Option<Vec<(MemberId, Slowness)>>,
     pub bootstrap: BootstrapFacts,
     /// Where a member may run. Filled only while two share a node or a zone.
     pub eligible_nodes: Vec<Place>,
@@ -70,6 +74,12 @@ pub struct Spec {
     pub template_without_quota: Template,
     /// Why the members may not get the spec's `podTemplate` or `image`.
     pub template_refusal: Option<String>,
+    /// The catalog's entry, and the images that have come from it.
+    pub catalog: crate::api::CatalogStatus,
+    /// Why the catalog gives no release for `spec.version`.
+    pub catalog_problem: Option<String>,
+    /// No member has a release of it either, so the templates' version means nothing.
+    pub lacks_release: bool,
     /// What agents do not get of `agents.podTemplate`, and why.
     pub agents_refusal: Option<String>,
     /// The value of the annotation that asks for a restart.

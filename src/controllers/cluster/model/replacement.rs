@@ -1,7 +1,8 @@
 //! Why a member must be replaced. This is worked out anew each time and never stored, so a member
 //! whose reason goes away stays.
 
-use super::{Check, Fault, Member, View};
+use super::{Check, Fault, Member, View, VolumeFacts};
+use crate::api::change;
 use std::fmt::Debug;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -31,14 +32,6 @@ pub enum ReplacementReason {
 impl View<'_> {
     pub fn replacement_reason(&self, member: &Member) -> Option<ReplacementReason> {
         let (stored, facts) = (member.state, member.facts);
-        let storage = &self.spec.template.settings.storage;
-        let wrong_volume = facts.volume.as_ref().is_some_and(|volume| {
-            let wrong_class = storage
-                .storage_class_name
-                .as_ref()
-                .is_some_and(|class| volume.class.as_ref() != Some(class));
-            wrong_class || volume.cannot_grow
-        });
         let unschedulable = matches!(member.fault(), Some(Fault::Unschedulable | Fault::Crowded));
         if member.is_lost() {
             Some(ReplacementReason::Lost)
@@ -63,12 +56,12 @@ impl View<'_> {
             .is_some_and(|volume| volume.terminating)
         {
             Some(ReplacementReason::VolumeDeleted)
-        } else if wrong_volume || member.lacks_claim() {
+        } else if self.needs_new_volume(member) && !self.holds(change::VOLUMES) {
             Some(ReplacementReason::Storage)
         } else if self.spec.in_memory()
             && self.refusal.is_none()
             && member.pod().is_some()
-            && !member.runs(self.wanted)
+            && !member.runs(&self.wanted_for(member))
         {
             Some(ReplacementReason::Outdated)
         } else if self.spec.replicas <= 2
@@ -81,6 +74,14 @@ impl View<'_> {
         } else {
             None
         }
+    }
+
+    pub fn needs_new_volume(&self, member: &Member) -> bool {
+        let asked = &self.spec.template.settings.storage.storage_class_name;
+        let is_wrong = |volume: &VolumeFacts| {
+            volume.cannot_grow || (asked.is_some() && volume.class != *asked)
+        };
+        member.volume().is_some_and(is_wrong) || member.lacks_claim()
     }
 
     fn is_down_for_good(&self, member: &Member) -> bool {

@@ -24,6 +24,8 @@ pub struct SecurityFacts {
     pub dead_bundles: BTreeSet<String>,
     /// Those of them with which a member is known to take no new connection from a peer.
     pub closed_to_peers: BTreeSet<String>,
+    /// A change of TLS cannot wait for a window: a certificate is near its end, or a CA must go.
+    pub is_urgent: bool,
     /// `None` without TLS.
     pub certificates: Option<Condition>,
 }

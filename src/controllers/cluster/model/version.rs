@@ -1,16 +1,33 @@
 //! etcd's rules for moving between versions.
 
-use super::{Member, Spec, advisories};
+use super::{Member, Spec, advisories, downgrade};
 use crate::api::{MemberSettings, Version, names};
 
 const OLDEST: Version = Version::new(3, 4, 0);
 
 /// The patch release that every member must run before the next minor version. 3.5.26 repairs the
 /// member list that 3.6 reads; without it, removed members reappear.
-const REQUIRED_PATCHES: [Version; 2] = [Version::new(3, 5, 26), Version::new(3, 6, 11)];
+pub(super) const REQUIRED_PATCHES: [Version; 2] = [Version::new(3, 5, 26), Version::new(3, 6, 11)];
 
 /// Why these members may not move to these settings, with the path that works.
 pub fn refusal(members: &[Member], settings: &MemberSettings) -> Option<String> {
+    let (oldest, agreed) = standing(members);
+    match downgraded_from(members, settings.version) {
+        Some(current) => downgrade::refusal(current, settings),
+        None => check(oldest, agreed, settings.version),
+    }
+    .or_else(|| removed_flag(settings))
+}
+
+/// The minor version that the cluster runs, if `target` is of an older one.
+pub fn downgraded_from(members: &[Member], target: Version) -> Option<Version> {
+    let (oldest, agreed) = standing(members);
+    let current = oldest?.max(agreed.unwrap_or_default()).series();
+    (OLDEST <= target && target < current).then_some(current)
+}
+
+/// The arguments of [`check`].
+fn standing(members: &[Member]) -> (Option<Version>, Option<Version>) {
     // A member that is being rolled back may run its older release before it has said so.
     let ran = members.iter().filter_map(|member| {
         let (ran, given) = (member.state.ran?, member.state.template.version());
@@ -24,7 +41,7 @@ pub fn refusal(members: &[Member], settings: &MemberSettings) -> Option<String> 
         .iter()
         .filter_map(|member| member.facts.metrics.as_ref()?.cluster_version)
         .max();
-    check(ran.min(), agreed, settings.version).or_else(|| removed_flag(settings))
+    (ran.min(), agreed)
 }
 
 pub fn enables_v2(settings: &MemberSettings) -> bool {
@@ -43,6 +60,7 @@ fn removed_flag(settings: &MemberSettings) -> Option<String> {
             ("enable-v2", _) if !enables_v2(settings) => return None,
             ("enable-v2", _) | ("v2-deprecation", "not-yet") => (6, V2_DATA),
             ("experimental-enable-v2v3", _) => (6, ""),
+            ("feature-gates", _) if version.minor < 6 => (4, ""),
             _ => return None,
         };
         (version.minor >= minor).then(|| {
@@ -73,7 +91,7 @@ fn check_path(oldest: Option<Version>, agreed: Option<Version>, target: Version)
         .find(|patch| patch.series() == current && oldest < *patch);
     if target < current {
         Some(format!(
-            "The cluster runs {series} and cannot be downgraded to {target}; set spec.version to a {series} release, or restore a backup from before the upgrade into a new cluster"
+            "The data is of {series} and cannot be downgraded to {target} while no member runs; set spec.version to a {series} release"
         ))
     } else if target.series() == current {
         None

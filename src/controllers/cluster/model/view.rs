@@ -2,7 +2,7 @@
 
 use super::{
     Check, ClusterState, Fault, FileCheck, MemberFacts, MemberState, Observation, PodFacts,
-    PodState, Spec, Stage, Template, VolumeFacts, member_in, version,
+    PodState, Spec, Stage, Template, VolumeFacts, downgrade, member_in, version,
 };
 use crate::etcd::{self, AlarmKind, MemberId, Membership};
 use jiff::Timestamp;
@@ -22,11 +22,19 @@ pub struct View<'a> {
     /// Every member that is not retired, oldest first.
     pub members: Vec<Member<'a>>,
     /// The template that members should have.
-    pub wanted: &'a Template,
+    pub wanted: Template,
     /// Why the spec's version or template may not be applied. Meanwhile no member is rolled.
     pub refusal: Option<String>,
-    /// The refusal lasts only until a snapshot has been taken.
-    pub awaits_backup: bool,
+    /// What the refusal lasts until, if the operator can end it.
+    pub awaits: Option<Preparation>,
+    /// The spec's template waits for a window or for its turn, and each member keeps its own.
+    pub is_held: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Preparation {
+    Backup,
+    Downgrade,
 }
 
 pub struct Member<'a> {
@@ -120,37 +128,59 @@ impl<'a> View<'a> {
             })
             .collect();
 
-        let asked = spec.template_for(state);
-        let refusal = spec.template_refusal.clone().or_else(|| {
-            version::refusal(&members, &asked.settings).filter(|_| Check::Versions.is_on())
-        });
-        let backup =
-            version::awaited_backup(spec, &members, asked.version()).filter(|_| state.initialized);
-        let awaits_backup = refusal.is_none() && backup.is_some();
-        let refusal = refusal.or(backup);
-        let running = || {
-            members
-                .iter()
-                .filter(|m| m.state.ran.is_some())
-                .min_by_key(|m| !m.state.known_good)
-        };
-        let wanted = refusal
-            .as_ref()
-            .and_then(|_| running())
-            .map(|m| &m.state.template)
-            .or(state.maintenance.raft_snapshot_template.as_ref())
-            .unwrap_or(asked);
-        Self {
+        let mut view = Self {
             observation,
             spec,
             now: observation.now,
             state,
             membership,
             members,
-            wanted,
-            refusal,
-            awaits_backup,
+            wanted: spec.template_for(state).clone(),
+            refusal: None,
+            awaits: None,
+            is_held: false,
+        };
+        view.choose_template();
+        view
+    }
+
+    /// Puts a template that runs in the place of the spec's, for as long as that cannot be applied.
+    fn choose_template(&mut self) {
+        let (spec, members, asked) = (self.spec, &self.members, &self.wanted);
+        let target = asked.version();
+        let unknown = spec.catalog_problem.clone().filter(|_| spec.lacks_release);
+        self.refusal = (spec.template_refusal.clone().or(unknown)).or_else(|| {
+            version::refusal(members, &asked.settings).filter(|_| Check::Versions.is_on())
+        });
+        self.is_held = self.refusal.is_none() && self.holds_template();
+        let downgraded =
+            version::downgraded_from(members, target).filter(|_| Check::Versions.is_on());
+        if self.refusal.is_none() && !self.is_held && self.state.initialized {
+            if let Some(backup) = version::awaited_backup(spec, members, target) {
+                (self.refusal, self.awaits) = (Some(backup), Some(Preparation::Backup));
+            } else if downgraded.is_some() && !downgrade::is_converted(members, target.series()) {
+                let message = format!(
+                    "The downgrade to {target} waits for etcd to convert the storage of every member, which needs them all healthy"
+                );
+                (self.refusal, self.awaits) = (Some(message), Some(Preparation::Downgrade));
+            }
         }
+        let ran = members.iter().filter(|m| m.state.ran.is_some());
+        let running = ran.min_by_key(|m| {
+            let is_too_old = downgraded > Some(m.state.template.version());
+            (is_too_old, !m.state.known_good)
+        });
+        let raft_snapshots = self.state.maintenance.raft_snapshot_template.as_ref();
+        self.wanted = match (running.map(|m| &m.state.template), raft_snapshots) {
+            (Some(running), _) if self.refusal.is_some() => running.clone(),
+            (Some(running), _)
+                if self.is_held && (self.is_known_good(running) || downgraded.is_some()) =>
+            {
+                self.with_urgent(running, true)
+            }
+            (_, Some(template)) => template.clone(),
+            _ => return,
+        };
     }
 
     pub fn member(&self, name: &str) -> Option<&Member<'a>> {
@@ -222,7 +252,7 @@ impl<'a> View<'a> {
                 && *given == *self.wanted_for(other)
                 && !self.is_known_good(given)
         };
-        !self.is_known_good(self.wanted) && self.voters().any(tries) && Check::OneUntried.is_on()
+        !self.is_known_good(&self.wanted) && self.voters().any(tries) && Check::OneUntried.is_on()
     }
 
     pub fn is_too_small(&self, member: &Member) -> bool {
@@ -232,10 +262,13 @@ impl<'a> View<'a> {
     }
 
     /// A larger quota waits for the larger volume, and no other change does.
-    pub fn wanted_for(&self, member: &Member) -> Cow<'a, Template> {
+    pub fn wanted_for(&self, member: &Member) -> Cow<'_, Template> {
         let own = &member.state.template;
+        if self.is_held {
+            return Cow::Owned(self.held_template(member));
+        }
         if !self.is_too_small(member) || self.wanted.quota() <= own.quota() {
-            return Cow::Borrowed(self.wanted);
+            return Cow::Borrowed(&self.wanted);
         }
         let quota = own.settings.options.quota_backend_bytes;
         Cow::Owned(self.wanted.with_quota(quota, self.spec.restart.as_ref()))

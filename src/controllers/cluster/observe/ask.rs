@@ -93,15 +93,20 @@ pub async fn ask(
                     cluster_version: (metrics.cluster_version.as_ref())
                         .and_then(|version| version.parse().ok()),
                 });
-            Some((name.clone(), metrics.filter(|_| withheld)?))
+            Some((name.clone(), metrics?, withheld))
         })
     });
-    let withheld = join_all(questions).await;
+    let scraped = Vec::from_iter(join_all(questions).await.into_iter().flatten());
+    if with_metrics {
+        let latencies =
+            (scraped.iter()).filter_map(|(_, it, _)| Some((it.id?, it.latencies.clone())));
+        (context.slow_members).record(&key, &Vec::from_iter(latencies));
+    }
     observation.membership = membership(observation, &connections).await;
 
     let answers = observation.members.values().flat_map(|facts| &facts.answer);
     let leader = answers.max_by_key(|a| a.term).and_then(|a| a.leader);
-    for (name, metrics) in withheld.into_iter().flatten() {
+    for (name, metrics, _) in scraped.into_iter().filter(|(.., withheld)| *withheld) {
         let answer = formed_id.and_then(|id| status_from(metrics, id, leader));
         observation.members.entry(name).or_default().answer = answer;
     }
@@ -127,7 +132,7 @@ fn status_from(
         db_size: metrics.db_size,
         db_size_in_use: metrics.db_size_in_use,
         is_learner: metrics.is_learner,
-        errors: Vec::new(),
+        ..Status::default()
     })
 }
 

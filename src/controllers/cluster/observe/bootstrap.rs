@@ -160,7 +160,7 @@ mod tests {
     #[test]
     fn claims_with_data_outlive_a_cluster_with_backups_and_no_member_restarts_for_it() {
         let backup = json!({"destination": {"pvc": {"claimName": "b"}}});
-        let plain = Template::with_default_quota(cluster(json!({})).spec.members);
+        let plain = Template::with_default_quota(cluster(json!({})).spec.members.without_catalog());
         let mut state =
             ClusterState::parse(include_str!("../../../../testdata/roster-v1.json")).unwrap();
         let member = MemberState::new(
@@ -182,7 +182,10 @@ mod tests {
             state.initialized = initialized;
             let claim = render::volume::claim(&cluster, &state, &member);
             assert_eq!(claim.owner_references().is_empty(), retained);
-            assert_eq!(Template::with_default_quota(cluster.spec.members), plain);
+            assert_eq!(
+                Template::with_default_quota(cluster.spec.members.without_catalog()),
+                plain
+            );
         }
     }
 }

@@ -15,6 +15,7 @@ pub mod orphans;
 mod overrides;
 mod placement;
 mod pod;
+mod release;
 pub mod restore;
 mod restore_source;
 mod security;
@@ -23,23 +24,29 @@ mod volume;
 
 use super::{
     model::{
-        ClusterState, MemberFacts, ObjectFacts, ObjectRef, Objects, Observation, SecurityInputs,
-        Spec, Template,
+        ClusterState, MemberFacts, ObjectFacts, ObjectRef, Objects, Observation, RolloutFacts,
+        SecurityInputs, Spec, Template,
     },
     render,
 };
 use crate::{
-    api::{EtcdCluster, Origin, names, parse_cluster_id},
+    api::{AskedVersion, EtcdCluster, Origin, RolloutPhase, names, parse_cluster_id},
     etcd::Connection,
-    runtime::{Context, Key, access},
+    runtime::{Context, Key, access, backups, rollouts, windows},
 };
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
 use restore::RestoreObjects;
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 const METRICS_CHECK: &str = "metrics";
+/// What each cluster adds to the pause between two readings of an idle one's metrics.
+const METRICS_SHARE: Duration = Duration::from_millis(300);
+const METRICS_PAUSES: (Duration, Duration) = (Duration::from_secs(15), Duration::from_mins(5));
 
 /// An observation, with the objects and connections that it was made from.
 pub struct Observed {
@@ -64,8 +71,11 @@ pub async fn observe(
     depth: Depth,
 ) -> anyhow::Result<Observed> {
     let cluster = &*objects.cluster;
-    let mut spec = spec(cluster);
-    spec.backup_first = crate::runtime::backups::comes_first(context, cluster);
+    let state = objects.state.as_deref().and_then(render::config_map::text);
+    let state = state.map(ClusterState::parse).transpose()?;
+    let entry = |series| context.etcd_catalog.release(series);
+    let mut spec = spec(cluster, release::resolve(cluster, state.as_ref(), entry));
+    spec.backup_first = backups::comes_first(context, cluster, spec.template.version());
     spec.template_refusal = overrides::of_members(cluster, &context.settings);
     spec.agents_refusal = overrides::of_agents(cluster, &context.settings);
     for (name, claim) in &objects.claims {
@@ -117,12 +127,9 @@ pub async fn observe(
     let mut observation = Observation {
         now,
         maintenance: Default::default(),
-        state: objects
-            .state
-            .as_deref()
-            .and_then(render::config_map::text)
-            .map(ClusterState::parse)
-            .transpose()?,
+        state,
+        rollout: rollout(context, cluster, now),
+        slow_members: None,
         marked_initialized: cluster
             .annotations()
             .get(names::INITIALIZED_ANNOTATION)
@@ -180,8 +187,11 @@ pub async fn observe(
             .values()
             .all(|facts| !facts.metrics_failed)
     {
-        context.checked.pass(&key, METRICS_CHECK, ());
+        let clusters = u32::try_from(context.clusters.count()).unwrap_or(u32::MAX);
+        let pause = (METRICS_SHARE * clusters).clamp(METRICS_PAUSES.0, METRICS_PAUSES.1);
+        context.checked.pass_for(pause, &key, METRICS_CHECK, ());
     }
+    observation.slow_members = context.slow_members.of(&key);
     let secrets = security::observe(context, &objects, &connections, &observation).await?;
     maintenance::observe(context, &objects, &connections, depth, &mut observation).await?;
     Ok(Observed {
@@ -193,7 +203,31 @@ pub async fn observe(
     })
 }
 
-fn spec(cluster: &EtcdCluster) -> Spec {
+fn rollout(context: &Context, cluster: &EtcdCluster, now: Timestamp) -> RolloutFacts {
+    let (settings, last) = (&context.settings, cluster.rollout());
+    let window = windows::openness(&cluster.spec.maintenance.windows, &settings.windows, now);
+    let key = Key::of(cluster);
+    // The turn is decided from the cache, and holds only for the changes that it shows.
+    let asks = window == windows::Openness::Open
+        && last.is_some_and(|last| last.awaits_turn())
+        && (context.clusters.get(&key)).is_some_and(|cached| cached.rollout() == last);
+    RolloutFacts {
+        window,
+        is_limited: settings.max_concurrent_rollouts.is_some(),
+        follows_catalog: matches!(cluster.spec.members.version, AskedVersion::Minor(_)),
+        last: last.cloned(),
+        is_forced: cluster.is_rollout_forced(),
+        is_resumed: cluster.halt().is_none(),
+        halted: match last.is_some_and(|it| it.phase == RolloutPhase::Waiting) {
+            true => rollouts::halted(context, &key),
+            false => Vec::new(),
+        },
+        backup_fails: (cluster.condition(backups::HEALTHY)).is_some_and(|it| it.status == "False"),
+        turn: asks.then(|| rollouts::ask(context, &key)).flatten(),
+    }
+}
+
+fn spec(cluster: &EtcdCluster, release: release::Resolved) -> Spec {
     let Key { namespace, name } = Key::of(cluster);
     let uid = cluster.uid().unwrap_or_default();
     let restart = cluster.annotations().get(names::RESTART_ANNOTATION);
@@ -207,8 +241,11 @@ fn spec(cluster: &EtcdCluster) -> Spec {
         name,
         namespace,
         replicas: cluster.spec.replicas.try_into().unwrap_or(0),
-        template: Template::with_default_quota(cluster.spec.members.clone()).restarted(restart),
-        template_without_quota: Template::new(cluster.spec.members.clone()).restarted(restart),
+        template: Template::with_default_quota(release.settings.clone()).restarted(restart),
+        template_without_quota: Template::new(release.settings).restarted(restart),
+        catalog: release.catalog,
+        catalog_problem: release.problem,
+        lacks_release: release.lacks_release,
         template_refusal: None,
         agents_refusal: None,
         restart: restart.cloned(),

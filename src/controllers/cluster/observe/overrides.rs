@@ -4,13 +4,13 @@ use crate::{
     api::EtcdCluster,
     runtime::{
         Settings,
-        pod_template::{self, Subject},
+        pod_template::{self, PodOverrides, Subject},
     },
 };
 
 pub fn of_members(cluster: &EtcdCluster, manager: &Settings) -> Option<String> {
     let members = &cluster.spec.members;
-    if !members.image.is_empty() && !manager.uses_own_image(members) {
+    if !members.image.is_empty() && manager.pod_overrides != PodOverrides::All {
         return Some("spec.image needs a manager with --pod-overrides=all: remove it, or ask its administrator".into());
     }
     if !members.image.is_empty() && manager.operator_image.is_none() {

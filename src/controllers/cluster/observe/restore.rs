@@ -89,7 +89,8 @@ pub async fn observe(
         facts.reads = reads(context, &key, current).await?;
         facts.server = server(context, &key, current).await?;
         let snapshot = Key::new(&key.namespace, &snapshot_name(current));
-        facts.last_snapshot = context.snapshots.get(&snapshot).map(|s| last_snapshot(&s));
+        facts.last_snapshot =
+            (context.snapshots.get(&snapshot)).map(|s| last_snapshot(&s, &objects.cluster));
     }
     observation.restores = facts;
     observation.unreadable.extend(unreadable);
@@ -282,7 +283,16 @@ fn obstacle(progress: Progress, job: &str) -> String {
     format!("{cause}; delete the Job {job} to try again")
 }
 
-fn last_snapshot(snapshot: &EtcdSnapshot) -> LastSnapshot {
+fn last_snapshot(snapshot: &EtcdSnapshot, cluster: &EtcdCluster) -> LastSnapshot {
+    // A folder that has refused the snapshots before it gets one try, and not the Job's retries.
+    let folder = (snapshot.destination()).and_then(|it| cluster.spec.backup_to(it));
+    let health = folder.and_then(|it| cluster.condition(&it.condition_type()));
+    let retrying = snapshot.ready().filter(|it| it.reason == Reason::Retrying);
+    if let Some(ready) =
+        retrying.filter(|_| health.is_some_and(|it| it.reason == Reason::SnapshotFailed))
+    {
+        return LastSnapshot::Failed(ready.message.clone());
+    }
     let asked = moment(snapshot.creation_timestamp());
     let status = snapshot.status.clone().unwrap_or_default();
     match status.phase {

@@ -31,7 +31,7 @@ pub fn transfer(view: &View) -> Option<Next> {
         (
             unfitness(m),
             view.replacement_reason(m).is_some(),
-            !m.runs(view.wanted),
+            !m.runs(&view.wanted),
         )
     })?;
     if unfitness(to) >= unfitness(leader) {

@@ -17,6 +17,7 @@ mod refusals;
 mod report;
 mod restore;
 mod restored;
+pub mod rollout;
 pub mod rule;
 pub mod security;
 pub mod step;
@@ -28,7 +29,9 @@ pub mod wait;
 use super::model::{Objects, Observation, SecurityInputs, View};
 use crate::runtime::Settings;
 use maintenance::{compaction, consistency, defrag, freeze, space};
-use membership::{bootstrap, damage, join, labels, placement, pods, raft_log, record, roll};
+use membership::{
+    bootstrap, damage, downgrade, join, labels, placement, pods, raft_log, record, roll,
+};
 use rule::{Rule, first_of, rules};
 use step::{Next, Plan, Step};
 use wait::Wait;
@@ -63,10 +66,12 @@ pub const RULES: &[Rule] = rules![
     security::update_peer_url,
     consistency::disarm,
     space::relieve,
+    downgrade::cancel,
     disrupt::next,
     join::advance,
     join::plan_new_members,
     raft_log::extend,
+    downgrade::enable,
     roll::grow_volumes,
     security::authenticate,
     restore::align_users,
@@ -76,6 +81,7 @@ pub const RULES: &[Rule] = rules![
     report::unhealthy,
     report::metrics_unreachable,
     security::report,
+    rollout::report,
     report::outdated,
 ];
 

@@ -39,7 +39,7 @@ pub fn outdated(view: &View) -> Option<Next> {
     let (voters, replicas) = (view.voters().count(), view.spec.replicas);
     let difference = |member: &Member| match view.replacement_reason(member) {
         Some(reason) => Some(format!("it must be replaced because {reason}")),
-        None if !member.runs(view.wanted) => Some("its Pod is out of date".into()),
+        None if !member.runs(&view.wanted) => Some("its Pod is out of date".into()),
         None if !member.votes() => Some("it does not vote".into()),
         None => None,
     };

@@ -2,8 +2,8 @@
 
 use super::{
     gate::permit::{
-        Compact, Defragment, Destroy, Disarm, Disruption as _, Permit, Promote, Remove, Retire,
-        Stop, StopWrites, Switch, Transfer,
+        Compact, Defragment, Destroy, Disarm, Disruption as _, Downgrade, Permit, Promote, Remove,
+        Retire, Stop, StopWrites, Switch, Transfer,
     },
     wait::Wait,
 };
@@ -103,6 +103,11 @@ pub enum Step {
         url: String,
     },
     MoveLeader(Permit<Transfer>),
+    EnableDowngrade(Permit<Downgrade>),
+    /// Through a member whose release can do that.
+    CancelDowngrade {
+        via: String,
+    },
     /// Adds raft entries that change nothing.
     AppendEntries {
         count: u64,
@@ -237,6 +242,8 @@ impl Step {
                 "move the leadership to",
                 permit.action().0.to_string().into(),
             ),
+            Self::EnableDowngrade(_) => ("enable", "the downgrade".into()),
+            Self::CancelDowngrade { .. } => ("cancel", "the downgrade".into()),
             Self::AppendEntries { .. } => ("append to", "the raft log".into()),
             Self::CreateDefrag { .. } => ("create", "an EtcdDefrag".into()),
             Self::ReportDefrag(_) => ("write the status of", "the EtcdDefrag".into()),

@@ -1,7 +1,7 @@
 use super::step::Next;
 use crate::{
     api::{Reason, names},
-    controllers::cluster::model::{Member, Problem, View, quorum},
+    controllers::cluster::model::{Member, Preparation, Problem, View, quorum},
     runtime::{
         conditions::clipped,
         refusals::{Refusal, Write},
@@ -44,6 +44,10 @@ pub enum Wait {
     Security(Problem),
     #[error("{0}")]
     Backup(String),
+    #[error("{0}")]
+    Downgrade(String),
+    #[error("{message}")]
+    Rollout { reason: Reason, message: String },
     #[error("Forming the cluster: {problems}")]
     Forming { problems: String },
     #[error("The cluster cannot form: {problems}")]
@@ -114,6 +118,8 @@ impl Wait {
             Self::VersionRefused(_) => Reason::VersionRefused,
             Self::TemplateRefused(_) | Self::AgentTemplateRefused(_) => Reason::PodTemplateRefused,
             Self::Backup(_) => crate::runtime::backups::WAITING,
+            Self::Downgrade(_) => Reason::Downgrading,
+            Self::Rollout { reason, .. } => *reason,
             Self::Forming { .. } => Reason::Forming,
             Self::BootstrapFailed { .. } => Reason::BootstrapFailed,
             Self::NoQuorum { .. } => Reason::QuorumLost,
@@ -157,7 +163,11 @@ impl Wait {
                 Duration::from_millis(250)
             }
             Self::Restoring { .. } | Self::RestorePending { .. } => Duration::from_secs(1),
+            Self::Rollout { reason, .. } if *reason == Reason::StartingRollout => {
+                Duration::from_millis(250)
+            }
             Self::NoQuorum { .. }
+            | Self::Downgrade(_)
             | Self::Member { .. }
             | Self::Gate { .. }
             | Self::Refused(_)
@@ -252,9 +262,10 @@ impl View<'_> {
     /// Why the members do not get the spec's settings, if they do not.
     pub fn spec_refused(&self) -> Option<Wait> {
         let refusal = self.refusal.clone()?;
-        Some(match self.spec.template_refusal {
-            Some(_) => Wait::TemplateRefused(refusal),
-            None if self.awaits_backup => Wait::Backup(refusal),
+        Some(match self.awaits {
+            Some(Preparation::Backup) => Wait::Backup(refusal),
+            Some(Preparation::Downgrade) => Wait::Downgrade(refusal),
+            None if self.spec.template_refusal.is_some() => Wait::TemplateRefused(refusal),
             None => Wait::VersionRefused(refusal),
         })
     }

@@ -41,12 +41,12 @@ pub fn pod(
         name: stored.name.clone(),
         peer_url: view.spec.peer_url_of(stored),
         token: view.state.token.clone(),
-        etcd_image: manager.etcd_image(settings),
+        etcd_image: manager.etcd_image(settings, &view.spec.catalog.images),
         version: settings.version,
     };
     // The agent refuses a backup that would not fit the quota, be it the default one.
     let mut resolved = cluster.clone();
-    resolved.spec.members = settings.clone();
+    resolved.spec.members = settings.asked();
     let init =
         agent_pod::restore_init(&resolved, restore, &target, super::restore::image(manager)?);
     let mut pod = with_init(cluster, view, member, manager, init)?;
@@ -105,7 +105,11 @@ pub fn with_init(
             .filter(|name| !name.is_empty()),
         image_pull_secrets: Some(pull_secrets.collect()),
         init_containers: Some(init.containers),
-        containers: vec![container(view, stored, manager.etcd_image(settings))],
+        containers: vec![container(
+            view,
+            stored,
+            manager.etcd_image(settings, &view.spec.catalog.images),
+        )],
         volumes: Some(
             [data_volume(view, stored)]
                 .into_iter()
@@ -122,9 +126,10 @@ pub fn with_init(
     super::tls::attach(&mut pod, &view.spec.name, &stored.template.tls);
     let spec = pod.spec.get_or_insert_default();
     customize(spec, view, &stored.name, settings, manager);
-    if manager.uses_own_image(settings) {
-        let image = (manager.operator_image.as_deref())
-            .context("spec.image needs the manager's --operator-image")?;
+    if manager.uses_own_image(settings, &view.spec.catalog.images) {
+        let image = (manager.operator_image.as_deref()).context(
+            "an image from spec.image or the catalog needs the manager's --operator-image",
+        )?;
         image_check::add(spec, settings.version, image);
     }
     Ok(pod)
@@ -159,7 +164,7 @@ pub fn owner(view: &View, member: &str, manager: &Settings) -> PodSpec {
         }],
         ..Default::default()
     };
-    let template = (view.state.member(member)).map_or(view.wanted, |it| &it.template);
+    let template = (view.state.member(member)).map_or(&view.wanted, |it| &it.template);
     customize(&mut spec, view, member, &template.settings, manager);
     spec
 }

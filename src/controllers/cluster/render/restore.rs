@@ -65,11 +65,13 @@ impl RestoreInputs<'_> {
             name: record.member.name.clone(),
             peer_url: spec.peer_url_of(&record.member),
             token: record.token.clone(),
-            etcd_image: self.manager.etcd_image(&record.member.template.settings),
+            etcd_image: self
+                .manager
+                .etcd_image(&record.member.template.settings, &spec.catalog.images),
             version,
         };
         let mut resolved = self.cluster.clone();
-        resolved.spec.members = (*record.member.template.settings).clone();
+        resolved.spec.members = record.member.template.settings.asked();
         let init = agent_pod::init_parts(&resolved, work, attached, &target, image(self.manager)?);
         let mut pod = render::pod::with_init(
             self.cluster,

@@ -22,7 +22,8 @@ impl Case {
         spec["version"] = "3.6.6".into();
         let metadata = json!({"name": "c", "namespace": "n", "uid": "uid-of-c"});
         let cluster: EtcdCluster = from_value(json!({"metadata": metadata, "spec": spec})).unwrap();
-        let template = Template::with_default_quota(cluster.spec.members.clone()).with_tls(tls);
+        let template =
+            Template::with_default_quota(cluster.spec.members.without_catalog()).with_tls(tls);
         let initialized = stage == Stage::Established;
         let mut observation = Observation::default();
         let mut member = MemberState::new("c-0".into(), stage, template.clone(), observation.now);

@@ -30,6 +30,8 @@ pub struct Raft {
     pub commit: u64,
     /// The cluster version.
     pub series: Option<Version>,
+    /// The minor version to which a downgrade is enabled.
+    pub downgrade: Option<Version>,
     /// Its revision, less the length of its log.
     pub base: i64,
     /// The newest revision in the backup folder.
@@ -267,6 +269,10 @@ impl World {
             .ok_or(Fault::DataLost)?
             .raft;
         let membership = &self.rafts[raft].membership;
+        if self.rafts[raft].downgrade.is_some() {
+            // "incompatible with current running cluster"
+            return Err(Fault::Crashed);
+        }
         if peer_urls(peers).count() != membership.members.len()
             || peer_urls(peers).any(|url| membership.with_peer_url(url).is_none())
         {
@@ -404,14 +410,18 @@ impl World {
         })
     }
 
-    /// The cluster version rises once every member runs a newer minor version.
+    /// The cluster version rises once every member runs a newer minor version, and falls only in a
+    /// downgrade, which ends once they all run its target.
     fn agree_on_version(&mut self, raft: usize, running: &[usize]) {
         let state = &self.rafts[raft];
         let all_known = running.len() == state.membership.members.len();
         if state.leader.is_some() && (all_known || state.series.is_none()) {
             let versions = running.iter().filter_map(|&slot| self.process(slot));
-            let lowest = versions.map(|process| process.version.series()).min();
-            self.rafts[raft].series = state.series.max(lowest);
+            let series = versions.map(|process| process.version.series());
+            let (lowest, highest) = (series.clone().min(), series.max());
+            let state = &mut self.rafts[raft];
+            state.series = state.downgrade.or(state.series.max(lowest));
+            state.downgrade.take_if(|target| Some(*target) == highest);
         }
     }
 }

@@ -66,6 +66,8 @@ impl Setup {
                 hash_checks: rng.bool(),
                 initial_check: rng.bool(),
                 file_checks: !in_memory && rng.bool(),
+                has_windows: seed % 5 == 3,
+                is_limited: seed % 7 == 4,
                 ..Default::default()
             },
             settings: Settings {
@@ -98,6 +100,11 @@ impl Setup {
             setup
                 .kinds
                 .extend(setup.kinds.contains(&fault).then_some(work));
+        }
+        if seed % 8 == 2 {
+            // A step down from these is a downgrade.
+            setup.settings.members.version = VERSIONS[[3, 5][rng.usize(..2)]];
+            setup.kinds.extend([Fault::ChangeVersion; 2]);
         }
         if seed % 12 == 11 {
             (setup.env.has_secrets, setup.settings.peer_tls) = (true, rng.bool());
@@ -273,7 +280,10 @@ impl World {
         let state = observation.state.as_ref();
         let (refused, oldest) = match state {
             Some(state) => (
-                View::new(&observation, state).refusal.is_some(),
+                matches!(
+                    View::new(&observation, state).spec_refused(),
+                    Some(Wait::VersionRefused(_))
+                ),
                 state
                     .members
                     .iter()

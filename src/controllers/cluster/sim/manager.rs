@@ -74,6 +74,7 @@ impl World {
         let (mut observation, versions) = self.observe();
         let (secrets, certificates) = self.resolve_security(&mut observation).unzip();
         let plan = plan::next(&observation);
+        self.publish_rollout(&observation, &plan);
         let mut sync = plan::sync::background(&observation);
         if !observation.forbids_sync() {
             sync.extend(certificates.unwrap_or_default());
@@ -337,6 +338,20 @@ impl World {
             Step::MoveLeader(permit) => {
                 let id = call.redeem(permit)?.0;
                 self.call(basis, |w, via| w.move_leader(via, id))?
+            }
+            Step::EnableDowngrade(permit) => {
+                let (target, raft) = (call.redeem(permit)?.0, self.raft_called(basis)?);
+                let raft = &mut self.rafts[raft];
+                if raft.downgrade.is_some()
+                    || raft.series.map(|it| it.minor) != Some(target.minor + 1)
+                {
+                    return Err(not_yet("invalid downgrade target version"));
+                }
+                raft.downgrade = Some(target);
+            }
+            Step::CancelDowngrade { .. } => {
+                let raft = self.raft_called(basis)?;
+                self.rafts[raft].downgrade = None;
             }
             Step::TouchServices { .. } => self.list_pods(),
             Step::ReportRestore { uid, progress, .. } => {

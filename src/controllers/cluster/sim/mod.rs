@@ -23,6 +23,7 @@ mod promises;
 mod recoveries;
 mod requests;
 mod restore;
+mod rollout;
 mod scenarios;
 mod script;
 mod security;

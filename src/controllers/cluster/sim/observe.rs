@@ -49,6 +49,7 @@ impl World {
         self.observe_maintenance(&mut observation);
         self.observe_lifecycle(&mut observation);
         self.observe_obstacles(&mut observation);
+        self.observe_rollout(&mut observation);
         (observation, versions)
     }
 
@@ -171,6 +172,10 @@ impl World {
             cluster_id: raft.membership.cluster_id,
             leader: leader.and_then(|leader| Some(self.slots[leader].data?.id)),
             version: process.version.to_string(),
+            storage_version: (raft.series.filter(|_| process.version.minor >= 6))
+                .map_or(String::new(), String::from),
+            downgrade_target: (raft.downgrade.filter(|_| process.version.minor >= 6))
+                .map(String::from),
             revision: raft.base + data.index as i64,
             term: raft.term,
             raft_index: data.index,

@@ -70,6 +70,9 @@ pub struct Environment {
     pub initial_check: bool,
     /// Damaged files show only as a crash, and an agent can read them.
     pub file_checks: bool,
+    pub has_windows: bool,
+    /// The manager limits how many clusters do voluntary work.
+    pub is_limited: bool,
 }
 
 #[derive(Default)]
@@ -81,6 +84,8 @@ pub struct World {
     pub spec: Spec,
     pub marked_initialized: bool,
     pub recorded_id: Option<u64>,
+    /// From the cluster's status.
+    pub rollout: Option<crate::api::RolloutStatus>,
     /// With its resourceVersion.
     pub state: Option<(Rc<ClusterState>, u64)>,
     pub budget: Option<usize>,

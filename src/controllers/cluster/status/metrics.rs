@@ -1,7 +1,7 @@
 //! The metrics of each cluster, from what a reconcile has observed anyway.
 
 use crate::{
-    api::{DefragPhase, EtcdCluster, EtcdDefrag},
+    api::{DefragPhase, EtcdCluster, EtcdDefrag, RolloutPhase},
     controllers::cluster::model::{Observation, Space, View},
     etcd::AlarmKind,
     runtime::{cluster_metrics::*, gauges::Sample},
@@ -34,7 +34,10 @@ pub fn of_object(
         let mut labels = claim.metadata.labels.iter().flatten();
         labels.any(|(key, why)| key == crate::api::names::RETAINED_LABEL && why == "corrupt")
     });
+    let phase = cluster.rollout().map_or(RolloutPhase::Done, |it| it.phase);
     samples.extend([
+        ROLLOUT.is(true).with("phase", &format!("{phase:?}")),
+        HALTED.is(cluster.halt().is_some()),
         REPLICAS.is(cluster.spec.replicas),
         DEFRAG_FAILED.is(finished.max().is_some_and(|(_, failed)| failed)),
         CORRUPT_VOLUMES.is(retained.count() as f64),
@@ -70,6 +73,7 @@ pub fn of_members(observation: &Observation) -> Vec<Sample> {
                 .with("alarm", "CORRUPT"),
             INCONSISTENT.is(view.inconsistency().is_some()),
         ]);
+        let slow = Vec::from_iter(super::latency::slow_members(&view).map(|it| it.0.name()));
         for member in &view.members {
             let sizes = Space::of(member).into_iter().flat_map(|space| {
                 [
@@ -78,7 +82,12 @@ pub fn of_members(observation: &Observation) -> Vec<Sample> {
                     (QUOTA, space.quota),
                 ]
             });
-            let own = [UP.is(member.healthy), LEADS.is(member.leads)].into_iter();
+            let own = [
+                UP.is(member.healthy),
+                LEADS.is(member.leads),
+                SLOW.is(slow.contains(&member.name())),
+            ]
+            .into_iter();
             let own = own.chain(sizes.map(|(metric, bytes)| metric.is(bytes as f64)));
             samples.extend(own.map(|sample| sample.with("member", member.name())));
         }

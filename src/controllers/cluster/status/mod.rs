@@ -2,6 +2,7 @@
 //! disagree with them.
 
 pub mod expiry;
+mod latency;
 mod maintenance;
 pub mod metrics;
 pub mod restore;
@@ -9,6 +10,7 @@ pub mod restore;
 use super::{
     model::{Member, Observation, View, advisories},
     plan::{
+        rollout,
         step::{Event, Next},
         wait::{BootstrapWait, Wait},
     },
@@ -63,14 +65,16 @@ pub fn of_cluster(
     status.lineage = formed
         .map(|view| view.state.lineage.clone())
         .or(status.lineage);
+    status.catalog = observation.spec.catalog.clone();
     if let Some(view) = formed {
         backups::ancestry::publish(&view.state.restores.ancestry, &mut status);
+        status.rollout = rollout::status(view);
     }
     status.observed = Some(ObservedSpec {
         replicas: cluster.spec.replicas,
         members: view
             .as_ref()
-            .map_or(&observation.spec.template, |view| view.wanted)
+            .map_or(&observation.spec.template, |view| &view.wanted)
             .settings
             .as_ref()
             .clone(),
@@ -90,6 +94,10 @@ pub fn of_cluster(
         if let Some(oldest) = view.members.iter().filter_map(|m| m.state.ran).min() {
             let auth = cluster.spec.auth.as_ref().is_some_and(|auth| auth.enabled);
             set(&mut status, "VersionSafe", advisories::judge(oldest, auth));
+            status.version = Some(oldest.to_string());
+        }
+        if observation.slow_members.is_some() || cluster.condition(latency::HEALTHY).is_none() {
+            set(&mut status, latency::HEALTHY, latency::condition(view));
         }
         if let Some(space) = maintenance::space(view, cluster) {
             set(&mut status, "SpaceHealthy", space);
@@ -193,6 +201,11 @@ pub fn with_work(
             Condition::no(reason, &message),
             Condition::no(reason, message),
         ),
+        // A GitOps tool that waited for Ready would hang until the window.
+        Some(Event { reason, message }) if reason.defers_rollout() => (
+            Condition::no(reason, &message),
+            Condition::yes(reason, message),
+        ),
         Some(Event { reason, message }) => {
             let allowed = SignedDuration::from_secs(cluster.spec.progress_deadline_seconds.into());
             let deadline = status
@@ -214,6 +227,7 @@ pub fn with_work(
         progressing.reason,
         Reason::DeadlineExceeded
             | Reason::VersionRefused
+            | Reason::NotInCatalog
             | Reason::PodTemplateRefused
             | Reason::BackupsExist
             | Reason::RetainedClaimsExist

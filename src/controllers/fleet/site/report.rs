@@ -51,8 +51,9 @@ pub fn gather(context: &Context, started: Timestamp) -> Vec<ClusterReport> {
                 .collect(),
             version: running
                 .min()
-                .unwrap_or(cluster.spec.members.version)
-                .to_string(),
+                .map_or(cluster.spec.members.version.to_string(), |it| {
+                    it.to_string()
+                }),
             replicas: cluster.spec.replicas.into(),
             ready: status.map_or(0, |status| status.ready_members.into()),
             size_bytes: gauge(metrics::SIZE).map(two_digits),

@@ -213,12 +213,16 @@ async fn ask(cluster: &Cluster, pod: &Pod) -> (Member, Option<etcd::Status>) {
     };
     let scrape = futures::FutureExt::shared(async {
         tokio::time::sleep(HEAD_START).await;
-        let tunnel = cluster.tunnel(pod, names::METRICS_PORT).await.ok()?;
+        let tunnel = cluster
+            .tunnel(pod, names::METRICS_PORT)
+            .await
+            .map_err(|_| None)?;
         let timeout = cluster.options.short_timeout();
-        member_metrics::scrape(tunnel.address, timeout).await.ok()
+        let scraped = member_metrics::scrape(tunnel.address, timeout).await;
+        scraped.map_err(|_| tunnel.last_error.borrow().clone())
     });
     let beside = async {
-        scrape.clone().await;
+        let _ = scrape.clone().await;
         std::future::pending().await
     };
     let answer = tokio::select! {
@@ -228,8 +232,14 @@ async fn ask(cluster: &Cluster, pod: &Pod) -> (Member, Option<etcd::Status>) {
     let (seen, status) = match answer {
         Ok((_, status)) => (Some(as_member_metrics(&status)), Some(status)),
         Err(error) => {
-            member.trouble.get_or_insert(format!("{error:#}"));
-            (scrape.await, None)
+            // Without a port-forward, no Secret would help.
+            let scraped = scrape.await;
+            let unreachable = scraped.as_ref().err().cloned().flatten();
+            let cause = unreachable.filter(|it| it.contains("port-forward"));
+            member
+                .trouble
+                .get_or_insert(cause.unwrap_or(format!("{error:#}")));
+            (scraped.ok(), None)
         }
     };
     if let Some(seen) = seen {

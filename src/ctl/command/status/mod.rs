@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use crate::{
     api::{EtcdCluster, Reason},
     ctl::{
-        client::{Cluster, Kube},
+        client::{Cluster, Kube, Manager},
         objects::{Meta, parse},
         options::{Format, Options, Which},
         term::{self, BAD, GOOD, PLAIN, Table, WARN, paint, units},
@@ -85,7 +85,7 @@ impl Status {
 impl Subject {
     async fn poll(&self) -> Result<(Value, String)> {
         match self {
-            Self::Many(kube) => Ok(overview(kube, &Cluster::candidates(kube, None).await?)),
+            Self::Many(kube) => Ok(overview(kube, &Cluster::candidates(kube, None).await?).await),
             Self::One(cluster) if cluster.chosen.is_some() => one_member(cluster).await,
             Self::One(cluster) => {
                 let facts = Facts::gather(cluster).await;
@@ -102,8 +102,9 @@ impl Subject {
     }
 }
 
-/// From the operator's status alone, so that it takes one request however many there are.
-fn overview(kube: &Kube, clusters: &[DynamicObject]) -> (Value, String) {
+/// From the operator's status alone, so that it takes a few requests however many there are.
+async fn overview(kube: &Kube, clusters: &[DynamicObject]) -> (Value, String) {
+    let unwatched = Manager::warn_where_down(kube, clusters).await;
     let skip = usize::from(!kube.namespace.is_empty());
     let first = ["NAMESPACE, ", ""][skip];
     let mut table = Table::new(&format!(
@@ -113,7 +114,7 @@ fn overview(kube: &Kube, clusters: &[DynamicObject]) -> (Value, String) {
     for raw in clusters {
         let (namespace, name) = (raw.namespace(), raw.name());
         let (mut item, cells) = match parse::<EtcdCluster>(raw) {
-            Ok(cluster) => summary(&cluster, now),
+            Ok(cluster) => summary(&cluster, unwatched.contains(namespace), now),
             Err(error) => {
                 term::warn(&error.to_string());
                 let mut cells = <[String; 5]>::default();
@@ -132,15 +133,21 @@ fn overview(kube: &Kube, clusters: &[DynamicObject]) -> (Value, String) {
     (json!({"items": items}), table.to_string())
 }
 
-fn summary(cluster: &EtcdCluster, now: Timestamp) -> (Value, [String; 5]) {
+fn summary(cluster: &EtcdCluster, is_old: bool, now: Timestamp) -> (Value, [String; 5]) {
     let reason = |kind| cluster.condition(kind).map_or("", |it| &it.reason);
+    let mut conditions = cluster.status.iter().flat_map(|it| &it.conditions);
+    let ailing = conditions.find(|it| it.type_.contains("Healthy") && it.status == "False");
     let (style, reason) = match (cluster.is("Available"), cluster.is("Ready")) {
+        _ if is_old => (BAD, Reason::ManagerDown.as_str()),
         (true, _) if cluster.is("Degraded") => (WARN, reason("Degraded")),
+        (true, true) if let Some(ailing) = ailing => (WARN, &*ailing.reason),
+        (true, true) if Reason::of(reason("Ready")).defers_rollout() => (GOOD, reason("Ready")),
         (true, true) => (GOOD, "Ready"),
         (true, false) => (WARN, reason("Ready")),
         (false, _) => (BAD, reason("Available")),
     };
     let (spec, status) = (&cluster.spec, cluster.status.clone().unwrap_or_default());
+    let version = status.version.unwrap_or(spec.members.version.to_string());
     let backup = status.backup.and_then(|it| it.last_snapshot_time);
     let failing = cluster
         .condition("BackupHealthy")
@@ -149,10 +156,10 @@ fn summary(cluster: &EtcdCluster, now: Timestamp) -> (Value, [String; 5]) {
         "replicas": spec.replicas,
         "readyMembers": status.ready_members,
         "leader": status.leader,
-        "version": spec.members.version,
+        "version": version,
         "lastSnapshotTime": backup,
         "status": reason,
-        "message": cluster.condition("Ready").map(|it| &it.message),
+        "message": (ailing.filter(|it| it.reason == reason).or(cluster.condition("Ready"))).map(|it| &it.message),
     });
     let age = backup
         .map(|time| units::age(time.0, now))
@@ -160,7 +167,7 @@ fn summary(cluster: &EtcdCluster, now: Timestamp) -> (Value, [String; 5]) {
     let cells = [
         format!("{}/{}", status.ready_members, spec.replicas),
         status.leader.unwrap_or_default(),
-        spec.members.version.to_string(),
+        paint(PLAIN, version),
         paint(if failing { BAD } else { PLAIN }, age),
         paint(style, reason),
     ];

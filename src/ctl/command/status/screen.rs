@@ -151,12 +151,12 @@ impl Page {
     fn certificates(&mut self, facts: &Facts) {
         self.label = "Certificates";
         let lifetimes = facts.certificates.iter().map(|certificate| {
-            let (start, end) = (certificate.not_before, certificate.not_after);
+            let end = certificate.not_after;
             let left = end.as_second() - facts.time.as_second();
             let (style, when) = if left <= 0 {
                 (BAD, format!("expired {}", units::ago(end, facts.time)))
             } else {
-                let late = left * 5 < end.as_second() - start.as_second();
+                let late = certificate.is_near_its_end(facts.time);
                 (
                     if late { WARN } else { PLAIN },
                     format!("{} left", units::span(left)),
@@ -199,7 +199,10 @@ impl Page {
             self.prose(PLAIN, &format!("restorable from {from} to {to}"));
         }
         let room = self.width - LABEL_WIDTH;
-        if let Some(line) = timeline::draw(window.as_slice(), last.as_slice(), now, room) {
+        if facts.manager.as_ref().is_some_and(|it| !it.running) {
+            let text = "That is what the manager last saw; `kubectl etcd backups` reads the folder";
+            self.prose(WARN, text);
+        } else if let Some(line) = timeline::draw(window.as_slice(), last.as_slice(), now, room) {
             self.line(&line);
         }
         let healthy = facts.condition("BackupHealthy");
@@ -242,7 +245,10 @@ impl Page {
             let is_abnormal = match condition.type_.as_str() {
                 "Ready" | "Available" | "Initialized" | "BackupHealthy" => false,
                 "Progressing" => condition.reason == Reason::DeadlineExceeded,
-                kind if kind.contains("Healthy") || kind.ends_with("Ready") => {
+                kind if kind == "VersionSafe"
+                    || kind.contains("Healthy")
+                    || kind.ends_with("Ready") =>
+                {
                     condition.status == "False"
                 }
                 _ => condition.status == "True",

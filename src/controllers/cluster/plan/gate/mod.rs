@@ -5,7 +5,7 @@ pub mod permit;
 
 use super::wait::Wait;
 use crate::{
-    api::MemberTls,
+    api::{MemberTls, Version},
     controllers::cluster::model::{
         BuildState, Check, ClusterState, DefragMember, Member, Part, Phase, PodState, Purpose,
         Restoration, Space, Stage, View, quorum,
@@ -14,8 +14,8 @@ use crate::{
     runtime::refusals::Write,
 };
 use permit::{
-    Compact, Defragment, Destroy, Disarm, Permit, Promote, Remove, Retire, Stop, StopWrites,
-    Switch, Transfer,
+    Compact, Defragment, Destroy, Disarm, Downgrade, Permit, Promote, Remove, Retire, Stop,
+    StopWrites, Switch, Transfer,
 };
 use std::time::Duration;
 
@@ -102,6 +102,20 @@ pub fn promote(view: &View, learner: &Member, id: MemberId) -> Result<Permit<Pro
     };
     enough(view, Write::new("promote", learner.name()), fit, needed)?;
     Ok(Permit::new(view, WHILE_QUORUM_HOLDS, Promote(id)))
+}
+
+/// May the cluster version go down? Only with every member there, since none can join meanwhile,
+/// and once it has risen again after a downgrade that was cancelled.
+pub fn downgrade(view: &View, series: Version) -> Option<Permit<Downgrade>> {
+    let is_fit = |member: &Member| {
+        // A member that has joined from a snapshot has no metric for the cluster version.
+        let storage = (member.answer()).and_then(|it| it.storage_version.parse().ok());
+        view.replacement_reason(member).is_none() && storage > Some(series)
+    };
+    let allowed = view.membership?.members.len() == view.members.len()
+        && !view.has_member_in_hand()
+        && view.members.iter().all(is_fit);
+    allowed.then(|| Permit::new(view, WHILE_QUORUM_HOLDS, Downgrade(series)))
 }
 
 /// Only a healthy voter may be given the leadership.

@@ -71,6 +71,10 @@ pub struct Transfer(pub MemberId);
 #[derive(Debug)]
 pub struct Defragment(pub DefragMember);
 
+/// Lowers the cluster version to this minor version.
+#[derive(Debug)]
+pub struct Downgrade(pub crate::api::Version);
+
 #[derive(Debug)]
 pub struct Compact(pub i64);
 

@@ -1,7 +1,7 @@
 //! Defragmentation: when to ask for one, which member is next, and how its defragmentation ends.
 
 use crate::{
-    api::{DefragOutcome, DefragPhase, DefragRule, EtcdDefragStatus, MemberDefrag, Reason},
+    api::{DefragOutcome, DefragPhase, DefragRule, EtcdDefragStatus, MemberDefrag, Reason, change},
     controllers::cluster::{
         model::{
             DefragCall, DefragMember, DefragRun, DefragStage, Member, Purpose, Space, View, Window,
@@ -17,6 +17,7 @@ use crate::{
     etcd::{AlarmKind, rewrite_allowance},
     runtime::conditions::{self, Condition},
 };
+use jiff::Timestamp;
 use std::time::Duration;
 
 /// What a member gets to come back, beyond the time that its size calls for.
@@ -24,22 +25,46 @@ const TO_RETURN: Duration = Duration::from_secs(120);
 /// Runs are named after the time, in steps of this, so that a repeat finds its own object.
 const NAMING_STEP: Duration = Duration::from_secs(10);
 const AFTER_SUCCESS: Duration = Duration::from_secs(30);
+/// Between the manager and the API server.
+const CLOCK_SKEW: Duration = Duration::from_secs(60);
 const AFTER_FAILURE: Duration = Duration::from_secs(300);
 
 /// Creates an EtcdDefrag when `maintenance.defrag` calls for one.
 pub fn schedule(view: &View) -> Option<Next> {
+    let policy = view.observation.maintenance.policy.as_ref()?;
+    if let Window::Invalid(why) = &policy.window {
+        return wait(MaintenanceWait::InvalidSchedule(why.clone()));
+    }
+    due_run(view).filter(|_| !view.holds(change::DEFRAGMENTATION))
+}
+
+pub fn due_run(view: &View) -> Option<Next> {
     let maintenance = &view.observation.maintenance;
     let (policy, last) = (maintenance.policy.as_ref()?, maintenance.last_run);
     let open = match &policy.window {
-        Window::Invalid(why) => return wait(MaintenanceWait::InvalidSchedule(why.clone())),
-        Window::Closed => false,
+        Window::Invalid(_) | Window::Closed => false,
         Window::OpenSince(slot) => last.is_none_or(|run| run.created < *slot),
         Window::Always => last.is_none_or(|run| view.has_passed(AFTER_SUCCESS, run.finished)),
     };
+    // Its time may have come and gone while it was held.
+    let waited = awaited_since(view)
+        .is_some_and(|since| last.is_none_or(|run| run.created + CLOCK_SKEW < since));
     let (member, _) = Space::of_answering(view)
-        .find(|(_, s)| open && policy.rule.selects(s.size, s.in_use, s.quota))?;
+        .find(|(_, s)| (open || waited) && policy.rule.selects(s.size, s.in_use, s.quota))?;
     let why = format!("maintenance.defrag.rule holds for {}", member.name());
     request(view, policy.rule.clone(), &why)
+}
+
+fn awaited_since(view: &View) -> Option<Timestamp> {
+    let rollout = view.observation.rollout.last.as_ref()?;
+    (rollout.covers(change::DEFRAGMENTATION)).then_some(rollout.since.0)
+}
+
+/// Whether the open run is one that `maintenance.defrag` has called for.
+pub fn is_routine(view: &View) -> bool {
+    let run = view.observation.maintenance.defrag_run.as_ref();
+    let is_ours = |run: &DefragRun| run.name.starts_with(&format!("{}-defrag-", view.spec.name));
+    awaited_since(view).is_some() && run.is_some_and(is_ours)
 }
 
 /// Creates an EtcdDefrag, unless one is open or the last was too recent.
@@ -95,10 +120,13 @@ pub fn defrag_run(view: &View) -> Option<Next> {
             message,
         );
     }
+    // A run that stayed open until the next window would hold up every snapshot.
+    let is_held = is_routine(view) && view.holds(change::DEFRAGMENTATION);
     let mut waiting = Vec::new();
     for row in status.members.iter_mut().filter(|row| is_pending(row)) {
         let found = Space::of_answering(view).find(|(member, _)| member.name() == row.name);
         let reason = match found {
+            Some(_) if is_held => Reason::WindowClosed,
             Some(found @ (_, s)) if run.rule.selects(s.size, s.in_use, s.quota) => {
                 waiting.push(found);
                 continue;

@@ -61,6 +61,9 @@ pub fn first_state(observation: &Observation) -> Next {
         return wait;
     }
     let ran = volumes().filter_map(|volume| volume.ran).min();
+    if let Some(problem) = (spec.catalog_problem.clone()).filter(|_| bare && spec.lacks_release) {
+        return Next::Wait(Wait::VersionRefused(problem));
+    }
     if bare && let Some(refusal) = version::check(ran, None, spec.template.version()) {
         return Next::Wait(Wait::VersionRefused(refusal));
     }

@@ -131,7 +131,12 @@ fn why_give_up(view: &View, member: &Member) -> Option<(String, bool)> {
     if let Some(reason) = view.replacement_reason(member) {
         return Some((reason.to_string(), reason == ReplacementReason::Lost));
     }
-    if stored.template != *view.wanted && !member.healthy && !view.is_connected(member) {
+    let is_repaired = view.is_held && stored.template == *view.wanted_for(member);
+    if stored.template != view.wanted
+        && !is_repaired
+        && !member.healthy
+        && !view.is_connected(member)
+    {
         return Some(("the spec has changed".into(), false));
     }
     // One that waits for the learner's slot, or is connected and copying data, has all the time
@@ -174,7 +179,9 @@ pub fn advance(view: &View) -> Option<Next> {
         ])
     };
     let Some(entry) = member.entry else {
-        if !member.is_waiting_to_start() || membership.members.iter().any(|entry| entry.is_learner)
+        if !member.is_waiting_to_start()
+            || membership.members.iter().any(|entry| entry.is_learner)
+            || view.downgrade_target().is_some()
         {
             return view.wait_for_new_member(member);
         }

@@ -2,6 +2,7 @@
 
 pub mod bootstrap;
 pub mod damage;
+pub mod downgrade;
 pub mod existing_data;
 pub mod join;
 pub mod labels;

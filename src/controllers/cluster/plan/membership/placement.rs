@@ -4,7 +4,7 @@
 
 use super::join::with_new_members;
 use crate::{
-    api::Reason,
+    api::{Reason, change},
     controllers::cluster::{
         model::{
             Check, FailedMove, Fault, Member, Move, Place, Relocation, ReplacementReason, Stage,
@@ -121,7 +121,7 @@ impl<'a> Layout<'a> {
                 member.name()
             ),
             (_, Some((member, _)), None) => format!(
-                "{} will be moved once the cluster is healthy and has no other work",
+                "{} will be moved once the cluster is healthy, has no other work, and may do voluntary work",
                 member.name()
             ),
         }
@@ -136,7 +136,7 @@ fn is_adopted(view: &View, member: &Member) -> bool {
 /// A move is never urgent, so it waits for everything else.
 fn is_settled(view: &View) -> bool {
     let settled = |m: &Member| {
-        m.healthy && m.votes() && m.runs(view.wanted) && view.replacement_reason(m).is_none()
+        m.healthy && m.votes() && m.runs(&view.wanted) && view.replacement_reason(m).is_none()
     };
     let alarms = [AlarmKind::NoSpace, AlarmKind::Corrupt];
     let (observation, stored) = (view.observation, &view.state.maintenance);
@@ -144,7 +144,7 @@ fn is_settled(view: &View) -> bool {
         && view.membership.is_some()
         && view.members.len() == view.spec.replicas
         && view.members.iter().all(settled)
-        && view.refusal.is_none()
+        && (view.refusal.is_none() && !view.is_held)
         && alarms.iter().all(|kind| view.alarmed(*kind).is_empty())
         && (stored.split.is_none() && stored.relocation.current.is_none())
         && (observation.maintenance.defrag_run.is_none() && !observation.maintenance.frozen)
@@ -153,6 +153,10 @@ fn is_settled(view: &View) -> bool {
 }
 
 pub fn begin(view: &View) -> Option<Next> {
+    due_move(view).filter(|_| !view.holds(change::PLACEMENT))
+}
+
+pub fn due_move(view: &View) -> Option<Next> {
     let layout = Layout::of(view).filter(|_| is_settled(view) && Check::Relocation.is_on())?;
     let (member, place) = layout.worst().filter(|(m, _)| !is_adopted(view, m))?;
     let situation = layout.situation();

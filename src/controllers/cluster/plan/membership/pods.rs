@@ -166,7 +166,7 @@ fn should_try_wanted(view: &View, member: &Member) -> bool {
     let all_failing =
         view.membership.is_none() && !matches!(member.fault(), None | Some(Fault::Crashed));
     // While the spec is refused, the wanted template is that of another member.
-    let allowed = view.refusal.is_none() || view.is_known_good(view.wanted);
+    let allowed = view.refusal.is_none() || view.is_known_good(&view.wanted);
     allowed && failing && (!suspect || !member.state.known_good || all_failing)
 }
 

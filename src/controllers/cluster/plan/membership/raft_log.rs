@@ -80,7 +80,7 @@ fn series(view: &View) -> Option<Version> {
 }
 
 fn is_upgrading(view: &View, series: Version) -> bool {
-    view.spec.template.version().series() > series && view.refusal.is_none()
+    view.spec.template.version().series() > series && view.refusal.is_none() && !view.is_held
 }
 
 fn v2_requests(view: &View, series: Version) -> V2Requests {

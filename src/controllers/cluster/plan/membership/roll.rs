@@ -1,7 +1,7 @@
 //! Brings running members to the spec: their volumes in place, their Pods one at a time.
 
 use crate::{
-    api::Reason,
+    api::{Reason, change},
     controllers::cluster::{
         model::{Check, Member, PodState, Purpose, View},
         plan::{
@@ -17,7 +17,11 @@ pub fn grow_volumes(view: &View) -> Option<Next> {
     let bytes = view.spec.template.settings.storage.size.bytes();
     let small = view
         .voters()
-        .filter(|m| view.is_too_small(m) && view.replacement_reason(m).is_none());
+        .filter(|m| view.is_too_small(m) && view.replacement_reason(m).is_none())
+        .filter(|m| !view.needs_new_volume(m))
+        .filter(|m| {
+            !(m.volume().is_some_and(|it| it.needs_remount) && view.holds(change::VOLUMES))
+        });
     let refused = |member: &str| {
         view.observation.skips(&Step::GrowVolume {
             member: member.into(),
@@ -47,14 +51,22 @@ pub fn restart(view: &View) -> Option<Next> {
     // The budget counts the voters that await replacement, and would refuse for ever.
     let short = view.voters().count() < view.state.size;
     let refused = view.refusal.is_some();
-    if (refused && !view.is_known_good(view.wanted))
+    if (refused && !view.is_known_good(&view.wanted))
         || view.spec.in_memory()
         || !view.state.initialized
     {
         return None;
     }
-    let needs_remount =
-        |member: &Member| member.volume().is_some_and(|volume| volume.needs_remount);
+    let needs_remount = |member: &Member| {
+        member.volume().is_some_and(|volume| volume.needs_remount) && !view.holds(change::VOLUMES)
+    };
+    // A Pod of another operator's making is out of date under any template.
+    let is_held = |member: &Member| {
+        view.is_held
+            && member.pod().is_some_and(|pod| pod.template.is_empty())
+            && !view.observation.security.is_urgent
+            && *view.wanted_for(member) == member.state.template
+    };
     let stopping = (view.voters()).any(|member| member.pod().is_some_and(|pod| pod.terminating));
     let outdated = view.voters().filter(|member| {
         let running = member
@@ -65,7 +77,8 @@ pub fn restart(view: &View) -> Option<Next> {
         let due = needs_remount(member) || !(member.runs(&wanted) || waits);
         // A member that is merely unreachable keeps its Pod; one that its settings broke does not.
         let can_restart = if member.healthy {
-            !refused && !joining && !short && view.replacement_reason(member).is_none()
+            let waits = refused || joining || short || (is_held(member) && !needs_remount(member));
+            !waits && view.replacement_reason(member).is_none()
         } else {
             !member.state.known_good && !stopping
         };

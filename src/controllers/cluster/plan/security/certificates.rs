@@ -9,7 +9,7 @@ use super::{
     tls_migration::{self, Standing},
 };
 use crate::{
-    api::{MemberTls, Reason},
+    api::{MemberTls, Reason, names},
     controllers::cluster::{
         model::{
             Certificates, ISSUING, Observation, Problem, SecurityFacts, SecurityInputs,
@@ -30,6 +30,10 @@ use crate::{
         conditions::Condition,
     },
 };
+use kube::ResourceExt;
+use std::time::Duration;
+
+const NEAR_ITS_END: Duration = Duration::from_hours(30 * 24);
 
 /// What the active TLS Secret should hold next.
 pub fn next_active_tls(
@@ -103,10 +107,12 @@ pub fn resolve(
         keep_out: auth.keep_out,
         dead_bundles: rotation::dead_bundles(stored, &in_use, now),
         closed_to_peers: rotation::closed_to_peers(stored, &in_use, now),
+        is_urgent: false,
         certificates,
     };
     let standing = Standing::of(observation, in_use, resuming && inputs.plaintext_data);
     let tls = tls_migration::wanted(cluster, stored, &standing);
+    observation.security.is_urgent = is_urgent(inputs, observation, &tls);
     let spec = &mut observation.spec;
     spec.template = spec.template.with_tls(tls.clone());
     spec.template_without_quota = spec.template_without_quota.with_tls(tls);
@@ -129,6 +135,30 @@ pub fn resolve(
         .chain(active)
         .chain(request(&inputs.certificates))
         .collect())
+}
+
+/// A CA that a person has asked to go may have leaked.
+fn is_urgent(inputs: &SecurityInputs, observation: &Observation, wanted: &MemberTls) -> bool {
+    let (stored, now, in_use) = (&inputs.stored, observation.now, tls_in_use(observation));
+    let without_trust = |tls: &MemberTls| MemberTls {
+        client_trust: None,
+        peer_trust: None,
+        ..tls.clone()
+    };
+    let only_trust_changes = in_use
+        .iter()
+        .all(|it| without_trust(it) == without_trust(wanted));
+    let ends = (stored.client.iter().chain(&stored.peer)).flat_map(|port| {
+        let leaves = [&port.leaf].into_iter().chain(&port.operator);
+        (leaves.map(|leaf| leaf.not_after())).chain(port.trust.expiry_for(&port.leaf))
+    });
+    ends.min().is_some_and(|end| end < now + NEAR_ITS_END)
+        || (only_trust_changes
+            && inputs
+                .cluster
+                .annotations()
+                .contains_key(names::ROTATE_CA_ANNOTATION))
+        || !rotation::dead_bundles(stored, &in_use, now).is_empty()
 }
 
 /// Replaces a CA that is missing, old or asked to go. Its successor only becomes a source, which

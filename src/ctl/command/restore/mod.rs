@@ -1,5 +1,7 @@
 //! `restore` and `recover`: show what will be lost, create an EtcdRestore, and follow it.
 
+mod check;
+
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use jiff::Timestamp;
@@ -11,8 +13,7 @@ use super::status::{Facts, Health};
 use crate::{
     agent_api::text,
     api::{
-        self, BackupStatus, EtcdRestore, EtcdRestoreSpec, EtcdSnapshot, PointInTime, Reference,
-        SnapshotPhase,
+        self, EtcdRestore, EtcdRestoreSpec, EtcdSnapshot, PointInTime, Reference, SnapshotPhase,
     },
     ctl::{
         client::{Cluster, bare_name},
@@ -86,10 +87,17 @@ impl Restore {
         if let Some(open) = unfinished_restore(&cluster).await? {
             return self.flags.join(&cluster, open, spec).await;
         }
-        let now = match cluster.best().await {
-            Ok((_, status)) => format!(" It is now at revision {}.", status.revision),
-            Err(_) => String::new(),
-        };
+        let status = cluster.best().await.ok().map(|(_, status)| status);
+        let now = status
+            .as_ref()
+            .map(|it| format!(" It is now at revision {}.", it.revision));
+        let now = now.unwrap_or_default();
+        if self.snapshot.is_none() {
+            let present = status
+                .filter(|it| it.leader.is_some())
+                .map(|it| it.revision);
+            check::target(&cluster, &spec, present, self.flags.force).await?;
+        }
         let (namespace, name) = (&cluster.kube.namespace, &cluster.name);
         let loss =
             format!("{namespace}/{name} goes back to {state}, and every later write is lost.{now}");
@@ -198,14 +206,14 @@ impl Recover {
         let revision = facts
             .revision
             .map(|revision| format!(" (revision {revision})"));
-        let backup = facts.backup.as_ref().and_then(BackupStatus::newest);
+        let backup = check::newest_backup(&cluster, facts.backup.as_ref()).await?;
         let loss = format!(
             "{}/{name} is rebuilt from the newest data among its members' volumes and its backups. Answering: {}{}. Unreachable: {}. Newest backup: {}. Writes that only a lost volume holds are lost.",
             facts.namespace,
             members(true),
             revision.unwrap_or_default(),
             members(false),
-            backup.map_or("none".into(), dated),
+            backup,
         );
         self.flags.start(&cluster, "recover", spec, &loss).await
     }
