@@ -36,7 +36,7 @@ pub fn of_object(
     });
     let phase = cluster.rollout().map_or(RolloutPhase::Done, |it| it.phase);
     samples.extend([
-        ROLLOUT.is(true).with("phase", &format!("{phase:?}")),
+        ROLLOUT.is(true).with("phase", format!("{phase:?}")),
         HALTED.is(cluster.halt().is_some()),
         REPLICAS.is(cluster.spec.replicas),
         DEFRAG_FAILED.is(finished.max().is_some_and(|(_, failed)| failed)),
