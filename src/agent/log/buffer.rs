@@ -16,6 +16,7 @@ pub const OVERHEAD: usize = 48;
 pub struct Buffer {
     pub timeline: u64,
     state: Mutex<State>,
+    pushed: Notify,
     filled: Notify,
     emptied: Notify,
 }
@@ -38,6 +39,7 @@ impl Buffer {
         Self {
             timeline,
             state: Mutex::new(state),
+            pushed: Notify::new(),
             filled: Notify::new(),
             emptied: Notify::new(),
         }
@@ -87,8 +89,15 @@ impl Buffer {
             let known = state.leases.entry(id).or_default();
             *known = ttl.or(*known);
         }
+        self.pushed.notify_one();
         if state.bytes >= TARGET_BYTES {
             self.filled.notify_one();
+        }
+    }
+
+    pub async fn received(&self, revision: i64) {
+        while self.revision() < revision {
+            self.pushed.notified().await;
         }
     }
 

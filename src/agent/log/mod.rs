@@ -15,7 +15,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use tokio::sync::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use self::buffer::Buffer;
@@ -41,6 +41,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE_IF_REFUSED: Duration = Duration::from_mins(1);
 /// Fits in a Pod's default grace period.
 const LAST_FLUSH_LIMIT: Duration = Duration::from_secs(15);
+/// The part of that for which the watch may still deliver.
+const LAST_WATCH_LIMIT: Duration = Duration::from_secs(5);
 
 /// Why a stretch of archiving ended.
 enum End {
@@ -224,7 +226,7 @@ impl Agent {
             tokio::select! {
                 end = follower.run(member) => Ok(end),
                 () = self.watch_folder(timeline) => Ok(End::Replan),
-                () = self.stop.cancelled() => Ok(End::Replan),
+                () = self.stopped(buffer) => Ok(End::Replan),
             }
         };
         let (end, ()) = tokio::try_join!(receiving, uploader.run(start, &closed))?;
@@ -239,6 +241,16 @@ impl Agent {
                 Some(Blocker::Gap { up_to })
             }
         })
+    }
+
+    /// A watch trails the readings, and the last flush should hold every revision that they saw.
+    async fn stopped(&self, buffer: &Buffer) {
+        self.stop.cancelled().await;
+        let known = self.reporter.status().etcd_revision;
+        let received = timeout(LAST_WATCH_LIMIT, buffer.received(known));
+        if received.await.is_err() {
+            tracing::warn!("stopping before revision {known} has arrived; the next run fetches it");
+        }
     }
 
     /// Keeps the window true while snapshots come and go. Returns if the folder
