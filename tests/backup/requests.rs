@@ -22,6 +22,8 @@ struct Counted {
 const LISTING: &str = "prefix=f/&";
 const MANIFEST: &str = "manifest.json";
 const HOUR: &str = "T";
+/// Listings: two at the log agent's start, two at its first check, and one that shows that to have ended.
+const STARTED: usize = 5;
 
 impl Counted {
     async fn start(minio: &Minio) -> Result<Self> {
@@ -92,7 +94,7 @@ async fn each_manifest_is_read_once() -> Result<()> {
     for (lineage, says) in [("ours", "Archiving"), ("other", "another cluster")] {
         let counted = Counted::start(&minio).await?;
         let _agent = counted.log_agent(&etcd, lineage, &port)?;
-        counted.after_more(LISTING, 3).await?;
+        counted.after_more(LISTING, STARTED).await?;
         let others = counted.count("") - counted.count(LISTING);
         counted.after_more(LISTING, 4).await?;
         let status = testkit::http::get(&port.address(), "/status").await?;
@@ -132,7 +134,7 @@ async fn a_long_log_is_listed_whole_only_at_the_start() -> Result<()> {
 
     let (agent, snapshot) = (Counted::start(&minio).await?, Counted::start(&minio).await?);
     let _agent = agent.log_agent(&etcd, "ours", &port)?;
-    agent.after_more(LISTING, 4).await?;
+    agent.after_more(LISTING, STARTED).await?;
     let at_start = agent.count(HOUR);
     assert!((hours..hours + 40).contains(&at_start), "{at_start}");
     let next = snapshot.store.snapshot(&etcd, "f", "next");
