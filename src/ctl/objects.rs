@@ -89,6 +89,7 @@ impl<K: Resource> Meta for K {}
 pub trait PodExt {
     fn containers(&self) -> &[Container];
     fn etcd_status(&self) -> Option<&ContainerStatus>;
+    fn node(&self) -> Option<&str>;
     fn phase(&self) -> &str;
     fn is_ready(&self) -> bool;
     /// The mount and the volume that hold a container's file.
@@ -120,6 +121,10 @@ impl PodExt for Pod {
     fn etcd_status(&self) -> Option<&ContainerStatus> {
         let all = self.status.as_ref()?.container_statuses.as_ref()?;
         all.iter().find(|it| it.name == names::CONTAINER)
+    }
+
+    fn node(&self) -> Option<&str> {
+        self.spec.as_ref()?.node_name.as_deref()
     }
 
     fn phase(&self) -> &str {

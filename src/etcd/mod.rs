@@ -45,4 +45,7 @@ pub use pool::Pool;
 pub use security::{Identity, Login, Security, Tls};
 pub(crate) use watch::{Watch, WatchEvent, WatchReply};
 
+/// What etcd allows when no quota is set.
+pub(crate) const DEFAULT_QUOTA: u64 = 2 << 30;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;

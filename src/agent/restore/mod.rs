@@ -22,12 +22,12 @@ use crate::agent_api::{
     Report, RestoreJob, RestoreReport, RestoreTestReport, Target, default_bump,
 };
 use crate::datadir::{Database, Draft, Membership, Staging, Version};
+use crate::etcd::DEFAULT_QUOTA;
 
 // The defaults of etcd and etcdutl.
 const DEFAULT_NAME: &str = "default";
 const DEFAULT_PEER_URL: &str = "http://localhost:2380";
 const DEFAULT_TOKEN: &str = "etcd-cluster";
-const DEFAULT_QUOTA: u64 = 2 << 30;
 
 pub async fn run(job: RestoreJob) -> Result<Report> {
     if job.restore_test {

@@ -37,26 +37,18 @@ pub struct Manager {
 impl Manager {
     /// `None` proves nothing: this user may not see it, or it may run under another name.
     pub async fn find(kube: &Kube) -> Option<Self> {
-        let labels = format!("{}={}", names::APP_LABEL, names::MANAGER);
-        let everywhere = kube.within("");
-        let Ok(deployments) = everywhere.list(&labels).await else {
-            let near = kube.list(&labels).await.ok()?;
-            return Self::among(&near, &kube.namespace);
-        };
+        let (deployments, is_all) = deployments(kube).await;
         match Self::among(&deployments, &kube.namespace) {
-            None if !another_leads(&everywhere, &deployments).await? => Some(Self::default()),
+            None if is_all && !another_leads(&kube.within(""), &deployments).await? => {
+                Some(Self::default())
+            }
             found => found,
         }
     }
 
     /// By namespace, why the status of these clusters is old, where it is known to be.
     pub async fn down_for(kube: &Kube, clusters: &[DynamicObject]) -> BTreeMap<String, String> {
-        let labels = format!("{}={}", names::APP_LABEL, names::MANAGER);
-        let everywhere = kube.within("");
-        let (deployments, is_all) = match everywhere.list(&labels).await {
-            Ok(all) => (all, true),
-            Err(_) => (kube.list(&labels).await.unwrap_or_default(), false),
-        };
+        let (deployments, is_all) = deployments(kube).await;
         let namespaces = BTreeSet::from_iter(clusters.iter().map(Meta::namespace));
         let found = Vec::from_iter(
             namespaces
@@ -65,7 +57,7 @@ impl Manager {
         );
         let none_else = is_all
             && found.iter().any(|it| it.1.is_none())
-            && another_leads(&everywhere, &deployments).await == Some(false);
+            && another_leads(&kube.within(""), &deployments).await == Some(false);
         let down = found.into_iter().filter_map(|(namespace, manager)| {
             let manager = manager.or(none_else.then(Self::default))?;
             (!manager.running).then(|| ((*namespace).to_owned(), manager.is_down()))
@@ -106,6 +98,15 @@ impl Manager {
             "the manager is down (Deployment {}/{} has no ready Pod)",
             self.namespace, self.name
         )
+    }
+}
+
+/// The managers' Deployments that this user may see, and whether those are of every namespace.
+async fn deployments(kube: &Kube) -> (Vec<Object<Deployment>>, bool) {
+    let labels = format!("{}={}", names::APP_LABEL, names::MANAGER);
+    match kube.within("").list(&labels).await {
+        Ok(all) => (all, true),
+        Err(_) => (kube.list(&labels).await.unwrap_or_default(), false),
     }
 }
 

@@ -1,6 +1,9 @@
 //! What a member's Pod is made from, and how to tell that a Pod is out of date.
 
-use crate::api::{MemberSettings, MemberTls, Storage, Version};
+use crate::{
+    api::{MemberSettings, MemberTls, Storage, Version},
+    etcd::DEFAULT_QUOTA,
+};
 use serde::{Deserialize, Serialize};
 use std::{fmt::Debug, sync::Arc};
 
@@ -84,13 +87,12 @@ impl Template {
     }
 
     pub fn quota(&self) -> u64 {
-        const ETCD_DEFAULT: u64 = 2 << 30;
         let set = self
             .settings
             .options
             .quota_backend_bytes
             .filter(|quota| *quota > 0);
-        set.map_or(ETCD_DEFAULT, i64::unsigned_abs)
+        set.map_or(DEFAULT_QUOTA, i64::unsigned_abs)
     }
 
     pub fn version(&self) -> Version {

@@ -183,6 +183,11 @@ impl<'a> View<'a> {
         };
     }
 
+    /// The spec is refused, and no preparation of the operator's will end that.
+    pub fn is_refused(&self) -> bool {
+        self.refusal.is_some() && self.awaits.is_none()
+    }
+
     pub fn member(&self, name: &str) -> Option<&Member<'a>> {
         self.members.iter().find(|member| member.name() == name)
     }

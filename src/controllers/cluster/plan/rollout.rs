@@ -44,12 +44,11 @@ fn changes(view: &View) -> Vec<String> {
     if !view.state.initialized || view.spec.replicas == 0 {
         return Vec::new();
     }
-    let is_refused = view.refusal.is_some() && view.awaits.is_none();
-    let mut all = match is_refused {
+    let mut all = match view.is_refused() {
         true => Vec::new(),
         false => view.template_changes(),
     };
-    let has_template = !all.is_empty() || is_refused;
+    let has_template = !all.is_empty() || view.is_refused();
     let moves = |member: &Member| {
         view.needs_new_volume(member) || member.volume().is_some_and(|it| it.needs_remount)
     };

@@ -7,6 +7,7 @@ use crate::{
     api::{EtcdCluster, MIRROR_HEALTHY, RolloutPhase},
     controllers::cluster::log_allowance,
     ctl::{client::credentials::Certificate, objects::Meta, term::units},
+    etcd::DEFAULT_QUOTA,
 };
 
 const STALE: SignedDuration = SignedDuration::from_hours(48);
@@ -109,7 +110,7 @@ fn backups(cluster: &EtcdCluster, arguments: &str, now: Timestamp) -> Vec<Findin
 fn quota(cluster: &EtcdCluster) -> Option<Finding> {
     let settings = &cluster.status.as_ref()?.observed.as_ref()?.members;
     let quota = settings.options.quota_backend_bytes.filter(|it| *it > 0);
-    let quota = quota.map_or(2 << 30, i64::unsigned_abs);
+    let quota = quota.map_or(DEFAULT_QUOTA, i64::unsigned_abs);
     let volume = cluster.spec.members.storage.size.bytes();
     let room = volume - log_allowance(volume);
     (quota > room / 2).then(|| {

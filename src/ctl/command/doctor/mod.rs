@@ -138,7 +138,7 @@ async fn examine(cluster: &Cluster) -> Result<Vec<Finding>> {
             Err(error) => {
                 let remedy = format!("See `kubectl etcd status {arguments}`");
                 let finding = Finding::new(Cause::NotExamined, format!("{error:#}"), remedy);
-                findings.push(finding.of(pod.name(), node_of(pod)));
+                findings.push(finding.of(pod.name(), pod.node().unwrap_or_default()));
             }
         }
     }
@@ -171,16 +171,11 @@ async fn watch(cluster: &Cluster, pod: &Pod) -> Result<Watched> {
         .and_then(|it| it.resources.as_ref()?.limits.as_ref());
     Ok(Watched {
         name: pod.name().into(),
-        node: node_of(pod).into(),
+        node: pod.node().unwrap_or_default().into(),
         cpu_limit: limits.and_then(|it| Some(Size(it.get("cpu")?.clone()).amount())),
         sample: sample.map_err(|error| tunnel.explain(error))?,
         to_node: Default::default(),
     })
-}
-
-fn node_of(pod: &Pod) -> &str {
-    let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref());
-    node.unwrap_or_default()
 }
 
 fn text(reports: &[Report]) -> Result<String> {

@@ -24,7 +24,7 @@ use crate::{
     api::{EtcdDefrag, EtcdMember, EtcdRestore, EtcdSnapshot, names},
     ctl::{
         client::{Cluster, Kube},
-        objects::{Meta, Object, kind, readable},
+        objects::{Meta, Object, PodExt, kind, readable},
         options::{Options, Which},
         term::{self, Progress, units},
     },
@@ -139,10 +139,7 @@ impl Report {
         )?;
         progress.bar.inc(1);
 
-        for node in BTreeSet::from_iter(
-            pods.iter()
-                .filter_map(|pod| pod.spec.as_ref()?.node_name.as_ref()),
-        ) {
+        for node in BTreeSet::from_iter(pods.iter().filter_map(|pod| pod.node())) {
             let found = kube.within("").get::<Node>(node).await;
             let brief = found.map(|node| {
                 let Node {

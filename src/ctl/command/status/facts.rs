@@ -18,8 +18,6 @@ use crate::{
     etcd::{self, Consistency, MemberId, member_metrics},
 };
 
-/// What etcd allows when no quota is set.
-const ETCD_QUOTA: u64 = 2 << 30;
 /// How long the client port has before the metrics port is tried beside it.
 const HEAD_START: Duration = Duration::from_secs(1);
 
@@ -203,11 +201,13 @@ async fn ask(cluster: &Cluster, pod: &Pod) -> (Member, Option<etcd::Status>) {
     let quota = quota.and_then(|bytes| bytes.parse().ok());
     let mut member = Member {
         name: pod.name().into(),
-        node: pod.spec.as_ref().and_then(|spec| spec.node_name.clone()),
+        node: pod.node().map(Into::into),
         voter: pod.label(names::ROLE_LABEL) == Some(names::VOTER),
         pod_ready: pod.is_ready(),
         restarts: pod.etcd_status().map_or(0, |etcd| etcd.restart_count),
-        quota: quota.filter(|&bytes| bytes > 0).unwrap_or(ETCD_QUOTA),
+        quota: quota
+            .filter(|&bytes| bytes > 0)
+            .unwrap_or(etcd::DEFAULT_QUOTA),
         trouble: pod_problem(pod),
         ..Member::default()
     };

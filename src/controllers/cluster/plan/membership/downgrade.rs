@@ -29,14 +29,14 @@ pub fn cancel(view: &View) -> Option<Next> {
     let has_arrived = |member: &Member| {
         member.healthy && member.state.ran.is_some_and(|ran| ran.series() == series)
     };
-    let is_refused = view.refusal.is_some() && view.awaits.is_none();
-    let why = if view.spec.template.version().series() != series || is_refused || view.is_held {
-        "the spec does not call for it now".into()
-    } else if let Some(member) = view.voters().find(|member| has_arrived(member)) {
-        format!("{} keeps the cluster version down", member.name())
-    } else {
-        format!("{} could not join", view.new_members().next()?.name())
-    };
+    let why =
+        if view.spec.template.version().series() != series || view.is_refused() || view.is_held {
+            "the spec does not call for it now".into()
+        } else if let Some(member) = view.voters().find(|member| has_arrived(member)) {
+            format!("{} keeps the cluster version down", member.name())
+        } else {
+            format!("{} could not join", view.new_members().next()?.name())
+        };
     let knows = |member: &&Member| {
         member
             .answer()
