@@ -6,8 +6,10 @@ pub mod check_image;
 pub mod copy;
 pub mod inspect;
 pub mod log;
+mod replay;
 pub mod restore;
 pub mod snapshot;
+pub mod standby;
 
 use std::ffi::OsString;
 use std::io::Write;

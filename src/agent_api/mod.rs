@@ -18,8 +18,10 @@ mod restore;
 mod retention;
 mod revision;
 mod snapshot;
+mod standby;
 mod survivor;
 pub mod text;
+mod token;
 mod vars;
 
 pub use ancestry::{Ancestry, ClusterId, Parent, Rollback};
@@ -38,7 +40,9 @@ pub use restore::{RestoreJob, Target};
 pub use retention::Retention;
 pub use revision::default_bump;
 pub use snapshot::{Codecs, Compression, SnapshotJob};
+pub use standby::{Promoted, Promotion, StandbyData, StandbyFailure, StandbyJob, StandbyReport};
 pub use survivor::{SurvivorJob, SurvivorLink, SurvivorReport};
+pub use token::{AuthRevision, DemotionToken};
 pub use vars::{Contract, Env, Invocation, Values, Var};
 
 /// The variables that carry secrets. A store's Secret uses the same names as its keys.

@@ -20,6 +20,7 @@ pub enum Report {
     Inspect(super::InspectReport),
     Log(LogStatus),
     Check(super::CheckReport),
+    Standby(Box<super::StandbyReport>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

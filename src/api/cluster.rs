@@ -60,6 +60,10 @@ use std::collections::BTreeMap;
     {"rule": "has(self.headlessServiceName) == has(oldSelf.headlessServiceName) && (!has(self.headlessServiceName) || self.headlessServiceName == oldSelf.headlessServiceName)", "message": "headlessServiceName is part of the members' URLs and cannot change"},
     {"rule": "!has(self.bootstrap) || !has(self.bootstrap.restore) || self.storage.medium != 'Memory'",
      "message": "bootstrap.restore needs a volume: storage.medium cannot be Memory"},
+    {"rule": "!has(self.standby) || self.storage.medium != 'Memory'",
+     "message": "standby needs a volume: storage.medium cannot be Memory"},
+    {"rule": "!has(self.standby) || (has(self.backup) && has(self.backup.continuous))",
+     "message": "standby needs backup.continuous, into a folder of its own, for the other site to follow"},
 ]))]
 pub struct EtcdClusterSpec {
     /// The number of voting members. 0 stops them all and keeps their data.
@@ -85,6 +89,9 @@ pub struct EtcdClusterSpec {
     /// Scheduled and continuous backups.
     #[serde(default, skip_serializing_if = "is_default")]
     pub backup: Option<super::Backup>,
+    /// Makes it the standby of a cluster at another site. A cluster that serves stops to do so.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub standby: Option<super::Standby>,
     /// Encryption, for clients and between members.
     #[serde(default, skip_serializing_if = "is_default")]
     pub tls: Option<super::Tls>,
@@ -254,6 +261,13 @@ pub struct EtcdClusterStatus {
     /// The same for each of spec.backup.mirrors.
     #[serde(default, skip_serializing_if = "is_default")]
     pub mirrors: Vec<super::MirrorStatus>,
+    /// Present while it is a standby.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub standby: Option<super::StandbyStatus>,
+    /// Names the data that it stopped with when it became a standby. As the other site's
+    /// spec.standby.promotionToken, it completes the switchover.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub demotion_token: Option<String>,
     /// The label selector of the members' Pods.
     #[serde(default, skip_serializing_if = "is_default")]
     pub selector: Option<String>,

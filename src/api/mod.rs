@@ -19,6 +19,7 @@ mod restore;
 mod rollout;
 mod site;
 mod snapshot;
+mod standby;
 #[cfg(test)]
 pub(crate) mod stored;
 mod tls;
@@ -43,6 +44,7 @@ pub use restore::*;
 pub use rollout::*;
 pub use site::*;
 pub use snapshot::*;
+pub use standby::*;
 pub use tls::*;
 pub use units::*;
 pub use user::*;

@@ -88,6 +88,16 @@ pub const DUE_ANNOTATION: &str = "etcd-operator.cozystack.io/due";
 pub const GENERATION_ANNOTATION: &str = "etcd-operator.cozystack.io/cluster-generation";
 /// On an EtcdCluster that is to refuse writes: `SNAPSHOT@UID`. A person removes it.
 pub const FROZEN_ANNOTATION: &str = "etcd-operator.cozystack.io/frozen-by";
+/// On an EtcdCluster that is to become a standby: it takes its snapshot, and goes on taking writes.
+pub const HOLD_DEMOTION_ANNOTATION: &str = "etcd-operator.cozystack.io/hold-demotion";
+/// On an EtcdCluster: its `status.clusterID`, to let `forcePromotion` work twice in a row.
+pub const CONFIRM_FAILOVER_ANNOTATION: &str = "etcd-operator.cozystack.io/confirm-failover";
+/// On a standby's Pod: the order to promote.
+pub const PROMOTION_ANNOTATION: &str = "etcd-operator.cozystack.io/promotion";
+/// On an agent's Pod: the versions of its Secrets when the agent last failed or was made.
+pub const KEYS_ANNOTATION: &str = "etcd-operator.cozystack.io/secret-versions";
+/// The cause of the EtcdSnapshots that come before a demotion.
+pub const SWITCHOVER: &str = "switchover";
 /// On an EtcdCluster, by a person: the version to move to without a snapshot first.
 pub const SKIP_BACKUP_ANNOTATION: &str = "etcd-operator.cozystack.io/skip-backup-for-version";
 

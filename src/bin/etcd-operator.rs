@@ -19,6 +19,7 @@ const ROLES: &[Role] = &[
     ("restore-agent", "Build a data directory from a backup", |args| agent::main(args, agent::restore::run)),
     ("survivor-agent", "Check or serve a stopped member's database", |args| agent::main(args, agent::restore::transfer::run)),
     ("log-agent", "Archive every revision into a backup folder", |args| agent::main(args, agent::log::run)),
+    ("standby-agent", "Keep a data directory current with a backup folder", |args| agent::main(args, agent::standby::run)),
     ("install-tools", "Copy this executable, to run it in etcd's image", agent::restore::install_tools),
     ("check-image", "Compare the etcd of an image with a version", agent::check_image::main),
     ("copy-agent", "Copy backups between two stores", |args| agent::main(args, agent::copy::run)),

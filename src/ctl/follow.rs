@@ -18,6 +18,8 @@ use crate::{
 };
 
 const POLL: Duration = Duration::from_millis(500);
+/// While clients wait for the next step.
+const QUICK_POLL: Duration = Duration::from_millis(100);
 /// The API server may depend on the very cluster that is being restarted.
 const OUTAGE_LIMIT: Duration = Duration::from_secs(120);
 /// A manager that runs gives a request its first status within moments.
@@ -37,6 +39,8 @@ pub struct Waiting {
     /// Stop waiting after this long; the operator goes on
     #[arg(long, default_value = "30m", value_name = "DURATION", value_parser = text::duration)]
     timeout: Duration,
+    #[arg(skip = POLL)]
+    poll: Duration,
 }
 
 /// What one poll found.
@@ -47,6 +51,13 @@ pub enum Poll {
 }
 
 impl Waiting {
+    pub fn quickly(&self) -> Self {
+        Self {
+            poll: QUICK_POLL,
+            ..*self
+        }
+    }
+
     /// Refuses a request that no manager would run now, so that it cannot take effect unexpectedly later.
     pub async fn check_manager(&self, cluster: &Cluster) -> Result<()> {
         cluster.object()?;
@@ -106,7 +117,7 @@ impl Waiting {
                 "not done after {} ({message}); the operator goes on, and `kubectl etcd status` shows how far it is",
                 text::show_duration(self.timeout)
             );
-            tokio::time::sleep(POLL).await;
+            tokio::time::sleep(self.poll).await;
         }
     }
 

@@ -23,11 +23,18 @@ pub(super) fn next_size(size: u64, quota: u64, room: Option<u64>) -> u64 {
     size + at_ease.min(in_quota).min(on_volume)
 }
 
-/// One bit for each entry of the `key` bucket, set if it is the present version of a key.
+/// A standby keeps as much history as its primary can, so that their hashes compare. It leaves room
+/// for a second generation and for a rewrite.
+pub(super) fn next_size_of_standby(size: u64, quota: u64, room: Option<u64>) -> u64 {
+    let on_volume = room.map_or(u64::MAX, |room| size.saturating_add(room) / 3);
+    quota.min(on_volume).max(size + (size / 8).max(RESERVE))
+}
+
+/// One bit for each entry of the `key` bucket, set if it is the version of a key at some revision.
 pub(super) struct Live(Vec<u64>);
 
 impl Live {
-    pub fn find(database: &Database, keys_at_once: usize) -> Result<Self> {
+    pub fn find(database: &Database, revision: i64, keys_at_once: usize) -> Result<Self> {
         // Two keys with one fingerprint would lose one of them, so it has 128 bits and a random key.
         let hashers = [RandomState::new(), RandomState::new()];
         let mut live = Self(Vec::new());
@@ -35,7 +42,7 @@ impl Live {
         let mut rest = Some([0; 2]);
         while let Some(start) = rest.take() {
             let (mut newest, mut index) = (BTreeMap::new(), 0);
-            database.each_version(i64::MAX, |at, _, stored| {
+            database.each_version(revision, |at, _, stored| {
                 let key = key_of(stored)?;
                 let fingerprint = hashers.each_ref().map(|hasher| hasher.hash_one(&key));
                 if start <= fingerprint && rest.is_none_or(|end| fingerprint < end) {
@@ -57,6 +64,10 @@ impl Live {
             }
         }
         Ok(live)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.iter().all(|word| *word == 0)
     }
 
     pub fn contains(&self, index: usize) -> bool {

@@ -164,6 +164,13 @@ impl Database {
             .is_some_and(|on| on == [1]))
     }
 
+    /// Rises with each change to users and roles.
+    pub fn auth_revision(&self) -> Result<u64> {
+        let stored = self.get("auth", b"authRevision")?;
+        let bytes = stored.and_then(|bytes| bytes.try_into().ok());
+        Ok(bytes.map_or(0, u64::from_be_bytes))
+    }
+
     pub(super) fn get(&self, bucket: &str, key: &[u8]) -> Result<Option<Vec<u8>>> {
         match self.bolt.bucket(bucket)? {
             Some(bucket) => self.bolt.get(&bucket, key),

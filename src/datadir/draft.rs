@@ -18,7 +18,7 @@ use super::raft::TERM;
 /// Leaves etcd room to count on for ever.
 const MAX_REVISION: i64 = 1 << 62;
 
-/// A database being edited. The file is of no use until [`Draft::commit`].
+/// A database being edited. Unless it is durable, the file is of no use until [`Draft::commit`].
 pub struct Draft {
     editor: Editor,
     keys: TreeBuilder,
@@ -33,13 +33,23 @@ pub struct Draft {
 
 impl Draft {
     pub fn open(path: &Path) -> Result<Self> {
-        let editor = Editor::open(path)?;
+        Self::new(Editor::open(path)?, Leases::default())
+    }
+
+    /// After a crash, the file is as of the last [`Draft::flush`] or later.
+    pub fn open_durable(path: &Path) -> Result<Self> {
+        let editor = Editor::open_durable(path)?;
+        let leases = Leases::read(editor.before())?;
+        Self::new(editor, leases)
+    }
+
+    fn new(editor: Editor, leases: Leases) -> Result<Self> {
         let mut draft = Self {
             revision: Database::new(editor.before().clone())?.revision()?,
             keys: editor.extend("key")?,
             editor,
             meta: BTreeMap::new(),
-            leases: Leases::default(),
+            leases,
             quota: u64::MAX,
             next_compaction: 0,
             compacted: false,
@@ -52,6 +62,11 @@ impl Draft {
     pub fn set_quota(&mut self, quota: u64) -> Result<()> {
         self.quota = quota;
         self.schedule_compaction()
+    }
+
+    /// Puts the next compaction off for good.
+    pub fn keep_history(&mut self) {
+        self.next_compaction = u64::MAX;
     }
 
     pub fn was_compacted(&self) -> bool {
@@ -105,12 +120,37 @@ impl Draft {
         Ok(())
     }
 
-    /// Drops all history before the present revision, as etcd's compaction and defragmentation do.
-    pub fn compact(&mut self) -> Result<()> {
+    /// Writes out what has been appended.
+    pub fn flush(&mut self) -> Result<()> {
         let keys = std::mem::replace(&mut self.keys, self.editor.replace("key")?);
         self.editor.install("key", keys)?;
+        if !self.meta.is_empty() {
+            self.editor
+                .put_all("meta", std::mem::take(&mut self.meta))?;
+        }
+        if self.editor.is_durable() && self.leases.take_change() {
+            let mut tree = self.editor.replace("lease")?;
+            for (id, lease) in self.leases.entries() {
+                tree.push(&mut self.editor, &id, &lease)?;
+            }
+            self.editor.install("lease", tree)?;
+        }
         self.editor.commit()?;
-        let live = Live::find(&Database::new(self.editor.before().clone())?, KEYS_AT_ONCE)?;
+        self.keys = self.editor.extend("key")?;
+        Ok(())
+    }
+
+    /// Drops all history before the present revision, as etcd's compaction and defragmentation do.
+    pub fn compact(&mut self) -> Result<()> {
+        // The marks go first, so that no crash leaves a database that claims history which it lacks.
+        for mark in [SCHEDULED_COMPACTION, FINISHED_COMPACTION] {
+            let at = Position::start_of(self.revision);
+            self.meta.insert(mark, at.encode());
+        }
+        self.flush()?;
+        let database = Database::new(self.editor.before().clone())?;
+        let live = Live::find(&database, i64::MAX, KEYS_AT_ONCE)?;
+        drop(database);
         let mut index = 0;
         self.editor.rewrite("key", |entry| {
             let is_live = live.contains(index);
@@ -125,10 +165,6 @@ impl Draft {
         })?;
         self.leases.drop_unused();
         self.keys = self.editor.extend("key")?;
-        for mark in [SCHEDULED_COMPACTION, FINISHED_COMPACTION] {
-            let at = Position::start_of(self.revision);
-            self.meta.insert(mark, at.encode());
-        }
         self.compacted = true;
         self.schedule_compaction()
     }
@@ -136,7 +172,10 @@ impl Draft {
     fn schedule_compaction(&mut self) -> Result<()> {
         let room = self.editor.room()?;
         let room = room.map(|room| room.saturating_sub(self.keys.unwritten()));
-        self.next_compaction = compact::next_size(self.size(), self.quota, room);
+        self.next_compaction = match self.editor.is_durable() {
+            true => compact::next_size_of_standby(self.size(), self.quota, room),
+            false => compact::next_size(self.size(), self.quota, room),
+        };
         Ok(())
     }
 

@@ -1,7 +1,9 @@
 //! Helpers for the files that a restore writes.
 
-use std::fs::File;
+use std::fs::{self, DirBuilder, File};
+use std::io::ErrorKind;
 use std::ops::Range;
+use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
@@ -33,4 +35,40 @@ pub(super) fn start_writeback(file: &File, range: Range<u64>) {
     }
     #[cfg(not(target_os = "linux"))]
     let _ = (file, range);
+}
+
+/// Removes a file or a folder, if it exists.
+pub(super) fn remove_all(path: &Path) -> Result<()> {
+    let removed = match path.is_dir() {
+        true => fs::remove_dir_all(path),
+        false => fs::remove_file(path),
+    };
+    match removed {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        result => result.during("remove", path),
+    }
+}
+
+pub(super) fn rename_durably(from: &Path, to: &Path) -> Result<()> {
+    fs::rename(from, to).during("create", to)?;
+    sync(to.parent().unwrap_or(to))
+}
+
+pub(super) fn create_dirs(path: &Path) -> Result<()> {
+    let created = DirBuilder::new().recursive(true).mode(0o700).create(path);
+    created.during("create", path)
+}
+
+pub(super) fn sync_tree(path: &Path) -> Result<()> {
+    if path.is_dir() {
+        for entry in fs::read_dir(path).during("list", path)? {
+            sync_tree(&entry.during("list", path)?.path())?;
+        }
+    }
+    sync(path)
+}
+
+pub(super) fn sync(path: &Path) -> Result<()> {
+    let file = File::open(path).during("open", path)?;
+    file.sync_all().during("sync", path)
 }

@@ -1,5 +1,4 @@
-//! Questions that take a walk over every stored version. Each holds a fingerprint
-//! of every live key in memory; a restore asks none of them.
+//! Questions that take a walk over every stored version. A restore asks none of them.
 
 use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
@@ -7,6 +6,7 @@ use std::hash::{BuildHasher, RandomState};
 use prost::Message;
 use serde::Serialize;
 
+use super::compact::{KEYS_AT_ONCE, Live};
 use super::database::{Database, Position};
 use super::error::{Error, Result, damaged};
 
@@ -57,6 +57,7 @@ fn prefix_of(key: &[u8]) -> &[u8] {
 }
 
 impl Database {
+    /// Holds a fingerprint of every live key in memory.
     pub fn summary(&self) -> Result<Summary> {
         let fingerprints = RandomState::new();
         let mut alive = HashSet::new();
@@ -100,31 +101,32 @@ impl Database {
 
     /// What etcd's HashKV call answers for `revision`.
     pub fn hash_kv(&self, revision: i64) -> Result<u32> {
-        let (compacted, newest) = (self.compact_revision()?, self.revision()?);
-        if !(compacted..=newest).contains(&revision) {
+        self.hash_kv_after(self.compact_revision()?, revision)
+    }
+
+    /// The same, had the database been compacted at `compacted`.
+    pub fn hash_kv_after(&self, compacted: i64, revision: i64) -> Result<u32> {
+        let (oldest, newest) = (self.compact_revision()?, self.revision()?);
+        if !(oldest..=newest).contains(&revision) || !(oldest..=revision).contains(&compacted) {
             return Err(Error::Invalid(format!(
-                "revision {revision} is outside this database's {compacted} to {newest}"
+                "revision {revision} is outside this database's {oldest} to {newest}"
             )));
         }
-        let fingerprints = RandomState::new();
-        let mut alive = HashMap::new();
-        if compacted > 0 {
-            self.each_version(revision, |at, _, stored| {
-                let fingerprint = fingerprints.hash_one(key_of(stored)?);
-                if at.tombstone {
-                    alive.remove(&fingerprint);
-                } else {
-                    alive.insert(fingerprint, (at.main, at.sub));
-                }
-                Ok(())
-            })?;
-        }
+        let live_at = |revision| Live::find(self, revision, KEYS_AT_ONCE);
+        let kept = match compacted {
+            0 => None,
+            // With no key left, etcd hashes all that its compaction kept.
+            _ => Some(live_at(revision)?)
+                .filter(|live| !live.is_empty())
+                .map_or_else(|| live_at(compacted), Ok)
+                .map(Some)?,
+        };
+        let mut index = 0;
         let mut hash = crc32c::crc32c(b"key");
         self.each_version(revision, |at, raw_key, stored| {
-            let superseded = at.main <= compacted
-                && !alive.is_empty()
-                && alive.get(&fingerprints.hash_one(key_of(stored)?)) != Some(&(at.main, at.sub));
-            if !(superseded || at.tombstone && at.main == compacted) {
+            let is_kept = kept.as_ref().is_none_or(|live| live.contains(index));
+            index += 1;
+            if at.main > compacted || is_kept {
                 hash = crc32c::crc32c_append(crc32c::crc32c_append(hash, raw_key), stored);
             }
             Ok(())

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use prost::Message;
 
+use super::bolt::Reader;
 use super::error::{Result, damaged};
 
 /// Fewer than these are no reason to compact.
@@ -39,9 +40,30 @@ pub(super) struct Leases {
     last_granted_at: i64,
     /// How many the last compaction left.
     kept: usize,
+    has_changed: bool,
 }
 
 impl Leases {
+    /// Those of a database, which compactions then drop like any other.
+    pub fn read(database: &Reader) -> Result<Self> {
+        let mut leases = Self::default();
+        if let Some(bucket) = database.bucket("lease")? {
+            let mut entries = database.cursor(&bucket)?;
+            while let Some(entry) = entries.advance()? {
+                let lease = Lease::decode(entry.value);
+                let Lease { id, ttl } = lease.map_err(|_| damaged("a lease cannot be decoded"))?;
+                leases.grant(id, ttl, 0);
+            }
+        }
+        (leases.kept, leases.has_changed) = (leases.grants.len(), false);
+        Ok(leases)
+    }
+
+    /// Whether the entries have changed since the last call.
+    pub fn take_change(&mut self) -> bool {
+        std::mem::take(&mut self.has_changed)
+    }
+
     pub fn ttl(&self, id: i64) -> Option<i64> {
         self.grants.get(&id.to_be_bytes()).map(|grant| grant.ttl)
     }
@@ -52,7 +74,8 @@ impl Leases {
             granted_at: revision,
             holds_key: false,
         };
-        self.grants.insert(id.to_be_bytes(), grant);
+        let before = self.grants.insert(id.to_be_bytes(), grant);
+        self.has_changed |= before.is_none_or(|before| before.ttl != ttl);
         self.last_granted_at = revision;
     }
 
@@ -78,7 +101,7 @@ impl Leases {
         self.grants.retain(|_, grant| {
             std::mem::take(&mut grant.holds_key) || grant.granted_at == self.last_granted_at
         });
-        self.kept = self.grants.len();
+        (self.kept, self.has_changed) = (self.grants.len(), true);
     }
 
     /// The entries for the `lease` bucket, in order.

@@ -14,6 +14,7 @@ mod membership;
 mod raft;
 mod receive;
 mod staging;
+mod standby;
 mod stopped;
 
 pub(crate) use damage::find_damage;
@@ -22,8 +23,9 @@ pub use database::{Database, Version};
 pub(crate) use draft::Draft;
 pub use error::Error;
 pub(crate) use membership::Membership;
-pub(crate) use receive::{Trailer, size_by_header};
+pub(crate) use receive::{Receiver, Trailer, size_by_header};
 pub(crate) use staging::Staging;
+pub(crate) use standby::{Generation, StandbyDir};
 pub(crate) use stopped::{IfRunning, LockedDatabase};
 
 #[cfg(test)]

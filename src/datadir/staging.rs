@@ -1,14 +1,13 @@
 //! A data directory in the making. It is built beside its final place and appears
 //! there by one rename, so `member/` is either absent or complete.
 
-use std::fs::{self, DirBuilder, File, TryLockError};
-use std::io::{ErrorKind, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs::{self, File, TryLockError};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use super::draft::Draft;
 use super::error::{Error, IoContext, Result};
-use super::file::create_private;
+use super::file::{create_dirs, create_private, remove_all, rename_durably, sync_tree};
 use super::membership::Membership;
 use super::raft;
 use super::receive::Receiver;
@@ -20,7 +19,7 @@ pub struct Staging {
     data_dir: PathBuf,
     root: PathBuf,
     /// The data directory, locked against a second restore until this process ends.
-    lock: File,
+    _lock: File,
 }
 
 impl Staging {
@@ -36,15 +35,7 @@ impl Staging {
 
     /// Clears what killed runs left. `None` if the directory already holds a member.
     pub fn begin(data_dir: &Path) -> Result<Option<Self>> {
-        create_dirs(data_dir)?;
-        let lock = File::open(data_dir).during("open", data_dir)?;
-        // A file system that cannot lock a folder is no reason to refuse a restore.
-        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
-            return Err(Error::Invalid(format!(
-                "another restore is writing to {}; wait for it to end",
-                data_dir.display()
-            )));
-        }
+        let _lock = lock(data_dir)?;
         if Self::is_initialized(data_dir)? {
             return Ok(None);
         }
@@ -62,7 +53,7 @@ impl Staging {
         let staging = Self {
             data_dir: data_dir.into(),
             root: data_dir.join(STAGING),
-            lock,
+            _lock,
         };
         staging.clear()?;
         Ok(Some(staging))
@@ -80,19 +71,10 @@ impl Staging {
     }
 
     /// Completes the data directory around `draft`, and puts it in place.
-    pub fn commit(&self, mut draft: Draft, membership: &Membership, report: &str) -> Result<()> {
-        draft.set_membership(membership)?;
-        draft.commit()?;
+    pub fn commit(&self, draft: Draft, membership: &Membership, report: &str) -> Result<()> {
         let member = self.root.join("member");
-        create_dirs(&member.join("wal"))?;
-        let wal = member.join("wal").join(raft::WAL_NAME);
-        let snap = member.join("snap").join(raft::snap_name(membership));
-        for (path, bytes) in [(wal, raft::wal(membership)), (snap, raft::snap(membership))] {
-            create_private(&path)?
-                .write_all(&bytes)
-                .during("write", &path)?;
-        }
-        self.publish(&member, report)
+        complete(&member, draft, membership)?;
+        publish(&member, &self.data_dir, report)
     }
 
     /// A folder that does not exist yet, in which another tool may build the data directory.
@@ -102,25 +84,11 @@ impl Staging {
 
     /// Puts in place what was built in [`Staging::external_dir`].
     pub fn commit_external(&self, report: &str) -> Result<()> {
-        self.publish(&self.external_dir().join("member"), report)
-    }
-
-    fn publish(&self, member: &Path, report: &str) -> Result<()> {
-        let path = member.join(REPORT);
-        create_private(&path)?
-            .write_all(report.as_bytes())
-            .during("write", &path)?;
-        sync_tree(member)?;
-        let target = self.data_dir.join("member");
-        fs::rename(member, &target).during("create", &target)?;
-        self.lock.sync_all().during("sync", &self.data_dir)
+        publish(&self.external_dir().join("member"), &self.data_dir, report)
     }
 
     fn clear(&self) -> Result<()> {
-        match fs::remove_dir_all(&self.root) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-            result => result.during("remove", &self.root),
-        }
+        remove_all(&self.root)
     }
 }
 
@@ -131,17 +99,38 @@ impl Drop for Staging {
     }
 }
 
-fn create_dirs(path: &Path) -> Result<()> {
-    let created = DirBuilder::new().recursive(true).mode(0o700).create(path);
-    created.during("create", path)
+/// Keeps a second agent out of the data directory for as long as the result is held.
+pub(super) fn lock(data_dir: &Path) -> Result<File> {
+    create_dirs(data_dir)?;
+    let lock = File::open(data_dir).during("open", data_dir)?;
+    // A file system that cannot lock a folder is no reason to refuse a restore.
+    if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+        return Err(Error::Invalid(format!(
+            "another restore is writing to {}; wait for it to end",
+            data_dir.display()
+        )));
+    }
+    Ok(lock)
 }
 
-fn sync_tree(path: &Path) -> Result<()> {
-    if path.is_dir() {
-        for entry in fs::read_dir(path).during("list", path)? {
-            sync_tree(&entry.during("list", path)?.path())?;
-        }
-    }
-    let file = File::open(path).during("open", path)?;
-    file.sync_all().during("sync", path)
+/// Gives the database in the folder `member` its members, and its WAL and snap file.
+pub(super) fn complete(member: &Path, mut draft: Draft, membership: &Membership) -> Result<()> {
+    draft.set_membership(membership)?;
+    draft.commit()?;
+    create_dirs(&member.join("wal"))?;
+    let wal = member.join("wal").join(raft::WAL_NAME);
+    let snap = member.join("snap").join(raft::snap_name(membership));
+    write(&wal, &raft::wal(membership))?;
+    write(&snap, &raft::snap(membership))
+}
+
+pub(super) fn publish(member: &Path, data_dir: &Path, report: &str) -> Result<()> {
+    write(&member.join(REPORT), report.as_bytes())?;
+    sync_tree(member)?;
+    rename_durably(member, &data_dir.join("member"))
+}
+
+pub(super) fn write(path: &Path, bytes: &[u8]) -> Result<()> {
+    remove_all(path)?;
+    create_private(path)?.write_all(bytes).during("write", path)
 }

@@ -6,7 +6,8 @@ use etcd_client::{
     Client, Permission, PermissionType, RoleRevokePermissionOptions, UserAddOptions,
 };
 
-use super::{Connection, Login, Result};
+use super::{Connection, Login, Result, wire};
+use crate::agent_api::AuthRevision;
 
 pub const ROOT: &str = "root";
 
@@ -41,6 +42,15 @@ pub struct Admin {
 }
 
 impl Connection {
+    /// Only 3.5 and later tell this.
+    pub async fn auth_revision(&self) -> Result<AuthRevision> {
+        let status: wire::AuthStatusResponse = self.call(wire::AUTH_STATUS, ()).await?;
+        Ok(AuthRevision {
+            enabled: status.enabled,
+            revision: status.revision,
+        })
+    }
+
     pub async fn admin(&self) -> Result<Admin> {
         Ok(Admin {
             client: self.client().await?,

@@ -54,6 +54,12 @@ impl Connection {
         }
     }
 
+    /// Whether this member has a freeze's alarm. Unlike [`Self::freeze`], it adds no raft entry.
+    pub async fn has_freeze_alarm(&self) -> Result<bool> {
+        let status: wire::StatusResponse = self.call(wire::STATUS, ()).await?;
+        Ok((status.errors.iter()).any(|error| Alarm::parse(error) == Some(CORRUPT)))
+    }
+
     /// The alarms outlast restarts, and are part of a snapshot. A repeat is harmless.
     pub async fn set_frozen(&self, frozen: bool) -> Result<()> {
         let standing = self.standing_alarms().await?;

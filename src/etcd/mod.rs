@@ -37,7 +37,7 @@ pub use endpoint::Endpoint;
 pub use error::Error;
 pub use freeze::Freeze;
 pub(crate) use hash_check::{Finding, compare};
-pub(crate) use maintenance::{Status, rewrite_allowance};
+pub(crate) use maintenance::{KvHash, Status, rewrite_allowance};
 pub use membership::{Consistency, MemberId, Promotion};
 pub(crate) use membership::{Member, Membership};
 pub use metrics::CallMetrics;

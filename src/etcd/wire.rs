@@ -34,6 +34,7 @@ impl Method {
 }
 
 pub const AUTHENTICATE: Method = Method::raft("/etcdserverpb.Auth/Authenticate");
+pub const AUTH_STATUS: Method = Method::raft("/etcdserverpb.Auth/AuthStatus");
 pub const RANGE: Method = Method::raft("/etcdserverpb.KV/Range");
 pub const DELETE_RANGE: Method = Method::raft("/etcdserverpb.KV/DeleteRange");
 pub const COMPACT: Method = Method::raft("/etcdserverpb.KV/Compact");
@@ -73,6 +74,10 @@ messages! {
     }
     AuthenticateResponse {
         token: String = (string, tag = "2"),
+    }
+    AuthStatusResponse {
+        enabled: bool = (bool, tag = "2"),
+        revision: u64 = (uint64, tag = "3"),
     }
     RangeRequest {
         key: String = (string, tag = "1"),

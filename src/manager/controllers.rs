@@ -28,7 +28,7 @@ impl Controllers {
     /// Runs until dropped.
     pub async fn run(self, site: Option<site::Settings>, hub: Option<Hub>) {
         let context = self.0;
-        context.standby.end();
+        context.not_leading.end();
         let snapshot = |key| controllers::snapshot::reconcile(context.clone(), key);
         let cluster = |key| cluster::reconcile(context.clone(), key);
         let backup = |key| controllers::backup::reconcile(context.clone(), key);

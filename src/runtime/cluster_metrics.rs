@@ -23,6 +23,9 @@ metrics! {
     CORRUPT_VOLUMES = gauge("cluster_corrupt_volumes", "Volumes retained from corrupt members");
     ROLLOUT = gauge("cluster_rollout", "1 for the phase of its voluntary work");
     HALTED = gauge("cluster_rollout_halted", "1 while a change that failed here starts on no other cluster");
+    STANDBY_REVISION = gauge("standby_revision", "The revision that a standby has");
+    STANDBY_TIME = gauge("standby_timestamp_seconds", "A standby has every write from before this time");
+    STANDBY_LAG = gauge("standby_lag_seconds", "The age of that time or, with no data yet, of the standby");
     SLOW = gauge("member_slow", "1 while the member's disk or network is slow");
     UP = gauge("member_healthy", "1 if the member is healthy");
     LEADS = gauge("member_leader", "1 if the member leads");

@@ -72,7 +72,7 @@ pub struct Context {
     pub backups: super::backups::Reports,
     /// Empty where the manager may not read nodes.
     pub nodes: Cache<Node>,
-    pub standby: NotLeading,
+    pub not_leading: NotLeading,
     recorder: Recorder,
 }
 
@@ -169,7 +169,7 @@ impl Context {
                 |_| {},
             ),
             etcd: etcd::Pool::new(etcd::CallMetrics::register(registry)),
-            standby: watches.finish(),
+            not_leading: watches.finish(),
             recorder: Recorder::new(client.clone(), reporter),
             client,
             settings,

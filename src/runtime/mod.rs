@@ -3,6 +3,7 @@
 pub mod access;
 pub mod active_tls;
 pub mod agent_pod;
+pub mod agent_status;
 pub mod assigned_ids;
 pub mod background_tasks;
 pub mod backups;

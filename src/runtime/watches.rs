@@ -42,7 +42,7 @@ pub struct Watches<'a> {
     client: &'a Client,
     settings: &'a Settings,
     wakers: &'a Wakers,
-    standby: NotLeading,
+    not_leading: NotLeading,
 }
 
 impl<'a> Watches<'a> {
@@ -51,7 +51,7 @@ impl<'a> Watches<'a> {
             client,
             settings,
             wakers,
-            standby: NotLeading::default(),
+            not_leading: NotLeading::default(),
         }
     }
 
@@ -80,7 +80,7 @@ impl<'a> Watches<'a> {
                 wakers.clusters.wake(Key { name, ..key });
             }
         };
-        let (ended, on_change) = (self.standby.ended.clone(), wake.clone());
+        let (ended, on_change) = (self.not_leading.ended.clone(), wake.clone());
         let cache = Cache::start(apis, how, move |change| {
             if ended.load(SeqCst) {
                 on_change(change);
@@ -93,12 +93,12 @@ impl<'a> Watches<'a> {
                 wake(Change::Unreadable(&key, &object));
             }
         };
-        self.standby.replays.push(Box::new(replay));
+        self.not_leading.replays.push(Box::new(replay));
         cache
     }
 
     pub fn finish(self) -> NotLeading {
-        self.standby
+        self.not_leading
     }
 }
 
@@ -132,7 +132,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_standby_remembers_nothing_of_deleted_objects() {
+    async fn a_not_leading_remembers_nothing_of_deleted_objects() {
         let (client, settings, wakers) = (client(), Settings::default(), Wakers::default());
         let mut watches = Watches::new(&client, &settings, &wakers);
         let how = Watch::<ConfigMap>::all(|object| object.metadata.name.clone());

@@ -12,6 +12,7 @@ use super::digest::Hasher;
 use super::manifest::{self, Manifest};
 use super::retry::{Failure, is_unreachable};
 use super::{Damaged, Entry, Folder, succession};
+use crate::agent_api::ClusterId;
 
 const PARALLEL_READS: usize = 16;
 /// More manifests than this that get no answer mean that the store is down.
@@ -108,11 +109,32 @@ impl Catalog {
 
     /// The newest backup, whole or not. It never falls back: an older state is a person's choice.
     pub(super) async fn newest(&self) -> Result<&Manifest> {
-        let uri = self.folder.uri("");
-        let newest = self.manifests.first();
-        if let Err(error) = self.check_is_newest(newest) {
-            return Err(self.with_last_good(error, None).await);
+        match self.check_is_newest(self.manifests.first()) {
+            Ok(()) => self.newest_readable().await,
+            Err(error) => Err(self.with_last_good(error, None).await),
         }
+    }
+
+    /// The backups of one timeline, the newest unless `named`, with the newest first.
+    pub(crate) async fn of_timeline(&self, named: Option<ClusterId>) -> Result<Vec<&Manifest>> {
+        let id = match named {
+            Some(id) => id,
+            None => {
+                self.check_is_newest(self.manifests.first())?;
+                self.newest_readable().await?.cluster_id()
+            }
+        };
+        let backups = Vec::from_iter(self.backups().filter(|it| it.cluster_id() == id));
+        ensure!(
+            !backups.is_empty(),
+            "{} holds no whole backup of timeline {id}",
+            self.folder.uri("")
+        );
+        Ok(backups)
+    }
+
+    async fn newest_readable(&self) -> Result<&Manifest> {
+        let uri = self.folder.uri("");
         let lineages: BTreeSet<_> = self
             .manifests
             .iter()

@@ -47,7 +47,7 @@ pub struct Verified {
 }
 
 impl Download {
-    pub(super) async fn open_backup(
+    pub async fn open_backup(
         catalog: &Catalog,
         manifest: &Manifest,
         identities: &Identities,

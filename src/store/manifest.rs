@@ -75,7 +75,7 @@ impl Manifest {
     }
 
     /// What the snapshot surely holds, and until when that was all there was.
-    pub(super) fn start(&self) -> LogPoint {
+    pub(crate) fn start(&self) -> LogPoint {
         let Revisions { at_least, at_most } = self.revision;
         let started = self.started.filter(|_| at_least < at_most);
         LogPoint {

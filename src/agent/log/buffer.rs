@@ -26,6 +26,7 @@ struct State {
     revisions: Vec<Revision>,
     leases: BTreeMap<i64, Option<i64>>,
     bytes: usize,
+    is_urgent: bool,
 }
 
 impl Buffer {
@@ -35,6 +36,7 @@ impl Buffer {
             revisions: Vec::new(),
             leases: BTreeMap::new(),
             bytes: 0,
+            is_urgent: false,
         };
         Self {
             timeline,
@@ -101,8 +103,19 @@ impl Buffer {
         }
     }
 
-    pub async fn full(&self) {
-        while self.state().bytes < TARGET_BYTES {
+    pub fn is_empty(&self) -> bool {
+        self.state().revisions.is_empty()
+    }
+
+    /// Has what it holds uploaded now.
+    pub fn hurry(&self) {
+        self.state().is_urgent = true;
+        self.filled.notify_one();
+    }
+
+    pub async fn due(&self) {
+        let is_due = |state: MutexGuard<State>| state.is_urgent || state.bytes >= TARGET_BYTES;
+        while !is_due(self.state()) {
             self.filled.notified().await;
         }
     }
@@ -118,7 +131,7 @@ impl Buffer {
             revisions: std::mem::take(&mut state.revisions),
             leases: leases.collect(),
         };
-        state.bytes = 0;
+        (state.bytes, state.is_urgent) = (0, false);
         self.emptied.notify_one();
         (segment, state.clock.position())
     }

@@ -124,6 +124,11 @@ impl Follower<'_> {
         self.buffer.record_reading(revision, asked);
         self.reporter
             .update(|status| status.etcd_revision = revision);
+        // In a switchover, clients wait for the last revisions to reach the other site.
+        let is_last = revision == received && !self.buffer.is_empty();
+        if is_last && member.has_freeze_alarm().await.unwrap_or(false) {
+            self.buffer.hurry();
+        }
         Ok(None)
     }
 

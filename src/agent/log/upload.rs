@@ -36,7 +36,7 @@ impl Uploader<'_> {
         loop {
             tokio::select! {
                 () = sleep_until(due) => {}
-                () = self.buffer.full() => {}
+                () = self.buffer.due() => {}
                 () = closed.cancelled() => {}
             }
             due = Instant::now() + self.flush_interval;

@@ -2,24 +2,21 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use prost::Message;
 use tokio::task::spawn_blocking;
 
 use super::quota;
 use super::source::Staged;
+use crate::agent::replay::{self, after};
 use crate::agent_api::{
     ClusterId, Location, Parent, RestoreJob, RestoreReport, RestoreSource, Target,
 };
-use crate::datadir::{Change, Draft, KeyValue, Staging, Trailer};
-use crate::store::log::{Reader, Revision};
+use crate::datadir::{Draft, Staging, Trailer};
+use crate::store::log::Reader;
 use crate::store::{
     Choice, Download, Found, History, Identities, Route, Selection, is_unreachable,
 };
-
-/// For a lease that had ended before the log agent could ask for its TTL.
-const FALLBACK_TTL: i64 = 60;
 
 /// Retention may delete a snapshot while it is read.
 const FRESH_STARTS: usize = 3;
@@ -230,41 +227,11 @@ async fn receive(job: &RestoreJob, staging: &Staging, download: Download) -> Res
     Ok(staged)
 }
 
-/// The next whole second, which is what a cluster's status can hold.
-fn after(time: Timestamp) -> Timestamp {
-    Timestamp::from_second(time.as_second() + 1).unwrap_or(time)
-}
-
 async fn replay(draft: &mut Draft, mut segments: Reader, last: i64) -> Result<()> {
     while let Some(segment) = segments.next().await? {
         // The next segment is often ready, and signals and the time limit need their turn.
         tokio::task::yield_now().await;
-        for lease in &segment.leases {
-            // One that only a later revision uses has no keys here, and expires unnoticed.
-            draft.grant(lease.id, lease.ttl, FALLBACK_TTL)?;
-        }
-        let reached = draft.revision();
-        for revision in segment
-            .revisions
-            .iter()
-            .filter(|r| (reached + 1..=last).contains(&r.number))
-        {
-            draft.append(revision.number, &changes(revision)?)?;
-        }
+        replay::segment(draft, &segment, last)?;
     }
     Ok(())
-}
-
-fn changes(revision: &Revision) -> Result<Vec<Change>> {
-    let changes = revision.events.iter().map(|event| {
-        let version = KeyValue::decode(event.key_value.clone());
-        let version = version
-            .map_err(|_| anyhow!("revision {} of the log cannot be decoded", revision.number))?;
-        Ok(if event.is_delete {
-            Change::Delete(version.key)
-        } else {
-            Change::Put(version)
-        })
-    });
-    changes.collect()
 }

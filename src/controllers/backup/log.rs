@@ -1,8 +1,8 @@
 //! Continuous backup: asks the log agent how far it has come.
 
-use std::{net::SocketAddr, time::Duration};
+use std::net::SocketAddr;
 
-use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use anyhow::{Context as _, Result, bail, ensure};
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 
@@ -13,19 +13,18 @@ use super::{
 use crate::{
     agent_api::{LogJob, LogState, LogStatus, LogWindow},
     api::{Backup, BackupStatus, EtcdCluster, names},
-    etcd::http,
-    runtime::{Context, Key, access, conditions, job},
+    runtime::{Context, Key, access, agent_status, conditions, job},
 };
 
 /// How far the window's end moves before that is worth a write.
 const WINDOW_STEP: SignedDuration = SignedDuration::from_mins(1);
-const ASK_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub struct Log {
     pub needs_snapshot: bool,
     pub problem: Option<Problem>,
     pub lag: Option<SignedDuration>,
+    pub archived: Option<i64>,
 }
 
 pub enum Problem {
@@ -63,6 +62,7 @@ pub async fn sync(
                 == Some(id) =>
         {
             show(reported.window, status);
+            log.archived = reported.archived.map(|end| end.revision);
             end = reported.window.map(|window| window.to.time);
             log.needs_snapshot =
                 reported.state == LogState::NeedsSnapshot && reported.last_error.is_none();
@@ -148,15 +148,8 @@ async fn ask(
         bail!("the log agent {name} does not run: {cause}");
     }
     let ip = access::pod_ip(pod).with_context(|| format!("the log agent {name} is starting"))?;
-    let answer = tokio::time::timeout(ASK_TIMEOUT, fetch(SocketAddr::new(ip, LogJob::PORT))).await;
-    (answer.unwrap_or_else(|_| Err(anyhow!("no answer"))))
-        .with_context(|| format!("the operator cannot reach port {} of {name}", LogJob::PORT))
-}
-
-async fn fetch(address: SocketAddr) -> Result<LogStatus> {
-    let mut page = Vec::new();
-    let feed = http::gather(&mut page, 64 << 10);
-    http::get(&address.to_string(), LogStatus::PATH, feed).await?;
+    let address = SocketAddr::new(ip, LogJob::PORT);
+    let page = agent_status::fetch(&name, address, LogStatus::PATH).await?;
     let reported: LogStatus = serde_json::from_slice(&page)?;
     ensure!(
         reported.format == LogStatus::FORMAT,

@@ -6,7 +6,7 @@ use anyhow::{Context as _, Result, ensure};
 use k8s_openapi::{
     api::{
         apps::v1::{Deployment, DeploymentSpec},
-        core::v1::{ContainerPort, PersistentVolumeClaim, Secret, Toleration},
+        core::v1::{ContainerPort, PersistentVolumeClaim, Toleration},
     },
     apimachinery::pkg::apis::meta::v1::LabelSelector,
 };
@@ -20,15 +20,12 @@ use crate::{
         Context, Key,
         access::{self, AgentAccess},
         agent_pod::{self, Attachments, Platform, StoreUse},
-        job, object,
+        agent_status, job, object,
     },
 };
 
 /// On the agent's Pod: the folder that it writes to.
 pub const FOLDER_ANNOTATION: &str = "etcd-operator.cozystack.io/log-of";
-/// On the agent's Pod: the versions of its Secrets when the agent last failed or was made.
-const KEYS_ANNOTATION: &str = "etcd-operator.cozystack.io/secret-versions";
-
 const LOST_NODE_TAINTS: [&str; 2] = [
     "node.kubernetes.io/not-ready",
     "node.kubernetes.io/unreachable",
@@ -68,10 +65,17 @@ pub async fn deploy(
     let existing = context.deployments.get(&key);
     let known = existing
         .as_ref()
-        .and_then(|d| d.annotations().get(KEYS_ANNOTATION));
+        .and_then(|d| d.annotations().get(names::KEYS_ANNOTATION));
     let keys = match known {
         Some(known) if !is_failing => Some(known.clone()),
-        _ => keys_version(context, &Key::of(cluster), backup).await?,
+        _ => {
+            let (active_tls, mut secrets) = (
+                names::active_tls(&cluster.name_any()),
+                backup.destination.secrets(),
+            );
+            secrets.push(&active_tls);
+            agent_status::keys_version(context, &key.namespace, secrets).await?
+        }
     };
     let platform = Platform::of(image, &context.settings, cluster);
     let mut wanted = render(cluster, backup, flush_interval, keys, access, platform)?;
@@ -99,25 +103,6 @@ pub async fn deploy(
         Err(kube::Error::Api(stale)) if matches!(stale.code, 404 | 409) => Ok(()),
         written => (written.map(drop)).with_context(|| format!("write Deployment {}", key.name)),
     }
-}
-
-/// Changes with the Secrets of the store and of etcd, and reveals nothing of what they hold.
-async fn keys_version(context: &Context, cluster: &Key, backup: &Backup) -> Result<Option<String>> {
-    let mut versions = Vec::new();
-    let active_tls = names::active_tls(&cluster.name);
-    let secrets = backup
-        .destination
-        .secrets()
-        .into_iter()
-        .chain([&*active_tls]);
-    for name in secrets.filter(|name| object::is_name(name)) {
-        let secret = context
-            .api::<Secret>(&cluster.namespace)
-            .get_metadata_opt(name)
-            .await?;
-        versions.extend(secret.and_then(|secret| secret.resource_version()));
-    }
-    Ok((!versions.is_empty()).then(|| versions.join(",")))
 }
 
 /// The agent would hold any other claim on its node, and keep the snapshots from mounting it.
@@ -171,8 +156,8 @@ fn render(
     labels.extend(mirror_label(backup));
     let annotations = metadata.annotations.get_or_insert_default();
     annotations.insert(FOLDER_ANNOTATION.into(), backup.destination.folder_id());
-    // Variables are read once, so new keys need a new Pod.
-    annotations.extend(keys.map(|keys| (KEYS_ANNOTATION.into(), keys)));
+
+    annotations.extend(keys.map(|keys| (names::KEYS_ANNOTATION.into(), keys)));
     let mut selected = metadata.labels.clone().unwrap_or_default();
     let identifying = [
         names::CLUSTER_LABEL,
@@ -229,6 +214,7 @@ pub async fn remove_unwanted(context: &Context, cluster: &EtcdCluster) -> Result
         it.continuous.is_some()
             && has_formed
             && cluster.spec.replicas > 0
+            && cluster.standby().is_none()
             && !is_duplicate(cluster, it)
     });
     for deployment in context.deployments.of(&Key::of(cluster)) {

@@ -32,6 +32,8 @@ use std::{sync::Arc, time::Duration};
 
 /// The longest between two reconciles. They make no API call unless something is due.
 const POLL: Duration = Duration::from_secs(5);
+/// While clients wait for a switchover.
+const POLL_IF_DEMOTING: Duration = Duration::from_millis(150);
 
 pub async fn reconcile(context: Arc<Context>, key: Key) -> Result<Next> {
     let cluster = context.clusters.get(&key);
@@ -40,7 +42,8 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Result<Next> {
         return Ok(Next::OnChange);
     };
     let before = context.backups.get(&cluster);
-    let folders = cluster.spec.backup_folders();
+    let mut folders = cluster.spec.backup_folders();
+    folders.retain(|_| cluster.standby().is_none());
     let runs = (folders.iter()).map(|backup| run(&context, &cluster, backup, before.as_ref()));
     let mut report = Report {
         uid: cluster.uid(),
@@ -65,10 +68,16 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Result<Next> {
         emit_events(&context, &cluster, before.unwrap_or_default(), report).await;
     }
     tidied?;
-    Ok(match cluster.spec.backup.is_none() {
+    Ok(match folders.is_empty() {
         true => Next::OnChange,
+        false if awaits_log(&cluster) => Next::After(POLL_IF_DEMOTING),
         false => Next::After(POLL.mul_f64(0.8 + 0.2 * fastrand::f64())),
     })
+}
+
+fn awaits_log(cluster: &EtcdCluster) -> bool {
+    let ready = cluster.condition("Ready");
+    ready.is_some_and(|ready| ready.reason == Reason::Archiving)
 }
 
 struct Outcome {
@@ -97,7 +106,8 @@ async fn run(
         None => published().find(|status| status.folder == id),
     };
     let mut status = history::carried_over(known.cloned(), backup, now);
-    let report = |status, healthy, log_failing_since| FolderReport {
+    let report = |status, healthy, log_failing_since, archived| FolderReport {
+        archived,
         mirror: backup.mirror.clone(),
         condition_type: backup.condition_type(),
         status,
@@ -112,7 +122,7 @@ async fn run(
         );
         return Outcome {
             samples: metrics::samples(backup, &status, &healthy, None),
-            report: report(status, healthy, None),
+            report: report(status, healthy, None, None),
             tidied: Ok(()),
         };
     }
@@ -164,7 +174,12 @@ async fn run(
     }
     Outcome {
         samples: metrics::samples(backup, &status, &healthy, log.lag),
-        report: report(status, healthy, log_failing_since),
+        report: report(
+            status,
+            healthy,
+            log_failing_since,
+            log.archived.filter(|_| awaits_log(cluster)),
+        ),
         tidied,
     }
 }

@@ -300,14 +300,15 @@ fn is_being_adopted(cluster: &EtcdCluster) -> bool {
 
 /// The other waits are steps of work under way, which go on from live reads alone.
 fn may_last(wait: &Wait) -> bool {
-    !matches!(
-        wait,
-        Wait::Forming { .. }
-            | Wait::NewMember { .. }
-            | Wait::Draining { .. }
-            | Wait::Restoring { .. }
-            | Wait::RestorePending { .. }
-    )
+    !wait.holds_up_switchover()
+        && !matches!(
+            wait,
+            Wait::Forming { .. }
+                | Wait::NewMember { .. }
+                | Wait::Draining { .. }
+                | Wait::Restoring { .. }
+                | Wait::RestorePending { .. }
+        )
 }
 
 fn is_degraded(status: &EtcdClusterStatus) -> bool {

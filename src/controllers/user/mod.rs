@@ -34,6 +34,7 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> anyhow::Result<Next> 
     let outcome = match action(&user, found.as_deref()) {
         Action::Wait(why) => Err(why),
         Action::Provide(cluster) => provide(&context, &user, cluster).await,
+        Action::Prepare(cluster) => prepare(&context, &user, cluster).await,
         Action::Revoke(cluster) => match revoke(&context, &user, cluster).await {
             Ok(()) => return Ok(Next::OnChange),
             Err(Obstacle(why)) => Err(Obstacle::new(
@@ -100,6 +101,8 @@ fn running(context: &Context, cluster: &EtcdCluster) -> Vec<Version> {
 
 enum Action<'a> {
     Provide(&'a EtcdCluster),
+    /// On a standby, whose promotion brings etcd's users in line.
+    Prepare(&'a EtcdCluster),
     /// With no cluster, only the finalizer is left to remove.
     Revoke(Option<&'a EtcdCluster>),
     Wait(Obstacle),
@@ -116,6 +119,8 @@ fn action<'a>(user: &EtcdUser, cluster: Result<&'a EtcdCluster, &NoCluster>) -> 
             let message = format!("spec.suspend is set on EtcdCluster {name}");
             Action::Wait(Obstacle::new(Reason::Suspended, message))
         }
+        (Ok(cluster), None) if cluster.standby().is_some() => Action::Prepare(cluster),
+        (Ok(cluster), Some(_)) if cluster.standby().is_some() => Action::Revoke(None),
         (Ok(cluster), None) => Action::Provide(cluster),
         (Ok(_) | Err(NoCluster::Absent), Some(_)) => Action::Revoke(cluster.ok()),
         (Err(missing), _) => {
@@ -125,6 +130,45 @@ fn action<'a>(user: &EtcdUser, cluster: Result<&'a EtcdCluster, &NoCluster>) -> 
     }
 }
 
+/// Takes up a Secret that was copied from the other site, or else makes one.
+async fn prepare(
+    context: &Context,
+    user: &EtcdUser,
+    cluster: &EtcdCluster,
+) -> Result<Condition, Obstacle> {
+    check(user, cluster.spec.root_secret().is_some())?;
+    if !is_provided(user) {
+        object::set_finalizer(context, user, FINALIZER, true).await?;
+        return Err(Obstacle::new(
+            Reason::Standby,
+            "its Secret is being prepared",
+        ));
+    }
+    let secret = credentials::current(context, user).await?;
+    credentials::store(context, user, cluster, secret.as_deref()).await?;
+    credentials::check_secret_keys(user, cluster)?;
+    let message = format!(
+        "{}, and take effect when the standby is promoted",
+        credentials::describe(user, cluster)
+    );
+    Ok(Condition::yes(Reason::Standby, message))
+}
+
+fn check(user: &EtcdUser, has_auth: bool) -> Result<(), Obstacle> {
+    if user.name_any() == ROOT {
+        return Err(Obstacle::new(
+            Reason::UserExists,
+            "root belongs to spec.auth",
+        ));
+    }
+    // Without authentication, a certificate would open every key.
+    if !has_auth {
+        let message = "waiting for authentication to be on: see the cluster's spec.auth";
+        return Err(Obstacle::new(Reason::AuthDisabled, message));
+    }
+    Ok(())
+}
+
 async fn provide(
     context: &Context,
     user: &EtcdUser,
@@ -132,18 +176,8 @@ async fn provide(
 ) -> Result<Condition, Obstacle> {
     let (key, name) = (Key::of(user), user.name_any());
     let role = account::role_of(&name);
-    if name == ROOT {
-        return Err(Obstacle::new(
-            Reason::UserExists,
-            "root belongs to spec.auth",
-        ));
-    }
-    // Without authentication, a certificate would open every key.
     let enabled = cluster.status.as_ref().is_some_and(|s| s.auth_enabled);
-    if !enabled || cluster.spec.root_secret().is_none() {
-        let message = "waiting for authentication to be on: see the cluster's spec.auth";
-        return Err(Obstacle::new(Reason::AuthDisabled, message));
-    }
+    check(user, enabled && cluster.spec.root_secret().is_some())?;
     let secret = credentials::current(context, user).await?;
     // A user in place gets its certificate renewed even while etcd cannot be reached.
     let established = match &secret {

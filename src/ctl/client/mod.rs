@@ -4,6 +4,7 @@ mod cluster;
 pub mod credentials;
 mod kubernetes;
 mod manager;
+pub mod standby;
 mod tunnel;
 
 pub use cluster::{Cluster, Link};

@@ -12,6 +12,7 @@ mod report;
 mod restore;
 mod rollout;
 mod snapshot;
+mod standby;
 mod status;
 mod store;
 
@@ -49,6 +50,12 @@ pub enum Command {
     Restore(restore::Restore),
     /// Rebuild a cluster that has lost its quorum, from the newest data that is left
     Recover(restore::Recover),
+    /// Make the standby at another site serve, and this cluster follow it; no write is lost
+    Switchover(standby::Switchover),
+    /// Make a standby serve what it has, when its primary is gone
+    ///
+    /// This cannot stop a primary that still runs. If it runs, use `switchover`.
+    Promote(standby::Promote),
     /// Replace a member with a new one on a new volume
     Replace(members::Replace),
     /// Restart the members one at a time, the leader last
@@ -96,6 +103,8 @@ pub async fn run(command: Command, options: &Options) -> Result<()> {
         Command::Inspect(command) => command.run(options).await,
         Command::Restore(command) => command.run(options).await,
         Command::Recover(command) => command.run(options).await,
+        Command::Switchover(command) => command.run(options).await,
+        Command::Promote(command) => command.run(options).await,
         Command::Replace(command) => command.run(options).await,
         Command::Restart(command) => command.run(options).await,
         Command::Defrag(command) => command.run(options).await,

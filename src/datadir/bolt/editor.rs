@@ -24,6 +24,8 @@ pub struct Editor {
     buckets: BTreeMap<Vec<u8>, Vec<u8>>,
     /// Off for a file that may well be rewritten before it has to be on disk.
     pub(super) write_back: bool,
+    /// The file stays a database through a crash, at the cost of syncs and of room for a rewrite.
+    pub(super) durable: bool,
 }
 
 impl Editor {
@@ -36,7 +38,19 @@ impl Editor {
             buffer: Vec::new(),
             buckets: BTreeMap::new(),
             write_back: true,
+            durable: false,
         })
+    }
+
+    pub fn open_durable(path: &Path) -> Result<Self> {
+        Ok(Self {
+            durable: true,
+            ..Self::open(path)?
+        })
+    }
+
+    pub fn is_durable(&self) -> bool {
+        self.durable
     }
 
     /// Creates a database without buckets.
@@ -103,21 +117,27 @@ impl Editor {
         self.install(name, tree)
     }
 
-    /// Makes the edits current. Syncing the file is left to the caller.
+    /// Makes the edits current. Unless the editor is durable, syncing the file is left to the caller.
     pub fn commit(&mut self) -> Result<()> {
         let buckets = std::mem::take(&mut self.buckets);
         let root = self.merge(Some(self.before.root()), buckets, page::BUCKET)?;
         let root = root.finish(self)?;
         self.flush()?;
         let Reader { file, path, meta } = &mut self.before;
+        let sync = || match self.durable {
+            true => file.sync_data().during("sync", path),
+            false => Ok(()),
+        };
         file.set_len(self.written).during("write", path)?;
+        // No meta may name a page that is not on the disk.
+        sync()?;
         (meta.root, meta.pages) = (root, self.written / meta.page_size as u64);
         for _ in 0..2 {
             meta.txid += 1;
             let (page, offset) = meta.encode();
             file.write_all_at(&page, offset).during("write", path)?;
         }
-        Ok(())
+        sync()
     }
 
     fn merge<K: AsRef<[u8]>, V: AsRef<[u8]>>(

@@ -1,35 +1,56 @@
-//! Writes a database anew without some of its entries. The old file gives up its disk
-//! blocks as it is read, so the two together take little more than it did alone.
+//! Writes a database anew without some of its entries. Unless the editor is durable, the old file
+//! gives up its disk blocks as it is read, so the two together take little more than it did alone.
 
 use std::fs::{self, File};
 use std::ops::Range;
 
 use super::editor::Editor;
 use super::page;
-use super::reader::Entry;
+use super::reader::{Entry, Reader};
 use super::tree::TreeBuilder;
 use crate::datadir::error::{Error, IoContext, Result};
+use crate::datadir::file::{remove_all, rename_durably};
 
 const RELEASE_STEP: u64 = 256 << 10;
 
 impl Editor {
     /// Keeps all that is committed, but for the entries of the bucket `name` that `keep` refuses.
-    /// A failure leaves no usable database.
-    pub fn rewrite(
+    /// A failure leaves the editor useless and, unless it is durable, the file too.
+    pub fn rewrite(&mut self, name: &str, keep: impl FnMut(Entry) -> Result<bool>) -> Result<()> {
+        let (old, durable) = (self.before().clone(), self.durable);
+        let path = old.path.clone();
+        let other = path.with_extension("rewrite");
+        if durable {
+            remove_all(&other)?;
+            *self = Self::create(&other, old.meta.page_size)?;
+            self.durable = true;
+            if let Err(error) = self.copy(old, name, keep) {
+                let _ = fs::remove_file(&other);
+                return Err(error);
+            }
+            rename_durably(&other, &path)?;
+            *self = Self::open_durable(&path)?;
+            return Ok(());
+        }
+        fs::rename(&path, &other).during("create", &other)?;
+        *self = Self::create(&path, old.meta.page_size)?;
+        self.write_back = false;
+        // Closed first: NFS keeps an open file under another name.
+        self.copy(old, name, keep)?;
+        fs::remove_file(&other).during("remove", &other)
+    }
+
+    fn copy(
         &mut self,
+        old: Reader,
         name: &str,
         mut keep: impl FnMut(Entry) -> Result<bool>,
     ) -> Result<()> {
-        let old = self.before().clone();
-        let backup = old.path.with_extension("old");
-        fs::rename(&old.path, &backup).during("create", &backup)?;
-        *self = Self::create(&old.path, old.meta.page_size)?;
-        self.write_back = false;
         let mut buckets = old.cursor(&old.root())?;
         while let Some(listed) = buckets.advance()? {
             let (bucket, is_filtered) = (listed.bucket()?, listed.key == name.as_bytes());
             let mut entries = old.cursor(&bucket)?;
-            entries.consumed = Some(Consumed::default());
+            entries.consumed = (!self.durable).then(Consumed::default);
             let mut tree = TreeBuilder::new(bucket.sequence);
             while let Some(entry) = entries.advance()? {
                 if entry.flags & page::BUCKET != 0 {
@@ -41,9 +62,6 @@ impl Editor {
             }
             self.install(listed.key, tree)?;
         }
-        // Closed first: NFS keeps an open file under another name.
-        drop((buckets, old));
-        fs::remove_file(&backup).during("remove", &backup)?;
         self.commit()
     }
 }

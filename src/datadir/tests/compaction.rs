@@ -94,7 +94,7 @@ fn the_live_versions_are_the_same_however_few_keys_fit_in_memory() {
     let database = Database::open(&path).unwrap();
     // Each of 40 keys is written three times, but the last write is a deletion.
     for keys_at_once in [1, 7, 39, 40, 1000] {
-        let live = Live::find(&database, keys_at_once).unwrap();
+        let live = Live::find(&database, i64::MAX, keys_at_once).unwrap();
         let found = Vec::from_iter((0..200).filter(|&index| live.contains(index)));
         assert_eq!(found, Vec::from_iter(80..119), "{keys_at_once} at once");
     }

@@ -39,6 +39,8 @@ pub struct FolderReport {
     pub healthy: Condition,
     /// Since when the log agent has been failing.
     pub log_failing_since: Option<Timestamp>,
+    /// The revision up to which the log is in the store. Only while a demotion waits for that.
+    pub archived: Option<i64>,
 }
 
 pub type Reports = ByKey<Report>;

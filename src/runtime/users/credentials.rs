@@ -25,6 +25,8 @@ use kube::{ResourceExt, api::ObjectMeta};
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 const COMMON_NAME: &str = "commonName";
+/// The entries that etcd knows a user by.
+pub const IDENTIFYING: [&str; 3] = ["username", "password", COMMON_NAME];
 /// On the Secret: the name of its EtcdUser.
 const USER_ANNOTATION: &str = "etcd-operator.cozystack.io/user";
 

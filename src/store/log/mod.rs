@@ -4,6 +4,7 @@
 mod reader;
 mod runs;
 mod segment;
+mod tail;
 
 pub use reader::Reader;
 pub(super) use reader::{fetch, open};

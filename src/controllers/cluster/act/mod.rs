@@ -6,6 +6,7 @@ mod etcd_calls;
 mod objects;
 pub mod restore;
 mod secrets;
+mod standby;
 pub mod status;
 
 use super::{
@@ -206,6 +207,12 @@ impl Actor<'_> {
                     &standing::of(self.context, self.cluster()),
                 )?;
                 self.apply(Change::create(&snapshot)).await
+            }
+            Step::TakeDemotionSnapshots => self.take_demotion_snapshots().await,
+            Step::CreateStandby { member, part } => self.create_standby(&member, part).await,
+            Step::EndStandbyAgent(pod) => self.apply(Change::delete::<Pod>(pod, None)).await,
+            Step::OrderPromotion { agent, promotion } => {
+                self.order_promotion(&agent, promotion).await
             }
             Step::Apply(change) => self.apply(*change).await,
         }

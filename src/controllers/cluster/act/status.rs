@@ -50,6 +50,7 @@ pub async fn publish(
         (context.event(cluster, EventType::Warning, Reason::RolloutHalted, message)).await;
     }
     if cluster.condition("Frozen").is_some()
+        && status.standby.is_none()
         && status.conditions.iter().all(|it| it.type_ != "Frozen")
     {
         context
@@ -92,6 +93,9 @@ pub async fn publish(
                 | Reason::ObjectRefused
                 | Reason::ObjectUnreadable
                 | Reason::MetricsUnreachable
+                | Reason::DemotionRefused
+                | Reason::PromotionRefused
+                | Reason::StandbyRemoved
                 | Reason::Error,
             ) => EventType::Warning,
             _ => continue,

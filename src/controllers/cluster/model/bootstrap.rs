@@ -48,5 +48,5 @@ pub fn would_start_empty(observation: &Observation) -> bool {
         let mut stages = state.members.iter().map(|member| &member.stage);
         !state.initialized && stages.all(|stage| matches!(stage, Stage::Planned | Stage::Retired))
     });
-    unstarted && !observation.spec.restore
+    unstarted && !observation.spec.restore && observation.following().is_none()
 }

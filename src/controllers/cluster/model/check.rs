@@ -127,6 +127,20 @@ pub enum Check {
     Expiry,
     /// A cluster in memory recovers by itself only from a log that was current.
     LogCurrent,
+    /// A demotion's token names a revision that was read under the freeze.
+    FreezeBeforeToken,
+    /// The members stop only when the log has that revision.
+    ArchivesLastRevision,
+    /// A snapshot is taken again if users or roles have changed since the last.
+    UsersInSnapshot,
+    /// No lost cluster state can start a demoted cluster's members once its token is out.
+    RetainedBeforeToken,
+    /// A token promotes once.
+    TokenOnce,
+    /// A `forcePromotion` that a revert brings back promotes nothing.
+    FailoverOnce,
+    /// A former primary's volumes go only if the other site has all their writes.
+    KeepsDiverged,
 }
 
 #[cfg(not(test))]

@@ -22,8 +22,10 @@ pub struct Objects {
     pub pods: BTreeMap<String, Arc<Pod>>,
     /// The Pods that read members' files.
     pub checks: BTreeMap<String, Arc<Pod>>,
+
     pub claims: BTreeMap<String, Arc<PersistentVolumeClaim>>,
     pub members: BTreeMap<String, Arc<EtcdMember>>,
+    pub standby_agents: Vec<Arc<Pod>>,
     pub network_policy: Option<Arc<NetworkPolicy>>,
     /// Every NetworkPolicy of the namespace, read only where they decide on the default one.
     pub namespace_policies: Vec<Arc<NetworkPolicy>>,

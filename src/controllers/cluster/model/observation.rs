@@ -43,6 +43,7 @@ pub struct Observation {
     pub budget: Option<usize>,
     pub security: SecurityFacts,
     pub restores: RestoreFacts,
+    pub standby: super::StandbyFacts,
     pub rollout: super::RolloutFacts,
     /// `None` is not measured yet.
     pub slow_members: Option<Vec<(MemberId, Slowness)>>,

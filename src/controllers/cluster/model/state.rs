@@ -54,6 +54,8 @@ pub struct ClusterState {
     pub members: Vec<MemberState>,
     #[serde(default, skip_serializing_if = "RestoreState::is_empty")]
     pub restores: RestoreState,
+    #[serde(default, skip_serializing_if = "super::StandbyState::is_empty")]
+    pub standby: super::StandbyState,
 }
 
 /// The one member that has left the client Service, ahead of a disruption.
@@ -140,6 +142,7 @@ impl ClusterState {
         let mut retired = next.members.iter().filter(|member| is_retired(member));
         retired.any(|member| !self.member(&member.name).is_some_and(is_retired))
             || (self.initialized && self.timeline != next.timeline)
+            || (!self.members.is_empty() && next.standby.following().is_some())
     }
 
     pub fn member(&self, name: &str) -> Option<&MemberState> {

@@ -132,8 +132,8 @@ async fn freeze(
         .membership
         .filter(|_| view.state.initialized)?
         .cluster_id;
-    if facts.frozen_by.is_none() && !facts.frozen && context.checked.lately(&key, CHECK, cluster_id)
-    {
+    let is_wanted = view.observation.wants_freeze();
+    if !is_wanted && !facts.frozen && context.checked.lately(&key, CHECK, cluster_id) {
         return Some(Freeze::Off);
     }
     context.checked.forget(&key, CHECK);
@@ -153,7 +153,7 @@ async fn freeze(
     } else {
         Freeze::Lapsed
     };
-    if freeze == Freeze::Off && facts.frozen_by.is_none() {
+    if freeze == Freeze::Off && !is_wanted {
         context.checked.pass(&key, CHECK, cluster_id);
     }
     Some(freeze)

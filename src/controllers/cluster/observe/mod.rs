@@ -19,6 +19,7 @@ mod release;
 pub mod restore;
 mod restore_source;
 mod security;
+pub mod standby;
 mod unlabelled;
 mod volume;
 
@@ -148,6 +149,7 @@ pub async fn observe(
             }
         }),
         restores: Default::default(),
+        standby: standby::of_spec(context, cluster),
         bootstrap: Default::default(),
         eligible_nodes: Vec::new(),
         refusals: context
@@ -162,6 +164,7 @@ pub async fn observe(
         spec,
     };
     let restores = restore::observe(context, &objects, depth, &mut observation).await?;
+    standby::observe_agents(context, &objects, &mut observation).await?;
     observation.bootstrap = bootstrap::observe(context, &objects, &observation).await?;
     observation.eligible_nodes = placement::eligible_nodes(context, &observation);
     let security = access::security(context, cluster).await?;
@@ -194,6 +197,7 @@ pub async fn observe(
     observation.slow_members = context.slow_members.of(&key);
     let secrets = security::observe(context, &objects, &connections, &observation).await?;
     maintenance::observe(context, &objects, &connections, depth, &mut observation).await?;
+    standby::observe_demotion(context, &objects, &connections, depth, &mut observation).await;
     Ok(Observed {
         observation,
         objects,

@@ -1,5 +1,6 @@
 //! One cluster's Kubernetes objects, from the caches or read live.
 
+use crate::{agent_api::StandbyJob, runtime::agent_pod};
 use crate::{
     api::{EtcdCluster, EtcdMember, names},
     controllers::cluster::{model::Objects, render},
@@ -74,6 +75,7 @@ impl Objects {
         all.extend(self.services.values().map(|o| o.resource_version()));
         all.extend(self.pods.values().map(|o| o.resource_version()));
         all.extend(self.checks.values().map(|o| o.resource_version()));
+        all.extend(self.standby_agents.iter().map(|o| o.resource_version()));
         all.extend(self.claims.values().map(|o| o.resource_version()));
         all.extend(self.members.values().map(|o| o.resource_version()));
         all
@@ -120,6 +122,13 @@ impl Objects {
                     .name;
                 (pod.name_any() == render::check::name(member)).then(|| member.clone())
             }),
+            standby_agents: Vec::from_iter(
+                ours.by(pods.clone(), |pod| {
+                    let role = pod.labels().get(names::MEMBER_LABEL)?;
+                    (*role == agent_pod::role::<StandbyJob>()).then(|| pod.name_any())
+                })
+                .into_values(),
+            ),
             pods: ours.by(pods, |pod| access::is_member(pod).then(|| pod.name_any())),
             claims: ours.by(claims, member_of_claim),
             members: ours.by(members, |member| member.metadata.name.clone()),

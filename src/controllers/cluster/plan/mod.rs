@@ -20,6 +20,7 @@ mod restored;
 pub mod rollout;
 pub mod rule;
 pub mod security;
+mod standby;
 pub mod step;
 pub mod sync;
 #[cfg(test)]
@@ -37,6 +38,9 @@ use step::{Next, Plan, Step};
 use wait::Wait;
 
 pub const RULES: &[Rule] = rules![
+    // No other rule applies to a cluster that has no members, or is stopping them for good.
+    standby::follow,
+    standby::stop,
     // Catch up with what has happened, and finish what is half done.
     record::retire,
     record::record,
@@ -58,6 +62,8 @@ pub const RULES: &[Rule] = rules![
     labels::sync,
     freeze::sync,
     restore::next,
+    standby::start,
+    standby::demote,
     damage::check,
     defrag::follow,
     // From here on, nothing happens without a quorum.

@@ -8,9 +8,12 @@ use super::{
     wait::Wait,
 };
 use crate::{
+    agent_api::Promotion,
     api::{DefragRule, EtcdDefragStatus, Reason},
     controllers::cluster::{
-        model::{AuthChange, ClusterState, HashCheck, Part, RestoreProgress},
+        model::{
+            AuthChange, ClusterState, HashCheck, ObjectRef, Part, RestoreProgress, agent_name,
+        },
         render::change::Change,
     },
     etcd::MemberId,
@@ -159,6 +162,19 @@ pub enum Step {
         part: Part,
     },
     TakeLastSnapshot,
+    /// Creates the EtcdSnapshots of a demotion that do not exist.
+    TakeDemotionSnapshots,
+    /// Creates a standby's volume, or its agent's Pod.
+    CreateStandby {
+        member: String,
+        part: Part,
+    },
+    EndStandbyAgent(ObjectRef),
+    /// Gives a standby's agent the order to promote, or withdraws it.
+    OrderPromotion {
+        agent: String,
+        promotion: Option<Promotion>,
+    },
     /// Brings etcd's users back in line with the EtcdUsers.
     AlignUsers,
 
@@ -266,6 +282,18 @@ impl Step {
             }
             Self::EndServing => ("delete", "the Job that sends a member's data".into()),
             Self::TakeLastSnapshot => ("create", "the EtcdSnapshot before the restore".into()),
+            Self::TakeDemotionSnapshots => {
+                ("create", "the EtcdSnapshot before the demotion".into())
+            }
+            Self::CreateStandby {
+                member,
+                part: Part::Volume,
+            } => ("create", Part::Volume.of(member).into()),
+            Self::CreateStandby { member, .. } => {
+                ("create", Part::Pod.of(&agent_name(member)).into())
+            }
+            Self::EndStandbyAgent(pod) => ("delete", Part::Pod.of(&pod.name).into()),
+            Self::OrderPromotion { agent, .. } => ("annotate", Part::Pod.of(agent).into()),
             Self::AlignUsers => ("match", "etcd's users with the EtcdUsers".into()),
             Self::ChangeAuth(_) => ("change", "authentication".into()),
             Self::StoreAuthorities { .. } => ("write", "the Secret of the CAs".into()),

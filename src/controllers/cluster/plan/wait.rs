@@ -1,7 +1,9 @@
 use super::step::Next;
 use crate::{
     api::{Reason, names},
-    controllers::cluster::model::{Member, Preparation, Problem, View, quorum},
+    controllers::cluster::model::{
+        DemotionPhase, Member, Preparation, Problem, Role, View, quorum,
+    },
     runtime::{
         conditions::clipped,
         refusals::{Refusal, Write},
@@ -48,6 +50,12 @@ pub enum Wait {
     Downgrade(String),
     #[error("{message}")]
     Rollout { reason: Reason, message: String },
+    /// Other work goes on meanwhile.
+    #[error("{message}")]
+    Demoting { reason: Reason, message: String },
+    /// It is a standby, or is stopping to become one or starting after it was one.
+    #[error("{message}")]
+    Standby { reason: Reason, message: String },
     #[error("Forming the cluster: {problems}")]
     Forming { problems: String },
     #[error("The cluster cannot form: {problems}")]
@@ -119,7 +127,9 @@ impl Wait {
             Self::TemplateRefused(_) | Self::AgentTemplateRefused(_) => Reason::PodTemplateRefused,
             Self::Backup(_) => crate::runtime::backups::WAITING,
             Self::Downgrade(_) => Reason::Downgrading,
-            Self::Rollout { reason, .. } => *reason,
+            Self::Rollout { reason, .. }
+            | Self::Demoting { reason, .. }
+            | Self::Standby { reason, .. } => *reason,
             Self::Forming { .. } => Reason::Forming,
             Self::BootstrapFailed { .. } => Reason::BootstrapFailed,
             Self::NoQuorum { .. } => Reason::QuorumLost,
@@ -146,6 +156,7 @@ impl Wait {
         matches!(
             self,
             Self::Paused
+                | Self::Standby { .. }
                 | Self::RestoreUnreadable(_)
                 | Self::Blocked(_)
                 | Self::CannotPause { .. }
@@ -154,10 +165,21 @@ impl Wait {
         )
     }
 
+    /// Clients are without writes until a switchover gets past this.
+    pub fn holds_up_switchover(&self) -> bool {
+        matches!(self, Self::Demoting { .. } | Self::Standby { .. })
+            && matches!(
+                self.reason(),
+                Reason::Freezing | Reason::Archiving | Reason::Stopping | Reason::PromotingStandby
+            )
+    }
+
     /// How soon to reconcile again, for changes that cause no Kubernetes event. Work that has
     /// lasted for `age` is unlikely to end in the next moment.
     pub fn poll(&self, age: Duration) -> Duration {
         let soonest = match self {
+            _ if self.holds_up_switchover() => Duration::from_millis(150),
+            Self::Demoting { .. } => Duration::from_secs(1),
             Self::Maintenance(wait) => wait.poll(),
             Self::Forming { .. } | Self::NewMember { .. } | Self::Draining { .. } => {
                 Duration::from_millis(250)
@@ -174,7 +196,7 @@ impl Wait {
             | Self::Blocked(_) => Duration::from_secs(1),
             _ => SLOWEST_POLL,
         };
-        match self.is_exclusive() {
+        match self.is_exclusive() && !matches!(self, Self::Standby { .. }) {
             true => soonest,
             false => soonest.max((age / 100).min(SLOWEST_POLL)),
         }
@@ -275,6 +297,9 @@ impl View<'_> {
         if self.membership.is_some() {
             return None;
         }
+        if let Some(wait) = self.between_roles() {
+            return Some(wait);
+        }
         if let Some(restore) = self.state.restores.switching() {
             return Some(Wait::Restoring {
                 name: restore.name.clone(),
@@ -302,6 +327,26 @@ impl View<'_> {
                 },
             },
         )
+    }
+
+    /// Why no member answers, if that is as it should be.
+    pub fn between_roles(&self) -> Option<Wait> {
+        let (reason, message) = match &self.state.standby.role {
+            Role::Demoting(it) if matches!(it.phase, DemotionPhase::Stopping(_)) => (
+                Reason::Stopping,
+                "Stopping the members, to become a standby",
+            ),
+            Role::Standby(_) => (Reason::Standby, "A standby serves no clients"),
+            Role::Promoted { .. } => (
+                Reason::PromotingStandby,
+                "Starting the first member on the standby's data",
+            ),
+            Role::Primary | Role::Demoting(_) => return None,
+        };
+        Some(Wait::Standby {
+            reason,
+            message: message.into(),
+        })
     }
 
     pub fn metrics_unreachable(&self) -> Option<Wait> {

@@ -14,6 +14,7 @@ pub mod restore;
 pub mod restore_source;
 pub mod secrets;
 pub mod service;
+pub mod standby;
 #[cfg(test)]
 mod tests;
 mod tls;

@@ -1,4 +1,5 @@
 use super::{config_map, flags};
+use crate::controllers::cluster::model::Role;
 use crate::{
     api::{EtcdCluster, MemberSettings, Size, names},
     controllers::cluster::model::{Member, MemberState, Stage, View},
@@ -10,6 +11,9 @@ use crate::{
     },
 };
 use anyhow::Context as _;
+use k8s_openapi::api::core::v1::{
+    NodeSelectorRequirement, NodeSelectorTerm, PreferredSchedulingTerm,
+};
 use k8s_openapi::{
     api::core::v1::{
         Affinity, ConfigMapKeySelector, Container, ContainerPort, EmptyDirVolumeSource, EnvVar,
@@ -58,11 +62,15 @@ pub fn pod(
 pub fn metadata(cluster: &EtcdCluster, member: &MemberState) -> ObjectMeta {
     let template = &member.template.settings.pod_template.metadata;
     let mut metadata = metadata::for_object(cluster, &member.name, Some(&member.name), &[template]);
-    // cluster-autoscaler removes no node with a Pod whose controller it does not know.
+    allow_eviction(&mut metadata);
+    metadata
+}
+
+/// cluster-autoscaler removes no node with a Pod whose controller it does not know.
+pub fn allow_eviction(metadata: &mut ObjectMeta) {
     let annotations = metadata.annotations.get_or_insert_default();
     (annotations.entry("cluster-autoscaler.kubernetes.io/safe-to-evict".into()))
         .or_insert("true".into());
-    metadata
 }
 
 pub fn with_init(
@@ -357,6 +365,26 @@ fn affinity(view: &View, member: &Member, settings: &MemberSettings) -> Affinity
         affinity.pod_anti_affinity = Some(PodAntiAffinity {
             preferred_during_scheduling_ignored_during_execution: Some(apart.into()),
             ..Default::default()
+        });
+    }
+    // Elsewhere, clients would wait for the volume to be detached and attached.
+    if let Role::Promoted { node, .. } = &view.state.standby.role {
+        let same_node = NodeSelectorRequirement {
+            key: "metadata.name".into(),
+            operator: "In".into(),
+            values: Some(vec![node.clone()]),
+        };
+        let preference = NodeSelectorTerm {
+            match_fields: Some(vec![same_node]),
+            match_expressions: None,
+        };
+        let nodes = affinity.node_affinity.get_or_insert_default();
+        let preferred = nodes
+            .preferred_during_scheduling_ignored_during_execution
+            .get_or_insert_default();
+        preferred.push(PreferredSchedulingTerm {
+            weight: 100,
+            preference,
         });
     }
     affinity

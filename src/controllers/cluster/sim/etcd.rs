@@ -381,10 +381,12 @@ impl World {
                 self.rafts[raft].commit += SMALL_LAG;
                 self.note_fault(faults::Fault::SlowDisk);
             }
+            self.judge_site(raft);
             if !self.env.idle {
                 self.rafts[raft].commit += self.rng.u64(1..SMALL_LAG);
             }
             self.judge_write(raft);
+            self.note_write(raft);
             self.back_up(raft);
         }
         for slot in caught_up {

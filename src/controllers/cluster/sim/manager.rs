@@ -75,6 +75,7 @@ impl World {
         let (secrets, certificates) = self.resolve_security(&mut observation).unzip();
         let plan = plan::next(&observation);
         self.publish_rollout(&observation, &plan);
+        self.publish_standby(&observation);
         let mut sync = plan::sync::background(&observation);
         if !observation.forbids_sync() {
             sync.extend(certificates.unwrap_or_default());
@@ -396,6 +397,12 @@ impl World {
                 let span = (self.now, end.max(self.faults.claim_held_until));
                 self.restores.snapshots.entry(uid).or_insert(span);
             }
+            Step::TakeDemotionSnapshots => self.take_demotion_snapshot(basis)?,
+            Step::CreateStandby { member, part } => self.create_standby(basis, member, *part)?,
+            Step::EndStandbyAgent(pod) => {
+                drop(self.standby.agent.take_if(|it| it.reference == *pod))
+            }
+            Step::OrderPromotion { promotion, .. } => self.order_promotion(basis, promotion)?,
             Step::AlignUsers => {
                 let raft = self.raft_called(basis)?;
                 self.rafts[raft].revoked_users = false;

@@ -28,6 +28,8 @@ mod scenarios;
 mod script;
 mod security;
 mod settings;
+mod sites;
+mod standby;
 mod timelines;
 mod world;
 
@@ -45,6 +47,8 @@ use std::{
 
 /// So many histories must make every rule fire.
 const HISTORIES: u64 = 400;
+/// One seed in so many also gives a history of two sites.
+const TWO_SITES: u64 = 16;
 /// A run ends early after so many failures.
 const FAILURES: usize = 30;
 
@@ -61,7 +65,12 @@ fn run(seeds: Range<u64>, threads: usize) -> u64 {
             if seed > seeds.start && (seed - seeds.start).is_multiple_of(50_000) {
                 println!("{} histories", seed - seeds.start);
             }
-            let outcome = std::panic::catch_unwind(|| Setup::new(seed).run());
+            let outcome = std::panic::catch_unwind(|| {
+                if seed.is_multiple_of(TWO_SITES) {
+                    sites::run(seed);
+                }
+                Setup::new(seed).run()
+            });
             match outcome.unwrap_or_else(|_| Err("a panic".into())) {
                 Ok(ending) => {
                     settled.fetch_add(u64::from(ending == Ending::Settled), Relaxed);

@@ -47,6 +47,7 @@ impl World {
         self.interleave();
         observation.membership = self.membership(&observation);
         self.observe_maintenance(&mut observation);
+        self.observe_standby(&mut observation);
         self.observe_lifecycle(&mut observation);
         self.observe_obstacles(&mut observation);
         self.observe_rollout(&mut observation);

@@ -101,6 +101,7 @@ pub struct World {
     /// The timeline that the client Service selects.
     pub selected: u32,
     pub restores: Restores,
+    pub standby: super::standby::Standby,
     pub lifecycle: super::lifecycle::Lifecycle,
     pub maintenance: super::maintenance::Maintenance,
     pub security: super::security::Security,
@@ -310,6 +311,7 @@ impl World {
             self.run_kubernetes();
             self.run_etcd();
             self.run_maintenance();
+            self.run_standby();
             self.note_returns();
             self.note_service();
             self.report_readiness();

@@ -76,6 +76,9 @@ pub fn endpoints(view: &View, known: &[MemberEndpoint]) -> Vec<MemberEndpoint> {
 
 /// The Frozen condition, which is absent while etcd takes writes and should.
 pub fn frozen(cluster: &EtcdCluster, observation: &Observation) -> Option<Condition> {
+    if observation.following().is_some() {
+        return None;
+    }
     let facts = &observation.maintenance;
     let refusal = [Write::new("stop", "writes"), Step::Unfreeze.write()];
     let obstacle = match refusal.iter().find_map(|write| observation.refusal(write)) {
@@ -87,8 +90,13 @@ pub fn frozen(cluster: &EtcdCluster, observation: &Observation) -> Option<Condit
     let enforced = facts
         .freeze
         .map_or(facts.frozen, |it| it == Freeze::Enforced);
-    match &facts.frozen_by {
-        Some(snapshot) if enforced => {
+    let for_demotion = observation.wants_freeze().then_some(None);
+    match facts.frozen_by.as_ref().map(Some).or(for_demotion) {
+        Some(None) if enforced => {
+            let message = "Writes are refused, to become a standby; to allow them again, undo the change to spec.standby";
+            Some(Condition::yes(Reason::Freezing, message))
+        }
+        Some(Some(snapshot)) if enforced => {
             let (Key { namespace, name }, annotation) =
                 (Key::of(cluster), names::FROZEN_ANNOTATION);
             let message = format!(

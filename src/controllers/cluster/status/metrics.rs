@@ -47,6 +47,21 @@ pub fn of_object(
 
 pub fn of_members(observation: &Observation) -> Vec<Sample> {
     let mut samples = vec![OBSERVED.is(observation.now.as_second() as f64)];
+    if observation.following().is_some() && observation.spec.replicas > 0 {
+        let (facts, lag) = (&observation.standby, observation.standby_lag());
+        samples.extend(
+            facts
+                .data()
+                .map(|data| STANDBY_REVISION.is(data.revision as f64)),
+        );
+        samples.extend(
+            facts
+                .complete_until()
+                .map(|time| STANDBY_TIME.is(time.as_second() as f64)),
+        );
+        samples.extend(lag.map(|lag| STANDBY_LAG.is(lag.as_secs_f64())));
+        return samples;
+    }
     let running = |initialized| initialized && observation.spec.replicas > 0;
     if let Some(state) = observation
         .state

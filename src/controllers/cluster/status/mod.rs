@@ -6,6 +6,7 @@ mod latency;
 mod maintenance;
 pub mod metrics;
 pub mod restore;
+mod standby;
 
 use super::{
     model::{Member, Observation, View, advisories},
@@ -88,7 +89,11 @@ pub fn of_cluster(
         conditions::set(&mut status.conditions, kind, condition, generation, now);
     };
     let (mut available, mut degraded) = health(formed, initialized, observation, plan);
-    if let Some(view) = formed {
+    if let Some(view) = &view {
+        standby::publish(view, &mut status);
+        standby::amend(view, plan, &mut available, &mut degraded);
+    }
+    if let Some(view) = formed.filter(|_| status.standby.is_none()) {
         maintenance::amend(view, &mut available, &mut degraded);
         status.endpoints = maintenance::endpoints(view, &status.endpoints);
         if let Some(oldest) = view.members.iter().filter_map(|m| m.state.ran).min() {
@@ -121,7 +126,7 @@ pub fn of_cluster(
     };
     set_or_remove("CertificatesReady", security.certificates.clone());
     // Steps that are being taken may be those that stop or allow writes.
-    if !matches!(plan, Next::Do(..)) {
+    if !matches!(plan, Next::Do(..)) || observation.following().is_some() {
         set_or_remove(backups::FROZEN, maintenance::frozen(cluster, observation));
     }
     let work = match plan {
@@ -232,6 +237,9 @@ pub fn with_work(
             | Reason::BackupsExist
             | Reason::RetainedClaimsExist
             | Reason::DataGone
+            | Reason::DemotionRefused
+            | Reason::PromotionRefused
+            | Reason::StandbyRemoved
     );
     conditions::set(
         &mut status.conditions,
@@ -306,7 +314,9 @@ fn health(
                 Condition::yes(Reason::MembersUnhealthy, wait.to_string()),
             );
         }
-        Some(wait @ Wait::Restoring { .. }) => return (lost(&wait).0, fine()),
+        Some(wait @ (Wait::Restoring { .. } | Wait::Standby { .. })) => {
+            return (lost(&wait).0, fine());
+        }
         Some(wait) => return lost(&wait),
         None => {}
     }

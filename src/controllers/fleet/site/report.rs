@@ -97,6 +97,14 @@ fn health(cluster: &EtcdCluster) -> (ClusterHealth, &str) {
     let (down, unready) = (reason("Available", "False"), reason("Ready", "False"));
     let not_begun =
         reason("Initialized", "False").filter(|_| down != Some(Reason::BootstrapFailed.as_str()));
+    let (degraded, standby) = (reason("Degraded", "True"), Reason::Standby.as_str());
+    if down == Some(standby) {
+        return match (degraded, unready) {
+            (Some(why), _) => (ClusterHealth::Degraded, why),
+            (None, Some(why)) => (ClusterHealth::Progressing, why),
+            (None, None) => (ClusterHealth::Healthy, standby),
+        };
+    }
     let rules = [
         (
             ClusterHealth::Paused,
@@ -111,7 +119,7 @@ fn health(cluster: &EtcdCluster) -> (ClusterHealth, &str) {
             ClusterHealth::Unknown,
             (!cluster.is("Available")).then_some(Reason::NotObserved.as_str()),
         ),
-        (ClusterHealth::Degraded, reason("Degraded", "True")),
+        (ClusterHealth::Degraded, degraded),
         (ClusterHealth::Degraded, reason("SpaceHealthy", "False")),
         (
             ClusterHealth::Degraded,

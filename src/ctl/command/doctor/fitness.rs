@@ -15,7 +15,9 @@ const STALE: SignedDuration = SignedDuration::from_hours(48);
 pub fn check(cluster: &EtcdCluster, certificates: &[Certificate], now: Timestamp) -> Vec<Finding> {
     let arguments = format!("{} -n {}", cluster.name(), cluster.namespace());
     let mut found = conditions(cluster, &arguments);
-    found.extend(backups(cluster, &arguments, now));
+    if cluster.standby().is_none() {
+        found.extend(backups(cluster, &arguments, now));
+    }
     found.extend(quota(cluster));
     if let replicas @ 1..=2 = cluster.spec.replicas {
         let evidence = format!("spec.replicas is {replicas}, so losing any member stops it");
@@ -54,8 +56,8 @@ fn conditions(cluster: &EtcdCluster, arguments: &str) -> Vec<Finding> {
     let all = cluster.status.iter().flat_map(|it| &it.conditions);
     let found = all.filter_map(|condition| {
         let (cause, remedy) = match (&*condition.type_, &*condition.status) {
-            ("Available", "False" | "Unknown") if cluster.spec.replicas > 0 => (Cause::Unhealthy, ""),
-            ("Degraded", "True") if cluster.is("Available") => (Cause::Unhealthy, ""),
+            ("Available", "False" | "Unknown") if cluster.spec.replicas > 0 && cluster.standby().is_none() => (Cause::Unhealthy, ""),
+            ("Degraded", "True") if cluster.is("Available") || cluster.standby().is_some() => (Cause::Unhealthy, ""),
             ("SpaceHealthy", "False") => (Cause::LowOnSpace, "Raise storage.size, or delete keys"),
             ("PlacementHealthy", "False") => (
                 Cause::SharedNodeOrZone,

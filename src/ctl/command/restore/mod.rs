@@ -188,6 +188,10 @@ impl Recover {
         }
         let (facts, name) = (Facts::gather(&cluster).await, &cluster.name);
         ensure!(
+            facts.health != Health::Standby,
+            "{name} is a standby; `kubectl etcd promote` makes it serve"
+        );
+        ensure!(
             !matches!(facts.health, Health::Healthy | Health::Degraded),
             "{name} has a quorum, so there is nothing to recover; `replace` renews a member, and `restore` rolls back"
         );

@@ -9,6 +9,7 @@ use kube::api::{ApiResource, DynamicObject};
 use serde::Serialize;
 use serde_json::Value;
 
+use crate::{api::StandbyStatus, ctl::client::standby};
 use crate::{
     api::{BackupStatus, EtcdCluster, EtcdDefrag, EtcdMember, EtcdRestore, EtcdSnapshot, names},
     ctl::{
@@ -43,6 +44,8 @@ pub struct Facts {
     pub certificates: Vec<Certificate>,
     /// The cluster's status.backup; null without spec.backup.
     pub backup: Option<BackupStatus>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub standby: Option<StandbyStatus>,
     pub manager: Option<Manager>,
     /// Whether the operator has seen the present spec.
     pub observed: bool,
@@ -60,6 +63,7 @@ pub enum Health {
     QuorumLost,
     Forming,
     Paused,
+    Standby,
     /// The kubelets call the members ready, but they cannot be asked from here.
     Unknown,
 }
@@ -158,6 +162,7 @@ impl Facts {
             backup: object
                 .and_then(|it| it.spec.backup.as_ref())
                 .map(|_| published.backup.unwrap_or_default()),
+            standby: standby::position(cluster).await,
             manager,
             observed: object
                 .is_some_and(|it| it.metadata.generation == published.observed_generation),
@@ -181,6 +186,8 @@ fn health(cluster: Option<&EtcdCluster>, members: &[Member], alarmed: bool) -> H
     let is_new = |it: &EtcdCluster| it.status.as_ref().is_none_or(|s| s.cluster_id.is_none());
     if cluster.is_some_and(|it| it.spec.replicas == 0) {
         Health::Paused
+    } else if cluster.is_some_and(|it| it.standby().is_some()) {
+        Health::Standby
     } else if healthy == voters().count() && healthy > 0 && !alarmed && !is_degraded {
         Health::Healthy
     } else if healthy > voters().count() / 2 || voters().any(|m| m.healthy && m.leader) {

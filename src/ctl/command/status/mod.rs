@@ -139,6 +139,8 @@ fn summary(cluster: &EtcdCluster, is_old: bool, now: Timestamp) -> (Value, [Stri
     let ailing = conditions.find(|it| it.type_.contains("Healthy") && it.status == "False");
     let (style, reason) = match (cluster.is("Available"), cluster.is("Ready")) {
         _ if is_old => (BAD, Reason::ManagerDown.as_str()),
+        (_, true) if cluster.standby().is_some() => (GOOD, Reason::Standby.as_str()),
+        _ if cluster.standby().is_some() => (WARN, reason("Ready")),
         (true, _) if cluster.is("Degraded") => (WARN, reason("Degraded")),
         (true, true) if let Some(ailing) = ailing => (WARN, &*ailing.reason),
         (true, true) if Reason::of(reason("Ready")).defers_rollout() => (GOOD, reason("Ready")),

@@ -8,6 +8,7 @@ use super::{
     facts::{Facts, Health, Member},
     timeline,
 };
+use crate::api::StandbyStatus;
 use crate::{
     api::Reason,
     ctl::term::{BAD, GOOD, PLAIN, STRONG, Table, WARN, paint, units},
@@ -23,10 +24,15 @@ pub fn screen(facts: &Facts, width: usize) -> String {
         label: "",
     };
     page.headline(facts);
-    page.members(facts);
-    page.alarms(facts);
-    page.certificates(facts);
-    page.backups(facts);
+    match &facts.standby {
+        Some(standby) => page.standby(standby, facts.time),
+        None => {
+            page.members(facts);
+            page.alarms(facts);
+            page.certificates(facts);
+            page.backups(facts);
+        }
+    }
     page.operator(facts);
     page.lines.join("\n")
 }
@@ -72,6 +78,7 @@ impl Page {
             Health::QuorumLost => (BAD, "Quorum lost"),
             Health::Forming => (WARN, "Forming"),
             Health::Paused => (WARN, "Paused"),
+            Health::Standby => (PLAIN, "Standby"),
             Health::Unknown => (WARN, "Unknown: the members cannot be asked from here"),
         };
         self.label = "Cluster";
@@ -97,6 +104,28 @@ impl Page {
             self.label = "Data";
             self.line(&format!("revision {revision}, cluster ID {id}"));
         }
+    }
+
+    fn standby(&mut self, standby: &StandbyStatus, now: Timestamp) {
+        self.label = "Data";
+        let StandbyStatus {
+            cluster_id: Some(id),
+            revision: Some(revision),
+            time: Some(time),
+            snapshot_time: Some(snapshot),
+        } = standby
+        else {
+            return self.line(&paint(WARN, "none yet"));
+        };
+        self.prose(PLAIN, &format!("revision {revision} of cluster ID {id}"));
+        self.label = "Lag";
+        let (lag, moment) = (units::age(time.0, now), units::moment(time.0));
+        self.line(&format!("at most {lag}; it has every write until {moment}"));
+        self.label = "Users";
+        self.line(&format!(
+            "as in the snapshot of {}",
+            units::ago(snapshot.0, now)
+        ));
     }
 
     fn members(&mut self, facts: &Facts) {

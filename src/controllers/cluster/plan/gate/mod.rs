@@ -7,8 +7,8 @@ use super::wait::Wait;
 use crate::{
     api::{MemberTls, Version},
     controllers::cluster::model::{
-        BuildState, Check, ClusterState, DefragMember, Member, Part, Phase, PodState, Purpose,
-        Restoration, Space, Stage, View, quorum,
+        BuildState, Check, ClusterState, DefragMember, DemotionPhase, Member, Part, Phase,
+        PodState, Purpose, Restoration, Space, Stage, View, quorum,
     },
     etcd::{self, Alarm, AlarmKind, Finding, Freeze, MemberId},
     runtime::refusals::Write,
@@ -206,6 +206,34 @@ pub fn switch(view: &View, forced: bool, state: ClusterState) -> Option<Permit<S
     (forced || fenced).then(|| Permit::new(view, WHILE_FACTS_HOLD, Switch(state.into())))
 }
 
+/// May this member stop with all others? Only once the folders have all its data, or no quorum is left.
+pub fn demote(view: &View, member: &Member) -> Option<Permit<Stop>> {
+    let demotion = view.state.standby.demotion()?;
+    stop(view, member).filter(|_| {
+        matches!(demotion.phase, DemotionPhase::Stopping(_)) && keeps_data(view, member)
+    })
+}
+
+/// May a former primary's volume go? Only once the other site has gone on from all its data.
+pub fn release(view: &View, member: &str) -> Option<Permit<Destroy>> {
+    let token = view.state.standby.following()?.demoted.as_ref()?.token;
+    let succeeded_at = view.succeeded_at()?;
+    let has_all =
+        token.is_some_and(|token| token.revision <= succeeded_at) || Check::KeepsDiverged.is_off();
+    let (part, object) = (Part::Volume, view.volume_of(member)?.reference.clone());
+    (has_all && view.is_demoted_volume(member)).then(|| {
+        Permit::new(
+            view,
+            WHILE_FACTS_HOLD,
+            Destroy {
+                member: member.into(),
+                part,
+                object,
+            },
+        )
+    })
+}
+
 /// May this member retire in `state`? Only if it never had data, or a quorum says that it is no
 /// member.
 pub fn retire(view: &View, member: &Member, state: &ClusterState) -> Option<Permit<Retire>> {
@@ -297,10 +325,10 @@ pub fn disarm(view: &View, alarm: Alarm) -> Option<Permit<Disarm>> {
     allowed.then(|| Permit::new(view, WHILE_FACTS_HOLD, Disarm(alarm)))
 }
 
-/// May writes stop? Only for a final snapshot.
+/// May writes stop? Only for a final snapshot or a demotion.
 pub fn freeze(view: &View) -> Option<Permit<StopWrites>> {
     let facts = &view.observation.maintenance;
-    facts.frozen_by.as_ref()?;
+    view.observation.wants_freeze().then_some(())?;
     let renew = facts.freeze? == Freeze::Lapsed;
     Some(Permit::new(view, WHILE_FACTS_HOLD, StopWrites { renew }))
 }

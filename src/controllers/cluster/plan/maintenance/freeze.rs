@@ -1,4 +1,4 @@
-//! Keeps etcd refusing writes for as long as the cluster has the annotation of a final snapshot.
+//! Keeps etcd refusing writes for a final snapshot or a demotion.
 
 use crate::{
     controllers::cluster::{
@@ -15,9 +15,9 @@ use crate::{
 pub fn sync(view: &View) -> Option<Next> {
     let facts = &view.observation.maintenance;
     view.membership.filter(|_| view.state.initialized)?;
-    match (&facts.frozen_by, facts.freeze?) {
-        (Some(_), Freeze::Enforced) | (None, Freeze::Off) => None,
-        (Some(_), _) => Next::quietly(vec![Step::Freeze(gate::freeze(view)?)]),
-        (None, _) => Next::quietly(vec![Step::Unfreeze]),
+    match (view.observation.wants_freeze(), facts.freeze?) {
+        (true, Freeze::Enforced) | (false, Freeze::Off) => None,
+        (true, _) => Next::quietly(vec![Step::Freeze(gate::freeze(view)?)]),
+        (false, _) => Next::quietly(vec![Step::Unfreeze]),
     }
 }

@@ -2,6 +2,7 @@
 //! initialized.
 
 use super::{existing_data, record};
+use crate::controllers::cluster::model::Asked;
 use crate::{
     api::Reason,
     controllers::cluster::{
@@ -44,9 +45,12 @@ pub fn first_state(observation: &Observation) -> Next {
         return Next::Wait(Wait::Unreadable(object.clone()));
     }
     let initialized = has_data || marked || recorded;
+    let is_asked = initialized && observation.standby.asked == Some(Asked::Follow);
+    let is_standby = !has_data && (is_asked || observation.standby_volume().is_some());
     // A restore needs a cluster state to work in, be it one without members.
     if initialized
         && !has_data
+        && !is_standby
         && !observation
             .restores
             .requests
@@ -102,6 +106,7 @@ pub fn first_state(observation: &Observation) -> Next {
         maintenance: Default::default(),
         members: Vec::new(),
         restores: Default::default(),
+        standby: observation.rebuilt_standby(is_standby),
     };
     state.restores.stale_users = (has_data || spec.restore) && !observation.inherited;
     if !has_data {

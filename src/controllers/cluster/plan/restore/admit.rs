@@ -66,6 +66,11 @@ fn refusal(view: &View, request: &RestoreRequest) -> Option<(Reason, String)> {
             current.name
         );
         (Reason::AnotherRestore, message)
+    } else if view.state.standby.following().is_some() || view.state.standby.demotion().is_some() {
+        let message = format!(
+            "{cluster} is a standby, or is becoming one; restore the primary, or promote this cluster first"
+        );
+        (Reason::ClusterIsStandby, message)
     } else if !view.takes_restores() {
         let message = format!(
             "{cluster} has not formed; a new cluster starts from a backup with spec.bootstrap.restore, or with an EtcdRestore once it reports BackupsExist"

@@ -1,5 +1,6 @@
 //! Asks for a recovery on the user's behalf, with an EtcdRestore like any other and never by force.
 
+use crate::controllers::cluster::model::Asked;
 use crate::{
     api::{OnQuorumLoss, Reason},
     controllers::cluster::{
@@ -19,6 +20,10 @@ const AGAIN_AFTER: Duration = Duration::from_mins(2);
 const TO_NOTICE: Duration = Duration::from_mins(1);
 
 pub fn recover(view: &View) -> Option<Next> {
+    // It is to stop, and the other site may be serving.
+    if view.observation.standby.asked == Some(Asked::Follow) {
+        return None;
+    }
     let facts = &view.observation.restores;
     // With every copy in memory gone, there is nothing to wait for.
     let all_lost = view.spec.in_memory()

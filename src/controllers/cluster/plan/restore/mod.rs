@@ -177,14 +177,14 @@ fn report(request: &RestoreRequest, progress: RestoreProgress) -> Option<Step> {
 
 /// Deletes these objects of a name that the cluster state lacks. One that cannot be deleted is left
 /// to [`clean_up`].
-fn discard(view: &View, member: &str, parts: &[Part]) -> Vec<Step> {
+pub(super) fn discard(view: &View, member: &str, parts: &[Part]) -> Vec<Step> {
     let permits = parts
         .iter()
         .filter_map(|&part| gate::destroy(view, member, part));
     view.observation.unskipped(permits.map(Step::Destroy))
 }
 
-fn retain(member: &str, part: Part, label: Option<String>) -> Step {
+pub(super) fn retain(member: &str, part: Part, label: Option<String>) -> Step {
     let member = member.into();
     Step::Retain {
         member,
