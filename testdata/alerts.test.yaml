@@ -11,6 +11,8 @@ tests:
       - {series: 'etcd_operator_cluster_condition{namespace="n",cluster="good",type="Initialized"}', values: '1x200'}
       - {series: 'etcd_operator_cluster_condition{namespace="n",cluster="paused",type="Available",reason="Paused"}', values: '0x200'}
       - {series: 'etcd_operator_cluster_condition{namespace="n",cluster="paused",type="Initialized"}', values: '1x200'}
+      - {series: 'etcd_operator_cluster_condition{namespace="n",cluster="standby",type="Available",reason="Standby"}', values: '0x200'}
+      - {series: 'etcd_operator_cluster_condition{namespace="n",cluster="standby",type="Initialized"}', values: '1x200'}
     promql_expr_test:
       - expr: &EtcdClusterUnavailable 'count by (cluster) (ALERTS{alertname="EtcdClusterUnavailable",alertstate="firing"})'
         eval_time: 1m
@@ -288,6 +290,17 @@ tests:
         eval_time: 4m
       - expr: *EtcdRolloutStuck
         eval_time: 10m
+        exp_samples: [{labels: '{cluster="bad"}', value: 1}]
+  - name: EtcdStandbyLagging
+    interval: 1m
+    input_series:
+      - {series: 'etcd_operator_standby_lag_seconds{namespace="n",cluster="bad"}', values: '301x200'}
+      - {series: 'etcd_operator_standby_lag_seconds{namespace="n",cluster="good"}', values: '35x200'}
+    promql_expr_test:
+      - expr: &EtcdStandbyLagging 'count by (cluster) (ALERTS{alertname="EtcdStandbyLagging",alertstate="firing"})'
+        eval_time: 4m
+      - expr: *EtcdStandbyLagging
+        eval_time: 5m
         exp_samples: [{labels: '{cluster="bad"}', value: 1}]
   - name: EtcdCertificateExpiring
     interval: 1m

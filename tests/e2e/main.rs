@@ -30,6 +30,7 @@ mod rollouts;
 mod scaling;
 mod security;
 mod snapshot;
+mod standby;
 mod support;
 mod takeover;
 mod testbed;

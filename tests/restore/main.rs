@@ -1,4 +1,4 @@
-//! `restore-agent` and `log-agent` against real etcd and MinIO processes.
+//! `restore-agent`, `log-agent` and `standby-agent` against real etcd and MinIO processes.
 
 mod archive;
 mod compaction;
@@ -8,4 +8,5 @@ mod mirrors;
 mod native;
 mod recover;
 mod replay;
+mod standby;
 mod support;

@@ -4,7 +4,7 @@ groups:
     rules:
       - alert: EtcdClusterUnavailable
         expr: |-
-          max by (namespace, cluster) (etcd_operator_cluster_condition{type="Available",reason!="Paused"}) == 0
+          max by (namespace, cluster) (etcd_operator_cluster_condition{type="Available",reason!~"Paused|Standby"}) == 0
           and on (namespace, cluster) etcd_operator_cluster_condition{type="Initialized"} == 1
         for: 2m
         labels: {severity: critical}
@@ -198,6 +198,14 @@ groups:
         annotations:
           summary: "The mirror {{ $labels.mirror }} of etcd {{ $labels.namespace }}/{{ $labels.cluster }} is {{ $value | humanizeDuration }} behind."
           runbook: docs/runbook.md#etcdmirrorlagging
+      - alert: EtcdStandbyLagging
+        expr: |-
+          max by (namespace, cluster) (etcd_operator_standby_lag_seconds) > 300
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The standby {{ $labels.namespace }}/{{ $labels.cluster }} is {{ $value | humanizeDuration }} behind."
+          runbook: docs/runbook.md#etcdstandbylagging
       - alert: EtcdCertificateExpiring
         expr: |-
           min by (namespace, cluster, certificate) (etcd_operator_certificate_expiry_timestamp_seconds) - time() < 7 * 86400

@@ -26,6 +26,7 @@ mod writer;
 
 use std::fs::File;
 use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -118,7 +119,7 @@ pub struct Harness {
     namespace: Namespace,
     /// The operator's image.
     pub image: String,
-    lease: Lease,
+    lease: Arc<Lease>,
     _owner: File,
 }
 
@@ -138,6 +139,15 @@ impl Harness {
             "run this with `cargo xtask testbed exec`"
         );
         let lease = tokio::task::spawn_blocking(move || Lease::acquire(access)).await??;
+        Self::under(lease.into(), purpose, image).await
+    }
+
+    /// A second namespace. It shares the lease, since waiting for another could deadlock.
+    pub async fn beside(&self, purpose: &str) -> Result<Self> {
+        Self::under(self.lease.clone(), purpose, &self.image).await
+    }
+
+    async fn under(lease: Arc<Lease>, purpose: &str, image: &str) -> Result<Self> {
         let stem = purpose.chars().take(24).map(|c| match c {
             'a'..='z' | '0'..='9' => c,
             _ => '-',

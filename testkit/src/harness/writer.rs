@@ -79,10 +79,15 @@ impl Writer {
         Ok(())
     }
 
+    /// What it has seen so far.
+    pub fn writes(&self) -> Writes {
+        self.writes.borrow().clone()
+    }
+
     /// Stops after one more acknowledged write, so that an outage under way is counted.
     pub async fn stop(mut self) -> Result<Writes> {
         self.wait_for_writes(1).await?;
-        Ok(self.writes.borrow().clone())
+        Ok(self.writes())
     }
 
     /// [`Writer::stop`], then [`EtcdAccess::verify`].

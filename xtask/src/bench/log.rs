@@ -171,7 +171,7 @@ pub async fn lag(bench: &Bench) -> Result<()> {
         location.push(("S3_KEY", "backups/".into()));
         let agent = Agent::start(bench, &etcd, location.clone()).await?;
         let _quiet = bench.quiet()?;
-        let (rate, lag) = write_and_follow(&etcd, &agent, writes).await?;
+        let (rate, lag) = write_and_follow(&etcd, || agent.archived(), writes).await?;
         let memory = peak_memory(agent.process.id()) as f64 / MIB;
         ensure_restores(bench, location, count as i64 + 1)?;
         let steady = Target::AtLeast(f64::from(WRITES_PER_SECOND) * 0.98);
@@ -209,7 +209,7 @@ pub async fn mirror_lag(bench: &Bench) -> Result<()> {
         }
         let _quiet = bench.quiet()?;
         let writes = (0..count).map(|i| (format!("/small/{}", i % 10_000), format!("{i:01000}")));
-        let (rate, lag) = write_and_follow(&etcd, &agent, writes.collect()).await?;
+        let (rate, lag) = write_and_follow(&etcd, || agent.archived(), writes.collect()).await?;
         ensure_restores(bench, folder(&mirror), count as i64 + 1)?;
         let steady = Target::AtLeast(f64::from(WRITES_PER_SECOND) * 0.98);
         bench.figure(
@@ -234,10 +234,61 @@ pub async fn mirror_lag(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
-/// The rate that etcd kept up, and the longest time from a write's reply until it was archived.
-async fn write_and_follow(
+/// The standby polls as it does in its Pod.
+pub async fn standby_lag(bench: &Bench) -> Result<()> {
+    let count = (WRITES_PER_SECOND * WRITE_FOR) as usize;
+    let small = (0..count).map(|i| (format!("/small/{}", i % 10_000), format!("{i:01000}")));
+    for (what, writes) in [
+        ("Pods", Vec::from_iter(pods().take(count))),
+        ("1,000 bytes", small.collect()),
+    ] {
+        let (etcd, minio) = tokio::try_join!(Etcd::start(), Minio::start())?;
+        let location = [minio.s3.agent_env(), vec![("S3_KEY", "c/".into())]].concat();
+        let _log = Agent::start(bench, &etcd, location.clone()).await?;
+        let (port, scratch) = (Port::reserve()?, TempDir::new_in(tools::home())?);
+        let mut standby = command(&bench.executable, "standby-agent", &location);
+        standby.args(["--status-bind-address", &port.address(), "--data-dir"]);
+        standby.arg(scratch.path().join("data"));
+        let standby = Server::spawn(standby, &scratch.path().join("log"))?;
+        let reached = || async {
+            let status = testkit::http::get(&port.address(), "/status").await?;
+            let status: Value = serde_json::from_str(&status)?;
+            status["standby"]["data"]["revision"]
+                .as_i64()
+                .context(status)
+        };
+        testkit::wait_for("the standby's data", TIMEOUT, reached).await?;
+        let _quiet = bench.quiet()?;
+        let (rate, lag) = write_and_follow(&etcd, reached, writes).await?;
+        let steady = Target::AtLeast(f64::from(WRITES_PER_SECOND) * 0.98);
+        bench.figure(format!("{what}: writes a second"), rate, "", steady, "");
+        let (target, detail) = (
+            Target::AtMost(FLUSH_SECONDS + 5.0),
+            format!("flush interval {FLUSH_SECONDS} s"),
+        );
+        bench.figure(
+            format!("{what}: the standby's longest lag"),
+            lag,
+            "s",
+            target,
+            detail,
+        );
+        let memory = peak_memory(standby.id()) as f64 / MIB;
+        bench.figure(
+            format!("{what}: peak memory"),
+            memory,
+            "MiB",
+            Target::AtMost(96.0),
+            "",
+        );
+    }
+    Ok(())
+}
+
+/// The rate that etcd kept up, and the longest time from a write's reply until its revision was `reached`.
+async fn write_and_follow<F: Future<Output = Result<i64>>>(
     etcd: &Etcd,
-    agent: &Agent,
+    reached: impl Fn() -> F,
     writes: Vec<(String, String)>,
 ) -> Result<(f64, f64)> {
     let (client, count) = (etcd.client().await?, writes.len());
@@ -270,7 +321,7 @@ async fn write_and_follow(
         while !done.get() || !waiting.borrow().is_empty() {
             ensure!(started.elapsed() < TIMEOUT, "the log does not catch up");
             tokio::time::sleep(Duration::from_millis(20)).await;
-            let archived = agent.archived().await?;
+            let archived = reached().await?;
             let mut waiting = waiting.borrow_mut();
             let stored = waiting.extract_if(.., |(revision, _)| *revision <= archived);
             longest = stored

@@ -15,6 +15,7 @@ mod quotas;
 mod restore;
 mod scale;
 mod store;
+mod switchover;
 
 use std::cell::Cell;
 use std::fmt::Display;
@@ -42,11 +43,14 @@ const BENCHMARKS: &[Benchmark] = &[
     ("quotas", "replaying ten quotas' worth of log, against feeding it to etcd", |bench| block_on(quotas::replay(bench))),
     ("log-lag", "how far log-agent is behind at 2,000 writes a second", |bench| block_on(log::lag(bench))),
     ("mirror-lag", "the same for a mirror, beside the first folder and while that is down", |bench| block_on(log::mirror_lag(bench))),
+    ("standby-lag", "the same for a standby, from a write until its volume has it", |bench| block_on(log::standby_lag(bench))),
     ("form", "three members Ready, against a StatefulSet", |bench| on_testbed(bench, "form", members::form)),
     ("heal", "replacing a wiped member, growing, and noticing lost quorum", |bench| on_testbed(bench, "heal", members::heal)),
     ("roll", "a client's longest wait in a roll, against a StatefulSet's rollout", |bench| on_testbed(bench, "roll", members::roll)),
     ("recover", "from a request to three voters after lost quorum", |bench| on_testbed(bench, "recover", restore::recover)),
     ("rollback", "a client's longest wait in a rollback", |bench| on_testbed(bench, "rollback", restore::rollback)),
+    ("switchover", "how long a switchover refuses writes, with 100 MiB", |bench| on_testbed(bench, "switchover", switchover::small)),
+    ("move", "the same with 1 GiB, against a final snapshot, a copy and a restore", |bench| on_testbed(bench, "move", switchover::large)),
     ("defrag", "a kube-apiserver's longest wait in a defragmentation, against one by hand", |bench| on_testbed(bench, "defrag", defrag::stall)),
     ("scale-real", "the manager at rest with 1 and 20 real clusters", |bench| on_testbed(bench, "scale-real", scale::real::twenty)),
     ("scale-100", "the manager at rest with 1 and 100 clusters of stand-ins", |bench| with_stand_ins(bench, "scale-100", scale::rest::hundred)),

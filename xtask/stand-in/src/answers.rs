@@ -64,7 +64,7 @@ fn answer(member: &Member, method: &str, is_empty: bool) -> Result<Message, (u16
     let header = Message::default().number(1, cluster.id);
     let reply = Message::default().bytes(1, header.number(2, member.id()).number(3, 1).0);
     Ok(match method {
-        "Range" => reply,
+        "Range" | "RoleList" => reply,
         "HashKV" => reply.number(2, 1),
         "Authenticate" if is_empty => return Err((3, "etcdserver: authentication failed")),
         "Authenticate" => reply.bytes(2, "token"),

@@ -241,6 +241,35 @@ mod tests {
     }
 
     #[test]
+    fn a_standby_is_kept_in_each_role() {
+        use serde_json::{Value, json};
+        let sample = include_str!("../../../../testdata/roster-v1-standby.json");
+        let mut stored: Value = serde_json::from_str(sample).unwrap();
+        let following = stored["standby"]["role"].take();
+        let (token, since) = (
+            &following["Standby"]["demoted"]["token"],
+            "2026-12-31T10:00:00Z",
+        );
+        let auth = json!({"enabled": true, "revision": 12});
+        let phases = [
+            json!("Saving"),
+            json!("Freezing"),
+            json!({"Archiving": token}),
+            json!({"Stopping": token}),
+        ];
+        let demoting =
+            phases.map(|phase| json!({"Demoting": {"phase": phase, "since": since, "auth": auth}}));
+        let promoted = json!({"Promoted": {"since": since, "node": "node1"}});
+        for role in demoting
+            .into_iter()
+            .chain([following, promoted, json!("Primary")])
+        {
+            stored["standby"]["role"] = role;
+            crate::api::stored::opens_whole::<ClusterState>(&stored);
+        }
+    }
+
+    #[test]
     fn a_newer_or_damaged_state_names_the_remedy() {
         let error = |json: &str| ClusterState::parse(json).unwrap_err().to_string();
         assert!(error(r#"{"format": 99}"#).contains("upgrade this one"));

@@ -1,5 +1,7 @@
 //! Real clusters on the testbed, under a manager in its Pod.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use serde_json::json;
 
@@ -9,6 +11,9 @@ use crate::bench::members::seconds;
 use crate::bench::{Bench, Target};
 use testkit::harness::{Harness, MANAGER_PODS};
 use testkit::{TIMEOUT, wait_for};
+
+/// Forming saturates the machine, and `LatencyHealthy` tells of the last minute.
+const SETTLE: Duration = Duration::from_secs(130);
 
 pub async fn twenty(bench: &Bench, t: &Harness) -> Result<()> {
     // Its metrics do not tell the Lease's writes from others.
@@ -35,6 +40,9 @@ pub async fn twenty(bench: &Bench, t: &Harness) -> Result<()> {
             Ok(())
         });
         let formed = formed.await?;
+        if names.len() > 1 {
+            tokio::time::sleep(SETTLE).await;
+        }
         let what = |figure| format!("{} at rest: {figure}", numbers.end);
         let usage = Usage::over(SPAN, &address).await?;
         let formed = format!("after forming {} at once in {formed:.0} s", names.len());
