@@ -2306,6 +2306,282 @@ spec:
                     description: Requests describes the minimum amount of compute resources required.
                     type: object
                 type: object
+              standby:
+                description: Makes it the standby of a cluster at another site. A cluster that serves stops to do so.
+                nullable: true
+                properties:
+                  forcePromotion:
+                    description: Serve the data that the standby has, for a failover. This does not stop the old primary.
+                    type: boolean
+                  identitySecretRef:
+                    description: A Secret whose entry `identity` decrypts it. Unless set, the one of spec.backup.encryption.
+                    nullable: true
+                    properties:
+                      key:
+                        description: The entry, if it is not the usual one.
+                        maxLength: 253
+                        nullable: true
+                        pattern: ^[-._a-zA-Z0-9]+$
+                        type: string
+                      name:
+                        description: The Secret's name.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  promotionToken:
+                    description: The old primary's status.demotionToken, for a switchover. It works once.
+                    maxLength: 256
+                    type: string
+                  source:
+                    description: The other cluster's backup folder, or a mirror of it. It is only read.
+                    properties:
+                      azure:
+                        description: A container of Azure Blob Storage.
+                        nullable: true
+                        properties:
+                          account:
+                            description: The storage account.
+                            maxLength: 63
+                            minLength: 1
+                            type: string
+                          container:
+                            description: The container, which must exist.
+                            maxLength: 63
+                            minLength: 1
+                            type: string
+                          credentialsSecretRef:
+                            description: A Secret with AZURE_STORAGE_KEY or AZURE_STORAGE_SAS_TOKEN.
+                            nullable: true
+                            properties:
+                              name:
+                                default: ''
+                                description: The object's name.
+                                maxLength: 253
+                                type: string
+                            type: object
+                            x-kubernetes-map-type: atomic
+                          endpoint:
+                            description: The account's URL; in Azure's public cloud unless set.
+                            maxLength: 2048
+                            type: string
+                          key:
+                            description: For a backup, the folder. For a restore, one blob or, ending in `/`, a folder.
+                            maxLength: 1024
+                            type: string
+                        required:
+                        - account
+                        - container
+                        type: object
+                      gcs:
+                        description: A bucket of Google Cloud Storage.
+                        nullable: true
+                        properties:
+                          bucket:
+                            description: The bucket, which must exist.
+                            maxLength: 255
+                            minLength: 1
+                            type: string
+                          credentialsSecretRef:
+                            description: A Secret with GCS_SERVICE_ACCOUNT_KEY, the JSON key.
+                            nullable: true
+                            properties:
+                              name:
+                                default: ''
+                                description: The object's name.
+                                maxLength: 253
+                                type: string
+                            type: object
+                            x-kubernetes-map-type: atomic
+                          endpoint:
+                            description: The service's URL; Google's unless set.
+                            maxLength: 2048
+                            type: string
+                          key:
+                            description: For a backup, the folder. For a restore, one object or, ending in `/`, a folder.
+                            maxLength: 1024
+                            type: string
+                        required:
+                        - bucket
+                        type: object
+                      pvc:
+                        description: A volume in the same namespace.
+                        nullable: true
+                        properties:
+                          claimName:
+                            description: The PersistentVolumeClaim.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          subPath:
+                            description: For a backup, the folder. For a restore, one file or, ending in `/`, a folder.
+                            maxLength: 1024
+                            type: string
+                        required:
+                        - claimName
+                        type: object
+                        x-kubernetes-validations:
+                        - message: a name in subPath can have at most 255 characters
+                          rule: '!has(self.subPath) || !self.subPath.matches(''[^/]{256}'')'
+                      s3:
+                        description: A bucket of S3, or of a store with its API.
+                        nullable: true
+                        properties:
+                          bucket:
+                            description: The bucket, which must exist.
+                            maxLength: 255
+                            minLength: 1
+                            type: string
+                          caSecretRef:
+                            description: A Secret whose ca.crt is trusted for the endpoint.
+                            nullable: true
+                            properties:
+                              key:
+                                description: The entry, if it is not the usual one.
+                                maxLength: 253
+                                nullable: true
+                                pattern: ^[-._a-zA-Z0-9]+$
+                                type: string
+                              name:
+                                description: The Secret's name.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          checksum:
+                            description: Whether uploads carry a checksum header. Unless set, once the store has demanded one.
+                            enum:
+                            - auto
+                            - sha256
+                            - none
+                            type: string
+                          credentialsSecretRef:
+                            description: A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
+                            nullable: true
+                            properties:
+                              name:
+                                default: ''
+                                description: The object's name.
+                                maxLength: 253
+                                type: string
+                            type: object
+                            x-kubernetes-map-type: atomic
+                          endpoint:
+                            description: The store's URL; AWS unless set.
+                            maxLength: 2048
+                            minLength: 1
+                            type: string
+                          forcePathStyle:
+                            description: Put the bucket in the path, not in the host name, as MinIO and Ceph usually need.
+                            type: boolean
+                          insecureSkipVerify:
+                            description: Accept any certificate from the endpoint.
+                            type: boolean
+                          key:
+                            description: For a backup, the folder. For a restore, one object or, ending in `/`, a folder.
+                            maxLength: 1024
+                            type: string
+                          region:
+                            description: The region that requests are signed for.
+                            maxLength: 255
+                            type: string
+                          serverSideEncryption:
+                            description: Have the store encrypt what it receives.
+                            nullable: true
+                            properties:
+                              algorithm:
+                                description: AES256 or aws:kms.
+                                enum:
+                                - AES256
+                                - aws:kms
+                                type: string
+                              kmsKeyID:
+                                description: The key for aws:kms; the bucket's own unless set.
+                                maxLength: 2048
+                                minLength: 1
+                                nullable: true
+                                type: string
+                            required:
+                            - algorithm
+                            type: object
+                            x-kubernetes-validations:
+                            - message: kmsKeyID needs the algorithm aws:kms
+                              rule: '!has(self.kmsKeyID) || self.algorithm == ''aws:kms'''
+                        required:
+                        - bucket
+                        type: object
+                      serviceAccountName:
+                        description: |-
+                          Run the agent as this ServiceAccount and use its workload identity. Without it, an agent
+                          never looks for ambient credentials.
+                        maxLength: 253
+                        minLength: 1
+                        nullable: true
+                        type: string
+                      url:
+                        description: One snapshot behind an HTTPS URL, only as the source of a restore.
+                        nullable: true
+                        properties:
+                          caSecretRef:
+                            description: A Secret whose ca.crt is trusted for the server.
+                            nullable: true
+                            properties:
+                              key:
+                                description: The entry, if it is not the usual one.
+                                maxLength: 253
+                                nullable: true
+                                pattern: ^[-._a-zA-Z0-9]+$
+                                type: string
+                              name:
+                                description: The Secret's name.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          secretRef:
+                            description: A Secret whose entry `url` holds the URL, such as a presigned one.
+                            properties:
+                              key:
+                                description: The entry, if it is not the usual one.
+                                maxLength: 253
+                                nullable: true
+                                pattern: ^[-._a-zA-Z0-9]+$
+                                type: string
+                              name:
+                                description: The Secret's name.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          sha256:
+                            description: The SHA-256 that the file must have, in hex.
+                            maxLength: 80
+                            nullable: true
+                            pattern: ^\s*(sha256:)?[0-9a-fA-F]{64}\s*$
+                            type: string
+                        required:
+                        - secretRef
+                        type: object
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set exactly one of s3, pvc, gcs and azure, or for a source url
+                      rule: '[has(self.s3), has(self.pvc), has(self.gcs), has(self.azure), has(self.url)].exists_one(given, given)'
+                    - message: the store needs a credentialsSecretRef, or serviceAccountName beside it for workload identity
+                      rule: has(self.pvc) || has(self.url) || has(self.serviceAccountName) || (has(self.s3) && has(self.s3.credentialsSecretRef)) || (has(self.gcs) && has(self.gcs.credentialsSecretRef)) || (has(self.azure) && has(self.azure.credentialsSecretRef))
+                required:
+                - source
+                type: object
+                x-kubernetes-validations:
+                - message: 'a url names one snapshot to restore: give source as s3, pvc, gcs or azure'
+                  rule: '!has(self.source) || !has(self.source.url)'
               storage:
                 default:
                   medium: ''
@@ -2716,6 +2992,10 @@ spec:
               rule: has(self.headlessServiceName) == has(oldSelf.headlessServiceName) && (!has(self.headlessServiceName) || self.headlessServiceName == oldSelf.headlessServiceName)
             - message: 'bootstrap.restore needs a volume: storage.medium cannot be Memory'
               rule: '!has(self.bootstrap) || !has(self.bootstrap.restore) || self.storage.medium != ''Memory'''
+            - message: 'standby needs a volume: storage.medium cannot be Memory'
+              rule: '!has(self.standby) || self.storage.medium != ''Memory'''
+            - message: standby needs backup.continuous, into a folder of its own, for the other site to follow
+              rule: '!has(self.standby) || (has(self.backup) && has(self.backup.continuous))'
           status:
             default:
               observedGeneration: -1
@@ -2895,6 +3175,12 @@ spec:
                   - type
                   type: object
                 type: array
+              demotionToken:
+                description: |-
+                  Names the data that it stopped with when it became a standby. As the other site's
+                  spec.standby.promotionToken, it completes the switchover.
+                nullable: true
+                type: string
               endpoints:
                 description: Each voter's own URL, for clients that balance by themselves.
                 items:
@@ -3966,6 +4252,30 @@ spec:
                 description: The label selector of the members' Pods.
                 nullable: true
                 type: string
+              standby:
+                description: Present while it is a standby.
+                nullable: true
+                properties:
+                  clusterID:
+                    description: The ID of the cluster whose data it has.
+                    nullable: true
+                    type: string
+                  revision:
+                    description: It has at least this revision.
+                    format: int64
+                    nullable: true
+                    type: integer
+                  snapshotTime:
+                    description: Its users and roles are as of this snapshot.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  time:
+                    description: It has every write from before this. The time since is its lag.
+                    format: date-time
+                    nullable: true
+                    type: string
+                type: object
               version:
                 description: The oldest etcd release that a member runs.
                 nullable: true

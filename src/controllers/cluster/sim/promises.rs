@@ -117,8 +117,12 @@ impl World {
                     .is_some_and(|pod| pod.template != spec.template)
         });
         let frozen = state.freeze == Some(Freeze::Enforced);
-        let differs =
-            outdated || state.voters() != spec.replicas || frozen != self.maintenance.frozen_by;
+        let differs = match basis.observation.following() {
+            Some(_) => self.running(raft).next().is_some(),
+            None => {
+                outdated || state.voters() != spec.replicas || frozen != self.maintenance.frozen_by
+            }
+        };
         let (audit, soon) = (&mut self.audit, self.now + 5 * SECOND);
         (audit.size, audit.state_lost) = (state.voters().min(self.spec.replicas), false);
         audit.tampered_until = audit.tampered_until.min(soon);
@@ -167,7 +171,10 @@ impl World {
             let recorded = state.and_then(|state| state.member(name)?.id);
             let unmanaged = (self.entry(slot))
                 .is_some_and(|e| e.is_learner && recorded.is_some_and(|id| id != e.id));
-            self.holds_data(slot) && !unmanaged && (part == Some(Part::Volume) || with_pod)
+            self.holds_data(slot)
+                && !unmanaged
+                && !self.has_successor(slot)
+                && (part == Some(Part::Volume) || with_pod)
         };
         Before {
             had_quorum: self.has_quorum(raft),

@@ -262,10 +262,10 @@ fn at_rest() -> Sites {
 #[test]
 fn each_check_of_a_switchover_is_missed() {
     for (check, promises) in [
-        (Check::ArchivesLastRevision, "59"),
-        (Check::UsersInSnapshot, "59"),
-        (Check::TokenOnce, "9"),
-        (Check::FailoverOnce, "9"),
+        (Check::ArchivesLastRevision, "58"),
+        (Check::UsersInSnapshot, "58"),
+        (Check::TokenOnce, "8"),
+        (Check::FailoverOnce, "8"),
         (Check::KeepsDiverged, "2"),
     ] {
         let mut broken =
@@ -332,7 +332,7 @@ fn a_cluster_state_that_is_lost_with_the_token_out_starts_nothing() {
     assert!(
         Check::RetainedBeforeToken
             .without(play)
-            .is_err_and(|it| it.starts_with("promise 9:"))
+            .is_err_and(|it| it.starts_with("promise 8:"))
     );
     assert_eq!(play(), Ok(()));
 }
@@ -352,6 +352,6 @@ fn a_forced_promotion_goes_back_to_the_clusters_own_data_if_the_other_site_never
             is_confirmed: false,
         }),
     );
-    // The ninth promise holds here too: it has every write.
+    // The eighth promise holds here too: it has every write.
     assert_eq!(sites.settle(1), Ok(()), "{}", sites.transcript());
 }

@@ -341,7 +341,7 @@ impl World {
         Ok(())
     }
 
-    /// The ninth promise. Each write goes on from the last one at either site, in the same cluster or
+    /// The eighth promise. Each write goes on from the last one at either site, in the same cluster or
     /// in one that was promoted from it with its users.
     pub fn judge_site(&mut self, raft: usize) -> Option<()> {
         self.standby.site?;
@@ -358,13 +358,27 @@ impl World {
         }
         if !goes_on {
             self.violate(
-                9,
+                8,
                 format!("{id:x} takes a write without revision {revision} of {last:x}"),
             );
         } else if users < last_users {
-            self.violate(9, format!("{id:x} lacks a change to the users of {last:x}"));
+            self.violate(8, format!("{id:x} lacks a change to the users of {last:x}"));
         }
         Some(())
+    }
+
+    /// Whether the other site's backups descend from all that this member's cluster has.
+    pub fn has_successor(&self, slot: usize) -> bool {
+        let descends = || {
+            let (site, raft) = (self.standby.site?, self.slots[slot].data?.raft);
+            let shared = self.standby.shared.borrow();
+            let parent = shared.folders[1 - site].as_ref()?.data.parent?;
+            Some(
+                parent.timeline.0 == self.id_of(raft)
+                    && parent.revision >= self.rafts[raft].revision(),
+            )
+        };
+        descends() == Some(true)
     }
 
     pub fn note_write(&mut self, raft: usize) {
