@@ -302,6 +302,17 @@ tests:
       - expr: *EtcdStandbyLagging
         eval_time: 5m
         exp_samples: [{labels: '{cluster="bad"}', value: 1}]
+  - name: EtcdSwitchoverStuck
+    interval: 1m
+    input_series:
+      - {series: 'etcd_operator_cluster_condition{namespace="n",cluster="bad",type="Ready",reason="Demoted"}', values: '0x200'}
+      - {series: 'etcd_operator_cluster_condition{namespace="n",cluster="good",type="Ready",reason="DemotionHeld"}', values: '0x200'}
+    promql_expr_test:
+      - expr: &EtcdSwitchoverStuck 'count by (cluster) (ALERTS{alertname="EtcdSwitchoverStuck",alertstate="firing"})'
+        eval_time: 9m
+      - expr: *EtcdSwitchoverStuck
+        eval_time: 10m
+        exp_samples: [{labels: '{cluster="bad"}', value: 1}]
   - name: EtcdCertificateExpiring
     interval: 1m
     input_series:

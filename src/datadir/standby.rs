@@ -23,9 +23,12 @@ pub struct StandbyDir {
 #[derive(Clone)]
 pub struct Generation(PathBuf);
 
+/// A generation with the text of its record.
+type Recorded = (Generation, Vec<u8>);
+
 impl StandbyDir {
     /// Also gives the current generation with its record, and removes every other.
-    pub fn open(data_dir: &Path) -> Result<(Self, Option<(Generation, Vec<u8>)>)> {
+    pub fn open(data_dir: &Path) -> Result<(Self, Option<Recorded>)> {
         let (_lock, root) = (staging::lock(data_dir)?, data_dir.join(ROOT));
         create_dirs(&root)?;
         sync(data_dir)?;

@@ -387,16 +387,51 @@ async fn its_volume_holds_no_more_than_the_quota_and_one_snapshot() -> Result<()
         Standby::start(&archive, &etcd)?,
     );
     let (client, value) = (etcd.client().await?, "v".repeat(100_000));
-    for _ in 0..10 {
+    for round in 0..10 {
         for key in 0..40 {
             put(&client, &(key % 5).to_string(), &value).await?;
         }
-        standby.reaches(revision(&client).await?).await?;
+        let last = revision(&client).await?;
+        standby.reaches(last).await?;
+        if round >= 5 {
+            let physical = etcd_client::CompactionOptions::new().with_physical();
+            client.clone().compact(last, Some(physical)).await?;
+            client.clone().defragment().await?;
+            archive.snapshot(&etcd, &round.to_string(), &[])?;
+            standby
+                .has("the snapshot", |it| it.snapshot_revision == last)
+                .await?;
+            assert_eq!(
+                std::fs::read_dir(standby.member.data_dir.join("standby"))?.count(),
+                1
+            );
+        }
         let used: u64 = files(&standby.member.data_dir).iter().map(|it| it.1).sum();
         assert!(used < 2 * QUOTA, "{used}");
     }
     let (_, member) = standby.promote(None).await?;
     let promoted = contents(&member.client().await?, 0).await?;
     assert_eq!(promoted, contents(&client, 0).await?);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_named_timeline_is_promoted_only_with_all_its_log() -> Result<()> {
+    let (etcd, mut archive) = (Etcd::start().await?, Archive::on_disk()?);
+    let timeline = archive.snapshot(&etcd, "first", &[])?.timeline;
+    let log = archive.log_agent([&etcd])?;
+    let last = put(&etcd.client().await?, "key", "value").await?;
+    log.archived(last).await?;
+    log.stop().await?;
+    let segment = archive.segments()?.remove(0).2;
+    let whole = std::fs::read(&segment)?;
+    std::fs::write(&segment, &whole[1..])?;
+    archive.variables.push(("RESTORE_TIMELINE", timeline));
+    let mut standby = Standby::start(&archive, &etcd)?;
+    standby.order(None)?;
+    standby.restart()?;
+    assert_eq!(standby.complains(".seg").await?.revision, last - 1);
+    std::fs::write(&segment, whole)?;
+    assert_eq!(standby.promoted().await?.restored_revision, last);
     Ok(())
 }

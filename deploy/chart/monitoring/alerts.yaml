@@ -206,6 +206,15 @@ groups:
         annotations:
           summary: "The standby {{ $labels.namespace }}/{{ $labels.cluster }} is {{ $value | humanizeDuration }} behind."
           runbook: docs/runbook.md#etcdstandbylagging
+      - alert: EtcdSwitchoverStuck
+        expr: |-
+          max by (namespace, cluster) (etcd_operator_cluster_condition{type="Ready",
+            reason=~"Archiving|Demoted|StandbyRemoved|PromotingStandby|PromotionRefused"}) == 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "etcd {{ $labels.namespace }}/{{ $labels.cluster }} is between primary and standby, and neither site may be serving."
+          runbook: docs/runbook.md#etcdswitchoverstuck
       - alert: EtcdCertificateExpiring
         expr: |-
           min by (namespace, cluster, certificate) (etcd_operator_certificate_expiry_timestamp_seconds) - time() < 7 * 86400

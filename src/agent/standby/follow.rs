@@ -152,15 +152,16 @@ impl<'a> Follower<'a> {
 
     /// The log and the snapshots are each followed whatever becomes of the other.
     async fn follow(&mut self, order: Option<&Promotion>) -> Result<()> {
-        let source = match &mut self.source {
-            Some(source) => source,
-            none => none.insert(Source::open(self.job, PATIENCE)?),
-        };
         let has_token = order.is_some_and(|it| it.token.is_some());
-        source.patience = match order.is_some() && !has_token && self.current.is_some() {
+        let patience = match order.is_some() && !has_token && self.may_go_without_store() {
             true => PATIENCE_IF_FORCED,
             false => PATIENCE,
         };
+        let source = match &mut self.source {
+            Some(source) => source,
+            none => none.insert(Source::open(self.job, patience)?),
+        };
+        source.patience = patience;
         let source = source.clone();
         for replica in self.current.iter_mut().chain(&mut self.next) {
             replica.keeps_history = has_token;
@@ -312,6 +313,11 @@ impl<'a> Follower<'a> {
         Ok(false)
     }
 
+    /// A named timeline has ended, and is wanted up to its end.
+    fn may_go_without_store(&self) -> bool {
+        self.current.is_some() && self.job.timeline.is_none()
+    }
+
     /// A failover waits for later data that is on its way, and for no store that fails.
     fn has_the_newest(&self, followed: Result<()>) -> Result<bool> {
         let current = self.current.as_ref().map(|it| &it.data);
@@ -323,6 +329,9 @@ impl<'a> Follower<'a> {
             manifest.cluster_id() != data.timeline || manifest.revision.at_most > data.revision
         };
         if let Err(error) = followed {
+            if !self.may_go_without_store() {
+                return Err(error);
+            }
             tracing::warn!(
                 "the folder may hold more than revision {}: {error:#}",
                 data.revision

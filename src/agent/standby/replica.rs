@@ -129,7 +129,10 @@ impl Replica {
         let outcome = loop {
             let segment = match segments.next().await {
                 Ok(Some(segment)) => segment,
-                Ok(None) => break Ok(time = end.time),
+                Ok(None) => {
+                    time = end.time;
+                    break Ok(());
+                }
                 Err(error) => break Err(error),
             };
             replay::segment(&mut draft, &segment, end.revision)?;

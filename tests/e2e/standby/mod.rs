@@ -181,7 +181,7 @@ fn long_manifests_switch_over_and_no_revert_starts_a_second_primary() {
         writer.wait_for_writes(10).await?;
 
         edit(east, follow(west)).await?;
-        not_ready(east, "Demoted", &[]).await?;
+        not_ready(east, "Demoted", &["status.demotionToken"]).await?;
         let token = east.get(CLUSTER, "c").await?["status"]["demotionToken"].take();
         edit(east, json!({"standby": null})).await?;
         not_ready(east, "StandbyRemoved", &[]).await?;

@@ -5,7 +5,9 @@ use super::{
     StandbyState, View,
 };
 use crate::{
-    agent_api::{AuthRevision, ClusterId, DemotionToken, Promotion, StandbyData, StandbyReport},
+    agent_api::{
+        AuthRevision, ClusterId, DemotionToken, Parent, Promotion, StandbyData, StandbyReport,
+    },
     etcd::KvHash,
 };
 use jiff::{SignedDuration, Timestamp};
@@ -178,6 +180,24 @@ impl View<'_> {
     pub fn is_demoted_volume(&self, member: &str) -> bool {
         (self.volume_of(member))
             .is_some_and(|it| !it.terminating && it.retained.as_deref() == Some(DEMOTED))
+    }
+
+    /// Where the other site has gone on from. After a failover, that may be a timeline which this
+    /// cluster had replaced before it was demoted.
+    pub fn succession(&self, demoted: &super::Demoted) -> Option<Parent> {
+        let (data, ancestry) = (
+            self.observation.standby.data()?,
+            &self.state.restores.ancestry,
+        );
+        let is_ancestor = self.state.standby.used_tokens.contains(&data.timeline)
+            || ancestry
+                .parent
+                .is_some_and(|it| it.timeline == data.timeline);
+        let serves = !is_ancestor && data.time > demoted.at;
+        data.parent.filter(|parent| {
+            self.succeeded_at().is_some()
+                || (serves && ancestry.predecessors.contains(&parent.timeline))
+        })
     }
 
     /// The revision of this cluster from which the other site has gone on, once that is seen.

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     api::Reason,
     controllers::cluster::{
-        model::{Asked, Check, DEMOTED, DIVERGED, Role},
+        model::{Asked, Check, DEMOTED, DIVERGED, DemotionPhase, Role},
         plan::step::Next,
     },
     etcd::Freeze,
@@ -131,6 +131,11 @@ impl Sites {
         self.worlds[site]
             .state()
             .is_some_and(|it| it.standby.following().is_some())
+    }
+
+    fn is_stopping(&self) -> bool {
+        let demotion = self.worlds[0].state().and_then(|it| it.standby.demotion());
+        demotion.is_some_and(|it| matches!(it.phase, DemotionPhase::Stopping(_)))
     }
 
     /// Both are at rest, and only `site` serves.
@@ -302,10 +307,7 @@ fn a_freeze_that_lapses_while_the_manager_is_away_loses_no_write() {
     let play = || {
         let mut sites = at_rest();
         sites.ask(0, Some(Asked::Follow));
-        let is_stopping = |sites: &Sites| {
-            format!("{:?}", sites.worlds[0].state().map(|it| &it.standby)).contains("Stopping")
-        };
-        sites.until("the stop", is_stopping)?;
+        sites.until("the stop", Sites::is_stopping)?;
         sites.worlds[0].rafts[0].freeze = Some(Freeze::Lapsed);
         sites.worlds[0].standby.log_down_until = sites.worlds[0].now + MINUTE;
         sites.worlds[0].elapse(10 * SECOND);
@@ -354,4 +356,54 @@ fn a_forced_promotion_goes_back_to_the_clusters_own_data_if_the_other_site_never
     );
     // The eighth promise holds here too: it has every write.
     assert_eq!(sites.settle(1), Ok(()), "{}", sites.transcript());
+}
+
+#[test]
+fn a_forced_promotion_that_a_primary_found_in_its_spec_is_spent_too() {
+    let (mut sites, forced) = (
+        at_rest(),
+        Asked::Failover {
+            is_confirmed: false,
+        },
+    );
+    sites.ask(0, Some(forced.clone()));
+    sites.settle(0).unwrap();
+    sites.switch_over(0).unwrap();
+    sites.ask(0, Some(forced));
+    sites.run_for(3 * MINUTE).unwrap();
+    assert_eq!(sites.said[0], Some(Reason::PromotionRefused));
+}
+
+#[test]
+fn a_lapsed_freeze_is_found_although_the_members_do_not_answer_at_first() {
+    let mut sites = at_rest();
+    sites.ask(0, Some(Asked::Follow));
+    sites.until("the stop", Sites::is_stopping).unwrap();
+    let world = &mut sites.worlds[0];
+    (world.rafts[0].freeze, world.standby.log_down_until) =
+        (Some(Freeze::Lapsed), world.now + MINUTE);
+    world.elapse(10 * SECOND);
+    (0..world.slots.len()).for_each(|slot| world.kill(slot));
+    assert_eq!(sites.switch_over(0), Ok(()), "{}", sites.transcript());
+}
+
+#[test]
+fn an_old_primary_that_has_changed_its_id_since_the_failover_keeps_its_volumes() {
+    let mut sites = at_rest();
+    sites.worlds[0].standby.shared.borrow_mut().is_forced = true;
+    let forced = Some(Asked::Failover { is_confirmed: true });
+    sites.ask(0, Some(Asked::Follow));
+    sites
+        .until("a token", |it| it.worlds[0].standby.token.is_some())
+        .unwrap();
+    // Each is forced without knowing of the other.
+    sites.worlds[1].faults.no_store_until = sites.worlds[1].now + 3 * MINUTE;
+    sites.ask(1, forced.clone());
+    sites.until("a promotion", |it| !it.is_standby(1)).unwrap();
+    sites.ask(0, forced);
+    sites.run_for(5 * MINUTE).unwrap();
+    assert!(!sites.is_standby(0));
+    sites.ask(0, Some(Asked::Follow));
+    assert_eq!(sites.settle(1), Ok(()), "{}", sites.transcript());
+    assert!(sites.retained(0, DIVERGED) > 0);
 }

@@ -47,12 +47,13 @@ impl Promote {
             "{title} has no spec.standby; put it back, and run this again"
         );
         let status = cluster.status().cloned().unwrap_or_default();
-        let own = status.demotion_token.as_ref();
+        let own = status.demotion_token.is_some()
+            || (status.cluster_id.is_some() && has.revision.is_none());
         let state = has.revision.zip(has.time).map(|(revision, time)| {
             let (moment, lag) = (units::moment(time.0), units::ago(time.0, Timestamp::now()));
             format!("{title} has revision {revision}, and every write until {moment} ({lag}). Later writes are lost, unless it can still read them from the other site's folder.")
         });
-        let own = own.map(|_| format!("The other site has not been seen to serve. If it has nothing newer, {title} goes on with the data that it stopped with."));
+        let own = own.then(|| format!("The other site has not been seen to serve. If it has nothing newer, {title} goes on with the data that it stopped with."));
         let state = Vec::from_iter(state.into_iter().chain(own)).join("\n");
         ensure!(
             !state.is_empty(),
@@ -85,7 +86,8 @@ impl Promote {
         let from = cluster.status().and_then(|it| it.restored_from.as_ref());
         let text = format!(
             "{title} serves, with the data up to revision {}, and grows to its size.\n\
-             When the old primary is back, give it spec.standby before its clients reach it.",
+             Put forcePromotion into the manifest, if that is kept elsewhere.\n\
+             When the old primary is back, give it spec.standby, and keep its clients away until it is a standby.",
             json!(from.map(|it| it.revision))
         );
         term::show(options, &cluster.raw, text)

@@ -42,6 +42,8 @@ pub struct Switchover {
     waiting: Waiting,
 }
 
+const UNFINISHED: &str = "the switchover does not finish by itself, so run this again or undo the primary's spec.standby";
+
 impl Switchover {
     pub async fn run(self, options: &Options) -> Result<()> {
         ensure!(
@@ -118,13 +120,15 @@ impl Switchover {
             it.condition("Ready")
                 .is_some_and(|it| it.reason == Reason::DemotionHeld)
         };
-        wait(&self.waiting, from, is_held).await?;
+        wait(&self.waiting, from, is_held)
+            .await
+            .context(UNFINISHED)?;
         let taken = snapshot_time(from).await?;
         term::info("Waiting for the standby to take up the snapshot; writes go on");
         let has_it = |it: &EtcdCluster| {
             it.is("Ready") && it.standby().is_some_and(|it| it.snapshot_time >= taken)
         };
-        wait(&self.waiting, to, has_it).await?;
+        wait(&self.waiting, to, has_it).await.context(UNFINISHED)?;
         patch(from, json!({"metadata": hold(None)})).await
     }
 
@@ -133,7 +137,9 @@ impl Switchover {
         // A standby that has settled without a token will publish none.
         let is_demoted =
             |it: &EtcdCluster| token(it).is_some() || (it.standby().is_some() && it.is("Ready"));
-        wait(&self.waiting, from, is_demoted).await?;
+        wait(&self.waiting, from, is_demoted)
+            .await
+            .context(UNFINISHED)?;
         let token = token(from.object()?).with_context(|| {
             format!(
                 "{} is a standby, and has no demotionToken; run this on the cluster that serves",

@@ -231,7 +231,11 @@ fn stop_members(view: &View, demotion: &Demotion, token: Option<DemotionToken>) 
     let facts = &view.observation.standby;
     let running = || view.members.iter().filter(|it| it.has_staying_pod());
     // The manager may have been away since the token was made.
-    if view.membership.is_some() && running().count() > 0 {
+    let may_serve = match view.membership {
+        Some(_) => running().count() > 0,
+        None => token.is_some() && view.could_be_a_quorum(|it| it.has_staying_pod()),
+    };
+    if may_serve {
         let now = facts.last_revision.zip(facts.auth);
         let is_frozen = view.observation.maintenance.freeze == Some(Freeze::Enforced);
         let is_same = token.is_some_and(|it| now == Some((it.revision, it.auth)));
@@ -270,6 +274,7 @@ fn stop_members(view: &View, demotion: &Demotion, token: Option<DemotionToken>) 
     });
     let mut state = view.with_role(Role::Standby(Following {
         demoted,
+        since: view.now,
         ..Following::default()
     }));
     (state.members, state.draining, state.maintenance) = Default::default();

@@ -2,6 +2,7 @@
 
 use super::{promote, wait};
 use crate::{
+    agent_api::Parent,
     api::Reason,
     controllers::cluster::{
         model::{
@@ -52,7 +53,14 @@ fn begin(view: &View) -> Option<Next> {
     {
         return None;
     }
-    Next::quietly(vec![with(view, Following::default())])
+    let since = view.now;
+    Next::quietly(vec![with(
+        view,
+        Following {
+            since,
+            ..Following::default()
+        },
+    )])
 }
 
 pub(super) fn with(view: &View, following: Following) -> Step {
@@ -96,7 +104,10 @@ fn clean_up(view: &View, following: &Following) -> Option<Next> {
 
 /// Once the other site has gone on from this cluster's data, the token is spent.
 fn settle_demotion(view: &View, following: &Following) -> Option<Next> {
-    let (demoted, revision) = (following.demoted.as_ref()?, view.succeeded_at()?);
+    let demoted = following.demoted.as_ref()?;
+    let Parent {
+        timeline, revision, ..
+    } = view.succession(demoted)?;
     let (mut steps, mut diverged) = (Vec::new(), Vec::new());
     for member in demoted
         .members
@@ -120,7 +131,7 @@ fn settle_demotion(view: &View, following: &Following) -> Option<Next> {
         },
     ));
     let mut message =
-        format!("The other site has gone on from revision {revision} of this cluster");
+        format!("The other site has gone on from revision {revision} of cluster ID {timeline}");
     if !diverged.is_empty() {
         message += &format!("; later writes are retained in {}", diverged.join(", "));
     }
@@ -179,7 +190,7 @@ fn keep(view: &View, following: &Following) -> Next {
     {
         return Next::Do(vec![grow], None);
     }
-    promote::next(view, following, &member, agent, asked).unwrap_or_else(|| report(view, following))
+    promote::next(view, following, &member, agent, asked).unwrap_or_else(|| report(view))
 }
 
 fn name_member(view: &View, following: &Following) -> Next {
@@ -211,16 +222,17 @@ pub(super) fn obstacle(view: &View, grace: Duration) -> Option<String> {
     }
 }
 
-fn report(view: &View, following: &Following) -> Next {
+fn report(view: &View) -> Next {
     let observation = view.observation;
     let has_data = observation.standby.data().is_some();
     let cause = |grace| obstacle(view, grace).map(|cause| format!(": {cause}"));
-    if following.demoted.is_some()
-        && view.demotion_token().is_some()
-        && !observation.is_standby_behind()
-    {
+    if view.demotion_token().is_some() {
         let message = "Waiting for the other site to serve; give it status.demotionToken as its spec.standby.promotionToken";
-        return wait(Reason::Demoted, message);
+        let cause = obstacle(view, GRACE).map(|cause| format!(". If it has that: {cause}"));
+        return wait(
+            Reason::Demoted,
+            format!("{message}{}", cause.unwrap_or_default()),
+        );
     }
     if observation.is_standby_behind() {
         let usual =

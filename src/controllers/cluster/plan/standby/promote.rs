@@ -65,7 +65,8 @@ pub(super) fn next(
             false => abandon(view, following, member),
         };
     }
-    let promotion = wanted.filter(|_| from_own_folder.is_some() && view.refusal.is_none());
+    let is_due = from_own_folder.is_some_and(|own| !own || has_own_last_revision(view, following));
+    let promotion = wanted.filter(|_| is_due && view.refusal.is_none());
     if agent.promotion != promotion && !agent.terminating {
         let agent = agent.reference.name.clone();
         return Next::quietly(vec![Step::OrderPromotion { agent, promotion }]);
@@ -127,6 +128,15 @@ fn is_own_data_newer(view: &View, following: &Following) -> Option<bool> {
             || Some(data.timeline.0) == view.cluster_id();
         view.succeeded_at().is_none() && (has_ended || data.time < demoted.at)
     }))
+}
+
+/// A snapshot alone lacks the writes that came between it and the freeze.
+fn has_own_last_revision(view: &View, following: &Following) -> bool {
+    let token = following.demoted.as_ref().and_then(|it| it.token);
+    let data = view.observation.standby.data();
+    token.is_none_or(|token| {
+        data.is_some_and(|it| it.timeline == token.timeline && it.revision >= token.revision)
+    })
 }
 
 /// The agent has carried out an order that the spec no longer gives, and follows nothing now.
@@ -206,7 +216,7 @@ pub fn start(view: &View) -> Option<Next> {
     let ends = agents.map(|agent| Step::EndStandbyAgent(agent.reference.clone()));
     let ends = view.observation.unskipped(ends);
     let Role::Promoted { since, .. } = view.state.standby.role else {
-        return Next::quietly(ends);
+        return Next::quietly(ends).or_else(|| remember(view));
     };
     let serves =
         (view.members.iter()).any(|it| it.healthy && it.pod().is_some_and(|pod| pod.serving_label));
@@ -216,4 +226,25 @@ pub fn start(view: &View) -> Option<Next> {
     (Next::quietly(ends).or_else(|| security::authenticate(view)))
         .or_else(|| align_users(view))
         .or_else(|| view.between_roles().map(Next::Wait))
+}
+
+/// What a primary's spec asks has been spent, even if not on it: a revert may bring it back.
+fn remember(view: &View) -> Option<Next> {
+    let mut state = view.state.clone();
+    let standby = &mut state.standby;
+    match view
+        .observation
+        .standby
+        .asked
+        .as_ref()
+        .filter(|_| view.state.initialized)?
+    {
+        Asked::Failover { .. } => standby.was_forced = true,
+        Asked::Switchover(Ok(token)) if !standby.used_tokens.contains(&token.timeline) => {
+            standby.used_tokens.insert(0, token.timeline);
+            standby.used_tokens.truncate(Ancestry::REMEMBERED);
+        }
+        _ => {}
+    }
+    (state != *view.state).then(|| Next::Do(vec![state.into()], None))
 }
