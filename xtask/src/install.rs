@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use testkit::process::{output, run};
-use testkit::{cargo, repository, tools};
+use testkit::{cargo, repository};
 
 use crate::{demo, suite::run_cargo};
 
@@ -44,7 +44,7 @@ fn from_git() -> Result<Command> {
     Ok(install)
 }
 
-/// Cargo leaves `[patch]` out of a package, so there etcd-client's build script needs `protoc`.
+/// Cargo leaves `[patch]` out of a package, so there etcd-client's build script runs `build/protoc`.
 fn from_package(scratch: &Path) -> Result<Command> {
     let mut package = cargo::command();
     package.args(["package", "--package=etcd-operator", "--no-verify"]);
@@ -58,6 +58,7 @@ fn from_package(scratch: &Path) -> Result<Command> {
 
     let mut install = cargo::command();
     install.args(["install", "--locked", "--path"]).arg(folder);
-    install.env("PROTOC", tools::conda_program("libprotobuf", "protoc")?);
+    // This process has the checkout's value, which would hide a package without the script.
+    install.env_remove("PROTOC");
     Ok(install)
 }
