@@ -13,7 +13,7 @@ test:
 # Format, then lint
 lint:
     cargo fmt --all
-    cargo clippy --workspace --all-targets -- -D warnings
+    cargo xtask lint
 
 # Run the tests that need neither root nor Kubernetes
 unit *args:
@@ -47,6 +47,10 @@ down:
 [positional-arguments]
 kubectl *args:
     @cargo xtask testbed exec kubectl "$@"
+
+# Make a release for this machine in target/dist
+dist *args:
+    cargo xtask dist {{args}}
 
 # Build the container image
 image name="localhost/etcd-operator:0.1.0" engine="docker":

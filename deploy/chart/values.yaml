@@ -1,5 +1,5 @@
 image:
-  # No image is published: build the Containerfile, push it, and name it here.
+  # A released chart names that release's image.
   repository: localhost/etcd-operator
   # Empty means the chart's appVersion.
   tag: ""

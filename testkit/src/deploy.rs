@@ -107,9 +107,15 @@ pub fn expected_crds(operator: &Path) -> Result<BTreeMap<PathBuf, String>> {
 /// What `crds.yaml` and `operator.yaml` must hold. They are apart because deleting a CRD deletes
 /// its objects: `kubectl delete -f operator.yaml` must leave the clusters.
 pub fn expected_rendered() -> Result<[(PathBuf, String); 2]> {
-    let values = serde_json::json!({"namespace": {"create": true}});
-    let rendered = render_chart(INSTALL_NAMESPACE, &values)?;
     let heading = "# Made from deploy/chart by `cargo xtask generate`.\n";
+    let files = install_manifests(&path("chart"), heading)?;
+    Ok(files.map(|(name, text)| (path(name), text)))
+}
+
+/// The names and texts of those two files, for any release's chart.
+pub fn install_manifests(chart: &Path, heading: &str) -> Result<[(&'static str, String); 2]> {
+    let values = serde_json::json!({"namespace": {"create": true}});
+    let rendered = render(chart, INSTALL_NAMESPACE, &values)?;
     let (mut crds, mut operator) = (heading.to_owned(), heading.to_owned());
     for object in parse(&rendered)? {
         let file = if object["kind"] == "CustomResourceDefinition" {
@@ -120,7 +126,7 @@ pub fn expected_rendered() -> Result<[(PathBuf, String); 2]> {
         // Written anew, so that Helm's version does not show in the layout.
         *file += &format!("---\n{}", serde_yaml::to_string(&object)?);
     }
-    Ok([(path("crds.yaml"), crds), (path("operator.yaml"), operator)])
+    Ok([("crds.yaml", crds), ("operator.yaml", operator)])
 }
 
 /// Rewrites the CRDs, their reference page and the rendered chart.

@@ -3,6 +3,7 @@
 mod bench;
 mod chaos;
 mod demo;
+mod dist;
 mod install;
 mod suite;
 
@@ -25,6 +26,8 @@ enum Task {
     Demo(demo::Options),
     /// Run every check and test, installing what is missing
     Test,
+    /// Check formatting, clippy, licences, banned and duplicate crates, and the workflows
+    Lint,
     /// Run the end-to-end tests on the testbed, which is started if need be and left up
     E2e {
         /// Name filters and flags for the test executable, such as --nocapture
@@ -51,6 +54,10 @@ enum Task {
         #[arg(long)]
         debug: bool,
     },
+    /// Make a release for this machine's system and architecture
+    Dist(dist::Options),
+    /// Join the releases of several targets, with one krew manifest and one list of checksums
+    DistMerge(dist::MergeOptions),
     /// Manage the three-node Kubernetes on this machine (Linux, root)
     #[command(subcommand)]
     Testbed(Testbed),
@@ -95,12 +102,15 @@ fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Demo(options) => demo::run(options),
         Task::Test => suite::test(),
+        Task::Lint => suite::lint(),
         Task::E2e { args } => suite::e2e(&args),
         Task::Simulate { histories, seed } => suite::simulate(histories, seed),
         Task::Chaos(options) => chaos::run(options),
         Task::Bench(options) => bench::run(options),
         Task::Generate => cargo::build_operator().and_then(|operator| deploy::generate(&operator)),
         Task::InstallCheck { debug } => install::check(debug),
+        Task::Dist(options) => dist::run(options),
+        Task::DistMerge(options) => dist::merge(options),
         Task::Testbed(task) => manage_testbed(task),
     };
     if let Err(error) = outcome {

@@ -12,15 +12,26 @@ pub fn run_cargo(words: &str) -> Result<()> {
     run(cargo::command().args(words.split(' ')))
 }
 
-pub fn test() -> Result<()> {
+pub fn lint() -> Result<()> {
     run_cargo("fmt --all --check")?;
     run_cargo("clippy --workspace --all-targets --locked -- -D warnings")?;
-    let tree = ["tree", "--workspace", "--locked", "--prefix=none"];
-    let crates = output(cargo::command().args(tree))?;
-    ensure!(
-        !crates.lines().any(|line| line.starts_with("ring v")),
-        "ring is linked beside aws-lc-rs, so rustls cannot choose: see `cargo tree -i ring`"
-    );
+
+    let words = "--workspace --locked check licenses bans sources";
+    eprintln!("==> cargo deny {words}");
+    let mut deny = Command::new(tools::conda_program("cargo-deny=0.19", "cargo-deny")?);
+    run(deny.current_dir(repository()).args(words.split(' ')))?;
+
+    eprintln!("==> actionlint, shellcheck");
+    let shellcheck = tools::conda_program("shellcheck", "shellcheck")?;
+    let mut actionlint = Command::new(tools::conda_program("actionlint=1.7", "actionlint")?);
+    actionlint.arg("-shellcheck").arg(&shellcheck);
+    run(actionlint.current_dir(repository()))?;
+    let scripts = [".ci/run", ".ci/push", "build/protoc"];
+    run((Command::new(shellcheck).current_dir(repository())).args(scripts))
+}
+
+pub fn test() -> Result<()> {
+    lint()?;
     // Here, so that a missing tool is reported once and not by every test.
     say_releases()?;
     tools::helm()?;

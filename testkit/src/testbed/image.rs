@@ -28,9 +28,19 @@ pub struct Image {
     files: BTreeMap<PathBuf, PathBuf>,
     entrypoint: Vec<String>,
     user: String,
+    labels: BTreeMap<String, String>,
 }
 
 impl Image {
+    /// What the Containerfile makes, around `executable`.
+    pub fn operator(executable: &Path) -> Self {
+        Self::default()
+            .program(executable, "/manager")
+            .file(CA_ROOTS, CA_ROOTS)
+            .entrypoint(&["/manager"])
+            .user("65532:65532")
+    }
+
     pub fn file(mut self, source: impl AsRef<Path>, target: impl AsRef<Path>) -> Self {
         (self.files).insert(target.as_ref().into(), source.as_ref().into());
         self
@@ -38,11 +48,8 @@ impl Image {
 
     /// Adds a program with the shared libraries that it needs.
     pub fn program(mut self, source: impl AsRef<Path>, target: impl AsRef<Path>) -> Self {
-        let libraries = output(Command::new("ldd").arg(source.as_ref())).unwrap_or_default();
-        for library in libraries.split_whitespace() {
-            if library.starts_with('/') {
-                self = self.file(library, library);
-            }
+        for library in shared_libraries(source.as_ref()) {
+            self = self.file(&library, &library);
         }
         self.file(source, target)
     }
@@ -54,6 +61,11 @@ impl Image {
 
     pub fn user(mut self, user: &str) -> Self {
         self.user = user.into();
+        self
+    }
+
+    pub fn label(mut self, name: &str, value: &str) -> Self {
+        self.labels.insert(name.into(), value.into());
         self
     }
 
@@ -77,16 +89,14 @@ impl Image {
         if !loaded.exists() {
             let archive = state_dir().join("image.tar");
             self.write_archive(reference, &archive)?;
-            for node in NODES {
-                output((node.ctr()?.args(["images", "import", "--no-unpack"])).arg(&archive))?;
-            }
+            load_archive(&archive)?;
             fs::remove_file(archive)?;
         }
         Ok(fs::write(loaded, reference)?)
     }
 
     /// Writes the format of `docker save`.
-    fn write_archive(&self, reference: &str, path: &Path) -> Result<()> {
+    pub fn write_archive(&self, reference: &str, path: &Path) -> Result<()> {
         let layer = self.layer()?;
         let config = json!({
             "os": "linux",
@@ -96,6 +106,7 @@ impl Image {
                 "Env": ["PATH=/usr/local/bin:/bin"],
                 "Entrypoint": self.entrypoint,
                 "User": self.user,
+                "Labels": self.labels,
             },
         });
         let manifest =
@@ -113,6 +124,20 @@ impl Image {
         }
         Ok(archive.finish()?)
     }
+}
+
+/// The files that a program loads at its start. A static one has none.
+pub fn shared_libraries(program: &Path) -> Vec<PathBuf> {
+    let listing = output(Command::new("ldd").arg(program)).unwrap_or_default();
+    let paths = listing.split_whitespace().filter(|it| it.starts_with('/'));
+    paths.map(PathBuf::from).collect()
+}
+
+pub(super) fn load_archive(archive: &Path) -> Result<()> {
+    for node in NODES {
+        output((node.ctr()?.args(["images", "import", "--no-unpack"])).arg(archive))?;
+    }
+    Ok(())
 }
 
 /// Holds a file for each loaded image, with its name, touched at each use.
@@ -168,12 +193,7 @@ pub(crate) fn build_static(mut build: Command, release: bool) -> Result<PathBuf>
 /// Loads an image like the Containerfile's around `executable`, and gives its name.
 pub fn load_operator(executable: &Path) -> Result<String> {
     let reference = format!("{OPERATOR}:sha-{}", &digest(&fs::read(executable)?)[..12]);
-    Image::default()
-        .program(executable, "/manager")
-        .file(CA_ROOTS, CA_ROOTS)
-        .entrypoint(&["/manager"])
-        .user("65532:65532")
-        .load(&reference)?;
+    Image::operator(executable).load(&reference)?;
     remove_unused_operators()?;
     Ok(reference)
 }

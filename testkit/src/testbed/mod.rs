@@ -25,7 +25,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 pub use crds::replace as replace_crds;
 pub(crate) use image::build_static;
-pub use image::{BUSYBOX, Image, build_operator, etcd_image, load_operator};
+pub use image::{BUSYBOX, Image, build_operator, etcd_image, load_operator, shared_libraries};
 pub use lease::{Access, Lease};
 pub use network::HUB_ADDRESS;
 pub use node::{NODES, Node};
@@ -244,4 +244,10 @@ pub fn up_with(executable: &std::path::Path) -> Result<String> {
     // Every node must be on to take an image.
     let _lease = Lease::on_nodes()?;
     load_operator(executable)
+}
+
+/// Loads a file in the format of `docker save` on the running testbed, under the name that it holds.
+pub fn load_image_archive(archive: &std::path::Path) -> Result<()> {
+    let _lease = Lease::on_nodes()?;
+    image::load_archive(archive)
 }
