@@ -2,7 +2,7 @@
 default:
     @just --list
 
-# Form a cluster, snapshot it and restore it
+# Form, back up and restore a cluster, and undo a deletion
 demo *args:
     cargo xtask demo {{args}}
 

@@ -67,9 +67,19 @@ pub fn helm(namespace: &Namespace) -> Result<Command> {
 
 /// Installs or upgrades the chart with Helm, and waits until the manager is rolled out.
 pub async fn install(namespace: &Namespace, values: &Value, flags: &[&str]) -> Result<()> {
+    install_chart(namespace, &path("chart"), values, flags).await
+}
+
+/// The same for any release's chart.
+pub async fn install_chart(
+    namespace: &Namespace,
+    chart: &Path,
+    values: &Value,
+    flags: &[&str],
+) -> Result<()> {
     let mut install = helm(namespace)?;
     install.args(["upgrade", "--install", MANAGER]);
-    install.arg(path("chart")).args(flags);
+    install.arg(chart).args(flags);
     install.arg(format!("--set-json={values}"));
     output_async(install).await?;
     namespace.wait_rolled_out(MANAGER).await

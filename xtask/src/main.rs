@@ -22,7 +22,7 @@ use testkit::{cargo, deploy};
     about = "Tests, shows and measures etcd-operator"
 )]
 enum Task {
-    /// Form a cluster, snapshot it and restore it into a new one, installing what is missing
+    /// Form, back up and restore a cluster, and undo a deletion, installing what is missing
     Demo(demo::Options),
     /// Run every check and test, installing what is missing
     Test,

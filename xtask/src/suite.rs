@@ -80,6 +80,7 @@ pub fn e2e(args: &[String]) -> Result<()> {
     let image = testbed::up_with_operator(!release.is_empty())?;
     // Nothing can be installed from inside the testbed.
     tools::lua()?;
+    tools::conda_program("age", "age-keygen")?;
     let chosen = output(
         Command::new(&tests)
             .args(["--ignored", "--list"])

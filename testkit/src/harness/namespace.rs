@@ -13,7 +13,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config};
 use serde_json::{Value, json};
 
-use crate::process::output_async;
+use crate::process::{output, output_async};
 use crate::{TIMEOUT, deploy, tools, wait_for, wait_until};
 
 pub const API_VERSION: &str = "etcd-operator.cozystack.io/v1alpha2";
@@ -306,6 +306,16 @@ impl Namespace {
         kubectl.arg("--kubeconfig").arg(&self.kubeconfig);
         kubectl.args(["--namespace", &self.name]).args(args);
         output_async(kubectl).await
+    }
+
+    /// Writes a kubeconfig in which this is the default namespace.
+    pub fn write_kubeconfig(&self, file: &Path) -> Result<()> {
+        let mut view = Command::new(tools::kubectl()?);
+        view.arg("--kubeconfig").arg(&self.kubeconfig);
+        let text = output(view.args(["config", "view", "--minify", "--flatten", "--output=json"]))?;
+        let mut config: Value = serde_json::from_str(&text)?;
+        config["contexts"][0]["context"]["namespace"] = self.name.as_str().into();
+        Ok(std::fs::write(file, config.to_string())?)
     }
 
     /// Waits until an object satisfies `holds`, and returns it.

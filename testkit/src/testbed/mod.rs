@@ -160,6 +160,8 @@ pub fn up() -> Result<bool> {
         ("busybox", "busybox-static"),
     ])?;
     let afresh = !is_up();
+    let announce = |what| afresh.then(|| eprintln!("{what}"));
+    announce("Starting the control plane, CoreDNS and MinIO");
     if afresh {
         tear_down()?;
         fs::create_dir_all(state_dir().join("logs"))?;
@@ -171,10 +173,13 @@ pub fn up() -> Result<bool> {
     control_plane::start()?;
     // A node that a test has powered off stays off.
     if afresh || !lease::is_faulted() {
+        announce("Starting the nodes");
         NODES.into_iter().try_for_each(Node::boot)?;
+        announce("Loading etcd's images");
         image::load_basics()?;
     }
     if afresh {
+        announce("Waiting for the nodes to be ready");
         NODES.into_iter().try_for_each(Node::wait_until_ready)?;
         let account = || kubectl(&["get", "serviceaccount", "default"]);
         retry("the default service account", account)?;

@@ -114,12 +114,20 @@ impl Release {
         self.file("etcd-operator", "image.tar")
     }
 
-    pub fn plugin(&self) -> PathBuf {
+    fn plugin(&self) -> PathBuf {
         self.file(plugin::NAME, "tar.gz")
     }
 
     pub fn chart(&self) -> PathBuf {
         (self.folder).join(format!("etcd-operator-{}.tgz", self.version))
+    }
+
+    /// Checks the files, and gives the executable from the plugin's archive.
+    pub fn unpack_executable(&self, into: &Path) -> Result<PathBuf> {
+        index::verified(self)?;
+        let mut tar = Command::new("tar");
+        output(tar.current_dir(into).arg("-xzf").arg(self.plugin()))?;
+        Ok(into.join(plugin::NAME))
     }
 
     fn sbom(&self) -> PathBuf {
