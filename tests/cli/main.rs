@@ -1,6 +1,7 @@
 //! The executable's roles and the manager's flags, with no cluster.
 
 mod ctl;
+mod manual;
 
 use std::{
     os::unix::process::CommandExt,

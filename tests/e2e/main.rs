@@ -17,6 +17,7 @@ mod limits;
 mod main_job;
 mod maintenance;
 mod manager;
+mod manual;
 mod monitoring;
 mod network_policy;
 mod nodes;
