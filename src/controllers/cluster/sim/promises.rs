@@ -118,7 +118,11 @@ impl World {
         });
         let frozen = state.freeze == Some(Freeze::Enforced);
         let differs = match basis.observation.following() {
-            Some(_) => self.running(raft).next().is_some(),
+            Some(_) => self
+                .running(raft)
+                .any(|slot| self.pod(slot).is_some_and(|pod| !pod.terminating)),
+            // No client has come since a promotion.
+            None if self.standby.site.is_some() && self.running(raft).next().is_none() => return,
             None => {
                 outdated || state.voters() != spec.replicas || frozen != self.maintenance.frozen_by
             }

@@ -270,14 +270,13 @@ fn each_check_of_a_switchover_is_missed() {
         (Check::ArchivesLastRevision, "58"),
         (Check::UsersInSnapshot, "58"),
         (Check::TokenOnce, "8"),
-        (Check::FailoverOnce, "8"),
+        (Check::FailoverOnce, "58"),
         (Check::KeepsDiverged, "2"),
     ] {
-        let mut broken =
-            (0..200).filter_map(|seed| check.without(|| Sites::new(seed, false).play()).err());
-        let first = broken
-            .next()
-            .unwrap_or_else(|| panic!("no history misses {check:?}"));
+        let play = |seed| Sites::new(seed, false).play();
+        let broken = (0..200).find_map(|seed| Some((seed, check.without(|| play(seed)).err()?)));
+        let (seed, first) = broken.unwrap_or_else(|| panic!("no history misses {check:?}"));
+        assert_eq!(play(seed), Ok(()), "{check:?}");
         assert!(
             promises
                 .chars()
