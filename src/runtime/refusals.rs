@@ -63,6 +63,15 @@ impl Refusals {
         self.by_write.contains_key(write)
     }
 
+    /// Since when a write has been failing, last with these words.
+    pub fn since(&self, words: &str) -> Option<Timestamp> {
+        let matching = self
+            .by_write
+            .values()
+            .filter(|it| it.message.contains(words));
+        matching.map(|it| it.since).min()
+    }
+
     /// The first that other work goes on without.
     pub fn lasting(&self, now: Timestamp) -> Option<&Refusal> {
         (self.by_write.values()).find(|it| now < it.retry_at && !it.brief)

@@ -104,12 +104,14 @@ impl Clients {
             let answered = join_all(reads).await.into_iter().zip(&pods);
             connections =
                 (answered.filter_map(|(client, pod)| Some((pod.uid.clone(), client?)))).collect();
+            let following = self.following_learners(&pods, listed_at.1).await;
             let voters = self.voters(&pods, &connections, &mut listed_at).await;
 
             let presence = |pod: &Placed| PodProbe {
                 address: pod.address.clone(),
                 stopping: pod.stopping,
                 serves: connections.contains_key(&pod.uid),
+                follows: following.contains(&pod.name),
             };
             let probe = Probe {
                 voters: voters.unwrap_or_else(|| self.subject.record().probe.voters.clone()),
@@ -137,6 +139,25 @@ impl Clients {
         });
         record.checker.check(journal.now(), probe.clone());
         record.probe = probe;
+    }
+
+    /// A learner refuses a linearizable read, so its index has to tell.
+    async fn following_learners(&self, pods: &[Placed], index: u64) -> BTreeSet<String> {
+        let voters = self.subject.record().probe.voters.clone();
+        let learners = pods.iter().filter(|pod| !voters.contains(&pod.name));
+        let follows = learners.map(|pod| {
+            timeout(ATTEMPT, async {
+                let client = self.shared.cache.dial_member(&self.subject.name, pod).await;
+                let status = client.ok()?.status().await.ok()?;
+                (status.raft_applied_index() >= index).then(|| pod.name.clone())
+            })
+        });
+        join_all(follows)
+            .await
+            .into_iter()
+            .flatten()
+            .flatten()
+            .collect()
     }
 
     /// The voters according to the member that has applied most, unless an earlier list, of the

@@ -31,6 +31,8 @@ pub struct PodProbe {
     pub stopping: bool,
     /// It answered a linearizable read.
     pub serves: bool,
+    /// It is a learner, and has applied all that a voter had at the probe before.
+    pub follows: bool,
 }
 
 impl Probe {
@@ -55,7 +57,7 @@ pub struct QuorumChecker {
     /// The members that have not served since the operator stopped them.
     stopped: BTreeSet<String>,
     readdressed: BTreeMap<String, Time>,
-    /// A learner refuses the probe's read, so whether it was healthy shows only after its promotion.
+    /// A learner may catch up and be promoted between two probes, and must then show that it serves.
     /// By member: when that was, and the finding if it does not answer.
     promoted_unconfirmed: BTreeMap<String, (Time, String)>,
     unexplained_since: Option<Time>,
@@ -71,8 +73,11 @@ impl QuorumChecker {
         for member in &probe.faulted {
             self.impaired.entry(member.clone()).or_insert(now);
         }
+        let is_back = |member: &str| {
+            probe.serves(member) || probe.pods.get(member).is_some_and(|pod| pod.follows)
+        };
         self.impaired
-            .retain(|member, _| probe.faulted.contains(member) || !probe.serves(member));
+            .retain(|member, _| probe.faulted.contains(member) || !is_back(member));
         self.stopped.retain(|member| !probe.serves(member));
         for (member, pod) in &probe.pods {
             if (self.last.pods.get(member)).is_none_or(|old| old.address != pod.address) {
@@ -85,13 +90,25 @@ impl QuorumChecker {
         self.last = probe;
     }
 
+    /// Another voter's fault can keep a healthy member from serving, so the time starts again when
+    /// none has one. A fault of its own hides what it was.
     fn check_promotions(&mut self, now: Time, probe: &Probe) {
-        self.promoted_unconfirmed
-            .retain(|member, _| !probe.serves(member) && probe.faulted.is_disjoint(&probe.voters));
-        let unreachable =
-            (self.promoted_unconfirmed).extract_if(.., |_, (at, _)| now - *at > DETECTION);
-        self.findings
-            .extend(unreachable.map(|(_, (_, finding))| finding));
+        let is_disturbed = !probe.faulted.is_disjoint(&probe.voters);
+        self.promoted_unconfirmed.retain(|member, (at, finding)| {
+            if probe.serves(member) {
+                return false;
+            }
+            if probe.faulted.contains(member) || !probe.voters.contains(member) {
+                self.findings.push(format!(
+                    "{finding}, and {member} never showed that it was not"
+                ));
+                return false;
+            }
+            *at = if is_disturbed { now } else { *at };
+            let is_overdue = now - *at > DETECTION;
+            self.findings.extend(is_overdue.then(|| finding.clone()));
+            !is_overdue
+        });
     }
 
     /// A stop or a change of voters must leave a quorum of those not known to be down.
@@ -164,7 +181,7 @@ mod tests {
     use super::*;
 
     /// Each line is a time and the states of the members a, b and c: `+` serves, `-` does not answer,
-    /// `x` has a fault, `s` is stopping, `r` is no voter, `l` is a learner with a fault.
+    /// `x` has a fault, `s` is stopping, `r` is no voter, `l` is a learner with a fault, `f` one that follows.
     fn findings(probes: &[(Time, &str)]) -> Vec<String> {
         let mut checker = QuorumChecker::default();
         for (at, states) in [(0.0, "+++")].iter().chain(probes) {
@@ -174,11 +191,12 @@ mod tests {
                     address: member.into(),
                     stopping: state == 's',
                     serves: state == '+',
+                    follows: state == 'f',
                 };
                 probe.pods.insert(member.into(), pod);
                 probe
                     .voters
-                    .extend((!"rl".contains(state)).then(|| member.into()));
+                    .extend((!"rlf".contains(state)).then(|| member.into()));
                 probe
                     .faulted
                     .extend("xl".contains(state).then(|| member.into()));
@@ -213,6 +231,29 @@ mod tests {
         assert_eq!(promotion("+-r", "++r"), 0);
         assert_eq!(promotion("+-r", "--r"), 1);
         assert_eq!(promotion("-xr", "++r"), 1);
+    }
+
+    #[test]
+    fn no_later_fault_hides_a_bad_promotion() {
+        let promotion = |as_learner, later: [&str; 2]| {
+            let learner = [
+                (10.0, "++r"),
+                (20.0, "+rr"),
+                (100.0, "+lr"),
+                (110.0, as_learner),
+            ];
+            let voter = [
+                (120.0, "+-r"),
+                (121.0, later[0]),
+                (125.0, later[1]),
+                (135.0, later[1]),
+            ];
+            findings(&[learner, voter].concat()).len()
+        };
+        assert_eq!(promotion("+rr", ["x-r", "--r"]), 1);
+        assert_eq!(promotion("+rr", ["-xr", "++r"]), 1);
+        assert_eq!(promotion("+rr", ["x-r", "++r"]), 0);
+        assert_eq!(promotion("+fr", ["-xr", "++r"]), 0);
     }
 
     #[test]

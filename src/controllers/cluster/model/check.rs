@@ -19,6 +19,8 @@ pub enum Check {
     OneSideConnected,
     /// A change of members that the leader declines goes to the other voters.
     FallbackEndpoints,
+    /// When all decline for links that work, one of them restarts.
+    Redials,
     /// Kubernetes is asked again to list a member that it has left out of DNS.
     WakeSlices,
     /// A member that trails the leader is not healthy.

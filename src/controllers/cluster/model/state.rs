@@ -44,6 +44,9 @@ pub struct ClusterState {
     pub failed_joins: u32,
     #[serde(rename = "aside")]
     pub draining: Option<Draining>,
+    /// When a voter was last restarted so that it dials its peers again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub redialled: Option<Timestamp>,
     #[serde(
         default,
         skip_serializing_if = "super::maintenance::MaintenanceState::is_empty"

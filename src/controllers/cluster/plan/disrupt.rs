@@ -5,7 +5,7 @@ use super::{
     gate::permit::{Disruption, Permit},
     leader,
     maintenance::defrag,
-    membership::{remove, roll},
+    membership::{links, remove, roll},
     rule::{Rule, first_of, rules},
     step::{Next, Step},
     wait::Wait,
@@ -21,6 +21,7 @@ use std::time::Duration;
 const DRAIN: Duration = Duration::from_millis(1500);
 
 pub const RULES: &[Rule] = rules![
+    links::redial,
     remove::remove_unmanaged,
     leader::transfer,
     remove::remove_voter,

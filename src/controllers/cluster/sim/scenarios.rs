@@ -62,6 +62,33 @@ pub fn play_rare_histories() {
     world.run_for(3 * MINUTE);
     world.stop_faults();
     world.settle();
+
+    growing_with_links_marked_down([1, 2, 0]).settle();
+}
+
+/// Each voter counts its link to this peer as down.
+fn growing_with_links_marked_down(peers: [usize; 3]) -> World {
+    let mut world = formed(|_| {});
+    for (slot, peer) in peers.into_iter().enumerate() {
+        let process = world.pod_mut(slot).and_then(|pod| pod.process.as_mut());
+        process.unwrap().marked_inactive = Some(peer);
+    }
+    world.edit(|settings| settings.replicas = 4);
+    world
+}
+
+#[test]
+fn one_restart_ends_it_when_every_voter_counts_a_link_as_down() {
+    for peers in [[1, 2, 0], [1, 0, 0], [2, 2, 1]] {
+        let mut world = growing_with_links_marked_down(peers);
+        let said = Check::Redials.without(|| world.run_for(20 * MINUTE));
+        assert!(said.contains("unhealthy cluster"), "{said}");
+        let uids = |world: &World| [0, 1, 2].map(|slot| world.pod(slot).unwrap().uid);
+        let before = uids(&world);
+        world.settle();
+        let restarted = uids(&world).into_iter().filter(|uid| !before.contains(uid));
+        assert_eq!((restarted.count(), world.rafts[0].voters()), (1, 4));
+    }
 }
 
 fn recreated_beside_its_backups() -> World {

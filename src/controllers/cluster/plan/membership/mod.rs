@@ -6,6 +6,7 @@ pub mod downgrade;
 pub mod existing_data;
 pub mod join;
 pub mod labels;
+pub mod links;
 pub mod placement;
 pub mod pods;
 pub mod raft_log;
