@@ -19,8 +19,10 @@ pub mod datadir;
 pub mod etcd;
 
 mod hash;
+mod keys;
 #[doc(hidden)]
 pub mod manager;
+mod objects;
 #[doc(hidden)]
 pub mod pki;
 mod runtime;

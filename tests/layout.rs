@@ -16,7 +16,7 @@ const CLUSTER: &str = "crate::controllers::cluster";
 const ORDERS: [(&str, &str); 2] = [
     (
         "crate",
-        "manager ctl agent controllers runtime store etcd datadir pki agent_api api hash",
+        "manager ctl agent controllers runtime keys store etcd datadir objects pki agent_api api hash",
     ),
     (
         CLUSTER,
@@ -24,7 +24,7 @@ const ORDERS: [(&str, &str); 2] = [
     ),
 ];
 
-const WITHOUT_KUBERNETES: &str = "agent store etcd datadir pki agent_api";
+const WITHOUT_KUBERNETES: &str = "agent keys store etcd datadir objects pki agent_api";
 const KUBERNETES: &str = "kube k8s_openapi crate::api";
 
 const PURE: &str = "status plan render model";

@@ -22,6 +22,7 @@ data:
     return {status = health, message = ready.message}
   resource.customizations.health.etcd-operator.cozystack.io_EtcdBackupCopy: *health
   resource.customizations.health.etcd-operator.cozystack.io_EtcdDefrag: *health
+  resource.customizations.health.etcd-operator.cozystack.io_EtcdKeyRestore: *health
   resource.customizations.health.etcd-operator.cozystack.io_EtcdMember: *health
   resource.customizations.health.etcd-operator.cozystack.io_EtcdRestore: *health
   resource.customizations.health.etcd-operator.cozystack.io_EtcdSite: *health

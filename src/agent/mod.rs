@@ -5,6 +5,7 @@ pub mod check;
 pub mod check_image;
 pub mod copy;
 pub mod inspect;
+pub mod keys;
 pub mod log;
 pub mod restore;
 pub mod snapshot;
@@ -19,7 +20,7 @@ use anyhow::{Context, Result, bail};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::agent_api::{Contract, Invocation, Report, text};
+use crate::agent_api::{Contract, Invocation, REFUSED_STATUS, Report, text};
 use crate::store;
 
 const TERMINATION_LOG: &str = "/dev/termination-log";
@@ -27,6 +28,11 @@ const TERMINATION_LOG: &str = "/dev/termination-log";
 const MESSAGE_LIMIT: usize = 4000;
 /// Twice this fits in a Pod's default grace period.
 const CLEAN_UP_LIMIT: Duration = Duration::from_secs(10);
+
+/// A failure that another attempt would only repeat.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Refused(String);
 
 /// Runs one agent as the whole process. `args` follow the role's name.
 ///
@@ -71,7 +77,10 @@ pub fn main<C: Contract>(
             let mut line = format!("{} agent failed: {cause}", C::AGENT);
             let _ = writeln!(std::io::stderr(), "{line}");
             line.truncate(line.floor_char_boundary(MESSAGE_LIMIT));
-            (line, ExitCode::FAILURE)
+            match error.is::<Refused>() {
+                true => (line, REFUSED_STATUS.into()),
+                false => (line, ExitCode::FAILURE),
+            }
         }
     };
     if let Some(path) = report_path

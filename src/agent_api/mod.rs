@@ -9,6 +9,7 @@ mod check;
 mod copy;
 mod etcd;
 mod inspect;
+mod keys;
 mod location;
 mod location_vars;
 mod log;
@@ -27,6 +28,10 @@ pub use check::{CheckJob, CheckReport};
 pub use copy::CopyJob;
 pub use etcd::EtcdAccess;
 pub use inspect::{InspectJob, InspectReport};
+pub use keys::{
+    DEFAULT_ETCD_PREFIX, KeyCounts, KeyMode, KeyRestoreJob, KeyRestoreReport, KeySelection,
+    LEFT_OUT, REFUSED_STATUS,
+};
 pub use location::{Checksum, Credentials, Location, Place, S3, ServerSideEncryption};
 pub use log::{LogGap, LogJob, LogPoint, LogState, LogStatus, LogWindow};
 pub use mirror::Mirror;

@@ -16,6 +16,7 @@ pub enum Report {
     #[serde(rename = "trial")]
     RestoreTest(RestoreTestReport),
     Survivor(super::SurvivorReport),
+    KeyRestore(super::KeyRestoreReport),
     Copy(CopyReport),
     Inspect(super::InspectReport),
     Log(LogStatus),

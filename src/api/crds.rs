@@ -21,6 +21,7 @@ fn definitions() -> impl Iterator<Item = Value> {
         EtcdSnapshot::crd(),
         super::EtcdUser::crd(),
         super::EtcdBackupCopy::crd(),
+        super::EtcdKeyRestore::crd(),
         super::EtcdSite::crd(),
     ]
     .into_iter()

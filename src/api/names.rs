@@ -70,6 +70,8 @@ pub const ASSIGNED_IDS_ANNOTATION: &str = "etcd-operator.cozystack.io/assigned-i
 pub const ANCESTRY_ANNOTATION: &str = "etcd-operator.cozystack.io/ancestry";
 /// On a volume: the names of the latest EtcdRestores that its cluster has carried out.
 pub const RESTORES_ANNOTATION: &str = "etcd-operator.cozystack.io/restores";
+/// On an EtcdCluster: the latest EtcdKeyRestores that it has carried out, as JSON.
+pub const KEY_RESTORES_ANNOTATION: &str = "etcd-operator.cozystack.io/key-restores";
 /// On a volume: the lineage of its data.
 pub const LINEAGE_ANNOTATION: &str = "etcd-operator.cozystack.io/lineage";
 /// On a volume: a hash of the `bootstrap.restore` that its cluster started from.

@@ -64,6 +64,7 @@ pub enum Reason {
     DisablingAuth,
     Downgrading,
     Draining,
+    DryRun,
     EnablingAuth,
     EndOfLife,
     EnoughSpace,

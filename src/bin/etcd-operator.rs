@@ -22,6 +22,7 @@ const ROLES: &[Role] = &[
     ("install-tools", "Copy this executable, to run it in etcd's image", agent::restore::install_tools),
     ("check-image", "Compare the etcd of an image with a version", agent::check_image::main),
     ("copy-agent", "Copy backups between two stores", |args| agent::main(args, agent::copy::run)),
+    ("key-restore-agent", "Write keys from a backup into a running etcd", |args| agent::main(args, agent::keys::run)),
     ("inspect-agent", "Count the backups in a folder", |args| agent::main(args, agent::inspect::run)),
     ("check-agent", "Say whether a member's files are damaged", |args| agent::main(args, agent::check::run)),
     ("ctl", "Look at clusters and operate them", |args| ctl::main("etcd-operator ctl", args)),
@@ -62,7 +63,7 @@ fn main() -> ExitCode {
 fn roles() -> String {
     let lines = ROLES
         .iter()
-        .map(|(name, about, _)| format!("  {name:<16}{about}\n"));
+        .map(|(name, about, _)| format!("  {name:<19}{about}\n"));
     format!(
         "Roles (each has its own --help):\n{}",
         lines.collect::<String>()

@@ -77,7 +77,16 @@ async fn candidates(words: &[String], typed: &str) -> (Vec<String>, bool) {
     let id = arg.get_id().as_str();
     let complete_words = &words[..words.len() - usize::from(awaiting.is_some())];
     let live = tokio::time::timeout(Duration::from_secs(5), look_up(id, complete_words)).await;
-    let files = matches!(id, "file" | "identity" | "kubeconfig" | "cluster_or_file");
+    let files = matches!(
+        id,
+        "file"
+            | "source"
+            | "to_source"
+            | "encryption_config"
+            | "identity"
+            | "kubeconfig"
+            | "cluster_or_file"
+    );
     (live.ok().and_then(Result::ok).unwrap_or_default(), files)
 }
 

@@ -47,6 +47,14 @@ pub enum Poll {
 }
 
 impl Waiting {
+    /// For a step whose result the command needs, whatever `--wait` says.
+    pub fn always(&self) -> Self {
+        Self {
+            wait: true,
+            ..*self
+        }
+    }
+
     /// Refuses a request that no manager would run now, so that it cannot take effect unexpectedly later.
     pub async fn check_manager(&self, cluster: &Cluster) -> Result<()> {
         cluster.object()?;

@@ -11,11 +11,11 @@ use super::error::{Result, damaged};
 const FEW: usize = 100_000;
 
 #[derive(Message)]
-struct Lease {
+pub(super) struct Lease {
     #[prost(int64, tag = "1")]
     id: i64,
     #[prost(int64, tag = "2")]
-    ttl: i64,
+    pub ttl: i64,
 }
 
 /// A stored version without its key and value, which decoding then skips.

@@ -146,6 +146,12 @@ impl Cluster {
     }
 }
 
+impl From<Cluster> for Vec<Connection> {
+    fn from(cluster: Cluster) -> Self {
+        cluster.connections
+    }
+}
+
 async fn offer(connection: &Connection) -> Result<SnapshotSource> {
     let connection = connection.for_streaming();
     connection.linearizable_revision().await?;

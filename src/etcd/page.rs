@@ -16,6 +16,21 @@ impl Connection {
         member_metrics::parse(&self.page("/metrics").await?)
     }
 
+    /// The size at which this member stops writes. Before 3.6.6 its status does not tell.
+    pub async fn quota(&self) -> Result<u64> {
+        let page = self.page("/metrics").await?;
+        let page = String::from_utf8_lossy(&page);
+        let mut lines = page.lines();
+        let value = lines.find_map(|it| it.strip_prefix("etcd_server_quota_backend_bytes "));
+        match value.and_then(|it| it.parse::<f64>().ok()) {
+            // A negative quota turns it off.
+            Some(..0.0) => Ok(u64::MAX),
+            Some(0.0) => Ok(super::DEFAULT_QUOTA),
+            Some(bytes) => Ok(bytes as u64),
+            None => Err(Error::Other("/metrics holds no quota".into())),
+        }
+    }
+
     /// The arguments that etcd was started with, whatever script made them up.
     pub async fn command_line(&self) -> Result<Vec<String>> {
         #[derive(Deserialize)]

@@ -34,6 +34,7 @@ impl Controllers {
         let backup = |key| controllers::backup::reconcile(context.clone(), key);
         let copy = |key| controllers::copy::reconcile(context.clone(), key);
         let defrag = |key| controllers::defrag::reconcile(context.clone(), key);
+        let key_restore = |key| controllers::key_restore::reconcile(context.clone(), key);
         let user = |key| controllers::user::reconcile(context.clone(), key);
         tokio::join!(
             OptionFuture::from(site.map(|site| Box::pin(site::run(context.clone(), site)))),
@@ -42,6 +43,7 @@ impl Controllers {
             context.wakers.copies.run("copy", copy),
             context.wakers.defrags.run("defrag", defrag),
             context.wakers.clusters.run("cluster", cluster),
+            context.wakers.key_restores.run("key-restore", key_restore),
             context.wakers.users.run("user", user),
             context.wakers.snapshots.run("snapshot", snapshot),
         );

@@ -69,6 +69,7 @@ pub struct Context {
     /// The log agents', without their Pod templates.
     pub deployments: Cache<Deployment>,
     pub copies: Cache<crate::api::EtcdBackupCopy>,
+    pub key_restores: Cache<crate::api::EtcdKeyRestore>,
     pub backups: super::backups::Reports,
     /// Empty where the manager may not read nodes.
     pub nodes: Cache<Node>,
@@ -157,6 +158,9 @@ impl Context {
                 },
                 |wakers, copy| wakers.copies.wake(Key::of(copy)),
             ),
+            key_restores: watches.start(Watch::all(|_| None), |wakers, request| {
+                wakers.key_restores.wake(Key::of(request))
+            }),
             backups: Default::default(),
             // Members are polled often enough to notice a cordon; a change to a node wakes no
             // cluster.
@@ -203,6 +207,7 @@ impl Context {
         self.jobs.synced().await;
         self.deployments.synced().await;
         self.copies.synced().await;
+        self.key_restores.synced().await;
         self.nodes.synced().await;
     }
 
@@ -269,6 +274,8 @@ fn wake_task<K: Resource>(wakers: &Wakers, object: &K) {
     };
     if kind == EtcdSnapshot::kind(&()) {
         wakers.snapshots.wake(key);
+    } else if kind == crate::api::EtcdKeyRestore::kind(&()) {
+        wakers.key_restores.wake(key);
     }
 }
 

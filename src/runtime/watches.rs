@@ -21,6 +21,7 @@ pub struct Wakers {
     /// By the cluster's key.
     pub backups: Queue,
     pub copies: Queue,
+    pub key_restores: Queue,
 }
 
 /// Until it ends, changes wake nothing: the names of objects that come and go would pile up.

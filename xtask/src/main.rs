@@ -3,6 +3,7 @@
 mod bench;
 mod chaos;
 mod demo;
+mod fields;
 mod install;
 mod suite;
 
@@ -45,6 +46,8 @@ enum Task {
     Bench(bench::Options),
     /// Rewrite deploy/crds, deploy/crds.yaml, deploy/operator.yaml and docs/api.md
     Generate,
+    /// Rewrite src/objects/fields.txt, the field numbers of Kubernetes' protobuf
+    GenerateFields,
     /// Install the last commit with `cargo install --git` and from its package, and run the demo on each
     InstallCheck {
         /// Build without optimisation, reusing the dependencies in target/
@@ -100,6 +103,7 @@ fn main() -> ExitCode {
         Task::Chaos(options) => chaos::run(options),
         Task::Bench(options) => bench::run(options),
         Task::Generate => cargo::build_operator().and_then(|operator| deploy::generate(&operator)),
+        Task::GenerateFields => fields::generate(),
         Task::InstallCheck { debug } => install::check(debug),
         Task::Testbed(task) => manage_testbed(task),
     };

@@ -209,6 +209,8 @@ fn render(
     let recorded = serde_json::to_string(folder)
         .ok()
         .filter(|_| spec.destination.is_none());
+    // Pruning now could delete the very backup that a key restore is about to read.
+    let prunes = !(snapshot.owner_references().iter()).any(|it| it.kind == "EtcdKeyRestore");
     let mut attached = Attachments::default();
     let etcd = attached.etcd(access);
     let folder = attached.store(folder, StoreUse::Write);
@@ -220,7 +222,7 @@ fn render(
         exclusive: own.is_some(),
         ancestry: backups::ancestry::of(cluster),
         take_over_from: own.and_then(|backup| backup.take_over_from.as_ref()?.parse().ok()),
-        retention: own.map(agent_pod::retention).unwrap_or_default(),
+        retention: (own.filter(|_| prunes).map(agent_pod::retention)).unwrap_or_default(),
         is_final: spec.is_final,
         uid: snapshot.uid(),
         lineage: cluster.status.as_ref().and_then(|s| s.lineage.clone()),

@@ -307,6 +307,7 @@ pub fn bare_name(text: &str) -> Result<&str> {
             "etcdcluster",
             "etcdmember",
             "etcdsnapshot",
+            "etcdkeyrestore",
             "statefulset",
         ];
         kinds.contains(&kind.trim_end_matches('s'))

@@ -6,6 +6,7 @@ mod connect;
 mod doctor;
 mod fleet;
 mod inspect;
+mod keys;
 mod maintain;
 mod members;
 mod report;
@@ -45,6 +46,9 @@ pub enum Command {
     Backups(backups::Backups),
     /// Check a snapshot and show what it holds; needs no cluster
     Inspect(inspect::Inspect),
+    /// Read, compare and restore some keys or Kubernetes objects, at any moment
+    #[command(subcommand)]
+    Keys(keys::Keys),
     /// Roll a cluster back to a backup, in place
     Restore(restore::Restore),
     /// Rebuild a cluster that has lost its quorum, from the newest data that is left
@@ -94,6 +98,7 @@ pub async fn run(command: Command, options: &Options) -> Result<()> {
         Command::Snapshot(command) => command.run(options).await,
         Command::Backups(command) => command.run(options).await,
         Command::Inspect(command) => command.run(options).await,
+        Command::Keys(command) => command.run(options).await,
         Command::Restore(command) => command.run(options).await,
         Command::Recover(command) => command.run(options).await,
         Command::Replace(command) => command.run(options).await,

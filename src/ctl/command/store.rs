@@ -34,7 +34,10 @@ pub async fn history(cluster: &Cluster, destination: &api::Location) -> Result<H
 }
 
 /// A cluster's backup folder with the keys in its Secrets, and the file that holds the store's CA.
-async fn of(cluster: &Cluster, destination: &api::Location) -> Result<(Location, NamedTempFile)> {
+pub async fn of(
+    cluster: &Cluster,
+    destination: &api::Location,
+) -> Result<(Location, NamedTempFile)> {
     ensure!(destination.pvc.is_none(), "it is on a volume");
     ensure!(
         destination.service_account_name.is_none(),

@@ -5,11 +5,13 @@ mod editor;
 mod page;
 mod reader;
 mod rewrite;
+mod sparse;
 mod tree;
 
 pub use editor::Editor;
 pub(super) use page::Meta;
 pub use reader::{Bucket, Reader};
+pub(super) use sparse::{Leaf, SparseCopy};
 pub use tree::TreeBuilder;
 
 #[cfg(test)]

@@ -1,5 +1,7 @@
 //! The layout of pages. All numbers are little-endian, as on amd64 and arm64.
 
+use std::ops::Deref;
+
 use crate::datadir::error::{Error, Result, damaged};
 
 pub const HEADER: usize = 16;
@@ -123,12 +125,12 @@ fn fnv1a(bytes: &[u8]) -> u64 {
 
 /// A branch or leaf whose elements are known to lie within it, in key order.
 #[derive(Clone, Debug)]
-pub struct Node {
-    bytes: Vec<u8>,
+pub struct Node<B = Vec<u8>> {
+    bytes: B,
 }
 
-impl Node {
-    pub fn parse(bytes: Vec<u8>) -> Result<Self, &'static str> {
+impl<B: Deref<Target = [u8]>> Node<B> {
+    pub fn parse(bytes: B) -> Result<Self, &'static str> {
         if bytes.len() < HEADER || !matches!(u16_at(&bytes, 8), BRANCH | LEAF) {
             return Err("is neither a branch nor a leaf");
         }

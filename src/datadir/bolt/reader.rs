@@ -26,6 +26,16 @@ pub struct Bucket {
     pub(super) sequence: u64,
 }
 
+impl Bucket {
+    /// `None` for a small one, which lies within its parent's page.
+    pub fn root_page(&self) -> Option<u64> {
+        match self.root {
+            Root::Page(id) => Some(id),
+            Root::Inline(_) => None,
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 enum Root {
     Page(u64),
@@ -228,6 +238,11 @@ pub struct Cursor {
 
 impl Cursor {
     pub fn advance(&mut self) -> Result<Option<Entry<'_>>> {
+        self.advance_past(|_| false)
+    }
+
+    /// Leaves out the pages for which `skip` holds, without reading them.
+    pub fn advance_past(&mut self, mut skip: impl FnMut(u64) -> bool) -> Result<Option<Entry<'_>>> {
         loop {
             let depth = self.path.len();
             let Some((node, next)) = self.path.last_mut() else {
@@ -241,6 +256,9 @@ impl Cursor {
             *next += 1;
             if node.is_leaf() {
                 return Ok(Some(Entry::of(&self.path[depth - 1].0, i)));
+            }
+            if skip(node.child(i)) {
+                continue;
             }
             let (id, child) = (node.child(i), self.reader.child(node, i, depth)?);
             self.seen

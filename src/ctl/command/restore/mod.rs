@@ -69,7 +69,7 @@ struct RestoreFlags {
 const CONSEQUENCES: &str = "Clients are cut off meanwhile, and their watches start over. The old volumes stay until the EtcdRestore is deleted.";
 const FORCED: &str = "With --force, old members that still run may take writes that are then lost, newer data that cannot be read is left out, and a rollback may get no snapshot to undo it.";
 
-fn moment(typed: &str) -> Result<Timestamp> {
+pub fn moment(typed: &str) -> Result<Timestamp> {
     let now = Timestamp::now();
     let time = match typed.trim().strip_suffix("ago") {
         Some(span) => now.checked_sub(text::duration(span.trim())?)?,
@@ -144,7 +144,7 @@ fn dated(time: Timestamp) -> String {
     )
 }
 
-async fn from_snapshot(cluster: &Cluster, name: &str) -> Result<(EtcdRestoreSpec, String)> {
+pub async fn from_snapshot(cluster: &Cluster, name: &str) -> Result<(EtcdRestoreSpec, String)> {
     let mut spec = EtcdRestoreSpec::default();
     if let Ok(name) = bare_name(name)
         && let Some(snapshot) = cluster.kube.find::<EtcdSnapshot>(name).await?

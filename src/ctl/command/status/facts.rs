@@ -399,6 +399,7 @@ async fn tasks(cluster: &Cluster) -> Vec<OpenTask> {
     };
     let kinds = [
         kind::<EtcdRestore>(),
+        kind::<crate::api::EtcdKeyRestore>(),
         kind::<EtcdDefrag>(),
         kind::<EtcdSnapshot>(),
     ];
