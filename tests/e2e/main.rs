@@ -12,6 +12,7 @@ mod downgrade;
 mod fleet;
 mod forming;
 mod healing;
+mod keys;
 mod lifecycle;
 mod limits;
 mod main_job;

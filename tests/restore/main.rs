@@ -3,6 +3,7 @@
 mod archive;
 mod compaction;
 mod faults;
+mod keys;
 mod log;
 mod mirrors;
 mod native;

@@ -10,13 +10,14 @@ use super::{EtcdAccess, Namespace, etcd::Tls};
 use crate::apiserver::{self, STANDALONE};
 use crate::local::{Issued, Pki, Port};
 use crate::process::Server;
+use crate::testbed;
 
 /// Listens on loopback until it is dropped. It has no controllers and no nodes.
 pub struct ApiServer {
     /// Its namespace `default`.
     pub default: Namespace,
     _server: Server,
-    _held: (Port, TempDir),
+    held: (Port, TempDir),
     certificates: Option<TempDir>,
 }
 
@@ -39,7 +40,8 @@ impl ApiServer {
         Ok(server)
     }
 
-    async fn start(etcd: &str, flags: &[String]) -> Result<Self> {
+    /// On the etcd at the URL `etcd`, with further `flags`.
+    pub async fn start(etcd: &str, flags: &[String]) -> Result<Self> {
         let (port, folder) = (Port::reserve()?, tempfile::tempdir()?);
         apiserver::configure(folder.path(), &Pki::new()?, &port.address(), &["127.0.0.1"])?;
         let own = format!(
@@ -52,9 +54,19 @@ impl ApiServer {
         Ok(Self {
             default: Namespace::open(&folder.path().join("kubeconfig"), "default").await?,
             _server: server,
-            _held: (port, folder),
+            held: (port, folder),
             certificates: None,
         })
+    }
+
+    /// Runs kube-controller-manager until the result is dropped.
+    pub fn run_controllers(&self) -> Result<Server> {
+        let flags = "--kubeconfig=kubeconfig --leader-elect=false --secure-port=0 \
+                     --root-ca-file=ca.crt --service-account-private-key-file=accounts.key";
+        let (mut command, folder) = (testbed::tool("kube-controller-manager")?, &self.held.1);
+        command.current_dir(folder).args(flags.split_whitespace());
+        command.arg("--flex-volume-plugin-dir=flex");
+        Server::spawn(command, &folder.path().join("kube-controller-manager.log"))
     }
 }
 
