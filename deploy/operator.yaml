@@ -45,6 +45,7 @@ rules:
   - etcdbackupcopies
   - etcdclusters
   - etcddefrags
+  - etcdkeyrestores
   - etcdmembers
   - etcdrestores
   - etcdsnapshots
@@ -63,6 +64,7 @@ rules:
   - etcdbackupcopies/status
   - etcdclusters/status
   - etcddefrags/status
+  - etcdkeyrestores/status
   - etcdmembers/status
   - etcdrestores/status
   - etcdsnapshots/status
@@ -75,6 +77,7 @@ rules:
   - etcdbackupcopies/finalizers
   - etcdclusters/finalizers
   - etcddefrags/finalizers
+  - etcdkeyrestores/finalizers
   - etcdmembers/finalizers
   - etcdrestores/finalizers
   - etcdsnapshots/finalizers

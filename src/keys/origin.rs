@@ -2,7 +2,7 @@
 
 use anyhow::{Result, anyhow, ensure};
 use bytes::Bytes;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::{Backup, Live, Record, Scope, Source, State, Values};
 use crate::agent_api::Target;
@@ -48,6 +48,7 @@ impl<F: FnMut(&Record, Option<Bytes>) -> Result<()>> Visitor<F> {
         }
         match (self.since, &record.time) {
             (Since::Time(since), Some(time)) if *time.end() < since => Ok(()),
+            (Since::Revision(after), _) if record.revision <= after => Ok(()),
             _ => (self.visit)(&record, earlier),
         }
     }
@@ -200,7 +201,8 @@ async fn from_backup<F: FnMut(&Record, Option<Bytes>) -> Result<()>>(
         span.after = span.start(since, window.from.revision, last)?;
         // Where the log cannot tell the revision of that time, the visitor passes over more.
         if let Since::Time(time) = since
-            && let Ok(then) = Backup::find(&source, scope, Target::Time(time)).await
+            && let Ok(before) = time.checked_sub(SignedDuration::from_micros(1))
+            && let Ok(then) = Backup::find(&source, scope, Target::Time(before)).await
             && let Some((_, revision)) = then.position()
         {
             span.after = revision.clamp(span.after, last);

@@ -2,6 +2,7 @@
 //! It needs no Kubernetes.
 
 mod cbor;
+mod defaults;
 mod encryption;
 mod path;
 mod protobuf;

@@ -79,7 +79,8 @@ pub(super) fn decode(envelope: &[u8], only_metadata: bool) -> Result<(Value, Opt
     };
     let (mut object, note) = match SCHEMA.message_of(&api_version, &kind) {
         Some(message) if !only_metadata => {
-            let object = decoder.message(message, raw, 0)?;
+            let mut object = decoder.message(message, raw, 0)?.into();
+            super::defaults::apply(message, &mut object);
             let unknown = Vec::from_iter(decoder.unknown).join(", ");
             let note = format!("fields of another Kubernetes version are left out: {unknown}");
             (object, (!unknown.is_empty()).then_some(note))
@@ -87,13 +88,12 @@ pub(super) fn decode(envelope: &[u8], only_metadata: bool) -> Result<(Value, Opt
         _ => {
             let metadata = decoder.message(METADATA, Fields::read(raw)?.bytes(1), 0)?;
             let note = "this kind is not known, so only its metadata is shown";
-            let object = Map::from_iter([("metadata".into(), metadata.into())]);
+            let object = json!({"metadata": metadata});
             (object, Some(note.into()))
         }
     };
-    object.insert("apiVersion".into(), api_version.into());
-    object.insert("kind".into(), kind.into());
-    Ok((object.into(), note))
+    (object["apiVersion"], object["kind"]) = (api_version.into(), kind.into());
+    Ok((object, note))
 }
 
 struct Decoder {

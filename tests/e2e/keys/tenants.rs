@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use futures::{StreamExt, TryStreamExt};
 use kube::api::{Api, DynamicObject, WatchEvent};
-use testkit::harness::{Namespace, name_of};
+use testkit::harness::Namespace;
 use testkit::{TIMEOUT, wait_for, wait_until};
 
 use super::*;
@@ -78,7 +78,7 @@ async fn watcher(shop: &Namespace, kind: &str) -> Result<tokio::task::JoinHandle
                         .and_modify(|gone| *gone = true),
                 ),
                 WatchEvent::Added(it) if awaited.get(&it.metadata.uid) == Some(&true) => {
-                    drop(awaited.remove(&it.metadata.uid))
+                    awaited.remove(&it.metadata.uid);
                 }
                 WatchEvent::Error(status) => anyhow::bail!("the watch failed: {status:?}"),
                 _ => {}
@@ -261,11 +261,7 @@ async fn lose_and_restore(
         tokio::time::timeout(TIMEOUT, watcher).await???;
     }
     let login = shop.get("Secret", "login").await?;
-    ensure!(
-        login["data"]["password"] == "aHVudGVyMg==",
-        "{}",
-        name_of(&login)
-    );
+    ensure!(login["data"]["password"] == "aHVudGVyMg==");
     Ok(())
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use anyhow::Context;
 use kube::api::{DynamicObject, GroupVersionKind, PostParams};
 use kube::core::Request;
 use kube::discovery::{Scope, pinned_kind};
@@ -94,15 +95,19 @@ async fn compare(
     for item in items(&mut plugin(&line, &file))? {
         let ours = &item["object"];
         let kind = ours["kind"].as_str().unwrap_or_else(|| panic!("{item}"));
-        // Allocations are not served.
-        if kind == "RangeAllocation" {
+        // The server's own records, such as its allocations, have no name and are not served.
+        if ours["metadata"]["name"].is_null() {
             continue;
         }
         let mut served_as = ours.clone();
         if kind == "CustomResourceDefinition" {
             served_as["apiVersion"] = "apiextensions.k8s.io/v1".into();
         }
-        let url = api_of(client, &served_as).await?.resource_url().to_owned();
+        let api = api_of(client, &served_as).await;
+        let url = api
+            .with_context(|| format!("find {kind} in {}", ours["apiVersion"]))?
+            .resource_url()
+            .to_owned();
         let theirs = get(
             client,
             &format!("{url}/{}", ours["metadata"]["name"].as_str().unwrap()),
@@ -127,7 +132,8 @@ async fn compare(
 #[tokio::test]
 async fn every_kind_prints_as_kube_apiserver_serves_it() -> Result<()> {
     let scratch = tempfile::tempdir()?;
-    let (file, partial) = compare(scratch.path(), "", "").await?;
+    let serves_stored_version = "--runtime-config=storage.k8s.io/v1beta1=true";
+    let (file, partial) = compare(scratch.path(), serves_stored_version, "").await?;
     // It is stored as JSON, in a version that is no longer served.
     assert_eq!(partial, ["CustomResourceDefinition"]);
     let get = |line: &str| printed(&mut plugin(&format!("{line} --etcd-prefix=/a/b"), &file));

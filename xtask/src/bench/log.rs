@@ -302,14 +302,14 @@ fn command(executable: &Path, role: &str, variables: &Variables) -> Command {
 }
 
 /// A `log-agent` that compresses, and the snapshot that it starts from.
-struct Agent {
+pub(super) struct Agent {
     process: Server,
     port: Port,
     _output: TempDir,
 }
 
 impl Agent {
-    async fn start(bench: &Bench, etcd: &Etcd, mut variables: Variables) -> Result<Self> {
+    pub async fn start(bench: &Bench, etcd: &Etcd, mut variables: Variables) -> Result<Self> {
         let (port, folder) = (Port::reserve()?, TempDir::new()?);
         variables.extend([
             ("ETCD_ENDPOINTS", etcd.client_url()),
@@ -340,7 +340,7 @@ impl Agent {
         Ok(status["archived"]["revision"].as_i64().unwrap_or(0))
     }
 
-    async fn wait_for(&self, revision: i64) -> Result<()> {
+    pub async fn wait_for(&self, revision: i64) -> Result<()> {
         wait_until("the log to catch up", TIMEOUT, || async {
             Ok(self.archived().await? >= revision)
         })

@@ -6,6 +6,7 @@ mod agents;
 pub mod data;
 mod defrag;
 mod folder;
+mod keys;
 mod link;
 mod log;
 pub mod measure;
@@ -40,6 +41,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("latency", "parallel parts and ranges over a 100 ms round trip, against one stream", |bench| block_on(agents::latency(bench))),
     ("replay", "replaying the log offline, against feeding it to etcd", |bench| block_on(log::replay(bench))),
     ("quotas", "replaying ten quotas' worth of log, against feeding it to etcd", |bench| block_on(quotas::replay(bench))),
+    ("keys", "one object read and one tenant restored, against a whole restore and etcdctl", |bench| block_on(keys::run(bench))),
     ("log-lag", "how far log-agent is behind at 2,000 writes a second", |bench| block_on(log::lag(bench))),
     ("mirror-lag", "the same for a mirror, beside the first folder and while that is down", |bench| block_on(log::mirror_lag(bench))),
     ("form", "three members Ready, against a StatefulSet", |bench| on_testbed(bench, "form", members::form)),
