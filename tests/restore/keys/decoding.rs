@@ -132,7 +132,7 @@ async fn compare(
 #[tokio::test]
 async fn every_kind_prints_as_kube_apiserver_serves_it() -> Result<()> {
     let scratch = tempfile::tempdir()?;
-    let serves_stored_version = "--runtime-config=storage.k8s.io/v1beta1=true";
+    let serves_stored_version = "--runtime-config=storage.k8s.io/v1beta1=true,resource.k8s.io/v1beta2=true";
     let (file, partial) = compare(scratch.path(), serves_stored_version, "").await?;
     // It is stored as JSON, in a version that is no longer served.
     assert_eq!(partial, ["CustomResourceDefinition"]);
@@ -175,10 +175,9 @@ async fn so_do_alpha_kinds_cbor_and_encrypted_values() -> Result<()> {
     );
     let own_flags = format!("--encryption-config={}", config.display());
     let (file, partial) = compare(scratch.path(), &flags, &own_flags).await?;
-    assert_eq!(
-        partial,
-        ["CustomResourceDefinition", "StorageVersionMigration"]
-    );
+    // Kubernetes 1.35 has dropped the alpha versions of the last two.
+    let expected = "CustomResourceDefinition PodCertificateRequest StorageVersionMigration";
+    assert_eq!(partial.join(" "), expected);
     let get = |line: &str| {
         printed(&mut plugin(
             &format!("get {line} --etcd-prefix=/a/b -n default"),
