@@ -132,7 +132,8 @@ async fn compare(
 #[tokio::test]
 async fn every_kind_prints_as_kube_apiserver_serves_it() -> Result<()> {
     let scratch = tempfile::tempdir()?;
-    let serves_stored_version = "--runtime-config=storage.k8s.io/v1beta1=true,resource.k8s.io/v1beta2=true";
+    let serves_stored_version =
+        "--runtime-config=storage.k8s.io/v1beta1=true,resource.k8s.io/v1beta2=true";
     let (file, partial) = compare(scratch.path(), serves_stored_version, "").await?;
     // It is stored as JSON, in a version that is no longer served.
     assert_eq!(partial, ["CustomResourceDefinition"]);
