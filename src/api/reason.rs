@@ -70,6 +70,7 @@ pub enum Reason {
     DisablingAuth,
     Downgrading,
     Draining,
+    DryRun,
     EnablingAuth,
     EndOfLife,
     EnoughSpace,
