@@ -18,6 +18,8 @@ pub mod datadir;
 #[doc(hidden)]
 pub mod etcd;
 
+#[cfg(test)]
+mod fuzz;
 mod hash;
 mod keys;
 #[doc(hidden)]

@@ -87,6 +87,25 @@ mod tests {
     use testkit::{local::Etcd, tools};
 
     #[tokio::test]
+    async fn fuzz() -> anyhow::Result<()> {
+        let mut etcd = Etcd::start().await?;
+        etcd.stop().await?;
+        fs::remove_file(etcd.data_dir.join("member/snap/db"))?;
+        let path = (etcd.data_dir).join("member/wal/0000000000000000-0000000000000000.wal");
+        let mut head = vec![0; 256];
+        File::open(&path)?.read_exact(&mut head)?;
+        crate::fuzz::run(500, |rng| {
+            let mut bytes = head.clone();
+            crate::fuzz::mutate(&mut bytes, rng);
+            fs::remove_file(&path)
+                .and_then(|()| fs::write(&path, bytes))
+                .unwrap();
+            find_damage(&etcd.data_dir).unwrap().is_none()
+        });
+        Ok(())
+    }
+
+    #[tokio::test]
     async fn damage_is_found_and_an_unreadable_file_is_none() -> anyhow::Result<()> {
         for build in tools::etcds()? {
             let mut etcd = Etcd::new(&build)?.started().await?;

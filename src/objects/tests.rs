@@ -49,8 +49,25 @@ fn an_unknown_kind_shows_its_metadata_and_an_unknown_field_is_named() {
     assert!(map["data"] == json!({"k": "v"}) && note.ends_with("core.v1.configmap 99"));
 }
 
+/// A message of this type with some of its fields, whose values need not make sense.
+fn any(of: &str, depth: u8, rng: &mut fastrand::Rng) -> Vec<u8> {
+    let mut encoded = Vec::new();
+    let Some(fields) = SCHEMA.messages.get(of).filter(|it| !it.is_empty()) else {
+        int64::encode(rng.u32(1..3), &crate::fuzz::edge(rng), &mut encoded);
+        return encoded;
+    };
+    for _ in 0..rng.u8(..=depth) {
+        let field = &fields[rng.usize(..fields.len())];
+        match field.of {
+            "int" | "bool" => int64::encode(field.number, &crate::fuzz::edge(rng), &mut encoded),
+            of => bytes::encode(field.number, &any(of, depth - 1, rng), &mut encoded),
+        }
+    }
+    encoded
+}
+
 #[test]
-fn no_value_causes_a_panic() {
+fn fuzz() {
     let time = message(&[(8, b"\x08\x80\x80\x80\x80\x05\x10\x01"), (1, b"web")]);
     let pod = message(&[(1, &time), (2, &message(&[(2, &message(&[(1, b"c")]))]))]);
     let config = "resources: [{providers: [{aescbc: &k {keys: [{name: k, secret: MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3ODlhYmNkZWY=}]}}, {aesgcm: *k}, {secretbox: *k}]}]";
@@ -62,19 +79,36 @@ fn no_value_causes_a_panic() {
         sealed("aescbc"),
         sealed("aesgcm"),
         sealed("secretbox"),
+        br#"{"apiVersion":"v1","kind":"Secret","metadata":{"annotations":{"a":"b"}},"data":{"k":"dg=="}}"#.to_vec(),
     ];
     assert_eq!(
         plain(&samples[1]),
         Content::Object(json!({"kind": ["eA==", 1.5]}), None)
     );
-    let (mut random, mut unreadable) = (fastrand::Rng::with_seed(1), 0);
-    for sample in samples.iter().cycle().take(20_000) {
-        let mut value = sample[..random.usize(1..=sample.len())].to_vec();
-        let at = random.usize(..value.len());
-        value[at] = random.u8(..);
-        unreadable += usize::from(matches!(decode(b"", &value, &keys), Content::Unreadable(_)));
-    }
-    assert!(unreadable > 5000, "{unreadable}");
+    let kinds = SCHEMA.resources.iter().flat_map(|it| {
+        let version = format!("{}/v1", it.group)
+            .replace("core/", "")
+            .trim_start_matches('/')
+            .to_owned();
+        Some((SCHEMA.message_of(&version, it.kind)?, version, it.kind))
+    });
+    let kinds = Vec::from_iter(kinds);
+    crate::fuzz::run(5000, |rng| {
+        let (name, version, kind) = &kinds[rng.usize(..kinds.len())];
+        let mut value = match samples.get(rng.usize(..3 * samples.len())) {
+            Some(sample) => sample.clone(),
+            None => stored(version, kind, &any(name, 5, rng)),
+        };
+        if rng.bool() {
+            crate::fuzz::mutate(&mut value, rng);
+        }
+        head(&value);
+        let Content::Object(mut object, _) = decode(b"", &value, &keys) else {
+            return false;
+        };
+        hide_secrets(&mut object, None);
+        serde_yaml::to_string(&object).is_ok()
+    });
     let deep = [&b"\xd9\xd9\xf7"[..], &[0x81; 100_000]].concat();
     assert!(matches!(plain(&deep), Content::Unreadable(_)));
 }

@@ -1,13 +1,13 @@
 //! Damages a database at random and does to it all that the product would. Any answer
 //! but a panic or a hang will do, and editing a sound file must leave a sound file.
 
+use std::io::Write;
 use std::path::Path;
-use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
 use super::super::bolt::Meta;
-use super::super::{Change, Database, Draft, error::Result};
+use super::super::{Change, Database, Draft, Extractor, error::Result};
 use super::{lone_member, real_snapshot, sample};
 
 fn mutate(bytes: &mut Vec<u8>, rng: &mut Rng) {
@@ -63,6 +63,12 @@ fn edit(path: &Path) -> Result<()> {
     draft.commit()
 }
 
+fn extract(bytes: &[u8], rng: &mut Rng) -> anyhow::Result<i64> {
+    let mut extractor = Extractor::new(|key| key.ends_with(b"4"))?;
+    (bytes.chunks(rng.usize(500..50_000))).try_for_each(|chunk| extractor.write_all(chunk))?;
+    extractor.finish()?.each_change(|_, _| Ok(()))
+}
+
 /// Whether the damaged file still passed for sound.
 fn exercise(path: &Path) -> bool {
     let Ok(database) = Database::open(path) else {
@@ -89,48 +95,20 @@ fn exercise(path: &Path) -> bool {
     sound
 }
 
-/// Returns how many cases ran, and how many of them were refused.
-fn fuzz(seeds: impl Iterator<Item = u64>) -> (usize, usize) {
+#[test]
+fn fuzz() {
     let dir = tempfile::tempdir().unwrap();
     let path = dir.path().join("db");
     let plain = sample(&path);
     edit(&path).unwrap();
     let edited = std::fs::read(&path).unwrap();
     let corpus = [plain, edited, real_snapshot()];
-    let (mut cases, mut refused) = (0, 0);
-    for seed in seeds {
-        let mut rng = Rng::with_seed(seed);
+    crate::fuzz::run(500, |rng| {
         let mut bytes = corpus[rng.usize(..corpus.len())].clone();
-        mutate(&mut bytes, &mut rng);
+        mutate(&mut bytes, rng);
+        let _ = extract(&bytes, rng);
         std::fs::remove_file(&path).unwrap();
         std::fs::write(&path, bytes).unwrap();
-        let sound = std::panic::catch_unwind(|| exercise(&path));
-        refused += usize::from(!sound.unwrap_or_else(|_| panic!("failed with FUZZ_SEED={seed}")));
-        cases += 1;
-    }
-    (cases, refused)
-}
-
-#[test]
-fn briefly() {
-    let (cases, refused) = fuzz(0..500);
-    assert!(
-        refused > cases / 5 && refused < cases,
-        "{refused} of {cases} refused"
-    );
-}
-
-#[test]
-#[ignore = "runs for FUZZ_SECONDS, 120 by default"]
-fn at_length() {
-    let setting = |name| {
-        std::env::var(name)
-            .ok()
-            .map(|text| text.parse::<u64>().unwrap())
-    };
-    let first = setting("FUZZ_SEED").unwrap_or_else(|| fastrand::u64(..1 << 62));
-    let deadline = Instant::now() + Duration::from_secs(setting("FUZZ_SECONDS").unwrap_or(120));
-    let (cases, refused) = fuzz((first..).take_while(|_| Instant::now() < deadline));
-    println!("{cases} cases from seed {first}, {refused} refused");
-    assert!(refused > 0);
+        exercise(&path)
+    });
 }

@@ -268,3 +268,6 @@ impl Route {
         ))
     }
 }
+
+#[cfg(test)]
+mod tests;
