@@ -63,6 +63,15 @@ impl Scope {
             || self.objects.iter().any(|objects| objects.contains(key))
     }
 
+    /// Under the prefix that was given, which need not be guessed.
+    pub fn path<'a>(&self, key: &'a [u8]) -> Option<Path<'a>> {
+        let given = self
+            .objects
+            .first()
+            .and_then(|it| Path::under(&it.prefix, key));
+        given.or_else(|| Path::find(key))
+    }
+
     /// Whether it names its keys one by one.
     pub(super) fn is_by_name(&self) -> bool {
         self.prefixes.is_empty() && self.objects.iter().all(|it| it.name.is_some())

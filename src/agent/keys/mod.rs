@@ -8,6 +8,8 @@ mod plan;
 mod report;
 mod write;
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result, bail, ensure};
 use futures::future::join_all;
 
@@ -60,13 +62,30 @@ async fn restore(job: &KeyRestoreJob) -> Result<Report> {
         }
         plan.warnings.push(none);
     }
-    let objects = owners::check(job, &scope, &wanted, &live, &mut plan).await?;
-    let groups = order::groups(std::mem::take(&mut plan.steps), &objects);
+    let touched = plan.steps.iter().chain(&plan.done);
+    let touched = BTreeSet::from_iter(touched.map(|it| &*it.key));
+    let unknown = scope
+        .keys
+        .iter()
+        .filter(|it| !wanted.keys.contains_key(&it[..]) && !touched.contains(&it[..]));
+    let unknown = Vec::from_iter(unknown.map(|it| Box::from(&it[..])));
+    if !unknown.is_empty() {
+        let some = report::some_of(&unknown, report::WARNING_BYTES / 2);
+        plan.warnings.push(format!(
+            "the backup lacks {some}; check the moment and the spelling"
+        ));
+    }
+    let so_far = report::stopped(&plan);
+    let objects = owners::check(job, &scope, &wanted, &live, &mut plan).await;
+    let objects = objects.with_context(|| so_far.clone())?;
+    let groups = order::groups(&scope, std::mem::take(&mut plan.steps), &objects);
     drop(objects);
-    check_room(&live, &wanted, groups.iter().flatten()).await?;
+    check_room(job, &live, &wanted, groups.iter().flatten())
+        .await
+        .context(so_far)?;
     match job.dry_run {
         true => plan.done.extend(groups.into_iter().flatten()),
-        false => write::all(job.mode, groups, &wanted, &live, &mut plan).await?,
+        false => write::all(job.mode, &scope, groups, &wanted, &live, &mut plan).await?,
     }
     let report = report::of(&plan, &wanted);
     for warning in &report.warnings {
@@ -94,7 +113,7 @@ async fn present_revision(job: &KeyRestoreJob, live: &Live) -> Result<i64> {
     );
     match live.get(&[0], as_of).await {
         Err(etcd::Error::Compacted(_)) => bail!(
-            "asOfRevision {as_of} has been compacted, so what was written since is not known; look again, and give a later one"
+            "asOfRevision {as_of} has been compacted, so what others or an earlier attempt wrote since is not known; look again, and give a later one"
         ),
         read => Ok(read.map(|_| now)?),
     }
@@ -102,6 +121,7 @@ async fn present_revision(job: &KeyRestoreJob, live: &Live) -> Result<i64> {
 
 /// A full quota would stop the writes of every tenant.
 async fn check_room(
+    job: &KeyRestoreJob,
     live: &Live,
     wanted: &State,
     steps: impl Iterator<Item = &plan::Step>,
@@ -114,6 +134,10 @@ async fn check_room(
     if needed == 0 {
         return Ok(());
     }
+    ensure!(
+        job.dry_run || !live.call(async |it| it.has_freeze_alarm().await).await?,
+        "the cluster is frozen for a move or a switchover, and takes no writes"
+    );
     let ask = async |member: &Connection| tokio::try_join!(member.status(), member.quota());
     let mut answers = join_all(live.members.iter().map(ask)).await;
     // A member that is down has about the size of the others.
@@ -122,7 +146,7 @@ async fn check_room(
     }
     for answer in answers {
         let (status, quota) = answer.context("find the room in etcd's quota")?;
-        if let Some(alarm) = status.alarms().next() {
+        if let Some(alarm) = status.alarms().next().filter(|_| !job.dry_run) {
             bail!(
                 "etcd takes no writes while it has the alarm {:?}",
                 alarm.kind

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::owners::Objects;
 use super::plan::{Action, Step};
+use crate::keys::Scope;
 use crate::objects::{Folder, Path};
 
 /// Owner references may form a cycle.
@@ -26,13 +27,13 @@ enum Stage {
 }
 
 /// Each group should be written at once, and lists its owners first.
-pub fn groups(steps: Vec<Step>, objects: &Objects) -> Vec<Vec<Step>> {
+pub fn groups(scope: &Scope, steps: Vec<Step>, objects: &Objects) -> Vec<Vec<Step>> {
     let index = HashMap::<_, _>::from_iter(steps.iter().enumerate().map(|(at, it)| (&*it.key, at)));
     let owners = Vec::from_iter(steps.iter().map(|step| {
         let Some(object) = objects.get(&step.key) else {
             return Vec::new();
         };
-        let implied = Path::find(&step.key).and_then(made_for);
+        let implied = scope.path(&step.key).and_then(made_for);
         let keys = object.owners.iter().map(|key| &**key);
         let keys = keys.chain(implied.as_ref().map(String::as_bytes));
         let found = keys.filter_map(|key| index.get(key).copied());
@@ -58,7 +59,12 @@ pub fn groups(steps: Vec<Step>, objects: &Objects) -> Vec<Vec<Step>> {
         groups.entry(group[at]).or_default().push(step);
     }
     let mut groups = Vec::from_iter(groups.into_values());
-    groups.sort_by_cached_key(|group| group.iter().map(|it| stage(it, group.len(), objects)).min());
+    groups.sort_by_cached_key(|group| {
+        group
+            .iter()
+            .map(|it| stage(scope, it, group.len(), objects))
+            .min()
+    });
     groups
 }
 
@@ -76,8 +82,8 @@ fn made_for(path: Path) -> Option<String> {
     }
 }
 
-fn stage(step: &Step, group_size: usize, objects: &Objects) -> Stage {
-    let container = match Path::find(&step.key).map(|path| path.folder.0) {
+fn stage(scope: &Scope, step: &Step, group_size: usize, objects: &Objects) -> Stage {
+    let container = match scope.path(&step.key).map(|path| path.folder.0) {
         Some("apiextensions.k8s.io/customresourcedefinitions") => Some(Stage::Definitions),
         Some("namespaces") => Some(Stage::Namespaces),
         _ => None,
@@ -98,7 +104,8 @@ mod tests {
 
     #[test]
     fn owners_come_first_and_in_one_group_with_their_dependents() {
-        let key = |short: &str| Box::<[u8]>::from(format!("/t/{short}").as_bytes());
+        let key =
+            |short: &str| Box::<[u8]>::from(format!("/clusters/a.example.com/{short}").as_bytes());
         let (mut steps, mut objects) = (Vec::new(), Objects::new());
         for (name, action, owner) in [
             ("a.io/cycles/n/a", Action::Create, Some("a.io/cycles/n/b")),
@@ -137,8 +144,13 @@ mod tests {
                 expected,
             });
         }
-        let name = |step: &Step| Path::find(&step.key).unwrap().name.to_owned();
-        let groups = groups(steps, &objects).into_iter();
+        let scope = Scope::of(&crate::agent_api::KeySelection {
+            namespace: Some("n".into()),
+            etcd_prefix: Some("/clusters/a.example.com".into()),
+            ..Default::default()
+        });
+        let name = |step: &Step| scope.path(&step.key).unwrap().name.to_owned();
+        let groups = groups(&scope, steps, &objects).into_iter();
         let groups = groups.map(|group| Vec::from_iter(group.iter().map(name)).join(" "));
         assert_eq!(
             Vec::from_iter(groups),

@@ -53,11 +53,7 @@ pub async fn check(
         folders: HashMap::new(),
     };
     for step in &plan.steps {
-        let given = scope
-            .objects
-            .first()
-            .and_then(|it| Path::under(&it.prefix, &step.key));
-        let path = given.or_else(|| Path::find(&step.key));
+        let path = scope.path(&step.key);
         if step.action == Action::Delete {
             checker.deleted.insert(&step.key);
         } else if let Some(path) = path {
@@ -70,6 +66,7 @@ pub async fn check(
         }
     }
     checker.check_namespaces().await?;
+    let going = checker.check_terminating()?;
     let (mut objects, dependents) = checker.find_owners().await?;
     let (mut of_pods, mut orphans) = (BTreeSet::new(), BTreeSet::new());
     let leaves_pods_out = scope.objects.iter().any(|it| it.left_out.contains(&"pods"));
@@ -99,10 +96,12 @@ pub async fn check(
     );
     let encrypted = objects.values().filter(|it| it.is_encrypted).count();
     if encrypted > 0 {
-        let warning =
-            format!("{encrypted} objects are encrypted, so their owners were not checked");
+        let warning = format!(
+            "{encrypted} objects are encrypted, so it was not checked that their owners and namespaces stay"
+        );
         plan.warnings.push(warning);
     }
+    plan.warnings.extend(going);
     orphans.extend(of_pods);
     plan.steps.retain(|step| !orphans.contains(&step.key));
     plan.orphans.extend(orphans);
@@ -118,6 +117,31 @@ impl<'a> Checker<'a> {
     fn is_whole(&self, prefix: &str) -> bool {
         let mut prefixes = self.scope.prefixes.iter();
         prefixes.any(|selected| prefix.as_bytes().starts_with(selected))
+    }
+
+    /// Refuses a named object that was being deleted, and warns of the others.
+    fn check_terminating(&self) -> Result<Option<String>> {
+        let mut going = Vec::new();
+        for (key, (path, metadata)) in &self.planned {
+            if metadata
+                .as_ref()
+                .is_some_and(|it| it.deletion_timestamp.is_some())
+                && !self.is_whole(path.prefix)
+            {
+                ensure!(
+                    !self.scope.keys.contains(*key),
+                    "{} was already terminating at revision {}, and Kubernetes would finish deleting it; \
+                     `kubectl etcd keys log --patch` shows the update that began that",
+                    escape(key),
+                    self.wanted.revision
+                );
+                going.push(Box::from(*key));
+            }
+        }
+        let some = report::some_of(&going, report::WARNING_BYTES / 2);
+        Ok((!going.is_empty()).then(|| {
+            format!("Kubernetes will delete the objects that were already terminating: {some}")
+        }))
     }
 
     async fn check_namespaces(&self) -> Result<()> {

@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use super::report;
 use crate::agent_api::{KeyMode, KeyRestoreJob};
 use crate::keys::{Change, Live, Record, Scope, State, Values};
-use crate::objects::Path;
+use crate::objects::{self, Head};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Action {
@@ -72,20 +72,29 @@ impl Plan {
                 expected: 0,
             })
         }));
+        let mut rewritten = Vec::new();
         for key in wanted.union(&present) {
             let (then, now) = (wanted.keys.get(key), present.keys.get(key));
             let action = match (then, now) {
-                _ if matches!(written.get(key), Some(Some(_))) => continue,
                 (_, None) => Action::Create,
                 (None, _) => Action::Delete,
                 _ if wanted.agrees_with(&present, key)? => continue,
                 _ => Action::Change,
             };
-            if job.mode == KeyMode::Missing && action != Action::Create {
+            let is_guarded = || {
+                let value = if now.is_some() {
+                    present.value(key)?
+                } else {
+                    wanted.value(key)?
+                };
+                let lease = now.or(then).map_or(0, |it| it.lease);
+                anyhow::Ok(!is_exempt(scope, key, &value.unwrap_or_default(), lease))
+            };
+            if matches!(written.get(key), Some(Some(_))) {
+                rewritten.extend(is_guarded()?.then(|| Box::<[u8]>::from(key)));
+            } else if job.mode == KeyMode::Missing && action != Action::Create {
                 plan.existing += u64::from(action == Action::Change);
-            } else if written.contains_key(key)
-                && !is_exempt(key, now.or(then).map_or(0, |it| it.lease))
-            {
+            } else if written.contains_key(key) && is_guarded()? {
                 plan.written_since.push(key.into());
             } else {
                 plan.steps.push(Step {
@@ -95,16 +104,37 @@ impl Plan {
                 });
             }
         }
+        plan.judge_rewritten(rewritten);
         if job.mode == KeyMode::Replace && !plan.written_since.is_empty() {
             bail!(report::conflict(&plan));
         }
         Ok(plan)
     }
+
+    /// These were as the backup has them, and have been written again. Unless some such write still
+    /// stands, nothing shows that there was an earlier attempt.
+    fn judge_rewritten(&mut self, keys: Vec<Box<[u8]>>) {
+        if keys.len() == self.done.len() {
+            self.done.clear();
+            self.written_since.extend(keys);
+        } else if !keys.is_empty() {
+            let (count, some) = (
+                keys.len(),
+                report::some_of(&keys, report::WARNING_BYTES / 2),
+            );
+            self.warnings.push(format!(
+                "{count} keys were as in the backup, and others have written them again: {some}"
+            ));
+        }
+    }
 }
 
 /// Their holders write these all the time, so a restore could never wait for them to rest.
-pub fn is_exempt(key: &[u8], lease: i64) -> bool {
-    lease != 0 || Path::find(key).is_some_and(|path| path.folder.0 == "leases")
+pub fn is_exempt(scope: &Scope, key: &[u8], value: &[u8], lease: i64) -> bool {
+    let is_in_leases = scope
+        .path(key)
+        .is_some_and(|path| path.folder.0 == "leases");
+    lease != 0 || (is_in_leases && !matches!(objects::head(value), Head::Other))
 }
 
 /// A write that leaves a key as the backup has it counts as this restore's, whoever made it.

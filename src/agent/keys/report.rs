@@ -11,7 +11,7 @@ use crate::objects::Path;
 
 /// A condition's message has 2,048.
 pub const ERROR_BYTES: usize = 1400;
-const WARNING_BYTES: usize = 350;
+pub const WARNING_BYTES: usize = 350;
 const MAX_RESOURCES: usize = 12;
 const MAX_KEYS: usize = 100;
 

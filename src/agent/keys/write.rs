@@ -9,7 +9,7 @@ use super::plan::{Action, Plan, Step, is_exempt};
 use super::report;
 use crate::agent_api::KeyMode;
 use crate::etcd::{Commit, GuardedWrite};
-use crate::keys::{Live, State, escape};
+use crate::keys::{Live, Scope, State, escape};
 
 /// etcd's default limit.
 const MAX_OPERATIONS: usize = 128;
@@ -22,6 +22,7 @@ const MAX_ATTEMPTS: usize = 20;
 
 struct Writer<'a> {
     mode: KeyMode,
+    scope: &'a Scope,
     wanted: &'a State,
     live: &'a Live,
     plan: &'a mut Plan,
@@ -30,6 +31,7 @@ struct Writer<'a> {
 
 pub async fn all(
     mode: KeyMode,
+    scope: &Scope,
     groups: Vec<Vec<Step>>,
     wanted: &State,
     live: &Live,
@@ -37,6 +39,7 @@ pub async fn all(
 ) -> Result<()> {
     let mut writer = Writer {
         mode,
+        scope,
         wanted,
         live,
         plan,
@@ -130,10 +133,14 @@ impl Writer<'_> {
                 Some(now) => (self.wanted.holds(key, &now.value, now.lease)?, now.lease),
                 None => (step.action == Action::Delete, then.map_or(0, |it| it.lease)),
             };
+            let value = match &now {
+                Some(now) => now.value.clone(),
+                None => self.wanted.value(key)?.unwrap_or_default(),
+            };
             if is_done {
                 self.plan.done.push(step);
             } else if expected == step.expected
-                || (self.mode == KeyMode::Replace && is_exempt(key, lease))
+                || (self.mode == KeyMode::Replace && is_exempt(self.scope, key, &value, lease))
             {
                 rest.push(Step { expected, ..step });
             } else {

@@ -21,6 +21,7 @@ use crate::{
     runtime::{
         Context, Key, Next, access,
         agent_pod::Platform,
+        backups,
         job::{self as jobs, Found, Outcome, Progress},
         object::{self, NoCluster},
     },
@@ -134,6 +135,21 @@ async fn begin(
     if cluster.spec.suspend && !spec.dry_run {
         let cause = format!("EtcdCluster {cluster_name} has spec.suspend set");
         return Ok(Outcome::new(Pending, Reason::ClusterSuspended, cause));
+    }
+    if cluster.standby().is_some() {
+        let cause = format!(
+            "EtcdCluster {cluster_name} is a standby; restore the keys at the site that serves"
+        );
+        return Ok(Outcome::new(Failed, Reason::ClusterIsStandby, cause));
+    }
+    // Its snapshot would also hide a final one.
+    let is_moving = backups::frozen_by(cluster).is_some()
+        || cluster.is(backups::FROZEN)
+        || cluster.is_to_follow();
+    if is_moving && !spec.dry_run {
+        let cause =
+            format!("EtcdCluster {cluster_name} is stopping its writes for a move or a switchover");
+        return Ok(Outcome::new(Pending, Reason::ClusterNotAvailable, cause));
     }
     if !cluster.is("Available") || access.endpoints.is_empty() {
         let cause = format!("EtcdCluster {cluster_name} is not available");

@@ -25,6 +25,8 @@ fn a_deleted_prefix_is_found_and_restored_once() {
             .says(&format!("keys get /a/x --time {time}"), &["1"])
             .await?;
 
+        let elsewhere = format!("keys restore /a/ --cluster other/c --time {time}");
+        plugin.refuses(&elsewhere, "-n selects no objects").await?;
         let done = plugin
             .json(&format!("keys restore /a/ --time {time} --yes"))
             .await?;

@@ -175,6 +175,14 @@ fn long_manifests_switch_over_and_no_revert_starts_a_second_primary() {
                 .await
                 .is_err()
         );
+        let keys = json!({"clusterRef": {"name": "c"}, "select": {"prefix": "/"}, "target": {"revision": 1}, "asOfRevision": 1});
+        east.apply_spec("EtcdKeyRestore", "k", keys.clone()).await?;
+        east.wait_condition("EtcdKeyRestore", "k", ("Ready", "ClusterNotAvailable"))
+            .await?;
+        east.delete("EtcdKeyRestore", "k").await?;
+        west.apply_spec("EtcdKeyRestore", "k", keys).await?;
+        west.wait_condition("EtcdKeyRestore", "k", ("Ready", "ClusterIsStandby"))
+            .await?;
         edit(east, json!({"standby": null})).await?;
         east.signal_container(name_of(&log), container, "CONT")
             .await?;

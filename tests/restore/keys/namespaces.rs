@@ -55,6 +55,7 @@ async fn a_namespace_comes_back_only_if_kubernetes_would_keep_it() -> Result<()>
     archive.snapshot(&etcd, "first", &[])?;
     let log = archive.log_agent([&etcd])?;
     let good = store(&client, "a.io/cacti/outside", None, false).await?;
+    store(&client, "persistentvolumes/pv", None, true).await?;
     let going = store(&client, "namespaces/shop", None, true).await?;
     log.archived(going).await?;
     let run = async |select: &Value, at: i64, flags: &str| {
@@ -67,6 +68,11 @@ async fn a_namespace_comes_back_only_if_kubernetes_would_keep_it() -> Result<()>
 
     let empty = delete_prefix(&client, "/t/").await?;
     assert_says(run(&select, going, "").await, &["already terminating"]);
+    let finalized = json!({"keys": ["/t/persistentvolumes/pv"]});
+    assert_says(
+        run(&finalized, going, "").await,
+        &["pv was already terminating"],
+    );
     let chosen = json!({"keys": ["/t/replicasets/shop/web-1"]});
     assert_says(
         run(&chosen, good, "").await,

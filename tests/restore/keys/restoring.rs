@@ -104,6 +104,30 @@ async fn it_keeps_to_its_range_and_to_what_the_person_saw_on_every_release() -> 
     Ok(())
 }
 
+#[tokio::test]
+async fn no_write_of_another_passes_for_a_lease_or_for_its_own() -> Result<()> {
+    let (etcd, archive) = (Etcd::start().await?, Archive::on_disk()?);
+    let client = etcd.client().await?;
+    put(&client, "/a/leases/10.0.0.5", "1").await?;
+    archive.snapshot(&etcd, "good", &[])?;
+    let seen = put(&client, "/a/job", "1").await?;
+    put(&client, "/a/leases/10.0.0.5", "2").await?;
+    delete_prefix(&client, "/a/job").await?;
+    let now = put(&client, "/a/job", "2").await?;
+    let flags = format!("--mode=replace --as-of-revision={seen}");
+    let outcome = keys_restored(&mut key_restore(&archive, &etcd, tenant(), &flags));
+    assert_says(
+        outcome,
+        &["nothing was written", "/a/leases/10.0.0.5", "/a/job"],
+    );
+    assert_eq!(revision(&client).await?, now);
+
+    let named = json!({"keys": ["/a/leases/10.0.0.5", "/a/typo"]});
+    let report = keys_restored(&mut key_restore(&archive, &etcd, named, "--dry-run"))?;
+    assert!(report.warnings[0].contains("lacks /a/typo;"), "{report:?}");
+    Ok(())
+}
+
 /// A deleted tenant that takes hundreds of transactions, and the flags that bring it back.
 async fn many_keys() -> Result<(Etcd, Archive, String)> {
     let etcd = Etcd::new(&tools::etcd(Release::Newest)?)?.with_arg("--max-txn-ops=8");
@@ -154,6 +178,7 @@ async fn a_killed_run_is_resumed_and_leaves_later_writes_to_its_keys_alone() -> 
     put(&client, "/a/0000", "by a controller").await?;
     let report = keys_restored(&mut key_restore(&archive, &etcd, tenant(), &flags))?;
     assert_eq!(counts(&report), [4000, 0, 0, 0]);
+    assert!(report.warnings[0].ends_with("again: /a/0000"), "{report:?}");
     let all = contents(&client, 0).await?;
     assert_eq!((all.len(), &all[0].1[..]), (4000, &b"by a controller"[..]));
     // Each was written once.
@@ -213,14 +238,17 @@ async fn leased_keys_get_a_lease_again_and_are_no_conflict() -> Result<()> {
     };
     let in_snapshot = leased("/a/early", "1", 700).await?;
     leased("/a/busy", "1", 900).await?;
-    put(&client, "/a/leases/ops/leader", "1").await?;
+    let lease = |holder| {
+        json!({"kind": "Lease", "metadata": {}, "spec": {"holderIdentity": holder}}).to_string()
+    };
+    put(&client, "/a/leases/ops/leader", &lease("1")).await?;
     archive.snapshot(&etcd, "first", &[])?;
     let log = archive.log_agent([&etcd])?;
     let in_log = leased("/a/late", "1", 800).await?;
     let good = revision(&client).await?;
     log.archived(good).await?;
     leased("/a/busy", "2", 900).await?;
-    put(&client, "/a/leases/ops/leader", "2").await?;
+    put(&client, "/a/leases/ops/leader", &lease("2")).await?;
     for id in [in_snapshot, in_log] {
         client.lease_revoke(id).await?;
     }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use jiff::Timestamp;
 use tempfile::NamedTempFile;
@@ -115,14 +115,22 @@ pub async fn cluster(
     let mut options = options.clone();
     let is_taken = selection.takes_namespace() && options.namespace.take().is_some();
     // As `kubectl get -o name` prints it, it has a slash too.
-    let name =
-        match name.and_then(|it| it.trim().split_once('/').filter(|_| bare_name(it).is_err())) {
-            Some((namespace, name)) => {
-                (options.namespace, options.all_namespaces) = (Some(namespace.into()), false);
-                return Cluster::open(&options, Some(name)).await;
-            }
-            None => name,
-        };
+    let name = match name
+        .and_then(|it| it.trim().split_once('/').filter(|_| bare_name(it).is_err()))
+    {
+        Some((namespace, name)) => {
+            ensure!(
+                options
+                    .namespace
+                    .as_deref()
+                    .is_none_or(|it| it.trim() == namespace),
+                "beside a key or a prefix, -n selects no objects; for those of one namespace, name the tenant with --etcd-prefix"
+            );
+            (options.namespace, options.all_namespaces) = (Some(namespace.into()), false);
+            return Cluster::open(&options, Some(name)).await;
+        }
+        None => name,
+    };
     Cluster::open(&options, name).await.map_err(|error| match is_taken {
         true => error.context("-n names the stored objects' namespace here, and --cluster NAMESPACE/NAME the EtcdCluster"),
         false => error,

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     api::{
         EtcdKeyRestore, EtcdKeyRestoreSpec, EtcdKeyRestoreStatus, Included, KeyChanges,
-        KeyRestoreMode, KeySelect, PointInTime, Reference,
+        KeyRestoreMode, KeySelect, PointInTime, Reference, SecretFile,
     },
     ctl::{
         client::Cluster,
@@ -47,6 +47,9 @@ pub struct Restore {
     /// With a namespace, restore these too
     #[arg(long, value_parser = ["pods", "events", "leases"], value_delimiter = ',', ignore_case = true)]
     include: Vec<String>,
+    /// The Secret whose entry `identity` decrypts the backups [default: the cluster's]
+    #[arg(long, value_name = "NAME")]
+    identity_secret: Option<String>,
     /// Leave out the objects whose owners are gone, in place of refusing
     #[arg(long)]
     skip_orphans: bool,
@@ -75,6 +78,11 @@ impl Restore {
             }
             _ => origin::cluster(options, name, &self.selection).await?,
         };
+        ensure!(
+            cluster.object()?.standby().is_none(),
+            "{} is a standby; restore the keys at the site that serves",
+            cluster.name
+        );
         let preview = self.waiting.always();
         match self.dry_run {
             true => preview.check_manager(&cluster).await?,
@@ -87,6 +95,12 @@ impl Restore {
         spec.cluster_ref.name.clone_from(&cluster.name);
         spec.skip_orphans |= self.skip_orphans;
         spec.skip_backup = self.skip_backup;
+        if let Some(name) = &self.identity_secret {
+            spec.identity_secret_ref = Some(SecretFile {
+                name: name.trim().into(),
+                key: None,
+            });
+        }
 
         let looked = dry_run(&cluster, &spec, &preview).await?;
         let status = looked.status.clone().unwrap_or_default();
@@ -101,7 +115,8 @@ impl Restore {
         let summary = paint(
             PLAIN,
             format!(
-                "In {namespace}/{name} this creates {created} keys, changes {changed} and deletes {deleted}, from revision {} of {}.",
+                "For {} in {namespace}/{name} this creates {created} keys, changes {changed} and deletes {deleted}, from revision {} of {}.",
+                describe(&spec.select),
                 status.restored_revision.unwrap_or(0),
                 status.source.as_deref().unwrap_or_default()
             ),
@@ -229,15 +244,23 @@ impl Restore {
             .waiting
             .task::<EtcdKeyRestore>(cluster, task, BY_PHASE)
             .await;
-        let Some(done) =
-            done.map_err(
-                |error| match error.to_string().contains("with keys written") {
-                    true if !self.skip_backup => anyhow::anyhow!("{error:#}; to undo it: {undo}"),
-                    _ => error,
-                },
-            )?
-        else {
-            return Ok(());
+        let done = match done {
+            Ok(Some(done)) => done,
+            Ok(None) => return Ok(()),
+            Err(error) => {
+                let failed = cluster.kube.get::<EtcdKeyRestore>(&name).await.ok();
+                let has_begun = failed.is_some_and(|it| {
+                    it.status
+                        .as_ref()
+                        .is_some_and(|it| it.start_revision.is_some())
+                });
+                let is_untouched = error.to_string().contains("nothing was written");
+                ensure!(
+                    is_untouched || !has_begun,
+                    "{error:#}; to undo what it has written: {undo}"
+                );
+                return Err(error);
+            }
         };
         let status = done.status.clone().unwrap_or_default();
         status.warnings.iter().for_each(|it| term::warn(it));
@@ -301,6 +324,7 @@ async fn undo(cluster: &Cluster, name: &str) -> Result<EtcdKeyRestoreSpec> {
         .filter(|_| cluster.object().is_ok_and(|it| it.spec.backup.is_none()));
     Ok(EtcdKeyRestoreSpec {
         select: spec.select,
+        identity_secret_ref: spec.identity_secret_ref,
         mode: KeyRestoreMode::Replace,
         target: Some(PointInTime {
             revision: Some(revision),
@@ -310,6 +334,14 @@ async fn undo(cluster: &Cluster, name: &str) -> Result<EtcdKeyRestoreSpec> {
         snapshot_ref: snapshot.map(|name| Reference { name }),
         ..EtcdKeyRestoreSpec::default()
     })
+}
+
+fn describe(select: &KeySelect) -> String {
+    match (&select.prefix, &select.namespace) {
+        (Some(prefix), _) => format!("all keys under {}", escape(prefix.as_bytes())),
+        (_, Some(namespace)) => format!("the namespace {namespace}"),
+        _ => "the named keys".into(),
+    }
 }
 
 fn numbers(counts: KeyChanges) -> [i64; 3] {

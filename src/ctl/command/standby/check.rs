@@ -6,10 +6,10 @@ use kube::ResourceExt;
 
 use crate::{
     agent_api::text,
-    api::{Backup, EtcdUser, Standby, Version, names},
+    api::{Backup, EtcdKeyRestore, EtcdUser, Standby, Version, names},
     ctl::{
         client::Cluster,
-        objects::{kind, parse},
+        objects::{kind, parse, readable},
     },
     runtime::{active_tls::ActiveTls, users::credentials},
 };
@@ -120,6 +120,18 @@ pub async fn suits_clients(from: &Cluster, to: &Cluster, new_credentials: bool) 
         differences.join("; ")
     );
     Ok(())
+}
+
+/// The freeze would stop it half way.
+pub async fn restores_no_keys(from: &Cluster) -> Result<()> {
+    let all = readable::<EtcdKeyRestore>(&from.owned(&kind::<EtcdKeyRestore>()).await?);
+    match all.iter().find(|it| !it.is_finished() && !it.spec.dry_run) {
+        Some(it) => bail!(
+            "EtcdKeyRestore {} is under way; wait for it, or delete it",
+            it.name_any()
+        ),
+        None => Ok(()),
+    }
 }
 
 async fn root_password(cluster: &Cluster) -> Result<Option<String>> {

@@ -101,6 +101,7 @@ impl Switchover {
         check::follows(from, to)?;
         let standby = self.source_for(from, to).await?;
         check::suits_clients(from, to, self.new_credentials).await?;
+        check::restores_no_keys(from).await?;
         let question = format!(
             "{} stops serving and becomes the standby of {}. Writes are refused for some seconds, and none is lost.",
             title(from),
