@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use fastrand::Rng;
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::*;

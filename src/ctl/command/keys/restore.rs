@@ -248,7 +248,7 @@ impl Restore {
             Ok(Some(done)) => done,
             Ok(None) => return Ok(()),
             Err(error) => {
-                let failed = cluster.kube.get::<EtcdKeyRestore>(&name).await.ok();
+                let failed = cluster.kube.get::<EtcdKeyRestore>(name).await.ok();
                 let has_begun = failed.is_some_and(|it| {
                     it.status
                         .as_ref()

@@ -102,6 +102,7 @@ pub fn first_state(observation: &Observation) -> Next {
         next_ordinal: 0,
         size: 0,
         failed_joins: 0,
+        redialled: None,
         draining: None,
         maintenance: Default::default(),
         members: Vec::new(),
