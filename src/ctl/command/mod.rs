@@ -48,7 +48,7 @@ pub enum Command {
     Inspect(inspect::Inspect),
     /// Read, compare and restore some keys or Kubernetes objects, at any moment
     #[command(subcommand)]
-    Keys(keys::Keys),
+    Keys(Box<keys::Keys>),
     /// Roll a cluster back to a backup, in place
     Restore(restore::Restore),
     /// Rebuild a cluster that has lost its quorum, from the newest data that is left
