@@ -18,9 +18,13 @@ pub mod datadir;
 #[doc(hidden)]
 pub mod etcd;
 
+#[cfg(test)]
+mod fuzz;
 mod hash;
+mod keys;
 #[doc(hidden)]
 pub mod manager;
+mod objects;
 #[doc(hidden)]
 pub mod pki;
 mod runtime;
