@@ -101,14 +101,15 @@ pub async fn run(
         values,
         version: &etcd.version,
         backup: json!({"destination": folder, "continuous": {"flushInterval": "1s"}}),
-        destination: folder,
-        source: harness.s3_location(&format!("{ORIGINAL}/first.db")),
+        destination: harness.s3_location("by-hand"),
+        source: harness.s3_location("by-hand/first.db"),
     };
     let outcome = async {
         job.show(stages).await?;
-        accident::show_recovery(stages, &terminal).await?;
-        println!();
-        show_running("kubectl etcd", terminal.plugin(), &["status", ORIGINAL])
+        // The log begins at the folder's first snapshot.
+        let backed_up = ("BackupHealthy", "True");
+        (harness.wait_condition("EtcdCluster", ORIGINAL, backed_up)).await?;
+        accident::show_recovery(stages, &terminal).await
     };
     let outcome = outcome.await;
     if outcome.is_err() {
@@ -135,13 +136,14 @@ The manager watches the shell's namespace alone. A new cluster there can run etc
             println!("    cargo xtask testbed down\n\nIn that shell, try:\n{ideas}");
             return outcome.and(harness.keep().await);
         }
-        Afterwards::Shell if outcome.is_ok() => {
+        _ if outcome.is_err() => {}
+        Afterwards::Shell => {
             println!(
                 "\nHere is a shell with the plugin. `exit` removes all that the demo made. Try:\n{ideas}"
             );
             terminal.shell().status()?;
         }
-        _ => println!(
+        Afterwards::Remove => println!(
             "\nTo try `kubectl etcd` on the result, run this on a terminal or with --keep."
         ),
     }
