@@ -64,7 +64,10 @@ fn long_without_a_log_a_snapshot_is_taken_and_undoes_it() {
             .says("keys log /a/ --patch", &["delete /a/x", "-1 +2"])
             .await?;
         plugin
-            .says(&format!("keys diff / --revision {good}"), &["/a/ - - 1 1 1"])
+            .says(
+                &format!("keys diff / --revision {good}"),
+                &["/a/ - - 1 1 1"],
+            )
             .await?;
         plugin.says("keys top /", &["/a/ 2"]).await?;
         plugin
