@@ -7,8 +7,10 @@ pub mod copy;
 pub mod inspect;
 pub mod keys;
 pub mod log;
+mod replay;
 pub mod restore;
 pub mod snapshot;
+pub mod standby;
 
 use std::ffi::OsString;
 use std::io::Write;

@@ -20,6 +20,7 @@ mod restore;
 mod rollout;
 mod site;
 mod snapshot;
+mod standby;
 #[cfg(test)]
 pub(crate) mod stored;
 mod tls;
@@ -45,6 +46,7 @@ pub use restore::*;
 pub use rollout::*;
 pub use site::*;
 pub use snapshot::*;
+pub use standby::*;
 pub use tls::*;
 pub use units::*;
 pub use user::*;

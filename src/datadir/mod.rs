@@ -15,6 +15,7 @@ mod membership;
 mod raft;
 mod receive;
 mod staging;
+mod standby;
 mod stopped;
 
 pub(crate) use damage::find_damage;
@@ -24,8 +25,9 @@ pub(crate) use draft::Draft;
 pub use error::Error;
 pub(crate) use extract::{Extract, Extractor};
 pub(crate) use membership::Membership;
-pub(crate) use receive::{Trailer, size_by_header};
+pub(crate) use receive::{Receiver, Trailer, size_by_header};
 pub(crate) use staging::Staging;
+pub(crate) use standby::{Generation, StandbyDir};
 pub(crate) use stopped::{IfRunning, LockedDatabase};
 
 #[cfg(test)]

@@ -44,6 +44,9 @@ pub struct ClusterState {
     pub failed_joins: u32,
     #[serde(rename = "aside")]
     pub draining: Option<Draining>,
+    /// When a voter was last restarted so that it dials its peers again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub redialled: Option<Timestamp>,
     #[serde(
         default,
         skip_serializing_if = "super::maintenance::MaintenanceState::is_empty"
@@ -54,6 +57,8 @@ pub struct ClusterState {
     pub members: Vec<MemberState>,
     #[serde(default, skip_serializing_if = "RestoreState::is_empty")]
     pub restores: RestoreState,
+    #[serde(default, skip_serializing_if = "super::StandbyState::is_empty")]
+    pub standby: super::StandbyState,
 }
 
 /// The one member that has left the client Service, ahead of a disruption.
@@ -140,6 +145,7 @@ impl ClusterState {
         let mut retired = next.members.iter().filter(|member| is_retired(member));
         retired.any(|member| !self.member(&member.name).is_some_and(is_retired))
             || (self.initialized && self.timeline != next.timeline)
+            || (!self.members.is_empty() && next.standby.following().is_some())
     }
 
     pub fn member(&self, name: &str) -> Option<&MemberState> {
@@ -234,6 +240,35 @@ mod tests {
                 *variant.pointer_mut(pointer).unwrap() = name.into();
                 opens_whole(&variant);
             }
+        }
+    }
+
+    #[test]
+    fn a_standby_is_kept_in_each_role() {
+        use serde_json::{Value, json};
+        let sample = include_str!("../../../../testdata/roster-v1-standby.json");
+        let mut stored: Value = serde_json::from_str(sample).unwrap();
+        let following = stored["standby"]["role"].take();
+        let (token, since) = (
+            &following["Standby"]["demoted"]["token"],
+            "2026-12-31T10:00:00Z",
+        );
+        let auth = json!({"enabled": true, "revision": 12});
+        let phases = [
+            json!("Saving"),
+            json!("Freezing"),
+            json!({"Archiving": token}),
+            json!({"Stopping": token}),
+        ];
+        let demoting =
+            phases.map(|phase| json!({"Demoting": {"phase": phase, "since": since, "auth": auth}}));
+        let promoted = json!({"Promoted": {"since": since, "node": "node1"}});
+        for role in demoting
+            .into_iter()
+            .chain([following, promoted, json!("Primary")])
+        {
+            stored["standby"]["role"] = role;
+            crate::api::stored::opens_whole::<ClusterState>(&stored);
         }
     }
 
