@@ -61,7 +61,7 @@ impl<K: Kind> Watch<K> {
         Self { trim, ..self }
     }
 
-    /// Keeps the objects as JSON, in a quarter of the memory, and parses them at each read.
+    /// Keeps the objects as compressed JSON, in a fraction of the memory, and parses them at each read.
     pub fn packed(self) -> Self
     where
         K: Serialize,
@@ -74,22 +74,26 @@ impl<K: Kind> Watch<K> {
 #[derive(Clone)]
 enum Stored<K> {
     Whole(Arc<K>),
-    Packed(Arc<str>),
+    /// With the length of its JSON.
+    Packed(Arc<[u8]>, usize),
 }
 
 impl<K: Kind> Stored<K> {
     fn new(object: &Arc<K>, how: &Watch<K>) -> Self {
-        match (how.pack)(object) {
-            Some(json) if serde_json::from_str::<K>(&json).is_ok() => Self::Packed(json.into()),
-            _ => Self::Whole(object.clone()),
-        }
+        let json = (how.pack)(object).filter(|json| serde_json::from_str::<K>(json).is_ok());
+        let packed = json.and_then(|json| {
+            let bytes = zstd::bulk::compress(json.as_bytes(), 1).ok()?;
+            Some(Self::Packed(bytes.into(), json.len()))
+        });
+        packed.unwrap_or_else(|| Self::Whole(object.clone()))
     }
 
     fn open(self) -> Arc<K> {
         match self {
             Self::Whole(object) => object,
-            Self::Packed(json) => {
-                Arc::new(serde_json::from_str(&json).expect("it parsed when it was stored"))
+            Self::Packed(bytes, length) => {
+                let json = zstd::bulk::decompress(&bytes, length).expect("it was compressed here");
+                Arc::new(serde_json::from_slice(&json).expect("it parsed when it was stored"))
             }
         }
     }

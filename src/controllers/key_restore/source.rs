@@ -5,9 +5,14 @@ use anyhow::Result;
 use crate::{
     api::{
         Encryption, EtcdCluster, EtcdKeyRestore, EtcdSnapshot, Location, Reason, SecretFile,
-        SnapshotPhase::{Complete, Failed, Pending},
+        SnapshotPhase::{Failed, Pending},
     },
-    runtime::{Context, Key, job::Outcome, object},
+    runtime::{
+        Context, Key,
+        backups::stored::{self, NotStored},
+        job::Outcome,
+        object,
+    },
 };
 
 #[derive(Default)]
@@ -45,7 +50,7 @@ pub async fn find(
             match object::is_name(name) {
                 true if let Some(snapshot) = api.get_opt(name).await? => {
                     let of = Key::new(&namespace, &snapshot.spec.cluster_ref.name);
-                    of_snapshot(name, &snapshot, context.clusters.get(&of).as_deref())
+                    of_snapshot(&snapshot, context.clusters.get(&of).as_deref())
                 }
                 _ => unusable(format!(
                     "There is no EtcdSnapshot {name:?}; name its object in spec.source instead"
@@ -75,44 +80,21 @@ pub async fn find(
 }
 
 /// `of` is the cluster that it was taken of.
-fn of_snapshot(
-    name: &str,
-    snapshot: &EtcdSnapshot,
-    of: Option<&EtcdCluster>,
-) -> Result<Source, Outcome> {
-    let artifact = snapshot.status.as_ref().and_then(|it| it.artifact.as_ref());
-    let artifact = match (snapshot.phase(), artifact) {
-        (Some(Complete), Some(artifact)) => artifact,
-        (Some(Complete | Failed), _) => {
-            return unusable(format!(
-                "EtcdSnapshot {name} has stored nothing; name another"
-            ));
+fn of_snapshot(snapshot: &EtcdSnapshot, of: Option<&EtcdCluster>) -> Result<Source, Outcome> {
+    let stored = match stored::locate(snapshot, of) {
+        Ok(stored) => stored,
+        Err(NotStored::Yet(why)) => {
+            return Err(Outcome::new(Pending, Reason::WaitingForSnapshot, why));
         }
-        _ => {
-            let cause = format!("Waiting for EtcdSnapshot {name} to complete");
-            return Err(Outcome::new(Pending, Reason::WaitingForSnapshot, cause));
-        }
+        Err(NotStored::Unusable(why)) => return unusable(why),
     };
-    let present = of.and_then(|it| Some(&it.spec.backup.as_ref()?.destination));
-    let Some(folder) = snapshot.destination().or(present) else {
-        let uri = &artifact.uri;
-        return unusable(format!(
-            "No spec names the folder of EtcdSnapshot {name} any more; set spec.source to {uri}"
-        ));
-    };
-    // The same folder may have other credentials by now.
-    let own = of.and_then(|it| it.spec.backup_to(folder));
-    let folder = own.as_ref().map_or(folder, |own| &own.destination);
-    let object = artifact.uri.rsplit('/').next().unwrap_or_default();
     let encryption = snapshot.spec.encryption.clone();
-    let identity = encryption
-        .as_ref()
-        .and_then(|it| it.identity_secret_ref.clone());
+    let identity = (encryption.as_ref()).and_then(|it| it.identity_secret_ref.clone());
     Ok(Source {
-        location: folder.with_key(&format!("{}{object}", folder.as_folder().key())),
-        identity: identity.or_else(|| own.as_ref()?.identity().cloned()),
-        sha256: artifact.checksum.clone(),
+        location: stored.object,
+        identity: identity.or_else(|| stored.own.as_ref()?.identity().cloned()),
+        sha256: stored.sha256,
         is_own: false,
-        snapshot_folder: Some((folder.clone(), encryption)),
+        snapshot_folder: Some((stored.folder, encryption)),
     })
 }

@@ -1,7 +1,7 @@
 //! Finds a revision that the backups hold and that is no older than the request, so that a key
 //! restore to it undoes this one.
 
-use std::{net::SocketAddr, time::Duration};
+use std::net::SocketAddr;
 
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
@@ -15,9 +15,8 @@ use crate::{
         SnapshotPhase::{Complete, Failed, Pending},
         names, parse_cluster_id,
     },
-    etcd::http,
     runtime::{
-        Context, Key, access, agent_pod,
+        Context, Key, access, agent_pod, agent_status,
         job::{self, Outcome},
         metadata, object,
     },
@@ -25,7 +24,6 @@ use crate::{
 
 /// A log that takes longer gets a snapshot in its place.
 const LOG_LIMIT: SignedDuration = SignedDuration::from_mins(1);
-const ASK_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Sets `status.start_revision`, or says what that waits for.
 pub async fn record(
@@ -76,9 +74,10 @@ async fn ask_log_agent(context: &Context, cluster: &EtcdCluster) -> Option<LogSt
             && pod.metadata.deletion_timestamp.is_none()
     });
     let ip = access::pod_ip(agents.max_by_key(|pod| pod.creation_timestamp())?)?;
-    let (address, mut page) = (SocketAddr::new(ip, LogJob::PORT).to_string(), Vec::new());
-    let fetch = http::get(&address, LogStatus::PATH, http::gather(&mut page, 64 << 10));
-    tokio::time::timeout(ASK_TIMEOUT, fetch).await.ok()?.ok()?;
+    let address = SocketAddr::new(ip, LogJob::PORT);
+    let page = agent_status::fetch(&role, address, LogStatus::PATH)
+        .await
+        .ok()?;
     let log = serde_json::from_slice::<LogStatus>(&page).ok();
     log.filter(|it| it.format == LogStatus::FORMAT)
 }

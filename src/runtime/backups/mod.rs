@@ -5,6 +5,7 @@
 
 pub mod ancestry;
 pub mod standing;
+pub mod stored;
 
 use super::{
     Context, Key,

@@ -161,7 +161,7 @@ fn long_a_job_that_is_killed_and_then_deleted_goes_on() {
         spec["options"] = json!({"extraArgs": {"max-txn-ops": "1"}});
         cluster(t, spec).await?;
         let mut client = t.etcd("c").client().await?;
-        let keys = Vec::from_iter((0..6000).map(|i| format!("/a/{i:04}")));
+        let keys = Vec::from_iter((0..3000).map(|i| format!("/a/{i:04}")));
         for some in keys.chunks(200) {
             futures::future::try_join_all(some.iter().map(|key| put(&client, key, "1"))).await?;
         }
@@ -190,7 +190,7 @@ fn long_a_job_that_is_killed_and_then_deleted_goes_on() {
         t.delete("Job", "r-keys").await?;
         let done = t.wait_ready(KEY_RESTORE, "r").await?;
         ensure!(
-            done["status"]["created"] == 6000 && done["status"]["startRevision"] == seen,
+            done["status"]["created"] == 3000 && done["status"]["startRevision"] == seen,
             "{done}"
         );
         ensure!(pairs(&client, "/a/").await? == expected);

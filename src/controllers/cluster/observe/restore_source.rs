@@ -1,13 +1,14 @@
 //! Finds the backup that an EtcdRestore names.
 
 use crate::{
-    api::{
-        EtcdCluster, EtcdRestore, EtcdSnapshot, Location, Reason, SnapshotPhase, parse_cluster_id,
-    },
+    api::{EtcdCluster, EtcdRestore, EtcdSnapshot, Reason, parse_cluster_id},
     controllers::cluster::{model::BackupSource, render::restore_source::RestoreFrom},
     runtime::{
         Context, Key,
-        backups::standing::{self, Standing},
+        backups::{
+            standing::{self, Standing},
+            stored::{self, NotStored},
+        },
         object, untyped,
     },
 };
@@ -161,40 +162,17 @@ fn of_snapshot(
     snapshot: &EtcdSnapshot,
     of: Option<&EtcdCluster>,
 ) -> Result<RestoreFrom, BackupSource> {
-    let (name, status) = (
-        Key::of(snapshot).name,
-        snapshot.status.clone().unwrap_or_default(),
-    );
-    let artifact = match (status.phase, status.artifact) {
-        (Some(SnapshotPhase::Complete), Some(artifact)) => artifact,
-        (Some(SnapshotPhase::Complete | SnapshotPhase::Failed), _) => {
-            let why = format!("EtcdSnapshot {name} has stored nothing; name another");
-            return Err(BackupSource::Unusable(why));
-        }
-        _ => {
-            let why = format!("Waiting for EtcdSnapshot {name} to complete");
-            return Err(BackupSource::Awaited(why));
-        }
-    };
-    // Where it has recorded no folder, the checksum shows whether the present one is it.
-    let present = of.and_then(|it| Some(&it.spec.backup.as_ref()?.destination));
-    let folder: &Location = snapshot.destination().or(present).ok_or_else(|| {
-        BackupSource::Unusable(format!(
-            "No spec names the folder of EtcdSnapshot {name} any more; set spec.source to {}",
-            artifact.uri
-        ))
+    let stored = stored::locate(snapshot, of).map_err(|lack| match lack {
+        NotStored::Yet(why) => BackupSource::Awaited(why),
+        NotStored::Unusable(why) => BackupSource::Unusable(why),
     })?;
-    // The same folder may have other credentials by now.
-    let own = of.and_then(|it| it.spec.backup_to(folder));
-    let folder = own.as_ref().map_or(folder, |own| &own.destination);
-    let object = artifact.uri.rsplit('/').next().unwrap_or_default();
     let encryption = snapshot.spec.encryption.as_ref();
     Ok(RestoreFrom {
-        sha256: artifact.checksum,
+        sha256: stored.sha256,
         identity: encryption
             .and_then(|it| it.identity_secret_ref.clone())
-            .filter(|_| own.is_none()),
-        ..RestoreFrom::new(folder.with_key(&format!("{}{object}", folder.as_folder().key())))
+            .filter(|_| stored.own.is_none()),
+        ..RestoreFrom::new(stored.object)
     })
 }
 
