@@ -9,7 +9,7 @@ permissions:
 
 env:
   HOMEPAGE: ${{ github.server_url }}/${{ github.repository }}
-  REGISTRY: ghcr.io
+  REGISTRY: ${{ vars.REGISTRY }}
 
 defaults:
   run:

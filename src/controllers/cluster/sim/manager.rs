@@ -136,7 +136,8 @@ impl World {
             Next::Wait(Wait::Paused)
                 if self.late.is_empty() && self.slots.iter().all(|it| it.pod.is_none()) =>
             {
-                (self.rafts.iter_mut()).for_each(|raft| raft.revoked_users |= raft.ran)
+                let had_users = observation.state.as_ref().is_some_and(|it| it.initialized);
+                (self.rafts.iter_mut()).for_each(|raft| raft.revoked_users |= raft.ran && had_users)
             }
             _ => {}
         }

@@ -360,11 +360,23 @@ impl World {
         };
         let replaced = std::iter::successors(before(&raft), before);
         let ids = replaced.map(|old| ClusterId(self.rafts[old].membership.cluster_id));
+        // A restore may also have replaced a cluster that no client had used.
+        let is_unused = |id: &ClusterId| {
+            let old = self
+                .rafts
+                .iter()
+                .position(|it| it.membership.cluster_id == id.0);
+            old.is_some_and(|old| {
+                old != raft && known.successors.iter().all(|(used, _)| *used != old)
+            })
+        };
         let recorded = self.state().map(|state| &state.restores.ancestry);
         known.ancestry_lost
             || recorded.is_some_and(|it| {
-                ids.eq(it.predecessors.iter().copied())
-                    && it.parent == self.env.restore.then_some(PARENT)
+                let Some(earlier) = it.predecessors.strip_prefix(&Vec::from_iter(ids)[..]) else {
+                    return false;
+                };
+                earlier.iter().all(is_unused) && it.parent == self.env.restore.then_some(PARENT)
             })
     }
 
