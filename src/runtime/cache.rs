@@ -9,6 +9,7 @@ use futures::StreamExt;
 use kube::{Api, Resource, ResourceExt, runtime::watcher};
 use serde::{Serialize, de::DeserializeOwned};
 use std::{
+    cell::RefCell,
     collections::{BTreeMap, HashMap},
     fmt::Debug,
     sync::{Arc, RwLock},
@@ -71,6 +72,11 @@ impl<K: Kind> Watch<K> {
     }
 }
 
+thread_local! {
+    /// Making one costs more than most objects do.
+    static DECOMPRESSOR: RefCell<zstd::bulk::Decompressor<'static>> = RefCell::default();
+}
+
 #[derive(Clone)]
 enum Stored<K> {
     Whole(Arc<K>),
@@ -92,7 +98,8 @@ impl<K: Kind> Stored<K> {
         match self {
             Self::Whole(object) => object,
             Self::Packed(bytes, length) => {
-                let json = zstd::bulk::decompress(&bytes, length).expect("it was compressed here");
+                let json = DECOMPRESSOR.with_borrow_mut(|it| it.decompress(&bytes, length));
+                let json = json.expect("it was compressed here");
                 Arc::new(serde_json::from_slice(&json).expect("it parsed when it was stored"))
             }
         }

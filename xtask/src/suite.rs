@@ -12,9 +12,15 @@ pub fn run_cargo(words: &str) -> Result<()> {
     run(cargo::command().args(words.split(' ')))
 }
 
+const CLIPPY: &str = "clippy --workspace --all-targets --locked -- -D warnings";
+
 pub fn lint() -> Result<()> {
+    quick_lints()?;
+    run_cargo(CLIPPY)
+}
+
+fn quick_lints() -> Result<()> {
     run_cargo("fmt --all --check")?;
-    run_cargo("clippy --workspace --all-targets --locked -- -D warnings")?;
 
     let words = "--workspace --locked check licenses bans sources";
     eprintln!("==> cargo deny {words}");
@@ -31,24 +37,46 @@ pub fn lint() -> Result<()> {
 }
 
 pub fn test() -> Result<()> {
-    lint()?;
+    quick_lints()?;
     // Here, so that a missing tool is reported once and not by every test.
     say_releases()?;
     tools::helm()?;
     run_cargo("test --workspace --locked")?;
 
     if let Some(obstacle) = testbed::obstacle() {
+        run_cargo(CLIPPY)?;
         eprintln!("==> Skipped the end-to-end tests: {obstacle}. All the others passed.");
         return Ok(());
     }
     eprintln!("==> cargo xtask e2e --skip=::long_");
     let was_up = testbed::is_up();
-    let outcome = e2e(&["--skip=::long_".into()]).and_then(|()| short_campaign());
+    let outcome = e2e_beside_clippy().and_then(|()| short_campaign());
     if was_up {
         outcome
     } else {
         outcome.and(testbed::down())
     }
+}
+
+/// From cold, clippy takes minutes, and the tests leave the cores idle while they wait.
+fn e2e_beside_clippy() -> Result<()> {
+    let mut tests = e2e_command(&["--skip=::long_".into()])?;
+    let mut clippy = Command::new("nice");
+    clippy
+        .args(["-n", "19"])
+        .arg(cargo::command().get_program());
+    clippy.args(CLIPPY.split(' ')).current_dir(repository());
+    for (name, value) in cargo::command().get_envs() {
+        match value {
+            Some(value) => clippy.env(name, value),
+            None => clippy.env_remove(name),
+        };
+    }
+    std::thread::scope(|scope| {
+        let linted = scope.spawn(|| run(&mut clippy));
+        let tested = run(&mut tests);
+        tested.and(linted.join().expect("running a command does not panic"))
+    })
 }
 
 fn say_releases() -> Result<()> {
@@ -71,6 +99,15 @@ fn short_campaign() -> Result<()> {
 }
 
 pub fn e2e(args: &[String]) -> Result<()> {
+    ensure!(
+        e2e_command(args)?.status()?.success(),
+        "the end-to-end tests failed"
+    );
+    Ok(())
+}
+
+/// Builds and starts all that the tests need.
+fn e2e_command(args: &[String]) -> Result<Command> {
     let (release, args): (Vec<_>, Vec<_>) = args.iter().partition(|it| *it == "--release");
     let args = &args;
     say_releases()?;
@@ -95,9 +132,8 @@ pub fn e2e(args: &[String]) -> Result<()> {
     if std::env::var_os("RUST_TEST_THREADS").is_none() {
         command.env("RUST_TEST_THREADS", "3");
     }
-    let status = command.arg("--ignored").args(args).status()?;
-    ensure!(status.success(), "the end-to-end tests failed");
-    Ok(())
+    command.arg("--ignored").args(args);
+    Ok(command)
 }
 
 pub fn simulate(histories: u64, seed: u64) -> Result<()> {
