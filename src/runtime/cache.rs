@@ -73,7 +73,6 @@ impl<K: Kind> Watch<K> {
 }
 
 thread_local! {
-    /// Making one costs more than most objects do.
     static DECOMPRESSOR: RefCell<zstd::bulk::Decompressor<'static>> = RefCell::default();
 }
 
