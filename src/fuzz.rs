@@ -15,7 +15,8 @@ const HANG: Duration = Duration::from_mins(2);
 const MEMORY: u64 = 64 << 20;
 
 /// `case` says whether its input was accepted. Both must happen, or the mutations show nothing.
-pub fn run(brief: u64, mut case: impl FnMut(&mut Rng) -> bool) {
+/// Returns the share that was refused.
+pub fn run(brief: u64, mut case: impl FnMut(&mut Rng) -> bool) -> f64 {
     let setting = |name| Some(std::env::var(name).ok()?.parse::<u64>().unwrap());
     let (start, seconds) = (Instant::now(), setting("FUZZ_SECONDS"));
     let first = setting("FUZZ_SEED").or(seconds.map(|_| fastrand::u64(..1 << 62)));
@@ -42,6 +43,7 @@ pub fn run(brief: u64, mut case: impl FnMut(&mut Rng) -> bool) {
         accepted > cases / 100 && accepted < cases - cases / 100,
         "{summary}"
     );
+    (cases - accepted) as f64 / cases as f64
 }
 
 /// Ends the process if no further seed comes.

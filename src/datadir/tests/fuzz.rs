@@ -103,7 +103,7 @@ fn fuzz() {
     edit(&path).unwrap();
     let edited = std::fs::read(&path).unwrap();
     let corpus = [plain, edited, real_snapshot()];
-    crate::fuzz::run(500, |rng| {
+    let refused = crate::fuzz::run(500, |rng| {
         let mut bytes = corpus[rng.usize(..corpus.len())].clone();
         mutate(&mut bytes, rng);
         let _ = extract(&bytes, rng);
@@ -111,4 +111,5 @@ fn fuzz() {
         std::fs::write(&path, bytes).unwrap();
         exercise(&path)
     });
+    assert!(refused > 0.2, "{refused} of the cases were refused");
 }
