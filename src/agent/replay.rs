@@ -8,7 +8,7 @@ use crate::datadir::{Change, Draft, KeyValue};
 use crate::store::log::{Revision, Segment};
 
 /// For a lease that had ended before the log agent could ask for its TTL.
-const FALLBACK_TTL: i64 = 60;
+pub const FALLBACK_TTL: i64 = 60;
 
 /// Appends the revisions that `draft` lacks, up to `last`.
 pub fn segment(draft: &mut Draft, segment: &Segment, last: i64) -> Result<()> {

@@ -133,7 +133,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_not_leading_remembers_nothing_of_deleted_objects() {
+    async fn a_manager_that_does_not_lead_remembers_nothing_of_deleted_objects() {
         let (client, settings, wakers) = (client(), Settings::default(), Wakers::default());
         let mut watches = Watches::new(&client, &settings, &wakers);
         let how = Watch::<ConfigMap>::all(|object| object.metadata.name.clone());

@@ -7,6 +7,7 @@ use bytes::Bytes;
 
 use super::plan::{Action, Plan, Step, is_exempt};
 use super::report;
+use crate::agent::replay::FALLBACK_TTL;
 use crate::agent_api::KeyMode;
 use crate::etcd::{Commit, GuardedWrite};
 use crate::keys::{Live, Scope, State, escape};
@@ -15,8 +16,6 @@ use crate::keys::{Live, Scope, State, escape};
 const MAX_OPERATIONS: usize = 128;
 /// Other clients wait while etcd applies one. It takes 1.5 MiB at most.
 const MAX_BYTES: u64 = 1 << 20;
-/// For a lease that had ended before the log agent could ask for its TTL.
-const FALLBACK_TTL: u32 = 60;
 /// For one transaction whose leases keep ending, or whose exempt keys keep changing.
 const MAX_ATTEMPTS: usize = 20;
 
@@ -112,7 +111,9 @@ impl Writer<'_> {
         let version = self.wanted.keys.get(&step.key);
         let lease = version.map_or(0, |it| it.lease);
         if lease != 0 && self.granted.insert(lease) {
-            let ttl = version.and_then(|it| it.ttl).unwrap_or(FALLBACK_TTL).into();
+            let ttl = version
+                .and_then(|it| it.ttl)
+                .map_or(FALLBACK_TTL, i64::from);
             (self.live.call(async |it| it.grant_lease(lease, ttl).await)).await?;
         }
         Ok(GuardedWrite {

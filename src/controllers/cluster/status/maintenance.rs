@@ -90,13 +90,13 @@ pub fn frozen(cluster: &EtcdCluster, observation: &Observation) -> Option<Condit
     let enforced = facts
         .freeze
         .map_or(facts.frozen, |it| it == Freeze::Enforced);
-    let for_demotion = observation.wants_freeze().then_some(None);
-    match facts.frozen_by.as_ref().map(Some).or(for_demotion) {
-        Some(None) if enforced => {
+    let wanted = observation.wants_freeze();
+    match &facts.frozen_by {
+        None if wanted && enforced => {
             let message = "Writes are refused, to become a standby; to allow them again, undo the change to spec.standby";
             Some(Condition::yes(Reason::Freezing, message))
         }
-        Some(Some(snapshot)) if enforced => {
+        Some(snapshot) if enforced => {
             let (Key { namespace, name }, annotation) =
                 (Key::of(cluster), names::FROZEN_ANNOTATION);
             let message = format!(
@@ -104,20 +104,20 @@ pub fn frozen(cluster: &EtcdCluster, observation: &Observation) -> Option<Condit
             );
             Some(Condition::yes(Reason::FinalSnapshot, message))
         }
-        Some(_) if facts.freeze == Some(Freeze::Lapsed) => Some(Condition::no(
+        _ if wanted && facts.freeze == Some(Freeze::Lapsed) => Some(Condition::no(
             Reason::CannotFreeze,
             format!(
                 "A member still applies writes, as when another alarm overrides the freeze (see `kubectl etcd alarm list`): {obstacle}"
             ),
         )),
-        Some(_) => Some(Condition::no(
+        _ if wanted => Some(Condition::no(
             Reason::CannotFreeze,
             format!("Writes cannot be stopped: {obstacle}"),
         )),
-        None if facts.frozen => Some(Condition::yes(
+        _ if facts.frozen => Some(Condition::yes(
             Reason::CannotThaw,
             format!("Writes cannot be allowed again: {obstacle}"),
         )),
-        None => None,
+        _ => None,
     }
 }
