@@ -136,7 +136,14 @@ impl Connection {
         }
     }
 
-    /// The same, but fails if the history already starts there or later.
+    /// `db_size_in_use` counts freed pages until two more commits, and NOSPACE stops the writes that
+    /// would bring them. A physical compaction commits even when it is refused, as this one always is.
+    pub async fn refresh_size_in_use(&self) -> Result<()> {
+        self.compact(-1).await?;
+        self.compact(-1).await
+    }
+
+    /// The same as `compact`, but fails if the history already starts there or later.
     pub async fn compact_once(&self, revision: i64) -> Result<()> {
         let request = wire::CompactRequest {
             revision,

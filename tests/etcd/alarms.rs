@@ -65,6 +65,36 @@ async fn nospace_neither_weakens_a_freeze_nor_ends_with_it() -> Result<()> {
 }
 
 #[tokio::test]
+async fn pages_that_are_freed_under_nospace_come_to_count_as_free() -> Result<()> {
+    on_every_release(async |build| {
+        const MIB: u64 = 1 << 20;
+        // It commits nothing without a write.
+        if build.series() == "3.4" {
+            return Ok(());
+        }
+        let members = Etcd::cluster(build, 3).await?;
+        let members = [0, 1, 2].map(|n| connect(&members[n], &Security::default()));
+        for _ in 0..8 {
+            put(&members[0], "key", vec![0; MIB as usize]).await?;
+        }
+        put(&members[0], "key", vec![0]).await?;
+        raise(&members[0], FULL.member.0, AlarmType::Nospace).await?;
+        let revision = members[0].linearizable_revision().await?;
+        members[0].client().await?.compact(revision, None).await?;
+        for member in &members {
+            wait_until("the size in use to fall", TIMEOUT, || async {
+                member.refresh_size_in_use().await?;
+                Ok(member.status().await?.db_size_in_use < MIB)
+            })
+            .await?;
+            assert_eq!(member.linearizable_revision().await?, revision);
+        }
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
 async fn a_freeze_that_nospace_has_ended_is_seen_and_renewed() -> Result<()> {
     on_every_release(async |build| {
         let etcd = Etcd::new(build)?.started().await?;

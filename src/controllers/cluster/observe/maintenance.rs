@@ -9,9 +9,9 @@ use crate::{
     },
     controllers::cluster::model::{
         DefragCall, DefragRun, DefragSchedule, FileCheck, FinishedRun, LastCheck, MaintenanceFacts,
-        Member, Objects, Observation, View, Window,
+        Member, Objects, Observation, Space, View, Window,
     },
-    etcd::{Connection, Freeze},
+    etcd::{AlarmKind, Connection, Freeze},
     runtime::{
         Context, Key, background_tasks::BackgroundTask, backups, schedule::Schedule, untyped,
     },
@@ -24,7 +24,7 @@ use std::{collections::BTreeMap, iter::successors, sync::Arc, time::Duration};
 
 /// A run that has missed its time by more than this waits for the next, and not for peak hours.
 const WINDOW: SignedDuration = SignedDuration::from_hours(1);
-const FREEZE_TIMEOUT: Duration = Duration::from_secs(2);
+const CALL_TIMEOUT: Duration = Duration::from_secs(2);
 const DISCONNECT_ABOVE: u64 = 128 << 20;
 const COMPARE_EVERY: Duration = Duration::from_hours(1);
 
@@ -87,6 +87,7 @@ pub async fn observe(
     let view = View::new(observation, state);
     let history = super::history::observe(context, objects, &view).await;
     let freeze = freeze(context, &view, connections).await;
+    refresh_sizes(&view, connections).await;
     let tag = view.hash_check().map(|check| check.tag);
     let checks = &context.comparisons;
     // A cluster with no sign of corruption is first compared in the period after this one.
@@ -117,6 +118,23 @@ pub async fn observe(
     Ok(())
 }
 
+/// So that the next observation sees the room that a person has made under NOSPACE.
+async fn refresh_sizes(view: &View<'_>, connections: &BTreeMap<String, Connection>) {
+    let is_full = !view.alarmed(AlarmKind::NoSpace).is_empty();
+    if !is_full || view.observation.maintenance.defrag_run.is_some() {
+        return;
+    }
+    let full = Space::of_answering(view).filter(|(_, space)| !space.has_room());
+    let full = full.filter_map(|(member, _)| connections.get(member.name()));
+    join_all(full.map(async |connection| {
+        let connection = connection.with_timeout(CALL_TIMEOUT);
+        if let Err(error) = connection.refresh_size_in_use().await {
+            tracing::debug!("the size in use may be out of date: {error}");
+        }
+    }))
+    .await;
+}
+
 /// A cluster that should take writes is asked only now and then.
 async fn freeze(
     context: &Context,
@@ -140,7 +158,7 @@ async fn freeze(
     let ask = async |member: &Member<'_>| {
         connections
             .get(member.name())?
-            .with_timeout(FREEZE_TIMEOUT)
+            .with_timeout(CALL_TIMEOUT)
             .freeze()
             .await
             .ok()
