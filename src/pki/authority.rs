@@ -1,4 +1,4 @@
-use super::{Bundle, Certificate, Flaw, Leaf, Usage, check_cache};
+use super::{Bundle, Flaw, Leaf, Usage, certificate::Certificate, check_cache};
 use anyhow::Result;
 use jiff::Timestamp;
 use rcgen::{
@@ -46,11 +46,11 @@ impl Authority {
         let mut params = dated(CertificateParams::default(), &name, validity, now);
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        let mut chain = vec![Certificate(params.self_signed(&key)?.der().to_vec())];
+        let mut chain = vec![Certificate::parse(params.self_signed(&key)?.der())?];
         if let Some(old) = predecessor.filter(|old| now < old.0.not_after()) {
             params.use_authority_key_identifier_extension = true;
             let cross_signed = params.signed_by(&key, &old.issuer()?)?;
-            chain.push(Certificate(cross_signed.der().to_vec()));
+            chain.push(Certificate::parse(cross_signed.der())?);
             chain.extend(old.cross_signed(now).take(MAX_CROSS_SIGNED - 1));
         }
         let key = key.serialize_pem();
@@ -73,7 +73,7 @@ impl Authority {
     pub fn signed(&self, leaf: &Leaf) -> bool {
         let (own, theirs) = (&self.0.chain[0], &leaf.chain[0]);
         let verify = || (theirs.fields()).verify_signature(Some(own.fields().public_key()));
-        check_cache::once("signed", [&*own.0, &*theirs.0], verify).is_ok()
+        check_cache::once("signed", [&*own.der, &*theirs.der], verify).is_ok()
     }
 
     pub fn issue(&self, request: &Request, now: Timestamp) -> Result<Leaf> {
@@ -87,7 +87,7 @@ impl Authority {
             Usage::Client => ExtendedKeyUsagePurpose::ClientAuth,
         }));
         let key = new_key()?;
-        let own = Certificate(params.signed_by(&key, &self.issuer()?)?.der().to_vec());
+        let own = Certificate::parse(params.signed_by(&key, &self.issuer()?)?.der())?;
         Ok(Leaf {
             chain: [own].into_iter().chain(self.cross_signed(now)).collect(),
             key: key.serialize_pem(),
@@ -96,22 +96,20 @@ impl Authority {
 
     fn cross_signed(&self, now: Timestamp) -> impl Iterator<Item = Certificate> {
         let cross_signed = self.0.chain[1..].iter();
-        cross_signed
-            .take_while(move |b| now < b.not_after())
-            .cloned()
+        cross_signed.take_while(move |b| now < b.not_after).cloned()
     }
 
     fn issuer(&self) -> Result<Issuer<'static, KeyPair>> {
         let key = KeyPair::from_pem(&self.0.key)?;
-        Ok(Issuer::from_ca_cert_der(&self.0.chain[0].der(), key)?)
+        Ok(Issuer::from_ca_cert_der(&self.0.chain[0].as_der(), key)?)
     }
 }
 
 impl Request {
     /// Whether `leaf` is what is asked for, and not yet due for renewal.
     pub fn is_met_by(&self, leaf: &Leaf, now: Timestamp) -> bool {
-        leaf.names() == self.names
-            && leaf.common_name().as_ref() == Some(&self.common_name)
+        leaf.chain[0].names == self.names
+            && leaf.chain[0].common_name.as_ref() == Some(&self.common_name)
             && !is_due(leaf.not_after(), self.validity, now)
     }
 }

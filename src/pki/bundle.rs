@@ -1,4 +1,4 @@
-use super::{Certificate, Flaw, Leaf};
+use super::{Flaw, Leaf, certificate::Certificate};
 use jiff::Timestamp;
 use rustls::RootCertStore;
 use std::{collections::BTreeSet, fmt};
@@ -13,7 +13,7 @@ impl Bundle {
     }
 
     pub fn pem(&self) -> String {
-        self.0.iter().map(Certificate::pem).collect()
+        self.0.iter().map(|ca| &*ca.pem).collect()
     }
 
     /// Names this very set.
@@ -35,12 +35,10 @@ impl Bundle {
     /// When the last way from `leaf` to one of these CAs ends, intermediates included.
     pub fn expiry_for(&self, leaf: &Leaf) -> Option<Timestamp> {
         let through = |ca: &Certificate| {
-            let signed = |link: &Certificate| {
-                link.fields().issuer().as_raw() == ca.fields().subject().as_raw()
-            };
+            let signed = |link: &Certificate| link.issuer == ca.subject;
             let last = leaf.chain.iter().position(signed)?;
             let way = leaf.chain.iter().take(last + 1).skip(1).chain([ca]);
-            way.map(Certificate::not_after).min()
+            way.map(|link| link.not_after).min()
         };
         self.0.iter().filter_map(through).max()
     }
@@ -48,12 +46,12 @@ impl Bundle {
     /// etcd refuses a chain whose root has expired, which rustls would not notice.
     pub(super) fn roots(&self, now: Timestamp) -> RootCertStore {
         let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(self.valid(now).map(Certificate::der));
+        roots.add_parsable_certificates(self.valid(now).map(Certificate::as_der));
         roots
     }
 
     pub(super) fn valid(&self, now: Timestamp) -> impl Iterator<Item = &Certificate> {
-        self.0.iter().filter(move |ca| now <= ca.not_after())
+        self.0.iter().filter(move |ca| now <= ca.not_after)
     }
 }
 

@@ -1,4 +1,8 @@
-use super::{Bundle, Certificate, Flaw, armour, check_cache, tidy, timestamp};
+use super::{
+    Bundle, Flaw, armour,
+    certificate::{Certificate, timestamp},
+    check_cache, tidy,
+};
 use jiff::Timestamp;
 use rustls::{
     CertificateError, Error,
@@ -7,8 +11,8 @@ use rustls::{
     pki_types::{PrivateKeyDer, UnixTime, pem::PemObject},
     server::{ParsedCertificate, WebPkiClientVerifier},
 };
-use std::{collections::BTreeSet, fmt, net::IpAddr, time::Duration};
-use x509_parser::{extensions::GeneralName, x509::X509Version};
+use std::{collections::BTreeSet, fmt, time::Duration};
+use x509_parser::x509::X509Version;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Usage {
@@ -43,7 +47,7 @@ impl Leaf {
             _ => "PRIVATE KEY",
         };
         let pem = armour(label, key.secret_der());
-        check_cache::once("owns", [&*chain[0].0, pem.as_bytes()], || {
+        check_cache::once("owns", [&*chain[0].der, pem.as_bytes()], || {
             let signer = default_provider().key_provider.load_private_key(key);
             let signer = signer.map_err(|_| Flaw::BadKey)?;
             let public = signer.public_key().ok_or(Flaw::BadKey)?;
@@ -54,7 +58,7 @@ impl Leaf {
     }
 
     pub fn cert_pem(&self) -> String {
-        self.chain.iter().map(Certificate::pem).collect()
+        self.chain.iter().map(|link| &*link.pem).collect()
     }
 
     pub fn key_pem(&self) -> &str {
@@ -62,56 +66,36 @@ impl Leaf {
     }
 
     pub fn not_after(&self) -> Timestamp {
-        self.chain[0].not_after()
+        self.chain[0].not_after
     }
 
     /// The user that etcd takes its holder for.
     pub fn common_name(&self) -> Option<String> {
-        let fields = self.chain[0].fields();
-        let name = fields.subject().iter_common_name().last()?;
-        name.as_str().ok().map(str::to_owned)
+        self.chain[0].common_name.clone()
     }
 
     /// Its DNS names, in lower case, and its IP addresses.
     pub fn names(&self) -> BTreeSet<String> {
-        let fields = self.chain[0].fields();
-        let alternatives = fields.subject_alternative_name().ok().flatten();
-        let names = alternatives.iter().flat_map(|all| &all.value.general_names);
-        let text = |name: &GeneralName| match *name {
-            GeneralName::DNSName(name) => Some(name.to_ascii_lowercase()),
-            GeneralName::IPAddress(bytes) => {
-                let four = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
-                let address = four.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from));
-                Some(address.ok()?.to_string())
-            }
-            _ => None,
-        };
-        names.filter_map(text).collect()
+        self.chain[0].names.clone()
     }
 
     /// Only a wildcard covers a wildcard.
     pub fn covers(&self, name: &str) -> bool {
-        let names = self.names();
+        let names = &self.chain[0].names;
         let parent = name.split_once('.').map(|(_, parent)| parent);
         names.contains(name) || parent.is_some_and(|parent| names.contains(&format!("*.{parent}")))
     }
 
     /// Whether one who trusts `trust` would now accept it for `usage`.
     pub fn check(&self, usage: Usage, trust: &Bundle, now: Timestamp) -> Result<(), Flaw> {
-        let fields = self.chain[0].fields();
-        let not_before = timestamp(fields.validity().not_before.timestamp());
+        let own = &self.chain[0];
         if now > self.not_after() {
             return Err(Flaw::Expired(self.not_after()));
         }
-        if now < not_before {
-            return Err(Flaw::NotYetValid(not_before));
+        if now < own.not_before {
+            return Err(Flaw::NotYetValid(own.not_before));
         }
-        let usages = fields.extended_key_usage().map_err(|_| Flaw::Damaged)?;
-        let allowed = usages.is_none_or(|usages| match usage {
-            Usage::Server => usages.value.server_auth,
-            Usage::Client => usages.value.client_auth,
-        });
-        if !allowed {
+        if !own.allows(usage)? {
             return Err(Flaw::UsageMissing(usage));
         }
         self.verify(usage, trust, now).map_err(|error| match error {
@@ -121,8 +105,10 @@ impl Leaf {
             Error::InvalidCertificate(
                 CertificateError::UnknownIssuer | CertificateError::BadSignature,
             ) => Flaw::Untrusted,
-            _ if fields.is_ca() => Flaw::Refused("it is a CA; have it sign a certificate".into()),
-            _ if fields.version() != X509Version::V3 => {
+            _ if own.fields().is_ca() => {
+                Flaw::Refused("it is a CA; have it sign a certificate".into())
+            }
+            _ if own.fields().version() != X509Version::V3 => {
                 Flaw::Refused("it is not X.509 version 3; issue it with extensions".into())
             }
             other => Flaw::Refused(other.to_string()),
@@ -132,23 +118,22 @@ impl Leaf {
     fn verify(&self, usage: Usage, trust: &Bundle, now: Timestamp) -> Result<(), Error> {
         // The time matters only by which certificates it makes valid.
         let current = self.chain.iter().map(|link| {
-            let validity = link.fields().validity().clone();
-            let span = validity.not_before.timestamp()..=validity.not_after.timestamp();
+            let span = link.not_before.as_second()..=link.not_after.as_second();
             span.contains(&now.as_second())
         });
         let claim = format!("{usage} {:?}", Vec::from_iter(current));
         let certificates = self.chain.iter().chain(trust.valid(now));
         check_cache::once(
             &claim,
-            certificates.map(|certificate| &*certificate.0),
+            certificates.map(|certificate| &*certificate.der),
             || self.find_path(usage, trust, now),
         )
     }
 
     fn find_path(&self, usage: Usage, trust: &Bundle, now: Timestamp) -> Result<(), Error> {
         let (provider, roots) = (default_provider(), trust.roots(now));
-        let own = self.chain[0].der();
-        let between = Vec::from_iter(self.chain[1..].iter().map(Certificate::der));
+        let own = self.chain[0].as_der();
+        let between = Vec::from_iter(self.chain[1..].iter().map(Certificate::as_der));
         let now = UnixTime::since_unix_epoch(Duration::from_secs(now.as_second().unsigned_abs()));
         match usage {
             Usage::Server => verify_server_cert_signed_by_trust_anchor(

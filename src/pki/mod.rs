@@ -2,6 +2,7 @@
 
 mod authority;
 mod bundle;
+mod certificate;
 mod check_cache;
 mod leaf;
 #[cfg(test)]
@@ -12,8 +13,6 @@ pub(crate) use bundle::Bundle;
 pub use leaf::{Leaf, Usage};
 
 use jiff::Timestamp;
-use rustls::pki_types::{CertificateDer, pem::PemObject};
-use x509_parser::prelude::{FromDer, X509Certificate};
 
 /// Why a certificate cannot be used. The text follows the name of the file that holds it.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -51,50 +50,6 @@ pub fn tidy(pem: &[u8]) -> Vec<u8> {
     let mut tidied = String::with_capacity(text.len() + 1);
     tidied.extend(text.lines().flat_map(|line| [line.trim(), "\n"]));
     tidied.into()
-}
-
-/// A certificate that is known to parse.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Certificate(Vec<u8>);
-
-impl Certificate {
-    fn all_in(pem: &[u8]) -> Result<Vec<Self>, Flaw> {
-        let pem = tidy(pem);
-        let parsed = CertificateDer::pem_slice_iter(&pem).map(|der| {
-            let der = der.map_err(|_| Flaw::Damaged)?;
-            X509Certificate::from_der(&der).map_err(|_| Flaw::Damaged)?;
-            Ok(Self(der.to_vec()))
-        });
-        match parsed.collect::<Result<Vec<_>, _>>()? {
-            none if none.is_empty() => Err(Flaw::NoCertificate),
-            found => Ok(found),
-        }
-    }
-
-    fn der(&self) -> CertificateDer<'_> {
-        self.0.as_slice().into()
-    }
-
-    fn fields(&self) -> X509Certificate<'_> {
-        let parsed = X509Certificate::from_der(&self.0);
-        parsed.expect("it parsed when it was made").1
-    }
-
-    fn not_after(&self) -> Timestamp {
-        timestamp(self.fields().validity().not_after.timestamp())
-    }
-
-    fn pem(&self) -> String {
-        armour("CERTIFICATE", &self.0)
-    }
-}
-
-/// X.509's "never" is a day past the last time that jiff can hold.
-fn timestamp(seconds: i64) -> Timestamp {
-    Timestamp::from_second(seconds).unwrap_or(match seconds {
-        ..0 => Timestamp::MIN,
-        _ => Timestamp::MAX,
-    })
 }
 
 pub fn armour(label: &str, der: &[u8]) -> String {
