@@ -244,6 +244,8 @@ pub struct PodFacts {
     pub restoring: bool,
     /// The lineage of the backup that its init container has restored.
     pub restored_lineage: Option<String>,
+    /// Its restore container has finished.
+    pub is_restored: bool,
     /// The point in that backup's timeline.
     pub restored_from: Option<crate::agent_api::Parent>,
     pub voter_label: bool,

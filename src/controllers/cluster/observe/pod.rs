@@ -33,6 +33,7 @@ pub fn facts(pod: &Pod, node: Option<&Node>, resolves: bool) -> PodFacts {
             .unwrap_or_default(),
         tls: crate::runtime::access::tls_of(pod),
         restoring: annotation(names::RESTORING_ANNOTATION).is_some(),
+        is_restored: restored.is_some(),
         restored_from: restored.as_ref().and_then(|report| report.parent),
         restored_lineage: restored.and_then(|report| report.lineage),
         voter_label: pod

@@ -359,6 +359,9 @@ impl World {
                 .map(|(old, _)| *old)
         };
         let replaced = std::iter::successors(before(&raft), before);
+        // A cluster that never formed begins with the backup of its first EtcdRestore.
+        let first = &self.rafts[replaced.clone().last().unwrap_or(raft)];
+        let restored = first.origin.as_ref().map(|origin| origin.report.parent);
         let ids = replaced.map(|old| ClusterId(self.rafts[old].membership.cluster_id));
         // A restore may also have replaced a cluster that no client had used.
         let is_unused = |id: &ClusterId| {
@@ -376,7 +379,9 @@ impl World {
                 let Some(earlier) = it.predecessors.strip_prefix(&Vec::from_iter(ids)[..]) else {
                     return false;
                 };
-                earlier.iter().all(is_unused) && it.parent == self.env.restore.then_some(PARENT)
+                earlier.iter().all(is_unused)
+                    && (it.parent == self.env.restore.then_some(PARENT)
+                        || Some(it.parent) == restored)
             })
     }
 

@@ -35,6 +35,8 @@ pub fn first_state(observation: &Observation) -> Next {
             .filter(|facts| facts.retained().is_none())
     };
     let volumes = || facts().filter_map(|facts| facts.volume.as_ref());
+    let pods = || facts().filter_map(|facts| facts.pod.as_ref());
+    let restoring = || pods().filter(|pod| pod.restoring);
     let has_data = has_data(observation);
     let marked = observation.marked_initialized && Check::InitializedByMark.is_on();
     let recorded = observation.recorded_id.is_some() && Check::InitializedByStatus.is_on();
@@ -81,23 +83,18 @@ pub fn first_state(observation: &Observation) -> Next {
     let mut state = ClusterState {
         format: FORMAT,
         token: token.clone(),
-        lineage: volumes()
-            .find_map(|volume| volume.lineage.clone())
+        lineage: (restoring().find_map(|pod| pod.restored_lineage.clone()))
+            .or_else(|| volumes().find_map(|volume| volume.lineage.clone()))
             .unwrap_or(spec.lineage.clone()),
         timeline: (volumes().map(|volume| volume.timeline))
-            .chain(facts().filter_map(|facts| Some(facts.pod.as_ref()?.timeline)))
+            .chain(pods().map(|pod| pod.timeline))
             .max()
             .unwrap_or(0),
         initialized,
         cluster_id: None,
         default_quota: !has_data
             || volumes().any(|volume| volume.default_quota)
-            || facts().any(|facts| {
-                facts
-                    .pod
-                    .as_ref()
-                    .is_some_and(|pod| *pod.template == *spec.template.hash)
-            }),
+            || pods().any(|pod| *pod.template == *spec.template.hash),
         assigned_ids: observation.assigned_ids,
         next_ordinal: 0,
         size: 0,
@@ -115,6 +112,9 @@ pub fn first_state(observation: &Observation) -> Next {
     }
     state.restores.ancestry =
         (volumes().find_map(|volume| volume.ancestry.clone())).unwrap_or_default();
+    // A claim learns where its data came from only after the restore.
+    let parent = &mut state.restores.ancestry.parent;
+    *parent = parent.or_else(|| restoring().find_map(|pod| pod.restored_from));
     state
         .restores
         .done
@@ -256,7 +256,7 @@ fn start_initial_members(view: &View) -> Option<Next> {
 /// container, so that no later restart can replay the restore.
 fn finish_restore(view: &View, member: &Member) -> Option<Next> {
     if !member.is_waiting_to_start() {
-        return None;
+        return super::pods::touch_restored(view, member.pod()?);
     }
     let mut state = view.state.with_member(member.name(), |stored| {
         stored.enter_as_voter(Stage::Established, view.now);

@@ -170,6 +170,16 @@ fn should_try_wanted(view: &View, member: &Member) -> bool {
     allowed && failing && (!suspect || !member.state.known_good || all_failing)
 }
 
+/// The kubelet says that etcd's container waits only when it next looks at the Pod, which after an
+/// init container takes over 10 s.
+pub fn touch_restored(view: &View, pod: &PodFacts) -> Option<Next> {
+    let is_due = pod.is_restored && pod.state == PodState::Starting && pod.touched.is_none();
+    let touch = is_due.then(|| Step::Touch {
+        member: pod.reference.name.clone(),
+    });
+    Next::quietly(view.observation.unskipped(touch))
+}
+
 pub fn provide(view: &View) -> Option<Next> {
     let mut steps = Vec::new();
     let mut returning = Vec::new();

@@ -12,6 +12,7 @@ use crate::{
         },
         plan::{
             gate,
+            membership::pods::touch_restored,
             step::{Next, Step},
             wait::Wait,
         },
@@ -115,7 +116,8 @@ impl Run<'_> {
             let message = format!("{name} did not start within five minutes{problem}");
             return self.abandon(Reason::CannotStart, message);
         }
-        self.make_room(pod).or_else(|| {
+        let step = touch_restored(view, pod).or_else(|| self.make_room(pod));
+        step.or_else(|| {
             self.wait(
                 Reason::Building,
                 format!("Building the data of {name}{problem}"),
