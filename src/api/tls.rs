@@ -202,6 +202,16 @@ impl MemberTls {
         (self.peer_secret_ref.is_some() || self.peer_auto_tls) && !self.peer_plaintext
     }
 
+    #[must_use]
+    pub fn with_client_port_of(self, other: &Self) -> Self {
+        Self {
+            client_server_secret_ref: other.client_server_secret_ref.clone(),
+            client_mtls: other.client_mtls,
+            client_trust: other.client_trust.clone(),
+            ..self
+        }
+    }
+
     pub fn client_scheme(&self) -> &'static str {
         if self.client_https() { "https" } else { "http" }
     }

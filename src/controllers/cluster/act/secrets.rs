@@ -7,7 +7,7 @@ use super::{
 use crate::{
     api::names,
     controllers::cluster::{
-        model::{AuthChange, managed_ports, tls_in_use},
+        model::{AuthChange, issued_ports, tls_in_use},
         plan::security::certificates::next_active_tls,
         render::secrets::{authorities_data, is_up_to_date, secret_metadata, secrets_to_publish},
     },
@@ -36,13 +36,13 @@ impl Actor<'_> {
         let (name, secret) = inputs.authorities.as_ref().ok_or(StepError::Stale)?;
         let (cluster, secret) = (&*inputs.cluster, secret.as_deref());
         let mut data = authorities_data(inputs, secret, &tls_in_use(&self.observed.observation));
-        for (port, lifetimes) in managed_ports(cluster) {
+        for (port, lifetimes) in issued_ports(cluster, &inputs.stored, now) {
             if let Some(lifetimes) = lifetimes.filter(|_| renew.contains(&port)) {
                 let current = secret.and_then(|secret| active_tls::authority(secret, port).ok());
                 let name = format!("etcd {port} CA of {}", Key::of(cluster));
                 let next = Authority::generate(
                     &name,
-                    active_tls::ca_validity(lifetimes),
+                    active_tls::ca_validity(&lifetimes),
                     current.as_ref(),
                     now,
                 )?;

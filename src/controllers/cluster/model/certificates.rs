@@ -11,6 +11,7 @@ use crate::{
         conditions::Condition,
     },
 };
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::Value;
 use std::{collections::BTreeMap, sync::Arc};
@@ -133,6 +134,25 @@ pub fn managed_ports(cluster: &EtcdCluster) -> [(&'static str, Option<&Lifetimes
     let client = cluster.spec.client_tls().and_then(|t| t.managed.as_ref());
     let peer = cluster.spec.peer_tls().and_then(|tls| tls.managed.as_ref());
     [(CLIENT, client.map(|own| &own.lifetimes)), (PEER, peer)]
+}
+
+/// Those, and a port whose TLS is being turned off and whose certificates have expired meanwhile:
+/// the operator must reach its members to finish that.
+pub fn issued_ports(
+    cluster: &EtcdCluster,
+    stored: &ActiveTls,
+    now: Timestamp,
+) -> [(&'static str, Option<Lifetimes>); 2] {
+    let issued = |(name, managed): (_, Option<&Lifetimes>), is_asked: bool, port: &Option<Port>| {
+        let has_expired = || port.iter().any(|it| !it.is_accepted_by(&it.trust, now));
+        let fallback = || (!is_asked && has_expired()).then(Lifetimes::default);
+        (name, managed.cloned().or_else(fallback))
+    };
+    let [client, peer] = managed_ports(cluster);
+    [
+        issued(client, cluster.spec.client_tls().is_some(), &stored.client),
+        issued(peer, cluster.spec.peer_tls().is_some(), &stored.peer),
+    ]
 }
 
 /// Whether a member has asked the operator to log in.

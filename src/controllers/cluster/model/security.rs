@@ -1,6 +1,9 @@
 //! What the plan and the status need to know of TLS and authentication.
 
-use crate::{api::Reason, runtime::conditions::Condition};
+use crate::{
+    api::{MemberTls, Reason},
+    runtime::conditions::Condition,
+};
 use std::{collections::BTreeSet, fmt::Debug};
 
 pub const ISSUING: Reason = Reason::IssuingCertificates;
@@ -22,7 +25,9 @@ pub struct SecurityFacts {
     pub keep_out: bool,
     /// Members that trust one of these accept none of the cluster's certificates.
     pub dead_bundles: BTreeSet<String>,
-    /// Those of them with which a member is known to take no new connection from a peer.
+    /// What takes their place on the client port, and on the peer port.
+    pub current_bundles: [Option<String>; 2],
+    /// The dead bundles with which a member is known to take no new connection from a peer.
     pub closed_to_peers: BTreeSet<String>,
     /// A change of TLS cannot wait for a window: a certificate is near its end, or a CA must go.
     pub is_urgent: bool,
@@ -50,6 +55,16 @@ impl SecurityFacts {
     /// Whether there are certificates that the next sync step will store.
     pub fn is_issuing(&self) -> bool {
         self.problem.as_ref().is_some_and(|p| p.reason == ISSUING)
+    }
+
+    pub fn without_dead_bundles(&self, mut tls: MemberTls) -> MemberTls {
+        let trusted = [&mut tls.client_trust, &mut tls.peer_trust];
+        for (trust, current) in trusted.into_iter().zip(&self.current_bundles) {
+            if trust.iter().any(|id| self.dead_bundles.contains(id)) {
+                trust.clone_from(current);
+            }
+        }
+        tls
     }
 
     /// What keeps the cluster from being available, if it is of this kind.

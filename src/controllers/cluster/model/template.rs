@@ -86,6 +86,13 @@ impl Template {
             .with_tls((*self.tls).clone())
     }
 
+    /// The same with other TLS.
+    #[must_use]
+    pub fn with_other_tls(&self, tls: MemberTls, restart: Option<&String>) -> Self {
+        let plain = Self::new((*self.settings).clone()).restarted(restart);
+        plain.with_tls(tls)
+    }
+
     pub fn quota(&self) -> u64 {
         let set = self
             .settings

@@ -266,8 +266,21 @@ impl<'a> View<'a> {
         capacity.is_some_and(|capacity| capacity < bytes)
     }
 
-    /// A larger quota waits for the larger volume, and no other change does.
+    /// Only a quorum can change a peer URL, and two members that listen with another scheme than
+    /// their URLs' cannot reach each other. So without one, each keeps the TLS of its peer port.
     pub fn wanted_for(&self, member: &Member) -> Cow<'_, Template> {
+        let (own, wanted) = (&member.state.template.tls, self.fitting_template(member));
+        let has_url = member.state.stage == Stage::Established && self.members.len() > 1;
+        if self.membership.is_some() || !has_url || own.peer_https() == wanted.tls.peer_https() {
+            return wanted;
+        }
+        let tls = (**own).clone().with_client_port_of(&wanted.tls);
+        let tls = self.observation.security.without_dead_bundles(tls);
+        Cow::Owned(wanted.with_other_tls(tls, self.spec.restart.as_ref()))
+    }
+
+    /// A larger quota waits for the larger volume, and no other change does.
+    fn fitting_template(&self, member: &Member) -> Cow<'_, Template> {
         let own = &member.state.template;
         if self.is_held {
             return Cow::Owned(self.held_template(member));

@@ -7,6 +7,9 @@ use super::{
 };
 use std::fmt::Debug;
 
+/// With a margin.
+pub const CA_LIFE: Time = 3700 * 24 * 3600 * SECOND;
+
 macro_rules! faults {
     ($($(#[$doc:meta])* $name:ident,)*) => {
         #[derive(Clone, Copy, Debug, PartialEq)]
@@ -245,7 +248,7 @@ impl World {
                 self.note_fault(fault);
                 self.elapse(span);
             }
-            Fault::ExpireCa => self.restores.absence = 3700 * 24 * 3600 * SECOND,
+            Fault::ExpireCa => self.restores.absence = CA_LIFE,
             Fault::DefragFails => self.faults.no_defrag_until = until,
             Fault::Defragment | Fault::Fragment | Fault::Diverge | Fault::Freeze => {
                 self.inject_maintenance(fault, victim?)?

@@ -1,6 +1,7 @@
 //! Chosen histories of a cluster's life. Each is also run without the check that it is about.
 
 use super::{
+    faults::{CA_LIFE, Fault},
     lifecycle::Churn,
     script::{self, EVER, MINUTE, at_every_write},
     settings::{QUOTA, Settings, VERSIONS},
@@ -209,6 +210,29 @@ fn tls_and_authentication_come_rotate_and_go() {
         world.settle();
     }
     assert_eq!(world.slots.len(), 3, "a member was replaced");
+}
+
+#[test]
+fn a_change_of_tls_survives_the_restart_of_all_members_and_an_expired_ca() {
+    let restart_all = |world: &mut World| (0..3).for_each(|slot| world.delete_pod(slot));
+    let expire = |world: &mut World| world.restores.absence = CA_LIFE;
+    let set = |it: &mut Settings, on: bool| (it.peer_tls, it.password) = (on, on.then_some(0));
+    for fault in [restart_all, expire] {
+        for (was_on, seconds) in [false, true]
+            .map(|it| [(it, 5), (it, 25), (it, 50)])
+            .concat()
+        {
+            let mut world = formed(|world| {
+                world.env.has_secrets = true;
+                set(&mut world.settings, was_on);
+            });
+            world.edit(|settings| set(settings, !was_on));
+            world.run_for(seconds * SECOND);
+            fault(&mut world);
+            world.note_fault(Fault::DeleteAllPods);
+            world.settle();
+        }
+    }
 }
 
 #[test]

@@ -4,6 +4,7 @@
 use super::{
     faults::Fault,
     manager::Basis,
+    settings::Settings,
     world::{CLUSTER, Time, World},
 };
 use crate::{
@@ -12,7 +13,7 @@ use crate::{
         act::error::{Outcome, StepError},
         model::{
             AuthChange, AuthInputs, AuthState, CertificateSource, CertificateSources, ISSUING,
-            Observation, Problem, RootPassword, SecurityInputs, login_denied, managed_ports,
+            Observation, Problem, RootPassword, SecurityInputs, issued_ports, login_denied,
             peers::ExistingPeers, tls_in_use,
         },
         plan::{
@@ -34,6 +35,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 #[derive(Default)]
 pub struct Security {
+    clusters: BTreeMap<(bool, u8, bool, bool), Arc<EtcdCluster>>,
     secrets: BTreeMap<String, Arc<Secret>>,
     /// What two of them hold.
     authorities: BTreeMap<&'static str, Authority>,
@@ -96,7 +98,24 @@ impl Security {
 }
 
 impl World {
-    fn cluster(&self) -> EtcdCluster {
+    /// Kept, since to build it would take longer than the plan.
+    fn cluster(&mut self) -> Arc<EtcdCluster> {
+        let Settings {
+            password,
+            rotation,
+            peer_tls,
+            ..
+        } = self.settings;
+        let auth_enabled = self.security.auth_enabled;
+        let key = (password.is_some(), rotation, peer_tls, auth_enabled);
+        if !self.security.clusters.contains_key(&key) {
+            let cluster = self.build_cluster();
+            self.security.clusters.insert(key, cluster.into());
+        }
+        self.security.clusters[&key].clone()
+    }
+
+    fn build_cluster(&self) -> EtcdCluster {
         let (password, rotation) = (self.settings.password, self.settings.rotation);
         let peer = match self.settings.peer_tls {
             true => json!({"managed": {}}),
@@ -123,10 +142,12 @@ impl World {
         &mut self,
         observation: &mut Observation,
     ) -> Option<(SecurityInputs, Vec<Step>)> {
-        let cluster = Arc::new(self.env.has_secrets.then(|| self.cluster())?);
+        let cluster = self.env.has_secrets.then(|| self.cluster())?;
         let (security, now) = (&self.security, observation.now);
         let secret = |name: &str| security.secrets.get(name).cloned();
-        let [client, peer] = managed_ports(&cluster).map(|(port, lifetimes)| {
+        let ports = issued_ports(&cluster, &security.active, now);
+        let managed = ports.iter().any(|(_, lifetimes)| lifetimes.is_some());
+        let [client, peer] = ports.map(|(port, lifetimes)| {
             let authority =
                 (security.authorities.get(port)).filter(|ca| now < ca.stored().not_after());
             let request = |lifetimes| Request {
@@ -135,7 +156,7 @@ impl World {
                 usages: &[Usage::Server, Usage::Client],
                 validity: active_tls::validity(lifetimes),
             };
-            match (lifetimes, authority) {
+            match (&lifetimes, authority) {
                 (None, _) => CertificateSource::Off,
                 (_, None) => CertificateSource::Unusable(Problem::new(ISSUING, "creating the CA")),
                 (Some(lifetimes), Some(authority)) => CertificateSource::Managed {
@@ -154,7 +175,6 @@ impl World {
             adopted: false,
         };
         let ca = names::ca(CLUSTER);
-        let managed = self.settings.peer_tls || self.settings.password.is_some();
         let published = published_secrets(&cluster, &security.active).into_iter();
         let inputs = SecurityInputs {
             existing,
@@ -340,18 +360,6 @@ impl World {
     /// A person supplies what only a person can: the password of restored or retained data, and
     /// peer TLS for claims that need it.
     pub fn follow_security_advice(&mut self) -> bool {
-        // Certificates that the spec no longer asks for are not renewed, so it must ask again.
-        if self.settings.password.is_none() && self.has_expired_client_certificate() {
-            let password = self
-                .security
-                .active
-                .password
-                .iter()
-                .flat_map(|it| it.parse())
-                .next();
-            self.edit(|settings| settings.password = password.or(Some(0)));
-            return true;
-        }
         // Only a person restarts a member whose data goes with its Pod.
         let stuck = |&slot: &usize| self.loses_data_with_pod(slot) && self.has_expired_ca(slot);
         if let Some(slot) = (0..self.slots.len()).find(stuck) {

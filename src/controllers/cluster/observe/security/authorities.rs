@@ -4,10 +4,10 @@
 
 use super::SecretReader;
 use crate::{
-    api::{Reason, names},
-    controllers::cluster::model::{Problem, managed_ports},
+    api::{Lifetimes, Reason, names},
+    controllers::cluster::model::{Problem, issued_ports},
     pki::Authority,
-    runtime::active_tls,
+    runtime::active_tls::{self, ActiveTls},
 };
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
@@ -16,6 +16,8 @@ use std::{collections::BTreeMap, sync::Arc};
 /// The CAs that are stored and current.
 #[derive(Default)]
 pub struct Authorities {
+    /// Of the client port and the peer port, if the operator issues their certificates.
+    pub lifetimes: [Option<Lifetimes>; 2],
     by_port: BTreeMap<&'static str, Authority>,
     problem: Option<Problem>,
     /// Where they are kept: the name, and the Secret if it exists.
@@ -38,15 +40,20 @@ impl Authorities {
 
 pub(super) async fn observe(
     reader: &SecretReader<'_>,
+    active: &ActiveTls,
     now: Timestamp,
 ) -> kube::Result<Authorities> {
-    let (mut found, ports) = (Authorities::default(), managed_ports(reader.cluster));
+    let ports = issued_ports(reader.cluster, active, now);
+    let mut found = Authorities {
+        lifetimes: ports.clone().map(|(_, lifetimes)| lifetimes),
+        ..Authorities::default()
+    };
     if ports.iter().all(|(_, lifetimes)| lifetimes.is_none()) {
         return Ok(found);
     }
     let mut name = names::ca(&reader.key.name);
     let mut stored = reader.own(&name).await?;
-    if let (Err(_), [(_, None), _]) = (&stored, ports) {
+    if let (Err(_), [(_, None), _]) = (&stored, &ports) {
         name = names::peer_ca(&reader.key.name);
         stored = reader.own(&name).await?;
     }

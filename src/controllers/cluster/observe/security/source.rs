@@ -49,42 +49,39 @@ pub(super) async fn read(
     };
 
     let mut advice = None;
-    let client = match cluster.spec.client_tls() {
-        None => Ok(CertificateSource::Off),
-        Some(tls) => match (&tls.managed, &tls.server_secret_ref) {
-            (Some(own), _) => managed(CLIENT, &own.lifetimes, server_names(reader)),
-            (None, given) => {
-                let name = given.as_ref().map(|secret| secret.name.clone());
-                let server = fetch(name.unwrap_or(names::server_tls(&key.name))).await?;
-                let server = trust::widened(reader, server, &tls.ca_secret_refs).await?;
-                let name = tls.operator_client_secret_ref.as_ref();
-                let name = name.map_or(names::operator_tls(&key.name), |s| s.name.clone());
-                let operator = match tls.requires_client_cert() {
-                    true => Some(fetch(name).await?),
-                    false => None,
-                };
-                server.and_then(|server| {
-                    let operator = operator.transpose()?;
-                    let port = client_port(&members, &server, operator, given.is_none(), now)?;
-                    advice = lacking_names(&server, &port.leaf, server_names(reader));
-                    Ok(CertificateSource::Given(port))
-                })
-            }
-        },
+    let client = match (&own.lifetimes[0], cluster.spec.client_tls()) {
+        (Some(lifetimes), _) => managed(CLIENT, lifetimes, server_names(reader)),
+        (None, None) => Ok(CertificateSource::Off),
+        (None, Some(tls)) => {
+            let given = tls.server_secret_ref.as_ref();
+            let name = given.map(|secret| secret.name.clone());
+            let server = fetch(name.unwrap_or(names::server_tls(&key.name))).await?;
+            let server = trust::widened(reader, server, &tls.ca_secret_refs).await?;
+            let name = tls.operator_client_secret_ref.as_ref();
+            let name = name.map_or(names::operator_tls(&key.name), |s| s.name.clone());
+            let operator = match tls.requires_client_cert() {
+                true => Some(fetch(name).await?),
+                false => None,
+            };
+            server.and_then(|server| {
+                let operator = operator.transpose()?;
+                let port = client_port(&members, &server, operator, given.is_none(), now)?;
+                advice = lacking_names(&server, &port.leaf, server_names(reader));
+                Ok(CertificateSource::Given(port))
+            })
+        }
     };
-    let peer = match cluster.spec.peer_tls() {
-        None => Ok(CertificateSource::Off),
-        Some(tls) => match (&tls.managed, &tls.secret_ref) {
-            (Some(lifetimes), _) => managed(PEER, lifetimes, peer_names(reader)),
-            (None, given) => {
-                let name = given.as_ref().map(|secret| secret.name.clone());
-                let secret = fetch(name.unwrap_or(names::peer_tls(&key.name))).await?;
-                let secret = trust::widened(reader, secret, &tls.ca_secret_refs).await?;
-                secret.and_then(|secret| {
-                    member_port(&members, &secret, BOTH, now).map(CertificateSource::Given)
-                })
-            }
-        },
+    let peer = match (&own.lifetimes[1], cluster.spec.peer_tls()) {
+        (Some(lifetimes), _) => managed(PEER, lifetimes, peer_names(reader)),
+        (None, None) => Ok(CertificateSource::Off),
+        (None, Some(tls)) => {
+            let name = tls.secret_ref.as_ref().map(|secret| secret.name.clone());
+            let secret = fetch(name.unwrap_or(names::peer_tls(&key.name))).await?;
+            let secret = trust::widened(reader, secret, &tls.ca_secret_refs).await?;
+            secret.and_then(|secret| {
+                member_port(&members, &secret, BOTH, now).map(CertificateSource::Given)
+            })
+        }
     };
     Ok(CertificateSources {
         client: client.unwrap_or_else(CertificateSource::Unusable),

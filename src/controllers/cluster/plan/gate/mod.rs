@@ -5,7 +5,7 @@ pub mod permit;
 
 use super::wait::Wait;
 use crate::{
-    api::{MemberTls, Version},
+    api::Version,
     controllers::cluster::model::{
         BuildState, Check, ClusterState, DefragMember, DemotionPhase, Member, Part, Phase,
         PodState, Purpose, Restoration, Space, Stage, View, quorum,
@@ -142,17 +142,24 @@ pub fn idle(view: &View, member: &Member) -> Option<Permit<Stop>> {
 /// May this Pod be deleted with no regard to quorum? Only if the member trusts none of the
 /// cluster's certificates, a new Pod would, and its data does not go with it. A quorum that can be
 /// seen is spared, unless it lives on old connections alone and no restarted member could rejoin
-/// it.
+/// it: members that only turn clients away restart one at a time.
 pub fn locked_out(view: &View, member: &Member) -> Option<Permit<Stop>> {
-    let dead = |tls: &MemberTls| {
-        let mut bundles = tls.client_trust.iter().chain(&tls.peer_trust);
-        bundles.any(|id| view.observation.security.dead_bundles.contains(id))
+    let security = &view.observation.security;
+    let is_dead = |member: &Member| {
+        let tls = member.pod().and_then(|pod| pod.tls.as_ref());
+        let mut bundles = tls.iter().flat_map(|it| [&it.client_trust, &it.peer_trust]);
+        bundles.any(|id| id.iter().any(|id| security.dead_bundles.contains(id)))
+            && keeps_data(view, member)
     };
     let tls = member.pod().filter(|pod| !pod.terminating)?.tls.as_ref()?;
-    let closed = |id| view.observation.security.closed_to_peers.contains(id);
+    let closed = |id| security.closed_to_peers.contains(id);
     let no_roll = view.membership.is_none() || tls.peer_trust.as_ref().is_some_and(closed);
-    let allowed = dead(tls) && !dead(&view.wanted.tls) && no_roll && keeps_data(view, member);
-    stop(view, member).filter(|_| allowed)
+    let is_next = || {
+        let silent = view.voters().find(|m| m.answer().is_none() && is_dead(m));
+        let works = |m: &Member| m.healthy || (m.is_ready() && view.is_connected(m));
+        silent.is_some_and(|m| m.name() == member.name()) && view.voters().all(works)
+    };
+    stop(view, member).filter(|_| is_dead(member) && (no_roll || is_next()))
 }
 
 /// May this Pod stop with all others? Only when the user asks for no replicas.

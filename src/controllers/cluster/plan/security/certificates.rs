@@ -13,7 +13,7 @@ use crate::{
     controllers::cluster::{
         model::{
             Certificates, ISSUING, Observation, Problem, SecurityFacts, SecurityInputs,
-            managed_ports, tls_in_use,
+            issued_ports, tls_in_use,
         },
         plan::step::Step,
         render::{
@@ -106,12 +106,14 @@ pub fn resolve(
         auth_unsettled: auth.unsettled,
         keep_out: auth.keep_out,
         dead_bundles: rotation::dead_bundles(stored, &in_use, now),
+        current_bundles: [&stored.client, &stored.peer].map(|it| Some(it.as_ref()?.trust.id())),
         closed_to_peers: rotation::closed_to_peers(stored, &in_use, now),
         is_urgent: false,
         certificates,
     };
     let standing = Standing::of(observation, in_use, resuming && inputs.plaintext_data);
     let tls = tls_migration::wanted(cluster, stored, &standing);
+    let tls = observation.security.without_dead_bundles(tls);
     observation.security.is_urgent = is_urgent(inputs, observation, &tls);
     let spec = &mut observation.spec;
     spec.template = spec.template.with_tls(tls.clone());
@@ -167,13 +169,15 @@ fn store_authorities(inputs: &SecurityInputs, observation: &Observation) -> Opti
     let now = observation.now;
     let (cluster, secret) = (&*inputs.cluster, inputs.authorities.as_ref()?.1.as_deref());
     let asked = requested_rotation(cluster, secret).is_some();
-    let renew = Vec::from_iter(managed_ports(cluster).into_iter().filter_map(
-        |(port, lifetimes)| {
-            let validity = active_tls::ca_validity(lifetimes?);
-            let current = secret.and_then(|secret| active_tls::authority(secret, port).ok());
-            (asked || current.is_none_or(|ca| ca.is_due(validity, now))).then_some(port)
-        },
-    ));
+    let renew = Vec::from_iter(
+        issued_ports(cluster, &inputs.stored, now)
+            .into_iter()
+            .filter_map(|(port, lifetimes)| {
+                let validity = active_tls::ca_validity(&lifetimes?);
+                let current = secret.and_then(|secret| active_tls::authority(secret, port).ok());
+                (asked || current.is_none_or(|ca| ca.is_due(validity, now))).then_some(port)
+            }),
+    );
     let data = authorities_data(inputs, secret, &tls_in_use(observation));
     let due = !renew.is_empty() || !is_up_to_date(cluster, secret, &data);
     due.then_some(Step::StoreAuthorities { renew })

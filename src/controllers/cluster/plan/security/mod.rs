@@ -24,16 +24,20 @@ pub fn block_bootstrap(observation: &Observation) -> Option<Next> {
     Some(Next::Wait(Wait::Security(problem)))
 }
 
-/// Members whose CA has expired or is lost accept nobody, so no roll can bring them a new one.
+/// Members whose CA has expired or is lost accept nobody, so no roll can bring them a new one. They
+/// restart together, and so nothing else may change: least of all the scheme that they listen with.
 pub fn replace_dead_ca(view: &View) -> Option<Next> {
     let mut state = view.state.clone();
     let (mut deletions, mut names) = (Vec::new(), Vec::new());
     for member in &view.members {
         let deletion = gate::locked_out(view, member).map(Step::DeletePod);
         if let Some(deletion) = deletion.filter(|step| !view.observation.skips(step)) {
-            state = state.with_member(member.name(), |stored| {
-                stored.adopt(&view.wanted_for(member))
-            });
+            let own = &member.state.template;
+            let tls = (view.observation.security).without_dead_bundles((*own.tls).clone());
+            if tls != *own.tls {
+                let template = own.with_other_tls(tls, view.spec.restart.as_ref());
+                state = state.with_member(member.name(), |stored| stored.adopt(&template));
+            }
             names.push(member.name());
             deletions.push(deletion);
         }

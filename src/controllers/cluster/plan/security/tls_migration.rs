@@ -61,13 +61,7 @@ fn kind(tls: &MemberTls) -> Kind {
 }
 
 pub fn wanted(cluster: &EtcdCluster, active_tls: &ActiveTls, standing: &Standing) -> MemberTls {
-    let client = client(cluster, active_tls, standing);
-    MemberTls {
-        client_server_secret_ref: client.client_server_secret_ref,
-        client_mtls: client.client_mtls,
-        client_trust: client.client_trust,
-        ..peer(cluster, active_tls, standing)
-    }
+    peer(cluster, active_tls, standing).with_client_port_of(&client(cluster, active_tls, standing))
 }
 
 fn active_tls_of(cluster: &EtcdCluster) -> Option<Reference> {
