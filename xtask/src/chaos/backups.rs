@@ -20,6 +20,12 @@ use testkit::process::output_async;
 use testkit::tools::{self, Release};
 use testkit::{TIMEOUT, testbed, wait_for};
 
+pub const MIRROR: &str = "offsite";
+
+pub fn mirror_folder(cluster: &str) -> String {
+    format!("{cluster}-{MIRROR}")
+}
+
 pub struct Key {
     pub identity: String,
     pub recipient: String,
@@ -36,27 +42,17 @@ impl Key {
 }
 
 impl Campaign<'_> {
-    fn folder(&self, subject: &TestCluster) -> String {
-        format!("{}/{}", self.t.name, subject.name)
-    }
-
-    /// Restores the snapshots that are new since the last call, and the folder's newest state.
+    /// Restores the snapshots that are new since the last call, and each folder's newest state.
     pub(super) async fn check_backups(&self, subject: &TestCluster) -> Result<()> {
         // Listed first: whatever is complete now has its manifest by the next listing.
         let mut complete = self.t.list("EtcdSnapshot", "").await?;
         complete.retain(|snapshot| {
-            snapshot["spec"]["clusterRef"]["name"] == *subject.name
+            (subject.sites.iter()).any(|site| snapshot["spec"]["clusterRef"]["name"] == **site)
                 && snapshot["status"]["phase"] == "Complete"
         });
-        let (store, folder) = (testbed::s3().client()?, self.folder(subject));
-        let listing = store.list_with_delimiter(Some(&(&*folder).into())).await?;
-        let manifests = listing.objects.into_iter().map(|object| object.location);
-        let manifests = manifests.filter(|path| path.as_ref().ends_with(".manifest.json"));
-        for path in BTreeSet::from_iter(manifests) {
-            let outcome = self.audit_snapshot(subject, &path).await;
-            // Retention may have taken it meanwhile.
-            if store.head(&path).await.is_ok() {
-                outcome.with_context(|| format!("the backup {path}"))?;
+        for site in &subject.sites {
+            for folder in [site.clone(), mirror_folder(site)] {
+                self.check_folder(subject, &folder).await?;
             }
         }
         for snapshot in &complete {
@@ -67,17 +63,38 @@ impl Campaign<'_> {
                 name_of(snapshot)
             );
         }
-        if !complete.is_empty() {
-            self.audit_folder(subject).await?;
+        Ok(())
+    }
+
+    async fn check_folder(&self, subject: &TestCluster, folder: &str) -> Result<()> {
+        let (store, key) = (testbed::s3().client()?, format!("{}/{folder}", self.t.name));
+        let listing = store.list_with_delimiter(Some(&(&*key).into())).await?;
+        let manifests = listing.objects.into_iter().map(|object| object.location);
+        let manifests = manifests.filter(|path| path.as_ref().ends_with(".manifest.json"));
+        let manifests = BTreeSet::from_iter(manifests);
+        for path in &manifests {
+            let outcome = self.audit_snapshot(subject, &key, path).await;
+            // Retention may have taken it meanwhile.
+            if store.head(path).await.is_ok() {
+                outcome.with_context(|| format!("the backup {path}"))?;
+            }
+        }
+        if !manifests.is_empty() {
+            self.audit_folder(subject, folder).await?;
         }
         Ok(())
     }
 
-    async fn audit_snapshot(&self, subject: &TestCluster, manifest: &Path) -> Result<()> {
+    async fn audit_snapshot(
+        &self,
+        subject: &TestCluster,
+        folder: &str,
+        manifest: &Path,
+    ) -> Result<()> {
         let manifest = testbed::s3().client()?.get(manifest).await?.bytes().await?;
         let manifest: Value = serde_json::from_slice(&manifest)?;
         let object = manifest["object"].as_str().context("it names no object")?;
-        let key = format!("{}/{object}", self.folder(subject));
+        let key = format!("{folder}/{object}");
         let uri = format!("s3://{}/{key}", testbed::s3().bucket);
         if !self.totals.borrow().restored.contains(&uri) {
             let revision = self.restore_and_compare(subject, &key).await?;
@@ -88,8 +105,8 @@ impl Campaign<'_> {
         Ok(())
     }
 
-    async fn audit_folder(&self, subject: &TestCluster) -> Result<i64> {
-        let folder = format!("{}/", self.folder(subject));
+    async fn audit_folder(&self, subject: &TestCluster, folder: &str) -> Result<i64> {
+        let folder = format!("{}/{folder}/", self.t.name);
         let revision = self.restore_and_compare(subject, &folder).await;
         self.totals.borrow_mut().replays += 1;
         revision.with_context(|| format!("the newest state of {folder}"))
@@ -98,17 +115,23 @@ impl Campaign<'_> {
     /// The backups recover by themselves, and come to hold every write.
     pub(super) async fn check_last_backup(&self, subject: &TestCluster) -> Result<()> {
         let last = subject.record().must_hold().pop().context("no write")?;
-        let healthy = ("BackupHealthy", "True");
-        wait_for("healthy backups", 2 * TIMEOUT, || {
-            self.t.wait_condition(CLUSTER, &subject.name, healthy)
-        })
-        .await?;
-        wait_for("the log to hold every write", 2 * TIMEOUT, || async {
-            let revision = self.audit_folder(subject).await?;
-            ensure!(revision >= last.revision, "it ends at {revision}");
-            Ok(())
-        })
-        .await
+        let primary = subject.primary();
+        let mirrors = self.t.get(CLUSTER, primary).await?["spec"]["backup"]["mirrors"].take();
+        let mirror = (format!("MirrorHealthy.{MIRROR}"), mirror_folder(primary));
+        let folders = [("BackupHealthy".into(), primary.into())].into_iter();
+        for (healthy, folder) in folders.chain(mirrors.is_array().then_some(mirror)) {
+            wait_for("healthy backups", 2 * TIMEOUT, || {
+                self.t.wait_condition(CLUSTER, primary, (&healthy, "True"))
+            })
+            .await?;
+            wait_for("the log to hold every write", 2 * TIMEOUT, || async {
+                let revision = self.audit_folder(subject, &folder).await?;
+                ensure!(revision >= last.revision, "{folder} ends at {revision}");
+                Ok(())
+            })
+            .await?;
+        }
+        Ok(())
     }
 
     /// Gives the revision that the backup restores to.

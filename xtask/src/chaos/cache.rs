@@ -1,7 +1,8 @@
 //! The last known state of the namespace, so that clients and faults go on without the API server.
 
+use std::collections::BTreeSet;
 use std::fmt::Debug;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -27,6 +28,8 @@ pub const CLUSTER_LABEL: &str = "etcd-operator.cozystack.io/cluster";
 pub struct Placed {
     pub name: String,
     pub uid: String,
+    /// The value of the label that it was found by: a member's cluster.
+    pub owner: String,
     pub node: Node,
     /// Empty until it has one.
     pub address: String,
@@ -38,6 +41,8 @@ pub struct Cache {
     pods: Store<Pod>,
     secrets: Store<Secret>,
     services: Store<Service>,
+    /// The UIDs of the Pods that have crashed on a full disk.
+    out_of_space: Arc<Mutex<BTreeSet<String>>>,
     _watches: JoinSet<()>,
 }
 
@@ -45,6 +50,8 @@ impl Cache {
     pub fn start(namespace: &Namespace, journal: &Arc<Journal>) -> Self {
         let mut watches = JoinSet::new();
         let (for_pods, for_events) = (journal.clone(), journal.clone());
+        let out_of_space = Arc::<Mutex<BTreeSet<_>>>::default();
+        let crashed = out_of_space.clone();
         let pods = follow(namespace, &mut watches, move |pod: &Pod| {
             let status = pod.status.as_ref();
             let container = status.and_then(|status| status.container_statuses.as_ref()?.first());
@@ -54,6 +61,13 @@ impl Cache {
                 "ready": container.map(|container| container.ready),
                 "state": container.map(|container| &container.state),
             });
+            if json!(container)
+                .to_string()
+                .contains("no space left on device")
+            {
+                let mut crashed = crashed.lock().expect("no panic under this lock");
+                crashed.extend(pod.uid());
+            }
             for_pods.record(&pod.name_any(), "pod", state);
         });
         follow(namespace, &mut watches, move |event: &Event| {
@@ -68,8 +82,13 @@ impl Cache {
             pods,
             secrets: follow(namespace, &mut watches, |_| {}),
             services: follow(namespace, &mut watches, |_| {}),
+            out_of_space,
             _watches: watches,
         }
+    }
+
+    pub fn crashes_on_full_disks(&self) -> usize {
+        (self.out_of_space.lock().expect("no panic under this lock")).len()
     }
 
     /// In order of name.
@@ -81,6 +100,7 @@ impl Cache {
             chosen.then_some(Placed {
                 name: pod.name_any(),
                 uid: pod.uid()?,
+                owner: value.into(),
                 node: spec.node_name.as_ref()?.parse().ok()?,
                 address: address.unwrap_or_default(),
                 stopping: pod.metadata.deletion_timestamp.is_some(),
@@ -107,10 +127,10 @@ impl Cache {
             .await
     }
 
-    pub async fn dial_member(&self, cluster: &str, pod: &Placed) -> Result<Client> {
+    pub async fn dial_member(&self, pod: &Placed) -> Result<Client> {
         anyhow::ensure!(!pod.address.is_empty(), "{} has no address", pod.name);
-        let name = format!("{}.{cluster}", pod.name);
-        self.dial(cluster, &pod.address, &name).await
+        let name = format!("{}.{}", pod.name, pod.owner);
+        self.dial(&pod.owner, &pod.address, &name).await
     }
 
     async fn dial(&self, cluster: &str, address: &str, name: &str) -> Result<Client> {

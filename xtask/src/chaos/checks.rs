@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::cache::CLUSTER_LABEL;
 use super::cluster::{TestCluster, missing};
+use super::keys::KEY_RESTORE;
 use super::owner::{BY_HAND, CLUSTER, ROTATE_CA};
 use super::schedule::Change;
 use super::{Campaign, history};
@@ -20,28 +21,31 @@ const CONVERGENCE: Duration = Duration::from_secs(600);
 impl Campaign<'_> {
     pub(super) async fn converge(&self, subject: &TestCluster) -> Result<()> {
         let what = format!("{} to converge", subject.name);
-        wait_for(&what, CONVERGENCE, || self.has_converged(subject)).await
+        let version = wait_for(&what, CONVERGENCE, || self.has_converged(subject)).await?;
+        let before = std::mem::replace(&mut subject.record().version, version.clone());
+        let series = |version: &str| version.rsplit_once('.').map(|it| it.0.to_owned());
+        self.totals.borrow_mut().downgrades += usize::from(series(&version) < series(&before));
+        Ok(())
     }
 
-    async fn has_converged(&self, subject: &TestCluster) -> Result<()> {
-        let (probe, whole, recovering) = {
+    /// Gives the version that it runs.
+    async fn has_converged(&self, subject: &TestCluster) -> Result<String> {
+        let primary = subject.primary();
+        let (probe, is_whole) = {
             let record = subject.record();
-            (
-                record.probe.clone(),
-                record.whole_disks(),
-                record.recovering,
-            )
+            (record.probe.clone(), record.is_whole())
         };
         let voters = &probe.voters;
         ensure!(
-            recovering.is_none() && whole == voters.len() && probe.faulted.is_empty(),
+            is_whole && probe.faulted.is_empty(),
             "it has not recovered from its faults: {probe:?}"
         );
         ensure!(
             probe.pods.keys().eq(voters) && voters.iter().all(|voter| probe.serves(voter)),
             "not all its Pods vote and serve: {probe:?}"
         );
-        let cluster = self.t.get(CLUSTER, &subject.name).await?;
+        let cluster = self.t.get(CLUSTER, primary).await?;
+        let version = cluster["spec"]["version"].as_str().unwrap_or_default();
         let ready = condition(&cluster, "Ready");
         ensure!(
             ready["status"] == "True"
@@ -50,10 +54,7 @@ impl Campaign<'_> {
             "it has {} voters, and says {ready}",
             voters.len()
         );
-        let ours = format!(
-            "{CLUSTER_LABEL}={},!etcd-operator.cozystack.io/kept",
-            subject.name
-        );
+        let ours = format!("{CLUSTER_LABEL}={primary},!etcd-operator.cozystack.io/kept");
         for (kind, prefix) in [("EtcdMember", ""), ("PersistentVolumeClaim", "data-")] {
             let mut objects = self.t.list(kind, &ours).await?;
             objects.retain(|object| object["metadata"]["deletionTimestamp"].is_null());
@@ -66,12 +67,13 @@ impl Campaign<'_> {
                 ensure!(size.as_ref() == Some(wanted), "a claim has {size:?}");
             }
         }
-        for pod in self.t.member_pods(&subject.name).await? {
+        for pod in self.t.member_pods(primary).await? {
             let (container, spec) = (&pod["spec"]["containers"][0], &cluster["spec"]);
-            let version = format!(":v{}\"", spec["version"].as_str().unwrap_or_default());
             let option = format!("\"--snapshot-count={}\"", spec["options"]["snapshotCount"]);
             ensure!(
-                container["image"].to_string().ends_with(&version)
+                container["image"]
+                    .to_string()
+                    .ends_with(&format!(":v{version}\""))
                     && container["command"].to_string().contains(&option)
                     && pod["metadata"]["labels"]["pick"]
                         == spec["additionalMetadata"]["labels"]["pick"],
@@ -85,11 +87,12 @@ impl Campaign<'_> {
                     request["status"]["phase"].as_str(),
                     Some("Complete" | "Failed")
                 );
-                let is_ours = request["spec"]["clusterRef"]["name"] == *subject.name;
+                let is_ours = request["spec"]["clusterRef"]["name"] == primary;
                 ensure!(has_ended || !is_ours, "{} goes on", name_of(&request));
             }
         }
-        Ok(())
+        self.is_followed(subject).await?;
+        Ok(version.into())
     }
 
     /// The CAs that the cluster's clients are to trust.
@@ -114,30 +117,32 @@ impl Campaign<'_> {
         for (kind, change) in [
             ("EtcdDefrag", Change::Defragment),
             ("EtcdSnapshot", Change::Snapshot),
+            (KEY_RESTORE, Change::RestoreKeys),
         ] {
-            let name = self.ask_for(change, &subject.name, usize::MAX).await?;
+            let name = self.ask_for(change, subject, usize::MAX).await?;
             self.t
                 .wait_ready(kind, name.as_str().unwrap_or_default())
                 .await?;
         }
-        Ok(())
+        self.check_key_restores(subject).await
     }
 
     /// What the clients and the probes have shown to be wrong so far.
     pub(super) fn findings(&self, subject: &TestCluster) -> Vec<String> {
         let record = subject.record();
-        let violation = history::violation(&record.operations, record.recoveries);
+        let successors = record.recoveries + record.tokens.len();
+        let violation = history::violation(&record.operations, successors);
         Vec::from_iter(record.checker.findings.iter().cloned().chain(violation))
     }
 
     /// A write may be missing only if it came after the last revision that a recovery saved.
     pub(super) async fn check_writes(&self, subject: &TestCluster) -> Result<()> {
         let must_hold = subject.record().must_hold();
-        let (cache, cluster) = (&self.shared.cache, &subject.name);
+        let (cache, cluster) = (&self.shared.cache, subject.primary());
         let lacking = wait_for("every member to list its keys", TIMEOUT, || async {
             let mut lacking = Vec::new();
             for pod in cache.members(cluster) {
-                let client = cache.dial_member(cluster, &pod).await?;
+                let client = cache.dial_member(&pod).await?;
                 lacking.push((pod.name, missing(&client, &must_hold).await?));
             }
             Ok(lacking)

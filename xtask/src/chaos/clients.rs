@@ -31,7 +31,7 @@ pub fn start(shared: &Arc<Shared>, subject: &Arc<TestCluster>) -> JoinSet<()> {
     let mut tasks = JoinSet::new();
     tasks.spawn(clients().use_service(true));
     tasks.spawn(clients().use_service(false));
-    tasks.spawn(clients().call_the_roll());
+    tasks.spawn(clients().probe_members());
     tasks
 }
 
@@ -42,11 +42,14 @@ struct Clients {
 
 impl Clients {
     async fn use_service(self, writes: bool) {
-        let mut connection = None;
+        let (mut connection, mut sites) = (None, self.subject.sites.iter().cycle());
         for number in 1_u64.. {
-            // A new connection may go to any member that the Service lists.
+            // A new connection may go to any member that the Service lists, and tries the sites in turn.
             let kept = connection.take().filter(|_| number % 16 != 0);
-            let dial = self.shared.cache.dial_service(&self.subject.name);
+            let dial = async {
+                let site = sites.next().context("no site")?;
+                self.shared.cache.dial_service(site).await
+            };
             let value = writes.then_some(number);
             connection = self.attempt("service", kept, dial, value).await;
             sleep(if writes { WRITE_PAUSE } else { READ_PAUSE }).await;
@@ -88,17 +91,17 @@ impl Clients {
         client
     }
 
-    async fn call_the_roll(self) {
-        let (shared, cluster) = (&self.shared, &self.subject.name);
+    async fn probe_members(self) {
+        let shared = &self.shared;
         let mut connections = HashMap::<String, Client>::new();
         let mut listed_at = (0, 0);
         let mut since = shared.journal.now();
         loop {
             let start = shared.journal.now();
-            let was_lost = self.subject.record().awaits_recovery();
-            let pods = shared.cache.members(cluster);
+            let was_lost = self.subject.record().awaits_successor();
+            let pods = shared.cache.members(self.subject.primary());
             let reads = pods.iter().map(|pod| {
-                let dial = shared.cache.dial_member(cluster, pod);
+                let dial = shared.cache.dial_member(pod);
                 self.attempt(&pod.name, connections.remove(&pod.uid), dial, None)
             });
             let answered = join_all(reads).await.into_iter().zip(&pods);
@@ -117,7 +120,7 @@ impl Clients {
                 voters: voters.unwrap_or_else(|| self.subject.record().probe.voters.clone()),
                 pods: (pods.iter().map(|pod| (pod.name.clone(), presence(pod)))).collect(),
                 faulted: shared.active_faults.faulted_since(since, &pods),
-                recovering: was_lost || self.subject.record().awaits_recovery(),
+                recovering: was_lost || self.subject.record().awaits_successor(),
             };
             self.note(start, probe);
             since = start;
@@ -147,7 +150,7 @@ impl Clients {
         let learners = pods.iter().filter(|pod| !voters.contains(&pod.name));
         let follows = learners.map(|pod| {
             timeout(ATTEMPT, async {
-                let client = self.shared.cache.dial_member(&self.subject.name, pod).await;
+                let client = self.shared.cache.dial_member(pod).await;
                 let status = client.ok()?.status().await.ok()?;
                 (status.raft_applied_index() >= index).then(|| pod.name.clone())
             })
@@ -173,7 +176,7 @@ impl Clients {
             timeout(ATTEMPT, async {
                 let mut client = match serving.get(&pod.uid) {
                     Some(client) => client.clone(),
-                    None => (self.shared.cache.dial_member(&self.subject.name, pod)).await?,
+                    None => (self.shared.cache.dial_member(pod)).await?,
                 };
                 let status = client.status().await?;
                 let id = status.header().context("no header")?.cluster_id();

@@ -16,6 +16,8 @@ pub const WRITES: &str = "/ledger/";
 
 pub struct TestCluster {
     pub name: String,
+    /// The EtcdCluster of that name and, if it has a standby, that one's.
+    pub sites: Vec<String>,
     record: Mutex<Record>,
 }
 
@@ -30,6 +32,13 @@ pub struct Record {
     pub recoveries: usize,
     /// The cluster ID that the open EtcdRestore replaces.
     pub recovering: Option<u64>,
+    /// The tokens that were handed over. The sites take turns as the primary.
+    pub tokens: Vec<String>,
+    pub switchover: Option<Switchover>,
+    /// By the name of each EtcdKeyRestore that is yet to be checked, the recoveries before it.
+    pub key_restores: BTreeMap<String, usize>,
+    /// Its `spec.version` when it last converged.
+    pub version: String,
     /// The cluster IDs that were recovered from, each with the last revision that was saved.
     pub lost: BTreeMap<u64, i64>,
     /// At the last loss of a quorum of disks, the members with a whole disk, and the revisions that they had served.
@@ -38,10 +47,32 @@ pub struct Record {
     pub lost_with_quorum: BTreeSet<u64>,
 }
 
+/// One that is under way.
+#[derive(Clone, Copy)]
+pub struct Switchover {
+    /// The cluster ID that ends with it.
+    pub from: u64,
+    pub is_handed_over: bool,
+}
+
 impl TestCluster {
-    pub fn new(name: String) -> Self {
-        let record = Mutex::default();
-        Self { name, record }
+    pub fn new(name: String, has_standby: bool) -> Self {
+        let standby = has_standby.then(|| format!("{name}x"));
+        Self {
+            sites: [name.clone()].into_iter().chain(standby).collect(),
+            name,
+            record: Mutex::default(),
+        }
+    }
+
+    /// The EtcdCluster that serves, or is about to.
+    pub fn primary(&self) -> &str {
+        &self.sites[self.record().tokens.len() % self.sites.len()]
+    }
+
+    pub fn standby(&self) -> Option<&str> {
+        let primary = self.primary();
+        (self.sites.iter().map(String::as_str)).find(|site| *site != primary)
     }
 
     pub fn record(&self) -> MutexGuard<'_, Record> {
@@ -69,9 +100,17 @@ impl Record {
         BTreeMap::from_iter(reads.filter_map(|o| Some((o.via.clone(), o.reply?.revision))))
     }
 
-    /// Whether the cluster that lost its disks has yet to be replaced.
-    pub fn awaits_recovery(&self) -> bool {
-        self.recovering.is_some() && self.recovering == self.cluster_id()
+    /// Whether a recovery or a switchover has yet to replace the cluster.
+    pub fn awaits_successor(&self) -> bool {
+        let old = self.recovering.or(self.switchover.map(|it| it.from));
+        old.is_some() && old == self.cluster_id()
+    }
+
+    /// Every voter has its data, and no recovery or switchover is under way.
+    pub fn is_whole(&self) -> bool {
+        self.whole_disks() == self.probe.voters.len()
+            && self.recovering.is_none()
+            && self.switchover.is_none()
     }
 
     pub fn whole_disks(&self) -> usize {

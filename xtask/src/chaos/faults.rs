@@ -1,8 +1,11 @@
 //! Injects one fault, and undoes it when its time is up.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, ensure};
+use futures::future::join_all;
 use tokio::task::spawn_blocking;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::Campaign;
 use super::active::{Hold, Target};
@@ -37,14 +40,17 @@ impl<'a> Injected<'a> {
 }
 
 impl Campaign<'_> {
-    /// Says whether the fault was injected. One that finds no target, or no API server, is not.
+    /// Says whether the fault was injected. One that finds no target tries the other clusters.
     pub(super) async fn inject(&self, fault: Fault, action: &Action) -> Result<bool> {
-        let (journal, subject) = (&self.shared.journal, self.subject(action));
-        let injected = match self.begin(fault, subject, action.pick).await {
-            Ok(injected) => injected,
-            Err(why) => {
-                journal.record(&subject.name, "missed", format!("{fault:?}: {why:#}"));
+        let (journal, count) = (&self.shared.journal, self.subjects.len());
+        let mut subjects = (0..count).map(|n| &self.subjects[(action.cluster + n) % count]);
+        let injected = loop {
+            let Some(subject) = subjects.next() else {
                 return Ok(false);
+            };
+            match self.begin(fault, subject, action.pick).await {
+                Ok(injected) => break injected,
+                Err(why) => journal.record(&subject.name, "missed", format!("{fault:?}: {why:#}")),
             }
         };
         let (target, lasts) = (&injected.target, action.lasts);
@@ -74,7 +80,7 @@ impl Campaign<'_> {
                 Ok(Injected::new(pod.name, None))
             }
             DeleteClusterState => {
-                let state = format!("{}-roster", subject.name);
+                let state = format!("{}-roster", subject.sites[pick % subject.sites.len()]);
                 self.delete("ConfigMap", &state).await?;
                 Ok(Injected::new(state, None))
             }
@@ -102,7 +108,7 @@ impl Campaign<'_> {
 
     /// The leader one time in four, and else any member.
     fn target(&self, subject: &TestCluster, pick: usize) -> Result<Placed> {
-        let mut pods = self.shared.cache.members(&subject.name);
+        let mut pods = self.shared.cache.members(subject.primary());
         let is_held = |pod: &Placed| {
             self.shared
                 .active_faults
@@ -135,7 +141,7 @@ impl Campaign<'_> {
                 return Ok(injected.undone_by(move || unfreeze(&pod)));
             }
             _ => {
-                let mut peers = self.shared.cache.members(&subject.name);
+                let mut peers = self.shared.cache.members(subject.primary());
                 peers.retain(|peer| peer.name != pod.name && !peer.address.is_empty());
                 ensure!(
                     !pod.address.is_empty() && !peers.is_empty(),
@@ -162,14 +168,16 @@ impl Campaign<'_> {
         pick: usize,
     ) -> Result<Injected<'_>> {
         let first = self.target(subject, pick)?;
-        let mut targets = self.shared.cache.members(&subject.name);
+        let mut targets = self.shared.cache.members(subject.primary());
         targets.sort_by_key(|pod| pod.name != first.name);
         let mut holds = Vec::new();
         {
             let mut record = subject.record();
             let (voters, quorum) = (record.probe.voters.clone(), record.probe.quorum());
-            let whole = record.whole_disks() == voters.len() && record.recovering.is_none();
-            ensure!(whole && voters.len() >= 3, "it has no disk to spare");
+            ensure!(
+                record.is_whole() && voters.len() >= 3,
+                "it has no disk to spare"
+            );
             let spared = match fault {
                 Fault::WipeQuorum => quorum - 1,
                 _ => voters.len() - 1,
@@ -205,11 +213,11 @@ impl Campaign<'_> {
     }
 
     async fn kill_agent(&self, subject: &TestCluster, pick: usize) -> Result<Injected<'_>> {
-        let ours = format!("{CLUSTER_LABEL}={}", subject.name);
+        let ours = format!("{CLUSTER_LABEL} in ({})", subject.sites.join(","));
         let mut pods = self.t.list("Pod", &ours).await?;
         pods.extend(self.t.list("Pod", &format!("!{CLUSTER_LABEL}")).await?);
         pods.retain(|pod| {
-            name_of(pod).starts_with(&format!("{}-", subject.name))
+            name_of(pod).starts_with(&subject.name)
                 && pod["spec"]["containers"][0]["name"] != "etcd"
                 && pod["status"]["phase"] == "Running"
         });
@@ -236,7 +244,20 @@ impl Campaign<'_> {
             _ => (Node::fill_disk, Node::free_disk),
         };
         spawn_blocking(move || begin(node)).await??;
+        if fault == Fault::FillDisk {
+            join_all(self.subjects.iter().map(|it| self.outgrow_free_pages(it))).await;
+        }
         Ok(injected.undone_by(move || undo(node)))
+    }
+
+    /// Small writes go into pages that the database already has, and never meet the full disk.
+    async fn outgrow_free_pages(&self, subject: &TestCluster) {
+        let write = async {
+            let mut client = self.shared.cache.dial_service(subject.primary()).await?;
+            anyhow::Ok(client.put("/large", vec![b'.'; 1 << 20], None).await?)
+        };
+        // It fails where it has its effect on the leader, or meets another fault.
+        let _ = timeout(Duration::from_secs(3), write).await;
     }
 
     async fn fault_manager(&self, fault: Fault, pick: usize) -> Result<Injected<'_>> {

@@ -30,8 +30,8 @@ pub struct Reply {
 
 type Answered<'a> = (&'a Operation, Reply);
 
-/// The first violation, if any. Each recovery may start one new cluster ID.
-pub fn violation(operations: &[Operation], recoveries: usize) -> Option<String> {
+/// The first violation, if any. Each recovery or switchover may start one new cluster ID.
+pub fn violation(operations: &[Operation], successors: usize) -> Option<String> {
     let mut timelines = BTreeMap::<u64, Vec<Answered>>::new();
     for operation in operations {
         if let Some(reply) = operation.reply {
@@ -39,10 +39,10 @@ pub fn violation(operations: &[Operation], recoveries: usize) -> Option<String> 
             timeline.push((operation, reply));
         }
     }
-    if timelines.len() > recoveries + 1 {
+    if timelines.len() > successors + 1 {
         let count = timelines.len();
         return Some(format!(
-            "clients met {count} cluster IDs, with {recoveries} recoveries"
+            "clients met {count} cluster IDs, with {successors} recoveries and switchovers"
         ));
     }
     let mut timelines = Vec::from_iter(timelines.into_values());

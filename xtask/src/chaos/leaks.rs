@@ -48,8 +48,8 @@ impl Campaign<'_> {
     }
 
     pub(super) async fn check_deletion(&self, before: &BTreeSet<String>) -> Result<()> {
-        for subject in &self.subjects {
-            self.t.delete(CLUSTER, &subject.name).await?;
+        for site in self.subjects.iter().flat_map(|subject| &subject.sites) {
+            self.t.delete(CLUSTER, site).await?;
         }
         for kind in our_kinds()? {
             let (api, by_hand) = (self.t.api(&kind)?, ListParams::default().labels(BY_HAND));

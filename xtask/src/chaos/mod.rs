@@ -10,10 +10,12 @@ mod cluster;
 mod faults;
 mod history;
 mod journal;
+mod keys;
 mod leaks;
 mod owner;
 mod quorum;
 mod schedule;
+mod switchover;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -35,7 +37,7 @@ use testkit::testbed::{self, Access};
 
 /// Names the executable to the process inside the testbed.
 const EXECUTABLE: &str = "CHAOS_EXECUTABLE";
-const FAULT_PHASE: Duration = Duration::from_secs(150);
+const FAULT_PHASE: Duration = Duration::from_secs(300);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -45,6 +47,10 @@ pub struct Options {
     /// No fault is injected after this long. The last checks take some minutes more
     #[arg(long, value_parser = clap::value_parser!(u64).range(1..=10_000))]
     minutes: u64,
+    /// End sooner, with the fault phase that reaches so many
+    #[arg(long)]
+    faults: Option<usize>,
+    /// From 3 on, the last has a standby
     #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u8).range(1..=8))]
     clusters: u8,
     /// Faults to leave out
@@ -82,12 +88,18 @@ struct Totals {
     /// The URIs of the snapshots that were restored.
     restored: BTreeSet<String>,
     replays: usize,
+    key_restores: usize,
+    downgrades: usize,
     slowest_convergence: Duration,
     /// The memory of each manager's process at its first check phase in a role.
     memory: BTreeMap<String, f64>,
 }
 
 impl Totals {
+    fn injected(&self) -> usize {
+        self.faults.values().sum()
+    }
+
     /// A fault may find no target, but one that is never injected is broken.
     fn never_injected(&self) -> Option<String> {
         let always_missed = |(fault, misses): &(&Fault, &usize)| {
@@ -127,7 +139,10 @@ async fn run_inside(options: &Options, executable: PathBuf) -> Result<()> {
     t.install_manager(json!({"replicaCount": 2})).await?;
     let path = testkit::repository().join(format!("target/chaos/{}.jsonl", options.seed));
     let journal = Arc::new(Journal::create(&path)?);
-    let names = ('a'..).take(options.clusters.into());
+    let subjects = ('a'..).zip(1..=options.clusters).map(|(name, number)| {
+        let has_standby = number == options.clusters.max(3);
+        Arc::new(TestCluster::new(name.into(), has_standby))
+    });
     let campaign = Campaign {
         t: &t,
         executable,
@@ -136,7 +151,7 @@ async fn run_inside(options: &Options, executable: PathBuf) -> Result<()> {
             journal,
             active_faults: active::ActiveFaults::default(),
         }),
-        subjects: Vec::from_iter(names.map(|name| Arc::new(TestCluster::new(name.into())))),
+        subjects: subjects.collect(),
         key: backups::Key::generate(),
         totals: RefCell::default(),
     };
@@ -169,7 +184,7 @@ impl Campaign<'_> {
         let clients = Vec::from_iter(clients);
         let outcome = tokio::select! {
             outcome = self.run_phases(options) => outcome,
-            never = self.recover_lost_clusters() => match never {},
+            never = self.attend() => match never {},
         };
         drop(clients);
 
@@ -179,6 +194,10 @@ impl Campaign<'_> {
             findings.extend(found.map(|finding| format!("{}: {finding}", subject.name)));
         }
         findings.extend(self.totals.borrow().never_injected());
+        let filled = self.totals.borrow().faults.get(&Fault::FillDisk).copied();
+        if filled >= Some(3) && self.shared.cache.crashes_on_full_disks() == 0 {
+            findings.push("no member has met a full disk".into());
+        }
         ensure!(findings.is_empty(), "{}", findings.join("\n"));
         for subject in &self.subjects {
             self.check_writes(subject).await?;
@@ -195,7 +214,8 @@ impl Campaign<'_> {
         // Each cluster gets a fault or a change every 8 s, which leaves the operator time to react.
         let pace = Duration::from_secs(8) / u32::from(options.clusters);
         let mut left = Duration::from_secs(60 * options.minutes);
-        while !left.is_zero() {
+        let enough = options.faults.unwrap_or(usize::MAX);
+        while !left.is_zero() && self.totals.borrow().injected() < enough {
             let start = Instant::now();
             // Drawn whole, so that the time left does not change what a seed brings.
             let mut actions = schedule::fault_phase(&mut rng, FAULT_PHASE, pace, &options.without);
@@ -237,6 +257,7 @@ impl Campaign<'_> {
                 *slowest = start.elapsed().max(*slowest);
             }
             self.check_writes(subject).await?;
+            self.check_key_restores(subject).await?;
             self.check_backups(subject).await?;
             for finding in self.findings(subject) {
                 journal.say(&subject.name, format!("FINDING: {finding}"));
@@ -245,15 +266,17 @@ impl Campaign<'_> {
         }))
         .await?;
         let memory = self.measure_managers().await?;
-        let faults: usize = self.totals.borrow().faults.values().sum();
+        let faults = self.totals.borrow().injected();
         journal.say("", format!("--- {faults} faults so far; {memory}"));
         Ok(())
     }
 
-    async fn recover_lost_clusters(&self) -> Infallible {
+    /// What the owner does between changes.
+    async fn attend(&self) -> Infallible {
         loop {
             for subject in &self.subjects {
-                if let Err(error) = self.recover_if_lost(subject).await {
+                let recovery = self.recover_if_lost(subject).await;
+                if let Err(error) = recovery.and(self.continue_switchover(subject).await) {
                     (self.shared.journal).record(&subject.name, "missed", format!("{error:#}"));
                 }
             }
@@ -271,13 +294,18 @@ impl Campaign<'_> {
         format!(
             "{} faults: {:?}\n\
              {} changes, and {} stops and changes of voters by the operator\n\
+             {} downgrades, {} key restores and {} switchovers completed; {} members met a full disk\n\
              {} operations; {} acknowledged writes kept, and {} lost with a quorum of disks, in {} recoveries\n\
              {} losses of quorum; the longest time without a fault to explain one: {:.1} s\n\
              {} snapshots and {} folders restored; the slowest convergence: {:.0?}\n",
-            totals.faults.values().sum::<usize>(),
+            totals.injected(),
             totals.faults,
             totals.changes,
             sum(|record| record.checker.steps),
+            totals.downgrades,
+            totals.key_restores,
+            sum(|record| record.tokens.len()),
+            self.shared.cache.crashes_on_full_disks(),
             sum(|record| record.operations.len()),
             sum(|record| record.must_hold().len()),
             sum(|record| record.lost_with_quorum.len()),

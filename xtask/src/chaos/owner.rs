@@ -6,10 +6,11 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::Campaign;
+use super::backups::{MIRROR, mirror_folder};
 use super::cluster::TestCluster;
 use super::schedule::{Action, Change};
 use testkit::harness::condition;
-use testkit::tools::{self, Release};
+use testkit::{TIMEOUT, tools, wait_for};
 
 pub const CLUSTER: &str = "EtcdCluster";
 /// The label of what the owner creates beside the clusters.
@@ -26,8 +27,12 @@ impl Campaign<'_> {
     }
 
     pub(super) async fn create_clusters(&self) -> Result<()> {
-        for subject in &self.subjects {
+        let sites = self.subjects.iter().flat_map(|subject| {
+            (subject.sites.iter()).map(|site| (site, Some(&subject.name).filter(|it| *it != site)))
+        });
+        for (site, primary) in sites {
             let spec = json!({
+                "standby": primary.map(|it| json!({"source": self.t.s3_location(it)})),
                 "tls": {"caOverlap": "10s"},
                 "storage": {"storageClassName": "fillable", "whenDeleted": "Delete"},
                 "resources": {"requests": {"cpu": "10m"}},
@@ -36,7 +41,7 @@ impl Campaign<'_> {
                 "healing": {"replaceAfter": "30s"},
                 "maintenance": {"consistencyCheckInterval": "1m"},
                 "backup": {
-                    "destination": self.t.s3_location(&subject.name),
+                    "destination": self.t.s3_location(site),
                     "schedule": "@every 3m",
                     "retention": {"maxCount": 8},
                     "continuous": {"flushInterval": "2s"},
@@ -48,15 +53,20 @@ impl Campaign<'_> {
             });
             let mut all = self.t.secure_spec().await?;
             testkit::harness::merge(&mut all, spec);
-            self.t.create_cluster(&subject.name, all).await?;
+            self.t.create_cluster(site, all).await?;
         }
         Ok(())
     }
 
     /// Says whether the API server took the change.
     pub(super) async fn change(&self, change: Change, action: &Action) -> bool {
-        let (journal, cluster) = (&self.shared.journal, &self.subject(action).name);
-        let outcome = self.ask_for(change, cluster, action.pick).await;
+        let with_standby = self.subjects.iter().find(|it| it.standby().is_some());
+        let subject = match with_standby {
+            Some(subject) if change == Change::Switchover => subject,
+            _ => self.subject(action),
+        };
+        let (journal, cluster) = (&self.shared.journal, &subject.name);
+        let outcome = self.ask_for(change, subject, action.pick).await;
         match &outcome {
             Ok(asked) => journal.say(cluster, format!("{change:?}: {asked}")),
             Err(why) => journal.record(cluster, "missed", format!("{change:?}: {why:#}")),
@@ -67,20 +77,20 @@ impl Campaign<'_> {
     pub(super) async fn ask_for(
         &self,
         change: Change,
-        cluster: &str,
+        subject: &TestCluster,
         pick: usize,
     ) -> Result<Value> {
-        let spec = |spec: Value| json!({"spec": spec});
+        let (cluster, spec) = (subject.primary(), |spec: Value| json!({"spec": spec}));
         let patch = match change {
             Change::Replicas => spec(json!({"replicas": ([3, 3, 3, 4, 5, 5][pick % 6])})),
             Change::Options => spec(json!({"options": {"snapshotCount": 100 + pick % 200}})),
             Change::Version => {
-                let release = [Release::Middle, Release::Newest][pick % 2];
-                let (other, newest) = (tools::etcd(release)?, tools::etcd(Release::Newest)?);
-                // Only a patch release may be taken back.
-                let minor = |version: &str| version.rsplit_once('.').map(|(it, _)| it.to_owned());
-                ensure!(minor(&other.version) == minor(&newest.version), "one way");
-                spec(json!({"version": other.version}))
+                let [old, new] = tools::upgrade()?.context("there is only one release")?;
+                let can_downgrade = new.number() >= [3, 6, 0] && subject.standby().is_none();
+                ensure!(old.series() == new.series() || can_downgrade, "one way");
+                let is_new = self.t.get(CLUSTER, cluster).await?["spec"]["version"] == new.version;
+                let goes_back = is_new && !pick.is_multiple_of(3);
+                spec(json!({"version": if goes_back { old } else { new }.version}))
             }
             Change::Labels => {
                 spec(json!({"additionalMetadata": {"labels": {"pick": pick.to_string()}}}))
@@ -97,12 +107,28 @@ impl Campaign<'_> {
             Change::Snapshot => {
                 return self.request("EtcdSnapshot", cluster, pick, json!({})).await;
             }
+            Change::Mirror => {
+                let destination = self.t.s3_location(&mirror_folder(cluster));
+                let mirror = json!([{"name": MIRROR, "destination": destination}]);
+                let wanted = !pick.is_multiple_of(4);
+                let patch = spec(json!({"backup": {"mirrors": wanted.then_some(mirror)}}));
+                self.t.patch(CLUSTER, cluster, patch).await?;
+                return Ok(wanted.into());
+            }
+            Change::RestoreKeys => return self.delete_and_restore_keys(subject, pick).await,
+            Change::Switchover => return self.begin_switchover(subject).await,
         };
-        self.t.patch(CLUSTER, cluster, patch.clone()).await?;
+        for site in &subject.sites {
+            // Both sites must have the same spec.
+            wait_for("the API server", TIMEOUT, || {
+                self.t.patch(CLUSTER, site, patch.clone())
+            })
+            .await?;
+        }
         Ok(patch)
     }
 
-    async fn request(
+    pub(super) async fn request(
         &self,
         kind: &str,
         cluster: &str,
@@ -124,11 +150,11 @@ impl Campaign<'_> {
     /// Checks one cluster. Once a quorum of its disks is gone it gets an EtcdRestore, which is
     /// deleted when it has done its work, and made again if it fails.
     pub(super) async fn recover_if_lost(&self, subject: &TestCluster) -> Result<()> {
-        let (journal, cluster) = (&self.shared.journal, &subject.name);
+        let (journal, cluster) = (&self.shared.journal, subject.primary());
         let (lost, old, number) = {
             let record = subject.record();
             let serves = record.probe.pods.values().any(|pod| pod.serves);
-            let damaged = !record.destroyed.is_empty();
+            let damaged = !record.destroyed.is_empty() && record.switchover.is_none();
             let lost = damaged && record.whole_disks() < record.probe.quorum() && !serves;
             (lost, record.recovering, record.recoveries)
         };

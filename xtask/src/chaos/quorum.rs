@@ -21,7 +21,7 @@ pub struct Probe {
     pub pods: BTreeMap<String, PodProbe>,
     /// The Pods that a fault held at some moment of the probe.
     pub faulted: BTreeSet<String>,
-    /// A recovery from lost quorum is under way, which stops members on purpose.
+    /// A recovery or a switchover is under way, which stops members on purpose.
     pub recovering: bool,
 }
 

@@ -39,6 +39,9 @@ pub enum Change {
     RotateCa,
     Defragment,
     Snapshot,
+    Mirror,
+    RestoreKeys,
+    Switchover,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -75,12 +78,15 @@ const FAULTS: &[(Fault, u32, u64, u64)] = &[
 const CHANGES: &[(Change, u32)] = &[
     (Change::Replicas, 12),
     (Change::Options, 6),
-    (Change::Version, 3),
+    (Change::Version, 5),
     (Change::Labels, 3),
     (Change::Storage, 2),
     (Change::RotateCa, 1),
     (Change::Defragment, 4),
     (Change::Snapshot, 4),
+    (Change::Mirror, 3),
+    (Change::RestoreKeys, 5),
+    (Change::Switchover, 3),
 ];
 
 #[derive(Clone, Debug, PartialEq)]
