@@ -2,11 +2,13 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Instant;
 
 use anyhow::Result;
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt, future::try_join_all};
 use object_store::ObjectStoreExt;
 use tempfile::TempDir;
+use tokio::task::spawn_blocking;
 
 use super::link::Link;
 use super::measure::{Cost, cost, cpu, cpu_of_children, median, summary};
@@ -17,8 +19,8 @@ use testkit::process::output;
 use testkit::tools::{self, EtcdBuild};
 
 const MIB: f64 = (1 << 20) as f64;
-/// Time for each GiB may grow this much from the smallest size to the largest.
-const LINEAR: Target = Target::AtMost(1.25);
+/// Time for each GiB may grow this much from the smallest size to the largest, or as the floor's does.
+const LINEAR: f64 = 1.25;
 const MEMBER: [&str; 3] = [
     "--name=m",
     "--initial-cluster=m=http://127.0.0.1:2380",
@@ -35,8 +37,22 @@ pub async fn snapshot(bench: &Bench) -> Result<()> {
                 rig.upload(&rig.store.minio.s3.endpoint, "stock.db"),
             ]
         };
-        let race = rig.race(baseline, || rig.snapshot("run/")).await?;
-        race.report(bench, gib, 1.8, 64.0);
+        let held = TempDir::new_in(tools::home())?;
+        output(rig.etcdctl_save().current_dir(&held))?;
+        let floor = || {
+            let mut upload = rig.upload(&rig.store.minio.s3.endpoint, "stock.db");
+            upload.current_dir(&held);
+            vec![vec![rig.discard_stream()], vec![upload]]
+        };
+        let race = rig.race(baseline, floor, || rig.snapshot("run/")).await?;
+        race.report(bench, gib, Target::None, 64.0);
+        bench.figure(
+            format!("{gib} GiB: time over the floor's"),
+            race.ours.seconds / race.floor,
+            "x",
+            Target::AtMost(1.15),
+            format!("{:.2} s against {:.2} s", race.ours.seconds, race.floor),
+        );
         bench.figure(
             format!("{gib} GiB: written to local disk"),
             race.ours.written as f64 / MIB,
@@ -63,8 +79,13 @@ pub async fn restore(bench: &Bench) -> Result<()> {
                 .args(MEMBER);
             vec![rig.download(&rig.store.minio.s3.endpoint), etcdutl]
         };
-        let race = rig.race(baseline, || rig.restore()).await?;
-        race.report(bench, gib, 1.8, 64.0);
+        let floor = || {
+            let mut sync = rig.command("/bin/sync");
+            sync.arg("stock.db");
+            vec![vec![rig.download(&rig.store.minio.s3.endpoint), sync]]
+        };
+        let race = rig.race(baseline, floor, || rig.restore()).await?;
+        race.report(bench, gib, Target::AtLeast(2.5), 64.0);
         let stock = race
             .steps
             .iter()
@@ -119,8 +140,10 @@ pub async fn codecs(bench: &Bench) -> Result<()> {
             agent.args(["--compression=zstd", "--age-recipients", &recipient]);
             agent
         };
-        let race = rig.race(baseline, || encoded(&rig, "run/")).await?;
-        race.report(bench, gib, 2.0, 96.0);
+        let race = rig
+            .race(baseline, Vec::new, || encoded(&rig, "run/"))
+            .await?;
+        race.report(bench, gib, Target::AtLeast(2.0), 96.0);
         races.push((gib, race));
 
         output(&mut encoded(&rig, "kept/"))?;
@@ -201,8 +224,9 @@ fn report_linearity(bench: &Bench, races: &[(u64, Race)]) {
         let growth = |seconds: fn(&Race) -> f64| {
             (seconds(last) / *large as f64) / (seconds(first) / *small as f64)
         };
+        let floor = Some(growth(|race| race.floor)).filter(|_| first.floor > 0.0);
         let detail = format!(
-            "stock tools {:.2}, the agent's CPU {:.2}",
+            "floor {floor:.2?}, stock tools {:.2}, the agent's CPU {:.2}",
             growth(Race::stock_seconds),
             growth(|race| race.our_cpu[0])
         );
@@ -210,7 +234,7 @@ fn report_linearity(bench: &Bench, races: &[(u64, Race)]) {
             format!("time for each GiB, {large} GiB over {small} GiB"),
             growth(|race| race.ours.seconds),
             "x",
-            LINEAR,
+            Target::AtMost((floor.unwrap_or(0.0).max(LINEAR) * 100.0).round() / 100.0),
             detail,
         );
     }
@@ -222,6 +246,8 @@ type Cpu = [f64; 3];
 struct Race {
     steps: Vec<Cost>,
     ours: Cost,
+    /// The seconds that the servers and the disk need for the same bytes; 0 where that is not measured.
+    floor: f64,
     stock_cpu: Cpu,
     our_cpu: Cpu,
 }
@@ -231,7 +257,7 @@ impl Race {
         self.steps.iter().map(|step| step.seconds).sum()
     }
 
-    fn report(&self, bench: &Bench, gib: u64, speed_up: f64, memory: f64) {
+    fn report(&self, bench: &Bench, gib: u64, speed_up: Target, memory: f64) {
         let steps: Vec<_> = self
             .steps
             .iter()
@@ -242,7 +268,7 @@ impl Race {
             format!("{gib} GiB: speed over the stock tools'"),
             self.stock_seconds() / self.ours.seconds,
             "x",
-            Target::AtLeast(speed_up),
+            speed_up,
             detail,
         );
         bench.figure(
@@ -301,15 +327,17 @@ impl<'a> Rig<'a> {
         })
     }
 
-    /// Runs the baseline's steps and our command in turns.
+    /// Runs the baseline's steps, the floor and our command in turns.
     async fn race(
         &self,
         baseline: impl Fn() -> Vec<Command>,
+        floor: impl Fn() -> Vec<Vec<Command>>,
         ours: impl Fn() -> Command,
     ) -> Result<Race> {
-        let (mut stock, mut own) = (Vec::new(), Vec::new());
+        let (mut stock, mut floors, mut own) = (Vec::new(), Vec::new(), Vec::new());
         for _ in 0..self.bench.options.runs {
             stock.push(self.measure(baseline()).await?);
+            floors.push(self.time_together(floor()).await?);
             own.push(self.measure(vec![ours()]).await?);
         }
         let step = |runs: &[(Vec<Cost>, Cpu)], index: usize| {
@@ -323,6 +351,7 @@ impl<'a> Rig<'a> {
                 .map(|index| step(&stock, index))
                 .collect(),
             ours: step(&own, 0),
+            floor: median(floors.into_iter()),
             stock_cpu: cpu(&stock),
             our_cpu: cpu(&own),
         })
@@ -335,6 +364,21 @@ impl<'a> Rig<'a> {
         let costs = steps.iter_mut().map(|step| cost(step, self.scratch.path()));
         let (costs, after) = (costs.collect::<Result<_>>()?, self.cpu());
         Ok((costs, std::array::from_fn(|who| after[who] - before[who])))
+    }
+
+    /// The seconds until all of these series of commands have ended.
+    async fn time_together(&self, all: Vec<Vec<Command>>) -> Result<f64> {
+        let _quiet = self.bench.quiet()?;
+        self.reset().await?;
+        let start = Instant::now();
+        let threads = Vec::from_iter(all.into_iter().map(|mut series| {
+            spawn_blocking(move || {
+                (series.iter_mut()).try_for_each(|command| output(command).map(drop))?;
+                anyhow::Ok(start.elapsed().as_secs_f64())
+            })
+        }));
+        let mut seconds = try_join_all(threads).await?.into_iter();
+        seconds.try_fold(0.0, |longest, seconds| Ok(seconds?.max(longest)))
     }
 
     fn cpu(&self) -> Cpu {
@@ -427,6 +471,23 @@ impl<'a> Rig<'a> {
             "stock.db",
         ]);
         etcdctl
+    }
+
+    /// Calls etcd's Snapshot with the empty message of gRPC, and neither decodes nor keeps the answer.
+    fn discard_stream(&self) -> Command {
+        let mut curl = self.command("/bin/sh");
+        let script = r#"bytes=$(printf '\0\0\0\0\0' | "$0" "$@") && [ "$bytes" -gt 1000000000 ]"#;
+        curl.args(["-c", script]).arg(&self.curl);
+        curl.args(["--silent", "--show-error", "--http2-prior-knowledge"]);
+        curl.args(["--header", "content-type: application/grpc"]);
+        curl.args(["--data-binary", "@-", "--output", "/dev/null"]);
+        curl.args(["--write-out", "%{size_download}"]);
+        if let Some(Identity { cert, key, .. }) = &self.tls {
+            curl.arg("--cert").arg(cert).arg("--key").arg(key);
+        }
+        let url = self.etcd.client_url();
+        curl.arg(format!("{url}/etcdserverpb.Maintenance/Snapshot"));
+        curl
     }
 
     /// One request, whose body curl neither hashes nor signs.

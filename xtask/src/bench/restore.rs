@@ -66,7 +66,7 @@ pub async fn recover(bench: &Bench, t: &Harness) -> Result<()> {
         (
             "from the request to three voters",
             whole,
-            Target::AtMost(45.0),
+            Target::AtMost(25.0),
         ),
         ("from the request to the first member", served, Target::None),
     ] {

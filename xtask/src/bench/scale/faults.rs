@@ -70,15 +70,15 @@ async fn fail_some(
         deleted.push(delete_pod(world, tenant).await?);
         frozen.push(freeze_member(world, tenant).await?);
     }
-    for (what, times) in [
-        ("a deleted Pod made again", deleted),
-        ("a frozen member reported", frozen),
+    for (what, times, most) in [
+        ("a deleted Pod made again", deleted, 1.0),
+        ("a frozen member reported", frozen, 2.0),
     ] {
         bench.figure(
             format!("{what}{setting}"),
             times.iter().copied().fold(0.0, f64::max),
             "s",
-            Target::AtMost(2.0),
+            Target::AtMost(most),
             format!("the slowest of {times:.2?}"),
         );
     }

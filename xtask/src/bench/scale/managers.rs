@@ -20,7 +20,7 @@ pub async fn change(bench: &Bench, world: &mut World) -> Result<()> {
         "from a start until all are seen",
         seconds,
         "s",
-        Target::AtMost(30.0),
+        Target::AtMost(15.0),
         reads,
     );
 
