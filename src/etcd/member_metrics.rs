@@ -80,14 +80,14 @@ impl Page {
     }
 
     fn sample(&mut self, line: &str) -> Option<()> {
-        let (name, rest) = line.split_once(['{', ' '])?;
         // Most of the page is buckets, comments and other counters of gRPC.
-        let is_read = name.starts_with("etcd_")
-            || name.starts_with("process_")
-            || name == "grpc_server_started_total";
-        if !is_read || name.ends_with("_bucket") {
+        let is_read = line.starts_with("etcd_")
+            || line.starts_with("process_")
+            || line.starts_with("grpc_server_started_total");
+        if !is_read || line.contains("_bucket{") {
             return None;
         }
+        let (name, rest) = line.split_once('{').or_else(|| line.split_once(' '))?;
         let (labels, value) = rest.rsplit_once(' ').unwrap_or(("", rest));
         let label = |key: &str| {
             let (_, rest) = labels.split_once(key)?;

@@ -209,6 +209,7 @@ impl Context {
         self.copies.synced().await;
         self.key_restores.synced().await;
         self.nodes.synced().await;
+        self.secrets.synced().await;
     }
 
     pub fn api<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(

@@ -92,6 +92,10 @@ impl Gauges {
             .insert(group, samples);
     }
 
+    pub fn has(&self, cluster: &Key, group: &str) -> bool {
+        (self.lock().get(cluster)).is_some_and(|groups| groups.contains_key(group))
+    }
+
     /// The highest value among this cluster's series of one metric.
     pub fn highest(&self, cluster: &Key, metric: Metric) -> Option<f64> {
         let all = self.lock();

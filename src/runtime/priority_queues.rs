@@ -19,6 +19,10 @@ const RECENT_FOR: Duration = Duration::from_millis(250);
 const EVENT_RECENT_FOR: Duration = Duration::from_millis(40);
 /// The most reconciles of any age in each queue, which bounds memory when everything hangs.
 const RUNNING: usize = 256;
+/// A reconcile that takes longer has waited for a member that hangs.
+const HUNG: Duration = Duration::from_secs(2);
+/// The events of a reconcile's own writes come within this.
+const OWN_EVENTS: Duration = Duration::from_millis(500);
 /// How soon to check again for spare processor time.
 const RECHECK: Duration = Duration::from_millis(10);
 
@@ -31,7 +35,11 @@ pub enum Urgency {
 #[derive(Clone, Copy, PartialEq)]
 enum State {
     Waiting(Urgency),
-    Running { queue: Urgency, due_again: bool },
+    Running {
+        queue: Urgency,
+        due_again: bool,
+        since: Instant,
+    },
 }
 
 #[derive(Default)]
@@ -48,12 +56,17 @@ pub struct PriorityQueues {
     queues: [PriorityQueue; 2],
     states: HashMap<Key, State>,
     urgent: HashSet<Key>,
+    /// Until when events leave a key that has just hung in the routine queue. Otherwise the writes of
+    /// a hundred such keys would keep the first event of another waiting.
+    hung: HashMap<Key, Instant>,
 }
 
 impl PriorityQueues {
     /// The key's next reconcile will answer an event.
-    pub fn hurry(&mut self, key: Key) {
-        self.urgent.insert(key);
+    pub fn hurry(&mut self, key: Key, now: Instant) {
+        if self.hung.get(&key).is_none_or(|until| *until <= now) {
+            self.urgent.insert(key);
+        }
     }
 
     pub fn push(&mut self, key: Key) {
@@ -87,6 +100,7 @@ impl PriorityQueues {
                     *state = State::Running {
                         queue: urgency,
                         due_again: false,
+                        since: now,
                     };
                     self.urgent.remove(&key);
                     let recent_for = match urgency {
@@ -103,10 +117,20 @@ impl PriorityQueues {
     }
 
     /// Returns whether the key fell due again during its reconcile.
-    pub fn finish(&mut self, key: &Key) -> bool {
-        let Some(State::Running { queue, due_again }) = self.states.remove(key) else {
+    pub fn finish(&mut self, key: &Key, now: Instant) -> bool {
+        let Some(State::Running {
+            queue,
+            due_again,
+            since,
+        }) = self.states.remove(key)
+        else {
             return false;
         };
+        self.hung.retain(|_, until| now < *until);
+        if now - since > HUNG {
+            self.urgent.remove(key);
+            self.hung.insert(key.clone(), now + OWN_EVENTS);
+        }
         let queue = &mut self.queues[queue as usize];
         queue.recent.retain(|(other, _)| other != key);
         queue.running -= 1;
@@ -142,7 +166,7 @@ mod tests {
         let (mut queues, mut now) = (PriorityQueues::default(), Instant::now());
         (0..1000).for_each(|number| queues.push(key(number)));
         assert_eq!(started(&mut queues, now).len(), BURST);
-        assert!(!queues.finish(&key(0)));
+        assert!(!queues.finish(&key(0), now));
         assert_eq!(started(&mut queues, now), [key(BURST)]);
         let mut running = BURST;
         while let Some(opening) = queues.next_opening(now) {
@@ -152,11 +176,11 @@ mod tests {
         assert_eq!(running, RUNNING);
 
         let next = key(RUNNING + 1);
-        queues.hurry(next.clone());
+        queues.hurry(next.clone(), now);
         queues.push(next.clone());
         assert_eq!(started(&mut queues, now), [next]);
         // Its old place in the routine queue does not start it a second time.
-        queues.finish(&key(1));
+        queues.finish(&key(1), now);
         assert_eq!(started(&mut queues, now + RECENT_FOR), [key(RUNNING + 2)]);
     }
 
@@ -164,7 +188,7 @@ mod tests {
     fn an_event_starts_within_a_second_behind_a_hundred_that_hang() {
         let (mut queues, start) = (PriorityQueues::default(), Instant::now());
         for number in 0..=100 {
-            queues.hurry(key(number));
+            queues.hurry(key(number), start);
             queues.push(key(number));
         }
         let mut now = start;
@@ -175,6 +199,23 @@ mod tests {
     }
 
     #[test]
+    fn the_writes_of_keys_that_hang_hold_up_no_other_event() {
+        let (mut queues, start) = (PriorityQueues::default(), Instant::now());
+        (0..BURST).for_each(|number| queues.push(key(number)));
+        started(&mut queues, start);
+        let now = start + 2 * HUNG;
+        for number in 0..=BURST {
+            queues.finish(&key(number), now);
+            queues.hurry(key(number), now);
+            queues.push(key(number));
+        }
+        assert_eq!(queues.start(now, true), Some(key(BURST)));
+        queues.hurry(key(3), now + OWN_EVENTS);
+        queues.push(key(3));
+        assert_eq!(queues.start(now, true), Some(key(3)));
+    }
+
+    #[test]
     fn a_busy_process_starts_a_reconcile_only_for_one_that_ends() {
         let (mut queues, now) = (PriorityQueues::default(), Instant::now());
         (0..1000).for_each(|number| queues.push(key(number)));
@@ -182,7 +223,7 @@ mod tests {
         let later = now + 4 * RECENT_FOR;
         assert_eq!(queues.start(later, false), None);
         assert_eq!(queues.next_opening(later), Some(later + RECHECK));
-        queues.finish(&key(0));
+        queues.finish(&key(0), now);
         assert_eq!(queues.start(later, false), Some(key(BURST)));
     }
 
@@ -192,9 +233,9 @@ mod tests {
         queues.push(key(0));
         queues.push(key(0));
         assert_eq!(started(&mut queues, now), [key(0)]);
-        queues.hurry(key(0));
+        queues.hurry(key(0), now);
         queues.push(key(0));
         assert_eq!(started(&mut queues, now), []);
-        assert!(queues.finish(&key(0)));
+        assert!(queues.finish(&key(0), now));
     }
 }

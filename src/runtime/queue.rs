@@ -146,7 +146,7 @@ impl Queue {
                 () = self.signal.notified() => {
                     for (key, urgency) in std::mem::take(&mut *self.woken()) {
                         if urgency == Urgency::Event {
-                            queues.hurry(key.clone());
+                            queues.hurry(key.clone(), Instant::now());
                         }
                         // Through the scheduler, where it takes the place of the key's timer.
                         schedule(key, Duration::ZERO);
@@ -165,9 +165,9 @@ impl Queue {
                         Next::After(retry)
                     });
                     if !retries.contains_key(&key) && matches!(next, Next::After(delay) if delay < UNDER_WAY) {
-                        queues.hurry(key.clone());
+                        queues.hurry(key.clone(), Instant::now());
                     }
-                    match (queues.finish(&key), next) {
+                    match (queues.finish(&key, Instant::now()), next) {
                         (true, _) => schedule(key, Duration::ZERO),
                         (false, Next::After(delay)) => schedule(key, delay),
                         (false, Next::OnChange) => {}

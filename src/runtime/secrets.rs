@@ -1,14 +1,16 @@
 //! The Secrets that objects refer to, and no others.
 //!
 //! Only metadata is watched. A Secret is read when it is first asked for, kept until the watch says
-//! that it has changed, and forgotten when nobody asks any more.
+//! that it has changed, and forgotten when nobody asks any more. The operator's own are listed at
+//! the start, which spares six reads for each cluster.
 
 use super::{Key, Queue, Settings, object::is_name};
+use crate::api::names::CLUSTER_LABEL;
 use futures::StreamExt;
-use k8s_openapi::{ByteString, api::core::v1::Secret};
+use k8s_openapi::{ByteString, NamespaceResourceScope, api::core::v1::Secret};
 use kube::{
-    Api, Client, ResourceExt,
-    api::{ObjectMeta, PostParams},
+    Api, Client, Resource, ResourceExt,
+    api::{ListParams, ObjectMeta, PostParams},
     core::PartialObjectMeta,
     runtime::{WatchStreamExt, watcher},
 };
@@ -17,10 +19,12 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
 };
+use tokio::sync::RwLock;
 
 const UNUSED_LIMIT: Duration = Duration::from_secs(180);
 /// Bounds the harm of a watch that has silently stopped.
 const AGE_LIMIT: Duration = Duration::from_secs(600);
+const PAGE: u32 = 100;
 
 pub type SecretData = BTreeMap<String, ByteString>;
 
@@ -36,6 +40,8 @@ pub struct Reader<'a> {
 pub struct Secrets {
     client: Client,
     entries: Arc<Mutex<HashMap<Key, Entry>>>,
+    /// Each list at the start holds it for reading.
+    listing: Arc<RwLock<()>>,
 }
 
 struct Entry {
@@ -48,6 +54,21 @@ struct Entry {
 }
 
 impl Entry {
+    fn new() -> Self {
+        Self {
+            known: None,
+            changes: 0,
+            used: Instant::now(),
+            readers: Vec::new(),
+        }
+    }
+
+    fn remember(&mut self, secret: Option<Arc<Secret>>) {
+        // Secrets that were read together must not all be read again together.
+        let age = AGE_LIMIT.mul_f64(0.5 + 0.5 * fastrand::f64());
+        self.known = Some((Instant::now() + age, secret));
+    }
+
     fn outdate(&mut self) {
         (self.known, self.changes) = (None, self.changes + 1);
         self.wake();
@@ -73,13 +94,22 @@ impl Secrets {
         let secrets = Self {
             client: client.clone(),
             entries: Arc::default(),
+            listing: Arc::default(),
         };
-        if settings.namespaces.is_empty() {
-            tokio::spawn(secrets.clone().follow(Api::all(client.clone())));
-        }
-        for namespace in &settings.namespaces {
-            let api = Api::namespaced(client.clone(), namespace);
-            tokio::spawn(secrets.clone().follow(api));
+        let everywhere = settings.namespaces.is_empty().then_some(None);
+        for namespace in (settings.namespaces.iter().cloned().map(Some)).chain(everywhere) {
+            // With a selector, most of them may be another manager's.
+            let listing = secrets.listing.clone().try_read_owned().ok();
+            let listing = listing.filter(|_| settings.cluster_selector.is_none());
+            let secrets = secrets.clone();
+            tokio::spawn(async move {
+                if let Some(_listing) = listing
+                    && let Err(error) = secrets.list_own(namespace.as_deref()).await
+                {
+                    tracing::debug!("Secrets will be read one by one: {error}");
+                }
+                secrets.follow(namespace.as_deref()).await;
+            });
         }
         let expiring = secrets.clone();
         tokio::spawn(async move {
@@ -92,6 +122,29 @@ impl Secrets {
         secrets
     }
 
+    pub(super) async fn synced(&self) {
+        drop(self.listing.write().await);
+    }
+
+    /// The watch begins afterwards, and its own list outdates what has changed in between.
+    async fn list_own(&self, namespace: Option<&str>) -> kube::Result<()> {
+        let mut page = ListParams::default().labels(CLUSTER_LABEL).limit(PAGE);
+        loop {
+            let list = self.api_in::<Secret>(namespace).list(&page).await?;
+            let mut entries = self.entries();
+            for secret in list.items {
+                let entry = entries.entry(Key::of(&secret)).or_insert_with(Entry::new);
+                if entry.changes == 0 {
+                    entry.remember(Some(trimmed(secret)));
+                }
+            }
+            page.continue_token = list.metadata.continue_.filter(|it| !it.is_empty());
+            if page.continue_token.is_none() {
+                return Ok(());
+            }
+        }
+    }
+
     pub async fn get(&self, reader: Reader<'_>, name: &str) -> kube::Result<Option<Arc<Secret>>> {
         if !is_name(name) {
             return Ok(None);
@@ -99,12 +152,7 @@ impl Secrets {
         let key = Key::new(&reader.object.namespace, name);
         let changes = {
             let mut entries = self.entries();
-            let entry = entries.entry(key.clone()).or_insert_with(|| Entry {
-                known: None,
-                changes: 0,
-                used: Instant::now(),
-                readers: Vec::new(),
-            });
+            let entry = entries.entry(key.clone()).or_insert_with(Entry::new);
             entry.used = Instant::now();
             if let Some(queue) = reader.queue {
                 let same = |(q, k): &(Queue, Key)| q.is(queue) && k == reader.object;
@@ -117,16 +165,11 @@ impl Secrets {
                 _ => entry.changes,
             }
         };
-        let secret = self.api(&key).get_opt(name).await?.map(|mut secret| {
-            secret.metadata.managed_fields = None;
-            Arc::new(secret)
-        });
+        let secret = self.api(&key).get_opt(name).await?.map(trimmed);
         if let Some(entry) = self.entries().get_mut(&key)
             && entry.changes == changes
         {
-            // Secrets that were read together must not all be read again together.
-            let age = AGE_LIMIT.mul_f64(0.5 + 0.5 * fastrand::f64());
-            entry.known = Some((Instant::now() + age, secret.clone()));
+            entry.remember(secret.clone());
         }
         Ok(secret)
     }
@@ -170,18 +213,28 @@ impl Secrets {
         Api::namespaced(self.client.clone(), &key.namespace)
     }
 
+    fn api_in<K>(&self, namespace: Option<&str>) -> Api<K>
+    where
+        K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
+    {
+        match namespace {
+            Some(namespace) => Api::namespaced(self.client.clone(), namespace),
+            None => Api::all(self.client.clone()),
+        }
+    }
+
     fn entries(&self) -> MutexGuard<'_, HashMap<Key, Entry>> {
         self.entries.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    async fn follow(self, api: Api<PartialObjectMeta<Secret>>) {
-        let namespace = api.namespace().map(str::to_owned);
-        let config = watcher::Config::default().page_size(100);
+    async fn follow(&self, namespace: Option<&str>) {
+        let api = self.api_in::<PartialObjectMeta<Secret>>(namespace);
+        let config = watcher::Config::default().page_size(PAGE);
         let mut events = watcher(api, config).default_backoff().boxed();
         let mut unlisted = None;
         while let Some(event) = events.next().await {
             match event {
-                Ok(event) => self.absorb(event, namespace.as_deref(), &mut unlisted),
+                Ok(event) => self.absorb(event, namespace, &mut unlisted),
                 Err(error) => tracing::warn!(kind = "Secret", "the watch will restart: {error}"),
             }
         }
@@ -223,6 +276,11 @@ impl Secrets {
     }
 }
 
+fn trimmed(mut secret: Secret) -> Arc<Secret> {
+    secret.metadata.managed_fields = None;
+    Arc::new(secret)
+}
+
 /// One value of a Secret.
 pub fn value<'a>(secret: &'a Secret, key: &str) -> Option<&'a [u8]> {
     Some(&secret.data.as_ref()?.get(key)?.0)
@@ -242,20 +300,27 @@ mod tests {
     use std::convert::Infallible;
     use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
-    /// Against an API server whose Secrets are empty and whose watches send nothing. The channel has
-    /// the path of each request, and whether it asks for metadata alone.
+    /// Against an API server whose Secrets are empty, of which only `mine/own` has a cluster's label,
+    /// and whose watches send nothing. The channel has the path of each request but the list by that
+    /// label, and whether it asks for metadata alone.
     fn started() -> (Secrets, UnboundedReceiver<(String, bool)>) {
         let (event, requests) = unbounded_channel();
         let server = tower::service_fn(move |request: http::Request<Body>| {
             let accept = format!("{:?}", request.headers().get("accept"));
             let path = request.uri().path().to_owned();
-            let _ = event.send((path.clone(), accept.contains("as=PartialObjectMetadata")));
+            let by_label = request.uri().to_string().contains("labelSelector=");
+            if !by_label {
+                let _ = event.send((path.clone(), accept.contains("as=PartialObjectMetadata")));
+            }
             async move {
-                if path.ends_with("/secrets") {
+                let metadata = json!({"namespace": "mine", "name": "own", "resourceVersion": "1"});
+                let mut reply = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata});
+                if by_label {
+                    reply = json!({"metadata": {}, "items": [reply]});
+                } else if path.ends_with("/secrets") {
                     std::future::pending::<()>().await;
                 }
-                let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"resourceVersion": "1"}});
-                let body = Body::from(secret.to_string().into_bytes());
+                let body = Body::from(reply.to_string().into_bytes());
                 Ok::<_, Infallible>(http::Response::new(body))
             }
         });
@@ -277,17 +342,18 @@ mod tests {
         for name in ["", "..", "../../other/secrets/a", "other/a", "a%2Fb", "a?b"] {
             assert!(secrets.get(reader, name).await.unwrap().is_none(), "{name}");
         }
-        for _ in 0..2 {
-            assert!(secrets.get(reader, "a.tls").await.unwrap().is_some());
+        for name in ["own", "a.tls", "a.tls"] {
+            assert!(secrets.get(reader, name).await.unwrap().is_some());
         }
         let path = "/api/v1/namespaces/mine/secrets/a.tls";
         assert_eq!(requests.try_recv(), Ok((path.into(), false)));
-        assert!(requests.is_empty() && secrets.entries().len() == 1);
+        assert!(requests.is_empty() && secrets.entries().len() == 2);
     }
 
     #[tokio::test]
     async fn a_new_list_outdates_only_what_has_changed_or_gone() {
         let (secrets, _requests) = started();
+        secrets.synced().await;
         for (namespace, name) in [
             ("a", "same"),
             ("a", "changed"),
@@ -314,6 +380,6 @@ mod tests {
         let entries = secrets.entries();
         let known = entries.iter().filter(|(_, entry)| entry.known.is_some());
         let known = HashSet::from_iter(known.map(|(key, _)| key.name.as_str()));
-        assert_eq!(known, HashSet::from(["same", "apart"]));
+        assert_eq!(known, HashSet::from(["same", "apart", "own"]));
     }
 }

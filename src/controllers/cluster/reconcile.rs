@@ -8,7 +8,7 @@ use super::{
         take_for_orphans,
     },
     model::Objects,
-    observe::{self, Depth, Observed, health_check},
+    observe::{self, Depth, MEMBER_GAUGES, Observed, health_check},
     plan::{
         self,
         step::{Event, Next, Plan, Step},
@@ -187,7 +187,11 @@ async fn planned(
     } = &mut observed;
     let plan = plan::plan(observation, objects, secrets, &context.settings)?;
     let key = Key::of(&*objects.cluster);
-    (context.gauges).set(&key, "members", status::metrics::of_members(observation));
+    (context.gauges).set(
+        &key,
+        MEMBER_GAUGES,
+        status::metrics::of_members(observation),
+    );
     (context.gauges).set(&key, "tls", status::expiry::samples(&secrets.stored));
     Ok((observed, plan))
 }

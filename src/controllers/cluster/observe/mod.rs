@@ -44,6 +44,8 @@ use std::{
     time::Duration,
 };
 
+/// The group of gauges that each observation sets.
+pub const MEMBER_GAUGES: &str = "members";
 const METRICS_CHECK: &str = "metrics";
 /// What each cluster adds to the pause between two readings of an idle one's metrics.
 const METRICS_SHARE: Duration = Duration::from_millis(300);
@@ -177,9 +179,12 @@ pub async fn observe(
             .flatten();
         observation.assigned_ids = assigned_ids::observe(context, &objects, &observation).await?;
     }
-    // A port that is closed while the cluster is idle must show before it is needed.
+    // A port that is closed while the cluster is idle must show before it is needed. A manager that
+    // has just started first asks every cluster whether it is well.
     let key = Key::of(cluster);
-    let with_metrics = depth == Depth::Full || !context.checked.lately(&key, METRICS_CHECK, ());
+    let is_known = context.gauges.has(&key, MEMBER_GAUGES);
+    let with_metrics =
+        depth == Depth::Full || (is_known && !context.checked.lately(&key, METRICS_CHECK, ()));
     // Permits age from here.
     observation.now = Timestamp::now();
     let connections =
