@@ -64,9 +64,14 @@ impl Actor<'_> {
         part: Part,
         metadata: Value,
     ) -> Outcome {
-        let (objects, patch) = (&self.observed.objects, json!({"metadata": metadata}));
+        let (objects, mut patch) = (&self.observed.objects, json!({"metadata": metadata}));
         let change = match part {
-            Part::Volume => Change::patch(&**observed(&objects.claims, member)?, patch),
+            // A label that lands late could mark as expendable what has since been found to be needed.
+            Part::Volume => {
+                let claim = &**observed(&objects.claims, member)?;
+                patch["metadata"]["resourceVersion"] = json!(claim.metadata.resource_version);
+                Change::patch(claim, patch)
+            }
             Part::Pod => Change::patch(&**observed(&objects.pods, member)?, patch),
             Part::Object => Change::patch(&**observed(&objects.members, member)?, patch),
         };

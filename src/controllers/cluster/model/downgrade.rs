@@ -4,7 +4,7 @@
 //! gives them the older release. etcd lets nobody join while a downgrade is enabled, so it is
 //! cancelled once one member runs that release, which keeps the cluster version down by itself.
 
-use super::{Member, View, advisories, version::REQUIRED_PATCHES};
+use super::{Fault, Member, Preparation, Template, View, advisories, version::REQUIRED_PATCHES};
 use crate::api::{AskedVersion, MemberSettings, Version};
 
 /// The first minor version that can convert its storage.
@@ -63,5 +63,16 @@ pub fn is_converted(members: &[Member], series: Version) -> bool {
 impl View<'_> {
     pub fn downgrade_target(&self) -> Option<Version> {
         enabled(&self.members)
+    }
+
+    /// A downgrade needs every member healthy, so one that its settings break gets the spec's
+    /// meanwhile, with its own release.
+    pub fn repair_before_downgrade(&self, member: &Member) -> Option<Template> {
+        let (own, asked) = (&member.state.template, self.spec.template_for(self.state));
+        let is_broken = member.fault() == Some(Fault::OutOfMemory) || !member.state.known_good;
+        (self.awaits == Some(Preparation::Downgrade) && member.votes() && is_broken).then(|| {
+            let repair = asked.with_release(own.version(), own.settings.image.clone());
+            repair.with_other_tls((*own.tls).clone(), None)
+        })
     }
 }

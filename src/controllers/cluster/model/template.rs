@@ -86,6 +86,14 @@ impl Template {
             .with_tls((*self.tls).clone())
     }
 
+    /// The same with another release.
+    #[must_use]
+    pub fn with_release(&self, version: Version, image: String) -> Self {
+        let mut settings = (*self.settings).clone();
+        (settings.version, settings.image) = (version, image);
+        Self::new(settings).with_tls((*self.tls).clone())
+    }
+
     /// The same with other TLS.
     #[must_use]
     pub fn with_other_tls(&self, tls: MemberTls, restart: Option<&String>) -> Self {

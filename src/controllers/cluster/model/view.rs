@@ -181,6 +181,16 @@ impl<'a> View<'a> {
             (_, Some(template)) => template.clone(),
             _ => return,
         };
+        self.wanted = self.with_live_bundles(&self.wanted);
+    }
+
+    /// `template`, with the CAs of now in the place of any that have expired or are lost.
+    pub fn with_live_bundles(&self, template: &Template) -> Template {
+        let tls = (self.observation.security).without_dead_bundles((*template.tls).clone());
+        match tls == *template.tls {
+            true => template.clone(),
+            false => template.with_other_tls(tls, self.spec.restart.as_ref()),
+        }
     }
 
     /// The spec is refused, and no preparation of the operator's will end that.
@@ -257,7 +267,9 @@ impl<'a> View<'a> {
                 && *given == *self.wanted_for(other)
                 && !self.is_known_good(given)
         };
-        !self.is_known_good(&self.wanted) && self.voters().any(tries) && Check::OneUntried.is_on()
+        !self.is_known_good(&self.wanted_for(member))
+            && self.voters().any(tries)
+            && Check::OneUntried.is_on()
     }
 
     pub fn is_too_small(&self, member: &Member) -> bool {
@@ -284,6 +296,9 @@ impl<'a> View<'a> {
         let own = &member.state.template;
         if self.is_held {
             return Cow::Owned(self.held_template(member));
+        }
+        if let Some(repair) = self.repair_before_downgrade(member) {
+            return Cow::Owned(repair);
         }
         if !self.is_too_small(member) || self.wanted.quota() <= own.quota() {
             return Cow::Borrowed(&self.wanted);

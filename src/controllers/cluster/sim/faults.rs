@@ -418,6 +418,7 @@ impl World {
         (self.faults, self.maintenance.frozen_by) = Default::default();
         for node in &mut self.nodes {
             (node.off_until, node.cut_until, node.drained_until) = (0, 0, 0);
+            node.heard = if node.deleted { node.heard } else { self.now };
         }
         let outgrown = self.slots.iter().any(|slot| slot.outgrown.is_some());
         self.edit(|settings| {

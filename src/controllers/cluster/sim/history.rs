@@ -15,7 +15,7 @@ use crate::controllers::cluster::{
     },
 };
 use fastrand::Rng;
-use std::fmt::Debug;
+use std::{fmt::Debug, time::Duration};
 
 /// Longer than any timer of the planner's, so a wait that lasts this long lasts for ever.
 const FOR_EVER: Time = 4 * 3600 * SECOND;
@@ -203,6 +203,7 @@ impl World {
             let plan = self.reconcile_and_wait(&mut idle)?;
             let waited = self.now - quiet_since;
             self.end_failing_recoveries();
+            self.restart_for_link();
             if idle > 4
                 && (self.follow_version_advice()
                     || self.make_room(plan.as_ref())
@@ -221,6 +222,7 @@ impl World {
                         return Ok(Ending::Settled);
                     }
                     if self.has_failed_move() {
+                        quiet_since = self.now;
                         continue;
                     }
                     complaint = "it does not stay silent".into();
@@ -274,6 +276,24 @@ impl World {
         stuck && self.slots.iter().any(shut_out) && std::mem::take(&mut self.env.one_per_node)
     }
 
+    /// With no voter to spare, only a person restarts one that counts a working link as down.
+    fn restart_for_link(&mut self) {
+        let since = self.refusals.since("unhealthy cluster");
+        let is_due = since.is_some_and(|at| at + Duration::from_mins(30) < self.timestamp());
+        let is_sound = |&slot: &usize| {
+            self.is_fit(slot) && self.slots[slot].data.is_some_and(|data| !data.diverged)
+        };
+        if !is_due || (0..self.slots.len()).filter(is_sound).count() > 2 {
+            return;
+        }
+        for slot in 0..self.slots.len() {
+            if (self.process(slot)).is_some_and(|it| it.marked_inactive.is_some()) {
+                self.kill(slot);
+                self.note_fault(Fault::KillProcess);
+            }
+        }
+    }
+
     /// Where a version is refused, a person goes back to the series that the cluster runs.
     fn follow_version_advice(&mut self) -> bool {
         let (observation, _) = self.observe();
@@ -304,7 +324,7 @@ impl World {
         let agreed = raft.or(self.rafts.last()).and_then(|raft| raft.series);
         // A new series that only ran between two reconciles is unknown to the manager. After a rollback
         // it is etcd that refuses, in the termination message that the status quotes.
-        let unseen = oldest.is_some_and(|ran| Some(ran.series()) < agreed)
+        let unseen = oldest.is_none_or(|ran| Some(ran.series()) < agreed)
             && observation
                 .members
                 .values()

@@ -205,6 +205,10 @@ impl World {
             // It lands when it is due, not at the end of a long tick.
             let now = std::mem::replace(&mut self.now, due);
             trace!(self, "a late call lands");
+            // No plan can allow for an old password, or for a pause that the spec has taken back.
+            self.security.lost |= matches!(call.step, Step::ChangeAuth(_));
+            let was_paused = call.basis.observation.spec.replicas == 0;
+            self.audit.disturbances.faults += u32::from(was_paused && self.spec.replicas > 0);
             let _ = self.land(&call);
             self.now = now;
         }
@@ -413,7 +417,12 @@ impl World {
                 part: Part::Volume,
                 label,
             } => {
-                self.observed_claim(basis, member)?.retained = label.clone();
+                let claim = self.observed_claim(basis, member)?;
+                let seen = basis.observation.members[member].volume.as_ref();
+                if seen.is_some_and(|seen| seen.retained != claim.retained) {
+                    return Err(StepError::Stale);
+                }
+                claim.retained = label.clone();
             }
             Step::Retain { member, label, .. } => {
                 let slot = self.observed_pod(basis, member, false)?;

@@ -262,9 +262,10 @@ impl World {
 
     /// A person follows the advice in the condition, and gives it a second try.
     pub fn recover_by_hand(&mut self) -> bool {
-        // With the faults over, only a member whose data goes with its Pod is still out of reach.
+        // With the faults over, only a member whose data goes with its Pod or its node is still out of reach.
+        let mut claims = self.slots.iter().filter_map(|slot| slot.claim.as_ref());
         let trapped = self.spec.in_memory()
-            || (self.slots.iter()).any(|slot| slot.claim.as_ref().is_some_and(|c| c.terminating));
+            || claims.any(|it| it.terminating || it.node.is_some_and(|n| self.nodes[n].deleted));
         let mut requests = self.restores.requests.iter_mut().map(|r| &mut r.facts);
         let stuck = requests.find(|request| {
             let progress = request.progress.as_ref();

@@ -46,8 +46,8 @@ pub struct Security {
     rejecting: BTreeMap<String, Time>,
     /// The EtcdCluster's status says that authentication is on.
     auth_enabled: bool,
-    /// The Secrets were deleted, and root's password with them.
-    lost: bool,
+    /// The Secrets were deleted, and root's password with them, or a late call has set an old one.
+    pub lost: bool,
     /// From the last plan.
     pub wanted: MemberTls,
     problem: Option<Reason>,

@@ -344,7 +344,9 @@ impl World {
             .filter(|it| it.retained.is_none() && !it.terminating)
             .peekable();
         let copied = copies.peek().is_some() && copies.all(|it| it.ancestry == restores.ancestry);
-        self.audit.timelines.ancestry_lost |= !copied || restores.current.is_some();
+        // Until a restore is recorded only its Pod knows the backup, and that may go too.
+        let is_restoring = self.env.restore && restores.ancestry.parent.is_none();
+        self.audit.timelines.ancestry_lost |= !copied || is_restoring || restores.current.is_some();
     }
 
     /// Whether the cluster state names the backup that the cluster began with, and each cluster that

@@ -84,7 +84,21 @@ fn leaves_quorum(
         Purpose::Remove => "remove",
         Purpose::Defragment => "defragment",
     };
-    enough(view, Write::new(verb, name), connected(others), needed)
+    // A corrupt voter serves no client, but is part of the quorum that can remove a dead one.
+    let is_dead = |m: &Member| m.answer().is_none() && !m.is_ready() && !view.is_connected(m);
+    let follows = |m: &&Member| m.corrupt && m.has_staying_pod() && view.is_connected(m);
+    let corrupt = match view.voters().find(|m| m.id() == Some(subject.id)) {
+        Some(m) if purpose == Purpose::Remove && is_dead(m) => {
+            view.voters().filter(follows).count()
+        }
+        _ => 0,
+    };
+    enough(
+        view,
+        Write::new(verb, name),
+        connected(others) + corrupt,
+        needed,
+    )
 }
 
 /// May this learner vote? The larger cluster must have a quorum at once.
@@ -156,10 +170,10 @@ pub fn locked_out(view: &View, member: &Member) -> Option<Permit<Stop>> {
     let no_roll = view.membership.is_none() || tls.peer_trust.as_ref().is_some_and(closed);
     let is_next = || {
         let silent = view.voters().find(|m| m.answer().is_none() && is_dead(m));
-        let works = |m: &Member| m.healthy || (m.is_ready() && view.is_connected(m));
+        let works = |m: &Member| m.healthy || m.is_lost() || m.is_ready();
         silent.is_some_and(|m| m.name() == member.name()) && view.voters().all(works)
     };
-    stop(view, member).filter(|_| is_dead(member) && (no_roll || is_next()))
+    stop(view, member).filter(|_| is_dead(member) && (no_roll || !member.votes() || is_next()))
 }
 
 /// May this Pod stop with all others? Only when the user asks for no replicas.

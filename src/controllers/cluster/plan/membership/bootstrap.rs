@@ -314,6 +314,15 @@ mod tests {
     }
 
     #[test]
+    fn a_state_that_is_lost_during_the_restore_keeps_the_lineage() {
+        let mut cluster = plan::fixture::Fixture::running(serde_json::json!({"version": "3.6.14"}));
+        let pod = cluster.facts(0).pod.as_mut().unwrap();
+        (pod.restoring, pod.restored_lineage) = (true, Some("of the backup".into()));
+        cluster.0.state = None;
+        assert_eq!(recorded(&cluster.0).lineage, "of the backup");
+    }
+
+    #[test]
     fn a_first_state_that_lands_late_starts_no_second_cluster() {
         let mut observation = Observation::default();
         (observation.spec.name, observation.spec.replicas) = ("c".into(), 1);

@@ -3,7 +3,7 @@
 use crate::{
     api::Reason,
     controllers::cluster::{
-        model::{Fault, Member, MemberState, Part, PodFacts, PodState, Stage, View},
+        model::{Fault, Member, MemberState, Part, PodFacts, PodState, Stage, View, quorum},
         plan::{
             gate,
             step::{Next, Step},
@@ -48,7 +48,8 @@ pub fn dispose_of_retired(view: &View) -> Option<Next> {
         );
         // Objects that the state does not list would be added as a member again, so it stays listed
         // while they exist.
-        let stays = wanted.iter().any(|step| view.observation.skips(step));
+        let stays = wanted.iter().any(|step| view.observation.skips(step))
+            || view.observation.unreadable_member(name);
         let mut steps = view.observation.unskipped(wanted);
         if !stays {
             let mut state = view.state.clone();
@@ -149,8 +150,9 @@ pub fn recreate(view: &View) -> Option<Next> {
 /// A new member may have taken the one node that has a voter's volume, and without that voter there
 /// is no quorum to let it join.
 fn must_give_way(view: &View, member: &Member) -> bool {
-    view.membership.is_none()
-        && member.is_surely_no_voter()
+    let healthy = || view.voters().filter(|voter| voter.healthy).count();
+    member.is_surely_no_voter()
+        && healthy() < quorum(view.voters().count())
         && (view.members.iter())
             .filter(|other| other.may_vote())
             .any(|voter| voter.fault() == Some(Fault::Crowded))
@@ -166,7 +168,9 @@ fn should_try_wanted(view: &View, member: &Member) -> bool {
     let all_failing =
         view.membership.is_none() && !matches!(member.fault(), None | Some(Fault::Crashed));
     // While the spec is refused, the wanted template is that of another member.
-    let allowed = view.refusal.is_none() || view.is_known_good(&view.wanted);
+    let allowed = view.refusal.is_none()
+        || view.is_known_good(&view.wanted)
+        || view.repair_before_downgrade(member).is_some();
     allowed && failing && (!suspect || !member.state.known_good || all_failing)
 }
 

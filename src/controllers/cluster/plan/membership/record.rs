@@ -48,6 +48,10 @@ pub fn record(view: &View) -> Option<Next> {
             }
             _ => {}
         }
+        // The spec has taken back a template that the member was given and never ran.
+        if member.healthy && !member.runs(&stored.template) && member.runs(&view.wanted) {
+            stored.adopt(&view.wanted);
+        }
         // A learner is healthy without being ready, and its sidecar may never let it be.
         let held_up = member.pod().is_some_and(|pod| pod.holdup.is_some());
         stored.known_good |= member.healthy && member.runs(&stored.template) && !held_up;
@@ -110,17 +114,18 @@ pub fn add_unknown_members(observation: &Observation, state: &mut ClusterState) 
         {
             continue;
         }
-        let template = facts
-            .object
-            .as_ref()
-            .map_or(asked, |object| &object.template);
-        let mut member = MemberState::new(
-            name.clone(),
-            Stage::Established,
-            template.clone(),
-            observation.now,
-        );
-        member.ran = facts.volume.as_ref().and_then(|volume| volume.ran);
+        let ran = facts.volume.as_ref().and_then(|volume| volume.ran);
+        let template = match (&facts.object, ran) {
+            (Some(object), _) => object.template.clone(),
+            // The spec's release could not open its files.
+            (None, Some(ran)) if ran.series() > asked.version().series() => {
+                asked.with_release(ran, Default::default())
+            }
+            _ => asked.clone(),
+        };
+        let mut member =
+            MemberState::new(name.clone(), Stage::Established, template, observation.now);
+        member.ran = ran;
         // Until etcd can say, assume what keeps clients and the disruption budget as they are.
         member.voter = facts.pod.as_ref().is_none_or(|pod| pod.voter_label);
         state.members.push(member);

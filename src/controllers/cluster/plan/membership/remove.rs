@@ -104,7 +104,7 @@ fn surplus<'a>(view: &'a View) -> Option<&'a Member<'a>> {
         .then(|| staying().min_by_key(|m| order(view, m)))?
 }
 
-/// The unhealthy first, never the leader while there is a choice, then from the fullest zone and
+/// The unhealthy first, and of those the silent; never the leader while there is a choice, then from the fullest zone and
 /// node, then the newest.
 fn order(view: &View, member: &Member) -> impl Ord + use<> {
     let sharing = |place: fn(&PodFacts) -> &String| {
@@ -122,6 +122,7 @@ fn order(view: &View, member: &Member) -> impl Ord + use<> {
         .position(|other| other.name() == member.name());
     (
         member.healthy,
+        member.answer().is_some(),
         member.leads,
         !draining,
         sharing(|pod| &pod.zone),

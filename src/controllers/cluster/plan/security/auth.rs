@@ -47,7 +47,8 @@ pub fn findings(
     // Restored or retained data has the password of its time, which a root certificate can
     // overrule.
     let switching = stored.is_some_and(|state| state.restores.switching().is_some());
-    let outdated = unknown && wanted && (switching || stale) && !observation.restores.needs_login;
+    let is_ours = wanted || next.password.is_some();
+    let outdated = unknown && is_ours && (switching || stale) && !observation.restores.needs_login;
     action = action.or(outdated.then_some(AuthChange::KeepPassword));
     let rejected = unknown && !outdated && (wanted || login_denied(observation));
     let problem = unreadable

@@ -83,7 +83,10 @@ pub fn resolve(
     let problem = problem.cloned().or_else(|| lacking.then(issuing));
     let lacks_password = cluster.spec.root_secret().is_some() && stored.password.is_none();
     let resuming = in_use.is_empty();
-    let cannot_resume = inputs.existing.refusal(cluster).filter(|_| resuming);
+    // The claims of initial members that were given up have no data.
+    let is_forming = (observation.state.iter()).any(|it| !it.initialized && it.next_ordinal > 0);
+    let finds_data = resuming && !is_forming;
+    let cannot_resume = inputs.existing.refusal(cluster).filter(|_| finds_data);
     let certificates = (asked || inputs.plaintext_peers.is_some()).then(|| {
         match problem.as_ref().or(inputs.refused_names.as_ref()) {
             Some(problem) => Condition::no(problem.reason, &problem.message),
@@ -111,7 +114,7 @@ pub fn resolve(
         is_urgent: false,
         certificates,
     };
-    let standing = Standing::of(observation, in_use, resuming && inputs.plaintext_data);
+    let standing = Standing::of(observation, in_use, finds_data && inputs.plaintext_data);
     let tls = tls_migration::wanted(cluster, stored, &standing);
     let tls = observation.security.without_dead_bundles(tls);
     observation.security.is_urgent = is_urgent(inputs, observation, &tls);

@@ -32,12 +32,8 @@ pub fn replace_dead_ca(view: &View) -> Option<Next> {
     for member in &view.members {
         let deletion = gate::locked_out(view, member).map(Step::DeletePod);
         if let Some(deletion) = deletion.filter(|step| !view.observation.skips(step)) {
-            let own = &member.state.template;
-            let tls = (view.observation.security).without_dead_bundles((*own.tls).clone());
-            if tls != *own.tls {
-                let template = own.with_other_tls(tls, view.spec.restart.as_ref());
-                state = state.with_member(member.name(), |stored| stored.adopt(&template));
-            }
+            let template = view.with_live_bundles(&member.state.template);
+            state = state.with_member(member.name(), |stored| stored.adopt(&template));
             names.push(member.name());
             deletions.push(deletion);
         }
