@@ -127,7 +127,8 @@ impl PriorityQueues {
             return false;
         };
         self.hung.retain(|_, until| now < *until);
-        if now - since > HUNG {
+        let is_one_of_many = self.queues.iter().any(|queue| queue.running > 2 * BURST);
+        if now - since > HUNG && is_one_of_many {
             self.urgent.remove(key);
             self.hung.insert(key.clone(), now + OWN_EVENTS);
         }
@@ -201,15 +202,15 @@ mod tests {
     #[test]
     fn the_writes_of_keys_that_hang_hold_up_no_other_event() {
         let (mut queues, start) = (PriorityQueues::default(), Instant::now());
-        (0..BURST).for_each(|number| queues.push(key(number)));
-        started(&mut queues, start);
+        (0..4 * BURST).for_each(|number| queues.push(key(number)));
+        (0..4).for_each(|round| drop(started(&mut queues, start + round * RECENT_FOR)));
         let now = start + 2 * HUNG;
-        for number in 0..=BURST {
+        for number in (0..BURST).chain([100]) {
             queues.finish(&key(number), now);
             queues.hurry(key(number), now);
             queues.push(key(number));
         }
-        assert_eq!(queues.start(now, true), Some(key(BURST)));
+        assert_eq!(queues.start(now, true), Some(key(100)));
         queues.hurry(key(3), now + OWN_EVENTS);
         queues.push(key(3));
         assert_eq!(queues.start(now, true), Some(key(3)));

@@ -119,7 +119,8 @@ impl Campaign<'_> {
             ("EtcdSnapshot", Change::Snapshot),
             (KEY_RESTORE, Change::RestoreKeys),
         ] {
-            let name = self.ask_for(change, subject, usize::MAX).await?;
+            let ask = || self.ask_for(change, subject, usize::MAX);
+            let name = wait_for(kind, TIMEOUT, ask).await?;
             self.t
                 .wait_ready(kind, name.as_str().unwrap_or_default())
                 .await?;

@@ -31,7 +31,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use self::cluster::TestCluster;
 use self::journal::Journal;
-use self::schedule::{Action, ActionKind, Fault};
+use self::schedule::{Action, ActionKind, Change, Fault};
 use testkit::harness::Harness;
 use testkit::testbed::{self, Access};
 
@@ -77,6 +77,7 @@ struct Campaign<'a> {
     shared: Arc<Shared>,
     subjects: Vec<Arc<TestCluster>>,
     key: backups::Key,
+    editing: tokio::sync::Mutex<()>,
     totals: RefCell<Totals>,
 }
 
@@ -84,7 +85,8 @@ struct Campaign<'a> {
 struct Totals {
     faults: BTreeMap<Fault, usize>,
     misses: BTreeMap<Fault, usize>,
-    changes: usize,
+    /// How often each was taken, and how often not.
+    changes: BTreeMap<Change, [usize; 2]>,
     /// The URIs of the snapshots that were restored.
     restored: BTreeSet<String>,
     replays: usize,
@@ -107,6 +109,12 @@ impl Totals {
         };
         let (fault, misses) = self.misses.iter().find(always_missed)?;
         Some(format!("{fault:?} was never injected in {misses} tries"))
+    }
+
+    fn never_taken(&self) -> Option<String> {
+        let mut changes = self.changes.iter();
+        let (change, [_, misses]) = changes.find(|(_, tries)| tries[0] == 0 && tries[1] >= 10)?;
+        Some(format!("{change:?} was never taken in {misses} tries"))
     }
 }
 
@@ -153,6 +161,7 @@ async fn run_inside(options: &Options, executable: PathBuf) -> Result<()> {
         }),
         subjects: subjects.collect(),
         key: backups::Key::generate(),
+        editing: Default::default(),
         totals: RefCell::default(),
     };
     let outcome = campaign.run(options).await;
@@ -170,6 +179,10 @@ async fn run_inside(options: &Options, executable: PathBuf) -> Result<()> {
 impl Campaign<'_> {
     fn subject(&self, action: &Action) -> &TestCluster {
         &self.subjects[action.cluster % self.subjects.len()]
+    }
+
+    fn with_standby(&self) -> Option<&Arc<TestCluster>> {
+        self.subjects.iter().find(|it| it.standby().is_some())
     }
 
     async fn run(&self, options: &Options) -> Result<()> {
@@ -194,6 +207,7 @@ impl Campaign<'_> {
             findings.extend(found.map(|finding| format!("{}: {finding}", subject.name)));
         }
         findings.extend(self.totals.borrow().never_injected());
+        findings.extend(self.totals.borrow().never_taken());
         let filled = self.totals.borrow().faults.get(&Fault::FillDisk).copied();
         if filled >= Some(3) && self.shared.cache.crashes_on_full_disks() == 0 {
             findings.push("no member has met a full disk".into());
@@ -238,9 +252,11 @@ impl Campaign<'_> {
                     .entry(fault)
                     .or_default() += 1;
             }
+            ActionKind::Change(Change::Switchover) if self.with_standby().is_none() => {}
             ActionKind::Change(change) => {
                 let taken = self.change(change, action).await;
-                self.totals.borrow_mut().changes += usize::from(taken);
+                let changes = &mut self.totals.borrow_mut().changes;
+                changes.entry(change).or_default()[usize::from(!taken)] += 1;
             }
         }
         Ok(())
@@ -300,7 +316,7 @@ impl Campaign<'_> {
              {} snapshots and {} folders restored; the slowest convergence: {:.0?}\n",
             totals.injected(),
             totals.faults,
-            totals.changes,
+            (totals.changes.values().map(|[taken, _]| taken)).sum::<usize>(),
             sum(|record| record.checker.steps),
             totals.downgrades,
             totals.key_restores,

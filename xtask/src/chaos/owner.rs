@@ -60,8 +60,7 @@ impl Campaign<'_> {
 
     /// Says whether the API server took the change.
     pub(super) async fn change(&self, change: Change, action: &Action) -> bool {
-        let with_standby = self.subjects.iter().find(|it| it.standby().is_some());
-        let subject = match with_standby {
+        let subject = match self.with_standby() {
             Some(subject) if change == Change::Switchover => subject,
             _ => self.subject(action),
         };
@@ -118,12 +117,12 @@ impl Campaign<'_> {
             Change::RestoreKeys => return self.delete_and_restore_keys(subject, pick).await,
             Change::Switchover => return self.begin_switchover(subject).await,
         };
-        for site in &subject.sites {
-            // Both sites must have the same spec.
-            wait_for("the API server", TIMEOUT, || {
-                self.t.patch(CLUSTER, site, patch.clone())
-            })
-            .await?;
+        // Both sites must have the same spec, and so get the changes in the same order.
+        let _turn = self.editing.lock().await;
+        self.t.patch(CLUSTER, cluster, patch.clone()).await?;
+        for other in subject.sites.iter().filter(|site| *site != cluster) {
+            let edit = || self.t.patch(CLUSTER, other, patch.clone());
+            wait_for("the API server", TIMEOUT, edit).await?;
         }
         Ok(patch)
     }

@@ -29,7 +29,7 @@ pub enum Fault {
     StoreAway,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Change {
     Replicas,
     Options,
@@ -86,7 +86,7 @@ const CHANGES: &[(Change, u32)] = &[
     (Change::Snapshot, 4),
     (Change::Mirror, 3),
     (Change::RestoreKeys, 5),
-    (Change::Switchover, 3),
+    (Change::Switchover, 5),
 ];
 
 #[derive(Clone, Debug, PartialEq)]

@@ -4,7 +4,10 @@
 //! gives them the older release. etcd lets nobody join while a downgrade is enabled, so it is
 //! cancelled once one member runs that release, which keeps the cluster version down by itself.
 
-use super::{Fault, Member, Preparation, Template, View, advisories, version::REQUIRED_PATCHES};
+use super::{
+    Fault, Member, Preparation, Template, View, advisories,
+    version::{self, REQUIRED_PATCHES},
+};
 use crate::api::{AskedVersion, MemberSettings, Version};
 
 /// The first minor version that can convert its storage.
@@ -70,9 +73,11 @@ impl View<'_> {
     pub fn repair_before_downgrade(&self, member: &Member) -> Option<Template> {
         let (own, asked) = (&member.state.template, self.spec.template_for(self.state));
         let is_broken = member.fault() == Some(Fault::OutOfMemory) || !member.state.known_good;
-        (self.awaits == Some(Preparation::Downgrade) && member.votes() && is_broken).then(|| {
-            let repair = asked.with_release(own.version(), own.settings.image.clone());
-            repair.with_other_tls((*own.tls).clone(), None)
-        })
+        let is_above = own.version().series() > asked.version().series();
+        let is_due = self.awaits == Some(Preparation::Downgrade) && member.votes();
+        (is_due && is_broken && is_above).then_some(())?;
+        let repair = asked.with_release(own.version(), own.settings.image.clone());
+        let can_start = version::removed_flag(&repair.settings).is_none();
+        can_start.then(|| repair.with_other_tls((*own.tls).clone(), None))
     }
 }

@@ -23,16 +23,22 @@ pub struct SecurityFacts {
     pub auth_unsettled: bool,
     /// No client has been let in, and none is until authentication is on.
     pub keep_out: bool,
-    /// Members that trust one of these accept none of the cluster's certificates.
-    pub dead_bundles: BTreeSet<String>,
-    /// What takes their place on the client port, and on the peer port.
-    pub current_bundles: [Option<String>; 2],
+    /// Of the client port, and of the peer port.
+    pub dead_bundles: [DeadBundles; 2],
     /// The dead bundles with which a member is known to take no new connection from a peer.
     pub closed_to_peers: BTreeSet<String>,
     /// A change of TLS cannot wait for a window: a certificate is near its end, or a CA must go.
     pub is_urgent: bool,
     /// `None` without TLS.
     pub certificates: Option<Condition>,
+}
+
+/// The bundles in use on one port that accept none of its certificates, although the current one
+/// does: their CA has expired, or was lost together with the active TLS Secret.
+#[derive(Clone, Debug, Default)]
+pub struct DeadBundles {
+    pub ids: BTreeSet<String>,
+    pub successor: String,
 }
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -59,9 +65,9 @@ impl SecurityFacts {
 
     pub fn without_dead_bundles(&self, mut tls: MemberTls) -> MemberTls {
         let trusted = [&mut tls.client_trust, &mut tls.peer_trust];
-        for (trust, current) in trusted.into_iter().zip(&self.current_bundles) {
-            if trust.iter().any(|id| self.dead_bundles.contains(id)) {
-                trust.clone_from(current);
+        for (trust, dead) in trusted.into_iter().zip(&self.dead_bundles) {
+            if let Some(id) = trust.as_mut().filter(|id| dead.ids.contains(*id)) {
+                id.clone_from(&dead.successor);
             }
         }
         tls

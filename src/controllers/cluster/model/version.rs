@@ -51,7 +51,7 @@ pub fn enables_v2(settings: &MemberSettings) -> bool {
 }
 
 /// A flag that would stop the first member to get it. Those that were only renamed are translated.
-fn removed_flag(settings: &MemberSettings) -> Option<String> {
+pub(super) fn removed_flag(settings: &MemberSettings) -> Option<String> {
     const V2_DATA: &str = "3.6 also does not start on v2 data, so first see `etcdutl check v2store` of 3.5.32 or later pass on each member's data directory, and then ";
     let version = settings.version;
     settings.options.extra_args.iter().find_map(|(flag, value)| {

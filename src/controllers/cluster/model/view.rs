@@ -297,14 +297,13 @@ impl<'a> View<'a> {
         if self.is_held {
             return Cow::Owned(self.held_template(member));
         }
-        if let Some(repair) = self.repair_before_downgrade(member) {
-            return Cow::Owned(repair);
-        }
-        if !self.is_too_small(member) || self.wanted.quota() <= own.quota() {
-            return Cow::Borrowed(&self.wanted);
+        let repair = self.repair_before_downgrade(member);
+        let wanted = repair.map_or(Cow::Borrowed(&self.wanted), Cow::Owned);
+        if !self.is_too_small(member) || wanted.quota() <= own.quota() {
+            return wanted;
         }
         let quota = own.settings.options.quota_backend_bytes;
-        Cow::Owned(self.wanted.with_quota(quota, self.spec.restart.as_ref()))
+        Cow::Owned(wanted.with_quota(quota, self.spec.restart.as_ref()))
     }
 
     /// What is wrong with each member, in one line.

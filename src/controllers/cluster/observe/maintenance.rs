@@ -121,7 +121,7 @@ pub async fn observe(
 /// So that the next observation sees the room that a person has made under NOSPACE.
 async fn refresh_sizes(view: &View<'_>, connections: &BTreeMap<String, Connection>) {
     let is_full = !view.alarmed(AlarmKind::NoSpace).is_empty();
-    if !is_full || view.observation.maintenance.defrag_run.is_some() {
+    if !is_full || view.spec.suspend || view.observation.maintenance.defrag_run.is_some() {
         return;
     }
     let full = Space::of_answering(view).filter(|(_, space)| !space.has_room());

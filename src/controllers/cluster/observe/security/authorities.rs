@@ -5,7 +5,7 @@
 use super::SecretReader;
 use crate::{
     api::{Lifetimes, Reason, names},
-    controllers::cluster::model::{Problem, issued_ports},
+    controllers::cluster::model::{Problem, issued_ports, managed_ports},
     pki::Authority,
     runtime::active_tls::{self, ActiveTls},
 };
@@ -53,7 +53,7 @@ pub(super) async fn observe(
     }
     let mut name = names::ca(&reader.key.name);
     let mut stored = reader.own(&name).await?;
-    if let (Err(_), [(_, None), _]) = (&stored, &ports) {
+    if let (Err(_), [(_, None), _]) = (&stored, managed_ports(reader.cluster)) {
         name = names::peer_ca(&reader.key.name);
         stored = reader.own(&name).await?;
     }

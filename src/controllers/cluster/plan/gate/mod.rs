@@ -156,13 +156,13 @@ pub fn idle(view: &View, member: &Member) -> Option<Permit<Stop>> {
 /// May this Pod be deleted with no regard to quorum? Only if the member trusts none of the
 /// cluster's certificates, a new Pod would, and its data does not go with it. A quorum that can be
 /// seen is spared, unless it lives on old connections alone and no restarted member could rejoin
-/// it: members that only turn clients away restart one at a time.
+/// it. Members that only turn clients away restart one at a time, and wait for no voter that is lost,
+/// since it cannot be replaced without them.
 pub fn locked_out(view: &View, member: &Member) -> Option<Permit<Stop>> {
     let security = &view.observation.security;
     let is_dead = |member: &Member| {
         let tls = member.pod().and_then(|pod| pod.tls.as_ref());
-        let mut bundles = tls.iter().flat_map(|it| [&it.client_trust, &it.peer_trust]);
-        bundles.any(|id| id.iter().any(|id| security.dead_bundles.contains(id)))
+        tls.is_some_and(|tls| security.without_dead_bundles(tls.clone()) != *tls)
             && keeps_data(view, member)
     };
     let tls = member.pod().filter(|pod| !pod.terminating)?.tls.as_ref()?;
@@ -170,7 +170,9 @@ pub fn locked_out(view: &View, member: &Member) -> Option<Permit<Stop>> {
     let no_roll = view.membership.is_none() || tls.peer_trust.as_ref().is_some_and(closed);
     let is_next = || {
         let silent = view.voters().find(|m| m.answer().is_none() && is_dead(m));
-        let works = |m: &Member| m.healthy || m.is_lost() || m.is_ready();
+        // A Pod on a node that has just died is still ready, but tells no metrics.
+        let runs = |m: &Member| m.is_ready() && m.facts.metrics.is_some();
+        let works = |m: &Member| m.healthy || runs(m) || m.is_lost();
         silent.is_some_and(|m| m.name() == member.name()) && view.voters().all(works)
     };
     stop(view, member).filter(|_| is_dead(member) && (no_roll || !member.votes() || is_next()))

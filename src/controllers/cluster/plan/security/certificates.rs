@@ -95,6 +95,7 @@ pub fn resolve(
                 .unwrap_or_else(|| phase.condition(inputs.sources.advice.as_deref())),
         }
     });
+    let dead_bundles = rotation::dead_bundles(stored, &in_use, now);
     observation.security = SecurityFacts {
         blocks_bootstrap: (lacking || lacks_password || cannot_resume.is_some()) && resuming,
         unreachable: unreachable(observation, auth.problem.as_ref(), problem.as_ref()),
@@ -108,9 +109,8 @@ pub fn resolve(
         auth_enabled: auth.enabled,
         auth_unsettled: auth.unsettled,
         keep_out: auth.keep_out,
-        dead_bundles: rotation::dead_bundles(stored, &in_use, now),
-        current_bundles: [&stored.client, &stored.peer].map(|it| Some(it.as_ref()?.trust.id())),
-        closed_to_peers: rotation::closed_to_peers(stored, &in_use, now),
+        closed_to_peers: rotation::closed_to_peers(stored, &dead_bundles),
+        dead_bundles,
         is_urgent: false,
         certificates,
     };
@@ -163,7 +163,7 @@ fn is_urgent(inputs: &SecurityInputs, observation: &Observation, wanted: &Member
                 .cluster
                 .annotations()
                 .contains_key(names::ROTATE_CA_ANNOTATION))
-        || !rotation::dead_bundles(stored, &in_use, now).is_empty()
+        || (observation.security.dead_bundles.iter()).any(|dead| !dead.ids.is_empty())
 }
 
 /// Replaces a CA that is missing, old or asked to go. Its successor only becomes a source, which

@@ -3,7 +3,7 @@
 
 use crate::{
     api::{EtcdCluster, MemberTls, Reason},
-    controllers::cluster::model::{CertificateSource, CertificateSources},
+    controllers::cluster::model::{CertificateSource, CertificateSources, DeadBundles},
     pki::{Authority, Bundle, Leaf, Request},
     runtime::{
         active_tls::{ActiveTls, Port},
@@ -227,36 +227,27 @@ fn approach(
     (retiring, RotationPhase::Retiring { until })
 }
 
-/// The bundles in use that accept none of the certificates, although the current one does: their CA
-/// has expired, or was lost together with the active TLS Secret.
-pub fn dead_bundles(stored: &ActiveTls, in_use: &[MemberTls], now: Timestamp) -> BTreeSet<String> {
+/// Of the client port and of the peer port, which may well have the same bundle.
+pub fn dead_bundles(stored: &ActiveTls, in_use: &[MemberTls], now: Timestamp) -> [DeadBundles; 2] {
     let (client_ids, peer_ids) = bundle_ids(in_use);
-    let mut dead = BTreeSet::new();
-    for (port, ids) in [(&stored.client, client_ids), (&stored.peer, peer_ids)] {
-        let Some(port) = port else { continue };
+    [(&stored.client, client_ids), (&stored.peer, peer_ids)].map(|(port, ids)| {
+        let Some(port) = (port.as_ref()).filter(|port| port.is_accepted_by(&port.trust, now))
+        else {
+            return DeadBundles::default();
+        };
         let alive = |id: &String| {
             let bundle = stored.bundles.get(id).filter(|bundle| bundle.id() == *id);
             bundle.is_some_and(|bundle| *bundle == port.trust || port.is_accepted_by(bundle, now))
         };
-        let useless = ids.into_iter().filter(|id| !alive(id));
-        dead.extend(
-            useless
-                .filter(|_| port.is_accepted_by(&port.trust, now))
-                .cloned(),
-        );
-    }
-    dead
+        DeadBundles {
+            ids: ids.into_iter().filter(|id| !alive(id)).cloned().collect(),
+            successor: port.trust.id(),
+        }
+    })
 }
 
 /// The dead bundles of the peer port, without those that are merely lost and may work well.
-pub fn closed_to_peers(
-    stored: &ActiveTls,
-    in_use: &[MemberTls],
-    now: Timestamp,
-) -> BTreeSet<String> {
-    let (_, peer_ids) = bundle_ids(in_use);
-    let known = |id: &String| stored.bundles.get(id).is_some_and(|b| b.id() == *id);
-    let dead = dead_bundles(stored, in_use, now).into_iter();
-    dead.filter(|id| peer_ids.contains(id) && known(id))
-        .collect()
+pub fn closed_to_peers(stored: &ActiveTls, [_, peer]: &[DeadBundles; 2]) -> BTreeSet<String> {
+    let known = |id: &&String| stored.bundles.get(*id).is_some_and(|b| b.id() == **id);
+    peer.ids.iter().filter(known).cloned().collect()
 }

@@ -2,7 +2,7 @@ use super::{cluster, member, port};
 use crate::{
     api::{EtcdCluster, MemberTls},
     controllers::cluster::{
-        model::{CertificateSource, CertificateSources, Problem},
+        model::{CertificateSource, CertificateSources, Problem, SecurityFacts},
         plan::security::{
             rotation::{self, RotationPhase},
             tls_migration,
@@ -104,8 +104,9 @@ impl Model {
 
     /// How many bundles are dead, and how many are known to be.
     fn dead(&self) -> [usize; 2] {
-        [rotation::dead_bundles, rotation::closed_to_peers]
-            .map(|which| which(&self.active_tls, &self.members, self.now).len())
+        let dead = rotation::dead_bundles(&self.active_tls, &self.members, self.now);
+        let closed = rotation::closed_to_peers(&self.active_tls, &dead);
+        [dead[1].ids.len(), closed.len()]
     }
 
     fn rotates_in_three_phases(&mut self, source: impl Fn() -> CertificateSource) {
@@ -255,4 +256,47 @@ fn others_sign_with_a_new_client_ca_only_once_every_member_trusts_it() -> Result
     assert!(!switched(&new, old.bundle()));
     assert!(switched(&new, both.clone()));
     Ok(())
+}
+
+#[test]
+fn a_bundle_of_both_ports_may_be_dead_on_one_alone() {
+    let now = Timestamp::now();
+    let [old, new] = ["old", "new"].map(|name| {
+        let ca = Authority::generate(name, HOUR, None, now).unwrap();
+        let request = Request {
+            common_name: name.into(),
+            names: ["member".into()].into(),
+            usages: &[Usage::Server],
+            validity: HOUR,
+        };
+        Port {
+            trust: ca.bundle(),
+            leaf: ca.issue(&request, now).unwrap(),
+            operator: None,
+            retiring_since: None,
+        }
+    });
+    let (old_id, new_id) = (old.trust.id(), new.trust.id());
+    let stored = ActiveTls {
+        bundles: [(old_id.clone(), old.trust.clone())].into(),
+        client: Some(new),
+        peer: Some(old),
+        ..ActiveTls::default()
+    };
+    let trusting = |client: &String| MemberTls {
+        client_trust: Some(client.clone()),
+        peer_trust: Some(old_id.clone()),
+        ..MemberTls::default()
+    };
+    let facts = SecurityFacts {
+        dead_bundles: rotation::dead_bundles(&stored, &[trusting(&old_id)], now),
+        ..SecurityFacts::default()
+    };
+    assert!(rotation::closed_to_peers(&stored, &facts.dead_bundles).is_empty());
+    for before in [&old_id, &new_id] {
+        assert_eq!(
+            facts.without_dead_bundles(trusting(before)),
+            trusting(&new_id)
+        );
+    }
 }
