@@ -17,11 +17,12 @@ use tokio::{
 use tower::BoxError;
 
 use super::{fence::Fence, metrics::Metrics};
+use crate::runtime::answers_event;
 
 /// Covers a whole call, or the start of a watch.
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
-/// Reads under way at once. Each takes a connection of its own.
-const MAX_READS: usize = 32;
+/// Reads under way at once, routine ones and those that answer an event. Each takes a connection of its own.
+const MAX_READS: [usize; 2] = [8, 24];
 /// A read gives up its permit by then, so that a few slow ones do not stop all others.
 const PERMIT_HELD_FOR: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
@@ -34,7 +35,7 @@ pub struct ApiServer(Arc<Shared>);
 struct Shared {
     config: Config,
     client: Mutex<Client>,
-    permits: Semaphore,
+    permits: [Semaphore; 2],
     metrics: Metrics,
 }
 
@@ -55,7 +56,7 @@ impl ApiServer {
         Ok(Self(Arc::new(Shared {
             config,
             client,
-            permits: Semaphore::new(MAX_READS),
+            permits: MAX_READS.map(Semaphore::new),
             metrics,
         })))
     }
@@ -104,7 +105,8 @@ impl ApiServer {
         if is_lease || is_watch(&request) || request.method() != Method::GET {
             return self.send(request).await;
         }
-        let mut permit = Some(self.0.permits.acquire().await?);
+        let permits = &self.0.permits[usize::from(answers_event())];
+        let mut permit = Some(permits.acquire().await?);
         let (head, _) = request.into_parts();
         loop {
             let request = Request::from_parts(head.clone(), Body::empty());
@@ -237,7 +239,9 @@ mod tests {
     async fn with_every_seat_taken_writes_watches_and_the_lease_pass() -> Result<()> {
         let server = serving(axum::Router::new().fallback(async || "")).await?;
         let client = server.client(Fence::open());
-        let permits = server.0.permits.acquire_many(MAX_READS as u32).await?;
+        let permits = server.0.permits[0]
+            .acquire_many(MAX_READS[0] as u32)
+            .await?;
         let mut waiting = pin!(status_of(&client, "GET", "/api"));
         for (method, path) in [
             ("GET", "/apis/coordination.k8s.io/v1/leases"),

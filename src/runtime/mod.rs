@@ -36,5 +36,5 @@ mod watches;
 pub mod windows;
 
 pub use context::Context;
-pub use queue::{Key, Next, Queue};
+pub use queue::{Key, Next, Queue, answers_event};
 pub use settings::Settings;

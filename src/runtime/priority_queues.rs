@@ -116,6 +116,12 @@ impl PriorityQueues {
         None
     }
 
+    /// Whether the key's reconcile has started from the queue of events.
+    pub fn answers_event(&self, key: &Key) -> bool {
+        let state = self.states.get(key);
+        matches!(state, Some(State::Running { queue, .. }) if *queue == Urgency::Event)
+    }
+
     /// Returns whether the key fell due again during its reconcile.
     pub fn finish(&mut self, key: &Key, now: Instant) -> bool {
         let Some(State::Running {

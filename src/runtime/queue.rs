@@ -68,6 +68,15 @@ const UNDER_WAY: Duration = Duration::from_millis(500);
 /// Every call has its own deadline; this one catches what those miss.
 const RECONCILE_TIMEOUT: Duration = Duration::from_secs(300);
 
+tokio::task_local! {
+    static ANSWERS_EVENT: bool;
+}
+
+/// Whether this task is a reconcile that something has happened to, and no routine one.
+pub fn answers_event() -> bool {
+    ANSWERS_EVENT.try_get().unwrap_or(false)
+}
+
 impl Queue {
     /// Something has happened to the object.
     pub fn wake(&self, key: Key) {
@@ -139,6 +148,7 @@ impl Queue {
                     );
                     outcome
                 };
+                let measured = ANSWERS_EVENT.scope(queues.answers_event(&key), measured);
                 keys.insert(tasks.spawn(measured.instrument(span)).id(), key);
             }
             let opening = queues.next_opening(Instant::now());
