@@ -196,6 +196,7 @@ impl World {
 
     /// The fifth promise: the spec and then silence, or a wait that nothing could end.
     pub fn converge(&mut self) -> Result<Ending, String> {
+        self.await_manager();
         let (mut idle, mut quiet_since) = (0, self.now);
         let mut complaint = "it never comes to rest".to_owned();
         for _ in 0..RECONCILES {

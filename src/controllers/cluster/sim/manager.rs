@@ -5,7 +5,7 @@ use super::{
     promises::Disturbances,
     settings::describe,
     timelines::Truth,
-    world::{Claim, Pod, SECOND, World, trace},
+    world::{Claim, Pod, SECOND, Time, World, trace},
 };
 use crate::controllers::cluster::{
     act::error::{StepError, remember},
@@ -209,6 +209,10 @@ impl World {
             self.security.lost |= matches!(call.step, Step::ChangeAuth(_));
             let was_paused = call.basis.observation.spec.replicas == 0;
             self.audit.disturbances.faults += u32::from(was_paused && self.spec.replicas > 0);
+            // Its event would wake the manager, which here sleeps on.
+            if matches!(call.step, Step::Label { .. }) {
+                self.audit.unbudgeted_until = Time::MAX;
+            }
             let _ = self.land(&call);
             self.now = now;
         }

@@ -367,19 +367,21 @@ impl World {
             self.note_fault(Fault::DeleteClaim);
             return true;
         }
+        let problem = self.security.problem.take();
+        if problem == Some(Reason::PeerTLSRequired) {
+            self.edit(|settings| settings.peer_tls = true);
+            return true;
+        }
         let Some(raft) = self.the_raft().map(|raft| &self.rafts[raft]) else {
             return false;
         };
         let password = raft.password.as_ref().and_then(|it| it.parse().ok());
         let excused = self.security.lost || raft.origin.is_some();
-        match self.security.problem.take() {
-            Some(Reason::PeerTLSRequired) => self.edit(|settings| settings.peer_tls = true),
-            Some(Reason::AuthCredentialsRejected) if excused => {
-                self.edit(|settings| settings.password = password)
-            }
-            _ => return false,
+        let supplies = excused && problem == Some(Reason::AuthCredentialsRejected);
+        if supplies {
+            self.edit(|settings| settings.password = password);
         }
-        true
+        supplies
     }
 
     /// Whether TLS and authentication are as the spec asks, with no old CA left.

@@ -3,7 +3,7 @@
 use crate::{
     api::Reason,
     controllers::cluster::{
-        model::{Fault, Member, MemberState, Part, PodFacts, PodState, Stage, View, quorum},
+        model::{Fault, Member, MemberState, Part, PodFacts, PodState, Stage, View},
         plan::{
             gate,
             step::{Next, Step},
@@ -150,9 +150,8 @@ pub fn recreate(view: &View) -> Option<Next> {
 /// A new member may have taken the one node that has a voter's volume, and without that voter there
 /// is no quorum to let it join.
 fn must_give_way(view: &View, member: &Member) -> bool {
-    let healthy = || view.voters().filter(|voter| voter.healthy).count();
-    member.is_surely_no_voter()
-        && healthy() < quorum(view.voters().count())
+    view.membership.is_none()
+        && member.is_surely_no_voter()
         && (view.members.iter())
             .filter(|other| other.may_vote())
             .any(|voter| voter.fault() == Some(Fault::Crowded))

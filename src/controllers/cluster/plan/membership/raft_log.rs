@@ -80,7 +80,16 @@ fn series(view: &View) -> Option<Version> {
 }
 
 fn is_upgrading(view: &View, series: Version) -> bool {
-    view.spec.template.version().series() > series && view.refusal.is_none() && !view.is_held
+    // Once every member has been given the new release, only a panic takes one back.
+    let is_behind = |member: &Member| {
+        member.state.template.version().series() == series
+            || member.fault() == Some(Fault::UnknownRaftEntry)
+    };
+    let has_begun = view.state.maintenance.raft_snapshot_template.is_some();
+    (has_begun || view.members.iter().any(is_behind))
+        && view.spec.template.version().series() > series
+        && view.refusal.is_none()
+        && !view.is_held
 }
 
 fn v2_requests(view: &View, series: Version) -> V2Requests {
