@@ -1,14 +1,29 @@
 //! Finds the damage on which etcd dies without saying why.
 
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, BufReader, Read};
 use std::path::Path;
+
+use prost::Message;
 
 use super::error::{Error, IoContext, Result};
 use super::stopped::{IfRunning, LockedDatabase};
 
-/// Far more than the two records that begin each file of the write-ahead log.
-const LOG_HEAD: u64 = 4096;
+/// Far more than etcd takes in one request.
+const LONGEST_RECORD: u64 = 32 << 20;
+/// A write that a power loss has torn leaves one of these blank.
+const SECTOR: usize = 512;
+
+/// Of the write-ahead log.
+#[derive(prost::Message)]
+struct Record {
+    #[prost(int64, tag = "1")]
+    kind: i64,
+    #[prost(uint32, tag = "2")]
+    crc: u32,
+    #[prost(bytes = "bytes", tag = "3")]
+    data: bytes::Bytes,
+}
 
 /// What is wrong with a member's files. It waits for as long as etcd has them open.
 /// A file that cannot be read is an error, and no damage.
@@ -50,34 +65,47 @@ pub fn find_damage(data_dir: &Path) -> Result<Option<String>> {
         if entry.path().extension() != Some("wal".as_ref()) {
             continue;
         }
-        if !has_header(&entry.path())? {
+        if let Some(flaw) = flaw_in_log(&entry.path()).during("read", &entry.path())? {
             let name = entry.file_name();
-            return Ok(Some(format!(
-                "member/wal/{} has lost its first records",
-                name.display()
-            )));
+            return Ok(Some(format!("member/wal/{} {flaw}", name.display())));
         }
         finding = None;
     }
     Ok(finding)
 }
 
-/// etcd gives a file its name only after it has written the CRC record and the metadata record.
-fn has_header(log: &Path) -> Result<bool> {
-    let mut head = Vec::new();
-    let file = File::open(log).during("open", log)?;
-    file.take(LOG_HEAD)
-        .read_to_end(&mut head)
-        .during("read", log)?;
-    Ok(after_record(&head).and_then(after_record).is_some())
+/// etcd itself names a wrong checksum, and mends a last record that is cut short or torn.
+fn flaw_in_log(path: &Path) -> io::Result<Option<String>> {
+    let (mut log, mut offset, mut count) = (BufReader::new(File::open(path)?), 0, 0);
+    while let Some((padded, length)) = next_record(&mut log)? {
+        let (head, rest) = padded.split_at(padded.len().min(SECTOR - (offset + 8) % SECTOR));
+        let mut sectors = [head].into_iter().chain(rest.chunks(SECTOR));
+        if Record::decode(&padded[..length]).is_err() {
+            if sectors.any(|sector| sector.iter().all(|byte| *byte == 0)) {
+                break;
+            }
+            return Ok(Some(format!("has a damaged record at byte {offset}")));
+        }
+        (offset, count) = (offset + 8 + padded.len(), count + 1);
+    }
+    // etcd gives a file its name only after it has written the CRC record and the metadata record.
+    Ok((count < 2).then(|| "has lost its first records".into()))
 }
 
-fn after_record(bytes: &[u8]) -> Option<&[u8]> {
-    let (frame, rest) = bytes.split_first_chunk()?;
+/// With its padding, and its length without. `None` where no whole one follows.
+fn next_record(log: &mut impl Read) -> io::Result<Option<(Vec<u8>, usize)>> {
+    let mut read = |count: u64| {
+        let mut bytes = Vec::new();
+        log.take(count).read_to_end(&mut bytes)?;
+        io::Result::Ok((bytes.len() as u64 == count).then_some(bytes))
+    };
+    let frame = read(8)?.and_then(|frame| frame.try_into().ok());
     // The top byte counts the padding, to a multiple of 8.
-    let length = usize::try_from(u64::from_le_bytes(*frame) << 8 >> 8).ok()?;
-    rest.get(length.next_multiple_of(8)..)
-        .filter(|_| length > 0)
+    let length = frame.map_or(0, u64::from_le_bytes) << 8 >> 8;
+    if !(1..=LONGEST_RECORD).contains(&length) {
+        return Ok(None);
+    }
+    Ok(read(length.next_multiple_of(8))?.map(|padded| (padded, length as usize)))
 }
 
 #[cfg(test)]
@@ -120,6 +148,14 @@ mod tests {
             assert_eq!(found()?, "");
 
             let log = open("wal/0000000000000000-0000000000000000.wal")?;
+            log.write_all_at(&[0; 1024], 50_000)?;
+            assert_eq!(found()?, "", "etcd names a wrong checksum");
+            // The third record is the first snapshot's.
+            let whole = fs::read(path("wal/0000000000000000-0000000000000000.wal"))?;
+            let third = (24 + usize::from(whole[16])).next_multiple_of(8) + 8;
+            log.write_all_at(&[0xa5; 11], third as u64)?;
+            assert!(found()?.contains("has a damaged record at byte"));
+            log.write_all_at(&whole[third..][..11], third as u64)?;
             log.set_len(300)?;
             assert_eq!(found()?, "", "etcd mends a log that is cut short");
             log.set_len(30)?;

@@ -3,7 +3,7 @@
 use crate::{
     api::Reason,
     controllers::cluster::{
-        model::{Fault, Member, MemberState, Part, PodFacts, PodState, Stage, View},
+        model::{Fault, Member, MemberState, Part, PodFacts, PodState, Stage, View, quorum},
         plan::{
             gate,
             step::{Next, Step},
@@ -160,6 +160,9 @@ fn must_give_way(view: &View, member: &Member) -> bool {
 /// A member that fails, or whose template never worked, has nothing to lose by the wanted one:
 /// unless another member is already failing on it.
 fn should_try_wanted(view: &View, member: &Member) -> bool {
+    if crashes_alone(view, member) && !view.is_known_good(&view.wanted) {
+        return false;
+    }
     let failing = member.fault().is_some() || member.refused.is_some() || !member.state.known_good;
     let suspect = view.is_untried_beside(member);
     // Without a quorum the template cannot become known good, and only a spec that repairs all
@@ -171,6 +174,17 @@ fn should_try_wanted(view: &View, member: &Member) -> bool {
         || view.is_known_good(&view.wanted)
         || view.repair_before_downgrade(member).is_some();
     allowed && failing && (!suspect || !member.state.known_good || all_failing)
+}
+
+/// Its template has worked, and still does for a quorum. On an untried one its crash would be
+/// blamed on that, and it would be neither replaced nor followed by another member.
+fn crashes_alone(view: &View, member: &Member) -> bool {
+    let crashes = |m: &Member| m.fault() == Some(Fault::Crashed);
+    let alike = |m: &&Member| m.state.template == member.state.template && !crashes(m);
+    let voters = || view.voters();
+    member.state.known_good
+        && crashes(member)
+        && voters().filter(alike).count() >= quorum(voters().count())
 }
 
 /// The kubelet says that etcd's container waits only when it next looks at the Pod, which after an
@@ -272,6 +286,18 @@ mod tests {
         cluster.record();
         let members = &cluster.state().members;
         assert!(members.len() == 4 && members.iter().all(|it| it.template == working));
+    }
+
+    #[test]
+    fn a_member_that_crashes_alone_is_given_no_untried_template() {
+        let mut cluster = Fixture::running(spec(json!({})));
+        cluster.ask_for(spec(json!({"priorityClassName": "other"})));
+        cluster.crash(2, Fault::Crashed);
+        cluster.record();
+        assert_ne!(cluster.reason(), "RecreatingPod");
+        cluster.crash(1, Fault::Crashed);
+        cluster.record();
+        assert_eq!(cluster.reason(), "RecreatingPod");
     }
 
     #[test]
