@@ -226,7 +226,8 @@ fn report_linearity(bench: &Bench, races: &[(u64, Race)]) {
         };
         let floor = Some(growth(|race| race.floor)).filter(|_| first.floor > 0.0);
         let detail = format!(
-            "floor {floor:.2?}, stock tools {:.2}, the agent's CPU {:.2}",
+            "{}stock tools {:.2}, the agent's CPU {:.2}",
+            floor.map_or(String::new(), |floor| format!("floor {floor:.2}, ")),
             growth(Race::stock_seconds),
             growth(|race| race.our_cpu[0])
         );
