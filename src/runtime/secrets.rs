@@ -210,7 +210,7 @@ impl Secrets {
     }
 
     fn api(&self, key: &Key) -> Api<Secret> {
-        Api::namespaced(self.client.clone(), &key.namespace)
+        self.api_in(Some(&key.namespace))
     }
 
     fn api_in<K>(&self, namespace: Option<&str>) -> Api<K>

@@ -18,6 +18,13 @@ use testkit::{TIMEOUT, wait_for, wait_until};
 /// The kubelet alone may hold a container back for five minutes.
 const CONVERGENCE: Duration = Duration::from_secs(600);
 
+pub(super) fn has_ended(request: &Value) -> bool {
+    matches!(
+        request["status"]["phase"].as_str(),
+        Some("Complete" | "Failed")
+    )
+}
+
 impl Campaign<'_> {
     pub(super) async fn converge(&self, subject: &TestCluster) -> Result<()> {
         let what = format!("{} to converge", subject.name);
@@ -83,12 +90,12 @@ impl Campaign<'_> {
         }
         for kind in ["EtcdDefrag", "EtcdSnapshot"] {
             for request in self.t.list(kind, BY_HAND).await? {
-                let has_ended = matches!(
-                    request["status"]["phase"].as_str(),
-                    Some("Complete" | "Failed")
-                );
                 let is_ours = request["spec"]["clusterRef"]["name"] == primary;
-                ensure!(has_ended || !is_ours, "{} goes on", name_of(&request));
+                ensure!(
+                    has_ended(&request) || !is_ours,
+                    "{} goes on",
+                    name_of(&request)
+                );
             }
         }
         self.is_followed(subject).await?;

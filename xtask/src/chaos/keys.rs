@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use super::Campaign;
+use super::checks::has_ended;
 use super::cluster::TestCluster;
 use testkit::harness::condition;
 use testkit::{TIMEOUT, wait_for};
@@ -49,8 +50,6 @@ impl Campaign<'_> {
     pub(super) async fn check_key_restores(&self, subject: &TestCluster) -> Result<()> {
         let requests = std::mem::take(&mut subject.record().key_restores);
         for (name, recoveries) in requests {
-            let has_ended =
-                |it: &Value| matches!(it["status"]["phase"].as_str(), Some("Complete" | "Failed"));
             let request = self.t.wait(KEY_RESTORE, &name, has_ended).await?;
             let message = &condition(&request, "Ready")["message"];
             (self.shared.journal).say(&subject.name, format!("  {name}: {message}"));

@@ -104,8 +104,8 @@ fn surplus<'a>(view: &'a View) -> Option<&'a Member<'a>> {
         .then(|| staying().min_by_key(|m| order(view, m)))?
 }
 
-/// The unhealthy first, and of those the silent; never the leader while there is a choice, then from the fullest zone and
-/// node, then the newest.
+/// The unhealthy first, and of those the silent; never the leader while there is a choice, then
+/// from the fullest zone and node, then the newest.
 fn order(view: &View, member: &Member) -> impl Ord + use<> {
     let sharing = |place: fn(&PodFacts) -> &String| {
         let here = member.pod().map(place);
