@@ -75,7 +75,10 @@ impl Campaign<'_> {
         for path in &manifests {
             let outcome = self.audit_snapshot(subject, &key, path).await;
             // Retention may have taken it meanwhile.
-            if store.head(path).await.is_ok() {
+            if !matches!(
+                store.head(path).await,
+                Err(object_store::Error::NotFound { .. })
+            ) {
                 outcome.with_context(|| format!("the backup {path}"))?;
             }
         }
@@ -106,6 +109,7 @@ impl Campaign<'_> {
     }
 
     async fn audit_folder(&self, subject: &TestCluster, folder: &str) -> Result<i64> {
+        self.totals.borrow_mut().mirror_replays += usize::from(folder.ends_with(MIRROR));
         let folder = format!("{}/{folder}/", self.t.name);
         let revision = self.restore_and_compare(subject, &folder).await;
         self.totals.borrow_mut().replays += 1;

@@ -107,7 +107,7 @@ impl Clients {
             let answered = join_all(reads).await.into_iter().zip(&pods);
             connections =
                 (answered.filter_map(|(client, pod)| Some((pod.uid.clone(), client?)))).collect();
-            let following = self.following_learners(&pods, listed_at.1).await;
+            let following = self.following(&pods, listed_at.1).await;
             let voters = self.voters(&pods, &connections, &mut listed_at).await;
 
             let presence = |pod: &Placed| PodProbe {
@@ -144,11 +144,10 @@ impl Clients {
         record.probe = probe;
     }
 
-    /// A learner refuses a linearizable read, so its index has to tell.
-    async fn following_learners(&self, pods: &[Placed], index: u64) -> BTreeSet<String> {
-        let voters = self.subject.record().probe.voters.clone();
-        let learners = pods.iter().filter(|pod| !voters.contains(&pod.name));
-        let follows = learners.map(|pod| {
+    /// A learner refuses a linearizable read, and so does a new voter without a quorum.
+    async fn following(&self, pods: &[Placed], index: u64) -> BTreeSet<String> {
+        let is_asked = |pod: &&Placed| self.subject.record().checker.needs_index_of(&pod.name);
+        let follows = pods.iter().filter(is_asked).map(|pod| {
             timeout(ATTEMPT, async {
                 let client = self.shared.cache.dial_member(pod).await;
                 let status = client.ok()?.status().await.ok()?;

@@ -12,8 +12,10 @@ use testkit::harness::{MANAGER, name_of, our_kinds};
 use testkit::testbed::NODES;
 use testkit::{TIMEOUT, wait_for};
 
-/// Resident memory includes the executable's pages, which come in as rarer code runs.
-const MOST_GROWTH: f64 = 1.25;
+/// Over its executable, whose pages come in as rarer code runs. The faults leave no process old
+/// enough to be compared with itself.
+const MOST_MEBIBYTES: f64 = 8.0;
+const MEBIBYTE: f64 = (1 << 20) as f64;
 const KINDS: [&str; 11] = [
     "ConfigMap",
     "Deployment",
@@ -68,8 +70,9 @@ impl Campaign<'_> {
         .await
     }
 
-    /// Each manager's resident memory, for people. Fails if one has grown since the first check phase.
+    /// Each manager's resident memory, for people. Fails if one holds too much.
     pub(super) async fn measure_managers(&self) -> Result<String> {
+        let most = self.executable.metadata()?.len() as f64 / MEBIBYTE + MOST_MEBIBYTES;
         let mut memory = Vec::new();
         for manager in self.shared.cache.managers() {
             // It may be starting.
@@ -81,16 +84,11 @@ impl Campaign<'_> {
                 let value = line.and_then(|line| line.rsplit(' ').next()?.parse().ok());
                 value.with_context(|| format!("{} has no {name}", manager.name))
             };
-            let mebibytes = value("process_resident_memory_bytes")? / f64::from(1 << 20);
+            let mebibytes = value("process_resident_memory_bytes")? / MEBIBYTE;
             let start = value("process_start_time_seconds")?;
             let leads = value("leader_election_master_status")? == 1.0;
             let role = if leads { "leader" } else { "standby" };
-            let who = format!("the {role} {}, started at {start:.0},", manager.name);
-            let first = *(self.totals.borrow_mut().memory.entry(who.clone())).or_insert(mebibytes);
-            ensure!(
-                mebibytes <= first * MOST_GROWTH,
-                "{who} has grown from {first:.1} to {mebibytes:.1} MiB"
-            );
+            ensure!(mebibytes <= most, "the {role} holds {mebibytes:.1} MiB");
             let age = jiff::Timestamp::now().as_second() as f64 - start;
             memory.push(format!("{role} {mebibytes:.1} MiB after {age:.0} s"));
         }

@@ -47,7 +47,7 @@ pub struct Options {
     /// No fault is injected after this long. The last checks take some minutes more
     #[arg(long, value_parser = clap::value_parser!(u64).range(1..=10_000))]
     minutes: u64,
-    /// End sooner, with the fault phase that reaches so many
+    /// End with the phase that reaches so many, and a downgrade, a key restore, a mirror and a switchover. Fail if none does
     #[arg(long)]
     faults: Option<usize>,
     /// From 3 on, the last has a standby
@@ -90,11 +90,10 @@ struct Totals {
     /// The URIs of the snapshots that were restored.
     restored: BTreeSet<String>,
     replays: usize,
+    mirror_replays: usize,
     key_restores: usize,
     downgrades: usize,
     slowest_convergence: Duration,
-    /// The memory of each manager's process at its first check phase in a role.
-    memory: BTreeMap<String, f64>,
 }
 
 impl Totals {
@@ -228,8 +227,8 @@ impl Campaign<'_> {
         // Each cluster gets a fault or a change every 8 s, which leaves the operator time to react.
         let pace = Duration::from_secs(8) / u32::from(options.clusters);
         let mut left = Duration::from_secs(60 * options.minutes);
-        let enough = options.faults.unwrap_or(usize::MAX);
-        while !left.is_zero() && self.totals.borrow().injected() < enough {
+        let lacking = || options.faults.map(|faults| self.lacking(faults));
+        while !left.is_zero() && lacking().is_none_or(|it| !it.is_empty()) {
             let start = Instant::now();
             // Drawn whole, so that the time left does not change what a seed brings.
             let mut actions = schedule::fault_phase(&mut rng, FAULT_PHASE, pace, &options.without);
@@ -239,7 +238,23 @@ impl Campaign<'_> {
             self.check_phase().await?;
             left = left.saturating_sub(start.elapsed());
         }
+        let lacking = lacking().unwrap_or_default().join(", ");
+        ensure!(lacking.is_empty(), "--minutes ran out before {lacking}");
         Ok(())
+    }
+
+    /// What a campaign of so many faults has yet to include.
+    fn lacking(&self, faults: usize) -> Vec<&'static str> {
+        let totals = self.totals.borrow();
+        let switched = self.with_standby().map(|it| it.record().tokens.len());
+        let counts = [
+            ("the last fault", totals.injected() >= faults),
+            ("a downgrade", totals.downgrades > 0),
+            ("a key restore", totals.key_restores > 0),
+            ("a restore from a mirror", totals.mirror_replays > 0),
+            ("a switchover", switched > Some(0)),
+        ];
+        Vec::from_iter(counts.iter().filter(|it| !it.1).map(|it| it.0))
     }
 
     async fn perform(&self, action: &Action, start: Instant) -> Result<()> {
@@ -313,7 +328,7 @@ impl Campaign<'_> {
              {} downgrades, {} key restores and {} switchovers completed; {} members met a full disk\n\
              {} operations; {} acknowledged writes kept, and {} lost with a quorum of disks, in {} recoveries\n\
              {} losses of quorum; the longest time without a fault to explain one: {:.1} s\n\
-             {} snapshots and {} folders restored; the slowest convergence: {:.0?}\n",
+             {} snapshots and {} folders restored, {} of them mirrors; the slowest convergence: {:.0?}\n",
             totals.injected(),
             totals.faults,
             (totals.changes.values().map(|[taken, _]| taken)).sum::<usize>(),
@@ -330,6 +345,7 @@ impl Campaign<'_> {
             unexplained.fold(0.0, f64::max),
             totals.restored.len(),
             totals.replays,
+            totals.mirror_replays,
             totals.slowest_convergence,
         )
     }

@@ -203,9 +203,10 @@ fn saved(restore: &Value, survivors: &BTreeMap<String, i64>) -> Result<i64> {
     let saved = reported.or(survivors.values().copied().max());
     let saved = saved.context("the recovery reports no revision")?;
     let warnings = restore["status"]["warnings"].to_string();
+    let words = Vec::from_iter(warnings.split(|c: char| !c.is_alphanumeric() && c != '-'));
     for (member, had) in survivors {
         ensure!(
-            *had <= saved || warnings.contains(member),
+            *had <= saved || words.contains(&member.as_str()),
             "the recovery ends at {saved}, though {member} had {had}"
         );
     }
@@ -227,6 +228,8 @@ mod tests {
         assert_eq!(checked(json!({"restoredRevision": 5}), &survivors), None);
         let warned = json!({"restoredRevision": 5, "warnings": ["a-1 was not read"]});
         assert_eq!(checked(warned, &survivors), Some(5));
+        let of_another = json!({"restoredRevision": 5, "warnings": ["a-12 was not read"]});
+        assert_eq!(checked(of_another, &survivors), None);
         assert_eq!(checked(json!({}), &survivors), Some(9));
         let nobody = BTreeMap::new();
         assert_eq!(checked(json!({}), &nobody), None);

@@ -31,7 +31,7 @@ pub struct PodProbe {
     pub stopping: bool,
     /// It answered a linearizable read.
     pub serves: bool,
-    /// It is a learner, and has applied all that a voter had at the probe before.
+    /// It is a learner or was just promoted, and has applied all that a voter had at the probe before.
     pub follows: bool,
 }
 
@@ -42,6 +42,10 @@ impl Probe {
 
     fn stays(&self, member: &str) -> bool {
         self.pods.get(member).is_some_and(|pod| !pod.stopping)
+    }
+
+    fn follows(&self, member: &str) -> bool {
+        self.pods.get(member).is_some_and(|pod| pod.follows)
     }
 
     pub fn quorum(&self) -> usize {
@@ -57,7 +61,7 @@ pub struct QuorumChecker {
     /// The members that have not served since the operator stopped them.
     stopped: BTreeSet<String>,
     readdressed: BTreeMap<String, Time>,
-    /// A learner may catch up and be promoted between two probes, and must then show that it serves.
+    /// A learner may catch up and be promoted between two probes, and must then show that it follows.
     /// By member: when that was, and the finding if it does not answer.
     promoted_unconfirmed: BTreeMap<String, (Time, String)>,
     unexplained_since: Option<Time>,
@@ -73,9 +77,7 @@ impl QuorumChecker {
         for member in &probe.faulted {
             self.impaired.entry(member.clone()).or_insert(now);
         }
-        let is_back = |member: &str| {
-            probe.serves(member) || probe.pods.get(member).is_some_and(|pod| pod.follows)
-        };
+        let is_back = |member: &str| probe.serves(member) || probe.follows(member);
         self.impaired
             .retain(|member, _| probe.faulted.contains(member) || !is_back(member));
         self.stopped.retain(|member| !probe.serves(member));
@@ -90,12 +92,16 @@ impl QuorumChecker {
         self.last = probe;
     }
 
-    /// Another voter's fault can keep a healthy member from serving, so the time starts again when
-    /// none has one. A fault of its own hides what it was.
+    /// Whether only its index can tell that this member is healthy.
+    pub fn needs_index_of(&self, member: &str) -> bool {
+        !self.last.voters.contains(member) || self.promoted_unconfirmed.contains_key(member)
+    }
+
+    /// Following takes no quorum, so another voter's fault is no excuse. A fault of the member's own
+    /// hides what it was.
     fn check_promotions(&mut self, now: Time, probe: &Probe) {
-        let is_disturbed = !probe.faulted.is_disjoint(&probe.voters);
         self.promoted_unconfirmed.retain(|member, (at, finding)| {
-            if probe.serves(member) {
+            if probe.serves(member) || probe.follows(member) {
                 return false;
             }
             if probe.faulted.contains(member) || !probe.voters.contains(member) {
@@ -104,7 +110,6 @@ impl QuorumChecker {
                 ));
                 return false;
             }
-            *at = if is_disturbed { now } else { *at };
             let is_overdue = now - *at > DETECTION;
             self.findings.extend(is_overdue.then(|| finding.clone()));
             !is_overdue
@@ -181,7 +186,8 @@ mod tests {
     use super::*;
 
     /// Each line is a time and the states of the members a, b and c: `+` serves, `-` does not answer,
-    /// `x` has a fault, `s` is stopping, `r` is no voter, `l` is a learner with a fault, `f` one that follows.
+    /// `x` has a fault, `s` is stopping, `r` is no voter, `l` is a learner with a fault, `f` one that follows,
+    /// `F` a voter that only follows.
     fn findings(probes: &[(Time, &str)]) -> Vec<String> {
         let mut checker = QuorumChecker::default();
         for (at, states) in [(0.0, "+++")].iter().chain(probes) {
@@ -191,7 +197,7 @@ mod tests {
                     address: member.into(),
                     stopping: state == 's',
                     serves: state == '+',
-                    follows: state == 'f',
+                    follows: "fF".contains(state),
                 };
                 probe.pods.insert(member.into(), pod);
                 probe
@@ -235,7 +241,7 @@ mod tests {
 
     #[test]
     fn no_later_fault_hides_a_bad_promotion() {
-        let promotion = |as_learner, later: [&str; 2]| {
+        let promotion = |as_learner, later: [&str; 3]| {
             let learner = [
                 (10.0, "++r"),
                 (20.0, "+rr"),
@@ -245,15 +251,16 @@ mod tests {
             let voter = [
                 (120.0, "+-r"),
                 (121.0, later[0]),
-                (125.0, later[1]),
-                (135.0, later[1]),
+                (129.0, later[1]),
+                (160.0, later[2]),
             ];
             findings(&[learner, voter].concat()).len()
         };
-        assert_eq!(promotion("+rr", ["x-r", "--r"]), 1);
-        assert_eq!(promotion("+rr", ["-xr", "++r"]), 1);
-        assert_eq!(promotion("+rr", ["x-r", "++r"]), 0);
-        assert_eq!(promotion("+fr", ["-xr", "++r"]), 0);
+        assert_eq!(promotion("+rr", ["x-r", "--r", "--r"]), 1);
+        assert_eq!(promotion("+rr", ["x-r", "x-r", "++r"]), 1);
+        assert_eq!(promotion("+rr", ["-xr", "++r", "++r"]), 1);
+        assert_eq!(promotion("+rr", ["xFr", "x-r", "++r"]), 0);
+        assert_eq!(promotion("+fr", ["-xr", "++r", "++r"]), 0);
     }
 
     #[test]
