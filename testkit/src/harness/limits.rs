@@ -22,7 +22,8 @@ impl Harness {
     /// In writes a second to the disk that holds its volume. `None` lifts the limit.
     pub async fn limit_disk(&self, member: &str, writes: Option<u32>) -> Result<()> {
         let folder = self.claim_folder(&format!("data-{member}")).await?;
-        let device = fs::metadata(folder)?.dev();
+        // The type is narrower on macOS.
+        let device = fs::metadata(folder)?.dev() as rustix::fs::Dev;
         let (major, minor) = (rustix::fs::major(device), rustix::fs::minor(device));
         // Only a whole disk takes a limit.
         let block = PathBuf::from(format!("/sys/dev/block/{major}:{minor}"));

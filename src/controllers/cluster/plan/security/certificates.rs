@@ -12,8 +12,8 @@ use crate::{
     api::{MemberTls, Reason, names},
     controllers::cluster::{
         model::{
-            Certificates, ISSUING, Observation, Problem, SecurityFacts, SecurityInputs,
-            issued_ports, tls_in_use,
+            CertificateSource, Certificates, ISSUING, Observation, Problem, SecurityFacts,
+            SecurityInputs, issued_ports, tls_in_use,
         },
         plan::step::Step,
         render::{
@@ -172,15 +172,17 @@ fn store_authorities(inputs: &SecurityInputs, observation: &Observation) -> Opti
     let now = observation.now;
     let (cluster, secret) = (&*inputs.cluster, inputs.authorities.as_ref()?.1.as_deref());
     let asked = requested_rotation(cluster, secret).is_some();
-    let renew = Vec::from_iter(
-        issued_ports(cluster, &inputs.stored, now)
-            .into_iter()
-            .filter_map(|(port, lifetimes)| {
-                let validity = active_tls::ca_validity(&lifetimes?);
-                let current = secret.and_then(|secret| active_tls::authority(secret, port).ok());
-                (asked || current.is_none_or(|ca| ca.is_due(validity, now))).then_some(port)
-            }),
-    );
+    let ports = issued_ports(cluster, &inputs.stored, now).into_iter();
+    let ports = ports.zip([&inputs.sources.client, &inputs.sources.peer]);
+    let renew = Vec::from_iter(ports.filter_map(|((port, lifetimes), source)| {
+        let validity = active_tls::ca_validity(&lifetimes?);
+        let is_due = match source {
+            CertificateSource::Managed { authority, .. } => authority.is_due(validity, now),
+            _ => (secret.and_then(|secret| active_tls::authority(secret, port).ok()))
+                .is_none_or(|authority| authority.is_due(validity, now)),
+        };
+        (asked || is_due).then_some(port)
+    }));
     let data = authorities_data(inputs, secret, &tls_in_use(observation));
     let due = !renew.is_empty() || !is_up_to_date(cluster, secret, &data);
     due.then_some(Step::StoreAuthorities { renew })
