@@ -53,5 +53,5 @@ dist *args:
     cargo xtask dist {{args}}
 
 # Build the container image
-image name="localhost/etcd-operator:0.1.0" engine="docker":
+image name="localhost/etcd-operator:0.2.0" engine="docker":
     {{engine}} build --file Containerfile --tag {{name}} .

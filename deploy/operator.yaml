@@ -13,7 +13,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: etcd-operator
     app.kubernetes.io/name: etcd-operator
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: etcd-operator
   namespace: etcd-operator-system
 ---
@@ -26,7 +26,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: etcd-operator
     app.kubernetes.io/name: etcd-operator
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: etcd-operator-catalog
   namespace: etcd-operator-system
 ---
@@ -36,7 +36,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: etcd-operator
     app.kubernetes.io/name: etcd-operator
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: etcd-operator:etcd-operator-system
 rules:
 - apiGroups:
@@ -220,7 +220,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: etcd-operator
     app.kubernetes.io/name: etcd-operator
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: etcd-operator:etcd-operator-system
 roleRef:
   apiGroup: rbac.authorization.k8s.io
@@ -237,7 +237,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: etcd-operator
     app.kubernetes.io/name: etcd-operator
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: etcd-operator
   namespace: etcd-operator-system
 rules:
@@ -256,7 +256,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: etcd-operator
     app.kubernetes.io/name: etcd-operator
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: etcd-operator
   namespace: etcd-operator-system
 roleRef:
@@ -274,7 +274,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: etcd-operator
     app.kubernetes.io/name: etcd-operator
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: etcd-operator
   namespace: etcd-operator-system
 spec:
@@ -292,7 +292,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: etcd-operator
     app.kubernetes.io/name: etcd-operator
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: etcd-operator
   namespace: etcd-operator-system
 spec:
@@ -306,7 +306,7 @@ spec:
       labels:
         app.kubernetes.io/instance: etcd-operator
         app.kubernetes.io/name: etcd-operator
-        app.kubernetes.io/version: 0.1.0
+        app.kubernetes.io/version: 0.2.0
     spec:
       affinity:
         podAntiAffinity:
@@ -328,7 +328,7 @@ spec:
         - /manager
         env:
         - name: OPERATOR_IMAGE
-          value: localhost/etcd-operator:0.1.0
+          value: localhost/etcd-operator:0.2.0
         - name: POD_NAME
           valueFrom:
             fieldRef:
@@ -339,7 +339,7 @@ spec:
               fieldPath: metadata.namespace
         - name: POD_LABELS
           value: app.kubernetes.io/name=etcd-operator
-        image: localhost/etcd-operator:0.1.0
+        image: localhost/etcd-operator:0.2.0
         imagePullPolicy: IfNotPresent
         livenessProbe:
           httpGet:

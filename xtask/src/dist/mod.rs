@@ -26,7 +26,7 @@ pub struct Options {
     /// The repository of the image that the chart and the manifests name
     #[arg(long, value_name = "REPOSITORY", default_value = LOCAL_IMAGE)]
     image: String,
-    /// Fail unless this git tag, such as v0.1.0, names the version
+    /// Fail unless this git tag, such as v0.2.0, names the version
     #[arg(long)]
     tag: Option<String>,
     /// Pack this etcd-operator executable, and build none
