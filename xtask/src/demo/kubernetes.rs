@@ -14,6 +14,7 @@ use super::{KEYS, PREFIX, READ_KEYS, ensure_same_keys};
 pub const STAGES: usize = 5;
 pub const ORIGINAL: &str = "original";
 const RESTORED: &str = "restored";
+const CLAIM: &str = "demo-backups";
 
 pub async fn on_given(kubeconfig: &Path, image: &str, version: &str, keep: bool) -> Result<()> {
     let image = deploy::image_values(image)?;
@@ -28,7 +29,7 @@ pub async fn on_given(kubeconfig: &Path, image: &str, version: &str, keep: bool)
         "this Kubernetes has the CRD {crd}, and the demo would disturb the operator that uses it"
     );
     namespace.create(json!({})).await?;
-    let on_volume = |path| json!({"pvc": {"claimName": "backups", "subPath": path}});
+    let on_volume = |path| json!({"pvc": {"claimName": CLAIM, "subPath": path}});
     let job = MainJob {
         namespace: &namespace,
         chart: deploy::path("chart"),
@@ -47,7 +48,7 @@ pub async fn on_given(kubeconfig: &Path, image: &str, version: &str, keep: bool)
     let outcome = async {
         let size = json!({"requests": {"storage": "1Gi"}});
         let claim = json!({"accessModes": ["ReadWriteOnce"], "resources": size});
-        (namespace.apply_spec("PersistentVolumeClaim", "backups", claim)).await?;
+        (namespace.apply_spec("PersistentVolumeClaim", CLAIM, claim)).await?;
         job.show(&mut stages).await
     };
     let outcome = outcome.await;

@@ -11,7 +11,7 @@ use testkit::tools::{self, Release};
 
 use super::accident::{self, Archived};
 use super::stages::{Stages, show, show_running};
-use super::{KEYS, PREFIX, READ_KEYS, ensure_same_keys};
+use super::{Afterwards, KEYS, PREFIX, READ_KEYS, ensure_same_keys, shell};
 
 pub const STAGES: usize = 4 + accident::STAGES;
 
@@ -22,12 +22,45 @@ struct Servers<'a> {
 }
 
 impl Servers<'_> {
+    /// Without the user's own variables, which may name another store or a proxy.
+    fn command(&self, program: &Path) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().envs(self.minio.s3.agent_env());
+        command.env("ETCD_ENDPOINTS", self.etcd.client_url());
+        command.env("S3_KEY", "demo/");
+        command
+    }
+
     fn agent(&self, role: &str) -> Command {
-        let mut agent = Command::new(self.operator);
-        agent.arg(role).env_clear().envs(self.minio.s3.agent_env());
-        agent.env("ETCD_ENDPOINTS", self.etcd.client_url());
-        agent.env("S3_KEY", "demo/");
+        let mut agent = self.command(self.operator);
+        agent.arg(role);
         agent
+    }
+
+    fn url(&self) -> String {
+        format!("s3://{}/demo/", self.minio.s3.bucket)
+    }
+
+    fn open_shell(&self) -> Result<()> {
+        let programs = tempfile::tempdir()?;
+        let script = shell::install(programs.path(), self.operator, &self.etcd.build)?;
+        let mut script = self.command(&script);
+        script.env("ETCDCTL_ENDPOINTS", self.etcd.client_url());
+        for name in ["PATH", "HOME", "TERM", "LANG", "TMPDIR"] {
+            script.envs(std::env::var_os(name).map(|value| (name, value)));
+        }
+        let url = self.url();
+        let ideas = format!(
+            "
+    etcdctl put {PREFIX}1 changed
+    kubectl etcd keys log {PREFIX}1 --from {url}
+    etcd-operator snapshot-agent --name second
+    kubectl etcd backups {url}
+    kubectl etcd inspect {url}
+
+There is no Kubernetes here, so commands that name an EtcdCluster do not work."
+        );
+        shell::open(script, &ideas)
     }
 }
 
@@ -41,7 +74,7 @@ impl Archived for Servers<'_> {
     }
 
     fn source(&self) -> String {
-        format!("--from=s3://{}/demo/", self.minio.s3.bucket)
+        format!("--from={}", self.url())
     }
 
     async fn restore(&self, time: &str) -> Result<()> {
@@ -62,10 +95,9 @@ impl Archived for Servers<'_> {
     }
 }
 
-pub async fn run(stages: &mut Stages, operator: &Path) -> Result<()> {
+pub async fn run(stages: &mut Stages, operator: &Path, afterwards: Afterwards) -> Result<()> {
     let start = async {
         let build = tools::etcd(Release::Newest)?;
-        tools::conda_program("minio-server", "minio")?;
         let (etcd, minio) = tokio::try_join!(Etcd::new(&build)?.started(), Minio::start())?;
         for n in 0..KEYS {
             etcd.etcdctl(["put", &format!("{PREFIX}{n}"), "x"])?;
@@ -112,5 +144,10 @@ pub async fn run(stages: &mut Stages, operator: &Path) -> Result<()> {
     };
     (stages.run("Start etcd on it, and compare keys and revisions", compare)).await?;
 
-    accident::show_recovery(stages, &servers).await
+    accident::show_recovery(stages, &servers).await?;
+    if afterwards == Afterwards::Shell {
+        return servers.open_shell();
+    }
+    println!("\nTo try `kubectl etcd` on the result, run this on a terminal.");
+    Ok(())
 }

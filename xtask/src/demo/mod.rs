@@ -4,6 +4,7 @@ mod accident;
 mod kubernetes;
 mod local;
 mod on_testbed;
+mod shell;
 mod stages;
 
 use std::io::IsTerminal;
@@ -11,7 +12,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use testkit::harness::IMAGE_VARIABLE;
-use testkit::{cargo, testbed};
+use testkit::{cargo, testbed, tools};
 
 use crate::block_on;
 use crate::dist::Release;
@@ -21,14 +22,14 @@ use stages::Stages;
 const KEYS: usize = 10;
 const PREFIX: &str = "/demo/";
 /// The stages before the demo starts itself again, inside the testbed.
-const OUTSIDE: usize = 2;
+const OUTSIDE: usize = 3;
 
 #[derive(clap::Args, Default)]
 pub struct Options {
-    /// Leave the clusters running afterwards
+    /// Leave the clusters running afterwards; needs Kubernetes
     #[arg(long, conflicts_with = "local")]
     keep: bool,
-    /// On a terminal, end without opening a shell on the clusters
+    /// On a terminal, end without opening a shell
     #[arg(long)]
     no_shell: bool,
     /// Use local etcd processes and no Kubernetes, as happens without Linux and root
@@ -109,18 +110,26 @@ pub fn run(options: Options) -> Result<()> {
 
     let obstacle = testbed::obstacle().filter(|_| !options.local);
     if let Some(obstacle) = obstacle {
+        ensure!(
+            !options.keep,
+            "--keep needs Kubernetes, and {obstacle}: leave it out, or pass --kubeconfig and --image"
+        );
         println!("No Kubernetes here ({obstacle}), so the agents run against local processes.");
         println!("For the operator on a cluster of yours, pass --kubeconfig and --image.");
     }
     let is_local = options.local || obstacle.is_some();
     let total = match is_local {
-        true => 1 + local::STAGES,
+        true => 2 + local::STAGES,
         false => OUTSIDE + on_testbed::STAGES,
     };
     let mut stages = Stages { begun: 0, total };
     // Read now: once cargo has linked this executable anew, the path is marked as deleted.
     let xtask = std::env::current_exe()?;
     let scratch = tempfile::tempdir()?;
+
+    let afterwards = options.afterwards();
+    let install = async { install_programs(is_local, afterwards) };
+    block_on(stages.run("Install the programs that are missing", install))?;
 
     let start = stages.begin(match (&options.executable, &release) {
         (None, None) => "Build etcd-operator, which takes minutes the first time",
@@ -135,7 +144,7 @@ pub fn run(options: Options) -> Result<()> {
     ensure!(operator.is_file(), "{} is no file", operator.display());
     Stages::end(start);
     if is_local {
-        return block_on(local::run(&mut stages, &operator));
+        return block_on(local::run(&mut stages, &operator, afterwards));
     }
 
     let was_up = testbed::is_up();
@@ -168,6 +177,20 @@ pub fn run(options: Options) -> Result<()> {
         println!("Stopping Kubernetes");
         outcome.and(testbed::down())
     }
+}
+
+/// Before the build, so that a missing prerequisite shows at once.
+fn install_programs(is_local: bool, afterwards: Afterwards) -> Result<()> {
+    tools::etcd(tools::Release::Newest)?;
+    tools::conda_program("minio-server", "minio")?;
+    if !is_local {
+        tools::etcds()?;
+        // Making a command installs all that is on the testbed's PATH.
+        testbed::tool("kubectl")?;
+    } else if afterwards == Afterwards::Shell {
+        tools::kubectl()?;
+    }
+    Ok(())
 }
 
 /// Compares two outputs of `etcdctl get --write-out=json`, which hold each key's revisions.

@@ -1,7 +1,5 @@
 //! The demo inside the testbed, which ends in a shell that has the plugin.
 
-use std::fs;
-use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 use std::process::Command;
 
@@ -11,43 +9,18 @@ use tempfile::TempDir;
 use testkit::deploy;
 use testkit::harness::{Harness, Namespace};
 use testkit::testbed::{self, Access};
-use testkit::tools::{self, EtcdBuild, Release};
+use testkit::tools::{self, Release};
 
 use super::accident::{self, Archived};
 use super::kubernetes::{self, MainJob, ORIGINAL};
 use super::stages::{Stages, show_running};
-use super::{Afterwards, PREFIX};
+use super::{Afterwards, PREFIX, shell};
 
 pub const STAGES: usize = kubernetes::STAGES + accident::STAGES;
 
-/// A folder with the plugin, `etcdctl`, and a script that runs a command or a shell with those.
 struct Terminal<'a> {
     namespace: &'a Namespace,
-    folder: TempDir,
-}
-
-impl<'a> Terminal<'a> {
-    fn new(namespace: &'a Namespace, operator: &Path, etcd: &EtcdBuild) -> Result<Self> {
-        let folder = TempDir::with_prefix_in("demo-", testbed::state_dir())?;
-        let file = |name| folder.path().join(name);
-        // A copy, since the next build replaces the executable.
-        fs::copy(operator, file("kubectl-etcd"))?;
-        symlink(etcd.etcdctl(), file("etcdctl"))?;
-        namespace.write_kubeconfig(&file("kubeconfig"))?;
-        let script = r#"#!/bin/sh
-here=$(dirname "$0")
-export PATH="$here:$PATH" KUBECONFIG="$here/kubeconfig"
-[ $# -gt 0 ] || set -- env PS1='demo$ ' bash --norc
-exec "$@"
-"#;
-        fs::write(file("shell"), script)?;
-        fs::set_permissions(file("shell"), fs::Permissions::from_mode(0o755))?;
-        Ok(Self { namespace, folder })
-    }
-
-    fn shell(&self) -> Command {
-        Command::new(self.folder.path().join("shell"))
-    }
+    script: &'a Path,
 }
 
 impl Archived for Terminal<'_> {
@@ -56,9 +29,9 @@ impl Archived for Terminal<'_> {
     }
 
     fn plugin(&self) -> Command {
-        let mut shell = self.shell();
-        shell.args(["kubectl", "etcd"]);
-        shell
+        let mut plugin = Command::new(self.script);
+        plugin.args(["kubectl", "etcd"]);
+        plugin
     }
 
     fn source(&self) -> String {
@@ -88,7 +61,13 @@ pub async fn run(
 ) -> Result<()> {
     let harness = Harness::start("demo", image, Access::Shared).await?;
     let etcd = tools::etcd(Release::Newest)?;
-    let terminal = Terminal::new(&harness, operator, &etcd)?;
+    let programs = TempDir::with_prefix_in("demo-", testbed::state_dir())?;
+    let script = &shell::install(programs.path(), operator, &etcd)?;
+    harness.write_kubeconfig(&script.with_file_name("kubeconfig"))?;
+    let terminal = Terminal {
+        namespace: &harness,
+        script,
+    };
     let mut values =
         json!({"crds": {"enabled": false}, "manager": {"watchNamespaces": [harness.name]}});
     if chart.is_none() {
@@ -128,21 +107,16 @@ The manager watches the shell's namespace alone. A new cluster there can run etc
     );
     match afterwards {
         Afterwards::Keep => {
-            let shell = terminal.folder.keep().join("shell");
+            let _ = programs.keep();
             println!(
                 "\nThe clusters are still running. To open a shell with the plugin, and to end them:\n"
             );
-            println!("    cargo xtask testbed exec {}", shell.display());
+            println!("    cargo xtask testbed exec {}", script.display());
             println!("    cargo xtask testbed down\n\nIn that shell, try:\n{ideas}");
             return outcome.and(harness.keep().await);
         }
         _ if outcome.is_err() => {}
-        Afterwards::Shell => {
-            println!(
-                "\nHere is a shell with the plugin. `exit` removes all that the demo made. Try:\n{ideas}"
-            );
-            terminal.shell().status()?;
-        }
+        Afterwards::Shell => shell::open(Command::new(script), &ideas)?,
         Afterwards::Remove => println!(
             "\nTo try `kubectl etcd` on the result, run this on a terminal or with --keep."
         ),
