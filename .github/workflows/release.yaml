@@ -16,10 +16,23 @@ defaults:
     shell: bash
 
 jobs:
+  settings:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 5
+    steps:
+      - name: Check the variable REGISTRY
+        run: |
+          if [ -z "$REGISTRY" ]; then
+            echo "::error::Set the repository's variable REGISTRY. See docs/releasing.md."
+            exit 1
+          fi
+
   test:
+    needs: settings
     uses: ./.github/workflows/test.yaml
 
   dist:
+    needs: settings
     strategy:
       matrix:
         # Linux and macOS, each on amd64 and arm64.

@@ -34,6 +34,18 @@ jobs:
       - uses: Swatinem/rust-cache@v2
       - run: .ci/run
 
+  # A release builds xtask and the plugin there.
+  macos:
+    runs-on: macos-15
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
+      - uses: Swatinem/rust-cache@v2
+      - run: cargo check --workspace --locked
+
   advisories:
     runs-on: ubuntu-24.04
     timeout-minutes: 10

@@ -14,12 +14,13 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use testkit::process::output;
 use testkit::testbed::{self, Image};
-use testkit::{cargo, deploy, repository};
+use testkit::{cargo, deploy, repository, tools};
 
 use crates::Crates;
 
 /// The image that the committed chart names.
 const LOCAL_IMAGE: &str = "localhost/etcd-operator";
+const CA_ROOTS: &str = "/etc/ssl/certs/ca-certificates.crt";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -150,10 +151,11 @@ pub fn run(options: Options) -> Result<()> {
     let commit = git(&["rev-parse", "HEAD"])? + dirty;
     let name = options.image.rsplit('/').next().unwrap_or_default();
     ensure!(
-        !name.is_empty()
+        !options.image.split('/').any(str::is_empty)
             && !name.contains([':', '@'])
             && options.image.to_lowercase() == options.image,
-        "--image takes a repository in lower case and without a tag, such as example.com/etcd-operator"
+        "--image takes a repository in lower case and without a tag, such as example.com/etcd-operator, and not {:?}",
+        options.image
     );
 
     let release = Release::at(&options.output.folder())?;
@@ -161,6 +163,12 @@ pub fn run(options: Options) -> Result<()> {
     if let Some(tag) = options.tag.filter(|tag| *tag != format!("v{version}")) {
         anyhow::bail!("the tag is {tag}, but the chart's version is {version}");
     }
+    // Before the build, so that a missing prerequisite shows at once.
+    tools::helm()?;
+    ensure!(
+        !cfg!(target_os = "linux") || Path::new(CA_ROOTS).exists(),
+        "the image needs {CA_ROOTS}: install ca-certificates"
+    );
     options.output.create()?;
     let executable = match options.executable {
         Some(executable) => std::path::absolute(executable)?,

@@ -122,6 +122,7 @@ fn what_would_make_a_wrong_release_is_refused() -> Result<()> {
         (&*empty, "--tag=v0.0.1", "the tag is v0.0.1"),
         (&empty, "--image=example.com/operator:1", "without a tag"),
         (&empty, "--image=example.com/Team/operator", "lower case"),
+        (&empty, "--image=/team/operator", "not \"/team/operator\""),
         (&empty, "--image=operator", "\"etcd-operator 0.0.1\""),
         (scratch.path(), "--image=operator", "is not empty"),
     ] {
