@@ -9,5 +9,6 @@ RUN cargo rustc --locked --release --package etcd-operator --bin etcd-operator \
 FROM scratch
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/ca-certificates.crt
 COPY --from=build /src/target/release/etcd-operator /manager
+COPY LICENSE /licenses/LICENSE
 USER 65532:65532
 ENTRYPOINT ["/manager"]
