@@ -82,7 +82,11 @@ impl Campaign<'_> {
         let (cluster, spec) = (subject.primary(), |spec: Value| json!({"spec": spec}));
         let patch = match change {
             Change::Replicas => spec(json!({"replicas": ([3, 3, 3, 4, 5, 5][pick % 6])})),
-            Change::Options => spec(json!({"options": {"snapshotCount": 100 + pick % 200}})),
+            // It only rises: with a lower one, 3.6 can keep a removed member in raft's quorum.
+            Change::Options => {
+                let count = 200 + self.shared.journal.now() as u64 / 10;
+                spec(json!({"options": {"snapshotCount": count}}))
+            }
             Change::Version => {
                 let [old, new] = tools::upgrade()?.context("there is only one release")?;
                 let can_downgrade = new.number() >= [3, 6, 0] && subject.standby().is_none();
