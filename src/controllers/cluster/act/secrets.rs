@@ -36,7 +36,7 @@ impl Actor<'_> {
         let (name, secret) = inputs.authorities.as_ref().ok_or(StepError::Stale)?;
         let (cluster, secret) = (&*inputs.cluster, secret.as_deref());
         let mut data = authorities_data(inputs, secret, &tls_in_use(&self.observed.observation));
-        for (port, lifetimes) in issued_ports(cluster, &inputs.stored, now) {
+        for (port, lifetimes) in issued_ports(cluster, &inputs.stored, &self.observed.observation) {
             if let Some(lifetimes) = lifetimes.filter(|_| renew.contains(&port)) {
                 let current = secret.and_then(|secret| active_tls::authority(secret, port).ok());
                 let name = format!("etcd {port} CA of {}", Key::of(cluster));

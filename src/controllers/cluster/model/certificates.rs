@@ -3,7 +3,7 @@
 
 use super::{Observation, Problem, Stage, peers::ExistingPeers};
 use crate::{
-    api::{EtcdCluster, Lifetimes, MemberTls},
+    api::{EtcdCluster, Lifetimes, MemberTls, Reference, names},
     etcd,
     pki::{Authority, Request},
     runtime::{
@@ -11,7 +11,6 @@ use crate::{
         conditions::Condition,
     },
 };
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::Value;
 use std::{collections::BTreeMap, sync::Arc};
@@ -136,22 +135,31 @@ pub fn managed_ports(cluster: &EtcdCluster) -> [(&'static str, Option<&Lifetimes
     [(CLIENT, client.map(|own| &own.lifetimes)), (PEER, peer)]
 }
 
-/// Those, and a port whose TLS is being turned off and whose certificates have expired meanwhile:
-/// the operator must reach its members to finish that.
+/// Those, and a port whose TLS is being turned off and whose certificates have expired or been lost
+/// meanwhile: its members must start and answer to finish that.
 pub fn issued_ports(
     cluster: &EtcdCluster,
     stored: &ActiveTls,
-    now: Timestamp,
+    observation: &Observation,
 ) -> [(&'static str, Option<Lifetimes>); 2] {
-    let issued = |(name, managed): (_, Option<&Lifetimes>), is_asked: bool, port: &Option<Port>| {
-        let has_expired = || port.iter().any(|it| !it.is_accepted_by(&it.trust, now));
-        let fallback = || (!is_asked && has_expired()).then(Lifetimes::default);
+    type Mount = fn(&MemberTls) -> &Option<Reference>;
+    let is_unusable = |port: &Option<Port>, mount: Mount| match port {
+        Some(port) => !port.is_accepted_by(&port.trust, observation.now),
+        None => (tls_in_use(observation).iter().flat_map(mount))
+            .any(|secret| secret.name == names::active_tls(&observation.spec.name)),
+    };
+    let issued = |(name, managed): (_, Option<&Lifetimes>), is_asked: bool, port, mount| {
+        let fallback = || (!is_asked && is_unusable(port, mount)).then(Lifetimes::default);
         (name, managed.cloned().or_else(fallback))
     };
-    let [client, peer] = managed_ports(cluster);
+    let ([client, peer], spec) = (managed_ports(cluster), &cluster.spec);
     [
-        issued(client, cluster.spec.client_tls().is_some(), &stored.client),
-        issued(peer, cluster.spec.peer_tls().is_some(), &stored.peer),
+        issued(client, spec.client_tls().is_some(), &stored.client, |tls| {
+            &tls.client_server_secret_ref
+        }),
+        issued(peer, spec.peer_tls().is_some(), &stored.peer, |tls| {
+            &tls.peer_secret_ref
+        }),
     ]
 }
 

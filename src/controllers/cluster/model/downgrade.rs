@@ -56,7 +56,9 @@ pub fn is_converted(members: &[Member], series: Version) -> bool {
         Some(needed.or(answer.version.parse()).ok()?.series() <= series)
     };
     let mut voters = members.iter().filter(|member| member.votes());
-    let is_given = |member: &Member| member.state.template.version().series() == series;
+    // A rebuilt cluster state has the spec's template for a member that never ran.
+    let is_given =
+        |it: &Member| it.state.ran.is_some() && it.state.template.version().series() == series;
     match voters.clone().any(is_given) {
         true => voters.all(|member| opens(member) != Some(false)),
         false => enabled(members) == Some(series) && voters.all(|it| opens(it) == Some(true)),

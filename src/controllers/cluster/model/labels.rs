@@ -26,7 +26,7 @@ impl View<'_> {
             && member.state.stage == Stage::Established
             && self.observation.budget >= Some(quorum(voters + 1));
         let voter = match member.votes() {
-            true => !frozen || needed(voters),
+            true => !frozen || needed(voters.max(self.state.size)),
             false => {
                 (is_about_to_vote(member) || maybe_promoted)
                     && quorum(voters + 1) > quorum(voters)

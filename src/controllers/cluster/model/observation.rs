@@ -315,6 +315,8 @@ pub struct VolumeFacts {
     pub needs_remount: bool,
     pub default_quota: bool,
     pub ran: Option<Version>,
+    /// Whether its member's peer URL has TLS.
+    pub peer_https: Option<bool>,
     pub lineage: Option<String>,
     pub ancestry: Option<crate::agent_api::Ancestry>,
 }

@@ -1,7 +1,7 @@
 //! Why a member must be replaced. This is worked out anew each time and never stored, so a member
 //! whose reason goes away stays.
 
-use super::{Check, Fault, Member, View, VolumeFacts};
+use super::{Check, Fault, Member, Stage, View, VolumeFacts};
 use crate::api::change;
 use std::fmt::Debug;
 
@@ -62,6 +62,8 @@ impl View<'_> {
             && self.refusal.is_none()
             && member.pod().is_some()
             && !member.runs(&self.wanted_for(member))
+            // Its successor would start on the held template again.
+            && !(self.is_held && stored.stage == Stage::Planned)
         {
             Some(ReplacementReason::Outdated)
         } else if self.spec.replicas <= 2

@@ -14,6 +14,8 @@ use std::collections::BTreeMap;
 pub const BUILDING: &str = "building";
 /// Its value on a volume of another timeline that no EtcdRestore retains. A person deletes it.
 pub const UNCLAIMED: &str = "superseded";
+/// On the volume of a member that was removed as corrupt.
+pub const CORRUPT: &str = "corrupt";
 const SUPERSEDED: &str = "restore-";
 /// Ends the ConfigMap key without which a first member's init container cannot run.
 pub const RESTORE_KEY_SUFFIX: &str = ".restore";

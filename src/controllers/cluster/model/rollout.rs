@@ -118,7 +118,9 @@ impl View<'_> {
     /// What a member gets while the spec's template is held.
     pub(super) fn held_template(&self, member: &Member) -> Template {
         let (own, asked) = (&member.state.template, self.spec.template_for(self.state));
-        let has_worked = member.state.known_good || own == asked;
+        // A hold ends etcd's downgrade mode, and the older release may then not start.
+        let is_below = version::downgraded_from(&self.members, own.version()).is_some();
+        let has_worked = member.state.known_good || (own == asked && !is_below);
         let base = if has_worked { own } else { &self.wanted };
         let fault = member.fault().filter(|_| !member.is_lost());
         let lacks_image = fault == Some(Fault::CannotStart) && self.is_known_good(own);

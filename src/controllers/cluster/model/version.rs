@@ -11,19 +11,30 @@ pub(super) const REQUIRED_PATCHES: [Version; 2] = [Version::new(3, 5, 26), Versi
 
 /// Why these members may not move to these settings, with the path that works.
 pub fn refusal(members: &[Member], settings: &MemberSettings) -> Option<String> {
-    let (oldest, agreed) = standing(members);
-    match downgraded_from(members, settings.version) {
-        Some(current) => downgrade::refusal(current, settings),
-        None => check(oldest, agreed, settings.version),
+    let ((oldest, agreed), target) = (standing(members), settings.version);
+    // While the members are between two minor versions, the next move must suit both.
+    let releases = (members.iter())
+        .filter_map(|member| Some([member.state.ran?, member.state.template.version()]))
+        .flatten();
+    match downgraded_from(members, target) {
+        Some(current) => downgrade::refusal(releases.fold(current, Ord::max).series(), settings),
+        None => check(oldest, agreed, target).or_else(|| {
+            let lowest = releases.min().filter(|it| it.minor + 1 < target.minor);
+            check_path(lowest, None, target)
+        }),
     }
     .or_else(|| removed_flag(settings))
 }
 
 /// The minor version that the cluster runs, if `target` is of an older one.
 pub fn downgraded_from(members: &[Member], target: Version) -> Option<Version> {
+    current(members).filter(|current| OLDEST <= target && target < *current)
+}
+
+/// The minor version that the cluster runs.
+pub fn current(members: &[Member]) -> Option<Version> {
     let (oldest, agreed) = standing(members);
-    let current = oldest?.max(agreed.unwrap_or_default()).series();
-    (OLDEST <= target && target < current).then_some(current)
+    Some(oldest?.max(agreed.unwrap_or_default()).series())
 }
 
 /// The arguments of [`check`].

@@ -155,8 +155,9 @@ impl<'a> View<'a> {
         self.is_held = self.refusal.is_none() && self.holds_template();
         let downgraded =
             version::downgraded_from(members, target).filter(|_| Check::Versions.is_on());
-        if self.refusal.is_none() && !self.is_held && self.state.initialized {
-            if let Some(backup) = version::awaited_backup(spec, members, target) {
+        if self.refusal.is_none() && !self.is_held {
+            let backup = version::awaited_backup(spec, members, target);
+            if let Some(backup) = backup.filter(|_| self.state.initialized) {
                 (self.refusal, self.awaits) = (Some(backup), Some(Preparation::Backup));
             } else if downgraded.is_some() && !downgrade::is_converted(members, target.series()) {
                 let message = format!(
@@ -166,9 +167,15 @@ impl<'a> View<'a> {
             }
         }
         let ran = members.iter().filter(|m| m.state.ran.is_some());
+        let current = self
+            .refusal
+            .as_ref()
+            .and_then(|_| version::current(members));
         let running = ran.min_by_key(|m| {
-            let is_too_old = downgraded > Some(m.state.template.version());
-            (is_too_old, !m.state.known_good)
+            let own = m.state.template.version();
+            // Half way through an upgrade, the refusal may be of the very release that some run.
+            let is_too_new = current.is_some_and(|current| own.series() > current);
+            (downgraded > Some(own), is_too_new, !m.state.known_good)
         });
         let raft_snapshots = self.state.maintenance.raft_snapshot_template.as_ref();
         self.wanted = match (running.map(|m| &m.state.template), raft_snapshots) {

@@ -58,6 +58,7 @@ pub fn facts(
             }),
         default_quota: annotation(names::DEFAULT_QUOTA_ANNOTATION).is_some(),
         ran: annotation(names::VERSION_ANNOTATION).and_then(|version| version.parse().ok()),
+        peer_https: annotation(names::PEER_SCHEME_ANNOTATION).map(|scheme| scheme == "https"),
         lineage: annotation(names::LINEAGE_ANNOTATION).cloned(),
         ancestry: annotation(names::ANCESTRY_ANNOTATION)
             .and_then(|json| serde_json::from_str(json).ok()),

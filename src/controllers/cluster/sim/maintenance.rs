@@ -308,12 +308,17 @@ impl World {
 
     /// Where no majority can say which member is right, a person does.
     pub fn resolve_inconsistency(&mut self) -> bool {
-        let Some(raft) = self
-            .the_raft()
-            .filter(|&raft| self.rafts[raft].voters() < 3)
-        else {
+        let raft = self.the_raft().or(self.rafts.len().checked_sub(1));
+        let Some(raft) = raft.filter(|&raft| self.rafts[raft].voters() < 3) else {
             return false;
         };
+        let voters = self.running(raft).filter(|&slot| self.votes(slot));
+        let corrupt = voters.filter(|&slot| self.is_quarantined(slot)).count();
+        if corrupt == self.rafts[raft].voters() {
+            self.note_state_loss();
+            self.state = None;
+            self.note_fault(Fault::DeleteState);
+        }
         let alarms = self.rafts[raft]
             .alarms
             .extract_if(.., |alarm| alarm.kind == AlarmKind::Corrupt);

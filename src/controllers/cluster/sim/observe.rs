@@ -141,6 +141,7 @@ impl World {
             needs_remount: claim.needs_remount,
             default_quota: true,
             ran: claim.ran,
+            peer_https: Some(claim.https),
             ancestry: Some(claim.ancestry.clone()).filter(|it| !it.is_empty()),
             timeline: claim.timeline,
             retained: claim.retained.clone(),

@@ -312,7 +312,7 @@ impl World {
         let wanted = own.object.is_some()
             && own.claim.as_ref().is_some_and(|claim| !claim.terminating)
             && before.voters <= spec.replicas;
-        let whole = own.data.is_some_and(|data| !data.corrupt);
+        let whole = own.data.is_some_and(|data| !data.corrupt && !data.diverged);
         let seen = call.basis.observation.members.get(&own.name);
         let placed = seen
             .and_then(|seen| seen.pod.as_ref())

@@ -276,7 +276,8 @@ impl World {
             self.audit.timelines.forced.insert(request.uid.clone());
             return true;
         }
-        let busy = self.restores.requests.iter().any(|r| r.facts.is_open());
+        let busy = self.restores.requests.iter().any(|r| r.facts.is_open())
+            || self.state().is_some_and(|it| it.restores.current.is_some());
         if busy || self.restores.manual == 2 || !self.is_beyond_repair() || !self.can_be_recovered()
         {
             return false;
@@ -284,8 +285,12 @@ impl World {
         // A member whose data would go with its Pod keeps its node, so the new one needs another.
         self.env.one_per_node &= !trapped;
         let mut request = self.new_request(true, None);
-        // Such a member cannot be read at all where that takes a login.
-        request.facts.force = self.env.needs_login && trapped;
+        // Such a member cannot be read at all where that takes a login, or if it is a learner.
+        let learns = |slot| {
+            self.loses_data_with_pod(slot) && self.entry(slot).is_some_and(|it| it.is_learner)
+        };
+        let has_failed = self.restores.manual > 0 && (0..self.slots.len()).any(learns);
+        request.facts.force = (self.env.needs_login && trapped) || has_failed;
         self.restores.manual += 1;
         let forced = request.facts.force;
         self.apply(request);

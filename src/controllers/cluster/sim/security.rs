@@ -145,7 +145,7 @@ impl World {
         let cluster = self.env.has_secrets.then(|| self.cluster())?;
         let (security, now) = (&self.security, observation.now);
         let secret = |name: &str| security.secrets.get(name).cloned();
-        let ports = issued_ports(&cluster, &security.active, now);
+        let ports = issued_ports(&cluster, &security.active, observation);
         let managed = ports.iter().any(|(_, lifetimes)| lifetimes.is_some());
         let [client, peer] = ports.map(|(port, lifetimes)| {
             let authority =

@@ -11,8 +11,8 @@ use super::{
 use crate::agent_api::{ClusterId, Parent};
 use crate::controllers::cluster::{
     model::{
-        Backups, ClusterState, NodeState, Observation, Part, Phase, Restoration, Stage, UNCLAIMED,
-        retained_for,
+        Backups, CORRUPT, ClusterState, NodeState, Observation, Part, Phase, Restoration, Stage,
+        UNCLAIMED, retained_for,
     },
     plan::step::Step,
 };
@@ -155,10 +155,11 @@ impl World {
         let has_successor =
             slot.built.is_some() && (slot.damaged || (slot.data.is_some() && !going));
         let evicted = call.basis.disturbances != self.audit.disturbances;
-        let forced = self.audit.timelines.forced.contains(&record.uid);
+        let asked_for =
+            self.audit.timelines.forced.contains(&record.uid) || self.spec.replicas == 0;
         let costs_quorum =
             before.had_quorum && !self.has_quorum(raft) && call.basis.truth.established;
-        if !has_successor && !evicted && (before.destroys || (costs_quorum && !forced)) {
+        if !has_successor && !evicted && (before.destroys || (costs_quorum && !asked_for)) {
             self.violate(
                 2,
                 format!("{:?}, with no verified data to follow", call.step),
@@ -295,6 +296,9 @@ impl World {
             self.violate(promise, what.into());
         }
         let audit = &mut self.audit;
+        // With the cluster state and the status lost, only a member could have told the old ID.
+        let is_unnamed = (state.restores.current.iter()).any(|it| it.replaced_id.is_none());
+        audit.timelines.ancestry_lost |= old.is_some() && audit.timelines.forgotten && is_unnamed;
         audit.timelines.successors.extend(old.map(|old| (old, new)));
         audit.timelines.serving_since = None;
         (audit.acknowledged, audit.stopped) = (Some((new, 1)), None);
@@ -390,7 +394,7 @@ impl World {
     pub fn is_rightly_retained(&self, claim: &Claim) -> bool {
         let exists = |uid| self.restores.requests.iter().any(|r| r.facts.uid == uid);
         let label = claim.retained.as_deref();
-        matches!(label, Some(UNCLAIMED | "corrupt"))
+        matches!(label, Some(UNCLAIMED | CORRUPT))
             || label.and_then(retained_for).is_some_and(exists)
     }
 }

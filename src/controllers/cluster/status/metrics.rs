@@ -2,7 +2,7 @@
 
 use crate::{
     api::{DefragPhase, EtcdCluster, EtcdDefrag, RolloutPhase},
-    controllers::cluster::model::{Observation, Space, View},
+    controllers::cluster::model::{CORRUPT, Observation, Space, View},
     etcd::AlarmKind,
     runtime::{cluster_metrics::*, gauges::Sample},
 };
@@ -32,7 +32,7 @@ pub fn of_object(
 
     let retained = claims.iter().filter(|claim| {
         let mut labels = claim.metadata.labels.iter().flatten();
-        labels.any(|(key, why)| key == crate::api::names::RETAINED_LABEL && why == "corrupt")
+        labels.any(|(key, why)| key == crate::api::names::RETAINED_LABEL && why == CORRUPT)
     });
     let phase = cluster.rollout().map_or(RolloutPhase::Done, |it| it.phase);
     samples.extend([

@@ -5,11 +5,10 @@
 use super::SecretReader;
 use crate::{
     api::{Lifetimes, Reason, names},
-    controllers::cluster::model::{Problem, issued_ports, managed_ports},
+    controllers::cluster::model::{Observation, Problem, issued_ports, managed_ports},
     pki::Authority,
     runtime::active_tls::{self, ActiveTls},
 };
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -41,9 +40,9 @@ impl Authorities {
 pub(super) async fn observe(
     reader: &SecretReader<'_>,
     active: &ActiveTls,
-    now: Timestamp,
+    observation: &Observation,
 ) -> kube::Result<Authorities> {
-    let ports = issued_ports(reader.cluster, active, now);
+    let ports = issued_ports(reader.cluster, active, observation);
     let mut found = Authorities {
         lifetimes: ports.clone().map(|(_, lifetimes)| lifetimes),
         ..Authorities::default()
@@ -70,7 +69,7 @@ pub(super) async fn observe(
             found.copy = copy;
             found.by_port = BTreeMap::from_iter(ports.iter().filter_map(|(port, _)| {
                 let ca = active_tls::authority(secret.as_ref()?, port).ok()?;
-                (now < ca.stored().not_after()).then_some((*port, ca))
+                (observation.now < ca.stored().not_after()).then_some((*port, ca))
             }));
             found.secret = Some((name, secret));
         }

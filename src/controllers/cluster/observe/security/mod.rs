@@ -97,7 +97,7 @@ pub async fn observe(
         .map(|it| ActiveTls::parse(it));
     let stored = stored.transpose()?.unwrap_or_default();
     let listed = cert_manager::observe(&reader, stored.requested).await?;
-    let authorities = authorities::observe(&reader, &stored, observation.now).await?;
+    let authorities = authorities::observe(&reader, &stored, observation).await?;
     let mut published = BTreeMap::new();
     for (name, _) in published_secrets(&cluster, &stored) {
         published.insert(name.clone(), reader.own(&name).await?);

@@ -167,7 +167,13 @@ impl View<'_> {
             );
             Some(Condition::yes(Reason::Inconsistent, message))
         } else if !differing.is_empty() {
-            let message = format!("The data of {} is corrupt", differing.join(", "));
+            let mut message = format!("The data of {} is corrupt", differing.join(", "));
+            if self.voters().all(|member| member.corrupt) {
+                let state = crate::api::names::state_config_map(&self.spec.name);
+                message += &format!(
+                    ", and no other voter is left; restore a backup, or delete ConfigMap {state} to go on with that data"
+                );
+            }
             Some(Condition::yes(Reason::Inconsistent, message))
         } else {
             self.alarmed(AlarmKind::Corrupt).first()?;

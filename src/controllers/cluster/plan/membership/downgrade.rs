@@ -29,14 +29,19 @@ pub fn cancel(view: &View) -> Option<Next> {
     let has_arrived = |member: &Member| {
         member.healthy && member.state.ran.is_some_and(|ran| ran.series() == series)
     };
-    let why =
-        if view.spec.template.version().series() != series || view.is_refused() || view.is_held {
-            "the spec does not call for it now".into()
-        } else if let Some(member) = view.voters().find(|member| has_arrived(member)) {
-            format!("{} keeps the cluster version down", member.name())
-        } else {
-            format!("{} could not join", view.new_members().next()?.name())
-        };
+    // The cluster version would rise again, and that member could not start.
+    let is_on_its_way = |member: &Member| {
+        member.state.template.version().series() == series && !has_arrived(member)
+    };
+    let is_unwanted =
+        view.spec.template.version().series() != series || view.is_refused() || view.is_held;
+    let why = if is_unwanted && !view.voters().any(is_on_its_way) {
+        "the spec does not call for it now".into()
+    } else if let Some(member) = view.voters().find(|member| has_arrived(member)) {
+        format!("{} keeps the cluster version down", member.name())
+    } else {
+        format!("{} could not join", view.new_members().next()?.name())
+    };
     let knows = |member: &&Member| {
         member
             .answer()

@@ -3,7 +3,9 @@
 use crate::{
     api::Reason,
     controllers::cluster::{
-        model::{Fault, Member, MemberState, Part, PodFacts, PodState, Stage, View, quorum},
+        model::{
+            CORRUPT, Fault, Member, MemberState, Part, PodFacts, PodState, Stage, View, quorum,
+        },
         plan::{
             gate,
             step::{Next, Step},
@@ -40,7 +42,7 @@ pub fn dispose_of_retired(view: &View) -> Option<Next> {
                         Part::Volume if corrupt => Some(Step::Retain {
                             member: name.clone(),
                             part,
-                            label: Some("corrupt".into()),
+                            label: Some(CORRUPT.into()),
                         }),
                         _ => Some(Step::Destroy(permit)),
                     }

@@ -1,9 +1,12 @@
 //! Brings the cluster state up to date with what was observed.
 
 use crate::{
-    api::names,
+    api::{MemberTls, names},
     controllers::cluster::{
-        model::{ClusterState, MemberState, Observation, PodState, Stage, View},
+        model::{
+            ClusterState, MemberState, Observation, PodState, Spec, Stage, Template, View,
+            VolumeFacts,
+        },
         plan::{
             gate,
             step::{Next, Step},
@@ -115,13 +118,9 @@ pub fn add_unknown_members(observation: &Observation, state: &mut ClusterState) 
             continue;
         }
         let ran = facts.volume.as_ref().and_then(|volume| volume.ran);
-        let template = match (&facts.object, ran) {
-            (Some(object), _) => object.template.clone(),
-            // The spec's release could not open its files.
-            (None, Some(ran)) if ran.series() > asked.version().series() => {
-                asked.with_release(ran, Default::default())
-            }
-            _ => asked.clone(),
+        let template = match &facts.object {
+            Some(object) => object.template.clone(),
+            None => template_for_volume(spec, asked, facts.volume.as_ref()),
         };
         let mut member =
             MemberState::new(name.clone(), Stage::Established, template, observation.now);
@@ -133,5 +132,24 @@ pub fn add_unknown_members(observation: &Observation, state: &mut ClusterState) 
         state.next_ordinal = state
             .next_ordinal
             .max(ordinal.map_or(0, |n| n.saturating_add(1)));
+    }
+}
+
+/// `asked`, but for what would keep a member from starting on this volume and finding its peers.
+fn template_for_volume(spec: &Spec, asked: &Template, volume: Option<&VolumeFacts>) -> Template {
+    let newer = (volume.and_then(|it| it.ran)).filter(|it| it.series() > asked.version().series());
+    let template = newer.map_or(asked.clone(), |it| {
+        asked.with_release(it, Default::default())
+    });
+    let has_certificates = asked.tls.peer_secret_ref.is_some() || asked.tls.peer_auto_tls;
+    match volume.and_then(|it| it.peer_https) {
+        Some(https) if has_certificates && https != asked.tls.peer_https() => {
+            let tls = MemberTls {
+                peer_plaintext: !https,
+                ..(*asked.tls).clone()
+            };
+            template.with_other_tls(tls, spec.restart.as_ref())
+        }
+        _ => template,
     }
 }

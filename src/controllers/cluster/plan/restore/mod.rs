@@ -19,8 +19,8 @@ use super::{
 use crate::{
     api::{Reason, RestorePhase},
     controllers::cluster::model::{
-        BUILDING, Check, ClusterState, Part, Phase, Restoration, RestoreProgress, RestoreRequest,
-        UNCLAIMED, View, retained_for,
+        BUILDING, CORRUPT, Check, ClusterState, Part, Phase, Restoration, RestoreProgress,
+        RestoreRequest, UNCLAIMED, View, retained_for,
     },
 };
 
@@ -193,7 +193,7 @@ pub(super) fn retain(member: &str, part: Part, label: Option<String>) -> Step {
     }
 }
 
-/// Deals with the objects of other timelines: the volumes of a restore whose EtcdRestore is
+/// Deals with the objects of former members: the volumes of a restore whose EtcdRestore is
 /// deleted, and whatever a lost cluster state or a call that timed out has left behind.
 fn clean_up(view: &View) -> Option<Next> {
     let (state, requests) = (view.state, &view.observation.restores.requests);
@@ -202,7 +202,7 @@ fn clean_up(view: &View) -> Option<Next> {
         let (unused, retained_by) = (label == Some(BUILDING), label.and_then(retained_for));
         let foreign = volume.is_some_and(|volume| volume.timeline != state.timeline);
         let known = state.member(name).is_some() || state.restores.accounts_for(name);
-        if known || !(foreign || unused || retained_by.is_some()) {
+        if known || !(foreign || unused || retained_by.is_some() || label == Some(CORRUPT)) {
             return None;
         }
         let unknown =
@@ -219,7 +219,7 @@ fn clean_up(view: &View) -> Option<Next> {
         if label.is_none() && volume.is_some_and(|volume| !volume.terminating) {
             steps.push(retain(name, Part::Volume, Some(UNCLAIMED.into())));
         }
-        let message = format!("Cleaning up {name}, left over from a restore");
+        let message = format!("Cleaning up {name}, which is not a member");
         Next::with_event(
             view.observation.unskipped(steps),
             Reason::CleaningUp,

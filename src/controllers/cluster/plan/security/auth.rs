@@ -48,7 +48,8 @@ pub fn findings(
     // overrule.
     let switching = stored.is_some_and(|state| state.restores.switching().is_some());
     let is_ours = wanted || next.password.is_some();
-    let outdated = unknown && is_ours && (switching || stale) && !observation.restores.needs_login;
+    let needs_login = observation.restores.needs_login || login_denied(observation);
+    let outdated = unknown && is_ours && (switching || stale) && !needs_login;
     action = action.or(outdated.then_some(AuthChange::KeepPassword));
     let rejected = unknown && !outdated && (wanted || login_denied(observation));
     let problem = unreadable

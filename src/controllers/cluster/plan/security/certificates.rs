@@ -172,7 +172,7 @@ fn store_authorities(inputs: &SecurityInputs, observation: &Observation) -> Opti
     let now = observation.now;
     let (cluster, secret) = (&*inputs.cluster, inputs.authorities.as_ref()?.1.as_deref());
     let asked = requested_rotation(cluster, secret).is_some();
-    let ports = issued_ports(cluster, &inputs.stored, now).into_iter();
+    let ports = issued_ports(cluster, &inputs.stored, observation).into_iter();
     let ports = ports.zip([&inputs.sources.client, &inputs.sources.peer]);
     let renew = Vec::from_iter(ports.filter_map(|((port, lifetimes), source)| {
         let validity = active_tls::ca_validity(&lifetimes?);
