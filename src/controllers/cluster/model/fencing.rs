@@ -103,12 +103,29 @@ impl<'a> View<'a> {
         if self.could_be_a_quorum(|member| self.unreachable_node(member).is_some()) {
             return Some((Reason::WaitingForProof, self.lack_of_fencing()));
         }
+        if let Some(member) = self.stalling_member().filter(|_| recover) {
+            let message = format!(
+                "{member} is being defragmented, which stalls a cluster of this size; wait for that, or set spec.force"
+            );
+            return Some((Reason::MayHaveQuorum, message));
+        }
         let ready = self.ready_voter().filter(|_| recover)?;
         let message = format!(
             "The operator sees no quorum, but Pod {ready} is Ready, so one may exist; \
              check that the operator can reach the members, or set spec.force"
         );
         Some((Reason::MayHaveQuorum, message))
+    }
+
+    /// The voter whose defragmentation alone explains the lack of a quorum.
+    fn stalling_member(&self) -> Option<&'a str> {
+        let current = self.state.maintenance.current_member.as_ref()?;
+        let runs = |it: &Member<'a>| {
+            self.live_pod(it)
+                .is_some_and(|pod| pod.state == PodState::Running)
+        };
+        let stalls = self.voters().count() <= 2 && self.voters().all(runs);
+        stalls.then_some(&current.member)
     }
 
     pub fn lack_of_fencing(&self) -> String {

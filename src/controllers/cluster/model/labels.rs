@@ -28,9 +28,10 @@ impl View<'_> {
         let voter = match member.votes() {
             true => !frozen || needed(voters.max(self.state.size)),
             false => {
+                let size = (voters + 1).max(self.state.size);
                 (is_about_to_vote(member) || maybe_promoted)
-                    && quorum(voters + 1) > quorum(voters)
-                    && needed(voters + 1)
+                    && quorum(size) > quorum(voters)
+                    && needed(size)
             }
         };
         let established = self.state.initialized

@@ -15,7 +15,7 @@ use std::{borrow::Cow, fmt::Debug};
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct ExistingPeers {
     pub any: bool,
-    /// What most of them have. `None` if none says.
+    /// What most of them have, and in a tie https, since a URL changes after its member. `None` if none says.
     pub https: Option<bool>,
     /// Some member is still on the claim that a StatefulSet gave it.
     pub adopted: bool,
@@ -42,7 +42,7 @@ impl ExistingPeers {
                 _ => {}
             }
         }
-        found.https = (https + http > 0).then_some(https > http);
+        found.https = (https + http > 0).then_some(https >= http);
         found
     }
 

@@ -86,7 +86,7 @@ impl View<'_> {
         member.volume().is_some_and(is_wrong) || member.lacks_claim()
     }
 
-    fn is_down_for_good(&self, member: &Member) -> bool {
+    pub fn is_down_for_good(&self, member: &Member) -> bool {
         let since = member.state.down_since;
         since.is_some_and(|since| self.has_passed(self.spec.replace_after, since))
     }
@@ -108,7 +108,7 @@ impl View<'_> {
                 !self.voters().any(|other| other.healthy && alike(other))
             }
             // It runs and answers on its metrics port, yet has never worked with these settings.
-            None => {
+            None | Some(Fault::RestoreFailed) => {
                 let template = &member.state.template;
                 member.facts.metrics.is_some()
                     && !(self.is_known_good(template) && member.runs(template))

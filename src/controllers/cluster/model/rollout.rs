@@ -140,6 +140,10 @@ impl View<'_> {
             (true, false) => None,
             _ if !has_worked && repairs().contains(&Some(own.clone())) => Some(own.clone()),
             (_, true) => (self.repair(base, lacks_image)).or_else(|| self.repair(base, false)),
+            // Before a downgrade, even a template that never worked is kept.
+            (false, false) if base != asked && !self.is_known_good(base) => {
+                self.repair(base, false)
+            }
             (false, false) => None,
         };
         self.with_urgent(repair.as_ref().unwrap_or(base), !self.is_too_small(member))

@@ -100,6 +100,9 @@ pub struct MemberState {
     /// Its EtcdMember has existed, so that object's absence asks for a replacement.
     pub listed: bool,
     pub down_since: Option<Timestamp>,
+    /// When it last came back from being down for so long that it was to be replaced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub returned: Option<Timestamp>,
     /// Where it last ran, and may run still even if its Pod is deleted by force.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
@@ -175,6 +178,7 @@ impl MemberState {
             voter: false,
             listed: false,
             down_since: None,
+            returned: None,
             node: None,
         }
     }

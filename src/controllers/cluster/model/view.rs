@@ -178,10 +178,11 @@ impl<'a> View<'a> {
             (downgraded > Some(own), is_too_new, !m.state.known_good)
         });
         let raft_snapshots = self.state.maintenance.raft_snapshot_template.as_ref();
+        let is_above = |it: &Template| downgraded.is_some_and(|from| it.version() >= from);
         self.wanted = match (running.map(|m| &m.state.template), raft_snapshots) {
             (Some(running), _) if self.refusal.is_some() => running.clone(),
             (Some(running), _)
-                if self.is_held && (self.is_known_good(running) || downgraded.is_some()) =>
+                if self.is_held && (self.is_known_good(running) || is_above(running)) =>
             {
                 self.with_urgent(running, true)
             }

@@ -8,7 +8,9 @@ use super::{
 use crate::{
     api::Reason,
     controllers::cluster::{
-        model::{BackupSource, Check, Draining, Fault, PodState, Purpose, RestoreRequest},
+        model::{
+            BackupSource, CORRUPT, Check, Draining, Fault, Part, PodState, Purpose, RestoreRequest,
+        },
         plan,
     },
     etcd::Freeze,
@@ -249,4 +251,35 @@ fn writes_stop_and_go_on_with_the_annotation() {
         let next = format!("{:?}", plan::next(&cluster.0));
         assert!(next.contains(expected), "{next}");
     }
+}
+
+#[test]
+fn a_pod_that_lands_late_on_a_corrupt_volume_is_deleted() {
+    let mut cluster = running();
+    let mut late = cluster.facts(2).clone();
+    (late.answer, late.metrics, late.object) = (None, None, None);
+    late.volume.as_mut().unwrap().retained = Some(CORRUPT.into());
+    cluster.0.members.insert("c-9".into(), late);
+    let steps = steps(&cluster);
+    let [Step::Destroy(permit)] = &steps[..] else {
+        panic!("{steps:?}");
+    };
+    assert_eq!(permit.action().part, Part::Pod);
+}
+
+#[test]
+fn the_budget_keeps_a_member_under_defragmentation_while_a_voter_is_missing() {
+    let mut cluster = running();
+    let (member, purpose, since) = ("c-1".into(), Purpose::Defragment, cluster.0.now);
+    cluster.state().draining = Some(Draining {
+        member,
+        purpose,
+        since,
+    });
+    let is_counted = [3, 4].map(|size| {
+        cluster.state().size = size;
+        let view = cluster.view();
+        view.labels(&view.members[1]).0
+    });
+    assert_eq!(is_counted, [false, true]);
 }

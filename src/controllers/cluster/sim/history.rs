@@ -218,11 +218,14 @@ impl World {
             match plan {
                 None => quiet_since = self.now,
                 Some(Next::Settled) if all_landed && self.shortfall().is_none() => {
+                    // Only the next hash check clears such a member.
+                    let awaits_check =
+                        (self.state()).is_some_and(|it| !it.maintenance.unchecked.is_empty());
                     self.elapse(FOR_EVER);
                     if matches!(self.reconcile_and_wait(&mut idle)?, Some(Next::Settled)) {
                         return Ok(Ending::Settled);
                     }
-                    if self.has_failed_move() {
+                    if self.has_failed_move() || awaits_check {
                         quiet_since = self.now;
                         continue;
                     }

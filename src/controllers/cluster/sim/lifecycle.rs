@@ -25,6 +25,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Default)]
 pub struct Lifecycle {
+    /// Stands for the EtcdCluster's UID.
+    pub recreations: u32,
     /// When the Job that looks into the folder ends.
     pub inspection: Option<Time>,
     /// The spec names a folder that no cluster has written to.
@@ -101,6 +103,7 @@ impl World {
         (self.state, self.budget, self.lifecycle.inspection) = (None, None, None);
         (self.marked_initialized, self.recorded_id) = (false, None);
         self.late.clear();
+        self.lifecycle.recreations += 1;
         self.security.delete_with_cluster();
         self.maintenance = Default::default();
         self.rafts

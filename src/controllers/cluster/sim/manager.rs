@@ -29,6 +29,7 @@ pub struct Basis {
     pub versions: Versions,
     pub disturbances: Disturbances,
     pub truth: Truth,
+    recreations: u32,
     secrets: Option<SecurityInputs>,
 }
 
@@ -71,6 +72,7 @@ impl World {
     pub fn reconcile(&mut self) -> Outcome {
         self.await_manager();
         let (disturbances, truth) = (self.audit.disturbances, self.truth());
+        let recreations = self.lifecycle.recreations;
         let (mut observation, versions) = self.observe();
         let (secrets, certificates) = self.resolve_security(&mut observation).unzip();
         let plan = plan::next(&observation);
@@ -86,6 +88,7 @@ impl World {
             versions,
             disturbances,
             truth,
+            recreations,
             secrets,
         });
         let Next::Do(steps, event) = plan else {
@@ -181,9 +184,11 @@ impl World {
         let outcome = obstructed.unwrap_or_else(|| self.land(&call));
         let (write, fingerprint) = (call.step.write(), call.step.fingerprint());
         let refusals = &mut self.refusals;
-        remember(refusals, write, fingerprint, event, &outcome, sent);
+        let is_brief = remember(refusals, write, fingerprint, event, &outcome, sent);
         outcome.err().map(|error| match error {
             StepError::Stale => Outcome::Acted,
+            // The manager goes on without that write, and new certificates may be what it lacks.
+            StepError::NotYet(_) if !is_brief && self.env.has_secrets => Outcome::Acted,
             _ => Outcome::Hindered,
         })
     }
@@ -276,6 +281,11 @@ impl World {
             Step::AppendEntries { count } => {
                 self.call(basis, |w, via| w.append_entries(via, *count))?
             }
+            // Its owner is gone, and the new cluster waits until it is collected.
+            Step::Create {
+                part: Part::Pod | Part::Object,
+                ..
+            } if basis.recreations != self.lifecycle.recreations => {}
             Step::Create { member, part } => self.create(&basis.view()?, member, *part)?,
             Step::DeletePod(permit) | Step::KillPod(permit) | Step::EvictPod(permit) => {
                 let member = &call.redeem(permit)?.pod.name;

@@ -254,9 +254,8 @@ impl World {
 
     /// The first client comes only once authentication is on.
     fn judge_opening(&mut self, basis: &Basis, raft: usize) {
-        let wanted = basis
-            .secrets()
-            .is_ok_and(|it| it.cluster.spec.root_secret().is_some());
+        let was_wanted = (basis.secrets()).is_ok_and(|it| it.cluster.spec.root_secret().is_some());
+        let wanted = was_wanted && self.settings.password.is_some();
         let mut pods = basis
             .observation
             .members

@@ -168,7 +168,7 @@ impl World {
         });
         let claims = self.slots.iter().filter_map(|slot| slot.claim.as_ref());
         let schemes = Vec::from_iter(claims.filter(|it| it.retained.is_none()).map(|it| it.https));
-        let https = schemes.iter().filter(|https| **https).count() * 2 > schemes.len();
+        let https = schemes.iter().filter(|https| **https).count() * 2 >= schemes.len();
         let existing = ExistingPeers {
             any: !schemes.is_empty(),
             https: schemes.first().map(|_| https),

@@ -155,8 +155,12 @@ impl World {
         let has_successor =
             slot.built.is_some() && (slot.damaged || (slot.data.is_some() && !going));
         let evicted = call.basis.disturbances != self.audit.disturbances;
-        let asked_for =
-            self.audit.timelines.forced.contains(&record.uid) || self.spec.replicas == 0;
+        // A stop that lands after a pause has ended the restore is one that the pause asked for.
+        let request = (self.restores.requests.iter()).find(|it| it.facts.uid == record.uid);
+        let progress = request.and_then(|it| it.facts.progress.as_ref());
+        let paused =
+            self.spec.replicas == 0 || progress.is_some_and(|it| it.reason == "ClusterPaused");
+        let asked_for = paused || self.audit.timelines.forced.contains(&record.uid);
         let costs_quorum =
             before.had_quorum && !self.has_quorum(raft) && call.basis.truth.established;
         if !has_successor && !evicted && (before.destroys || (costs_quorum && !asked_for)) {

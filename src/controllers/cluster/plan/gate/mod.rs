@@ -24,6 +24,8 @@ use std::time::Duration;
 const WHILE_QUORUM_HOLDS: Duration = Duration::from_secs(10);
 /// For actions that rest on lasting facts, such as a member having been removed.
 const WHILE_FACTS_HOLD: Duration = Duration::from_secs(120);
+/// A removal that has timed out may still take effect for so long.
+const IN_FLIGHT: Duration = Duration::from_secs(6);
 
 fn stop(view: &View, member: &Member) -> Option<Permit<Stop>> {
     let pod = member.pod()?.reference.clone();
@@ -63,6 +65,16 @@ fn leaves_quorum(
     let healthy = view
         .voters()
         .any(|m| m.id() == Some(subject.id) && m.healthy);
+    let may_be_removed = |m: &&Member| {
+        let returned = m.state.returned.filter(|_| m.id() != Some(subject.id));
+        returned.is_some_and(|at| !view.has_passed(IN_FLIGHT, at))
+    };
+    if let Some(member) = view.voters().find(may_be_removed).filter(|_| healthy) {
+        return Err(Wait::Member {
+            member: member.name().into(),
+            problem: "has only just returned".into(),
+        });
+    }
     let needed = match purpose {
         Purpose::Remove if Check::RemoveQuorum.is_off() => 0,
         Purpose::Restart if Check::RestartQuorum.is_off() => 0,
@@ -84,19 +96,24 @@ fn leaves_quorum(
         Purpose::Remove => "remove",
         Purpose::Defragment => "defragment",
     };
-    // A corrupt voter serves no client, but is part of the quorum that can remove a dead one.
+    // A voter that is corrupt, or whose CA has expired, serves no client, but is part of the quorum
+    // that can remove a dead one.
     let is_dead = |m: &Member| m.answer().is_none() && !m.is_ready() && !view.is_connected(m);
-    let follows = |m: &&Member| m.corrupt && m.has_staying_pod() && view.is_connected(m);
-    let corrupt = match view.voters().find(|m| m.id() == Some(subject.id)) {
-        Some(m) if purpose == Purpose::Remove && is_dead(m) => {
-            view.voters().filter(follows).count()
-        }
-        _ => 0,
+    let is_closed = |m: &Member| m.is_ready() && matches!(m.facts.error, Some(etcd::Error::Tls(_)));
+    let follows =
+        |m: &&Member| (m.corrupt || is_closed(m)) && m.has_staying_pod() && view.is_connected(m);
+    let subject_is_dead = match view.voters().find(|m| m.id() == Some(subject.id)) {
+        Some(member) => is_dead(member),
+        None => !view.voters().any(|m| m.is_connected_to(subject.id)),
+    };
+    let following = match purpose == Purpose::Remove && subject_is_dead {
+        true => view.voters().filter(follows).count(),
+        false => 0,
     };
     enough(
         view,
         Write::new(verb, name),
-        connected(others) + corrupt,
+        connected(others) + following,
         needed,
     )
 }
@@ -419,6 +436,20 @@ fn are_connected((a, a_id): (&Member, MemberId), (b, b_id): (&Member, MemberId))
 mod tests {
     use super::*;
     use crate::controllers::cluster::plan::fixture::Fixture;
+
+    #[test]
+    fn no_voter_stops_while_a_removal_of_another_may_still_land() {
+        let mut cluster = Fixture::running(serde_json::json!({"version": "3.6.14"}));
+        cluster.state().members[2].down_since = Some(cluster.0.now);
+        cluster.0.now += cluster.0.spec.replace_after;
+        cluster.record();
+        let allowed = [1, 10].map(|seconds| {
+            cluster.0.now += Duration::from_secs(seconds);
+            let view = cluster.view();
+            restart(&view, &view.members[1]).unwrap().is_ok()
+        });
+        assert_eq!(allowed, [false, true]);
+    }
 
     #[test]
     fn a_permit_names_its_target_and_lapses() {

@@ -20,7 +20,7 @@ const TOUCH_AGAIN: Duration = Duration::from_secs(1);
 
 /// A rebuilt cluster state has no member that is known good. Its members get this long to find each
 /// other as they are.
-const REGROUPING: Duration = Duration::from_secs(60);
+pub const REGROUPING: Duration = Duration::from_secs(60);
 
 pub fn dispose_of_retired(view: &View) -> Option<Next> {
     let mut retired = view

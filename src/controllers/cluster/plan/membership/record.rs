@@ -69,6 +69,9 @@ pub fn record(view: &View) -> Option<Next> {
             && member.votes()
             && view.membership.is_some()
             && !view.has_shared_fault(member);
+        if fine && view.is_down_for_good(member) {
+            stored.returned = Some(view.now);
+        }
         stored.down_since = down.then(|| stored.down_since.unwrap_or(view.now));
     }
     if state.initialized {
@@ -151,5 +154,34 @@ fn template_for_volume(spec: &Spec, asked: &Template, volume: Option<&VolumeFact
             template.with_other_tls(tls, spec.restart.as_ref())
         }
         _ => template,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::controllers::cluster::plan::fixture::Fixture;
+
+    #[test]
+    fn a_member_that_only_its_claim_tells_of_listens_with_that_claims_scheme() {
+        let mut cluster = Fixture::running(serde_json::json!({"version": "3.6.14"}));
+        let spec = &mut cluster.0.spec;
+        spec.template = spec.template.with_tls(MemberTls {
+            peer_auto_tls: true,
+            peer_plaintext: true,
+            ..Default::default()
+        });
+        for (member, https) in [Some(true), Some(false), None].into_iter().enumerate() {
+            let facts = cluster.facts(member);
+            (facts.object, facts.volume.as_mut().unwrap().peer_https) = (None, https);
+        }
+        let mut state = ClusterState {
+            default_quota: true,
+            members: Vec::new(),
+            ..cluster.state().clone()
+        };
+        add_unknown_members(&cluster.0, &mut state);
+        let schemes = state.members.iter().map(|it| it.template.tls.peer_scheme());
+        assert_eq!(Vec::from_iter(schemes), ["https", "http", "http"]);
     }
 }

@@ -1,5 +1,6 @@
 //! Brings running members to the spec: their volumes in place, their Pods one at a time.
 
+use super::pods::REGROUPING;
 use crate::{
     api::{Reason, change},
     controllers::cluster::{
@@ -80,7 +81,9 @@ pub fn restart(view: &View) -> Option<Next> {
             let waits = refused || joining || short || (is_held(member) && !needs_remount(member));
             !waits && view.replacement_reason(member).is_none()
         } else {
-            !member.state.known_good && !stopping
+            let is_regrouping =
+                view.is_connected(member) && !view.has_passed(REGROUPING, member.state.since);
+            !member.state.known_good && !stopping && !is_regrouping
         };
         // A member may have been given the template just before the manager died.
         let is_next = member.state.template == *wanted || !view.is_untried_beside(member);

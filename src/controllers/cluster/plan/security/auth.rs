@@ -51,7 +51,7 @@ pub fn findings(
     let needs_login = observation.restores.needs_login || login_denied(observation);
     let outdated = unknown && is_ours && (switching || stale) && !needs_login;
     action = action.or(outdated.then_some(AuthChange::KeepPassword));
-    let rejected = unknown && !outdated && (wanted || login_denied(observation));
+    let rejected = unknown && !outdated && (is_ours || login_denied(observation));
     let problem = unreadable
         .cloned()
         .or_else(|| rejected.then(|| rejection(cluster)));
