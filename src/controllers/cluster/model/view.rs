@@ -167,13 +167,11 @@ impl<'a> View<'a> {
             }
         }
         let ran = members.iter().filter(|m| m.state.ran.is_some());
-        let current = self
-            .refusal
-            .as_ref()
-            .and_then(|_| version::current(members));
+        let current = version::current(members)
+            .filter(|it| self.refusal.is_some() || (self.is_held && *it == target.series()));
         let running = ran.min_by_key(|m| {
             let own = m.state.template.version();
-            // Half way through an upgrade, the refusal may be of the very release that some run.
+            // Between two minor versions, the newer may be refused, or on its way out.
             let is_too_new = current.is_some_and(|current| own.series() > current);
             (downgraded > Some(own), is_too_new, !m.state.known_good)
         });
@@ -269,15 +267,14 @@ impl<'a> View<'a> {
 
     /// Whether another voter has been given the wanted template, which has yet to work anywhere.
     pub fn is_untried_beside(&self, member: &Member) -> bool {
+        let wanted = self.wanted_for(member);
         let tries = |other: &Member| {
             let given = &other.state.template;
             other.name() != member.name()
-                && *given == *self.wanted_for(other)
+                && (*given == *self.wanted_for(other) || *given == *wanted)
                 && !self.is_known_good(given)
         };
-        !self.is_known_good(&self.wanted_for(member))
-            && self.voters().any(tries)
-            && Check::OneUntried.is_on()
+        !self.is_known_good(&wanted) && self.voters().any(tries) && Check::OneUntried.is_on()
     }
 
     pub fn is_too_small(&self, member: &Member) -> bool {

@@ -88,9 +88,11 @@ pub fn request(view: &View, rule: DefragRule, why: &str) -> Option<Next> {
     Next::with_event(vec![request], Reason::DefragRequested, message)
 }
 
-/// A new member counts, because it reads its copy from a voter just as a snapshot does.
+/// A new member counts, because it reads its copy from a voter just as a snapshot does. A lost
+/// voter is replaced first.
 fn is_stable(view: &View) -> bool {
     view.state.initialized
+        && view.members.len() >= view.state.size
         && view.membership.is_some()
         && view.members.iter().all(|m| m.healthy && m.votes())
 }
