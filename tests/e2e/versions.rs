@@ -134,6 +134,36 @@ fn long_a_member_that_was_upgraded_too_early_is_repaired() {
 
 #[test]
 #[ignore = "needs the testbed: cargo xtask e2e"]
+fn a_member_counts_every_voter_after_a_lower_snapshot_count() {
+    harness::test(async |t| {
+        let Some([version]) = releases(["3.6"])? else {
+            return Ok(());
+        };
+        t.create_cluster("c", json!({"replicas": 1, "version": version}))
+            .await?;
+        t.wait_ready(CLUSTER, "c").await?;
+        // More entries than the new count, and one so large that a replay pauses before it.
+        let mut client = t.etcd("c").client().await?;
+        for size in [1; 600].into_iter().chain([1_200_000]) {
+            client.put("key", vec![b'x'; size], None).await?;
+        }
+        change(t, json!({"replicas": 3})).await?;
+        change(t, json!({"options": {"snapshotCount": 500}})).await?;
+
+        let pods = pod_uids(t).await?;
+        t.delete("Pod", "c-0").await?;
+        returned(t, &pods.into_iter().take(1).collect()).await?;
+        let log = t.kubectl(&["logs", "c-0", "--container=etcd"]).await?;
+        let voters = (log.rsplit_once("switched to configuration voters=("))
+            .and_then(|(_, rest)| rest.split_once(')'))
+            .context("c-0 has logged no raft configuration")?;
+        ensure!(voters.0.split(' ').count() == 3, "voters: {}", voters.0);
+        Ok(())
+    });
+}
+
+#[test]
+#[ignore = "needs the testbed: cargo xtask e2e"]
 fn an_unsafe_release_and_a_log_without_json_are_refused() {
     harness::test(async |t| {
         t.create_cluster("c", json!({"replicas": 1, "version": "3.5.2", "tls": null}))

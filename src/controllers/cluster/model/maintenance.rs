@@ -122,12 +122,23 @@ pub struct MaintenanceState {
     /// What the members run ahead of an upgrade, to be rid of those requests.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub raft_snapshot_template: Option<Template>,
+    /// Kept while a member is to get a lower `snapshot-count`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub membership_since: Option<MembershipSince>,
 }
 
 impl MaintenanceState {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
+}
+
+/// No membership change comes after this raft index.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MembershipSince {
+    /// Each member, and whether it is a learner.
+    pub members: Vec<(MemberId, bool)>,
+    pub index: u64,
 }
 
 /// Whether the raft log holds v2 requests that the minor version after `series` cannot replay.

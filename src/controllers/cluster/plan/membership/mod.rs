@@ -13,3 +13,4 @@ pub mod raft_log;
 pub mod record;
 pub mod remove;
 pub mod roll;
+mod snapshot_count;

@@ -3,6 +3,7 @@
 //! either upgrade, each member must have a raft snapshot past them, and must have dropped them from
 //! the log that it sends to new members.
 
+use super::snapshot_count;
 use crate::{
     api::{Reason, Version},
     controllers::cluster::{
@@ -11,11 +12,8 @@ use crate::{
     },
 };
 
-/// The minor versions that such an upgrade starts from, with their default `snapshot-count`.
-const SNAPSHOT_COUNTS: [(Version, u64); 2] = [
-    (Version::new(3, 5, 0), 100_000),
-    (Version::new(3, 6, 0), 10_000),
-];
+/// The minor versions that such an upgrade starts from.
+const SERIES: [Version; 2] = [Version::new(3, 5, 0), Version::new(3, 6, 0)];
 const CATCH_UP_FLAGS: [&str; 2] = [
     "snapshot-catchup-entries",
     "experimental-snapshot-catchup-entries",
@@ -24,13 +22,15 @@ const CATCH_UP_FLAGS: [&str; 2] = [
 const CATCH_UP_ENTRIES: u64 = 5_000;
 /// 3.6 shortens the log in memory once in so many entries, and 3.5 only at a raft snapshot.
 const COMPACTION_STEP: u64 = 100;
-const ENTRIES_AT_ONCE: u64 = 1_000;
+pub(super) const ENTRIES_AT_ONCE: u64 = 1_000;
 
-/// Records where the v2 requests end and, if they are in the way, the template that is rid of them.
+/// Records where the membership changes and the v2 requests end and, if those requests are in the
+/// way, the template that is rid of them.
 pub fn record(view: &View) -> Option<Next> {
     let series = series(view);
     let mut state = view.state.clone();
     let stored = &mut state.maintenance;
+    stored.membership_since = snapshot_count::membership_since(view);
     stored.v2_requests = series.map_or(V2Requests::Unknown, |series| v2_requests(view, series));
     let gone = matches!(stored.v2_requests, V2Requests::Gone { .. });
     let in_the_way = series.filter(|series| !gone && is_upgrading(view, *series));
@@ -74,9 +74,7 @@ fn series(view: &View) -> Option<Version> {
             .map_or(given, |ran| ran.min(given))
             .series()
     });
-    oldest
-        .min()
-        .filter(|oldest| SNAPSHOT_COUNTS.iter().any(|(series, _)| series == oldest))
+    oldest.min().filter(|oldest| SERIES.contains(oldest))
 }
 
 fn is_upgrading(view: &View, series: Version) -> bool {
@@ -138,11 +136,7 @@ fn is_past(member: &Member, series: Version, index: u64) -> bool {
         member.answer().map_or(0, |a| a.applied_index),
     );
     let options = &template.settings.options;
-    let default = SNAPSHOT_COUNTS
-        .iter()
-        .find(|(of, _)| *of == series)
-        .map_or(u64::MAX, |(_, count)| *count);
-    let count = options.snapshot_count.map_or(default, i64::unsigned_abs);
+    let count = snapshot_count::of(template, series);
     let retained = (CATCH_UP_FLAGS.iter()).filter_map(|flag| options.extra_args.get(*flag));
     let retained = retained
         .map(|text| text.trim().parse().unwrap_or(u64::MAX))

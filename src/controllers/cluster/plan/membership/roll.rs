@@ -1,6 +1,6 @@
 //! Brings running members to the spec: their volumes in place, their Pods one at a time.
 
-use super::pods::REGROUPING;
+use super::{pods::REGROUPING, snapshot_count};
 use crate::{
     api::{Reason, change},
     controllers::cluster::{
@@ -99,35 +99,33 @@ pub fn restart(view: &View) -> Option<Next> {
         )
     })?;
     let name = member.name();
+    let verdict = gate::restart(view, member)?;
+    if let Some(extension) = snapshot_count::extend_log(view, member) {
+        return Some(extension);
+    }
 
-    after_drain(
-        view,
-        member,
-        Purpose::Restart,
-        gate::restart(view, member)?,
-        |permit| {
-            let small = view.voters().count() <= 2;
-            let state = view
-                .state
-                .with_member(name, |stored| stored.adopt(&view.wanted_for(member)));
-            let mut steps = Vec::from_iter((state != *view.state).then(|| state.into()));
-            // Through the budget, so that a roll and a node drain cannot each take one.
-            steps.push(
-                match small || !member.pod()?.ready || Check::Eviction.is_off() {
-                    true => Step::DeletePod(permit),
-                    false => Step::EvictPod(permit),
-                },
-            );
-            let outage = if small {
-                "; with fewer than three voters, the cluster is unavailable until it is back"
-            } else {
-                ""
-            };
-            Next::with_event(
-                steps,
-                Reason::Restarting,
-                format!("Restarting {name} to apply the spec{outage}"),
-            )
-        },
-    )
+    after_drain(view, member, Purpose::Restart, verdict, |permit| {
+        let small = view.voters().count() <= 2;
+        let state = view
+            .state
+            .with_member(name, |stored| stored.adopt(&view.wanted_for(member)));
+        let mut steps = Vec::from_iter((state != *view.state).then(|| state.into()));
+        // Through the budget, so that a roll and a node drain cannot each take one.
+        steps.push(
+            match small || !member.pod()?.ready || Check::Eviction.is_off() {
+                true => Step::DeletePod(permit),
+                false => Step::EvictPod(permit),
+            },
+        );
+        let outage = if small {
+            "; with fewer than three voters, the cluster is unavailable until it is back"
+        } else {
+            ""
+        };
+        Next::with_event(
+            steps,
+            Reason::Restarting,
+            format!("Restarting {name} to apply the spec{outage}"),
+        )
+    })
 }
