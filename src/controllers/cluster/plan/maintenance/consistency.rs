@@ -171,7 +171,7 @@ impl View<'_> {
             if self.voters().all(|member| member.corrupt) {
                 let state = crate::api::names::state_config_map(&self.spec.name);
                 message += &format!(
-                    ", and no other voter is left; restore a backup, or delete ConfigMap {state} to go on with that data"
+                    ", and no other voter is left; restore a backup, or go on with that data: delete ConfigMap {state}, and run etcdctl alarm disarm"
                 );
             }
             Some(Condition::yes(Reason::Inconsistent, message))

@@ -89,10 +89,10 @@ pub fn request(view: &View, rule: DefragRule, why: &str) -> Option<Next> {
 }
 
 /// A new member counts, because it reads its copy from a voter just as a snapshot does. A lost
-/// voter is replaced first.
+/// voter is replaced first, unless writes are refused meanwhile.
 fn is_stable(view: &View) -> bool {
     view.state.initialized
-        && view.members.len() >= view.state.size
+        && (view.members.len() >= view.state.size || !view.alarmed(AlarmKind::NoSpace).is_empty())
         && view.membership.is_some()
         && view.members.iter().all(|m| m.healthy && m.votes())
 }
@@ -421,4 +421,20 @@ fn with_current_member(view: &View, current: Option<DefragMember>) -> Step {
 
 fn wait(wait: MaintenanceWait) -> Option<Next> {
     Some(Next::Wait(Wait::Maintenance(wait)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::controllers::cluster::plan::fixture::Fixture;
+
+    #[test]
+    fn a_missing_voter_puts_off_a_defragmentation_except_under_nospace() {
+        let mut cluster = Fixture::running(serde_json::json!({"version": "3.6.14"}));
+        let begins = |it: &Fixture| request(&it.view(), DefragRule::default(), "").is_some();
+        cluster.state().size = 4;
+        assert!(!begins(&cluster));
+        (cluster.answer(0).errors).push("memberID:1 alarm:NOSPACE ".into());
+        assert!(begins(&cluster));
+    }
 }

@@ -7,8 +7,8 @@ use crate::{
     api::Reason,
     controllers::cluster::{
         model::{
-            Check, ClusterState, FORMAT, Fault, Member, Observation, RestoreRequest, Stage, View,
-            version,
+            Check, ClusterState, FORMAT, Fault, Member, Observation, Preparation, RestoreRequest,
+            Stage, View, version,
         },
         plan::{
             step::{Event, Next, Step},
@@ -175,7 +175,10 @@ pub fn bootstrap(view: &View) -> Option<Next> {
         let failing = |m: &Member| {
             m.refused.is_some() || m.fault().is_some_and(|f| f != Fault::Unschedulable)
         };
-        let problems = view.problems();
+        let mut problems = view.problems();
+        if view.awaits == Some(Preparation::Downgrade) {
+            problems += "; a lower minor version needs healthy members, so go back to the higher one, or delete the cluster and create it again";
+        }
         Some(Next::Wait(match view.members.iter().any(failing) {
             true => Wait::BootstrapFailed {
                 problems: problems.replace(
