@@ -199,7 +199,11 @@ impl MemberTls {
     }
 
     pub fn peer_https(&self) -> bool {
-        (self.peer_secret_ref.is_some() || self.peer_auto_tls) && !self.peer_plaintext
+        self.has_peer_certificate() && !self.peer_plaintext
+    }
+
+    pub fn has_peer_certificate(&self) -> bool {
+        self.peer_secret_ref.is_some() || self.peer_auto_tls
     }
 
     #[must_use]

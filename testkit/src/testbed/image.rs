@@ -18,7 +18,7 @@ pub(super) const PAUSE: &str = "testbed.invalid/pause:1";
 /// For Pods that tests run beside the product's: `command: [busybox, sh, -c, ...]`.
 pub const BUSYBOX: &str = "testbed.invalid/busybox:1";
 const OPERATOR: &str = "testbed.invalid/etcd-operator";
-const CA_ROOTS: &str = "/etc/ssl/certs/ca-certificates.crt";
+pub const CA_ROOTS: &str = "/etc/ssl/certs/ca-certificates.crt";
 /// An operator image goes once nobody has asked for it for this long.
 const UNUSED: Duration = Duration::from_secs(2 * 3600);
 

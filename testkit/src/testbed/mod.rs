@@ -25,7 +25,9 @@ use anyhow::{Context, Result, bail, ensure};
 
 pub use crds::replace as replace_crds;
 pub(crate) use image::build_static;
-pub use image::{BUSYBOX, Image, build_operator, etcd_image, load_operator, shared_libraries};
+pub use image::{
+    BUSYBOX, CA_ROOTS, Image, build_operator, etcd_image, load_operator, shared_libraries,
+};
 pub use lease::{Access, Lease};
 pub use network::HUB_ADDRESS;
 pub use node::{NODES, Node};

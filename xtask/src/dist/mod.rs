@@ -13,14 +13,13 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use testkit::process::output;
-use testkit::testbed::{self, Image};
+use testkit::testbed::{self, CA_ROOTS, Image};
 use testkit::{cargo, deploy, repository, tools};
 
 use crates::Crates;
 
 /// The image that the committed chart names.
 const LOCAL_IMAGE: &str = "localhost/etcd-operator";
-const CA_ROOTS: &str = "/etc/ssl/certs/ca-certificates.crt";
 
 #[derive(clap::Args)]
 pub struct Options {

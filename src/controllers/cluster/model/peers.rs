@@ -87,8 +87,8 @@ pub fn resolve<'a>(
     if !is_implied(cluster) {
         return (Cow::Borrowed(cluster), None);
     }
-    let can_dial = |tls: &MemberTls| tls.peer_secret_ref.is_some() || tls.peer_auto_tls;
-    if existing.adopted && existing.https != Some(true) && !in_use.iter().any(can_dial) {
+    let can_dial = in_use.iter().any(MemberTls::has_peer_certificate);
+    if existing.adopted && existing.https != Some(true) && !can_dial {
         let message = "The adopted members' peer port is in plain text, which bypasses client TLS and authentication; set spec.tls.peer to {managed: {}}, or to {plaintext: true} to be able to return to the StatefulSet";
         let condition = Condition::yes(Reason::PeersInPlaintext, message);
         return (Cow::Borrowed(cluster), Some(condition));

@@ -144,9 +144,8 @@ fn template_for_volume(spec: &Spec, asked: &Template, volume: Option<&VolumeFact
     let template = newer.map_or(asked.clone(), |it| {
         asked.with_release(it, Default::default())
     });
-    let has_certificates = asked.tls.peer_secret_ref.is_some() || asked.tls.peer_auto_tls;
     match volume.and_then(|it| it.peer_https) {
-        Some(https) if has_certificates && https != asked.tls.peer_https() => {
+        Some(https) if asked.tls.has_peer_certificate() && https != asked.tls.peer_https() => {
             let tls = MemberTls {
                 peer_plaintext: !https,
                 ..(*asked.tls).clone()
