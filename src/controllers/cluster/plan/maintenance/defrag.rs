@@ -89,10 +89,11 @@ pub fn request(view: &View, rule: DefragRule, why: &str) -> Option<Next> {
 }
 
 /// A new member counts, because it reads its copy from a voter just as a snapshot does. A lost
-/// voter is replaced first, unless writes are refused meanwhile.
+/// voter is replaced first, unless writes are refused meanwhile and a voter can be spared.
 fn is_stable(view: &View) -> bool {
+    let cannot_wait = || view.members.len() > 2 && !view.alarmed(AlarmKind::NoSpace).is_empty();
     view.state.initialized
-        && (view.members.len() >= view.state.size || !view.alarmed(AlarmKind::NoSpace).is_empty())
+        && (view.members.len() >= view.state.size || cannot_wait())
         && view.membership.is_some()
         && view.members.iter().all(|m| m.healthy && m.votes())
 }
@@ -436,5 +437,8 @@ mod tests {
         assert!(!begins(&cluster));
         (cluster.answer(0).errors).push("memberID:1 alarm:NOSPACE ".into());
         assert!(begins(&cluster));
+        cluster.state().members.pop();
+        cluster.state().size = 3;
+        assert!(!begins(&cluster));
     }
 }

@@ -30,8 +30,10 @@ fn lowered(view: &View, member: &Member) -> Option<u64> {
     let applied = member.answer()?.applied_index;
     let (own, wanted) = (&member.state.template, view.wanted_for(member));
     let count = of(&wanted, wanted.version());
+    // A member gets its template before its eviction, which may then be refused.
+    let is_due = !member.runs(own) && view.state.maintenance.membership_since.is_some();
     // With 1, the last snapshot is at the log's end.
-    let is_lower = (2..of(own, own.version())).contains(&count);
+    let is_lower = count > 1 && (is_due || count < of(own, own.version()));
     (is_lower && applied > count && wanted.version() >= AFFECTED_FROM).then_some(count)
 }
 
@@ -120,12 +122,14 @@ mod tests {
         cluster.roll(1);
         assert_eq!(appended(&mut cluster), 0);
 
+        cluster.roll(2);
+        let wanted = cluster.view().wanted.clone();
+        cluster.state().members[0].adopt(&wanted);
         let since = &mut cluster.state().maintenance.membership_since;
         since.as_mut().unwrap().members.push((MemberId(9), false));
         cluster.record();
         assert_eq!(appended(&mut cluster), 600);
 
-        cluster.roll(2);
         cluster.roll(0);
         assert_eq!(cluster.state().maintenance.membership_since, None);
     }
