@@ -126,6 +126,13 @@ pub fn run(options: Options) -> Result<()> {
     if let Some(obstacle) = testbed::obstacle() {
         anyhow::bail!(obstacle);
     }
+    if options.faults.is_some() {
+        let newest = testkit::tools::etcd(testkit::tools::Release::Newest)?;
+        ensure!(
+            newest.number() >= [3, 6, 0] && options.clusters >= 3,
+            "--faults demands a downgrade and a switchover: put etcd 3.6 in ETCD_RELEASES, and run three clusters or more"
+        );
+    }
     let executable = match options.executable {
         Some(path) => path
             .canonicalize()
