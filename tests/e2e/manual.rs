@@ -1,4 +1,4 @@
-//! The quickstart and the page on production, typed into a shell.
+//! Pages of the manual, typed into a shell.
 
 use std::fs;
 
@@ -122,6 +122,38 @@ fn long_the_production_example_runs_and_its_folder_restores() {
             newest.as_str().is_some_and(|uri| uri.ends_with(".age")),
             "{newest}"
         );
+        Ok(())
+    });
+}
+
+#[test]
+#[ignore = "needs the testbed: cargo xtask e2e"]
+fn long_the_everyday_tasks_work_as_written() {
+    let operations = include_str!("../../docs/operations.md");
+    let tasks = [
+        (include_str!("../../docs/etcd-versions.md"), "Upgrade"),
+        (include_str!("../../docs/maintenance.md"), "Defragmentation"),
+        (operations, "Storage"),
+        (operations, "Scale"),
+        (include_str!("../../docs/monitoring.md"), "Events"),
+    ];
+    harness::test(async |t| {
+        let mut page = String::new();
+        for (text, heading) in tasks {
+            let (_, rest) = (text.split_once(&format!("\n## {heading}\n"))).context(heading)?;
+            page.extend(rest.split("\n#").next());
+        }
+        let [old, new] = tools::upgrade()?.context("there is only one release")?;
+        t.create_cluster("example", json!({"version": old.version}))
+            .await?;
+        t.wait_ready(CLUSTER, "example").await?;
+        follow(t, &Plugin::new(t)?, &page).await?;
+
+        let observed = t.get(CLUSTER, "example").await?["status"]["observed"].take();
+        assert_eq!(observed["version"], new.version);
+        for claim in t.list("PersistentVolumeClaim", "").await? {
+            assert_eq!(claim["status"]["capacity"]["storage"], "10Gi");
+        }
         Ok(())
     });
 }
