@@ -1,12 +1,31 @@
 //! From an agent's settings to a client for etcd.
 
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use backon::{ConstantBuilder, Retryable};
 use secrecy::ExposeSecret;
 
 use crate::agent_api::EtcdAccess;
-use crate::etcd::{Cluster, Endpoint, Identity, Login, Pool, Security, Tls};
+use crate::etcd::{self, Cluster, Endpoint, Identity, Login, Pool, Security, Tls};
+
+/// In a Pod, repeats a call that nothing answers. A mesh's sidecar may let nothing through at first,
+/// and cluster DNS keeps a restarted member's old address for 30 s.
+pub async fn first_call<T, F>(call: impl FnMut() -> F) -> etcd::Result<T>
+where
+    F: Future<Output = etcd::Result<T>>,
+{
+    const PATIENCE: Duration = Duration::from_secs(35);
+    let is_in_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
+    let start = Instant::now();
+    call.retry(ConstantBuilder::new().without_max_times())
+        .when(|error| {
+            let is_silent = matches!(error, etcd::Error::Unreachable(_) | etcd::Error::Timeout(_));
+            is_in_pod && is_silent && start.elapsed() < PATIENCE
+        })
+        .await
+}
 
 /// Reads the certificates and the password as they are now. Nothing is dialled until the first call.
 pub fn cluster(access: &EtcdAccess) -> Result<Cluster> {

@@ -1,15 +1,12 @@
 //! `snapshot-agent`: one pass from etcd into a backup folder.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result, bail, ensure};
-use backon::{ConstantBuilder, Retryable};
 use etcd_client::{EventType, WatchOptions};
 use futures::TryStreamExt;
 use jiff::Timestamp;
 
 use crate::agent_api::{Ancestry, ClusterId, FolderReport, Report, SnapshotJob, SnapshotReport};
-use crate::etcd::{self, CALL_TIMEOUT, Cluster, Connection, Freeze, SnapshotSource};
+use crate::etcd::{CALL_TIMEOUT, Connection, Freeze, SnapshotSource};
 use crate::store::{Catalog, Draft, Encoder, Folder, Manifest, Revisions, Uploaded, Writer};
 
 pub async fn run(job: SnapshotJob) -> Result<Report> {
@@ -50,7 +47,8 @@ async fn take(job: &SnapshotJob, folder: &Folder) -> Result<Manifest> {
     if let Some(done) = Draft::finished(folder, &job.name, job.uid.as_deref()).await? {
         return Ok(done);
     }
-    let SnapshotSource { connection, status } = source(&cluster).await?;
+    let SnapshotSource { connection, status } =
+        super::access::first_call(|| cluster.snapshot_source()).await?;
     let timeline = ClusterId(status.cluster_id);
     let lineage = job.lineage.clone().unwrap_or_else(|| timeline.to_string());
     let writer = Writer {
@@ -107,21 +105,6 @@ async fn take(job: &SnapshotJob, folder: &Folder) -> Result<Manifest> {
     }
     draft.commit(&manifest).await?;
     Ok(manifest)
-}
-
-/// A mesh's sidecar may let nothing through at first. It also keeps a failed Pod from ending, so the
-/// Job would make no second attempt.
-async fn source(cluster: &Cluster) -> etcd::Result<SnapshotSource> {
-    const PATIENCE: Duration = Duration::from_secs(30);
-    let is_in_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
-    let start = std::time::Instant::now();
-    (|| cluster.snapshot_source())
-        .retry(ConstantBuilder::new().without_max_times())
-        .when(|error| {
-            let is_silent = matches!(error, etcd::Error::Unreachable(_) | etcd::Error::Timeout(_));
-            is_in_pod && is_silent && start.elapsed() < PATIENCE
-        })
-        .await
 }
 
 /// Checks that the folder is this cluster's, and makes room on a full volume. Returns the timelines

@@ -221,3 +221,23 @@ async fn a_survivor_with_a_damaged_wal_is_checked_and_served() -> Result<()> {
     assert!(check().unwrap_err().to_string().contains("cannot open"));
     Ok(())
 }
+
+#[tokio::test]
+async fn in_a_pod_a_member_that_is_unreachable_at_first_is_asked_again() -> Result<()> {
+    let mut old = Etcd::start().await?;
+    let newest = put(&old.client().await?, "key", "value").await?;
+    old.stop().await?;
+    let url = old.client_url();
+    let stranger = tokio::net::TcpListener::bind(url.trim_start_matches("http://")).await?;
+
+    let member = Etcd::new(&tools::etcd(Release::Newest)?)?;
+    let mut restore = restore_into(&member);
+    restore.args(["--from-members", "--endpoints", &url]);
+    restore.env("KUBERNETES_SERVICE_HOST", "127.0.0.1");
+    let report = tokio::task::spawn_blocking(move || restored(&mut restore));
+    tokio::time::timeout(TIMEOUT, stranger.accept()).await??;
+    drop(stranger);
+    old.restart().await?;
+    assert_eq!(report.await??.restored_revision, newest);
+    Ok(())
+}

@@ -11,7 +11,7 @@ use futures::future::join_all;
 use tokio::task::spawn_blocking;
 
 use super::{source::Staged, transfer};
-use crate::agent::access::cluster;
+use crate::agent::access::{cluster, first_call};
 use crate::agent_api::{EtcdAccess, RestoreReport, RestoreSource, SurvivorLink, SurvivorReport};
 use crate::datadir::{self, Database, IfRunning, LockedDatabase, Staging, Trailer};
 use crate::etcd::{CALL_TIMEOUT, Connection};
@@ -62,7 +62,8 @@ impl LiveMember {
                 .await
                 .map(|status| (connection, status))
         };
-        let (connection, status) = cluster(&alone)?.any(ask).await?;
+        let member = cluster(&alone)?;
+        let (connection, status) = first_call(|| member.any(ask)).await?;
         let (cluster_id, revision) = (status.cluster_id, status.revision);
         ensure!(
             timeline.is_none_or(|id| id == cluster_id),
