@@ -10,9 +10,12 @@ use secrecy::ExposeSecret;
 use crate::agent_api::EtcdAccess;
 use crate::etcd::{self, Cluster, Endpoint, Identity, Login, Pool, Security, Tls};
 
-/// In a Pod, repeats a call that nothing answers. A mesh's sidecar may let nothing through at first,
-/// and cluster DNS keeps a restarted member's old address for 30 s.
-pub async fn first_call<T, F>(call: impl FnMut() -> F) -> etcd::Result<T>
+/// In a Pod, repeats a call while its error may pass. A mesh's sidecar may let nothing through at
+/// first, and cluster DNS keeps a restarted member's old address for 30 s.
+pub async fn first_call<T, F>(
+    call: impl FnMut() -> F,
+    may_pass: fn(&etcd::Error) -> bool,
+) -> etcd::Result<T>
 where
     F: Future<Output = etcd::Result<T>>,
 {
@@ -20,10 +23,7 @@ where
     let is_in_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
     let start = Instant::now();
     call.retry(ConstantBuilder::new().without_max_times())
-        .when(|error| {
-            let is_silent = matches!(error, etcd::Error::Unreachable(_) | etcd::Error::Timeout(_));
-            is_in_pod && is_silent && start.elapsed() < PATIENCE
-        })
+        .when(|error| is_in_pod && may_pass(error) && start.elapsed() < PATIENCE)
         .await
 }
 

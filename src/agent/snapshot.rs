@@ -6,7 +6,7 @@ use futures::TryStreamExt;
 use jiff::Timestamp;
 
 use crate::agent_api::{Ancestry, ClusterId, FolderReport, Report, SnapshotJob, SnapshotReport};
-use crate::etcd::{CALL_TIMEOUT, Connection, Freeze, SnapshotSource};
+use crate::etcd::{CALL_TIMEOUT, Connection, Error, Freeze, SnapshotSource};
 use crate::store::{Catalog, Draft, Encoder, Folder, Manifest, Revisions, Uploaded, Writer};
 
 pub async fn run(job: SnapshotJob) -> Result<Report> {
@@ -47,8 +47,9 @@ async fn take(job: &SnapshotJob, folder: &Folder) -> Result<Manifest> {
     if let Some(done) = Draft::finished(folder, &job.name, job.uid.as_deref()).await? {
         return Ok(done);
     }
+    let is_silent = |error: &Error| matches!(error, Error::Unreachable(_) | Error::Timeout(_));
     let SnapshotSource { connection, status } =
-        super::access::first_call(|| cluster.snapshot_source()).await?;
+        super::access::first_call(|| cluster.snapshot_source(), is_silent).await?;
     let timeline = ClusterId(status.cluster_id);
     let lineage = job.lineage.clone().unwrap_or_else(|| timeline.to_string());
     let writer = Writer {

@@ -14,7 +14,7 @@ use super::{source::Staged, transfer};
 use crate::agent::access::{cluster, first_call};
 use crate::agent_api::{EtcdAccess, RestoreReport, RestoreSource, SurvivorLink, SurvivorReport};
 use crate::datadir::{self, Database, IfRunning, LockedDatabase, Staging, Trailer};
-use crate::etcd::{CALL_TIMEOUT, Connection};
+use crate::etcd::{CALL_TIMEOUT, Connection, Error};
 use crate::store::SnapshotHasher;
 
 /// A member that restarted without quorum accepts connections and never answers.
@@ -63,7 +63,9 @@ impl LiveMember {
                 .map(|status| (connection, status))
         };
         let member = cluster(&alone)?;
-        let (connection, status) = first_call(|| member.any(ask)).await?;
+        // A member that connects and does not answer stays so without a quorum.
+        let is_unreachable = |error: &Error| matches!(error, Error::Unreachable(_));
+        let (connection, status) = first_call(|| member.any(ask), is_unreachable).await?;
         let (cluster_id, revision) = (status.cluster_id, status.revision);
         ensure!(
             timeline.is_none_or(|id| id == cluster_id),
