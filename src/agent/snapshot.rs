@@ -47,6 +47,7 @@ async fn take(job: &SnapshotJob, folder: &Folder) -> Result<Manifest> {
     if let Some(done) = Draft::finished(folder, &job.name, job.uid.as_deref()).await? {
         return Ok(done);
     }
+    // A mesh's sidecar keeps a failed Pod from ending, so the Job would make no second attempt.
     let is_silent = |error: &Error| matches!(error, Error::Unreachable(_) | Error::Timeout(_));
     let SnapshotSource { connection, status } =
         super::access::first_call(|| cluster.snapshot_source(), is_silent).await?;

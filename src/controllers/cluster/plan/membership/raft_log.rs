@@ -22,7 +22,7 @@ const CATCH_UP_FLAGS: [&str; 2] = [
 const CATCH_UP_ENTRIES: u64 = 5_000;
 /// 3.6 shortens the log in memory once in so many entries, and 3.5 only at a raft snapshot.
 const COMPACTION_STEP: u64 = 100;
-pub(super) const ENTRIES_AT_ONCE: u64 = 1_000;
+const ENTRIES_AT_ONCE: u64 = 1_000;
 
 /// Records where the membership changes and the v2 requests end and, if those requests are in the
 /// way, the template that is rid of them.
@@ -56,9 +56,12 @@ pub fn extend(view: &View) -> Option<Next> {
     stored.raft_snapshot_template.as_ref()?;
     let leader = view.leader().filter(|leader| leader.healthy)?;
     let since = leader.answer()?.raft_index.saturating_sub(index);
-    let count = (CATCH_UP_ENTRIES + 2 * COMPACTION_STEP)
-        .saturating_sub(since)
-        .min(ENTRIES_AT_ONCE);
+    append((CATCH_UP_ENTRIES + 2 * COMPACTION_STEP).saturating_sub(since))
+}
+
+/// Adds the next batch of the entries that are missing, if any are.
+pub fn append(missing: u64) -> Option<Next> {
+    let count = missing.min(ENTRIES_AT_ONCE);
     Next::quietly(Vec::from_iter(
         (count > 0).then_some(Step::AppendEntries { count }),
     ))

@@ -1,6 +1,6 @@
 //! Brings running members to the spec: their volumes in place, their Pods one at a time.
 
-use super::{pods::REGROUPING, snapshot_count};
+use super::{pods::REGROUPING, raft_log, snapshot_count};
 use crate::{
     api::{Reason, change},
     controllers::cluster::{
@@ -100,7 +100,9 @@ pub fn restart(view: &View) -> Option<Next> {
     })?;
     let name = member.name();
     let verdict = gate::restart(view, member)?;
-    if let Some(extension) = snapshot_count::extend_log(view, member) {
+    if let Some(extension) =
+        snapshot_count::missing_entries(view, member).and_then(raft_log::append)
+    {
         return Some(extension);
     }
 

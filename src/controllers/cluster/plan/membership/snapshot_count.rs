@@ -3,13 +3,9 @@
 //! changes after the last of those, and raft counts the wrong voters. That snapshot is at most one
 //! count from the log's end, so before such a restart the log must run that far past the last change.
 
-use super::raft_log::ENTRIES_AT_ONCE;
 use crate::{
     api::Version,
-    controllers::cluster::{
-        model::{Member, MembershipSince, Template, View},
-        plan::step::{Next, Step},
-    },
+    controllers::cluster::model::{Member, MembershipSince, Template, View},
 };
 
 const AFFECTED_FROM: Version = Version::new(3, 6, 0);
@@ -53,23 +49,22 @@ pub fn membership_since(view: &View) -> Option<MembershipSince> {
         .or(Some(MembershipSince { members, index }))
 }
 
-/// Adds the entries that must come before this member's restart.
-pub fn extend_log(view: &View, member: &Member) -> Option<Next> {
+/// How many more entries must come before this member's restart.
+pub fn missing_entries(view: &View, member: &Member) -> Option<u64> {
     let count = lowered(view, member).filter(|_| member.healthy)?;
     let since = view.state.maintenance.membership_since.as_ref()?;
-    let missing = (since.index + count + MARGIN).saturating_sub(member.answer()?.applied_index);
-    let count = missing.min(ENTRIES_AT_ONCE);
-    Next::quietly(Vec::from_iter(
-        (count > 0).then_some(Step::AppendEntries { count }),
-    ))
+    (since.index + count + MARGIN).checked_sub(member.answer()?.applied_index)
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use crate::{
         api::Reason,
-        controllers::cluster::plan::{self, fixture::Fixture},
+        controllers::cluster::plan::{
+            self,
+            fixture::Fixture,
+            step::{Next, Step},
+        },
         etcd::MemberId,
     };
     use serde_json::{Value, json};
